@@ -1,0 +1,3 @@
+//! The `tokenrotor` binary.
+
+fn main() {}
