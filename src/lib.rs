@@ -2,6 +2,8 @@
 
 #[cfg(any(feature = "operator", feature = "verify"))]
 mod token;
+#[cfg(feature = "verify")]
+pub mod verify;
 
 #[cfg(test)]
 mod testing;

@@ -16,6 +16,7 @@ pub struct Claims {
     #[serde(default)]
     pub aud: Vec<String>,
     pub iat: Option<i64>,
+    pub nbf: Option<i64>,
     /// Absent from legacy tokens, which never expire.
     pub exp: Option<i64>,
     /// Absent before Kubernetes 1.30.

@@ -4,6 +4,8 @@ mod claims;
 #[cfg(feature = "operator")]
 mod secret;
 
-pub use claims::{API_GROUPS_ATTESTATION, BoundObject, Claims, username};
+#[cfg(feature = "operator")]
+pub use claims::{API_GROUPS_ATTESTATION, BoundObject};
+pub use claims::{Claims, username};
 #[cfg(feature = "operator")]
 pub use secret::{NotAToken, Token};
