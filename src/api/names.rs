@@ -1,0 +1,164 @@
+//! The names of objects. Those of a rotation's Secrets are derived from its own and never stored.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Slot;
+
+pub const FINALIZER: &str = "tokenrotor.dev/revoke-tokens";
+pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "tokenrotor");
+/// The label on every Secret that the operator writes, so that one watch sees them all and no other.
+pub const ROLE_LABEL: &str = "tokenrotor.dev/role";
+
+const MAX_NAME_LENGTH: usize = 253;
+
+impl Slot {
+    pub(crate) const BOTH: [Self; 2] = [Self::A, Self::B];
+}
+
+/// A namespaced object, printed as `<namespace>/<name>`.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct ObjectKey {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectKey {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Another object in the same namespace.
+    pub fn sibling(&self, name: impl Into<String>) -> Self {
+        Self::new(&self.namespace, name)
+    }
+
+    pub fn marker(&self, slot: Slot) -> Self {
+        self.sibling(with_suffix(&self.name, &format!("-slot-{slot}")))
+    }
+
+    pub fn ledger(&self) -> Self {
+        self.sibling(with_suffix(&self.name, "-ledger"))
+    }
+
+    pub fn default_target(&self) -> Self {
+        self.sibling(with_suffix(&self.name, "-token"))
+    }
+
+    /// Reads `<namespace>/<name>` from an annotation.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (namespace, name) = text.split_once('/')?;
+        Some(Self::new(namespace.trim(), name.trim()))
+    }
+
+    pub fn is_valid(&self) -> bool {
+        is_namespace(&self.namespace) && is_name(&self.name)
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+pub fn with_suffix(name: &str, suffix: &str) -> String {
+    shorten(name, MAX_NAME_LENGTH - suffix.len()) + suffix
+}
+
+/// Cuts a text to `limit` bytes. A hash of the whole keeps apart texts that differ only at the end.
+pub fn shorten(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let hash = format!("-{:016x}", stable_hash(text));
+    let start = &text[..text.floor_char_boundary(limit - hash.len())];
+    format!("{}{hash}", start.trim_end_matches(['.', '-']))
+}
+
+/// A hash that is the same in every release.
+pub fn stable_hash(text: &str) -> u64 {
+    Sha256::digest(text).iter().take(8).fold(0, |hash, &byte| hash << 8 | u64::from(byte))
+}
+
+/// Whether this could be some rotation's marker or ledger.
+pub fn is_reserved(name: &str) -> bool {
+    ["-slot-a", "-slot-b", "-ledger"].iter().any(|suffix| name.ends_with(suffix))
+}
+
+pub fn is_name(text: &str) -> bool {
+    text.len() <= MAX_NAME_LENGTH && text.split('.').all(is_dns_label)
+}
+
+pub fn is_namespace(text: &str) -> bool {
+    text.len() <= 63 && is_dns_label(text)
+}
+
+/// For a flag.
+pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
+    is_namespace(text.trim()).then(|| text.trim().to_owned()).ok_or(super::rules::message::NAMESPACE)
+}
+
+fn is_dns_label(text: &str) -> bool {
+    is_word(text, "-") && !text.contains(|c: char| c.is_ascii_uppercase())
+}
+
+/// The key of a label or an annotation.
+pub fn is_metadata_key(text: &str) -> bool {
+    let (prefix_is_valid, name) = text.split_once('/').map_or((true, text), |(p, name)| (is_name(p), name));
+    prefix_is_valid && !name.is_empty() && is_label_value(name)
+}
+
+pub fn is_label_value(text: &str) -> bool {
+    text.is_empty() || text.len() <= 63 && is_word(text, "-_.")
+}
+
+pub fn is_secret_key(text: &str) -> bool {
+    (1..=MAX_NAME_LENGTH).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && text != "."
+        && !text.starts_with("..")
+}
+
+/// Letters and digits, with `inner` characters allowed between them.
+fn is_word(text: &str, inner: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || inner.contains(c))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn short_names_get_a_plain_suffix() {
+        let rotation = ObjectKey::new("ci", "deployer");
+        assert_eq!(rotation.marker(Slot::B).to_string(), "ci/deployer-slot-b");
+        assert_eq!(rotation.ledger().to_string(), "ci/deployer-ledger");
+        assert_eq!(rotation.default_target().to_string(), "ci/deployer-token");
+    }
+
+    #[test]
+    fn the_hash_in_a_long_name_never_changes() {
+        assert_eq!(stable_hash("abc"), 0xba78_16bf_8f01_cfea);
+        let name = ObjectKey::new("ci", "a".repeat(253)).ledger().name;
+        assert_eq!(name, format!("{}-{:016x}-ledger", "a".repeat(229), stable_hash(&"a".repeat(253))));
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(256))]
+
+        #[test]
+        fn long_names_stay_valid_and_distinct(stem in "[a-z]{220}([.-][a-z]){10,16}") {
+            let [one, other] = ["a", "b"].map(|end| ObjectKey::new("ci", format!("{stem}{end}")).marker(Slot::A));
+            prop_assert!(one.is_valid() && is_reserved(&one.name), "{one}");
+            prop_assert_ne!(one, other);
+        }
+    }
+}

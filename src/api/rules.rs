@@ -1,0 +1,139 @@
+//! The limits of a spec, and the CEL rules by which the API server refuses it at `kubectl apply`.
+
+use serde_json::{Value, json};
+
+use super::Duration;
+
+pub const MAX_TARGETS: usize = 16;
+pub const MAX_AUDIENCES: usize = 16;
+pub const MAX_AUDIENCE_LENGTH: usize = 512;
+pub const MAX_METADATA_ENTRIES: usize = 32;
+pub const MAX_ANNOTATION_LENGTH: usize = 4096;
+/// The least that the TokenRequest API grants.
+pub const MIN_LIFETIME: Duration = Duration::from_secs(600);
+pub const MIN_ROTATE_EVERY: Duration = Duration::from_secs(10);
+pub const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
+
+/// The prefix of the labels and annotations that are the operator's own.
+pub const RESERVED_PREFIX: &str = "tokenrotor.dev/";
+
+/// What the operator says too, of an object that was stored without these rules.
+pub mod message {
+    pub const NAME: &str = "must be an object name: lowercase letters, digits, '-' and '.'";
+    pub const NAMESPACE: &str = "must be a namespace name: lowercase letters, digits and '-'";
+    pub const API_GROUP: &str = "must be an API group such as apps, or \"*\", which the core group needs";
+    pub const WEBHOOK: &str = "set webhook together with binding: Webhook, or neither";
+    pub const WEBHOOK_DERIVES: &str =
+        "remove audiences and lifetime: with binding: Webhook they follow from the webhook configuration";
+    pub const WEBHOOK_FORMAT: &str = "with binding: Webhook the only format is Token";
+    pub const DUPLICATE_TARGET: &str = "each Secret may be listed only once";
+    pub const RESERVED_NAME: &str = "names that end in -slot-a, -slot-b or -ledger are the operator's own";
+    pub const RESERVED_METADATA: &str =
+        "tokenrotor.dev/* and app.kubernetes.io/managed-by are the operator's own";
+    pub const KEY: &str = "must be a Secret key: letters, digits, '-', '_' and '.'";
+    pub const KEY_FORMAT: &str = "key can be set only for the formats Token, Kubeconfig and Flux";
+    pub const KEY_TAKEN: &str = "the format Token writes the keys ca.crt and namespace itself";
+}
+
+const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
+
+fn rule(rule: impl Into<String>, message: impl Into<String>) -> Value {
+    json!({"rule": rule.into(), "message": message.into()})
+}
+
+fn is_name() -> String {
+    format!("self.matches('^{LABEL}([.]{LABEL})*$')")
+}
+
+pub(super) fn spec() -> Value {
+    json!([
+        rule("has(self.webhook) == (self.binding == 'Webhook')", message::WEBHOOK),
+        rule(
+            "self.binding != 'Webhook' || !(has(self.lifetime) || has(self.audiences) && size(self.audiences) > 0)",
+            message::WEBHOOK_DERIVES,
+        ),
+        rule(
+            "self.binding != 'Webhook' || !has(self.secrets) || self.secrets.all(s, s.format == 'Token')",
+            message::WEBHOOK_FORMAT,
+        ),
+    ])
+}
+
+pub(super) fn service_account_name() -> Value {
+    json!([
+        rule(is_name(), message::NAME),
+        rule("self == oldSelf", "cannot be changed: create another rotation for another ServiceAccount"),
+    ])
+}
+
+pub(super) fn binding() -> Value {
+    json!([rule("self == oldSelf", "cannot be changed: delete the rotation and create it again")])
+}
+
+pub(super) fn name() -> Value {
+    json!([rule(is_name(), message::NAME)])
+}
+
+pub(super) fn namespace() -> Value {
+    json!([rule(format!("self.matches('^{LABEL}$')"), message::NAMESPACE)])
+}
+
+pub(super) fn api_group() -> Value {
+    json!([rule(format!("self == '*' || {}", is_name()), message::API_GROUP)])
+}
+
+pub(super) fn targets() -> Value {
+    let namespace = |target| format!("(has({target}.__namespace__) ? {target}.__namespace__ : '')");
+    let same = format!("a.name == b.name && {} == {}", namespace("a"), namespace("b"));
+    json!([rule(format!("self.all(a, self.exists_one(b, {same}))"), message::DUPLICATE_TARGET)])
+}
+
+pub(super) fn target() -> Value {
+    json!([
+        rule("!has(self.key) || self.format in ['Token', 'Kubeconfig', 'Flux']", message::KEY_FORMAT),
+        rule(
+            "!has(self.key) || self.format != 'Token' || !(self.key in ['ca.crt', 'namespace'])",
+            message::KEY_TAKEN,
+        ),
+    ])
+}
+
+pub(super) fn target_name() -> Value {
+    json!([
+        rule(is_name(), message::NAME),
+        rule("!self.matches('-(slot-a|slot-b|ledger)$')", message::RESERVED_NAME),
+    ])
+}
+
+pub(super) fn key() -> Value {
+    json!([rule("self.matches('^[-._a-zA-Z0-9]+$') && self != '.' && !self.startsWith('..')", message::KEY)])
+}
+
+pub(super) fn metadata() -> Value {
+    json!([rule(
+        format!("self.all(k, !k.startsWith('{RESERVED_PREFIX}') && k != 'app.kubernetes.io/managed-by')"),
+        message::RESERVED_METADATA,
+    )])
+}
+
+pub fn duration_range(least: Duration) -> String {
+    format!("must be between {least} and {MAX_DURATION}")
+}
+
+pub(super) fn duration(least: Duration) -> Value {
+    // The digits are limited so that `duration()` cannot overflow.
+    let parts = [('d', 4), ('h', 6), ('m', 7), ('s', 9)]
+        .map(|(unit, digits)| format!("([0-9]{{1,{digits}}}([.][0-9]{{1,3}})?{unit} *)?"));
+    let is_duration = format!("self.trim() != '' && self.matches('^ *{}$')", parts.concat());
+    // CEL has no unit for days: read them as hours, times 24.
+    let days = "(self.contains('d') ? duration(self.split('d')[0].trim() + 'h').getSeconds() * 24 : 0)";
+    let rest = "duration('0s' + self.substring(self.indexOf('d') + 1).replace(' ', '')).getSeconds()";
+    let (min, max) = (least.as_secs(), MAX_DURATION.as_secs());
+    json!([
+        rule(&is_duration, super::ParseDurationError.to_string()),
+        rule(
+            format!("!({is_duration}) || [{days} + {rest}].all(s, s >= {min} && s <= {max})"),
+            duration_range(least),
+        ),
+    ])
+}
