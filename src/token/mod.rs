@@ -8,4 +8,4 @@ mod secret;
 pub use claims::{API_GROUPS_ATTESTATION, BoundObject};
 pub use claims::{Claims, username};
 #[cfg(feature = "operator")]
-pub use secret::{NotAToken, Token};
+pub use secret::Token;

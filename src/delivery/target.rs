@@ -1,0 +1,297 @@
+//! Whether a Secret may be written, and what writing it or letting it go changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Endpoints, Owner, Role, SecretPatch, StoredSecret, formats};
+use crate::{
+    api::{
+        Target, annotation,
+        names::{ObjectKey, ROLE_LABEL},
+    },
+    token::Token,
+};
+
+const RECEIPT: &str = "tokenrotor.dev/receipt";
+
+/// On what terms a target is written.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Standing {
+    /// The operator creates it, and deletes it.
+    Own,
+    /// It is someone else's: only the format's entries are written, and removed again.
+    Consenting,
+}
+
+/// Why a target is not written.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Refusal {
+    /// It is in another namespace, and does not exist.
+    Absent,
+    NoConsent,
+    NotOpaque,
+    TakenBy(ObjectKey),
+}
+
+pub fn standing(owner: &Owner, key: &ObjectKey, secret: Option<&StoredSecret>) -> Result<Standing, Refusal> {
+    let is_near = key.namespace == owner.key.namespace;
+    let Some(secret) = secret else {
+        return if is_near { Ok(Standing::Own) } else { Err(Refusal::Absent) };
+    };
+    if !secret.is_opaque {
+        return Err(Refusal::NotOpaque);
+    }
+    if is_near && owner.owns(secret) {
+        return Ok(Standing::Own);
+    }
+    // A copy in another namespace, as replicators make them, keeps its original's annotation.
+    let creator = secret.creator().filter(|creator| creator.namespace == key.namespace);
+    match (creator, secret.annotation(annotation::ACCEPT_FROM).and_then(ObjectKey::parse)) {
+        (None, Some(accepted)) if accepted == owner.key => Ok(Standing::Consenting),
+        (Some(other), _) | (None, Some(other)) => Err(Refusal::TakenBy(other)),
+        (None, None) => Err(Refusal::NoConsent),
+    }
+}
+
+/// The operator's note on a target: which delivery it holds, and which entries are not its owner's.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Receipt {
+    pub handover: u64,
+    /// When the data or the handover last changed.
+    pub written_at: DateTime<Utc>,
+    keys: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    labels: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    annotations: BTreeSet<String>,
+}
+
+impl Receipt {
+    pub fn of(secret: &StoredSecret) -> Option<Self> {
+        serde_json::from_str(secret.annotation(RECEIPT)?).ok()
+    }
+
+    fn removal(&self) -> SecretPatch {
+        fn removing<V>(keys: &BTreeSet<String>) -> BTreeMap<String, Option<V>> {
+            keys.iter().map(|key| (key.clone(), None)).collect()
+        }
+        SecretPatch {
+            data: removing(&self.keys),
+            labels: removing(&self.labels),
+            annotations: removing(&self.annotations),
+            ..SecretPatch::default()
+        }
+    }
+}
+
+/// The current token, on its way to the targets.
+pub struct Delivery<'a> {
+    pub owner: &'a Owner,
+    pub token: &'a Token,
+    pub revision: i64,
+    pub expires_at: DateTime<Utc>,
+    pub handover: u64,
+    pub endpoints: &'a Endpoints,
+}
+
+impl Delivery<'_> {
+    /// The write that brings a target up to date, if it is not.
+    pub fn patch(
+        &self,
+        target: &Target,
+        standing: Standing,
+        secret: Option<&StoredSecret>,
+        now: DateTime<Utc>,
+    ) -> Option<SecretPatch> {
+        let blank = StoredSecret::default();
+        let secret = secret.unwrap_or(&blank);
+        let last = Receipt::of(secret).unwrap_or_default();
+
+        let mut data = formats::data(target, self.token, self.endpoints.get(target.endpoint));
+        let mut patch = last.removal();
+        if let Some((key, value)) = formats::suggestion(target) {
+            match secret.data.get(key) {
+                Some(chosen) if *chosen != value || !last.keys.contains(key) => {
+                    patch.data.remove(key).flatten()
+                }
+                _ => data.insert(key.to_owned(), value),
+            };
+        }
+        let (mut labels, annotations, marks) = match standing {
+            Standing::Own => (
+                target.labels.clone(),
+                target.annotations.clone(),
+                SecretPatch::owned_by(self.owner, Role::Target),
+            ),
+            Standing::Consenting => (BTreeMap::new(), BTreeMap::new(), SecretPatch::for_role(Role::Target)),
+        };
+        if let Some((key, value)) = formats::label(target.format) {
+            let owner_set_it =
+                !last.labels.contains(key) && secret.labels.get(key).is_some_and(|set| set == value);
+            if !owner_set_it {
+                labels.insert(key.to_owned(), value.to_owned());
+            }
+        }
+
+        let mut receipt = Receipt {
+            handover: self.handover,
+            written_at: last.written_at,
+            keys: data.keys().cloned().collect(),
+            labels: labels.keys().cloned().collect(),
+            annotations: annotations.keys().cloned().collect(),
+        };
+        patch.owner = marks.owner;
+        patch.data.extend(setting(data));
+        patch.labels.extend(setting(labels).chain(marks.labels));
+        patch.annotations.extend(setting(annotations).chain(marks.annotations));
+        if patch.changes_data(secret) || last.handover != self.handover {
+            receipt.written_at = now.trunc_subsecs(3);
+        }
+        patch.annotations.extend(setting([
+            (annotation::REVISION.to_owned(), self.revision.to_string()),
+            (annotation::EXPIRES_AT.to_owned(), self.expires_at.to_rfc3339_opts(SecondsFormat::Secs, true)),
+            (RECEIPT.to_owned(), json!(receipt).to_string()),
+        ]));
+        patch.changes(secret).then_some(patch)
+    }
+}
+
+fn setting<V>(entries: impl IntoIterator<Item = (String, V)>) -> impl Iterator<Item = (String, Option<V>)> {
+    entries.into_iter().map(|(key, value)| (key, Some(value)))
+}
+
+/// The write that takes the operator's entries out of a consenting Secret, if it has any.
+pub fn release(secret: &StoredSecret) -> Option<SecretPatch> {
+    let mut patch = Receipt::of(secret).unwrap_or_default().removal();
+    patch.labels.insert(ROLE_LABEL.to_owned(), None);
+    patch
+        .annotations
+        .extend([annotation::REVISION, annotation::EXPIRES_AT, RECEIPT].map(|key| (key.to_owned(), None)));
+    patch.changes(secret).then_some(patch)
+}
+
+pub fn carried_tokens(secret: &StoredSecret) -> Vec<Token> {
+    secret.data.values().flat_map(|value| Token::find_all(value.expose())).collect()
+}
+
+/// A revision in an annotation, which anyone who can edit the Secret may have set.
+pub fn annotated_revision(secret: &StoredSecret, key: &str) -> Option<i64> {
+    secret.annotation(key)?.parse::<u32>().ok().map(i64::from).filter(|&revision| revision > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{api::Format, delivery::Hidden};
+
+    fn owner() -> Owner {
+        Owner { key: ObjectKey::new("ci", "deployer"), uid: "uid".into() }
+    }
+
+    fn annotated(key: &str, value: &str) -> StoredSecret {
+        StoredSecret {
+            is_opaque: true,
+            annotations: [(key.into(), value.into())].into(),
+            ..Default::default()
+        }
+    }
+
+    fn patch(
+        target: &Target,
+        standing: Standing,
+        secret: &StoredSecret,
+        handover: u64,
+    ) -> Option<SecretPatch> {
+        let delivery = Delivery {
+            owner: &owner(),
+            token: &Token::with_claims(&json!({"sub": "s"})),
+            revision: 1,
+            expires_at: DateTime::UNIX_EPOCH,
+            handover,
+            endpoints: &Endpoints::default(),
+        };
+        delivery.patch(target, standing, Some(secret), DateTime::UNIX_EPOCH)
+    }
+
+    fn delivered(target: &Target, standing: Standing, secret: StoredSecret) -> StoredSecret {
+        let secret = patch(target, standing, &secret, 1).unwrap().applied_to(secret);
+        assert_eq!(patch(target, standing, &secret, 1), None, "a second delivery changes nothing");
+        secret
+    }
+
+    #[test]
+    fn a_secret_is_written_only_if_it_is_ours_or_consents() {
+        use {Refusal::*, Standing::*, annotation::*};
+        let other = || Err(TakenBy(ObjectKey::new("ci", "other")));
+        let typed = StoredSecret { is_opaque: false, ..annotated(ACCEPT_FROM, "ci/deployer") };
+        let stripped = StoredSecret { owner_uids: vec!["uid".into()], ..annotated("a", "b") };
+        let mut both = annotated(ROTATION, "ci/other");
+        both.annotations.insert(ACCEPT_FROM.into(), "ci/deployer".into());
+        for (namespace, secret, expected) in [
+            ("ci", None, Ok(Own)),
+            ("cd", None, Err(Absent)),
+            ("ci", Some(annotated(ROTATION, "ci/deployer")), Ok(Own)),
+            ("ci", Some(stripped), Ok(Own)),
+            ("cd", Some(annotated(ROTATION, "ci/deployer")), Err(NoConsent)),
+            ("ci", Some(annotated("a", "b")), Err(NoConsent)),
+            ("cd", Some(annotated(ACCEPT_FROM, " ci/deployer\n")), Ok(Consenting)),
+            ("cd", Some(annotated(ACCEPT_FROM, "*")), Err(NoConsent)),
+            ("cd", Some(annotated(ACCEPT_FROM, "ci/other")), other()),
+            ("ci", Some(both), other()),
+            ("cd", Some(typed), Err(NotOpaque)),
+        ] {
+            let key = ObjectKey::new(namespace, "t");
+            assert_eq!(standing(&owner(), &key, secret.as_ref()), expected, "{key} {secret:?}");
+        }
+    }
+
+    #[test]
+    fn a_consenting_secret_is_left_as_it_was_found() {
+        let mut found = annotated(annotation::ACCEPT_FROM, "ci/deployer");
+        found.labels.insert("argocd.argoproj.io/secret-type".into(), "cluster".into());
+        found.data.insert("name".into(), Hidden::new("production"));
+        let labels = [("team".to_owned(), "ci".to_owned())].into();
+        let target = Target { format: Format::ArgoCD, labels, ..Target::new("t") };
+
+        let secret = delivered(&target, Standing::Consenting, found.clone());
+        assert_eq!(secret.data["name"], Hidden::new("production"));
+        assert!(!secret.labels.contains_key("team") && secret.owner_uids.is_empty());
+        assert_eq!(release(&secret).unwrap().applied_to(secret), found);
+    }
+
+    #[test]
+    fn a_cluster_name_that_the_owner_changes_becomes_the_owners() {
+        let target = Target { format: Format::ArgoCD, ..Target::new("t") };
+        let mut secret = delivered(&target, Standing::Consenting, StoredSecret::default());
+        assert_eq!(secret.data["name"], Hidden::new("t"));
+        secret.data.insert("name".into(), Hidden::new("production"));
+
+        let secret = delivered(&target, Standing::Consenting, secret);
+        let released = release(&secret).unwrap().applied_to(secret);
+        assert_eq!(released.data, [("name".to_owned(), Hidden::new("production"))].into());
+    }
+
+    #[test]
+    fn a_new_format_removes_the_entries_of_the_old_one() {
+        let annotations = [("note".to_owned(), "x".to_owned())].into();
+        let flux = Target { format: Format::Flux, annotations, ..Target::new("t") };
+        let secret = delivered(&flux, Standing::Own, StoredSecret::default());
+
+        let secret = delivered(&Target::new("t"), Standing::Own, secret);
+        assert_eq!(secret.data.keys().collect::<Vec<_>>(), ["namespace", "token"]);
+        assert!(
+            !secret.labels.contains_key("reconcile.fluxcd.io/watch") && secret.annotation("note").is_none()
+        );
+    }
+
+    #[test]
+    fn a_new_handover_of_the_same_token_writes_the_secret_but_not_its_data() {
+        let secret = delivered(&Target::new("t"), Standing::Own, StoredSecret::default());
+        let patch = patch(&Target::new("t"), Standing::Own, &secret, 2).unwrap();
+        assert!(!patch.changes_data(&secret));
+    }
+}

@@ -1,0 +1,184 @@
+//! A new token, from its marker to the commit.
+//!
+//! A candidate lives only within one pass. Nobody else can commit it, so its own pass may undo it
+//! without a ledger write; after a crash, the next pass finds a stray marker and fences first.
+
+use super::{
+    Fault, Intent, Observed, Problem, Reason, Step, Time, Verdict,
+    ledger::{self, Check, Issued, Marker},
+    memory::Task,
+    observed::{LedgerSecret, SlotState},
+    webhook::WebhookBinding,
+};
+use crate::{
+    api::{Binding, Cause, Duration, RequestKind, RequestResult, Slot, Verification, names::ObjectKey},
+    token::{BoundObject, Token},
+};
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum Candidate {
+    Marked(Marker),
+    Minted(Issued),
+    Checked(Issued),
+    /// It failed before the commit. Deleting its marker kills any token that was minted.
+    Abandoned(Marker),
+}
+
+impl Candidate {
+    pub fn marker(&self) -> Option<&Marker> {
+        match self {
+            Self::Marked(marker) | Self::Abandoned(marker) => Some(marker),
+            Self::Minted(issued) | Self::Checked(issued) => issued.marker.as_ref(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct MintRequest {
+    pub service_account: ObjectKey,
+    pub audiences: Vec<String>,
+    pub lifetime: Duration,
+    pub marker: Option<BoundObject>,
+    pub webhook: Option<WebhookBinding>,
+}
+
+impl MintRequest {
+    pub fn new(intent: &Intent, marker: Option<BoundObject>, webhook: Option<WebhookBinding>) -> Self {
+        let derived = webhook.iter().map(|webhook| &webhook.audience);
+        Self {
+            service_account: intent.service_account.clone(),
+            audiences: intent.asked.audiences.iter().chain(derived).cloned().collect(),
+            lifetime: intent.asked.lifetime,
+            marker,
+            webhook,
+        }
+    }
+
+    pub fn explain(&self, fault: &Fault) -> Problem {
+        let account = &self.service_account;
+        self.webhook.as_ref().and_then(|webhook| webhook.explain(fault, account)).unwrap_or_else(|| {
+            Reason::MintFailed.because(format!("cannot mint a token for ServiceAccount {account}: {fault}"))
+        })
+    }
+}
+
+impl Observed {
+    pub(super) fn begin_issue(&self, now: Time) -> Option<Step> {
+        let intent = self.intent()?;
+        if self.due(now).is_none() || !self.may_issue(intent) {
+            return None;
+        }
+        let free_slot = Slot::BOTH.into_iter().find(|&slot| self.slots[slot as usize] == SlotState::Free);
+        let first = match intent.binding {
+            Binding::Marker => Step::CreateMarker(free_slot?),
+            Binding::None | Binding::Webhook => self.mint(None)?,
+        };
+        if !self.rotation.has_finalizer() {
+            return self.add_finalizer();
+        }
+        // A commit always replaces a ledger and never creates one: a create could succeed for a paused
+        // operator just because someone has deleted the ledger that fenced it.
+        Some(if self.ledger_secret == LedgerSecret::Absent {
+            self.record(self.ledger.clone())
+        } else {
+            first
+        })
+    }
+
+    fn may_issue(&self, intent: &Intent) -> bool {
+        let has_somewhere_to_go =
+            self.listed_targets().any(|target| target.standing(&self.rotation.owner).is_ok());
+        self.may_try(&Task::Issue)
+            && self.can_record()
+            && !self.ledger.is_pending(RequestKind::Revoke)
+            && !self.ledger.is_pending(RequestKind::Rollback)
+            && self.preflight.as_ref().is_some_and(|preflight| preflight.allows_minting(self.key(), intent))
+            && !self.slots.iter().any(|slot| matches!(slot, SlotState::Foreign | SlotState::Unread(_)))
+            && (has_somewhere_to_go || self.ledger.current.is_some())
+    }
+
+    pub(super) fn continue_issue(&self, now: Time) -> Option<Step> {
+        match self.candidate.as_ref()? {
+            Candidate::Marked(marker) => self.mint(Some(marker)),
+            Candidate::Minted(issued) => issued.credential().map(Step::Check),
+            Candidate::Checked(issued) => Some(self.commit(issued.clone(), now)),
+            Candidate::Abandoned(marker) => Some(Step::DeleteMarker(marker.clone())),
+        }
+    }
+
+    fn mint(&self, marker: Option<&Marker>) -> Option<Step> {
+        let marker = marker
+            .map(|marker| BoundObject { name: self.key().marker(marker.slot).name, uid: marker.uid.clone() });
+        let webhook = self.preflight.as_ref()?.webhook_binding().cloned();
+        Some(Step::Mint(MintRequest::new(self.intent()?, marker, webhook)))
+    }
+
+    fn commit(&self, issued: Issued, now: Time) -> Step {
+        let mut ledger = self.ledger.clone();
+        ledger.answer(
+            RequestKind::Rotate,
+            RequestResult::Done,
+            format!("revision {} was issued", issued.revision),
+        );
+        ledger.hand_over(issued, self.due(now).unwrap_or(Cause::Scheduled));
+        self.track_targets(&mut ledger);
+        self.record(ledger)
+    }
+
+    /// Holds a new token's claims against what was asked for: a server that does not know a field, or
+    /// an admission webhook, can hand out a token that would never die.
+    pub(super) fn accept_minted(&self, request: &MintRequest, token: Token) -> Result<Issued, Problem> {
+        let intent = self.rotation.intent.as_ref().map_err(Clone::clone)?;
+        let flaw = |flaw: &str| {
+            Reason::TokenRejected
+                .because(format!("the new token of ServiceAccount {} {flaw}", request.service_account))
+        };
+        let claims = token.claims();
+        let is_bound = claims.kubernetes.secret == request.marker
+            && request.webhook.as_ref().is_none_or(|webhook| webhook.is_in(claims));
+        let marker = ledger::marker_of(&token, self.key(), intent).ok().filter(|_| is_bound);
+        let marker =
+            marker.ok_or_else(|| flaw("lacks the subject, binding or attestation that was asked for"))?;
+
+        let consenting =
+            self.preflight.as_ref().and_then(|preflight| preflight.account.as_ref().ok()?.as_ref());
+        if claims.kubernetes.serviceaccount.as_ref().map(|bound| &bound.uid)
+            != consenting.map(|account| &account.uid)
+        {
+            return Err(flaw("is for a newer ServiceAccount than the one that consented"));
+        }
+        if !request.audiences.iter().all(|audience| claims.aud.contains(audience)) {
+            return Err(flaw("lacks an audience that was asked for"));
+        }
+        let issued = Issued::new(self.ledger.last_revision + 1, token, marker, intent);
+        Ok(Issued { asked: Some(intent.asked.clone()), ..issued.ok_or_else(|| flaw("has no expiry"))? })
+    }
+
+    pub(super) fn accept_verdict(&self, verdict: Verdict) -> Result<Check, Problem> {
+        let intent = self.rotation.intent.as_ref().map_err(Clone::clone)?;
+        let rejected = |cause: &str| {
+            let account = &intent.service_account;
+            Err(Reason::TokenRejected
+                .because(format!("the new token of ServiceAccount {account} {cause}, and was not delivered")))
+        };
+        match verdict {
+            Verdict::Rejected => rejected("was rejected by the API server"),
+            Verdict::Accepted(identity) => {
+                let identity = identity.unwrap_or_default();
+                let webhook = self.preflight.as_ref().and_then(|preflight| preflight.webhook_binding());
+                match webhook.and_then(|webhook| webhook.unconfirmed_by(&identity)) {
+                    _ if identity.username != intent.username() => {
+                        rejected(&format!("authenticates as {:?}", identity.username))
+                    }
+                    Some(key) => rejected(&format!("has no matching {key} in its TokenReview")),
+                    None => Ok(Check::Passed),
+                }
+            }
+            Verdict::Unjudged(status) if intent.verification == Verification::BestEffort => Ok(Check::Skipped(status)),
+            Verdict::Unjudged(status) => Err(Reason::ReviewRefused.because(format!(
+                "the API server refused to review the new token (HTTP {status}), and verification is Required: \
+                 allow the operator to create tokenreviews"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,388 @@
+//! The ledger: the one place where a rotation's state is decided, by compare-and-swap.
+//!
+//! It is stored as JSON in a Secret. Users keep ledgers across upgrades, so a field is never renamed
+//! or given another meaning. A new optional field needs no new [`FORMAT`], since every struct keeps
+//! the fields that it does not know.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{Datelike, TimeDelta};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Map, Value, json};
+
+use super::{Credential, Intent, Time, intent::Asked, requests::RequestLog};
+use crate::{
+    api::{Binding, Cause, Evidence, Outcome, RetiredToken, Slot, TokenStatus, names::ObjectKey},
+    delivery::{Hidden, Owner, Role, SecretPatch, StoredSecret},
+    token::Token,
+};
+
+pub const FORMAT: u64 = 1;
+pub const HISTORY_LENGTH: usize = 10;
+const KEY: &str = "ledger.json";
+
+/// Limits that no honest ledger reaches, so that a forged one cannot make work without end.
+const MAX_RETIRED: usize = 48;
+const MAX_TARGETS: usize = 64;
+const MAX_TEXT: usize = 1024;
+const MAX_COUNT: u64 = 1 << 53;
+
+type UnknownFields = Map<String, Value>;
+
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ledger {
+    pub format: u64,
+    /// Raised by each write. One that changed nothing would keep its resourceVersion, and fence nobody.
+    pub writes: u64,
+    #[serde(rename = "rotationUID")]
+    pub rotation_uid: String,
+    pub last_revision: i64,
+    /// Raised whenever another token becomes current. Each target is then written even if it holds that
+    /// token already, so that a paused operator's write of the other one fails.
+    pub handover: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub current: Option<Issued>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Outgoing>,
+    /// Newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<Retired>,
+    /// The Secrets that may hold a token, so that one dropped from the spec is cleaned up.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub targets: BTreeSet<ObjectKey>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, RequestLog>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+/// A token in use.
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Issued {
+    pub revision: i64,
+    /// Absent if it was lost with an earlier ledger, and only its marker was found.
+    #[serde(serialize_with = "expose", skip_serializing_if = "Option::is_none")]
+    pub token: Option<Token>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub marker: Option<Marker>,
+    #[serde(rename = "credentialID", skip_serializing_if = "Option::is_none")]
+    pub credential_id: Option<String>,
+    pub issued_at: Time,
+    pub expires_at: Time,
+    /// Only a TokenReview can judge it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub own_audience: bool,
+    /// The spec that it satisfies. Absent if that is not known, which calls for a new token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked: Option<Asked>,
+    pub check: Check,
+    /// Set by a rollback, in place of the schedule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored_until: Option<Time>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+pub struct Marker {
+    pub slot: Slot,
+    pub uid: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Check {
+    /// Found in a target after the ledger was lost. It is not delivered until it is checked.
+    #[default]
+    Unchecked,
+    Passed,
+    /// The server answered the review with this HTTP status.
+    Skipped(u16),
+}
+
+/// The token that was replaced and still works.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outgoing {
+    #[serde(flatten)]
+    pub issued: Issued,
+    pub cause: Cause,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace_ends_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+pub struct Retired {
+    pub record: RetiredToken,
+    /// Present until the outcome is final. Its marker is doomed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<OpenProof>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenProof {
+    pub marker: Marker,
+    #[serde(serialize_with = "expose", skip_serializing_if = "Option::is_none")]
+    pub token: Option<Token>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub own_audience: bool,
+    /// A finalizer kept the marker after its deletion.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_held: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_probe_at: Option<Time>,
+    /// A rejection that waits for a second one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_rejected_at: Option<Time>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
+}
+
+fn expose<S: Serializer>(token: &Option<Token>, serializer: S) -> Result<S::Ok, S::Error> {
+    token.as_ref().map(Token::expose).serialize(serializer)
+}
+
+/// Why a Secret gives no ledger. A parser's error is not kept, as it may quote a token.
+#[derive(Debug, Eq, PartialEq)]
+pub enum Unreadable {
+    Ruined,
+    Newer(u64),
+}
+
+impl Ledger {
+    pub fn new(owner: &Owner) -> Self {
+        Self { format: FORMAT, rotation_uid: owner.uid.clone(), ..Self::default() }
+    }
+
+    pub fn read(secret: &StoredSecret) -> Result<Self, Unreadable> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u64,
+        }
+        let json = secret.data.get(KEY).ok_or(Unreadable::Ruined)?.expose();
+        match serde_json::from_slice(json) {
+            Ok(Header { format: FORMAT }) => {
+                serde_json::from_slice(json).ok().filter(Self::is_within_limits).ok_or(Unreadable::Ruined)
+            }
+            Ok(Header { format }) if format > FORMAT => Err(Unreadable::Newer(format)),
+            _ => Err(Unreadable::Ruined),
+        }
+    }
+
+    pub fn patch(&self, owner: &Owner) -> SecretPatch {
+        let mut patch = SecretPatch::owned_by(owner, Role::Ledger);
+        patch.data.insert(KEY.to_owned(), Some(Hidden::new(json!(self).to_string())));
+        patch
+    }
+
+    /// The current token, then the previous one.
+    pub fn in_use(&self) -> impl Iterator<Item = &Issued> {
+        self.current.iter().chain(self.previous.iter().map(|previous| &previous.issued))
+    }
+
+    pub fn open_proofs(&self) -> impl Iterator<Item = (&RetiredToken, &OpenProof)> {
+        self.retired.iter().filter_map(|retired| Some((&retired.record, retired.proof.as_ref()?)))
+    }
+
+    pub fn uses(&self, marker: &Marker) -> bool {
+        self.in_use().any(|issued| issued.marker.as_ref() == Some(marker))
+    }
+
+    pub fn dooms(&self, marker: &Marker) -> bool {
+        !self.uses(marker) && self.open_proofs().any(|(_, proof)| proof.marker == *marker)
+    }
+
+    /// Makes a token current, and the current one previous.
+    pub fn hand_over(&mut self, issued: Issued, cause: Cause) {
+        self.forget_old_history();
+        self.last_revision = self.last_revision.max(issued.revision);
+        self.handover += 1;
+        if let Some(replaced) = self.current.replace(issued) {
+            // Only tokens without markers get here with a previous one: they take no slot.
+            self.retire_previous(None);
+            self.previous = Some(Outgoing { issued: replaced, cause, grace_ends_at: None });
+        }
+    }
+
+    pub fn retire_current(&mut self, cause: Cause) {
+        if let Some(current) = self.current.take() {
+            self.retire(current, cause);
+        }
+    }
+
+    /// `cause` overrides the one for which it was replaced.
+    pub fn retire_previous(&mut self, cause: Option<Cause>) {
+        if let Some(previous) = self.previous.take() {
+            self.retire(previous.issued, cause.unwrap_or(previous.cause));
+        }
+    }
+
+    /// Dooms the token's marker, once the ledger is written.
+    pub fn retire(&mut self, issued: Issued, cause: Cause) {
+        let Issued { revision, token, marker, credential_id, issued_at, expires_at, own_audience, .. } =
+            issued;
+        let outcome = if marker.is_some() { Outcome::Revoking } else { Outcome::ValidUntilExpiry };
+        let evidence = Evidence::default();
+        let record =
+            RetiredToken { revision, credential_id, issued_at, expires_at, cause, outcome, evidence };
+        let proof = marker.map(|marker| OpenProof {
+            marker,
+            token,
+            own_audience,
+            was_held: false,
+            last_probe_at: None,
+            first_rejected_at: None,
+            unknown: Map::new(),
+        });
+        self.retired.insert(0, Retired { record, proof, unknown: Map::new() });
+        self.retired.truncate(MAX_RETIRED);
+    }
+
+    /// Keeps the history, the open proofs, and the unrevocable token that will be the last to expire.
+    fn forget_old_history(&mut self) {
+        let is_valid = |retired: &Retired| retired.record.outcome == Outcome::ValidUntilExpiry;
+        let valid = self.retired.iter().rev().filter(|retired| is_valid(retired));
+        let last_to_expire = valid.map(|retired| &retired.record).max_by_key(|record| record.expires_at);
+        let last_to_expire = last_to_expire.map(|record| record.revision);
+        let mut position = 0;
+        self.retired.retain(|retired| {
+            position += 1;
+            position <= HISTORY_LENGTH
+                || retired.proof.is_some()
+                || Some(retired.record.revision) == last_to_expire
+        });
+    }
+
+    pub fn remember_target(&mut self, key: &ObjectKey) {
+        if self.targets.len() < MAX_TARGETS {
+            self.targets.insert(key.clone());
+        }
+    }
+
+    /// Whoever can write Secrets can write a ledger, so its tokens count only if they are this rotation's.
+    pub fn holds_only_tokens_of(&self, rotation: &ObjectKey, intent: &Intent) -> bool {
+        self.in_use().all(|issued| match &issued.token {
+            Some(token) => marker_of(token, rotation, intent).is_ok_and(|marker| marker == issued.marker),
+            None => issued.marker.is_some() == (intent.binding == Binding::Marker) && issued.asked.is_none(),
+        })
+    }
+
+    fn is_within_limits(&self) -> bool {
+        let is_time = |time: Time| (1970..9100).contains(&time.year());
+        let is_text = |text: Option<&String>| text.is_none_or(|text| text.len() <= MAX_TEXT);
+        let is_revision = |revision: i64| (1..=self.last_revision).contains(&revision);
+        let is_issued = |issued: &Issued| {
+            is_revision(issued.revision)
+                && is_text(issued.credential_id.as_ref())
+                && issued.issued_at < issued.expires_at
+                && [issued.issued_at, issued.expires_at].into_iter().chain(issued.restored_until).all(is_time)
+        };
+        let is_retired = |Retired { record, proof, .. }: &Retired| {
+            let Evidence { marker_deleted_at, last_accepted_at, rejected_at, .. } = record.evidence;
+            let probed = proof.iter().flat_map(|proof| [proof.last_probe_at, proof.first_rejected_at]);
+            let times = [
+                Some(record.issued_at),
+                Some(record.expires_at),
+                marker_deleted_at,
+                last_accepted_at,
+                rejected_at,
+            ];
+            is_revision(record.revision)
+                && is_text(record.credential_id.as_ref())
+                && is_text(Some(&format!("{}{}", record.cause, record.outcome)))
+                && times.into_iter().chain(probed).flatten().all(is_time)
+        };
+        let is_outgoing = |previous: &Outgoing| {
+            previous.grace_ends_at.is_none_or(is_time) && is_text(Some(&previous.cause.to_string()))
+        };
+        [self.writes, self.handover, self.last_revision.cast_unsigned()]
+            .iter()
+            .all(|&count| count < MAX_COUNT)
+            && self.retired.len() <= MAX_RETIRED
+            && self.targets.len() <= MAX_TARGETS
+            && self.targets.iter().all(ObjectKey::is_valid)
+            && self.in_use().all(is_issued)
+            && self.previous.as_ref().is_none_or(is_outgoing)
+            && self.retired.iter().all(is_retired)
+            && self.requests.values().all(RequestLog::is_within_limits)
+    }
+}
+
+/// A token of another ServiceAccount, or with another kind of binding.
+#[derive(Debug)]
+pub struct ForeignToken;
+
+/// The marker that one of this rotation's tokens is bound to, by its claims.
+pub fn marker_of(
+    token: &Token,
+    rotation: &ObjectKey,
+    intent: &Intent,
+) -> Result<Option<Marker>, ForeignToken> {
+    let claims = &token.claims().kubernetes;
+    let is_for_webhook =
+        claims.validatingwebhookconfiguration.is_some() || claims.mutatingwebhookconfiguration.is_some();
+    if token.claims().sub != intent.username() || is_for_webhook != (intent.binding == Binding::Webhook) {
+        return Err(ForeignToken);
+    }
+    match (&claims.secret, intent.binding) {
+        (Some(secret), Binding::Marker) => {
+            let slot = Slot::BOTH.into_iter().find(|&slot| rotation.marker(slot).name == secret.name);
+            Ok(Some(Marker { slot: slot.ok_or(ForeignToken)?, uid: secret.uid.clone() }))
+        }
+        (None, Binding::None | Binding::Webhook) => Ok(None),
+        _ => Err(ForeignToken),
+    }
+}
+
+impl Issued {
+    /// An unchecked record of a token. There is none for a token that does not expire.
+    pub fn new(revision: i64, token: Token, marker: Option<Marker>, intent: &Intent) -> Option<Self> {
+        let (issued_at, expires_at) = (token.issued_at()?, token.expires_at()?);
+        let credential_id = token.claims().credential_id();
+        let is_plausible =
+            issued_at < expires_at && credential_id.as_ref().is_none_or(|id| id.len() <= MAX_TEXT);
+        is_plausible.then(|| Self {
+            revision,
+            token: Some(token),
+            marker,
+            credential_id,
+            issued_at,
+            expires_at,
+            own_audience: intent.has_own_audience(),
+            ..Self::default()
+        })
+    }
+
+    pub fn lifetime(&self) -> TimeDelta {
+        self.expires_at - self.issued_at
+    }
+
+    pub fn credential(&self) -> Option<Credential> {
+        Some(Credential { token: self.token.clone()?, own_audience: self.own_audience })
+    }
+
+    /// Whether this is the token, which its marker tells even if its bytes were lost.
+    pub fn is(&self, token: &Token) -> bool {
+        match (&self.token, &self.marker, &token.claims().kubernetes.secret) {
+            (Some(own), ..) => own == token,
+            (None, Some(marker), Some(secret)) => marker.uid == secret.uid,
+            _ => false,
+        }
+    }
+
+    pub fn status(&self, grace_ends_at: Option<Time>) -> TokenStatus {
+        TokenStatus {
+            revision: self.revision,
+            slot: self.marker.as_ref().map(|marker| marker.slot),
+            credential_id: self.credential_id.clone(),
+            issued_at: self.issued_at,
+            expires_at: self.expires_at,
+            grace_ends_at,
+        }
+    }
+}

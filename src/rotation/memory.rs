@@ -1,0 +1,103 @@
+//! What one operator process carries from pass to pass. Losing it costs time, never safety.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+
+use super::{Ledger, Problem, Rotation, Time, notice::Announced};
+use crate::api::{RequestKind, Slot, names::ObjectKey};
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Memory {
+    /// What the rotation asked for in the last pass. A change ends every backoff.
+    asked: (i64, bool, BTreeMap<RequestKind, String>),
+    pub(super) setbacks: BTreeMap<Task, Setback>,
+    /// Since when something is awaited that no watch may report.
+    pub(super) waiting_since: Option<Time>,
+    /// When the current token was last reviewed.
+    pub(super) checked_at: Time,
+    /// The current revision, if its last review was a rejection.
+    pub(super) rejected_once: Option<i64>,
+    /// Every probe since this time is known to be in the ledger.
+    pub(super) probes_known_since: Time,
+    /// A ledger that is ahead of the stored one, and the stored one's version.
+    pub(super) unsaved: Option<(Option<String>, Box<Ledger>)>,
+    pub(super) failed_ledger_reads: u32,
+    pub(super) announced: Announced,
+}
+
+/// A piece of work that backs off by itself, so that one broken target delays nothing else.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Task {
+    Revoke(Slot),
+    Ledger,
+    Finalizer,
+    Preflight,
+    Issue,
+    Target(ObjectKey),
+    Nudge(ObjectKey),
+    Probe(i64),
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Setback {
+    pub problem: Problem,
+    /// The server said no, so the write did not land.
+    pub is_refusal: bool,
+    /// A target's version after the failure. A change by someone else is worth another try at once.
+    pub version: Option<String>,
+    pub failures: u32,
+    pub retry_at: Time,
+}
+
+impl Memory {
+    pub fn new(rotation: &Rotation, now: Time) -> Self {
+        Self {
+            asked: asked_by(rotation),
+            setbacks: BTreeMap::new(),
+            waiting_since: None,
+            checked_at: now,
+            rejected_once: None,
+            probes_known_since: now,
+            unsaved: None,
+            failed_ledger_reads: 0,
+            announced: Announced::by(&rotation.status),
+        }
+    }
+
+    pub(super) fn begin_pass(&mut self, rotation: &Rotation) {
+        let asked = asked_by(rotation);
+        if self.asked != asked {
+            self.asked = asked;
+            self.setbacks.clear();
+            self.waiting_since = None;
+        }
+    }
+}
+
+fn asked_by(rotation: &Rotation) -> (i64, bool, BTreeMap<RequestKind, String>) {
+    (rotation.generation, rotation.is_deleted, rotation.requests.clone())
+}
+
+/// The wait after this many failures in a row: it doubles from 1 s to 5 min, but leaves the current
+/// token ten more tries before it expires.
+pub fn backoff(failures: u32, remaining_life: Option<TimeDelta>) -> TimeDelta {
+    let longest = remaining_life.map_or(300, |life| (life.num_seconds() / 10).clamp(10, 300));
+    TimeDelta::seconds((1_i64 << failures.saturating_sub(1).min(9)).min(longest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_doubles_to_five_minutes_and_shrinks_near_the_expiry() {
+        let seconds =
+            |failures, life: Option<i64>| backoff(failures, life.map(TimeDelta::seconds)).num_seconds();
+        assert_eq!(
+            [1, 2, 3, 9, 10, u32::MAX].map(|failures| seconds(failures, None)),
+            [1, 2, 4, 256, 300, 300]
+        );
+        assert_eq!([86_400, 600, 30, -5].map(|life| seconds(10, Some(life))), [300, 60, 10, 10]);
+    }
+}

@@ -1,0 +1,268 @@
+//! Everything that one pass knows about a rotation.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use chrono::TimeDelta;
+
+use super::{
+    Fault, Intent, Ledger, Memory, Problem, Reason, Rotation, TargetView, Time, Verdict,
+    issue::Candidate,
+    ledger::{Issued, Marker, Unreadable},
+    memory::{Setback, Task},
+    preflight::Preflight,
+    recovery,
+};
+use crate::{
+    api::{Slot, names::ObjectKey},
+    delivery::StoredSecret,
+};
+
+/// A ledger that fails to load this often in a row is done without, so that it cannot hold up a `revoke`.
+const LEDGER_READ_TRIES: u32 = 3;
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Settings {
+    /// How long an API server remembers that it accepted a token.
+    pub auth_cache_ttl: TimeDelta,
+    pub check_interval: TimeDelta,
+}
+
+/// The result of reading one object.
+pub type Found<T = StoredSecret> = Result<Option<T>, Fault>;
+
+/// A rotation's Secrets, which must be read in the order of these fields.
+///
+/// Targets before the ledger: a write that rests on an outdated ledger then carries an outdated
+/// resourceVersion too, and fails. Markers after it: one that the ledger names and that is not found
+/// is then really gone.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Sighting {
+    pub targets: Vec<TargetView>,
+    pub ledger: Found,
+    pub markers: [Found; 2],
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum LedgerSecret {
+    Absent,
+    Own { uid: String, version: String, is_intact: bool },
+    Newer { uid: String, version: String, format: u64 },
+    Foreign,
+    Unread(Fault),
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum SlotState {
+    Free,
+    Marked {
+        uid: String,
+    },
+    /// Deleted, but kept by finalizers: its token works for another minute.
+    Held {
+        uid: String,
+        finalizers: Vec<String>,
+    },
+    Foreign,
+    Unread(Fault),
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Observed {
+    pub rotation: Arc<Rotation>,
+    pub(super) settings: Settings,
+    pub(super) started_at: Time,
+    pub(super) targets: Vec<TargetView>,
+    pub(super) ledger_secret: LedgerSecret,
+    pub(super) ledger: Ledger,
+    /// Whether `ledger` is what is stored.
+    pub(super) is_saved: bool,
+    pub(super) slots: [SlotState; 2],
+    /// The ledger was written after the markers were seen, so a marker that it does not name can never
+    /// be committed.
+    pub(super) is_fenced: bool,
+    pub(super) preflight: Option<Preflight>,
+    pub(super) candidate: Option<Candidate>,
+    /// This pass's probes, by revision.
+    pub(super) verdicts: BTreeMap<i64, (Verdict, Time)>,
+    pub(super) memory: Memory,
+}
+
+impl Observed {
+    /// Fails, to be tried again soon, if the ledger could not be read for a passing reason.
+    pub fn new(
+        rotation: Arc<Rotation>,
+        sighting: Sighting,
+        memory: &mut Memory,
+        settings: Settings,
+        now: Time,
+    ) -> Result<Self, Fault> {
+        memory.begin_pass(&rotation);
+        match &sighting.ledger {
+            Err(fault) if !fault.is_refusal() => {
+                memory.failed_ledger_reads = memory.failed_ledger_reads.saturating_add(1);
+                if memory.failed_ledger_reads < LEDGER_READ_TRIES || !rotation.is_urgent() {
+                    return Err(fault.clone());
+                }
+            }
+            _ => memory.failed_ledger_reads = 0,
+        }
+        let mut memory = memory.clone();
+        for target in &sighting.targets {
+            let setback = memory.setbacks.get_mut(&Task::Target(target.key.clone()));
+            if let Some(setback) = setback.filter(|setback| setback.version != target.version()) {
+                setback.retry_at = now;
+            }
+        }
+
+        let (ledger_secret, stored) = open_ledger(&rotation, sighting.ledger);
+        // Once the rotation is deleted nothing more is stored, and the garbage collector may take the ledger.
+        let unsaved =
+            memory.unsaved.take().filter(|(base, _)| rotation.is_deleted || *base == ledger_secret.version());
+        let known = unsaved.map(|(_, ledger)| *ledger).or_else(|| stored.clone());
+        let slots = sighting.markers.map(|found| SlotState::new(&rotation, found));
+        let ledger = recovery::complete(known, &rotation, &sighting.targets, &slots);
+        Ok(Self {
+            rotation,
+            settings,
+            started_at: now,
+            targets: sighting.targets,
+            ledger_secret,
+            is_saved: stored.as_ref() == Some(&ledger),
+            ledger,
+            slots,
+            is_fenced: false,
+            preflight: None,
+            candidate: None,
+            verdicts: BTreeMap::new(),
+            memory,
+        })
+    }
+
+    pub(super) fn key(&self) -> &ObjectKey {
+        self.rotation.key()
+    }
+
+    pub(super) fn intent(&self) -> Option<&Intent> {
+        self.rotation.intent.as_ref().ok()
+    }
+
+    /// The markers that exist and are not yet deleted.
+    pub(super) fn markers(&self) -> impl Iterator<Item = Marker> {
+        Slot::BOTH.into_iter().filter_map(|slot| self.slots[slot as usize].marker(slot))
+    }
+
+    /// Whether the token's marker is known to be deleted.
+    pub(super) fn has_lost_its_marker(&self, issued: &Issued) -> bool {
+        issued.marker.as_ref().is_some_and(|marker| self.is_deleted(marker))
+    }
+
+    pub(super) fn is_deleted(&self, marker: &Marker) -> bool {
+        match &self.slots[marker.slot as usize] {
+            SlotState::Marked { uid } => *uid != marker.uid,
+            SlotState::Unread(_) => false,
+            SlotState::Free | SlotState::Held { .. } | SlotState::Foreign => true,
+        }
+    }
+
+    /// The failure that a task is backing off from. Measured from the start of the pass, so that a
+    /// pass tries each task once and ends.
+    pub(super) fn setback(&self, task: &Task) -> Option<&Setback> {
+        self.memory.setbacks.get(task).filter(|setback| setback.retry_at > self.started_at)
+    }
+
+    pub(super) fn may_try(&self, task: &Task) -> bool {
+        self.setback(task).is_none()
+    }
+
+    pub(super) fn can_record(&self) -> bool {
+        matches!(self.ledger_secret, LedgerSecret::Absent | LedgerSecret::Own { .. })
+            && self.may_try(&Task::Ledger)
+            && !self.rotation.is_deleted
+    }
+
+    /// What is wrong with the ledger's Secret and the slots.
+    pub(super) fn storage_problems(&self) -> impl Iterator<Item = Problem> {
+        let taken = |key: ObjectKey| {
+            Reason::SecretNameTaken.because(format!(
+                "Secret {key} exists and is not this rotation's: remove it, or give the rotation another name"
+            ))
+        };
+        let ledger = match &self.ledger_secret {
+            LedgerSecret::Absent | LedgerSecret::Own { .. } => None,
+            LedgerSecret::Newer { format, .. } => Some(Reason::LedgerTooNew.because(format!(
+                "the ledger {} has format {format}, from a newer release: upgrade the operator",
+                self.key().ledger()
+            ))),
+            LedgerSecret::Foreign => Some(taken(self.key().ledger())),
+            LedgerSecret::Unread(fault) => Some(unread(&self.key().ledger(), fault)),
+        };
+        let slots = Slot::BOTH.into_iter().filter_map(move |slot| match &self.slots[slot as usize] {
+            SlotState::Free | SlotState::Marked { .. } => None,
+            SlotState::Held { finalizers, .. } => Some(Reason::MarkerHeld.because(format!(
+                "the marker {} was deleted but is held by the finalizer {}, so its slot cannot be used: \
+                 have the finalizer's owner remove it",
+                self.key().marker(slot),
+                finalizers.join(", "),
+            ))),
+            SlotState::Foreign => Some(taken(self.key().marker(slot))),
+            SlotState::Unread(fault) => Some(unread(&self.key().marker(slot), fault)),
+        });
+        ledger.into_iter().chain(slots)
+    }
+}
+
+pub(super) fn unread(secret: &ObjectKey, fault: &Fault) -> Problem {
+    let reason = if fault.is_forbidden() { Reason::MissingPermission } else { Reason::ApiError };
+    reason.because(format!("cannot read Secret {secret}: {fault}"))
+}
+
+fn open_ledger(rotation: &Rotation, found: Found) -> (LedgerSecret, Option<Ledger>) {
+    let secret = match found {
+        Ok(Some(secret)) if secret.is_opaque && rotation.owner.owns(&secret) => secret,
+        Ok(Some(_)) => return (LedgerSecret::Foreign, None),
+        Ok(None) => return (LedgerSecret::Absent, None),
+        Err(fault) => return (LedgerSecret::Unread(fault), None),
+    };
+    let read = Ledger::read(&secret);
+    let StoredSecret { uid, version, .. } = secret;
+    if let Err(Unreadable::Newer(format)) = read {
+        return (LedgerSecret::Newer { uid, version, format }, None);
+    }
+    let is_ours = |ledger: &Ledger| {
+        rotation.intent.as_ref().ok().is_none_or(|intent| ledger.holds_only_tokens_of(rotation.key(), intent))
+    };
+    let ledger = read.ok().filter(is_ours);
+    (LedgerSecret::Own { uid, version, is_intact: ledger.is_some() }, ledger)
+}
+
+impl LedgerSecret {
+    pub fn version(&self) -> Option<String> {
+        match self {
+            Self::Own { version, .. } | Self::Newer { version, .. } => Some(version.clone()),
+            Self::Absent | Self::Foreign | Self::Unread(_) => None,
+        }
+    }
+
+    pub fn is_intact(&self) -> bool {
+        matches!(self, Self::Own { is_intact: true, .. })
+    }
+}
+
+impl SlotState {
+    pub fn new(rotation: &Rotation, found: Found) -> Self {
+        match found {
+            Ok(None) => Self::Free,
+            Ok(Some(secret)) if !rotation.owner.owns(&secret) => Self::Foreign,
+            Ok(Some(StoredSecret { uid, held_by: Some(finalizers), .. })) => Self::Held { uid, finalizers },
+            Ok(Some(StoredSecret { uid, .. })) => Self::Marked { uid },
+            Err(fault) => Self::Unread(fault),
+        }
+    }
+
+    pub fn marker(&self, slot: Slot) -> Option<Marker> {
+        match self {
+            Self::Marked { uid } => Some(Marker { slot, uid: uid.clone() }),
+            _ => None,
+        }
+    }
+}

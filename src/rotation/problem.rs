@@ -1,0 +1,98 @@
+//! What can go wrong: a [`Fault`] is a failed call, and a [`Problem`] is what the user is told.
+
+use std::fmt;
+
+/// A call to the API server that did not succeed. Its text holds no token.
+#[derive(Clone, Debug, Eq, Hash, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    /// Absent if no answer came.
+    pub status: Option<u16>,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn unanswered(message: impl Into<String>) -> Self {
+        Self { status: None, message: message.into() }
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.status == Some(403)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.status == Some(404)
+    }
+
+    /// The object is not what was read: it changed, appeared or went.
+    pub fn is_conflict(&self) -> bool {
+        self.status == Some(409)
+    }
+
+    /// The server judged the call and said no, so it had no effect and will not have one if it is
+    /// repeated. After any other fault a write may have landed.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.status, Some(400 | 403 | 404 | 413 | 422))
+    }
+}
+
+/// The reason of a condition or an Event. These names are part of the interface.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Reason {
+    InvalidSpec,
+    MissingPermission,
+    ServiceAccountNotFound,
+    NoConsent,
+    SecretNameTaken,
+    LedgerTooNew,
+    MarkerHeld,
+    TargetNoConsent,
+    TargetConflict,
+    PushSecretUnusable,
+    WebhookNotFound,
+    WebhookMismatch,
+    AttestationNotAllowed,
+    WebhookBindingUnsupported,
+
+    ApiError,
+    MintFailed,
+    TokenRejected,
+    ReviewRefused,
+    DeliveryFailed,
+    RevocationFailed,
+    PushSecretFailing,
+}
+
+impl Reason {
+    /// Whether a person has to act. Otherwise another try may succeed.
+    pub fn stalls(self) -> bool {
+        !matches!(
+            self,
+            Self::ApiError
+                | Self::MintFailed
+                | Self::TokenRejected
+                | Self::ReviewRefused
+                | Self::DeliveryFailed
+                | Self::RevocationFailed
+                | Self::PushSecretFailing
+        )
+    }
+
+    pub fn because(self, message: impl Into<String>) -> Problem {
+        Problem { reason: self, message: message.into() }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// What happened, to which object, and what to do next.
+#[derive(Clone, Debug, Eq, Hash, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+}
