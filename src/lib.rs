@@ -1,9 +1,36 @@
 //! Rotates ServiceAccount tokens, revokes the old ones and records the proof.
+//!
+//! As a library, this crate has two parts, each behind the cargo feature of its name: `api`, the
+//! `TokenRotation` types, and `verify`, which authenticates the callers of an admission webhook. The
+//! rest is the operator's, and private.
 
-#[cfg(any(feature = "operator", feature = "verify"))]
-mod token;
+#[cfg(feature = "api")]
+pub mod api;
 #[cfg(feature = "verify")]
 pub mod verify;
 
+// Each of these imports only from those below it.
+#[cfg(feature = "operator")]
+mod cli;
+
+#[cfg(feature = "operator")]
+mod controller;
+
+#[cfg(feature = "operator")]
+mod cluster;
+
+#[cfg(feature = "operator")]
+mod rotation;
+
+#[cfg(feature = "operator")]
+mod delivery;
+
+#[cfg(feature = "verify")]
+mod token;
+
 #[cfg(test)]
 mod testing;
+
+#[cfg(feature = "operator")]
+#[doc(hidden)]
+pub use cli::main;

@@ -1,3 +1,5 @@
-//! The `tokenrotor` binary.
+//! The `tokenrotor` binary: the operator and its command line.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    tokenrotor::main()
+}

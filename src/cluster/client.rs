@@ -1,0 +1,264 @@
+//! Calls to the API server, each with a deadline.
+//!
+//! kube's typed client is not used for them: it logs a reply that it cannot parse, and many of these
+//! replies hold a token. It also repeats a POST after a 503, which would mint twice.
+
+use std::{error::Error, path::PathBuf, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http_body_util::BodyExt;
+use kube::{
+    Client, Config,
+    config::{AuthInfo, KubeConfigOptions, Kubeconfig},
+    core::Status,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::clock::Clock;
+use crate::{
+    api::names::{ObjectKey, shorten},
+    rotation::{Fault, Found, Time},
+    token::Token,
+};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const USER_AGENT: &str = concat!("tokenrotor/", env!("CARGO_PKG_VERSION"));
+const MAX_FAULT_LENGTH: usize = 700;
+
+/// Which cluster to talk to.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Connection {
+    /// The kubeconfig to use [default: $KUBECONFIG or ~/.kube/config, else the Pod's own identity]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot load the cluster's configuration: {0}; pass --kubeconfig or set KUBECONFIG")]
+pub struct ConnectError(String);
+
+impl Connection {
+    pub async fn connect(&self) -> Result<Cluster, ConnectError> {
+        // A YAML error goes on to quote the file, and a kubeconfig holds credentials.
+        let first_line = |error: Box<dyn Error>| ConnectError(error.to_string().lines().take(1).collect());
+        Cluster::new(self.config().await.map_err(first_line)?).map_err(|error| first_line(error.into()))
+    }
+
+    async fn config(&self) -> Result<Config, Box<dyn Error>> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let is_chosen =
+            self.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
+        Ok(match &self.kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            // A kubeconfig that was asked for and is broken must not fall back to the Pod's cluster.
+            None if is_chosen => Config::from_kubeconfig(&options).await?,
+            None => Config::infer().await?,
+        })
+    }
+}
+
+/// Told the method and the HTTP status of every call.
+type Observer = dyn Fn(&Method, Option<u16>) + Send + Sync;
+
+#[derive(Clone)]
+pub struct Cluster {
+    own: Client,
+    /// Has no credentials. A client certificate would beat the bearer token that is being reviewed.
+    anonymous: Client,
+    pub(super) config: Arc<Config>,
+    clock: Arc<Clock>,
+    observer: Arc<Observer>,
+}
+
+/// One request.
+pub struct Call<'a> {
+    cluster: &'a Cluster,
+    method: Method,
+    path: String,
+    body: Option<(&'static str, Bytes)>,
+    bearer: Option<&'a Token>,
+}
+
+impl Cluster {
+    fn new(mut config: Config) -> Result<Self, kube::Error> {
+        config.default_retry = false;
+        config.headers = vec![(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))];
+        let own = config.clone().try_into()?;
+        config.auth_info = AuthInfo::default();
+        Ok(Self {
+            own,
+            anonymous: config.clone().try_into()?,
+            config: Arc::new(config),
+            clock: Arc::default(),
+            observer: Arc::new(|_, _| ()),
+        })
+    }
+
+    pub fn observed_by(self, observer: impl Fn(&Method, Option<u16>) + Send + Sync + 'static) -> Self {
+        Self { observer: Arc::new(observer), ..self }
+    }
+
+    /// For watches, which carry no token.
+    pub fn kube_client(&self) -> Client {
+        self.own.clone()
+    }
+
+    /// The time by the API server's clock, which is the one that expires tokens.
+    pub fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    pub fn call(&self, method: Method, path: impl Into<String>) -> Call<'_> {
+        Call { cluster: self, method, path: path.into(), body: None, bearer: None }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: impl Into<String>) -> Found<T> {
+        match self.call(Method::GET, path).send().await {
+            Err(fault) if fault.is_not_found() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    pub fn post(&self, path: impl Into<String>, body: &Value) -> Call<'_> {
+        self.call(Method::POST, path).body("application/json", body)
+    }
+
+    pub fn merge_patch(&self, path: impl Into<String>, body: &Value) -> Call<'_> {
+        self.call(Method::PATCH, path).body("application/merge-patch+json", body)
+    }
+}
+
+/// `root` is `/api/v1` or `/apis/<group>/<version>`.
+pub fn path(root: &str, resource: &str, ObjectKey { namespace, name }: &ObjectKey) -> String {
+    format!("{root}/namespaces/{namespace}/{resource}/{name}")
+}
+
+impl<'a> Call<'a> {
+    pub fn body(self, content_type: &'static str, body: &Value) -> Self {
+        Self { body: Some((content_type, body.to_string().into())), ..self }
+    }
+
+    /// Sends it with this token, and nothing of the operator's own identity.
+    pub fn bearer(self, token: &'a Token) -> Self {
+        Self { bearer: Some(token), ..self }
+    }
+
+    pub async fn send<T: DeserializeOwned>(self) -> Result<T, Fault> {
+        let deadline = tokio::time::Instant::now() + DEADLINE;
+        let response = loop {
+            let late = |_| Fault::unanswered(format!("no answer from {} in {DEADLINE:?}", self.server()));
+            let result = tokio::time::timeout_at(deadline, self.exchange()).await.map_err(late).flatten();
+            let status = result.as_ref().ok().map(|response| response.status().as_u16());
+            (self.cluster.observer)(&self.method, status);
+            tracing::trace!(method = %self.method, path = self.path, status, "call");
+            // A 429 was not carried out, so any call may be repeated. The wait also idles this worker,
+            // which is what the server asks for.
+            match result.as_ref().ok().and_then(retry_after).map(|wait| tokio::time::Instant::now() + wait) {
+                Some(retry_at) if retry_at < deadline => tokio::time::sleep_until(retry_at).await,
+                _ => break result?,
+            }
+        };
+        if !response.status().is_success() {
+            return Err(refusal(&response));
+        }
+        serde_json::from_slice(response.body())
+            .map_err(|_| Fault::unanswered(format!("{} sent a reply that cannot be read", self.server())))
+    }
+
+    async fn exchange(&self) -> Result<Response<Bytes>, Fault> {
+        let unreachable = |error: &dyn Error| {
+            let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+            Fault::unanswered(printable(&format!("cannot reach {}: {cause}", self.server())))
+        };
+        let request = self.request().map_err(|error| unreachable(&error))?;
+        let client = if self.bearer.is_some() { &self.cluster.anonymous } else { &self.cluster.own };
+        let sent_at = self.cluster.now();
+        let (head, body) = client.send(request).await.map_err(|error| unreachable(&error))?.into_parts();
+        self.cluster.clock.correct(&head.headers, sent_at);
+        let body = body.collect().await.map_err(|error| unreachable(&error))?.to_bytes();
+        Ok(Response::from_parts(head, body))
+    }
+
+    fn request(&self) -> Result<Request<kube::client::Body>, http::Error> {
+        let mut request = Request::builder()
+            .method(&self.method)
+            .uri(&self.path)
+            .header(header::ACCEPT, "application/json");
+        if let Some(token) = self.bearer {
+            let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose()))?;
+            value.set_sensitive(true);
+            request = request.header(header::AUTHORIZATION, value);
+        }
+        match &self.body {
+            Some((content_type, body)) => {
+                request.header(header::CONTENT_TYPE, *content_type).body(body.clone().into())
+            }
+            None => request.body(kube::client::Body::empty()),
+        }
+    }
+
+    fn server(&self) -> String {
+        format!("the API server at {}", self.cluster.url())
+    }
+}
+
+fn retry_after(response: &Response<Bytes>) -> Option<Duration> {
+    let asked = response
+        .headers()
+        .get(header::RETRY_AFTER)
+        .and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+    (response.status() == StatusCode::TOO_MANY_REQUESTS)
+        .then(|| Duration::from_secs(asked.unwrap_or(1).max(1).into()))
+}
+
+fn refusal(response: &Response<Bytes>) -> Fault {
+    let code = response.status();
+    let message = match serde_json::from_slice::<Status>(response.body()) {
+        Ok(status) if !status.message.is_empty() => {
+            format!("{} (HTTP {})", printable(&status.message), code.as_u16())
+        }
+        _ => format!("HTTP {code}"),
+    };
+    Fault { status: Some(code.as_u16()), message }
+}
+
+/// The one door by which text from the cluster comes into a message. The server, or an admission webhook,
+/// may quote what it was sent, so whatever looks like base64 stays outside.
+pub fn printable(text: &str) -> String {
+    let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/-_=".contains(c);
+    let pieces = text.split_inclusive(|c| !is_base64(c)).map(|piece| {
+        let run = piece.trim_end_matches(|c| !is_base64(c));
+        let is_encoded =
+            run.len() >= 40 && run.matches(|c: char| c.is_ascii_uppercase()).count() * 6 > run.len();
+        if is_encoded { piece.replacen(run, "[withheld]", 1) } else { piece.replace(char::is_control, " ") }
+    });
+    shorten(&pieces.collect::<String>(), MAX_FAULT_LENGTH)
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+
+    use super::*;
+
+    #[test]
+    fn a_quoted_token_is_withheld_and_long_names_are_not() {
+        let token = Token::with_claims(&serde_json::json!({"sub": "system:serviceaccount:ci:deployer"}));
+        let payload = token.expose().split('.').nth(1).unwrap();
+        for quoted in [payload.to_owned(), BASE64_STANDARD.encode(token.expose())] {
+            assert_eq!(printable(&format!("denied: \"{quoted}\"\n")), "denied: \"[withheld]\" ");
+        }
+        let plain = format!(
+            "secrets \"{}\": gate APIServerWebhookAuthenticationToken, Kind=ValidatingWebhookConfiguration",
+            "a".repeat(253)
+        );
+        assert_eq!(printable(&plain), plain);
+    }
+}

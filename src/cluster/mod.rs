@@ -1,0 +1,21 @@
+//! The I/O: a file per job, and no decisions. Every call goes through [`client`], to the one API server
+//! in the process's own configuration.
+
+mod access;
+mod accounts;
+mod client;
+mod clock;
+mod endpoints;
+mod events;
+mod issuer;
+mod push_secrets;
+mod reviewer;
+mod rotations;
+mod secrets;
+mod steps;
+mod webhooks;
+
+pub use access::{Access, Subject};
+pub use client::{Cluster, Connection};
+pub use endpoints::{EndpointSource, PublicEndpoint};
+pub use steps::Performer;

@@ -1,0 +1,108 @@
+//! Markers, ledgers and targets are all Secrets, and every write of one is conditional.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::Method;
+use k8s_openapi::api::core::v1::Secret;
+use kube::Resource;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Cluster, client};
+use crate::{
+    api::{TokenRotation, names::ObjectKey},
+    delivery::{Hidden, SecretPatch, StoredSecret},
+    rotation::{Fault, Found},
+};
+
+impl Cluster {
+    pub async fn read_secret(&self, key: &ObjectKey) -> Found {
+        Ok(self.get(path(key)).await?.map(stored))
+    }
+
+    /// Writes the Secret if it is still `version`, or still absent. Otherwise the fault is a conflict.
+    pub async fn write_secret(
+        &self,
+        key: &ObjectKey,
+        version: Option<&str>,
+        patch: &SecretPatch,
+    ) -> Result<StoredSecret, Fault> {
+        let path = format!("{}?fieldManager=tokenrotor", path(key));
+        let Some(version) = version else {
+            // Unlike a POST, an apply can be limited by name in RBAC. No Secret has the resourceVersion 1,
+            // which makes it create-only.
+            let mut body = document(patch, "1");
+            body["metadata"]["name"] = json!(key.name);
+            (body["apiVersion"], body["kind"], body["type"]) =
+                (json!("v1"), json!("Secret"), json!("Opaque"));
+            let create = self.call(Method::PATCH, path).body("application/apply-patch+yaml", &body);
+            return create.send().await.map(stored);
+        };
+        // An apply would bring a deleted Secret back; a merge patch does not.
+        self.merge_patch(path, &document(patch, version))
+            .send()
+            .await
+            .map(stored)
+            .map_err(|fault| if fault.is_not_found() { Fault { status: Some(409), ..fault } } else { fault })
+    }
+
+    /// Deletes the Secret if it is still the one with this UID, and returns what finalizers keep of it.
+    pub async fn delete_secret(&self, key: &ObjectKey, uid: &str) -> Found {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Deleted {
+            Secret(Box<Secret>),
+            Status {},
+        }
+        let options = json!({"preconditions": {"uid": uid}});
+        match self.call(Method::DELETE, path(key)).body("application/json", &options).send().await {
+            Ok(Deleted::Secret(secret)) => {
+                Ok(Some(stored(*secret)).filter(|secret| secret.held_by.is_some()))
+            }
+            Ok(Deleted::Status {}) => Ok(None),
+            Err(fault) if fault.is_not_found() => Ok(None),
+            Err(fault) => Err(fault),
+        }
+    }
+}
+
+fn path(key: &ObjectKey) -> String {
+    client::path("/api/v1", "secrets", key)
+}
+
+fn document(patch: &SecretPatch, version: &str) -> Value {
+    let encode = |value: &Hidden| BASE64_STANDARD.encode(value.expose());
+    let data: BTreeMap<_, _> =
+        patch.data.iter().map(|(key, value)| (key, value.as_ref().map(encode))).collect();
+    let mut body = json!({
+        "metadata": {"resourceVersion": version, "labels": patch.labels, "annotations": patch.annotations},
+        "data": data,
+    });
+    if patch.immutable {
+        body["immutable"] = json!(true);
+    }
+    if let Some(owner) = &patch.owner {
+        body["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": TokenRotation::api_version(&()),
+            "kind": TokenRotation::kind(&()),
+            "name": owner.key.name,
+            "uid": owner.uid,
+            "controller": true,
+        }]);
+    }
+    body
+}
+
+fn stored(Secret { metadata, data, type_, .. }: Secret) -> StoredSecret {
+    StoredSecret {
+        uid: metadata.uid.unwrap_or_default(),
+        version: metadata.resource_version.unwrap_or_default(),
+        is_opaque: type_.as_deref() == Some("Opaque"),
+        held_by: metadata.deletion_timestamp.and(metadata.finalizers),
+        owner_uids: metadata.owner_references.into_iter().flatten().map(|owner| owner.uid).collect(),
+        labels: metadata.labels.unwrap_or_default(),
+        annotations: metadata.annotations.unwrap_or_default(),
+        data: data.into_iter().flatten().map(|(key, value)| (key, Hidden::new(value.0))).collect(),
+    }
+}

@@ -1,0 +1,53 @@
+//! The audit trail that outlives the history: one log record for each issue and each retirement.
+//! Its field names are part of the interface.
+
+use crate::rotation::{Notice, Rotation, ledger::Check, stamp};
+
+pub const TARGET: &str = "tokenrotor::audit";
+
+pub fn log(rotation: &Rotation, notice: &Notice) {
+    let key = rotation.key();
+    let service_account = rotation.intent.as_ref().ok().map(|intent| intent.service_account.name.as_str());
+    macro_rules! record {
+        ($event:literal, $token:ident, $($fields:tt)*) => {
+            tracing::info!(
+                target: TARGET,
+                event = $event,
+                namespace = key.namespace,
+                rotation = key.name,
+                service_account,
+                revision = $token.revision,
+                credential_id = $token.credential_id,
+                issued_at = stamp($token.issued_at),
+                expires_at = stamp($token.expires_at),
+                $($fields)*
+                "{}",
+                notice.message(),
+            )
+        };
+    }
+    match notice {
+        Notice::Issued { token, check } => {
+            let check = match check {
+                Check::Passed => "Passed",
+                Check::Skipped(_) => "Skipped",
+                Check::Unchecked => "Recovered",
+            };
+            record!("issued", token, check,);
+        }
+        Notice::RolledBack(token) => record!("rolled_back", token,),
+        Notice::Retired(token) => record!(
+            "retired",
+            token,
+            cause = token.cause.to_string(),
+            outcome = token.outcome.to_string(),
+            marker_deleted_at = token.evidence.marker_deleted_at.map(stamp),
+            last_accepted_at = token.evidence.last_accepted_at.map(stamp),
+            rejected_at = token.evidence.rejected_at.map(stamp),
+            probes = token.evidence.probes,
+        ),
+        Notice::Warning { reason, message } => {
+            tracing::warn!(namespace = key.namespace, rotation = key.name, reason, "{message}");
+        }
+    }
+}

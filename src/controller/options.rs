@@ -1,0 +1,60 @@
+//! The flags of `tokenrotor run`.
+
+use std::{collections::BTreeSet, num::NonZeroU8};
+
+use super::logging::LogFormat;
+use crate::{
+    api::{Duration, names},
+    cluster::PublicEndpoint,
+    rotation::Settings,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Serve only this namespace; repeat it for several [default: all]
+    #[arg(short, long = "namespace", value_name = "NAME", value_delimiter = ',', value_parser = names::parse_namespace)]
+    pub namespaces: Vec<String>,
+
+    #[command(flatten)]
+    pub public: PublicEndpoint,
+
+    /// How long the API servers remember that they accepted a token; a proof waits for this
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = between(0, 3600))]
+    pub auth_cache_ttl: Duration,
+
+    /// How often each rotation's rights, Secrets and current token are checked
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = between(1, 24 * 3600))]
+    pub check_interval: Duration,
+
+    /// How many rotations are worked on at once
+    #[arg(long, value_name = "N", default_value = "16")]
+    pub concurrency: NonZeroU8,
+
+    /// The form of the log on standard error; RUST_LOG sets its level
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+impl Options {
+    pub fn settings(&self) -> Settings {
+        Settings { auth_cache_ttl: self.auth_cache_ttl.into(), check_interval: self.check_interval.into() }
+    }
+
+    /// The namespaces to watch, where `None` is all of them.
+    pub fn scopes(&self) -> BTreeSet<Option<String>> {
+        if self.namespaces.is_empty() {
+            [None].into()
+        } else {
+            self.namespaces.iter().cloned().map(Some).collect()
+        }
+    }
+}
+
+fn between(least: u32, most: u32) -> impl Fn(&str) -> Result<Duration, String> + Clone {
+    let (least, most) = (Duration::from_secs(least), Duration::from_secs(most));
+    move |text| match text.parse() {
+        Ok(duration) if (least..=most).contains(&duration) => Ok(duration),
+        Ok(_) => Err(format!("must be between {least} and {most}")),
+        Err(error) => Err(format!("{error}")),
+    }
+}

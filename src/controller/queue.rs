@@ -1,0 +1,182 @@
+//! A work queue with priorities and timers. kube-runtime's has no priorities, and a `revoke` must not
+//! wait behind ten thousand routine checks.
+//!
+//! A key is in it at most once, and is handed to one worker at a time.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::Hash,
+    pin::pin,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::{sync::Notify, time::Instant};
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Priority {
+    /// A person waits for tokens to die.
+    Urgent,
+    Normal,
+    /// Probably nothing to do.
+    Routine,
+}
+
+pub struct Queue<K> {
+    state: Mutex<State<K>>,
+    changed: Notify,
+}
+
+struct State<K> {
+    places: HashMap<K, Place>,
+    ready: BTreeSet<(Priority, Instant, K)>,
+    timers: BTreeSet<(Instant, K)>,
+    is_closed: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Ready(Priority, Instant),
+    Sleeping(Instant),
+    /// With a worker, and perhaps woken again meanwhile.
+    Taken(Option<Priority>),
+}
+
+impl<K> Default for Queue<K> {
+    fn default() -> Self {
+        let state = State {
+            places: HashMap::new(),
+            ready: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            is_closed: false,
+        };
+        Self { state: Mutex::new(state), changed: Notify::new() }
+    }
+}
+
+impl<K: Clone + Hash + Ord> Queue<K> {
+    pub fn wake(&self, key: &K, priority: Priority) {
+        self.state().wake(key, priority);
+        self.changed.notify_one();
+    }
+
+    /// The most urgent key, once there is one, or nothing once the queue is closed. The caller must
+    /// give it back by [`Self::release`].
+    pub async fn take(&self) -> Option<K> {
+        loop {
+            let mut changed = pin!(self.changed.notified());
+            changed.as_mut().enable();
+            let next_timer = {
+                let mut state = self.state();
+                if state.is_closed {
+                    return None;
+                }
+                if let Some(key) = state.take() {
+                    // Another worker takes over the next key, or the watch on the timers.
+                    self.changed.notify_one();
+                    return Some(key);
+                }
+                state.timers.first().map(|(at, _)| *at)
+            };
+            match next_timer {
+                Some(at) => _ = tokio::time::timeout_at(at, changed).await,
+                None => changed.await,
+            }
+        }
+    }
+
+    /// Without `wake_at`, the key is forgotten unless it was woken meanwhile.
+    pub fn release(&self, key: &K, wake_at: Option<Instant>) {
+        let mut state = self.state();
+        match (state.places.remove(key), wake_at) {
+            (Some(Place::Taken(Some(priority))), _) => state.wake(key, priority),
+            (_, Some(at)) => {
+                state.timers.insert((at, key.clone()));
+                state.places.insert(key.clone(), Place::Sleeping(at));
+            }
+            (_, None) => {}
+        }
+        self.changed.notify_one();
+    }
+
+    pub fn close(&self) {
+        self.state().is_closed = true;
+        self.changed.notify_waiters();
+    }
+
+    fn state(&self) -> MutexGuard<'_, State<K>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<K: Clone + Hash + Ord> State<K> {
+    fn wake(&mut self, key: &K, priority: Priority) {
+        match self.places.get_mut(key) {
+            Some(Place::Taken(again)) => {
+                return *again = Some(again.map_or(priority, |again| again.min(priority)));
+            }
+            Some(Place::Ready(queued, _)) if *queued <= priority => return,
+            Some(Place::Ready(queued, since)) => _ = self.ready.remove(&(*queued, *since, key.clone())),
+            Some(Place::Sleeping(at)) => _ = self.timers.remove(&(*at, key.clone())),
+            None => {}
+        }
+        let now = Instant::now();
+        self.ready.insert((priority, now, key.clone()));
+        self.places.insert(key.clone(), Place::Ready(priority, now));
+    }
+
+    fn take(&mut self) -> Option<K> {
+        let now = Instant::now();
+        while let Some((_, key)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
+            self.wake(&key, Priority::Normal);
+        }
+        let (.., key) = self.ready.pop_first()?;
+        self.places.insert(key.clone(), Place::Taken(None));
+        Some(key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn urgent_keys_come_first_and_each_key_once() {
+        let queue = Queue::default();
+        for (key, priority) in [
+            (1, Priority::Routine),
+            (2, Priority::Normal),
+            (3, Priority::Routine),
+            (3, Priority::Urgent),
+            (2, Priority::Routine),
+        ] {
+            queue.wake(&key, priority);
+        }
+        let taken: Vec<_> = std::iter::from_fn(|| queue.take().now_or_never().flatten()).collect();
+        assert_eq!(taken, [3, 2, 1]);
+    }
+
+    #[tokio::test]
+    async fn a_key_woken_during_its_pass_waits_for_its_release() {
+        let queue = Queue::default();
+        queue.wake(&1, Priority::Normal);
+        assert_eq!(queue.take().await, Some(1));
+        queue.wake(&1, Priority::Urgent);
+        assert_eq!(queue.take().now_or_never(), None);
+        queue.release(&1, None);
+        assert_eq!(queue.take().now_or_never(), Some(Some(1)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_waiting_worker_gets_a_key_at_its_time() {
+        let queue = Queue::default();
+        let at = Instant::now() + Duration::from_secs(60);
+        let (taken, ()) = tokio::join!(queue.take(), async { queue.release(&1, Some(at)) });
+        assert_eq!((taken, Instant::now()), (Some(1), at));
+        let (taken, ()) = tokio::join!(queue.take(), async { queue.close() });
+        assert_eq!(taken, None);
+    }
+}

@@ -1,0 +1,184 @@
+//! The watches. Only the one on rotations is needed. The others carry metadata alone and make repairs
+//! prompt; where they are forbidden, the check interval finds the same damage later.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::StreamExt;
+use k8s_openapi::api::{
+    admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+    core::v1::{Secret, ServiceAccount},
+};
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, PartialObjectMeta},
+    core::{NamespaceResourceScope, ObjectMeta},
+    runtime::{
+        WatchStreamExt,
+        watcher::{self, Event, watcher},
+    },
+};
+use serde::de::DeserializeOwned;
+use tokio::task::JoinSet;
+
+use super::{Operator, queue::Priority, registry::SecretChange};
+use crate::{
+    api::{
+        TokenRotation, annotation,
+        names::{ObjectKey, ROLE_LABEL},
+    },
+    rotation::Rotation,
+};
+
+/// A page is held whole while it is parsed, so its size sets the peak of memory.
+const PAGE_SIZE: u32 = 100;
+const FORBIDDEN_RETRY: Duration = Duration::from_secs(600);
+
+pub fn spawn(tasks: &mut JoinSet<()>, operator: &Arc<Operator>, scopes: &BTreeSet<Option<String>>) {
+    let config = watcher::Config::default().page_size(PAGE_SIZE);
+    for scope in scopes {
+        tasks.spawn(rotations(operator.clone(), scope.clone(), config.clone()));
+        let secrets = metadata_api::<Secret>(operator, scope);
+        tasks.spawn(optional(operator.clone(), secrets, config.clone().labels(ROLE_LABEL), secret_changed));
+        let accounts = metadata_api::<ServiceAccount>(operator, scope);
+        tasks.spawn(optional(operator.clone(), accounts, config.clone(), account_changed));
+    }
+    let client = operator.performer.cluster.kube_client();
+    let validating = Api::<PartialObjectMeta<ValidatingWebhookConfiguration>>::all(client.clone());
+    tasks.spawn(optional(operator.clone(), validating, config.clone(), webhook_changed));
+    let mutating = Api::<PartialObjectMeta<MutatingWebhookConfiguration>>::all(client);
+    tasks.spawn(optional(operator.clone(), mutating, config, webhook_changed));
+}
+
+fn metadata_api<K>(operator: &Operator, scope: &Option<String>) -> Api<PartialObjectMeta<K>>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    let client = operator.performer.cluster.kube_client();
+    match scope {
+        Some(namespace) => Api::namespaced(client, namespace),
+        None => Api::all(client),
+    }
+}
+
+/// Untyped, so that one object that does not parse cannot stop the watch.
+async fn rotations(operator: Arc<Operator>, scope: Option<String>, config: watcher::Config) {
+    let (client, resource) =
+        (operator.performer.cluster.kube_client(), ApiResource::erase::<TokenRotation>(&()));
+    let api: Api<DynamicObject> = match &scope {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+        None => Api::all_with(client, &resource),
+    };
+    let registry = &operator.registry;
+    let mut listed = HashSet::new();
+    let mut events = pin!(watcher(api, config).default_backoff());
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object)) => {
+                let rotation = Rotation::from(object);
+                listed.insert(rotation.key().clone());
+                registry.put(rotation, true);
+            }
+            Ok(Event::InitDone) => {
+                let listed = std::mem::take(&mut listed);
+                let is_in_scope =
+                    |key: &ObjectKey| scope.as_ref().is_none_or(|scope| *scope == key.namespace);
+                registry.remove_where(|key| is_in_scope(key) && !listed.contains(key));
+                tracing::info!(namespace = scope, rotations = listed.len(), "watching");
+            }
+            Ok(Event::Apply(object)) => registry.put(object.into(), false),
+            Ok(Event::Delete(object)) => {
+                registry.remove(&ObjectKey::new(object.namespace().unwrap_or_default(), object.name_any()));
+            }
+            Err(error) if status_of(&error) == Some(404) => {
+                tracing::error!("the TokenRotation CRD is not installed: kubectl apply -f crds/");
+            }
+            Err(error) if status_of(&error) == Some(410) => {}
+            Err(error) => tracing::warn!(namespace = scope, %error, "cannot watch rotations"),
+        }
+    }
+}
+
+/// Calls `changed` with each object, and whether it is gone.
+async fn optional<K>(
+    operator: Arc<Operator>,
+    api: Api<PartialObjectMeta<K>>,
+    config: watcher::Config,
+    changed: fn(&Operator, &ObjectMeta, bool),
+) where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
+{
+    let (resource, namespace) = (K::plural(&()).into_owned(), api.namespace().map(str::to_owned));
+    let mut events = pin!(watcher(api, config).default_backoff());
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Apply(object)) => changed(&operator, &object.metadata, false),
+            Ok(Event::Delete(object)) => changed(&operator, &object.metadata, true),
+            // Anything may have happened before the watch began.
+            Ok(Event::InitDone) => {
+                operator.registry.wake_where(namespace.as_deref(), Priority::Routine, |_| true)
+            }
+            Ok(Event::Init | Event::InitApply(_)) => {}
+            Err(error) if status_of(&error) == Some(403) => {
+                tracing::info!(
+                    namespace,
+                    "may not watch {resource}; changes to them are found at the check interval"
+                );
+                tokio::time::sleep(FORBIDDEN_RETRY).await;
+            }
+            Err(error) => tracing::debug!(namespace, %error, "cannot watch {resource}"),
+        }
+    }
+}
+
+fn secret_changed(operator: &Operator, secret: &ObjectMeta, is_gone: bool) {
+    let version = secret.resource_version.as_deref().filter(|_| !is_gone);
+    let change = SecretChange::new(secret.uid.as_deref().unwrap_or_default(), version);
+    let namespace = secret.namespace.as_deref().unwrap_or_default();
+    let annotated = [annotation::ROTATION, annotation::ACCEPT_FROM]
+        .map(|key| ObjectKey::parse(secret.annotations.as_ref()?.get(key)?));
+    let owners = secret.owner_references.iter().flatten().map(|owner| ObjectKey::new(namespace, &owner.name));
+    let rotations: BTreeSet<ObjectKey> = annotated.into_iter().flatten().chain(owners).collect();
+    for rotation in &rotations {
+        operator.registry.secret_changed(rotation, change);
+    }
+    if rotations.is_empty() {
+        // It no longer says whose it is: its consent was withdrawn, or it was blanked.
+        let key = ObjectKey::new(namespace, secret.name.as_deref().unwrap_or_default());
+        operator.registry.wake_where(None, Priority::Normal, |rotation| {
+            rotation.intent.iter().flat_map(|intent| &intent.targets).any(|(target, _)| *target == key)
+        });
+    }
+}
+
+fn account_changed(operator: &Operator, account: &ObjectMeta, _: bool) {
+    operator.registry.wake_where(account.namespace.as_deref(), Priority::Normal, |rotation| {
+        rotation
+            .intent
+            .as_ref()
+            .is_ok_and(|intent| account.name.as_ref() == Some(&intent.service_account.name))
+    });
+}
+
+fn webhook_changed(operator: &Operator, configuration: &ObjectMeta, _: bool) {
+    operator.registry.wake_where(None, Priority::Normal, |rotation| {
+        let webhook = rotation.intent.as_ref().ok().and_then(|intent| intent.asked.webhook.as_ref());
+        webhook.is_some_and(|webhook| configuration.name.as_ref() == Some(&webhook.name))
+    });
+}
+
+fn status_of(error: &watcher::Error) -> Option<u16> {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => Some(status.code),
+        _ => None,
+    }
+}
