@@ -1,0 +1,435 @@
+//! One test's namespace, operator and rotation.
+
+use std::{
+    path::PathBuf,
+    process::Command,
+    sync::{
+        LazyLock,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use chrono::{DateTime, Utc};
+use serde_json::{Value, json};
+use testbed::{Api, ControlPlane, Identity, Output, Process, Proxy, eventually, path};
+
+/// The name of the lab's rotation and of its ServiceAccount.
+pub const NAME: &str = "deployer";
+pub const TARGET: &str = "deployer-token";
+pub const LEDGER: &str = "deployer-ledger";
+pub const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+pub static SHARED: LazyLock<ControlPlane> = LazyLock::new(|| ControlPlane::start(&[]));
+
+static SERIAL: AtomicU32 = AtomicU32::new(0);
+
+pub fn unique(prefix: &str) -> String {
+    format!("{prefix}-{}", SERIAL.fetch_add(1, Ordering::Relaxed))
+}
+
+pub struct Lab<'a> {
+    pub plane: &'a ControlPlane,
+    pub admin: &'a Api,
+    pub namespace: String,
+    /// The user that this lab's operators run as. It has no rights until it is granted some.
+    pub operator_user: String,
+    pub operator_token: String,
+}
+
+/// A running operator. It logs at `trace`, and every test ends by finding no token in that log.
+pub struct Operator(pub Process);
+
+impl Lab<'static> {
+    /// On the shared control plane, with an operator identity that may do everything it could need.
+    pub fn new() -> Self {
+        let lab = Lab::without_rights(&SHARED);
+        lab.grant_everything();
+        lab
+    }
+}
+
+impl<'a> Lab<'a> {
+    /// A namespace with a ServiceAccount that consents.
+    pub fn without_rights(plane: &'a ControlPlane) -> Self {
+        let (admin, namespace) = (&plane.admin, create_namespace(&plane.admin));
+        let account = json!({"name": "operator", "namespace": namespace});
+        admin.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})).ok();
+        let operator_user = format!("system:serviceaccount:{namespace}:operator");
+        let lab = Self {
+            plane,
+            admin,
+            operator_token: admin.mint(&namespace, "operator"),
+            operator_user,
+            namespace,
+        };
+        lab.create_account();
+        lab
+    }
+
+    pub fn create_account(&self) {
+        let consent = json!({"tokenrotor.dev/rotations": "*"});
+        self.create("v1", "ServiceAccount", NAME, json!({"metadata": {"annotations": consent}}));
+    }
+
+    pub fn grant_everything(&self) {
+        self.grant(None, &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]));
+    }
+
+    /// Grants the operator these rules in a namespace or everywhere, and returns the role's path.
+    pub fn grant(&self, namespace: Option<&str>, rules: &Value) -> String {
+        let (name, kind) = (unique("operator"), if namespace.is_some() { "Role" } else { "ClusterRole" });
+        let metadata = json!({"name": name, "namespace": namespace});
+        self.admin
+            .create(&json!({"apiVersion": RBAC, "kind": kind, "metadata": metadata, "rules": rules}))
+            .ok();
+        let binding = json!({
+            "apiVersion": RBAC,
+            "kind": format!("{kind}Binding"),
+            "metadata": metadata,
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name},
+            "subjects": [{"kind": "User", "name": self.operator_user}],
+        });
+        self.admin.create(&binding).ok();
+        path(RBAC, namespace.unwrap_or_default(), &format!("{}s", kind.to_lowercase()), &name)
+    }
+
+    /// All that the lab's rotation needs, by name: no list or watch of Secrets or ServiceAccounts.
+    pub fn named_rules(secret_verbs: &[&str]) -> Value {
+        let secrets = ["deployer-slot-a", "deployer-slot-b", LEDGER, TARGET];
+        json!([
+            {"apiGroups": ["tokenrotor.dev"], "resources": ["tokenrotations", "tokenrotations/status"], "verbs": ["list", "watch", "patch"]},
+            {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create"]},
+            {"apiGroups": [""], "resources": ["serviceaccounts"], "resourceNames": [NAME], "verbs": ["get"]},
+            {"apiGroups": [""], "resources": ["serviceaccounts/token"], "resourceNames": [NAME], "verbs": ["create"]},
+            {"apiGroups": [""], "resources": ["secrets"], "resourceNames": secrets, "verbs": secret_verbs},
+        ])
+    }
+
+    pub fn start_operator(&self) -> Operator {
+        self.start_operator_at(&self.plane.server.url, &[])
+    }
+
+    /// An operator whose every call passes the returned proxy.
+    pub fn start_proxied_operator(&self) -> (Operator, Proxy) {
+        let proxy = Proxy::start(&self.plane.server.anonymous);
+        (self.start_operator_at(&proxy.url, &["--public-server", &self.plane.server.url]), proxy)
+    }
+
+    pub fn start_operator_at(&self, url: &str, flags: &[&str]) -> Operator {
+        self.start_operator_with(self.kubeconfig(url, Identity::Token(&self.operator_token)), flags)
+    }
+
+    pub fn start_operator_with(&self, kubeconfig: PathBuf, flags: &[&str]) -> Operator {
+        self.start(self.operator_command(kubeconfig).args(flags))
+    }
+
+    pub fn operator_command(&self, kubeconfig: PathBuf) -> Command {
+        let mut command = binary();
+        command
+            .args(["run", "--log-format=json", "--namespace", &self.namespace, "--kubeconfig"])
+            .arg(kubeconfig);
+        command
+    }
+
+    pub fn start(&self, command: &mut Command) -> Operator {
+        Operator(Process::start(command.env("RUST_LOG", "trace"), &self.plane.file(&unique("operator.log"))))
+    }
+
+    pub fn kubeconfig(&self, url: &str, identity: Identity<'_>) -> PathBuf {
+        self.plane.write_kubeconfig(&unique("user"), url, identity)
+    }
+
+    /// As the admin, in the lab's namespace.
+    pub fn kubectl(&self, args: &[&str], stdin: &str) -> Output {
+        self.plane.kubectl(&[&["--namespace", &self.namespace], args].concat(), stdin)
+    }
+
+    /// Who kubectl is with this kubeconfig.
+    pub fn kubectl_identity(&self, kubeconfig: &str) -> String {
+        let file = self.plane.file(&unique("delivered"));
+        std::fs::write(&file, kubeconfig).unwrap();
+        let whoami = ["auth", "whoami", "-o", "jsonpath={.status.userInfo.username}"];
+        testbed::run(self.plane.kubectl_command().env("KUBECONFIG", file).args(whoami), "").ok()
+    }
+
+    pub fn username(&self) -> String {
+        format!("system:serviceaccount:{}:{NAME}", self.namespace)
+    }
+
+    pub fn object(&self, api_version: &str, kind: &str, name: &str, mut rest: Value) -> Value {
+        (rest["apiVersion"], rest["kind"]) = (json!(api_version), json!(kind));
+        rest["metadata"]["name"] = json!(name);
+        if rest["metadata"]["namespace"].is_null() {
+            rest["metadata"]["namespace"] = json!(self.namespace);
+        }
+        rest
+    }
+
+    #[track_caller]
+    pub fn create(&self, api_version: &str, kind: &str, name: &str, rest: Value) -> Value {
+        self.admin.create(&self.object(api_version, kind, name, rest)).ok()
+    }
+
+    pub fn manifest(&self, name: &str, mut spec: Value) -> Value {
+        if spec["serviceAccountName"].is_null() {
+            spec["serviceAccountName"] = json!(NAME);
+        }
+        self.object("tokenrotor.dev/v1alpha1", "TokenRotation", name, json!({"spec": spec}))
+    }
+
+    #[track_caller]
+    pub fn apply(&self, spec: Value) -> Rotation<'_> {
+        self.apply_named(NAME, spec)
+    }
+
+    #[track_caller]
+    pub fn apply_named(&self, name: &str, spec: Value) -> Rotation<'_> {
+        self.admin.create(&self.manifest(name, spec)).ok();
+        self.rotation(name)
+    }
+
+    pub fn rotation(&self, name: &str) -> Rotation<'_> {
+        Rotation {
+            admin: self.admin,
+            path: path("tokenrotor.dev/v1alpha1", &self.namespace, "tokenrotations", name),
+        }
+    }
+
+    pub fn path(&self, resource: &str, name: &str) -> String {
+        path("v1", &self.namespace, resource, name)
+    }
+
+    pub fn secret(&self, name: &str) -> Option<Value> {
+        self.admin.get(&self.path("secrets", name))
+    }
+
+    pub fn secret_names(&self) -> Vec<String> {
+        let list = self.admin.get(&self.path("secrets", "")).unwrap();
+        items(&list["items"]).iter().map(|secret| text(&secret["metadata"]["name"]).to_owned()).collect()
+    }
+
+    pub fn value(&self, secret: &str, key: &str) -> Option<String> {
+        self.admin.secret_value(&self.namespace, secret, key)
+    }
+
+    /// The token in the default target.
+    #[track_caller]
+    pub fn token(&self) -> String {
+        self.value(TARGET, "token").expect("a delivered token")
+    }
+
+    #[track_caller]
+    pub fn accepts(&self, token: &str) -> bool {
+        match self.plane.server.anonymous.bearer(token).knock() {
+            200 | 403 => true,
+            401 => false,
+            status => panic!("the API server answered {status}"),
+        }
+    }
+
+    pub fn events(&self) -> Vec<Value> {
+        items(&self.admin.get(&self.path("events", "")).unwrap()["items"]).to_vec()
+    }
+
+    #[track_caller]
+    pub fn await_event(&self, reason: &str) -> Value {
+        eventually(&format!("the Event {reason}"), || {
+            self.events().into_iter().find(|event| event["reason"] == reason)
+        })
+    }
+
+    /// The operator's calls so far, from the audit log, without the watches.
+    pub fn calls(&self) -> Vec<Value> {
+        let mut calls = self.plane.server.calls_by(&self.operator_user);
+        calls.retain(|call| call["verb"] != "watch");
+        calls
+    }
+
+    /// The calls that change something. A review is a POST, but stores nothing.
+    pub fn writes(&self) -> Vec<Value> {
+        let is_read = |call: &Value| {
+            matches!(text(&call["verb"]), "get" | "list") || text(&call["requestURI"]).ends_with("reviews")
+        };
+        self.calls().into_iter().filter(|call| !is_read(call)).collect()
+    }
+
+    pub fn mints(&self) -> usize {
+        self.calls().iter().filter(|call| call["objectRef"]["subresource"] == "token").count()
+    }
+}
+
+pub fn binary() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_tokenrotor"))
+}
+
+pub fn create_namespace(admin: &Api) -> String {
+    let name = unique("lab");
+    admin.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).ok();
+    name
+}
+
+pub struct Rotation<'a> {
+    admin: &'a Api,
+    pub path: String,
+}
+
+impl Rotation<'_> {
+    pub fn get(&self) -> Option<Value> {
+        self.admin.get(&self.path)
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.get().expect("the rotation exists")["status"].take()
+    }
+
+    #[track_caller]
+    pub fn change(&self, spec: Value) {
+        self.admin.patch(&self.path, &json!({"spec": spec})).ok();
+    }
+
+    /// Makes a request, and returns its id.
+    pub fn request(&self, kind: &str) -> String {
+        let id = unique("request");
+        self.annotate(kind, &id);
+        id
+    }
+
+    pub fn annotate(&self, kind: &str, id: &str) {
+        self.admin
+            .patch(&self.path, &json!({"metadata": {"annotations": {format!("tokenrotor.dev/{kind}"): id}}}))
+            .ok();
+    }
+
+    /// Makes a request, and returns the status in which it has this result.
+    #[track_caller]
+    pub fn ask(&self, kind: &str, result: &str) -> Value {
+        let id = self.request(kind);
+        self.until(&format!("{kind} to be {result}"), |status| {
+            status["requests"][kind]["id"] == id && status["requests"][kind]["result"] == result
+        })
+    }
+
+    /// The first status of the present generation that passes. A failure shows the last one.
+    #[track_caller]
+    pub fn until(&self, what: &str, passes: impl Fn(&Value) -> bool) -> Value {
+        let deadline = Instant::now() + Duration::from_secs(150);
+        testbed::within(Duration::from_secs(600), what, || {
+            let mut object = self.get().expect("the rotation exists");
+            let status = object["status"].take();
+            assert!(Instant::now() < deadline, "waited in vain for {what}: {status:#}");
+            (status["observedGeneration"] == object["metadata"]["generation"] && passes(&status))
+                .then_some(status)
+        })
+    }
+
+    #[track_caller]
+    pub fn ready_at(&self, revision: i64) -> Value {
+        self.until(&format!("revision {revision} to be ready"), |status| {
+            status["current"]["revision"] == revision && condition(status, "Ready")["status"] == "True"
+        })
+    }
+
+    /// Waits for a condition to have this reason, and returns the condition.
+    #[track_caller]
+    pub fn reports(&self, kind: &str, reason: &str) -> Value {
+        let status = self
+            .until(&format!("{kind} to say {reason}"), |status| condition(status, kind)["reason"] == reason);
+        condition(&status, kind).clone()
+    }
+
+    /// Waits for a retired token to have this outcome, and returns its entry in the history.
+    #[track_caller]
+    pub fn outcome(&self, revision: i64, outcome: &str) -> Value {
+        let status = self.until(&format!("revision {revision} to be {outcome}"), |status| {
+            retired(status, revision)["outcome"] == outcome
+        });
+        retired(&status, revision).clone()
+    }
+
+    pub fn delete(&self) {
+        self.admin.delete(&self.path).ok();
+    }
+
+    #[track_caller]
+    pub fn await_gone(&self) {
+        eventually("the rotation to go", || self.get().is_none().then_some(()));
+    }
+}
+
+impl Operator {
+    pub fn records(&self) -> Vec<Value> {
+        self.0.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    pub fn audit_records(&self) -> Vec<Value> {
+        self.records().into_iter().filter(|record| record["event"].is_string()).collect()
+    }
+
+    /// Waits until the operator has run this many more preflights, one for each pass.
+    pub fn await_passes(&self, count: usize) {
+        let passes = || self.records().iter().filter(|record| record["step"] == "run the preflight").count();
+        let before = passes();
+        eventually("more passes", || (passes() > before + count).then_some(()));
+    }
+}
+
+impl Drop for Operator {
+    fn drop(&mut self) {
+        let log = self.0.log();
+        if !std::thread::panicking() {
+            assert_no_token(&log);
+        } else if !has_token(&log) {
+            let lines: Vec<&str> = log.lines().filter(|line| !line.contains(r#""level":"TRACE""#)).collect();
+            eprintln!("The operator's last words:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+        }
+    }
+}
+
+/// Every token starts with `{"alg"` in base64; the second form is that of a Secret's data.
+fn has_token(text: &str) -> bool {
+    text.contains("eyJhbGci") || text.contains("ZXlKaGJHY2")
+}
+
+#[track_caller]
+pub fn assert_no_token(text: &str) {
+    assert!(!has_token(text), "a token has leaked");
+}
+
+pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
+    items(&status["conditions"]).iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+pub fn retired(status: &Value, revision: i64) -> &Value {
+    items(&status["history"]).iter().find(|entry| entry["revision"] == revision).unwrap_or(&Value::Null)
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+#[track_caller]
+pub fn time(value: &Value) -> DateTime<Utc> {
+    text(value).parse().unwrap()
+}
+
+#[track_caller]
+pub fn seconds_between(earlier: &Value, later: &Value) -> i64 {
+    (time(later) - time(earlier)).num_seconds()
+}
+
+#[track_caller]
+pub fn assert_says(message: impl AsRef<str>, expected: &str) {
+    assert!(message.as_ref().contains(expected), "{expected:?} is not in: {}", message.as_ref());
+}
+
+#[track_caller]
+pub fn assert_message(object: &Value, expected: &str) {
+    assert_says(text(&object["message"]), expected);
+}

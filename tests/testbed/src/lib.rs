@@ -1,0 +1,29 @@
+//! A throwaway etcd and kube-apiserver on loopback, for the tests, the benchmarks and the demo.
+//!
+//! Everything here blocks, and panics on failure. Objects are plain JSON, so that the tests see the
+//! interface as users do and share no types with the product.
+
+mod api;
+mod control_plane;
+mod pki;
+mod process;
+mod proxy;
+mod wait;
+
+use std::{path::Path, sync::LazyLock};
+
+pub use api::{Api, Reply, path};
+pub use control_plane::{ApiServer, ControlPlane, Identity};
+pub use pki::{Authority, KeyAndCertificate};
+pub use process::{Output, Process, run};
+pub use proxy::{Action, Call, Proxy};
+pub use wait::{eventually, throughout, within};
+
+/// Runs the testbed's clients and proxies.
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+/// A path within the repository.
+pub fn repository(path: &str) -> std::path::PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
+}

@@ -1,0 +1,153 @@
+//! Stands between the real binary and the real API server, so that tests can break calls without any
+//! hook in the product.
+
+use std::{
+    io,
+    sync::{Arc, RwLock},
+};
+
+use bytes::Bytes;
+use http::{Request, Response, header};
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use kube::client::Body;
+use serde_json::{Value, json};
+use tokio::{
+    net::TcpListener,
+    task::{JoinHandle, JoinSet},
+};
+
+use crate::{Api, RUNTIME, Reply};
+
+type Rule = Arc<dyn Fn(&Call) -> Action + Send + Sync>;
+
+/// Speaks plain HTTP on loopback, and passes the caller's bearer token on.
+pub struct Proxy {
+    pub url: String,
+    rule: Arc<RwLock<Rule>>,
+    server: JoinHandle<()>,
+}
+
+/// A request that is on its way.
+pub struct Call {
+    head: http::request::Parts,
+    bytes: Bytes,
+    upstream: Api,
+}
+
+pub enum Action {
+    Forward,
+    Answer(Reply),
+    /// Close the connection without an answer.
+    Disconnect,
+    /// Never answer.
+    Hang,
+}
+
+impl Action {
+    /// A failure as the API server words it.
+    pub fn fail(status: u16, message: &str) -> Self {
+        let body = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status, "message": message});
+        Self::Answer(Reply { status, body })
+    }
+}
+
+impl Call {
+    pub fn method(&self) -> &str {
+        self.head.method.as_str()
+    }
+
+    pub fn path(&self) -> &str {
+        self.head.uri.path()
+    }
+
+    pub fn query(&self) -> &str {
+        self.head.uri.query().unwrap_or_default()
+    }
+
+    pub fn is(&self, method: &str, path_end: &str) -> bool {
+        self.method() == method && self.path().ends_with(path_end)
+    }
+
+    pub fn body(&self) -> Value {
+        serde_json::from_slice(&self.bytes).unwrap_or_default()
+    }
+
+    /// Lets the call land now, whatever the caller is told afterwards.
+    pub fn forward(&self) -> Reply {
+        self.upstream.send(self.request(self.bytes.to_vec()))
+    }
+
+    /// The same call by the same caller, with another body.
+    pub fn forward_with(&self, body: &Value) -> Reply {
+        self.upstream.send(self.request(body.to_string().into_bytes()))
+    }
+
+    fn request<B>(&self, body: B) -> Request<B> {
+        let mut request = Request::from_parts(self.head.clone(), body);
+        for name in [header::HOST, header::CONTENT_LENGTH] {
+            request.headers_mut().remove(name);
+        }
+        request
+    }
+}
+
+impl Proxy {
+    /// `upstream` must have no credentials of its own.
+    pub fn start(upstream: &Api) -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let rule: Arc<RwLock<Rule>> = Arc::new(RwLock::new(Arc::new(|_| Action::Forward)));
+        let (upstream, shared_rule) = (upstream.clone(), rule.clone());
+        let server = RUNTIME.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                _ = stream.set_nodelay(true);
+                let (upstream, rule) = (upstream.clone(), shared_rule.clone());
+                let service =
+                    service_fn(move |request| serve(request, upstream.clone(), rule.read().unwrap().clone()));
+                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            }
+        });
+        Self { url, rule, server }
+    }
+
+    /// Decides every call from now on. The rule may block.
+    pub fn set_rule(&self, rule: impl Fn(&Call) -> Action + Send + Sync + 'static) {
+        *self.rule.write().unwrap() = Arc::new(rule);
+    }
+
+    pub fn clear_rule(&self) {
+        self.set_rule(|_| Action::Forward);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+async fn serve(request: Request<Incoming>, upstream: Api, rule: Rule) -> io::Result<Response<Body>> {
+    let (head, body) = request.into_parts();
+    let call = Call { head, bytes: body.collect().await.map_err(io::Error::other)?.to_bytes(), upstream };
+    let (action, call) = tokio::task::spawn_blocking(move || (rule(&call), call)).await?;
+    match action {
+        Action::Forward => {
+            call.upstream.client.send(call.request(call.bytes.clone().into())).await.map_err(io::Error::other)
+        }
+        Action::Answer(Reply { status: 0, .. }) | Action::Disconnect => {
+            Err(io::ErrorKind::ConnectionReset.into())
+        }
+        Action::Answer(Reply { status, body }) => {
+            let mut response =
+                Response::builder().status(status).header(header::CONTENT_TYPE, "application/json");
+            if status == 429 {
+                response = response.header(header::RETRY_AFTER, "1");
+            }
+            response.body(body.to_string().into_bytes().into()).map_err(io::Error::other)
+        }
+        Action::Hang => std::future::pending().await,
+    }
+}
