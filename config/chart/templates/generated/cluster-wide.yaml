@@ -1,0 +1,53 @@
+{{/* Generated from config/default/cluster-role.yaml by `make generate`. */}}
+{{- if eq .Values.profile "cluster-wide" }}
+# This role reads every Secret and mints every ServiceAccount's tokens: it is as good as cluster-admin.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tokenrotor
+  labels:
+    app.kubernetes.io/name: tokenrotor
+rules:
+  # These are cluster-wide because a RoleBinding goes with its namespace, possibly before the operator
+  # has removed its finalizer, and the namespace would then never finish terminating.
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations]
+    verbs: [list, watch, patch]
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # To warn when a policy is absent.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [tokenrotor-rotations, tokenrotor-secrets]
+    verbs: [get]
+  # To read consent, and to mint.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    verbs: [create]
+  # Markers, ledgers and targets. The policy tokenrotor-secrets narrows the writes.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch, delete]
+  # To check a token that has its own audiences, and to prove it dead.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  # For binding: Webhook, to derive the audience and to explain a missing right to attest.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [get, list, watch]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  # For targets with a pushSecret.
+  - apiGroups: [external-secrets.io]
+    resources: [pushsecrets]
+    verbs: [get, patch]
+{{- end }}

@@ -1,0 +1,671 @@
+{{/* Generated from src/api by `make generate`. */}}
+{{- if .Values.crd.enabled }}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: tokenrotations.tokenrotor.dev
+spec:
+  group: tokenrotor.dev
+  names:
+    kind: TokenRotation
+    plural: tokenrotations
+    shortNames:
+    - trot
+    singular: tokenrotation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.serviceAccountName
+      name: ServiceAccount
+      type: string
+    - jsonPath: .status.current.revision
+      name: Revision
+      type: integer
+    - jsonPath: .status.current.expiresAt
+      name: Expires
+      type: string
+    - jsonPath: .status.nextRotationAt
+      name: Next Rotation
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="PreviousRevoked")].reason
+      name: Previous
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          TokenRotation keeps a ServiceAccount token fresh in one or more Secrets,
+          revokes each token that it replaces, and records the proof.
+        properties:
+          spec:
+            description: Which ServiceAccount's token to rotate, how often, and where to deliver it.
+            properties:
+              audiences:
+                description: Who the token is for. The default is the API server. A change rotates the token.
+                items:
+                  maxLength: 512
+                  minLength: 1
+                  type: string
+                maxItems: 16
+                type: array
+              binding:
+                default: Marker
+                description: |-
+                  What each token is bound to. Marker: an empty Secret, whose deletion revokes it. None: nothing,
+                  so it stays valid until it expires. Webhook: an admission webhook's configuration, on
+                  Kubernetes 1.37 or newer. Cannot be changed.
+                enum:
+                - Marker
+                - None
+                - Webhook
+                type: string
+                x-kubernetes-validations:
+                - message: "cannot be changed: delete the rotation and create it again"
+                  rule: self == oldSelf
+              gracePeriod:
+                description: |-
+                  How long the previous token keeps working once the new one is delivered: by default 1h, and 0s
+                  is allowed. It ends early at that token's expiry or at the next scheduled rotation.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    must be a duration such as 90m, 1h30m, 1.5h or 7d, with units from d, h, m, s
+                    in that order
+                  rule: >-
+                    self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d
+                    *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m
+                    *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')
+                - message: must be between 0s and 3650d
+                  rule: "!(self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')) || [(self.contains('d') ? duration(self.split('d')[0].trim() + 'h').getSeconds() * 24 : 0) + duration('0s' + self.substring(self.indexOf('d') + 1).replace(' ', '')).getSeconds()].all(s, s >= 0 && s <= 315360000)"
+              lifetime:
+                description: |-
+                  The lifetime to ask for, such as 90m, 24h or 7d: at least 10m, by default 24h. The server may
+                  grant less, which status.grantedLifetime shows. A change rotates the token.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    must be a duration such as 90m, 1h30m, 1.5h or 7d, with units from d, h, m, s
+                    in that order
+                  rule: >-
+                    self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d
+                    *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m
+                    *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')
+                - message: must be between 10m and 3650d
+                  rule: "!(self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')) || [(self.contains('d') ? duration(self.split('d')[0].trim() + 'h').getSeconds() * 24 : 0) + duration('0s' + self.substring(self.indexOf('d') + 1).replace(' ', '')).getSeconds()].all(s, s >= 600 && s <= 315360000)"
+              rotateEvery:
+                description: |-
+                  How long a token is used before it is replaced: at least 10s, by default 2/3 of the granted
+                  lifetime, and never more than 90% of it.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    must be a duration such as 90m, 1h30m, 1.5h or 7d, with units from d, h, m, s
+                    in that order
+                  rule: >-
+                    self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d
+                    *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m
+                    *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')
+                - message: must be between 10s and 3650d
+                  rule: "!(self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')) || [(self.contains('d') ? duration(self.split('d')[0].trim() + 'h').getSeconds() * 24 : 0) + duration('0s' + self.substring(self.indexOf('d') + 1).replace(' ', '')).getSeconds()].all(s, s >= 10 && s <= 315360000)"
+              secrets:
+                description: |-
+                  The Secrets that receive the token. The default is one, named after the rotation with the
+                  suffix -token. A change delivers the current token and mints none.
+                items:
+                  description: A Secret that receives the token.
+                  properties:
+                    annotations:
+                      additionalProperties:
+                        maxLength: 4096
+                        type: string
+                      description: >-
+                        Annotations for a Secret that the operator creates. Not written to one that
+                        only consents.
+                      maxProperties: 32
+                      type: object
+                      x-kubernetes-validations:
+                      - message: tokenrotor.dev/* and app.kubernetes.io/managed-by are the operator's own
+                        rule: >-
+                          self.all(k, !k.startsWith('tokenrotor.dev/') && k !=
+                          'app.kubernetes.io/managed-by')
+                    awaitAck:
+                      default: false
+                      description: |-
+                        Holds back the previous token's grace period until this Secret has the annotation
+                        tokenrotor.dev/acknowledged with the new revision.
+                      type: boolean
+                    endpoint:
+                      default: Public
+                      description: |-
+                        Which server address and CA are written. Public: for a consumer outside the cluster.
+                        InCluster: kubernetes.default.svc, for one inside.
+                      enum:
+                      - Public
+                      - InCluster
+                      type: string
+                    format:
+                      default: Token
+                      description: |-
+                        The Secret's shape. Token: the keys token, ca.crt and namespace. Kubeconfig: the key kubeconfig.
+                        ArgoCD: a cluster Secret. Flux: a kubeconfig under the key value. JenkinsText and JenkinsFile:
+                        a token and a kubeconfig for the Kubernetes credentials provider.
+                      enum:
+                      - Token
+                      - Kubeconfig
+                      - ArgoCD
+                      - Flux
+                      - JenkinsText
+                      - JenkinsFile
+                      type: string
+                    key:
+                      description: Another name for the main key, for the formats Token, Kubeconfig and Flux.
+                      maxLength: 253
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: "must be a Secret key: letters, digits, '-', '_' and '.'"
+                        rule: self.matches('^[-._a-zA-Z0-9]+$') && self != '.' && !self.startsWith('..')
+                    labels:
+                      additionalProperties:
+                        maxLength: 63
+                        type: string
+                      description: >-
+                        Labels for a Secret that the operator creates. Not written to one that only
+                        consents.
+                      maxProperties: 32
+                      type: object
+                      x-kubernetes-validations:
+                      - message: tokenrotor.dev/* and app.kubernetes.io/managed-by are the operator's own
+                        rule: >-
+                          self.all(k, !k.startsWith('tokenrotor.dev/') && k !=
+                          'app.kubernetes.io/managed-by')
+                    name:
+                      description: |-
+                        The Secret's name. One that exists already must consent, by the annotation
+                        tokenrotor.dev/accept-from with this rotation's namespace/name.
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: "must be an object name: lowercase letters, digits, '-' and '.'"
+                        rule: >-
+                          self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      - message: names that end in -slot-a, -slot-b or -ledger are the operator's own
+                        rule: "!self.matches('-(slot-a|slot-b|ledger)$')"
+                    namespace:
+                      description: >-
+                        The default is the rotation's namespace. In another one, the Secret must exist
+                        and consent.
+                      maxLength: 63
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: "must be a namespace name: lowercase letters, digits and '-'"
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                    pushSecret:
+                      description: |-
+                        An External Secrets PushSecret that selects this Secret. It is nudged at each delivery, and the
+                        previous token's grace period is held back until it has pushed.
+                      nullable: true
+                      properties:
+                        name:
+                          description: The PushSecret's name, in the target's namespace.
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: "must be an object name: lowercase letters, digits, '-' and '.'"
+                            rule: >-
+                              self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      required:
+                      - name
+                      type: object
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: key can be set only for the formats Token, Kubeconfig and Flux
+                    rule: "!has(self.key) || self.format in ['Token', 'Kubeconfig', 'Flux']"
+                  - message: the format Token writes the keys ca.crt and namespace itself
+                    rule: "!has(self.key) || self.format != 'Token' || !(self.key in ['ca.crt', 'namespace'])"
+                maxItems: 16
+                minItems: 1
+                nullable: true
+                type: array
+                x-kubernetes-validations:
+                - message: each Secret may be listed only once
+                  rule: "self.all(a, self.exists_one(b, a.name == b.name && (has(a.__namespace__) ? a.__namespace__ : '') == (has(b.__namespace__) ? b.__namespace__ : '')))"
+              serviceAccountName:
+                description: |-
+                  The ServiceAccount, in the rotation's namespace. It must consent, by naming this rotation in its
+                  annotation tokenrotor.dev/rotations. Cannot be changed.
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - message: "must be an object name: lowercase letters, digits, '-' and '.'"
+                  rule: >-
+                    self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                - message: "cannot be changed: create another rotation for another ServiceAccount"
+                  rule: self == oldSelf
+              suspend:
+                default: false
+                description: Stops minting. Grace, revocation, proof and the repair of targets go on.
+                type: boolean
+              verification:
+                default: BestEffort
+                description: |-
+                  What to do when the API server refuses to review a new token. BestEffort delivers it and says
+                  that the check was skipped; Required fails the rotation. A rejected token is never delivered.
+                enum:
+                - BestEffort
+                - Required
+                type: string
+              webhook:
+                description: "The webhook that the token is for, with binding: Webhook. A change rotates the token."
+                nullable: true
+                properties:
+                  apiGroup:
+                    description: |-
+                      The API group that the token attests, or "*" for all of them. The ServiceAccount needs the
+                      right to attest it.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be an API group such as apps, or "*", which the core group needs
+                      rule: >-
+                        self == '*' ||
+                        self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  entry:
+                    description: >-
+                      Which of the configuration's webhooks, by name. Needed only if their addresses
+                      differ.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "must be an object name: lowercase letters, digits, '-' and '.'"
+                      rule: >-
+                        self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  kind:
+                    description: The kind of the configuration.
+                    enum:
+                    - ValidatingWebhookConfiguration
+                    - MutatingWebhookConfiguration
+                    type: string
+                  name:
+                    description: The name of the configuration.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "must be an object name: lowercase letters, digits, '-' and '.'"
+                      rule: >-
+                        self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                required:
+                - apiGroup
+                - kind
+                - name
+                type: object
+            required:
+            - serviceAccountName
+            type: object
+            x-kubernetes-validations:
+            - message: "set webhook together with binding: Webhook, or neither"
+              rule: has(self.webhook) == (self.binding == 'Webhook')
+            - message: "remove audiences and lifetime: with binding: Webhook they follow from the webhook configuration"
+              rule: >-
+                self.binding != 'Webhook' || !(has(self.lifetime) || has(self.audiences) &&
+                size(self.audiences) > 0)
+            - message: "with binding: Webhook the only format is Token"
+              rule: >-
+                self.binding != 'Webhook' || !has(self.secrets) || self.secrets.all(s, s.format
+                == 'Token')
+          status:
+            default:
+              observedGeneration: -1
+            description: >-
+              The state of the tokens, and the evidence that retired ones are dead. It holds
+              no token.
+            nullable: true
+            properties:
+              conditions:
+                description: >-
+                  Ready, Reconciling, Stalled, PreflightPassed, Verified, Delivered and
+                  PreviousRevoked.
+                items:
+                  description: One aspect of a rotation's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do, for people.
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word for programs.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which aspect.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              current:
+                description: The token that the targets should hold.
+                nullable: true
+                properties:
+                  credentialID:
+                    description: Its name in the API server's audit log.
+                    nullable: true
+                    type: string
+                  expiresAt:
+                    description: When it expires.
+                    format: date-time
+                    type: string
+                  graceEndsAt:
+                    description: >-
+                      When the previous token's grace period ends. Absent while delivery is awaited;
+                      once set, it stays.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  issuedAt:
+                    description: When it was minted.
+                    format: date-time
+                    type: string
+                  revision:
+                    description: The token's number within the rotation, from 1.
+                    format: int64
+                    type: integer
+                  slot:
+                    description: One of the two places for a marker.
+                    enum:
+                    - a
+                    - b
+                    nullable: true
+                    type: string
+                required:
+                - expiresAt
+                - issuedAt
+                - revision
+                type: object
+              grantedLifetime:
+                description: The lifetime that the server granted to the current token.
+                maxLength: 32
+                nullable: true
+                type: string
+              history:
+                description: The last 10 retired tokens, newest first.
+                items:
+                  description: A token that is out of use, and what became of it.
+                  properties:
+                    cause:
+                      description: Why it was retired, such as Scheduled, RotateRequested or RevokeRequested.
+                      type: string
+                    credentialID:
+                      description: Its name in the API server's audit log.
+                      nullable: true
+                      type: string
+                    expiresAt:
+                      description: When it expires.
+                      format: date-time
+                      type: string
+                    issuedAt:
+                      description: When it was minted.
+                      format: date-time
+                      type: string
+                    lastAcceptedAt:
+                      description: The last probe that the API server accepted.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    markerDeletedAt:
+                      description: When its marker was seen deleted.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    outcome:
+                      description: Revoking, Revoked, StillAccepted, Unconfirmed, ValidUntilExpiry or Expired.
+                      type: string
+                    probes:
+                      description: How many probes were answered.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    rejectedAt:
+                      description: The probe whose rejection completed the proof.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    revision:
+                      description: The token's number within the rotation.
+                      format: int64
+                      type: integer
+                  required:
+                  - cause
+                  - expiresAt
+                  - issuedAt
+                  - outcome
+                  - revision
+                  type: object
+                type: array
+              nextRotationAt:
+                description: When the current token is to be replaced. Absent while suspended.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: >-
+                  The generation that this status describes, or -1 until the operator has seen
+                  the rotation.
+                format: int64
+                nullable: true
+                type: integer
+              previous:
+                description: The token that was replaced and still works.
+                nullable: true
+                properties:
+                  credentialID:
+                    description: Its name in the API server's audit log.
+                    nullable: true
+                    type: string
+                  expiresAt:
+                    description: When it expires.
+                    format: date-time
+                    type: string
+                  graceEndsAt:
+                    description: >-
+                      When the previous token's grace period ends. Absent while delivery is awaited;
+                      once set, it stays.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  issuedAt:
+                    description: When it was minted.
+                    format: date-time
+                    type: string
+                  revision:
+                    description: The token's number within the rotation, from 1.
+                    format: int64
+                    type: integer
+                  slot:
+                    description: One of the two places for a marker.
+                    enum:
+                    - a
+                    - b
+                    nullable: true
+                    type: string
+                required:
+                - expiresAt
+                - issuedAt
+                - revision
+                type: object
+              requests:
+                description: >-
+                  The last request seen of each kind. Requests do not change the generation, so
+                  scripts wait here.
+                properties:
+                  finalize:
+                    description: The answer to the annotation tokenrotor.dev/finalize.
+                    nullable: true
+                    properties:
+                      id:
+                        description: The annotation's value.
+                        type: string
+                      message:
+                        description: What was done, what is awaited, or why it was refused.
+                        type: string
+                      result:
+                        description: Pending, Done or Refused.
+                        enum:
+                        - Pending
+                        - Done
+                        - Refused
+                        type: string
+                    required:
+                    - id
+                    - message
+                    - result
+                    type: object
+                  revoke:
+                    description: The answer to the annotation tokenrotor.dev/revoke.
+                    nullable: true
+                    properties:
+                      id:
+                        description: The annotation's value.
+                        type: string
+                      message:
+                        description: What was done, what is awaited, or why it was refused.
+                        type: string
+                      result:
+                        description: Pending, Done or Refused.
+                        enum:
+                        - Pending
+                        - Done
+                        - Refused
+                        type: string
+                    required:
+                    - id
+                    - message
+                    - result
+                    type: object
+                  rollback:
+                    description: The answer to the annotation tokenrotor.dev/rollback.
+                    nullable: true
+                    properties:
+                      id:
+                        description: The annotation's value.
+                        type: string
+                      message:
+                        description: What was done, what is awaited, or why it was refused.
+                        type: string
+                      result:
+                        description: Pending, Done or Refused.
+                        enum:
+                        - Pending
+                        - Done
+                        - Refused
+                        type: string
+                    required:
+                    - id
+                    - message
+                    - result
+                    type: object
+                  rotate:
+                    description: The answer to the annotation tokenrotor.dev/rotate.
+                    nullable: true
+                    properties:
+                      id:
+                        description: The annotation's value.
+                        type: string
+                      message:
+                        description: What was done, what is awaited, or why it was refused.
+                        type: string
+                      result:
+                        description: Pending, Done or Refused.
+                        enum:
+                        - Pending
+                        - Done
+                        - Refused
+                        type: string
+                    required:
+                    - id
+                    - message
+                    - result
+                    type: object
+                type: object
+              targets:
+                description: The state of each target, in the order of the spec.
+                items:
+                  description: How far the current token got with one target.
+                  properties:
+                    message:
+                      description: What is awaited, or what failed and how to mend it.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The Secret's name.
+                      type: string
+                    namespace:
+                      description: The Secret's namespace.
+                      type: string
+                    revision:
+                      description: The revision that it holds.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    state:
+                      description: Delivered, AwaitingAck, AwaitingPush, Pending (no token yet) or Failed.
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  - state
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: TokenRotation
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+{{- end }}

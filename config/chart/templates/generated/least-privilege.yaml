@@ -1,0 +1,28 @@
+{{/* Generated from config/least-privilege/cluster-role.yaml by `make generate`. */}}
+{{- if eq .Values.profile "least-privilege" }}
+# No right on any Secret, ServiceAccount or token. The name is that of the cluster-wide role, so that
+# applying this profile over that one takes its rights away.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tokenrotor
+  labels:
+    app.kubernetes.io/name: tokenrotor
+rules:
+  # These are cluster-wide because a RoleBinding goes with its namespace, possibly before the operator
+  # has removed its finalizer, and the namespace would then never finish terminating.
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations]
+    verbs: [list, watch, patch]
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # To warn when a policy is absent.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [tokenrotor-rotations, tokenrotor-secrets]
+    verbs: [get]
+{{- end }}

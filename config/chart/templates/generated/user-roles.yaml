@@ -1,0 +1,41 @@
+{{/* Generated from config/base/user-roles.yaml by `make generate`. */}}
+# Rotations for the built-in roles view, edit and admin. A rotation holds no token.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tokenrotor-view
+  labels:
+    app.kubernetes.io/name: tokenrotor
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tokenrotor-edit
+  labels:
+    app.kubernetes.io/name: tokenrotor
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# Nobody may grant a right that they lack, and the output of `tokenrotor rbac` has these two.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tokenrotor-admin
+  labels:
+    app.kubernetes.io/name: tokenrotor
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]

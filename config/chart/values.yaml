@@ -1,0 +1,50 @@
+# Required: the image that you built with `make image` and pushed, with its tag or digest.
+image: ""
+imagePullSecrets: []
+
+# cluster-wide: rotations work in every namespace, and the operator is as good as cluster-admin.
+# least-privilege: no right on Secrets or tokens until you apply the output of `tokenrotor rbac`.
+profile: cluster-wide
+
+crd:
+  # The CRD is upgraded with the release, and kept when the release is uninstalled.
+  enabled: true
+
+policies:
+  # Without them, whoever may create a rotation gets the token of any consenting ServiceAccount
+  # in its namespace.
+  enabled: true
+
+networkPolicy:
+  enabled: false
+  # Who may read the metrics.
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: monitoring
+  # The API server. Add `to` with an ipBlock to narrow it.
+  egress:
+    - ports:
+        - port: 443
+        - port: 6443
+
+replicas: 2
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  limits:
+    memory: 256Mi
+
+# More flags for `tokenrotor run`, such as --public-server=https://k8s.example.com:6443.
+extraArgs: []
+# For a file that a flag names, such as --public-ca-file.
+extraVolumes: []
+extraVolumeMounts: []
+
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
