@@ -1,0 +1,22 @@
+# Where the binary comes from: `compiled` here, or `prebuilt` by `make static`, which pulls no image.
+ARG BINARY=compiled
+
+FROM docker.io/library/rust:1.95-bookworm AS compiled
+WORKDIR /source
+COPY . .
+RUN rm -rf dist && hack/static-binary.sh && mv dist/tokenrotor-linux-* /tokenrotor
+
+FROM scratch AS prebuilt
+ARG TARGETARCH
+COPY --chmod=755 dist/tokenrotor-linux-${TARGETARCH} /tokenrotor
+
+FROM ${BINARY} AS binary
+
+# There are no CA roots: the operator trusts only the CA of its Pod or its kubeconfig.
+FROM scratch
+LABEL org.opencontainers.image.title=tokenrotor org.opencontainers.image.licenses=Apache-2.0
+COPY LICENSE /LICENSE
+COPY --from=binary /tokenrotor /tokenrotor
+USER 65532:65532
+ENTRYPOINT ["/tokenrotor"]
+CMD ["run"]
