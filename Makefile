@@ -2,7 +2,7 @@
 .PHONY: help demo dev test lint generate
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Watch a real token be issued, replaced, revoked and proven dead
 	@cargo build --locked --bin tokenrotor --example demo
@@ -17,8 +17,40 @@ test: ## Run all tests; KUBERNETES_VERSION chooses the control plane
 
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test install -- -D warnings
 	shellcheck .ci/run hack/*.sh
 
-generate: ## Write the generated files again, after a change to the API types
+generate: ## Write the generated files again, after a change to the API types or config/
 	UPDATE_GENERATED=1 cargo test --locked --test generated
+
+.PHONY: static image test-install test-image test-cargo-install lint-packaging
+
+IMAGE ?= localhost/tokenrotor:dev
+BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell $(tool) info >/dev/null 2>&1 && echo $(tool))))
+# prebuilt: compile here, which takes Linux. compiled: compile in a container, which works anywhere.
+BINARY ?= $(if $(filter Linux,$(shell uname -s)),prebuilt,compiled)
+export IMAGE
+
+static: ## Build a static Linux binary into dist/
+	hack/static-binary.sh
+
+image: $(if $(filter prebuilt,$(BINARY)),static) ## Build the image IMAGE with docker, podman or buildah
+	$(or $(BUILDER),$(error no docker, podman or buildah is working)) build --build-arg BINARY=$(BINARY) --tag "$$IMAGE" .
+
+test-install: ## Apply the kustomizations, the chart and the policies to a real control plane
+	@command -v helm >/dev/null || { echo "test-install needs helm on the PATH" >&2; exit 1; }
+	@programs=$$(hack/control-plane.sh) && test -x "$$programs/kube-controller-manager" || \
+		{ echo "test-install needs kube-controller-manager beside kube-apiserver: see CONTRIBUTING.md" >&2; exit 1; }
+	cargo test --locked --test install -- --test-threads 6
+
+test-image: BUILDER = buildah
+test-image: image ## Build the image, and rotate a token with it under buildah
+	cargo test --locked --test install -- --ignored artifacts::the_image
+
+test-cargo-install: ## Install the last commit from git and from its package, and rotate a token with each
+	cargo test --locked --test install -- --ignored --test-threads 1 artifacts::cargo_installs
+
+lint-packaging: ## Check the workflows, the chart, and the dependencies' licences, sources and duplicates
+	actionlint .github/workflows/*.yaml
+	helm lint --strict --quiet --kube-version 1.30.0 --set image=example config/chart
+	cargo deny --locked check licenses sources bans

@@ -1,0 +1,13 @@
+//! What users install, applied to a real API server. These tests also need helm and
+//! kube-controller-manager, so plain `cargo test` leaves them to `make test-install`.
+
+mod artifacts;
+mod installation;
+#[allow(dead_code, reason = "shared with the end-to-end tests, which use the rest")]
+#[path = "../e2e/lab.rs"]
+mod lab;
+mod namespace_deletion;
+mod policies;
+mod profiles;
+mod rendering;
+mod rights;

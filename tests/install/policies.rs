@@ -1,0 +1,207 @@
+//! What the API server refuses once tokenrotor is installed. No operator runs here.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+use testbed::{Api, Process, Reply, eventually, path};
+
+use crate::{installation::*, lab::*};
+
+static INSTALLED: LazyLock<Installation> = LazyLock::new(|| Installation::kustomized("default"));
+static ROLE_AGGREGATION: LazyLock<Process> = LazyLock::new(|| INSTALLED.plane.start_controller_manager());
+
+const CANNOT_MINT: &str = "you need the right to create serviceaccounts/token for";
+
+fn rule(resource: &str, verbs: &[&str], names: &[&str]) -> Value {
+    json!({"apiGroups": ["*"], "resources": [resource], "verbs": verbs, "resourceNames": names})
+}
+
+/// Someone who may write rotations, and has these rules besides.
+fn author(lab: &Lab<'_>, rules: &[Value]) -> Api {
+    let rules = [&[rule("tokenrotations", &["create", "patch"], &[])], rules].concat();
+    account_with(lab, &unique("author"), &json!(rules))
+}
+
+fn operator(lab: &Lab<'_>) -> Api {
+    lab.plane.server.anonymous.bearer(&lab.operator_token)
+}
+
+#[track_caller]
+fn assert_refused(reply: Reply, message: &str) {
+    assert_eq!(reply.status, 403, "{}", reply.body["message"]);
+    assert_message(&reply.body, message);
+}
+
+fn annotated(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {format!("tokenrotor.dev/{key}"): value}}})
+}
+
+fn owned_by(api_version: &str, kind: &str) -> Value {
+    json!({"metadata": {"ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": NAME, "uid": "1"}]}})
+}
+
+fn own_marks(lab: &Lab<'_>) -> Value {
+    annotated("rotation", &format!("{}/{NAME}", lab.namespace))
+}
+
+/// Creates a Secret as the admin, and returns its path.
+fn stored(lab: &Lab<'_>, secret: Value) -> String {
+    let name = unique("secret");
+    lab.create("v1", "Secret", &name, secret);
+    lab.path("secrets", &name)
+}
+
+fn new_data() -> Value {
+    json!({"stringData": {"key": "value"}})
+}
+
+#[test]
+fn creating_a_rotation_takes_the_rights_to_mint_and_to_create_secrets() {
+    let lab = INSTALLED.lab();
+    let rotation = lab.manifest(NAME, json!({}));
+    let mint = |account| rule("serviceaccounts/token", &["create"], &[account]);
+    let secrets = || rule("secrets", &["create"], &[]);
+
+    let cannot_mint = format!("{CANNOT_MINT} {}/{NAME}", lab.namespace);
+    assert_refused(author(&lab, &[secrets()]).create(&rotation), &cannot_mint);
+    assert_refused(author(&lab, &[secrets(), mint("other")]).create(&rotation), &cannot_mint);
+    assert_refused(author(&lab, &[]).create(&lab.manifest(NAME, json!({"suspend": true}))), &cannot_mint);
+    assert_refused(author(&lab, &[mint(NAME)]).create(&rotation), "you need the right to create secrets in");
+
+    let entitled = author(&lab, &[secrets(), mint(NAME)]);
+    entitled.create(&rotation).ok();
+    entitled.patch(&lab.rotation(NAME).path, &json!({"spec": {"lifetime": "2h"}})).ok();
+}
+
+#[test]
+fn the_right_to_patch_allows_requests_and_no_change_of_spec() {
+    let lab = INSTALLED.lab();
+    let rotation = lab.apply(json!({"lifetime": "1h", "secrets": [{"name": "one"}]}));
+    let on_call = author(&lab, &[]);
+    for request in ["rotate", "revoke", "rollback", "finalize"] {
+        on_call.patch(&rotation.path, &annotated(request, "now")).ok();
+    }
+    for spec in [
+        json!({"lifetime": "2h"}),
+        json!({"lifetime": null}),
+        json!({"audiences": ["vault"]}),
+        json!({"secrets": [{"name": "one", "namespace": "elsewhere"}]}),
+        json!({"suspend": true, "secrets": [{"name": "two"}]}),
+        json!({"suspend": true, "gracePeriod": "2h"}),
+    ] {
+        assert_refused(on_call.patch(&rotation.path, &json!({"spec": spec})), CANNOT_MINT);
+    }
+}
+
+#[test]
+fn the_right_to_patch_suspends_but_does_not_resume() {
+    let lab = INSTALLED.lab();
+    let rotation = lab.apply(json!({"secrets": [{"name": "one", "labels": {"team": "ci"}}]}));
+    let on_call = author(&lab, &[]);
+    on_call.patch(&rotation.path, &json!({"spec": {"suspend": true}})).ok();
+    on_call.patch(&rotation.path, &annotated("revoke", "now")).ok();
+    for resumed in [json!(false), Value::Null] {
+        assert_refused(on_call.patch(&rotation.path, &json!({"spec": {"suspend": resumed}})), CANNOT_MINT);
+    }
+    rotation.change(json!({"suspend": false}));
+}
+
+#[test]
+fn the_operator_creates_only_opaque_secrets_that_name_a_rotation() {
+    let lab = INSTALLED.lab();
+    let create = |secret| operator(&lab).create(&lab.object("v1", "Secret", &unique("secret"), secret));
+    create(own_marks(&lab)).ok();
+    assert_refused(create(json!({})), "belong to a rotation in their namespace");
+
+    let mut everlasting = own_marks(&lab);
+    everlasting["type"] = json!("kubernetes.io/service-account-token");
+    everlasting["metadata"]["annotations"]["kubernetes.io/service-account.name"] = json!(NAME);
+    assert_refused(create(everlasting.clone()), "only Secrets of type Opaque");
+    let secret = lab.object("v1", "Secret", "applied", everlasting);
+    let path = lab.path("secrets", "applied") + "?fieldManager=tokenrotor";
+    let applied = operator(&lab).call("PATCH", &path, "application/apply-patch+yaml", &secret);
+    assert_refused(applied, "only Secrets of type Opaque");
+    lab.admin.create(&secret).ok();
+}
+
+#[test]
+fn the_operator_changes_and_deletes_its_own_secrets() {
+    let lab = INSTALLED.lab();
+    for marks in [own_marks(&lab), owned_by("tokenrotor.dev/v1alpha1", "TokenRotation")] {
+        let secret = stored(&lab, marks);
+        operator(&lab).patch(&secret, &new_data()).ok();
+        operator(&lab).delete(&secret).ok();
+    }
+}
+
+#[test]
+fn the_operator_cannot_touch_a_foreign_secret_or_give_itself_leave_to() {
+    let lab = INSTALLED.lab();
+    let operator = operator(&lab);
+    for foreign in [
+        json!({}),
+        json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": "tokenrotor"}}}),
+        annotated("rotation", "elsewhere/deployer"),
+        annotated("accept-from", ""),
+        owned_by("apps/v1", "Deployment"),
+    ] {
+        let secret = stored(&lab, foreign);
+        for patch in [new_data(), own_marks(&lab), annotated("accept-from", "ci/deployer")] {
+            assert_refused(operator.patch(&secret, &patch), "may change only its own Secrets");
+        }
+        assert_refused(operator.delete(&secret), "belong to a rotation in their namespace");
+    }
+}
+
+#[test]
+fn the_operator_writes_to_a_consenting_secret_but_cannot_take_or_delete_it() {
+    let lab = INSTALLED.lab();
+    let (operator, consent) = (operator(&lab), annotated("accept-from", "ci/deployer"));
+    let secret = stored(&lab, consent.clone());
+    operator.patch(&secret, &new_data()).ok();
+    for patch in [own_marks(&lab), owned_by("v1", "ConfigMap")] {
+        assert_refused(operator.patch(&secret, &patch), "may not change who owns");
+    }
+    assert_refused(operator.delete(&secret), "belong to a rotation in their namespace");
+
+    let typed = stored(&lab, json!({"metadata": consent["metadata"], "type": "example.com/licence"}));
+    assert_refused(operator.patch(&typed, &new_data()), "only Secrets of type Opaque");
+}
+
+#[test]
+fn the_built_in_roles_view_and_edit_cover_rotations_but_not_their_status() {
+    let lab = INSTALLED.lab();
+    LazyLock::force(&ROLE_AGGREGATION);
+    let [viewer, editor] = ["view", "edit"].map(|role| account_bound_to(&lab, role, "ClusterRole", role));
+    let (manifest, rotation) = (lab.manifest(NAME, json!({})), lab.rotation(NAME).path);
+    eventually("edit to be aggregated", || (editor.create(&manifest).status == 201).then_some(()));
+
+    assert!(viewer.get(&rotation).is_some());
+    assert_refused(viewer.patch(&rotation, &annotated("revoke", "now")), "cannot patch");
+    assert_refused(editor.patch(&format!("{rotation}/status"), &json!({"status": {}})), "cannot patch");
+    editor.delete(&rotation).ok();
+}
+
+#[test]
+fn a_namespaces_admin_may_apply_the_output_of_tokenrotor_rbac() {
+    let lab = INSTALLED.lab();
+    LazyLock::force(&ROLE_AGGREGATION);
+    account_bound_to(&lab, "owner", "ClusterRole", "admin");
+    lab.apply(json!({}));
+    let (owner, grant) =
+        (format!("system:serviceaccount:{}:owner", lab.namespace), INSTALLED.grant_for(&lab));
+    eventually("admin to be aggregated", || {
+        (lab.kubectl(&["apply", "--as", &owner, "-f", "-"], &grant).code == Some(0)).then_some(())
+    });
+}
+
+#[test]
+fn the_namespace_admits_the_operators_pod_and_no_less_restricted_one() {
+    let pods = path("v1", NAMESPACE, "pods", "") + "?dryRun=All";
+    let mut pod = INSTALLED.pod();
+    pod["metadata"]["name"] = json!("tokenrotor");
+    INSTALLED.plane.admin.post(&pods, &pod).ok();
+
+    pod["spec"]["securityContext"]["runAsNonRoot"] = json!(false);
+    assert_refused(INSTALLED.plane.admin.post(&pods, &pod), r#"violates PodSecurity "restricted"#);
+}

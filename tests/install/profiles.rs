@@ -1,0 +1,170 @@
+//! Each way to install gives an operator that can do its whole job, and has no right to spare.
+
+use serde_json::{Value, json};
+use testbed::{eventually, path, run};
+
+use crate::{installation::*, lab::*, rights};
+
+const FORMATS: [(&str, &str); 6] = [
+    ("Token", "token"),
+    ("Kubeconfig", "kubeconfig"),
+    ("ArgoCD", "config"),
+    ("Flux", "value"),
+    ("JenkinsText", "text"),
+    ("JenkinsFile", "data"),
+];
+
+#[test]
+fn the_cluster_wide_profile_does_the_whole_job_and_uses_every_right() {
+    let installation = Installation::kustomized("default");
+    let granted = rights::granted(&installation);
+    let _operator = installation.start_operator();
+    let lab = installation.lab();
+    use_the_optional_features(&lab);
+    run_a_life_cycle(&lab, |_| ());
+
+    rights::assert_all_used(&installation, &granted);
+    let refused: Vec<_> =
+        lab.calls().into_iter().filter(|call| call["responseStatus"]["code"] == 403).collect();
+    assert!(refused.is_empty(), "{refused:#?}");
+}
+
+#[test]
+fn the_least_privilege_profile_waits_for_a_grant_and_uses_every_right() {
+    let installation = Installation::kustomized("least-privilege");
+    let granted = rights::granted(&installation);
+    for right in &granted {
+        let is_sensitive =
+            ["secrets", "serviceaccounts", "tokenreviews"].map(|kind| right.resource.starts_with(kind));
+        assert!(!is_sensitive.contains(&true), "{right:?}");
+    }
+    let _operator = installation.start_operator();
+    let lab = installation.lab();
+    run_a_life_cycle(&lab, |rotation| {
+        assert_message(&rotation.reports("PreflightPassed", "MissingPermission"), "tokenrotor rbac");
+        assert_eq!(lab.secret_names(), [""; 0]);
+        installation.grant(&lab);
+    });
+    rights::assert_all_used(&installation, &granted);
+}
+
+#[test]
+fn the_chart_does_the_whole_job_and_leaves_only_its_crd() {
+    let installation = Installation::from_chart(NAMESPACE, "cluster-wide");
+    let operator = installation.start_operator();
+    run_a_life_cycle(&installation.lab(), |_| ());
+    drop(operator);
+
+    let plane = &installation.plane;
+    let mut uninstall = std::process::Command::new("helm");
+    uninstall.args(["uninstall", "tokenrotor", "--namespace", NAMESPACE]);
+    run(uninstall.env("KUBECONFIG", plane.admin_kubeconfig()).env("KUBECACHEDIR", plane.file("helm")), "")
+        .ok();
+    let kinds = "crd,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,deployments,pdb,\
+                 validatingadmissionpolicies,validatingadmissionpolicybindings";
+    let names = "--output=jsonpath={.items[*].metadata.name}";
+    let left = plane.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/managed-by=Helm", names], "");
+    assert_eq!(left.ok(), "tokenrotations.tokenrotor.dev");
+}
+
+#[test]
+fn the_chart_does_the_whole_job_with_least_privilege_in_another_namespace() {
+    let installation = Installation::from_chart("platform", "least-privilege");
+    let _operator = installation.start_operator();
+    let lab = installation.lab();
+    run_a_life_cycle(&lab, |rotation| {
+        rotation.reports("PreflightPassed", "MissingPermission");
+        installation.grant(&lab);
+    });
+}
+
+#[test]
+fn applying_least_privilege_over_the_printed_install_takes_the_wide_rights_away() {
+    let installation = Installation::printed_by(binary());
+    let operator = installation.plane.server.anonymous.bearer(&installation.operator_token());
+    let list_secrets = || operator.call("GET", "/api/v1/secrets", "application/json", &Value::Null).status;
+    assert_eq!(list_secrets(), 200);
+    apply_kustomization(&installation.plane, "least-privilege");
+    eventually("the right to go", || (list_secrets() == 403).then_some(()));
+}
+
+/// Issue, rotation, revocation and deletion, in every format and into another namespace's Secret.
+fn run_a_life_cycle(lab: &Lab<'_>, once_applied: impl FnOnce(&Rotation<'_>)) {
+    let elsewhere = create_namespace(lab.admin);
+    let consent = json!({"tokenrotor.dev/accept-from": format!("{}/{NAME}", lab.namespace)});
+    lab.create(
+        "v1",
+        "Secret",
+        "shared",
+        json!({"metadata": {"namespace": elsewhere, "annotations": consent}}),
+    );
+    let mut targets =
+        FORMATS.map(|(format, _)| json!({"name": format.to_lowercase(), "format": format})).to_vec();
+    targets.push(json!({"name": "shared", "namespace": elsewhere}));
+    let rotation = lab.apply(json!({"gracePeriod": "0s", "secrets": targets}));
+    once_applied(&rotation);
+
+    let shared_token = || lab.admin.secret_value(&elsewhere, "shared", "token");
+    let delivered = |revision| {
+        rotation.ready_at(revision);
+        let token = shared_token().expect("a token in the consenting Secret");
+        for (format, key) in FORMATS {
+            let value = lab.value(&format.to_lowercase(), key);
+            assert!(value.is_some_and(|value| value.contains(&token)), "{format} has revision {revision}");
+        }
+        assert!(lab.accepts(&token));
+        token
+    };
+    let first = delivered(1);
+    assert_eq!(lab.kubectl_identity(&lab.value("kubeconfig", "kubeconfig").unwrap()), lab.username());
+    rotation.request("rotate");
+    let second = delivered(2);
+    rotation.outcome(1, "Revoked");
+    assert!(!lab.accepts(&first) && lab.accepts(&second));
+
+    rotation.delete();
+    rotation.await_gone();
+    assert!(!lab.accepts(&second));
+    assert_eq!(lab.secret_names(), [""; 0]);
+    assert!(
+        shared_token().is_none() && lab.admin.get(&path("v1", &elsewhere, "secrets", "shared")).is_some()
+    );
+}
+
+/// Own audiences, a PushSecret and both kinds of webhook configuration, in a namespace of their own.
+fn use_the_optional_features(main: &Lab<'_>) {
+    let lab = Lab::without_rights(main.plane);
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "pushsecrets.external-secrets.io"},
+        "spec": {
+            "group": "external-secrets.io",
+            "scope": "Namespaced",
+            "names": {"kind": "PushSecret", "plural": "pushsecrets"},
+            "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
+        },
+    });
+    lab.admin.create(&crd).ok();
+    let spec = json!({"spec": {"selector": {"secret": {"name": TARGET}}}});
+    let push = lab.object("external-secrets.io/v1alpha1", "PushSecret", "vault", spec);
+    eventually("PushSecrets to be served", || (lab.admin.create(&push).status == 201).then_some(()));
+    lab.apply(
+        json!({"audiences": ["vault"], "secrets": [{"name": TARGET, "pushSecret": {"name": "vault"}}]}),
+    );
+    eventually("the PushSecret to be nudged", || {
+        let push =
+            lab.admin.get(&path("external-secrets.io/v1alpha1", &lab.namespace, "pushsecrets", "vault"))?;
+        push["metadata"]["annotations"].get("tokenrotor.dev/nudge").map(drop)
+    });
+
+    for kind in ["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"] {
+        let spec =
+            json!({"binding": "Webhook", "webhook": {"kind": kind, "name": "absent", "apiGroup": "apps"}});
+        let status = lab.apply_named(&kind.to_lowercase(), spec).until("the preflight to fail", |status| {
+            condition(status, "PreflightPassed")["status"] == "False"
+        });
+        assert_message(condition(&status, "PreflightPassed"), "does not exist");
+    }
+}

@@ -1,0 +1,152 @@
+//! The kustomizations, the chart and `tokenrotor manifests` describe one install.
+
+use std::{collections::BTreeMap, fs, process::Command};
+
+use serde_json::{Value, json};
+use testbed::{Output, repository, run};
+
+use crate::{installation::*, lab::*};
+
+const PROFILES: [(&str, &str); 2] = [("cluster-wide", "default"), ("least-privilege", "least-privilege")];
+
+/// By `<kind>/<name>`.
+type Objects = BTreeMap<String, Value>;
+
+/// Kustomize reads every route's YAML, so that all are understood as Kubernetes' own tools do.
+fn kustomize(kustomization: &Value, manifests: &str) -> Objects {
+    let directory = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(repository("config"), directory.path().join("config")).unwrap();
+    fs::write(directory.path().join("manifests.yaml"), manifests).unwrap();
+    fs::write(directory.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
+    let programs = run(&mut Command::new(repository("hack/control-plane.sh")), "").ok();
+    let mut kubectl = Command::new(format!("{}/kubectl", programs.trim()));
+    let yaml = run(kubectl.arg("kustomize").arg(directory.path()), "").ok();
+    let key = |object: &Value| format!("{}/{}", text(&object["kind"]), text(&object["metadata"]["name"]));
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&yaml).unwrap();
+    objects.into_iter().map(|object| (key(&object), object)).collect()
+}
+
+fn kustomized(directory: &str, components: &[&str]) -> Objects {
+    let components: Vec<_> = components.iter().map(|name| format!("config/components/{name}")).collect();
+    kustomize(&json!({"resources": [format!("config/{directory}")], "components": components}), "")
+}
+
+fn read(output: Output) -> Objects {
+    kustomize(&json!({"resources": ["manifests.yaml"]}), &output.ok())
+}
+
+fn template(values: &Value) -> Output {
+    run(&mut helm(&["template", "--namespace", NAMESPACE, "--kube-version", "1.30.0"]), values.to_string())
+}
+
+fn manifests(arguments: &[&str]) -> Output {
+    run(binary().arg("manifests").args(arguments), "")
+}
+
+fn pod(objects: &Objects) -> &Value {
+    &objects["Deployment/tokenrotor"]["spec"]["template"]
+}
+
+#[track_caller]
+fn assert_same(actual: &Objects, expected: &Objects) {
+    assert_eq!(actual.keys().collect::<Vec<_>>(), expected.keys().collect::<Vec<_>>());
+    for (key, object) in expected {
+        assert_eq!(&actual[key], object, "{key}");
+    }
+}
+
+/// Helm makes no namespace, and must be told to keep the CRD.
+#[track_caller]
+fn assert_chart_matches(values: &Value, mut expected: Objects) {
+    expected.remove("Namespace/tokenrotor-system").unwrap();
+    let crd = expected.get_mut("CustomResourceDefinition/tokenrotations.tokenrotor.dev").unwrap();
+    crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    assert_same(&read(template(values)), &expected);
+}
+
+#[test]
+fn the_chart_and_the_kustomization_agree_on_both_profiles() {
+    for (profile, directory) in PROFILES {
+        assert_chart_matches(&json!({"image": IMAGE, "profile": profile}), kustomized(directory, &[]));
+    }
+}
+
+#[test]
+fn the_chart_and_the_kustomization_agree_on_the_optional_components() {
+    let values = json!({"image": IMAGE, "networkPolicy": {"enabled": true}});
+    assert_chart_matches(&values, kustomized("default", &["network-policy"]));
+}
+
+#[test]
+fn the_binary_prints_what_the_kustomization_builds() {
+    for (profile, directory) in PROFILES {
+        assert_same(&read(manifests(&["--image", IMAGE, "--profile", profile])), &kustomized(directory, &[]));
+    }
+}
+
+#[test]
+fn an_image_stays_text_whatever_it_looks_like() {
+    let digest = format!("registry.example.com:5000/a/b@sha256:{}", "0".repeat(64));
+    for image in [&digest, "no", "1e3", "*a", r#"a"b\n#c"#, "{{.Values}}", "a:"] {
+        for output in [manifests(&["--image", image]), template(&json!({"image": image}))] {
+            assert_eq!(pod(&read(output))["spec"]["containers"][0]["image"], image);
+        }
+    }
+}
+
+#[test]
+fn the_binary_refuses_what_cannot_be_an_image() {
+    for image in ["", "a b", "a\n---\nkind: Secret", "a\u{2028}b"] {
+        assert_says(manifests(&["--image", image]).failed(2), "must be an image reference");
+    }
+}
+
+#[test]
+fn the_charts_values_reach_the_pod() {
+    let values = json!({
+        "image": IMAGE,
+        "imagePullSecrets": [{"name": "registry"}],
+        "extraArgs": ["--public-ca-file=/ca/a: b #c"],
+        "extraVolumes": [{"name": "ca", "configMap": {"name": "public-ca"}}],
+        "extraVolumeMounts": [{"name": "ca", "mountPath": "/ca"}],
+        "podAnnotations": {"example.com/scrape": "true"},
+        "priorityClassName": "no",
+        "tolerations": [{"operator": "Exists"}],
+    });
+    let objects = read(template(&values));
+    for (pointer, value) in [
+        ("/metadata/annotations", &values["podAnnotations"]),
+        ("/spec/imagePullSecrets", &values["imagePullSecrets"]),
+        ("/spec/priorityClassName", &values["priorityClassName"]),
+        ("/spec/tolerations", &values["tolerations"]),
+        ("/spec/volumes", &values["extraVolumes"]),
+        ("/spec/containers/0/volumeMounts", &values["extraVolumeMounts"]),
+        ("/spec/containers/0/args/4", &values["extraArgs"][0]),
+    ] {
+        assert_eq!(pod(&objects).pointer(pointer), Some(value), "{pointer}");
+    }
+}
+
+#[test]
+fn the_chart_can_leave_out_the_crd_and_the_policies() {
+    let all = read(template(&json!({"image": IMAGE})));
+    let mut expected = all.clone();
+    expected.retain(|key, _| !key.starts_with("CustomResourceDefinition") && !key.starts_with("Validating"));
+    assert_eq!(all.len() - expected.len(), 5);
+    let values = json!({"image": IMAGE, "crd": {"enabled": false}, "policies": {"enabled": false}});
+    assert_same(&read(template(&values)), &expected);
+}
+
+#[test]
+fn the_charts_schema_names_a_missing_mistyped_or_unknown_value() {
+    for (values, culprit) in [
+        (json!({}), "image"),
+        (json!({"image": IMAGE, "profile": "least"}), "profile"),
+        (json!({"image": IMAGE, "replicaCount": 3}), "replicaCount"),
+        (json!({"image": IMAGE, "policies": {"enabled": "false"}}), "enabled"),
+    ] {
+        let refusal = template(&values).failed(1);
+        assert_says(&refusal, "schema");
+        assert_says(&refusal, culprit);
+    }
+}
