@@ -19,7 +19,9 @@ fn main() {
     let binary = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("tokenrotor");
     let log = demo.plane.file("operator.log");
     let mut operator = Process::start(
-        Command::new(&binary).arg("run").env("KUBECONFIG", demo.plane.admin_kubeconfig()),
+        Command::new(&binary)
+            .args(["run", "--listen=127.0.0.1:0"])
+            .env("KUBECONFIG", demo.plane.admin_kubeconfig()),
         &log,
     );
     demo.say(format!("Kubernetes 1.{} is up, with the CRD and the operator", ControlPlane::minor_version()));

@@ -37,8 +37,7 @@ impl Events {
 }
 
 pub async fn publish(operator: Arc<Operator>) {
-    let instance = &std::env::var("HOSTNAME").unwrap_or_else(|_| "tokenrotor".to_owned());
-    let cluster = &operator.performer.cluster;
+    let (cluster, instance) = (&operator.performer.cluster, &operator.instance);
     let publish = |(owner, notice): (Owner, Notice)| async move {
         if let Err(fault) = cluster.publish(&owner, &notice, instance).await {
             tracing::warn!(rotation = %owner.key, %fault, "cannot create an Event");

@@ -1,6 +1,6 @@
 //! The flags of `tokenrotor run`.
 
-use std::{collections::BTreeSet, num::NonZeroU8};
+use std::{collections::BTreeSet, net::SocketAddr, num::NonZeroU8};
 
 use super::logging::LogFormat;
 use crate::{
@@ -30,6 +30,22 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "16")]
     pub concurrency: NonZeroU8,
 
+    /// Work only while holding a Lease, so that several replicas can run
+    #[arg(long)]
+    pub leader_elect: bool,
+
+    /// The Lease's namespace [default: the Pod's, or the context's]
+    #[arg(long, value_name = "NAME", requires = "leader_elect", value_parser = names::parse_namespace)]
+    pub lease_namespace: Option<String>,
+
+    /// The Lease's name; operators that serve different namespaces need one each
+    #[arg(long, value_name = "NAME", default_value = "tokenrotor", requires = "leader_elect", value_parser = object_name)]
+    pub lease_name: String,
+
+    /// Where to serve /healthz, /readyz and /metrics; port 0 picks a free one
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
+    pub listen: SocketAddr,
+
     /// The form of the log on standard error; RUST_LOG sets its level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
@@ -48,6 +64,10 @@ impl Options {
             self.namespaces.iter().cloned().map(Some).collect()
         }
     }
+}
+
+fn object_name(text: &str) -> Result<String, &'static str> {
+    names::is_name(text).then(|| text.to_owned()).ok_or("must be lower-case letters, digits, '-' and '.'")
 }
 
 fn between(least: u32, most: u32) -> impl Fn(&str) -> Result<Duration, String> + Clone {

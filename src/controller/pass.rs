@@ -21,14 +21,18 @@ enum CutShort {
 
 pub async fn work(operator: Arc<Operator>) {
     while let Some((rotation, progress)) = operator.registry.begin_pass().await {
-        let pass = Pass { operator: &operator, writes: Vec::new() };
+        let pass = Pass { operator: &operator, writes: Vec::new(), is_issuing: false };
+        let started_at = Instant::now();
         operator.registry.end_pass(pass.run(rotation, progress).await);
+        operator.metrics.reconciled(started_at.elapsed());
     }
 }
 
 struct Pass<'a> {
     operator: &'a Operator,
     writes: Vec<SecretChange>,
+    /// It has begun on a new token, and not committed it.
+    is_issuing: bool,
 }
 
 impl Pass<'_> {
@@ -51,6 +55,10 @@ impl Pass<'_> {
             }
             Err(fault) => Err(CutShort::Failed("read the ledger", fault)),
         };
+
+        if self.is_issuing && !matches!(result, Err(CutShort::Stale)) {
+            self.operator.metrics.issue_failed();
+        }
 
         let cut_short = if result.is_ok() { 0 } else { cut_short.saturating_add(1) };
         let wait = result.unwrap_or_else(|cause| {
@@ -96,9 +104,11 @@ impl Pass<'_> {
     async fn converge(&mut self, observed: &mut Observed) -> Result<Time, CutShort> {
         for _ in 0..MAX_STEPS {
             let notices = observed.take_notices();
+            self.is_issuing &= !notices.iter().any(|notice| matches!(notice, Notice::Issued { .. }));
             self.announce(&observed.rotation, notices);
             let now = self.now();
             let Some(step) = plan(observed, now) else { return Ok(now) };
+            self.is_issuing |= matches!(step, Step::CreateMarker(_) | Step::Mint(_));
 
             let result = self.operator.performer.perform(&observed.rotation, &step).await;
             tracing::debug!(rotation = %observed.rotation.key(), %step, fault = result.as_ref().err().map(ToString::to_string));
@@ -111,6 +121,7 @@ impl Pass<'_> {
     fn announce(&self, rotation: &Rotation, notices: impl IntoIterator<Item = Notice>) {
         for notice in notices {
             audit::log(rotation, &notice);
+            self.operator.metrics.announced(&notice);
             self.operator.events.send(&rotation.owner, notice);
         }
     }

@@ -101,6 +101,10 @@ impl Registry {
         self.entries().retain(|key, _| !is_gone(key));
     }
 
+    pub fn snapshot(&self) -> Vec<Arc<Rotation>> {
+        self.entries().values().map(|entry| entry.rotation.clone()).collect()
+    }
+
     pub fn secret_changed(&self, rotation: &ObjectKey, change: SecretChange) {
         match self.entries().get_mut(rotation).filter(|entry| !entry.own_writes.contains(&change)) {
             Some(Entry { unexplained: Some(changes), .. }) => changes.push(change),

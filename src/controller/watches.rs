@@ -89,6 +89,7 @@ async fn rotations(operator: Arc<Operator>, scope: Option<String>, config: watch
                 let is_in_scope =
                     |key: &ObjectKey| scope.as_ref().is_none_or(|scope| *scope == key.namespace);
                 registry.remove_where(|key| is_in_scope(key) && !listed.contains(key));
+                operator.health.listed(&scope);
                 tracing::info!(namespace = scope, rotations = listed.len(), "watching");
             }
             Ok(Event::Apply(object)) => registry.put(object.into(), false),

@@ -127,7 +127,14 @@ impl<'a> Lab<'a> {
     pub fn operator_command(&self, kubeconfig: PathBuf) -> Command {
         let mut command = binary();
         command
-            .args(["run", "--log-format=json", "--namespace", &self.namespace, "--kubeconfig"])
+            .args([
+                "run",
+                "--listen=127.0.0.1:0",
+                "--log-format=json",
+                "--namespace",
+                &self.namespace,
+                "--kubeconfig",
+            ])
             .arg(kubeconfig);
         command
     }

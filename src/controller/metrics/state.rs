@@ -1,0 +1,103 @@
+//! The gauges that are read at each scrape. Nothing is kept between scrapes, so a rotation's series go
+//! when it does.
+
+use std::{fmt, sync::Arc};
+
+use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
+
+use crate::{
+    api::{Condition, ConditionStatus, Outcome},
+    controller::{health::Health, registry::Registry},
+    rotation::Rotation,
+};
+
+struct RotationGauge {
+    name: &'static str,
+    help: &'static str,
+    /// Without a value, the rotation has no such series.
+    value: fn(&Rotation) -> Option<i64>,
+}
+
+const GAUGES: [RotationGauge; 7] = [
+    RotationGauge {
+        name: "token_issue_timestamp_seconds",
+        help: "When the current token was minted.",
+        value: |rotation| Some(rotation.status.current.as_ref()?.issued_at.timestamp()),
+    },
+    RotationGauge {
+        name: "token_expiration_timestamp_seconds",
+        help: "When the current token expires.",
+        value: |rotation| Some(rotation.status.current.as_ref()?.expires_at.timestamp()),
+    },
+    RotationGauge {
+        name: "next_rotation_timestamp_seconds",
+        help: "When the current token is to be replaced.",
+        value: |rotation| Some(rotation.status.next_rotation_at?.timestamp()),
+    },
+    RotationGauge {
+        name: "rotation_ready",
+        help: "Whether every target holds a live token that matches the spec.",
+        value: |rotation| Some(holds(rotation, Condition::READY).into()),
+    },
+    RotationGauge {
+        name: "rotation_stalled",
+        help: "Whether a person has to act.",
+        value: |rotation| Some(holds(rotation, Condition::STALLED).into()),
+    },
+    RotationGauge {
+        name: "rotation_suspended",
+        help: "Whether minting is suspended.",
+        value: |rotation| Some(rotation.intent.as_ref().is_ok_and(|intent| intent.suspend).into()),
+    },
+    RotationGauge {
+        name: "tokens_still_accepted",
+        help: "Retired tokens that the API server accepts although they should be dead.",
+        value: |rotation| still_accepted(rotation).try_into().ok(),
+    },
+];
+
+pub struct State {
+    pub registry: Arc<Registry>,
+    pub health: Arc<Health>,
+    /// Empty without an election.
+    pub lease: String,
+}
+
+impl Collector for State {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        encoder
+            .encode_descriptor("leader", "Whether this replica does the work.", None, MetricType::Gauge)?
+            .encode_family(&[("lease", &self.lease)])?
+            .encode_gauge(&i64::from(self.health.is_leader()))?;
+
+        let rotations = self.registry.snapshot();
+        for RotationGauge { name, help, value } in GAUGES {
+            let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (key, value) in
+                rotations.iter().filter_map(|rotation| Some((rotation.key(), value(rotation)?)))
+            {
+                // Prometheus gives `namespace` to the operator's own Pod.
+                let labels = [("rotation_namespace", &key.namespace), ("rotation", &key.name)];
+                gauge.encode_family(&labels)?.encode_gauge(&value)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("State").finish_non_exhaustive()
+    }
+}
+
+fn holds(rotation: &Rotation, kind: &str) -> bool {
+    rotation.status.condition(kind).is_some_and(|condition| condition.status == ConditionStatus::True)
+}
+
+/// The condition also knows of a token that newer ones have pushed out of the history.
+fn still_accepted(Rotation { status, .. }: &Rotation) -> usize {
+    let in_history = status.history.iter().filter(|token| token.outcome == Outcome::StillAccepted).count();
+    let reason = status.condition(Condition::PREVIOUS_REVOKED).map(|condition| &condition.reason);
+    in_history.max(reason.is_some_and(|reason| *reason == Outcome::StillAccepted.to_string()).into())
+}

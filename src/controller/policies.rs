@@ -1,0 +1,102 @@
+//! Checks that the admission policies are in force. Without them, whoever can create a rotation borrows
+//! the operator's right to mint, and nothing limits which Secrets the operator's identity writes.
+
+use std::{sync::Arc, time::Duration};
+
+use super::Operator;
+use crate::{cluster::PolicyBinding, rotation::Found};
+
+/// Each names a policy and its binding.
+const POLICIES: [&str; 2] = ["tokenrotor-rotations", "tokenrotor-secrets"];
+const RETRY_UNKNOWN: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum PolicyState {
+    Enforced,
+    Absent,
+    /// The operator may not look.
+    Forbidden,
+    /// The API server did not say.
+    Unknown,
+}
+
+impl PolicyState {
+    pub const LABELS: [(Self, &str); 4] = [
+        (Self::Enforced, "enforced"),
+        (Self::Absent, "absent"),
+        (Self::Forbidden, "forbidden"),
+        (Self::Unknown, "unknown"),
+    ];
+}
+
+pub async fn check(operator: Arc<Operator>, interval: Duration) {
+    let cluster = &operator.performer.cluster;
+    loop {
+        let mut wait = interval;
+        for policy in POLICIES {
+            let (state, cause) =
+                judge(policy, cluster.find_policy(policy).await, cluster.read_policy_binding(policy).await);
+            match state {
+                PolicyState::Enforced => {}
+                PolicyState::Absent => tracing::warn!(
+                    policy,
+                    "an admission policy is not in force: {cause}; apply the policies that come with the operator"
+                ),
+                PolicyState::Forbidden => {
+                    tracing::warn!(policy, "may not check an admission policy: {cause}")
+                }
+                PolicyState::Unknown => {
+                    tracing::warn!(policy, "cannot check an admission policy: {cause}");
+                    wait = interval.min(RETRY_UNKNOWN);
+                }
+            }
+            operator.metrics.policy_checked(policy, state);
+        }
+        tokio::time::sleep(wait).await;
+    }
+}
+
+/// A part that is seen to be missing settles it, even if the other could not be read.
+fn judge(name: &str, policy: Found<()>, binding: Found<PolicyBinding>) -> (PolicyState, String) {
+    let absent = |cause: &str| (PolicyState::Absent, cause.to_owned());
+    match (policy, binding) {
+        (Ok(None), _) => absent("it does not exist"),
+        (_, Ok(None)) => absent("its binding does not exist"),
+        (_, Ok(Some(binding))) if binding.policy != name => absent("its binding names another policy"),
+        (_, Ok(Some(binding))) if !binding.actions.iter().any(|action| action == "Deny") => {
+            absent("its binding has no Deny action")
+        }
+        (Err(fault), _) | (_, Err(fault)) => {
+            (if fault.is_forbidden() { PolicyState::Forbidden } else { PolicyState::Unknown }, fault.message)
+        }
+        (Ok(Some(())), Ok(Some(_))) => (PolicyState::Enforced, String::new()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{PolicyState::*, *};
+    use crate::rotation::Fault;
+
+    #[test]
+    fn a_policy_is_enforced_only_with_a_binding_that_names_it_and_denies() {
+        let binding = |policy: &str, action: &str| {
+            Ok(Some(PolicyBinding { policy: policy.to_owned(), actions: vec![action.to_owned()] }))
+        };
+        let fault = |status| Fault { status: Some(status), message: String::new() };
+        let cases = [
+            (Ok(Some(())), binding("ours", "Deny"), Enforced),
+            (Ok(None), binding("ours", "Deny"), Absent),
+            (Ok(Some(())), Ok(None), Absent),
+            (Ok(Some(())), binding("ours", "Audit"), Absent),
+            (Ok(Some(())), binding("another", "Deny"), Absent),
+            (Err(fault(403)), Ok(None), Absent),
+            (Err(fault(403)), binding("ours", "Deny"), Forbidden),
+            (Ok(Some(())), Err(fault(403)), Forbidden),
+            (Ok(Some(())), Err(fault(500)), Unknown),
+        ];
+        for (row, (policy, binding, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(judge("ours", policy, binding).0, expected, "row {row}");
+        }
+    }
+}
