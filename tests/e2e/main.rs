@@ -4,8 +4,11 @@
 mod checks;
 mod cycle;
 mod deletion;
+mod election;
+mod endpoints;
 mod lab;
 mod preflight;
 mod proof;
 mod quiet;
 mod schema;
+mod scrape;
