@@ -25,7 +25,8 @@ impl Installation {
     pub fn from_chart(namespace: &'static str, profile: &str) -> Self {
         Self::by(namespace, |plane| {
             let values = json!({"image": IMAGE, "profile": profile});
-            release(plane, &["install", "--create-namespace", "--namespace", namespace], &values).ok();
+            run_with_chart(helm_on(plane).args(["install", "--create-namespace", "-n", namespace]), &values)
+                .ok();
         })
     }
 
@@ -129,17 +130,15 @@ pub fn apply_kustomization(plane: &ControlPlane, directory: &str) {
     output.ok();
 }
 
-/// Runs a helm command that takes a release and the chart.
-pub fn helm(arguments: &[&str]) -> Command {
-    let mut command = Command::new("helm");
-    command.args(arguments).arg("tokenrotor").arg(repository("config/chart")).args(["--values", "-"]);
-    command
+pub fn helm_on(plane: &ControlPlane) -> Command {
+    let mut helm = Command::new("helm");
+    helm.env("KUBECONFIG", plane.admin_kubeconfig()).env("KUBECACHEDIR", plane.file("kubectl-cache"));
+    helm
 }
 
-pub fn release(plane: &ControlPlane, arguments: &[&str], values: &Value) -> Output {
-    let mut command = helm(arguments);
-    command.env("KUBECONFIG", plane.admin_kubeconfig()).env("KUBECACHEDIR", plane.file("kubectl-cache"));
-    run(&mut command, values.to_string())
+/// Completes a helm command with the release's name, the chart and these values, and runs it.
+pub fn run_with_chart(helm: &mut Command, values: &Value) -> Output {
+    run(helm.arg("tokenrotor").arg(repository("config/chart")).args(["--values", "-"]), values.to_string())
 }
 
 /// A new ServiceAccount with these rules in the lab's namespace.

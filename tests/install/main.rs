@@ -9,5 +9,9 @@ mod lab;
 mod namespace_deletion;
 mod policies;
 mod profiles;
+mod removal;
 mod rendering;
 mod rights;
+#[allow(dead_code, reason = "shared with the end-to-end tests, which use the rest")]
+#[path = "../e2e/scrape.rs"]
+mod scrape;

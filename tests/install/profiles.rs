@@ -1,9 +1,9 @@
 //! Each way to install gives an operator that can do its whole job, and has no right to spare.
 
 use serde_json::{Value, json};
-use testbed::{eventually, path, run};
+use testbed::{eventually, path};
 
-use crate::{installation::*, lab::*, rights};
+use crate::{installation::*, lab::*, rights, scrape::Endpoints};
 
 const FORMATS: [(&str, &str); 6] = [
     ("Token", "token"),
@@ -18,7 +18,7 @@ const FORMATS: [(&str, &str); 6] = [
 fn the_cluster_wide_profile_does_the_whole_job_and_uses_every_right() {
     let installation = Installation::kustomized("default");
     let granted = rights::granted(&installation);
-    let _operator = installation.start_operator();
+    let _operator = start_healthy_operator(&installation);
     let lab = installation.lab();
     use_the_optional_features(&lab);
     run_a_life_cycle(&lab, |_| ());
@@ -38,7 +38,7 @@ fn the_least_privilege_profile_waits_for_a_grant_and_uses_every_right() {
             ["secrets", "serviceaccounts", "tokenreviews"].map(|kind| right.resource.starts_with(kind));
         assert!(!is_sensitive.contains(&true), "{right:?}");
     }
-    let _operator = installation.start_operator();
+    let _operator = start_healthy_operator(&installation);
     let lab = installation.lab();
     run_a_life_cycle(&lab, |rotation| {
         assert_message(&rotation.reports("PreflightPassed", "MissingPermission"), "tokenrotor rbac");
@@ -49,28 +49,16 @@ fn the_least_privilege_profile_waits_for_a_grant_and_uses_every_right() {
 }
 
 #[test]
-fn the_chart_does_the_whole_job_and_leaves_only_its_crd() {
+fn the_chart_does_the_whole_job_cluster_wide() {
     let installation = Installation::from_chart(NAMESPACE, "cluster-wide");
-    let operator = installation.start_operator();
+    let _operator = start_healthy_operator(&installation);
     run_a_life_cycle(&installation.lab(), |_| ());
-    drop(operator);
-
-    let plane = &installation.plane;
-    let mut uninstall = std::process::Command::new("helm");
-    uninstall.args(["uninstall", "tokenrotor", "--namespace", NAMESPACE]);
-    run(uninstall.env("KUBECONFIG", plane.admin_kubeconfig()).env("KUBECACHEDIR", plane.file("helm")), "")
-        .ok();
-    let kinds = "crd,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,deployments,pdb,\
-                 validatingadmissionpolicies,validatingadmissionpolicybindings";
-    let names = "--output=jsonpath={.items[*].metadata.name}";
-    let left = plane.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/managed-by=Helm", names], "");
-    assert_eq!(left.ok(), "tokenrotations.tokenrotor.dev");
 }
 
 #[test]
 fn the_chart_does_the_whole_job_with_least_privilege_in_another_namespace() {
     let installation = Installation::from_chart("platform", "least-privilege");
-    let _operator = installation.start_operator();
+    let _operator = start_healthy_operator(&installation);
     let lab = installation.lab();
     run_a_life_cycle(&lab, |rotation| {
         rotation.reports("PreflightPassed", "MissingPermission");
@@ -86,6 +74,24 @@ fn applying_least_privilege_over_the_printed_install_takes_the_wide_rights_away(
     assert_eq!(list_secrets(), 200);
     apply_kustomization(&installation.plane, "least-privilege");
     eventually("the right to go", || (list_secrets() == 403).then_some(()));
+}
+
+/// It passes the Deployment's probes, and finds both policies in force.
+fn start_healthy_operator(installation: &Installation) -> Operator {
+    let (operator, container) = (installation.start_operator(), installation.container());
+    let endpoints = Endpoints::of(&installation.lab(), &operator);
+    let port = &container["ports"][0];
+    assert_says(container["args"].to_string(), &format!("--listen=0.0.0.0:{}", port["containerPort"]));
+    for probe in ["livenessProbe", "readinessProbe"] {
+        let request = &container[probe]["httpGet"];
+        assert_eq!(request["port"], port["name"]);
+        eventually(probe, || (endpoints.get(text(&request["path"])).0 == 200).then_some(()));
+    }
+    for policy in ["tokenrotor-rotations", "tokenrotor-secrets"] {
+        endpoints
+            .await_value(&format!(r#"admission_policy_state{{policy="{policy}",state="enforced"}}"#), 1.0);
+    }
+    operator
 }
 
 /// Issue, rotation, revocation and deletion, in every format and into another namespace's Secret.

@@ -36,7 +36,10 @@ fn read(output: Output) -> Objects {
 }
 
 fn template(values: &Value) -> Output {
-    run(&mut helm(&["template", "--namespace", NAMESPACE, "--kube-version", "1.30.0"]), values.to_string())
+    run_with_chart(
+        Command::new("helm").args(["template", "-n", NAMESPACE, "--kube-version", "1.30.0"]),
+        values,
+    )
 }
 
 fn manifests(arguments: &[&str]) -> Output {

@@ -1,0 +1,38 @@
+//! Removing tokenrotor, in the right order and in the wrong one.
+
+use serde_json::json;
+use testbed::{eventually, repository, run};
+
+use crate::installation::*;
+
+#[test]
+fn uninstalling_the_chart_leaves_only_the_crd() {
+    let Installation { plane, .. } = Installation::from_chart(NAMESPACE, "cluster-wide");
+    run(helm_on(&plane).args(["uninstall", "tokenrotor", "--namespace", NAMESPACE]), "").ok();
+
+    let kinds = "crd,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,deployments,pdb,\
+                 validatingadmissionpolicies,validatingadmissionpolicybindings";
+    let names = "--output=jsonpath={.items[*].metadata.name}";
+    let left = plane.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/managed-by=Helm", names], "");
+    assert_eq!(left.ok(), "tokenrotations.tokenrotor.dev");
+}
+
+#[test]
+fn a_rotation_that_outlives_the_operator_waits_and_its_token_dies_once_it_is_let_go() {
+    let installation = Installation::kustomized("default");
+    let _controllers = installation.plane.start_controller_manager();
+    let (operator, lab) = (installation.start_operator(), installation.lab());
+    let rotation = lab.apply(json!({}));
+    rotation.ready_at(1);
+    let token = lab.token();
+    drop(operator);
+
+    rotation.delete();
+    assert!(rotation.get().is_some() && lab.accepts(&token));
+    lab.admin.patch(&rotation.path, &json!({"metadata": {"finalizers": null}})).ok();
+    eventually("its Secrets to be collected", || lab.secret_names().is_empty().then_some(()));
+    eventually("the token to be rejected", || (!lab.accepts(&token)).then_some(()));
+
+    let directory = repository("config/default");
+    installation.plane.kubectl(&["delete", "-k", directory.to_str().unwrap(), "--timeout=120s"], "").ok();
+}
