@@ -34,6 +34,13 @@ impl Duration {
     }
 }
 
+#[cfg(feature = "operator")]
+impl Duration {
+    pub(crate) fn saturating_from(time: TimeDelta) -> Self {
+        Self(time.num_seconds().max(0).try_into().unwrap_or(u32::MAX))
+    }
+}
+
 impl From<Duration> for TimeDelta {
     fn from(duration: Duration) -> Self {
         Self::seconds(duration.0.into())

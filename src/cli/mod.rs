@@ -1,40 +1,189 @@
-//! The command line.
+//! The command line: a file per command, and a few for what they share.
 
-use std::process::ExitCode;
+mod ack;
+mod history;
+mod inspect;
+mod preflight;
+mod rbac;
+mod request;
+mod revoke_direct;
+mod status;
+mod suspend;
+mod token;
+mod verify;
 
-use clap::{Parser, Subcommand};
+mod error;
+mod manifest;
+mod output;
+mod pasted;
+mod selection;
+mod session;
 
-use crate::{cluster::Connection, controller};
+use std::{path::Path, process::ExitCode};
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::{error::Error, session::Globals};
+use crate::{api::RequestKind, controller};
 
 /// Rotates ServiceAccount tokens, revokes the old ones and records the proof
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  tokenrotor status -A                 every rotation at a glance
+  tokenrotor revoke -n ci deployer     a token has leaked
+  tokenrotor preflight -f ci.yaml      will this work?
+
+Exit status: 0 done; 1 refused, failed or timed out; 2 a wrong call."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 
     #[command(flatten)]
-    connection: Connection,
+    globals: Globals,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show rotations, or one in detail
+    #[command(after_help = "Examples:\n  tokenrotor status -A\n  tokenrotor status -n ci deployer")]
+    Status(status::Args),
+
+    /// Kill a rotation's tokens now, for a leak, and issue a new one
+    #[command(after_help = "\
+Examples:
+  tokenrotor revoke -n ci deployer
+  tokenrotor revoke -A -l team=payments --yes
+  tokenrotor revoke -n ci deployer --direct     when the operator is down")]
+    Revoke(request::RevokeArgs),
+
+    /// Issue a new token now; the old one gets its grace period
+    #[command(
+        after_help = "Examples:\n  tokenrotor rotate -n ci deployer\n  tokenrotor rotate -n ci --all --no-wait"
+    )]
+    Rotate(request::Args),
+
+    /// End the previous token's grace period now, and wait for the proof
+    #[command(after_help = "Examples:\n  tokenrotor finalize -n ci deployer")]
+    Finalize(request::Args),
+
+    /// Deliver the previous token again, if it is still alive
+    #[command(after_help = "Examples:\n  tokenrotor rollback -n ci deployer")]
+    Rollback(request::Args),
+
+    /// Stop minting; grace, revocation and proof go on
+    #[command(after_help = "Examples:\n  tokenrotor suspend -n ci deployer")]
+    Suspend(suspend::Args),
+
+    /// Start minting again
+    #[command(after_help = "Examples:\n  tokenrotor resume -n ci deployer")]
+    Resume(suspend::Args),
+
+    /// Confirm that a consumer uses a new token, which starts the old one's grace period
+    #[command(after_help = "Examples:\n  tokenrotor ack -n ci deployer --revision 8")]
+    Ack(ack::Args),
+
+    /// Show the evidence that retired tokens are dead
+    #[command(
+        after_help = "Examples:\n  tokenrotor history -n ci deployer\n  tokenrotor history -A -o json > audit.json"
+    )]
+    History(history::Args),
+
+    /// Check that a rotation will work, before or after it is applied
+    #[command(
+        after_help = "Examples:\n  tokenrotor preflight -f rotation.yaml\n  tokenrotor preflight -n ci deployer"
+    )]
+    Preflight(preflight::Args),
+
+    /// Print the least rights that the operator needs for a rotation
+    #[command(after_help = "Examples:\n  tokenrotor rbac -f rotation.yaml | kubectl apply -f -")]
+    Rbac(rbac::Args),
+
+    /// Print the current token; no other command ever prints one
+    #[command(after_help = "\
+Examples:
+  tokenrotor token -n ci deployer | glab variable update KUBE_TOKEN --masked
+  tokenrotor token -n ci deployer -o kubeconfig > deployer.kubeconfig")]
+    Token(token::Args),
+
+    /// Say whose the token on standard input is, and whether it works
+    #[command(
+        after_help = "Examples:\n  tokenrotor inspect < found.txt\n  pbpaste | tokenrotor inspect --offline"
+    )]
+    Inspect(inspect::Args),
+
+    /// Judge the token on standard input as an admission webhook would
+    #[command(after_help = "\
+Examples:
+  tokenrotor verify --audience https://hook.policy.svc:443/ \\
+      --validating-webhook policy --api-group apps < token")]
+    Verify(verify::Args),
+
     /// Run the operator
+    #[command(after_help = "Examples:\n  tokenrotor run --namespace ci --log-format json")]
     Run(controller::Options),
+
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:\n  source <(tokenrotor completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The `tokenrotor` binary.
 #[tokio::main]
 pub async fn main() -> ExitCode {
-    let Cli { command, connection } = Cli::parse();
-    let result = match command {
-        Command::Run(options) => controller::run(&connection, options).await,
-    };
-    result.map_or_else(
-        |error| {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let matches = Cli::command().bin_name(name_as_typed()).get_matches();
+    let Cli { command, globals } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    command.run(&globals).await.map_or_else(Error::report, |()| ExitCode::SUCCESS)
+}
+
+fn name_as_typed() -> &'static str {
+    let is_plugin =
+        std::env::args_os().next().is_some_and(|path| Path::new(&path).ends_with("kubectl-tokenrotor"));
+    if is_plugin { "kubectl tokenrotor" } else { "tokenrotor" }
+}
+
+impl Command {
+    async fn run(self, globals: &Globals) -> Result<(), Error> {
+        match self {
+            Self::Status(args) => status::run(globals, args).await,
+            Self::Revoke(args) if args.direct => revoke_direct::run(globals, args).await,
+            Self::Revoke(args) => request::run(globals, RequestKind::Revoke, args.request).await,
+            Self::Rotate(args) => request::run(globals, RequestKind::Rotate, args).await,
+            Self::Finalize(args) => request::run(globals, RequestKind::Finalize, args).await,
+            Self::Rollback(args) => request::run(globals, RequestKind::Rollback, args).await,
+            Self::Suspend(args) => suspend::run(globals, true, args).await,
+            Self::Resume(args) => suspend::run(globals, false, args).await,
+            Self::Ack(args) => ack::run(globals, args).await,
+            Self::History(args) => history::run(globals, args).await,
+            Self::Preflight(args) => preflight::run(globals, args).await,
+            Self::Rbac(args) => rbac::run(globals, args).await,
+            Self::Token(args) => token::run(globals, args).await,
+            Self::Inspect(args) => inspect::run(globals, args).await,
+            Self::Verify(args) => verify::run(globals, args).await,
+            Self::Run(options) => controller::run(&globals.connection, options).await.map_err(Error::failed),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "tokenrotor", &mut script);
+                output::print(String::from_utf8_lossy(&script))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_is_well_formed_and_has_an_example() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains(&format!("tokenrotor {}", command.get_name())), "{command}");
+        }
+    }
 }

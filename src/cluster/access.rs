@@ -37,6 +37,14 @@ impl Subject {
         let groups = vec!["system:serviceaccounts".to_owned(), format!("system:serviceaccounts:{namespace}")];
         Self::User { name: token::username(namespace, name), groups }
     }
+
+    /// As the server sees it when it makes a call.
+    pub fn authenticated(mut self) -> Self {
+        if let Self::User { groups, .. } = &mut self {
+            groups.push("system:authenticated".to_owned());
+        }
+        self
+    }
 }
 
 impl Cluster {

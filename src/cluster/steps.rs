@@ -42,10 +42,7 @@ impl Performer {
 
     async fn read_target(&self, key: &ObjectKey, spec: Option<&Target>) -> TargetView {
         let secret = self.cluster.read_secret(key).await;
-        let push_secret = match spec.and_then(|spec| spec.push_secret.as_ref()) {
-            Some(push) => self.cluster.read_push_secret(&key.sibling(&push.name)).await,
-            None => Ok(None),
-        };
+        let push_secret = self.cluster.read_push_secret_of(key, spec).await;
         TargetView::new(key.clone(), spec.cloned(), secret, push_secret)
     }
 

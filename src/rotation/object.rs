@@ -48,7 +48,7 @@ impl From<DynamicObject> for Rotation {
             is_deleted: metadata.deletion_timestamp.is_some(),
             finalizers: metadata.finalizers.unwrap_or_default(),
             requests: RequestKind::ALL.into_iter().filter_map(request).collect(),
-            intent: read_spec(&key, spec),
+            intent: Intent::read(&key, spec),
             // It is rebuilt from the ledger.
             status: serde_json::from_value(status).unwrap_or_default(),
             owner: Owner { key, uid: metadata.uid.unwrap_or_default() },
@@ -56,13 +56,15 @@ impl From<DynamicObject> for Rotation {
     }
 }
 
-fn read_spec(key: &ObjectKey, spec: Value) -> Result<Intent, Problem> {
-    let spec = serde_path_to_error::deserialize(spec).map_err(|error| {
-        let field = format!("spec.{}", error.path());
-        let cause = names::shorten(&error.inner().to_string(), 320);
-        Reason::InvalidSpec.because(format!("{}: {cause}", field.trim_end_matches('.')))
-    })?;
-    Intent::new(key, spec)
+impl Intent {
+    pub fn read(key: &ObjectKey, spec: Value) -> Result<Self, Problem> {
+        let spec = serde_path_to_error::deserialize(spec).map_err(|error| {
+            let field = format!("spec.{}", error.path());
+            let cause = names::shorten(&error.inner().to_string(), 320);
+            Reason::InvalidSpec.because(format!("{}: {cause}", field.trim_end_matches('.')))
+        })?;
+        Self::new(key, spec)
+    }
 }
 
 impl Rotation {

@@ -60,7 +60,7 @@ impl TargetView {
         self.secret().map(|secret| secret.version.clone())
     }
 
-    pub(super) fn standing(&self, owner: &Owner) -> Result<Standing, Problem> {
+    pub fn standing(&self, owner: &Owner) -> Result<Standing, Problem> {
         let secret = self.found.as_ref().map_err(|fault| unread(&self.key, fault))?;
         target::standing(owner, &self.key, secret.as_ref())
             .map_err(|refusal| explain(&refusal, &self.key, owner))

@@ -23,6 +23,9 @@ pub struct Claims {
     pub jti: Option<String>,
     #[serde(default, rename = "kubernetes.io")]
     pub kubernetes: KubernetesClaims,
+    /// The Secret that holds a legacy token.
+    #[serde(rename = "kubernetes.io/serviceaccount/secret.name")]
+    pub legacy_secret: Option<String>,
 }
 
 /// The objects that a token is bound to: it dies with any of them.

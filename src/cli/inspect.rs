@@ -1,0 +1,146 @@
+//! `tokenrotor inspect`
+
+use serde::Serialize;
+
+use super::{
+    Error,
+    output::{self, Output, plain, relative},
+    pasted,
+    session::Globals,
+};
+use crate::{
+    api::{Slot, names::ObjectKey},
+    cluster::Cluster,
+    rotation::{Credential, Time, Verdict, stamp},
+    token::Token,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Read the claims alone, and send the token nowhere
+    #[arg(long)]
+    offline: bool,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Findings {
+    service_account: ObjectKey,
+    issuer: String,
+    audiences: Vec<String>,
+    #[serde(rename = "credentialID")]
+    credential_id: Option<String>,
+    issued_at: Option<Time>,
+    expires_at: Option<Time>,
+    bound_to: Option<BoundTo>,
+    attested_group: Option<String>,
+    revocable: bool,
+    /// Absent if the cluster was not asked, or would not say.
+    accepted: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct BoundTo {
+    kind: &'static str,
+    name: String,
+}
+
+pub async fn run(globals: &Globals, Args { offline, output }: Args) -> Result<(), Error> {
+    let token = pasted::read()?;
+    let mut findings = Findings::of(&token)?;
+    let (mut now, mut acceptance) =
+        (chrono::Utc::now(), "not asked, and the signature was not checked".to_owned());
+    if !offline {
+        let cluster = globals.connect().await?.cluster;
+        (findings.accepted, acceptance) = ask(&cluster, token).await?;
+        now = cluster.now();
+    }
+    output.print(&findings, || findings.render(&acceptance, now))
+}
+
+async fn ask(cluster: &Cluster, token: Token) -> Result<(Option<bool>, String), Error> {
+    let url = cluster.url();
+    if cluster.probe(&Credential { token: token.clone(), own_audience: false }).await? != Verdict::Rejected {
+        return Ok((Some(true), format!("yes, by {url}")));
+    }
+    // A token that names its issuer as an audience is for the API server, which has just refused it.
+    let is_for_the_server = token.claims().aud.is_empty() || token.claims().aud.contains(&token.claims().iss);
+    Ok(match cluster.probe(&Credential { token, own_audience: true }).await? {
+        Verdict::Accepted(_) => (Some(true), format!("yes, for its audiences, by a TokenReview at {url}")),
+        Verdict::Unjudged(_) if !is_for_the_server => {
+            (None, format!("not by {url} itself; to ask for its audiences, you need to create tokenreviews"))
+        }
+        Verdict::Rejected | Verdict::Unjudged(_) => (Some(false), format!("no, {url} rejects it")),
+    })
+}
+
+impl Findings {
+    fn of(token: &Token) -> Result<Self, Error> {
+        let claims = token.claims();
+        let account = claims.sub.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+        let (namespace, name) =
+            account.ok_or_else(|| Error::failed("this is a JWT, but not a ServiceAccount's token"))?;
+        let bound = &claims.kubernetes;
+        let objects = [
+            ("Secret", &bound.secret),
+            ("Pod", &bound.pod),
+            ("Node", &bound.node),
+            ("ValidatingWebhookConfiguration", &bound.validatingwebhookconfiguration),
+            ("MutatingWebhookConfiguration", &bound.mutatingwebhookconfiguration),
+        ];
+        let objects =
+            objects.into_iter().map(|(kind, object)| (kind, object.as_ref().map(|object| &object.name)));
+        let mut objects = objects.chain([("Secret", claims.legacy_secret.as_ref())]);
+        let bound_to = objects.find_map(|(kind, name)| Some(BoundTo { kind, name: name?.clone() }));
+        Ok(Self {
+            service_account: ObjectKey::new(namespace, name),
+            issuer: claims.iss.clone(),
+            audiences: claims.aud.clone(),
+            credential_id: claims.credential_id(),
+            issued_at: token.issued_at(),
+            expires_at: token.expires_at(),
+            attested_group: claims.attested_group().map(str::to_owned),
+            revocable: bound_to.is_some(),
+            bound_to,
+            accepted: None,
+        })
+    }
+
+    fn render(&self, acceptance: &str, now: Time) -> String {
+        let when = |time: Time| format!("{} ({})", stamp(time), relative(time, now));
+        let bound_to = self.bound_to.as_ref().map(|BoundTo { kind, name }| format!("{kind} {name}"));
+        let rows = [
+            ("ServiceAccount", Some(self.service_account.to_string())),
+            ("Issuer", Some(self.issuer.clone())),
+            ("Audiences", (!self.audiences.is_empty()).then(|| self.audiences.join(", "))),
+            ("Credential ID", self.credential_id.clone()),
+            ("Issued", self.issued_at.map(when)),
+            ("Expires", Some(self.expires_at.map_or("never".to_owned(), when))),
+            ("Bound to", Some(bound_to.unwrap_or("nothing".to_owned()))),
+            ("Attests", self.attested_group.clone()),
+            ("Revocable", Some(self.how_to_revoke())),
+            ("Accepted now", Some(acceptance.to_owned())),
+        ];
+        output::table(
+            rows.into_iter().filter_map(|(label, value)| Some(format!("{label}:\t{}", plain(&value?)))),
+        )
+    }
+
+    fn how_to_revoke(&self) -> String {
+        let Some(BoundTo { kind, name }) = &self.bound_to else {
+            return "no, only by deleting the ServiceAccount".to_owned();
+        };
+        let rotation = Slot::BOTH.into_iter().find_map(|slot| name.strip_suffix(&format!("-slot-{slot}")));
+        // A command is pasted into a shell, and anyone can write a token's claims.
+        match rotation
+            .map(|rotation| self.service_account.sibling(rotation))
+            .filter(|key| *kind == "Secret" && key.is_valid())
+        {
+            Some(ObjectKey { namespace, name }) => format!("yes: tokenrotor revoke -n {namespace} {name}"),
+            None => format!("yes, by deleting that {kind}"),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! `tokenrotor rbac`
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::{
+    Error,
+    manifest::{Manifest, Operator, OperatorIdentity, Source},
+    output::{self, Encoding},
+    session::Globals,
+};
+use crate::{
+    api::names::{ObjectKey, shorten},
+    rotation::rights::{self, Right},
+};
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    identity: OperatorIdentity,
+
+    /// The format of the manifests
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    output: Encoding,
+}
+
+pub async fn run(globals: &Globals, Args { source, identity, output: encoding }: Args) -> Result<(), Error> {
+    let manifests = source.read(globals).await?;
+    let objects: Vec<Value> =
+        manifests.iter().flat_map(|manifest| objects(manifest, &identity.operator)).collect();
+    output::print(match encoding {
+        Encoding::Json => encoding.encode(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?,
+        Encoding::Yaml => {
+            objects.iter().map(|object| encoding.encode(object)).collect::<Result<Vec<_>, _>>()?.join("---\n")
+        }
+    })
+}
+
+fn objects(Manifest { key, intent, .. }: &Manifest, operator: &Operator) -> Vec<Value> {
+    let mut by_namespace: BTreeMap<Option<String>, Vec<Right>> = BTreeMap::new();
+    for (right, _) in rights::needed(key, intent) {
+        by_namespace.entry(right.namespace.clone()).or_default().push(right);
+    }
+    // A colon can be in no namespace's or rotation's name, so no two rotations share a role.
+    let name = |role: &str| shorten(&format!("{role}:{}:{}", key.namespace, key.name), 253);
+    let for_operator = by_namespace
+        .iter()
+        .flat_map(|(namespace, rights)| grant(&name("tokenrotor"), namespace.as_deref(), rights, operator));
+    let account = Operator::ServiceAccount(intent.service_account.clone());
+    let to_attest =
+        intent.asked.webhook.iter().flat_map(|webhook| {
+            grant(&name("tokenrotor-attest"), None, &[rights::to_attest(webhook)], &account)
+        });
+    for_operator.chain(to_attest).collect()
+}
+
+/// A role and its binding.
+fn grant(name: &str, namespace: Option<&str>, rights: &[Right], to: &Operator) -> [Value; 2] {
+    let (kind, metadata) = match namespace {
+        Some(namespace) => ("Role", json!({"name": name, "namespace": namespace})),
+        None => ("ClusterRole", json!({"name": name})),
+    };
+    let subject = match to {
+        Operator::ServiceAccount(ObjectKey { namespace, name }) => {
+            json!({"kind": "ServiceAccount", "name": name, "namespace": namespace})
+        }
+        Operator::User(name) => json!({"apiGroup": RBAC, "kind": "User", "name": name}),
+    };
+    let api_version = format!("{RBAC}/v1");
+    [
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules(rights)}),
+        json!({
+            "apiVersion": api_version,
+            "kind": format!("{kind}Binding"),
+            "metadata": metadata,
+            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+            "subjects": [subject],
+        }),
+    ]
+}
+
+/// One rule for all the objects of a resource that need the same verbs.
+fn rules(rights: &[Right]) -> Vec<Value> {
+    let mut verbs: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
+    for right in rights {
+        verbs.entry((right.group, right.resource, &right.name)).or_default().insert(right.verb);
+    }
+    let mut names: BTreeMap<_, Vec<&String>> = BTreeMap::new();
+    for ((group, resource, name), verbs) in verbs {
+        names.entry((group, resource, verbs, name.is_some())).or_default().extend(name);
+    }
+    let rule = |((group, resource, verbs, is_named), names)| {
+        let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+        if is_named {
+            rule["resourceNames"] = json!(names);
+        }
+        rule
+    };
+    names.into_iter().map(rule).collect()
+}

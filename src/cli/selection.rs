@@ -1,0 +1,100 @@
+//! Which rotations a command is about.
+
+use std::io::{IsTerminal, Write};
+
+use super::{
+    Error, output,
+    session::{self, Listed, Session},
+};
+
+/// How many calls a command has under way at once.
+pub const CONCURRENCY: usize = 16;
+
+#[derive(Debug, clap::Args)]
+pub struct Selection {
+    /// The rotation's name
+    #[arg(value_parser = session::parse_name, conflicts_with_all = ["selector", "all_namespaces"])]
+    pub name: Option<String>,
+
+    /// The rotations with these labels, such as team=payments
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub selector: Option<String>,
+
+    /// The rotations of every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+}
+
+impl Selection {
+    pub async fn fetch(&self, session: &Session) -> Result<Vec<Listed>, Error> {
+        match &self.name {
+            Some(name) => Ok(vec![session.get(name).await?]),
+            None => {
+                session
+                    .list((!self.all_namespaces).then_some(&session.namespace), self.selector.as_deref())
+                    .await
+            }
+        }
+    }
+
+    pub fn nothing_found(&self, session: &Session) -> String {
+        let matching =
+            self.selector.as_ref().map(|selector| format!(" matching {selector}")).unwrap_or_default();
+        let place = if self.all_namespaces {
+            "any namespace"
+        } else {
+            &format!("the namespace {}", session.namespace)
+        };
+        format!("there are no rotations{matching} in {place}")
+    }
+}
+
+/// A selection that is to be changed, and so must be spelled out and, if it is of many, confirmed.
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("which").args(["name", "selector", "all_namespaces", "all"]).required(true).multiple(true))]
+pub struct Subjects {
+    #[command(flatten)]
+    pub selection: Selection,
+
+    /// Every rotation in the namespace
+    #[arg(long, conflicts_with_all = ["name", "selector"])]
+    all: bool,
+
+    /// Do not ask before acting on many
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Subjects {
+    pub async fn confirmed(
+        &self,
+        session: &Session,
+        verb: impl std::fmt::Display,
+    ) -> Result<Vec<Listed>, Error> {
+        const SHOWN: usize = 20;
+        let listed = self.selection.fetch(session).await?;
+        let count = listed.len();
+        if count == 0 {
+            return Err(Error::Failed(self.selection.nothing_found(session)));
+        }
+        if self.selection.name.is_some() || self.yes {
+            return Ok(listed);
+        }
+        let plural = if count == 1 { "" } else { "s" };
+        if !std::io::stdin().is_terminal() {
+            return Err(Error::WrongCall(format!(
+                "this would {verb} {count} rotation{plural}: pass --yes to confirm"
+            )));
+        }
+        listed.iter().take(SHOWN).for_each(|listed| output::note(format!("  {}", listed.rotation.key())));
+        if count > SHOWN {
+            output::note(format!("  and {} more", count - SHOWN));
+        }
+        _ = write!(std::io::stderr(), "{verb} {count} rotation{plural} at {}? [y/N] ", session.cluster.url());
+        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(listed),
+            _ => Err(Error::failed("nothing was done")),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The two slots, drawn over time.
+
+use crate::{
+    api::{Slot, TokenRotationStatus, TokenStatus},
+    cli::output::{self, DIM, GOOD, WARN},
+    rotation::Time,
+};
+
+/// With its labels, this fits 80 columns.
+const WIDTH: i32 = 44;
+
+pub fn render(status: &TokenRotationStatus, now: Time) -> String {
+    let (current, previous) = (status.current.as_ref(), status.previous.as_ref());
+    let Some(start) = current.into_iter().chain(previous).map(|token| token.issued_at).min() else {
+        return String::new();
+    };
+    let in_use_until = |token: &TokenStatus| status.next_rotation_at.unwrap_or(token.expires_at);
+    let works_until = |token: &TokenStatus| token.grace_ends_at.unwrap_or(token.expires_at);
+    let end = current.map(in_use_until).into_iter().chain(previous.map(works_until)).fold(now, Time::max);
+    let column = |time: Time| {
+        let share = (time - start).as_seconds_f64() / (end - start).as_seconds_f64().max(1.0);
+        ((share * f64::from(WIDTH - 1)).round() as i32).clamp(0, WIDTH - 1)
+    };
+    // In use from its issue until `replaced`, and in grace from then until `dead`.
+    let bar = |token: &TokenStatus, replaced: Time, dead: Time| -> String {
+        let cell = |at| match () {
+            () if at < column(token.issued_at) || at > column(dead) => " ".to_owned(),
+            () if at <= column(replaced) && (at < column(dead) || replaced == dead) => {
+                format!("{GOOD}█{GOOD:#}")
+            }
+            () => format!("{WARN}░{WARN:#}"),
+        };
+        (0..WIDTH).map(cell).collect()
+    };
+
+    let mut rows: Vec<(Option<Slot>, String)> = Vec::new();
+    if let Some(token) = previous {
+        let replaced = current.map_or(now, |current| current.issued_at).max(token.issued_at);
+        rows.push((
+            token.slot,
+            format!("rev {}\tprevious\t{}", token.revision, bar(token, replaced, works_until(token))),
+        ));
+    }
+    if let Some(token) = current {
+        let until = in_use_until(token).max(now.min(token.expires_at));
+        rows.push((token.slot, format!("rev {}\tcurrent\t{}", token.revision, bar(token, until, until))));
+    }
+    if let [(Some(taken), _)] = rows[..] {
+        rows.extend(
+            Slot::BOTH
+                .into_iter()
+                .filter(|&slot| slot != taken)
+                .map(|slot| (Some(slot), "-\tno token\t".to_owned())),
+        );
+    }
+    rows.sort_by_key(|(slot, _)| *slot);
+
+    let indent = " ".repeat(column(now).unsigned_abs() as usize);
+    let pointer =
+        if indent.len() < 4 { format!("{indent}▲ now") } else { format!("{}now ▲", &indent[4..]) };
+    let rows = rows
+        .into_iter()
+        .map(|(slot, row)| slot.map_or(format!("no slot\t{row}"), |slot| format!("slot {slot}\t{row}")));
+    let legend = format!("\t\t\t{DIM}█ in use   ░ in grace{DIM:#}");
+    output::table(rows.chain([format!("\t\t\t{pointer}"), legend]))
+}
