@@ -1,7 +1,7 @@
 //! One test's namespace, operator and rotation.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
     sync::{
         LazyLock,
@@ -143,6 +143,28 @@ impl<'a> Lab<'a> {
     /// As the admin, in the lab's namespace.
     pub fn kubectl(&self, args: &[&str], stdin: &str) -> Output {
         self.plane.kubectl(&[&["--namespace", &self.namespace], args].concat(), stdin)
+    }
+
+    /// The command line as the admin, in the lab's namespace. `words` are separated by spaces.
+    #[track_caller]
+    pub fn cli(&self, words: &str, stdin: impl AsRef<[u8]>) -> Output {
+        self.cli_as(&self.plane.admin_kubeconfig(), words, stdin)
+    }
+
+    #[track_caller]
+    pub fn cli_as(&self, kubeconfig: &Path, words: &str, stdin: impl AsRef<[u8]>) -> Output {
+        let mut command = binary();
+        command.env("KUBECONFIG", kubeconfig).env("RUST_LOG", "trace").args(["-n", &self.namespace]);
+        let output = testbed::run(command.args(words.split(' ')), stdin);
+        assert_no_token(&output.stderr);
+        if !words.starts_with("token ") {
+            assert_no_token(&output.stdout);
+        }
+        assert!(
+            !format!("{}{}", output.stdout, output.stderr).contains('\x1b'),
+            "no colour without a terminal"
+        );
+        output
     }
 
     /// Who kubectl is with this kubeconfig.

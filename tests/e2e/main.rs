@@ -2,10 +2,23 @@
 //! operator each.
 
 mod checks;
+mod cli;
+mod cli_preflight;
+mod cli_requests;
+mod confirmation;
+mod consent;
 mod cycle;
 mod deletion;
+mod endpoints;
+mod examples;
+mod external_secrets;
+mod formats;
 mod lab;
 mod preflight;
 mod proof;
 mod quiet;
+mod requests;
 mod schema;
+mod webhook_callers;
+mod webhook_stand_in;
+mod webhook_tokens;

@@ -74,6 +74,10 @@ impl Call {
         serde_json::from_slice(&self.bytes).unwrap_or_default()
     }
 
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.bytes).into_owned()
+    }
+
     /// Lets the call land now, whatever the caller is told afterwards.
     pub fn forward(&self) -> Reply {
         self.upstream.send(self.request(self.bytes.to_vec()))

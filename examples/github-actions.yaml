@@ -1,0 +1,63 @@
+# A kubeconfig in the GitHub Actions secret KUBECONFIG_DATA, pushed by External Secrets.
+# Needs the namespace ci, and a GitHub App that may write the repository's secrets, with its private
+# key in the Secret github-app.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: github-actions
+  namespace: ci
+  annotations:
+    tokenrotor.dev/rotations: github-actions
+---
+apiVersion: tokenrotor.dev/v1alpha1
+kind: TokenRotation
+metadata:
+  name: github-actions
+  namespace: ci
+spec:
+  serviceAccountName: github-actions
+  lifetime: 24h
+  rotateEvery: 8h
+  # GitHub reads the secret when a run is queued, so this covers the queue and the job.
+  gracePeriod: 7h
+  secrets:
+    - name: github-actions-kubeconfig
+      format: Kubeconfig
+      pushSecret:
+        name: github-actions
+---
+apiVersion: external-secrets.io/v1alpha1
+kind: PushSecret
+metadata:
+  name: github-actions
+  namespace: ci
+spec:
+  secretStoreRefs:
+    - kind: SecretStore
+      name: github
+  selector:
+    secret:
+      name: github-actions-kubeconfig
+  data:
+    - match:
+        secretKey: kubeconfig
+        remoteRef:
+          remoteKey: KUBECONFIG_DATA
+---
+apiVersion: external-secrets.io/v1
+kind: SecretStore
+metadata:
+  name: github
+  namespace: ci
+spec:
+  provider:
+    github:
+      appID: 1 # yours
+      installationID: 1 # yours
+      organization: example
+      # Without a repository, the secret is the organization's and every repository can read it.
+      repository: app
+      auth:
+        privateKey:
+          name: github-app
+          key: private-key.pem

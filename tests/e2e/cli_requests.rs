@@ -1,0 +1,129 @@
+//! The commands that change something.
+
+use serde_json::{Value, json};
+use testbed::{Process, eventually};
+
+use crate::{lab::*, requests::in_grace};
+
+#[test]
+fn revoke_in_grace_kills_both_tokens_prints_the_proof_and_delivers_a_third() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    let rotation = lab.apply(json!({}));
+    let tokens = in_grace(&lab, &rotation);
+
+    let output = lab.cli("revoke deployer", "").ok();
+    assert!(!tokens.iter().any(|token| lab.accepts(token)) && lab.accepts(&lab.token()));
+    for expected in [
+        "the proof is in",
+        "1    RevokeRequested  Revoked",
+        "2    RevokeRequested  Revoked",
+        "every target holds revision 3",
+    ] {
+        assert_says(&output, expected);
+    }
+    assert!(items(&rotation.status()["history"]).iter().all(|entry| entry["lastAcceptedAt"].is_null()));
+}
+
+#[test]
+fn rotate_waits_for_the_delivery_and_a_blocked_one_times_out_with_the_way_on() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    let rotation = lab.apply(json!({}));
+    rotation.ready_at(1);
+    let old = lab.token();
+    assert_says(lab.cli("rollback deployer", "").failed(1), "there is no previous token");
+    assert_says(lab.cli("finalize deployer", "").ok(), "there is no previous token");
+
+    assert_says(
+        lab.cli("rotate trot/deployer", "").ok(),
+        "revision 2 was issued; every target holds revision 2",
+    );
+    assert!(lab.token() != old);
+    let blocked = lab.cli("rotate deployer --timeout 10s", "").failed(1);
+    assert_says(&blocked, "timed out: a new token is due, but both slots are taken until");
+
+    let reports: Value = serde_json::from_str(&lab.cli("finalize deployer -o json", "").ok()).unwrap();
+    assert_eq!(
+        (&reports[0]["result"], &reports[0]["proof"][0]["outcome"]),
+        (&json!("Done"), &json!("Revoked"))
+    );
+    assert!(!lab.accepts(&old));
+    rotation.ready_at(3);
+}
+
+#[test]
+fn a_selector_acts_on_many_but_only_when_confirmed() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    let rotations = ["one", "two", "spared"].map(|name| lab.apply_named(name, json!({})));
+    for rotation in &rotations {
+        rotation.ready_at(1);
+    }
+    lab.kubectl(&["label", "trot", "one", "two", "team=payments"], "").ok();
+
+    assert_says(lab.cli("revoke -l team=payments", "y\n").failed(2), "would revoke 2 rotations: pass --yes");
+    assert_says(lab.cli("revoke -l team=nobody --yes", "").failed(1), "no rotations matching team=nobody");
+    assert_says(lab.cli("revoke -l =( --yes", "").failed(2), "the selector is wrong");
+    lab.cli("revoke", "").failed(2);
+    lab.cli("revoke one -l team=payments", "").failed(2);
+    assert!(rotations.iter().all(|rotation| rotation.get().unwrap()["metadata"]["annotations"].is_null()));
+
+    assert_eq!(lab.cli("revoke -l team=payments --yes", "").ok().matches("the proof is in").count(), 2);
+    let revisions = rotations.each_ref().map(|rotation| rotation.status()["current"]["revision"].clone());
+    assert_eq!(revisions, [2, 2, 1]);
+
+    assert_eq!(lab.cli("rotate --all --yes --no-wait", "").ok().matches("rotate is requested").count(), 3);
+    rotations[2].ready_at(2);
+}
+
+#[test]
+fn with_the_operator_down_revoke_suggests_direct_which_kills_and_proves() {
+    let lab = Lab::new();
+    let operator = lab.start_operator();
+    let rotation = lab.apply(json!({}));
+    let tokens = in_grace(&lab, &rotation);
+    drop(operator);
+
+    let mut revoke = binary();
+    revoke.args(["revoke", NAME, "-n", &lab.namespace]).env("KUBECONFIG", lab.plane.admin_kubeconfig());
+    let waiting = Process::start(&mut revoke, &lab.plane.file(&unique("revoke.log")));
+    eventually("the hint", || waiting.log().contains("run this again with --direct").then_some(()));
+    drop(waiting);
+    assert!(tokens.iter().all(|token| lab.accepts(token)));
+
+    let output = lab.cli("revoke deployer --direct", "").ok();
+    assert_eq!(output.matches("RevokeRequested  Revoked").count(), 2, "{output}");
+    assert!(!tokens.iter().any(|token| lab.accepts(token)));
+
+    let _operator = lab.start_operator();
+    rotation.ready_at(3);
+    rotation.outcome(2, "Revoked");
+    assert!(lab.accepts(&lab.token()));
+}
+
+#[test]
+fn direct_revoke_without_the_right_to_read_the_token_kills_it_and_says_that_there_is_no_proof() {
+    let lab = Lab::new();
+    let operator = lab.start_operator();
+    lab.apply(json!({})).ready_at(1);
+    let token = lab.token();
+    drop(operator);
+
+    let on_call = Lab::without_rights(&SHARED);
+    let rules = json!([
+        {"apiGroups": ["tokenrotor.dev"], "resources": ["tokenrotations"], "verbs": ["get"]},
+        {"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["deployer-slot-a", "deployer-slot-b"], "verbs": ["get", "delete"]},
+    ]);
+    on_call.grant(Some(&lab.namespace), &rules);
+    let kubeconfig = lab.kubeconfig(&lab.plane.server.url, testbed::Identity::Token(&on_call.operator_token));
+    eventually("the grant to act", || {
+        (lab.cli_as(&kubeconfig, "status deployer", "").code == Some(0)).then_some(())
+    });
+
+    assert_says(
+        lab.cli_as(&kubeconfig, "revoke deployer --direct", "").failed(1),
+        "the markers are deleted, but a token could not be probed",
+    );
+    assert!(!lab.accepts(&token));
+}
