@@ -2,13 +2,26 @@
 //! operator each.
 
 mod checks;
+mod cli;
+mod cli_preflight;
+mod cli_requests;
+mod confirmation;
+mod consent;
 mod cycle;
 mod deletion;
 mod election;
 mod endpoints;
+mod examples;
+mod external_secrets;
+mod formats;
+mod health;
 mod lab;
 mod preflight;
 mod proof;
 mod quiet;
+mod requests;
 mod schema;
 mod scrape;
+mod webhook_callers;
+mod webhook_stand_in;
+mod webhook_tokens;
