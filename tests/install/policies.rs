@@ -36,8 +36,16 @@ fn annotated(key: &str, value: &str) -> Value {
     json!({"metadata": {"annotations": {format!("tokenrotor.dev/{key}"): value}}})
 }
 
-fn owned_by(api_version: &str, kind: &str) -> Value {
-    json!({"metadata": {"ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": NAME, "uid": "1"}]}})
+/// The owner must exist, or the garbage collector takes the Secret.
+fn owned_by(owner: &Value) -> Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let reference =
+        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid});
+    json!({"metadata": {"ownerReferences": [reference]}})
+}
+
+fn owned_by_another(lab: &Lab<'_>) -> Value {
+    owned_by(&lab.create("v1", "ConfigMap", "owner", json!({})))
 }
 
 fn own_marks(lab: &Lab<'_>) -> Value {
@@ -127,7 +135,7 @@ fn the_operator_creates_only_opaque_secrets_that_name_a_rotation() {
 #[test]
 fn the_operator_changes_and_deletes_its_own_secrets() {
     let lab = INSTALLED.lab();
-    for marks in [own_marks(&lab), owned_by("tokenrotor.dev/v1alpha1", "TokenRotation")] {
+    for marks in [own_marks(&lab), owned_by(&lab.apply(json!({})).get().unwrap())] {
         let secret = stored(&lab, marks);
         operator(&lab).patch(&secret, &new_data()).ok();
         operator(&lab).delete(&secret).ok();
@@ -143,7 +151,7 @@ fn the_operator_cannot_touch_a_foreign_secret_or_give_itself_leave_to() {
         json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": "tokenrotor"}}}),
         annotated("rotation", "elsewhere/deployer"),
         annotated("accept-from", ""),
-        owned_by("apps/v1", "Deployment"),
+        owned_by_another(&lab),
     ] {
         let secret = stored(&lab, foreign);
         for patch in [new_data(), own_marks(&lab), annotated("accept-from", "ci/deployer")] {
@@ -159,7 +167,7 @@ fn the_operator_writes_to_a_consenting_secret_but_cannot_take_or_delete_it() {
     let (operator, consent) = (operator(&lab), annotated("accept-from", "ci/deployer"));
     let secret = stored(&lab, consent.clone());
     operator.patch(&secret, &new_data()).ok();
-    for patch in [own_marks(&lab), owned_by("v1", "ConfigMap")] {
+    for patch in [own_marks(&lab), owned_by_another(&lab)] {
         assert_refused(operator.patch(&secret, &patch), "may not change who owns");
     }
     assert_refused(operator.delete(&secret), "belong to a rotation in their namespace");
