@@ -3,6 +3,7 @@
 mod ack;
 mod history;
 mod inspect;
+mod manifests;
 mod preflight;
 mod rbac;
 mod request;
@@ -123,6 +124,13 @@ Examples:
       --validating-webhook policy --api-group apps < token")]
     Verify(verify::Args),
 
+    /// Print the manifests that install the operator
+    #[command(after_help = "\
+Examples:
+  tokenrotor manifests --image registry.example.com/tokenrotor:0.1.0 | kubectl apply -f -
+  tokenrotor manifests --image localhost/tokenrotor:dev --profile least-privilege > install.yaml")]
+    Manifests(manifests::Args),
+
     /// Run the operator
     #[command(after_help = "Examples:\n  tokenrotor run --namespace ci --log-format json")]
     Run(controller::Options),
@@ -164,6 +172,7 @@ impl Command {
             Self::Token(args) => token::run(globals, args).await,
             Self::Inspect(args) => inspect::run(globals, args).await,
             Self::Verify(args) => verify::run(globals, args).await,
+            Self::Manifests(args) => manifests::run(args),
             Self::Run(options) => controller::run(&globals.connection, options).await.map_err(Error::failed),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -1,0 +1,50 @@
+//! `tokenrotor manifests`: the files under `config/`, comments included, with the image filled in.
+
+use serde_json::json;
+
+use super::{Error, output};
+
+const NAMESPACE: &str = include_str!("../../config/base/namespace.yaml");
+const CRD: &str = include_str!("../../crds/tokenrotations.yaml");
+const POLICIES: &str = include_str!("../../config/base/policies.yaml");
+const USER_ROLES: &str = include_str!("../../config/base/user-roles.yaml");
+const IDENTITY: &str = include_str!("../../config/base/identity.yaml");
+const DEPLOYMENT: &str = include_str!("../../config/base/deployment.yaml");
+const PLACEHOLDER_IMAGE: &str = "localhost/tokenrotor:dev";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The operator's image, with its tag or digest
+    #[arg(long, value_parser = image_reference)]
+    image: String,
+
+    /// Which rights the operator gets
+    #[arg(long, default_value = "cluster-wide")]
+    profile: Profile,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Profile {
+    /// Every Secret and every ServiceAccount's tokens: as good as cluster-admin
+    ClusterWide,
+    /// None of those, until the output of `tokenrotor rbac` is applied
+    LeastPrivilege,
+}
+
+pub fn run(Args { image, profile }: Args) -> Result<(), Error> {
+    let role = match profile {
+        Profile::ClusterWide => include_str!("../../config/default/cluster-role.yaml"),
+        Profile::LeastPrivilege => include_str!("../../config/least-privilege/cluster-role.yaml"),
+    };
+    // A JSON string of printable ASCII is the same text in every YAML dialect.
+    let deployment = DEPLOYMENT.replace(PLACEHOLDER_IMAGE, &json!(image).to_string());
+    // kubectl applies in this order, so the policies exist before the operator has a right.
+    output::print([NAMESPACE, CRD, POLICIES, USER_ROLES, role, IDENTITY, &deployment].join("---\n"))
+}
+
+fn image_reference(text: &str) -> Result<String, &'static str> {
+    let is_one_word = !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic());
+    is_one_word
+        .then(|| text.to_owned())
+        .ok_or("must be an image reference such as registry.example.com/tokenrotor:0.1.0")
+}
