@@ -1,102 +1,154 @@
-//! Which address and CA go into a target.
+//! Health and metrics.
 
-use serde_json::{Value, json};
-use testbed::{Authority, ControlPlane, eventually};
+use std::net::TcpListener;
 
-use crate::lab::*;
+use serde_json::json;
+use testbed::{Action, ControlPlane, eventually, path};
 
-fn spec() -> Value {
-    let kubeconfig = |name, endpoint| json!({"name": name, "format": "Kubeconfig", "endpoint": endpoint});
-    json!({"secrets": [{"name": TARGET}, kubeconfig("outside", "Public"), kubeconfig("inside", "InCluster")]})
-}
+use crate::{
+    lab::*,
+    scrape::{Endpoints, await_record},
+};
 
-fn cluster_in(lab: &Lab, secret: &str) -> Value {
-    lab.value(secret, "kubeconfig").unwrap().parse::<Value>().unwrap()["clusters"][0]["cluster"].take()
-}
-
-fn encoded(pem: &str) -> String {
-    base64::Engine::encode(&base64::prelude::BASE64_STANDARD, pem)
+fn series(lab: &Lab, name: &str) -> String {
+    format!(r#"{name}{{rotation_namespace="{}",rotation="{NAME}"}}"#, lab.namespace)
 }
 
 #[test]
-fn the_flags_choose_the_public_endpoint_and_a_changed_or_empty_ca_reaches_the_targets() {
-    let lab = Lab::new();
-    let (file, first, second) =
-        (lab.plane.file(&unique("ca")), Authority::new("first").pem(), Authority::new("second").pem());
-    std::fs::write(&file, &first).unwrap();
-    let flags = [
-        "--public-server=https://k8s.example.com/",
-        "--public-ca-file",
-        file.to_str().unwrap(),
-        "--check-interval=1s",
-    ];
-    let _operator = lab.start_operator_at(&lab.plane.server.url, &flags);
-    lab.apply(spec()).ready_at(1);
-    assert_eq!(
-        cluster_in(&lab, "outside"),
-        json!({"server": "https://k8s.example.com", "certificate-authority-data": encoded(&first)})
-    );
-    let inside = json!({"server": "https://kubernetes.default.svc", "certificate-authority-data": encoded(&lab.plane.authority.pem())});
-    assert_eq!(cluster_in(&lab, "inside"), inside);
+fn the_operator_is_alive_at_once_and_ready_when_it_has_listed_its_rotations() {
+    let lab = Lab::without_rights(&SHARED);
+    let operator = lab.start_operator();
+    let endpoints = Endpoints::of(&lab, &operator);
+    await_record(&operator, "cannot watch rotations");
+    assert_eq!(endpoints.get("/healthz"), (200, "ok\n".to_owned()));
+    endpoints.await_readiness(503, &format!("has not listed the rotations in {}", lab.namespace));
 
-    std::fs::write(&file, &second).unwrap();
-    eventually("the new CA", || (lab.value(TARGET, "ca.crt").as_ref() == Some(&second)).then_some(()));
-    std::fs::write(&file, "").unwrap();
-    eventually("no CA", || {
-        (cluster_in(&lab, "outside") == json!({"server": "https://k8s.example.com"})).then_some(())
+    lab.grant_everything();
+    endpoints.await_readiness(200, "leading");
+    assert_eq!(endpoints.value(r#"leader{lease=""}"#), Some(1.0));
+}
+
+#[test]
+fn a_port_that_is_taken_is_one_clear_error() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    let mut command = binary();
+    command.args(["run", "--listen", &address, "--kubeconfig"]).arg(SHARED.admin_kubeconfig());
+    let said = testbed::run(&mut command, "").failed(1);
+    assert_says(&said, &format!("error: cannot listen on {address}: Address already in use"));
+    assert_says(&said, "--listen");
+    assert_eq!(said.lines().count(), 1, "{said}");
+}
+
+#[test]
+fn the_metrics_follow_a_rotation_and_its_series_go_with_it() {
+    let lab = Lab::new();
+    let operator = lab.start_operator();
+    let endpoints = Endpoints::of(&lab, &operator);
+    let rotation = lab.apply(json!({"gracePeriod": "0s"}));
+    rotation.ready_at(1);
+    rotation.ask("rotate", "Done");
+    let proof = rotation.outcome(1, "Revoked");
+
+    let status = rotation.status();
+    for (name, at) in [
+        ("token_issue_timestamp_seconds", &status["current"]["issuedAt"]),
+        ("token_expiration_timestamp_seconds", &status["current"]["expiresAt"]),
+        ("next_rotation_timestamp_seconds", &status["nextRotationAt"]),
+    ] {
+        endpoints.await_value(&series(&lab, name), time(at).timestamp() as f64);
+    }
+    for (series, value) in [
+        (series(&lab, "rotation_ready").as_str(), 1),
+        (&series(&lab, "rotation_stalled"), 0),
+        (&series(&lab, "tokens_still_accepted"), 0),
+        (r#"rotations_total{result="issued"}"#, 2),
+        (r#"rotations_total{result="failed"}"#, 0),
+        (r#"retirements_total{outcome="Revoked"}"#, 1),
+        ("revocation_duration_seconds_count", 1),
+        ("revocation_duration_seconds_sum", seconds_between(&proof["markerDeletedAt"], &proof["rejectedAt"])),
+        (r#"api_requests_total{method="DELETE",code="200"}"#, 1),
+        (concat!(r#"build_info{version=""#, env!("CARGO_PKG_VERSION"), r#""}"#), 1),
+    ] {
+        assert_eq!(endpoints.value(series), Some(value as f64), "{series}");
+    }
+    assert!(endpoints.value("reconcile_duration_seconds_count") >= Some(2.0));
+
+    rotation.change(json!({"suspend": true}));
+    endpoints.await_value(&series(&lab, "rotation_suspended"), 1.0);
+    rotation.delete();
+    rotation.await_gone();
+    eventually("its series to go", || (!endpoints.metrics().contains(NAME)).then_some(()));
+}
+
+#[test]
+fn failed_mints_stalls_and_tokens_that_live_on_are_in_the_metrics() {
+    let lab = Lab::new();
+    let (operator, proxy) = lab.start_proxied_operator();
+    let endpoints = Endpoints::of(&lab, &operator);
+    proxy.set_rule(|call| if call.is("POST", "/token") { Action::Disconnect } else { Action::Forward });
+    let rotation = lab.apply(json!({"gracePeriod": "0s"}));
+    rotation.reports("Reconciling", "MintFailed");
+    endpoints.await_value(&series(&lab, "rotation_ready"), 0.0);
+    eventually("a failure", || {
+        endpoints.value(r#"rotations_total{result="failed"}"#).filter(|count| *count > 0.0)
     });
-    assert_eq!((lab.value(TARGET, "ca.crt"), lab.mints()), (None, 1));
+    assert!(endpoints.value(r#"api_requests_total{method="POST",code="none"}"#) >= Some(1.0));
+    assert_eq!(endpoints.value(&series(&lab, "token_expiration_timestamp_seconds")), None);
+    proxy.clear_rule();
+    rotation.ready_at(1);
+
+    let held = json!({"metadata": {"finalizers": ["example.com/backup"]}});
+    lab.admin.patch(&lab.path("secrets", "deployer-slot-a"), &held).ok();
+    rotation.ask("rotate", "Done");
+    endpoints.await_value(&series(&lab, "rotation_stalled"), 1.0);
+    endpoints.await_value(&series(&lab, "tokens_still_accepted"), 1.0);
 }
 
 #[test]
-fn an_operator_and_a_consumer_that_trust_the_server_without_a_ca_of_their_own_work() {
-    let lab = Lab::new();
-    let trust_store = lab.plane.file("ca.crt");
-    let kubeconfig = lab.kubeconfig(&lab.plane.server.url, testbed::Identity::Token(&lab.operator_token));
-    let mut config: Value = std::fs::read_to_string(&kubeconfig).unwrap().parse().unwrap();
-    config["clusters"][0]["cluster"] = json!({"server": lab.plane.server.url});
-    std::fs::write(&kubeconfig, config.to_string()).unwrap();
-    let _operator = lab.start(lab.operator_command(kubeconfig).env("SSL_CERT_FILE", &trust_store));
-    lab.apply(spec()).ready_at(1);
-
-    assert_eq!(cluster_in(&lab, "outside"), config["clusters"][0]["cluster"]);
-    let delivered = lab.plane.file(&unique("delivered"));
-    std::fs::write(&delivered, lab.value("outside", "kubeconfig").unwrap()).unwrap();
-    let mut kubectl = lab.plane.kubectl_command();
-    kubectl.env("KUBECONFIG", delivered).env("SSL_CERT_FILE", trust_store).args(["auth", "whoami"]);
-    assert_says(testbed::run(&mut kubectl, "").ok(), &lab.username());
-}
-
-#[test]
-fn a_mistyped_endpoint_stops_the_start() {
-    let lab = Lab::new();
-    assert_says(
-        lab.cli("run --public-server k8s.example.com", "").failed(2),
-        "must be a URL such as https://",
-    );
-    assert_says(
-        lab.cli("run --listen 127.0.0.1:0 --public-ca-file /nonexistent", "").failed(1),
-        "cannot use the CA file /nonexistent",
-    );
-}
-
-/// On a control plane of its own, which has `cluster-info` and lacks External Secrets.
-#[test]
-fn cluster_info_is_the_fallback_and_external_secrets_need_not_be_installed() {
+fn the_operator_tells_whether_the_admission_policies_are_in_force() {
+    const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+    const POLICIES: [&str; 2] = ["tokenrotor-rotations", "tokenrotor-secrets"];
+    // The names are cluster-wide.
     let plane = ControlPlane::start(&[]);
     let lab = Lab::without_rights(&plane);
-    lab.grant_everything();
-    let ca = Authority::new("published").pem();
-    let published =
-        json!({"server": "https://lb.example.com:6443", "certificate-authority-data": encoded(&ca)});
-    let kubeconfig = json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": published}], "users": null});
-    let info = json!({"metadata": {"namespace": "kube-public"}, "data": {"kubeconfig": serde_saphyr::to_string(&kubeconfig).unwrap()}});
-    lab.create("v1", "ConfigMap", "cluster-info", info);
-    let _operator = lab.start_operator();
-    let rotation = lab.apply(spec());
-    rotation.ready_at(1);
-    assert_eq!(cluster_in(&lab, "outside"), published);
+    let operator = lab.start_operator_at(&plane.server.url, &["--check-interval=1s"]);
+    let endpoints = Endpoints::of(&lab, &operator);
+    let state = |policy, state| format!(r#"admission_policy_state{{policy="{policy}",state="{state}"}}"#);
+    endpoints.await_value(&state(POLICIES[0], "forbidden"), 1.0);
+    await_record(&operator, "may not check an admission policy");
 
-    rotation.change(json!({"secrets": [{"name": TARGET, "pushSecret": {"name": "github"}}]}));
-    assert_message(&rotation.reports("Delivered", "PushSecretUnusable"), "with External Secrets installed");
+    let resources = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"];
+    let groups = ["admissionregistration.k8s.io"];
+    lab.grant(
+        None,
+        &json!([{"apiGroups": groups, "resources": resources, "resourceNames": POLICIES, "verbs": ["get"]}]),
+    );
+    assert_eq!(await_record(&operator, "is not in force: it does not exist")["level"], "WARN");
+
+    for policy in POLICIES {
+        endpoints.await_value(&state(policy, "absent"), 1.0);
+        let create = |kind, spec| {
+            let metadata = json!({"name": policy});
+            lab.admin
+                .create(&json!({"apiVersion": ADMISSION, "kind": kind, "metadata": metadata, "spec": spec}))
+                .ok()
+        };
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
+        let spec =
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "true"}]});
+        create("ValidatingAdmissionPolicy", spec);
+        create(
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": policy, "validationActions": ["Deny"]}),
+        );
+        endpoints.await_value(&state(policy, "enforced"), 1.0);
+        endpoints.await_value(&state(policy, "absent"), 0.0);
+    }
+
+    let only_warns = json!({"spec": {"validationActions": ["Warn"]}});
+    lab.admin.patch(&path(ADMISSION, "", resources[1], POLICIES[1]), &only_warns).ok();
+    assert_eq!(await_record(&operator, "its binding has no Deny action")["policy"], POLICIES[1]);
+    endpoints.await_value(&state(POLICIES[1], "absent"), 1.0);
+    assert_eq!(endpoints.value(&state(POLICIES[0], "enforced")), Some(1.0));
 }

@@ -1,6 +1,7 @@
 //! The real binary against a real API server. Tests share a control plane, with a namespace and an
 //! operator each.
 
+mod addresses;
 mod checks;
 mod cli;
 mod cli_preflight;
@@ -9,6 +10,7 @@ mod confirmation;
 mod consent;
 mod cycle;
 mod deletion;
+mod election;
 mod endpoints;
 mod examples;
 mod external_secrets;
@@ -19,6 +21,7 @@ mod proof;
 mod quiet;
 mod requests;
 mod schema;
+mod scrape;
 mod webhook_callers;
 mod webhook_stand_in;
 mod webhook_tokens;
