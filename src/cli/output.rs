@@ -29,7 +29,7 @@ pub enum Encoding {
 #[derive(Debug, clap::Args)]
 pub struct Output {
     /// Print for programs, not for people
-    #[arg(short, long = "output", value_name = "FORMAT")]
+    #[arg(short = 'o', long = "output", value_name = "FORMAT")]
     pub encoding: Option<Encoding>,
 }
 

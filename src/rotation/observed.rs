@@ -100,7 +100,7 @@ impl Observed {
         match &sighting.ledger {
             Err(fault) if !fault.is_refusal() => {
                 memory.failed_ledger_reads = memory.failed_ledger_reads.saturating_add(1);
-                if memory.failed_ledger_reads < LEDGER_READ_TRIES || !rotation.is_urgent() {
+                if memory.failed_ledger_reads < LEDGER_READ_TRIES {
                     return Err(fault.clone());
                 }
             }

@@ -145,8 +145,6 @@ fn a_push_secret_that_cannot_serve_is_named_and_not_touched() {
         assert_eq!(push.get(), before);
 
         lab.admin.delete(&push.path).ok();
-        rotation.until("its absence", |status| {
-            text(&condition(status, "Delivered")["message"]).contains("does not exist")
-        });
+        rotation.until("its absence", |status| says(condition(status, "Delivered"), "does not exist"));
     }
 }

@@ -453,6 +453,10 @@ pub fn seconds_between(earlier: &Value, later: &Value) -> i64 {
     (time(later) - time(earlier)).num_seconds()
 }
 
+pub fn says(object: &Value, expected: &str) -> bool {
+    object["message"].as_str().is_some_and(|message| message.contains(expected))
+}
+
 #[track_caller]
 pub fn assert_says(message: impl AsRef<str>, expected: &str) {
     assert!(message.as_ref().contains(expected), "{expected:?} is not in: {}", message.as_ref());

@@ -16,11 +16,8 @@ fn a_missing_delete_verb_is_named_before_anything_is_created() {
         "may not delete secrets {0}/deployer-ledger, delete secrets {0}/deployer-slot-a",
         lab.namespace
     );
-    let status = rotation.until("the verb to be named", |status| {
-        condition(status, "PreflightPassed")["message"]
-            .as_str()
-            .is_some_and(|message| message.contains(&missing))
-    });
+    let status =
+        rotation.until("the verb to be named", |status| says(condition(status, "PreflightPassed"), &missing));
     for kind in ["PreflightPassed", "Stalled", "Ready"] {
         assert_eq!(condition(&status, kind)["reason"], "MissingPermission");
     }

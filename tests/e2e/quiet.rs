@@ -52,11 +52,7 @@ fn no_token_reaches_the_log_the_status_or_the_events_even_when_the_server_quotes
             }
         });
         rotation.request("rotate");
-        let status = rotation.until(reason, |status| {
-            condition(status, "Reconciling")["message"]
-                .as_str()
-                .is_some_and(|message| message.contains(reason))
-        });
+        let status = rotation.until(reason, |status| says(condition(status, "Reconciling"), reason));
         assert_message(condition(&status, "Reconciling"), "[withheld]");
         seen += &status.to_string();
     }

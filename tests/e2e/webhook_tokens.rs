@@ -191,9 +191,7 @@ fn a_server_that_cannot_bind_to_webhooks_stalls_the_rotation_and_says_why() {
         move |call| if call.is("POST", "/token") { Action::fail(400, refusal) } else { Action::Forward },
     );
     rotation.request("rotate");
-    rotation.until("the gate to be named", |status| {
-        text(&condition(status, "Stalled")["message"]).contains(gate_is_off)
-    });
+    rotation.until("the gate to be named", |status| says(condition(status, "Stalled"), gate_is_off));
     assert_eq!(lab.secret(TARGET), None);
 }
 
@@ -225,7 +223,7 @@ fn a_token_that_lacks_the_binding_or_whose_review_does_is_never_delivered() {
         Action::Answer(reply)
     });
     rotation.until("the review to be doubted", |status| {
-        text(&condition(status, "Verified")["message"]).contains("no matching attestation.")
+        says(condition(status, "Verified"), "no matching attestation.")
     });
     assert_eq!(lab.secret(TARGET), None);
 }

@@ -15,7 +15,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
-    Api, Authority, KeyAndCertificate, Output, Process, eventually, process::Undertaker, repository, run,
+    Api, Authority, KeyAndCertificate, Output, Process, eventually, pki::new_key, process::Undertaker,
+    repository, run,
 };
 
 /// Where etcd, kube-apiserver and kubectl are. Their absence is an error, never a reason to skip.
@@ -85,20 +86,19 @@ impl ControlPlane {
         // The second try is for a server that was still writing while it was killed.
         let cleanup = Undertaker::new(r#"rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#, &directory);
         let authority = Authority::new("testbed");
-        let (serving, signing) = (authority.issue("kube-apiserver"), rcgen::KeyPair::generate().unwrap());
-        let admin_token =
-            BASE64_STANDARD.encode(&rcgen::KeyPair::generate().unwrap().public_key_raw()[1..25]);
+        let serving = authority.issue("kube-apiserver");
+        let admin_token = BASE64_STANDARD.encode(&new_key().public_key_raw()[1..25]);
         for (name, content) in [
             ("ca.crt", authority.pem()),
             ("serving.crt", serving.certificate),
             ("serving.key", serving.key),
-            ("signing.key", signing.serialize_pem()),
-            ("signing.pub", signing.public_key_pem()),
             ("tokens.csv", format!("{admin_token},admin,admin,system:masters\n")),
             ("audit.yaml", AUDIT_POLICY.to_owned()),
         ] {
             fs::write(directory.join(name), content).unwrap();
         }
+
+        write_signing_key(&directory);
 
         let ports = [Port::reserve(), Port::reserve()];
         let [etcd_url, peer_url] = ports.each_ref().map(|port| format!("http://127.0.0.1:{}", port.number));
@@ -131,6 +131,12 @@ impl ControlPlane {
     /// Another API server on the same etcd, with its own token cache.
     pub fn add_api_server(&self, flags: &[&str]) -> ApiServer {
         ApiServer::start(&self.directory, &self.etcd_url, flags)
+    }
+
+    /// Restarts the API server with another key, which kills every ServiceAccount token.
+    pub fn replace_signing_key(&mut self) {
+        write_signing_key(&self.directory);
+        self.server.restart();
     }
 
     /// Garbage collection and the deletion of namespaces. The envtest archives lack this program.
@@ -230,6 +236,12 @@ impl ApiServer {
             log.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(&needle));
         complete.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
+}
+
+fn write_signing_key(directory: &Path) {
+    let key = new_key();
+    fs::write(directory.join("signing.key"), key.serialize_pem()).unwrap();
+    fs::write(directory.join("signing.pub"), key.public_key_pem()).unwrap();
 }
 
 fn kubeconfig(url: &str, ca: &str, identity: Identity<'_>) -> String {
