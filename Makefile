@@ -1,8 +1,8 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo dev test lint generate
+.PHONY: help demo dev test test-monitoring lint generate
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Watch a real token be issued, replaced, revoked and proven dead
 	@cargo build --locked --bin tokenrotor --example demo
@@ -14,6 +14,11 @@ dev: ## Keep the demo's cluster and operator running, and print its KUBECONFIG
 
 test: ## Run all tests; KUBERNETES_VERSION chooses the control plane
 	cargo test --locked
+
+test-monitoring: ## Test the alerts, the dashboard and the Argo CD health check
+	@for tool in promtool lua5.1; do command -v $$tool >/dev/null || \
+	  { echo "$$tool is missing: Debian has it in the packages prometheus and lua5.1" >&2; exit 1; }; done
+	cargo test --locked --test monitoring
 
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check

@@ -1,0 +1,8 @@
+# A component for the kustomization that installs Argo CD.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+configMapGenerator:
+- name: argocd-cm
+  behavior: merge
+  files:
+  - resource.customizations.health.tokenrotor.dev_TokenRotation=health.lua

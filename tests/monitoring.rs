@@ -1,0 +1,186 @@
+//! The alerts, the dashboard and the Argo CD health check, as kustomize builds them, against the real
+//! binary. They need promtool and lua5.1, so `make test-monitoring` runs them and `cargo test` does not.
+
+#[allow(dead_code)]
+#[path = "e2e/lab.rs"]
+mod lab;
+#[allow(dead_code)]
+#[path = "e2e/scrape.rs"]
+mod scrape;
+
+use std::{collections::BTreeSet, fs, process::Command};
+
+use lab::*;
+use scrape::Endpoints;
+use serde_json::{Value, json};
+use testbed::{Action, eventually, repository, run};
+
+/// The object of this kind that a component yields, on top of `base`.
+fn built(component: &str, base: &Value, kind: &str) -> Value {
+    let directory = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(repository(component), directory.path().join("component")).unwrap();
+    let kustomization = json!({"resources": ["base.json"], "components": ["component"]});
+    fs::write(directory.path().join("base.json"), base.to_string()).unwrap();
+    fs::write(directory.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
+    let yaml = run(SHARED.kubectl_command().arg("kustomize").arg(directory.path()), "").ok();
+    let mut objects = yaml.split("\n---\n").map(|object| serde_saphyr::from_str::<Value>(object).unwrap());
+    objects.find(|object| object["kind"] == kind).unwrap()
+}
+
+fn monitoring(kind: &str) -> Value {
+    let base = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tokenrotor-system"}});
+    let object = built("config/components/monitoring", &base, kind);
+    assert_eq!(object["metadata"]["namespace"], "tokenrotor-system");
+    object
+}
+
+fn alerts() -> Vec<Value> {
+    let rule = monitoring("PrometheusRule");
+    items(&rule["spec"]["groups"]).iter().flat_map(|group| items(&group["rules"])).cloned().collect()
+}
+
+fn dashboard_queries() -> Vec<String> {
+    let dashboard: Value =
+        serde_json::from_str(text(&monitoring("ConfigMap")["data"]["tokenrotor.json"])).unwrap();
+    let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
+    targets.map(|target| text(&target["expr"]).replace("$__rate_interval", "5m")).collect()
+}
+
+/// What the real binary exports once it serves a rotation.
+fn scrape() -> String {
+    let lab = Lab::new();
+    let operator = lab.start_operator();
+    let endpoints = Endpoints::of(&lab, &operator);
+    lab.apply(json!({})).ready_at(1);
+    eventually("every metric to have a sample", || {
+        Some(endpoints.metrics()).filter(|metrics| {
+            metrics.contains("expiration_timestamp_seconds{") && metrics.contains("policy_state{")
+        })
+    })
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+}
+
+#[test]
+fn each_alert_fires_when_it_should_and_not_before() {
+    let directory = tempfile::tempdir().unwrap();
+    let cases = fs::read_to_string(repository("tests/monitoring/alerts.yaml")).unwrap();
+    fs::write(directory.path().join("alerts.yaml"), &cases).unwrap();
+    fs::write(directory.path().join("rules.json"), monitoring("PrometheusRule")["spec"].to_string()).unwrap();
+    run(Command::new("promtool").current_dir(&directory).args(["test", "rules", "alerts.yaml"]), "").ok();
+    for alert in alerts() {
+        assert!(cases.contains(text(&alert["alert"])), "{} has no test", alert["alert"]);
+    }
+}
+
+#[test]
+fn the_dashboards_queries_are_valid_promql() {
+    let rule = |(index, query)| json!({"record": format!("query:{index}"), "expr": query});
+    let rules: Vec<Value> = dashboard_queries().into_iter().enumerate().map(rule).collect();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
+    let said = run(Command::new("promtool").args(["check", "rules"]).arg(file.path()), "").ok();
+    assert_says(said, &format!("{} rules found", rules.len()));
+}
+
+#[test]
+fn the_metrics_follow_the_prometheus_conventions() {
+    run(Command::new("promtool").args(["check", "metrics"]), scrape()).ok();
+}
+
+#[test]
+fn the_alerts_and_the_dashboard_use_only_metrics_and_labels_that_the_binary_exports() {
+    const PROMQL: &str = "absent bottomk by count group histogram_quantile increase last_over_time max on or \
+                          rate sort sum time unless vector";
+    let (metrics, mut queries) = (scrape(), dashboard_queries());
+    queries.extend(alerts().iter().map(|alert| text(&alert["expr"]).to_owned()));
+    for query in &queries {
+        let names: BTreeSet<&str> = words(query).filter(|word| word.starts_with("tokenrotor_")).collect();
+        assert!(!names.is_empty(), "{query} names no metric");
+        let samples =
+            metrics.lines().filter(|line| words(line).next().is_some_and(|name| names.contains(name)));
+        let known: BTreeSet<&str> =
+            samples.filter(|line| !line.starts_with('#')).flat_map(words).chain(words(PROMQL)).collect();
+        for word in words(query).filter(|word| word.starts_with(char::is_alphabetic)) {
+            assert!(known.contains(word), "the binary exports no {word} for {query}");
+        }
+    }
+}
+
+#[test]
+fn the_manual_names_every_flag_metric_and_alert() {
+    let (metrics, alerts) = (scrape(), alerts());
+    let help = run(binary().args(["run", "--help"]), "").ok();
+    let flags = help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help");
+    let metrics =
+        metrics.lines().filter_map(|line| line.strip_prefix("# TYPE tokenrotor_")?.split(' ').next());
+    let manual = fs::read_to_string(repository("docs/operating.md")).unwrap();
+    for name in flags.chain(metrics).chain(alerts.iter().map(|alert| text(&alert["alert"]))) {
+        assert!(manual.contains(&format!("`{name}")), "docs/operating.md does not name {name}");
+    }
+}
+
+fn lua(value: &Value) -> String {
+    let table = |entries: Vec<String>| format!("{{{}}}", entries.join(","));
+    match value {
+        Value::Null => "nil".to_owned(),
+        Value::String(text) => format!("[==[{text}]==]"),
+        Value::Array(values) => table(values.iter().map(lua).collect()),
+        Value::Object(fields) => {
+            table(fields.iter().map(|(key, value)| format!("[{key:?}]={}", lua(value))).collect())
+        }
+        plain => plain.to_string(),
+    }
+}
+
+/// Argo CD's verdict. It runs the script without Lua's standard libraries.
+fn argocd_health(object: &Value) -> String {
+    let base = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}});
+    let settings = built("config/argocd", &base, "ConfigMap");
+    let script = &settings["data"]["resource.customizations.health.tokenrotor.dev_TokenRotation"];
+    let program = format!(
+        "local health = setfenv(assert(loadstring({})), {{obj = {}, ipairs = ipairs}})()
+         io.write(health.status, ': ', health.message)",
+        lua(script),
+        lua(object),
+    );
+    run(Command::new("lua5.1").arg("-"), program).ok()
+}
+
+#[test]
+fn argo_cd_reads_the_health_of_a_rotation_from_its_real_status() {
+    let lab = Lab::new();
+    let rotation = lab.apply(json!({}));
+    let expect = |verdict: &str| assert_says(argocd_health(&rotation.get().unwrap()), verdict);
+    expect("Progressing: waiting for the operator");
+
+    let (_operator, proxy) = lab.start_proxied_operator();
+    rotation.ready_at(1);
+    expect("Healthy: every target holds revision 1");
+
+    proxy.set_rule(
+        |call| if call.is("POST", "/token") { Action::fail(500, "broken") } else { Action::Forward },
+    );
+    rotation.request("rotate");
+    rotation.reports("Reconciling", "MintFailed");
+    expect("Progressing: cannot mint a token");
+    proxy.clear_rule();
+    rotation.reports("PreviousRevoked", "InGrace");
+    expect("Healthy: every target holds revision 2");
+
+    rotation.change(json!({"suspend": true}));
+    rotation.ready_at(2);
+    expect("Suspended: ");
+
+    let held = json!({"metadata": {"finalizers": ["example.com/backup"]}});
+    lab.admin.patch(&lab.path("secrets", "deployer-slot-a"), &held).ok();
+    rotation.request("finalize");
+    rotation.outcome(1, "StillAccepted");
+    expect("Degraded: revision 1 was still accepted");
+
+    let orphan = lab.apply_named("orphan", json!({"serviceAccountName": "nobody"}));
+    let stalled = orphan.reports("Stalled", "ServiceAccountNotFound");
+    assert_eq!(argocd_health(&orphan.get().unwrap()), format!("Degraded: {}", text(&stalled["message"])));
+}

@@ -1,0 +1,126 @@
+# For `promtool test rules`. tests/monitoring.rs makes rules.json from the PrometheusRule.
+rule_files: [rules.json]
+tests:
+- name: a token that is not replaced alerts halfway from its rotation time to its expiry
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_token_issue_timestamp_seconds{rotation_namespace="ci",rotation="late"}', values: 0x60}
+  - {series: 'tokenrotor_next_rotation_timestamp_seconds{rotation_namespace="ci",rotation="late"}', values: 2400x60}
+  - {series: 'tokenrotor_token_expiration_timestamp_seconds{rotation_namespace="ci",rotation="late"}', values: 3600x60}
+  - {series: 'tokenrotor_token_issue_timestamp_seconds{rotation_namespace="ci",rotation="fine"}', values: 0x40 2400x20}
+  - {series: 'tokenrotor_next_rotation_timestamp_seconds{rotation_namespace="ci",rotation="fine"}', values: 2400x40 4800x20}
+  - {series: 'tokenrotor_token_expiration_timestamp_seconds{rotation_namespace="ci",rotation="fine"}', values: 3600x40 6000x20}
+  alert_rule_test:
+  - {alertname: TokenrotorTokenExpiring, eval_time: 49m}
+  - alertname: TokenrotorTokenExpiring
+    eval_time: 51m
+    exp_alerts:
+    - exp_labels: {severity: critical, rotation_namespace: ci, rotation: late}
+      exp_annotations: {summary: The token of ci/late nears its expiry and was not replaced.}
+
+- name: the token of a suspended rotation alerts near the end of its life
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_token_issue_timestamp_seconds{rotation_namespace="ci",rotation="paused"}', values: 0x60}
+  - {series: 'tokenrotor_token_expiration_timestamp_seconds{rotation_namespace="ci",rotation="paused"}', values: 3600x60}
+  alert_rule_test:
+  - {alertname: TokenrotorTokenExpiring, eval_time: 56m}
+  - alertname: TokenrotorTokenExpiring
+    eval_time: 58m
+    exp_alerts:
+    - exp_labels: {severity: critical, rotation_namespace: ci, rotation: paused}
+      exp_annotations: {summary: The token of ci/paused nears its expiry and was not replaced.}
+
+- name: a token that is still accepted alerts at once, until it is rejected
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_tokens_still_accepted{rotation_namespace="ci",rotation="held"}', values: 0 2 0}
+  alert_rule_test:
+  - {alertname: TokenrotorTokenStillAccepted, eval_time: 0m}
+  - alertname: TokenrotorTokenStillAccepted
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: critical, rotation_namespace: ci, rotation: held}
+      exp_annotations: {summary: A token that ci/held revoked is still accepted.}
+  - {alertname: TokenrotorTokenStillAccepted, eval_time: 2m}
+
+- name: a stall is timed across a failover
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_rotation_stalled{pod="a",rotation_namespace="ci",rotation="stuck"}', values: 1x5 stale}
+  - {series: 'tokenrotor_rotation_stalled{pod="b",rotation_namespace="ci",rotation="stuck"}', values: _x6 1x10}
+  alert_rule_test:
+  - {alertname: TokenrotorRotationStalled, eval_time: 9m}
+  - alertname: TokenrotorRotationStalled
+    eval_time: 10m
+    exp_alerts:
+    - exp_labels: {severity: warning, rotation_namespace: ci, rotation: stuck}
+      exp_annotations: {summary: ci/stuck needs a person; its Stalled condition says why.}
+
+- name: a rotation that is not ready alerts unless it is stalled or suspended
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_rotation_ready{rotation_namespace="ci",rotation="failing"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_stalled{rotation_namespace="ci",rotation="failing"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_suspended{rotation_namespace="ci",rotation="failing"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_ready{rotation_namespace="ci",rotation="stuck"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_stalled{rotation_namespace="ci",rotation="stuck"}', values: 1x20}
+  - {series: 'tokenrotor_rotation_suspended{rotation_namespace="ci",rotation="stuck"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_ready{rotation_namespace="ci",rotation="paused"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_stalled{rotation_namespace="ci",rotation="paused"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_suspended{rotation_namespace="ci",rotation="paused"}', values: 1x20}
+  alert_rule_test:
+  - {alertname: TokenrotorRotationNotReady, eval_time: 14m}
+  - alertname: TokenrotorRotationNotReady
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {severity: warning, rotation_namespace: ci, rotation: failing}
+      exp_annotations: {summary: ci/failing is not ready; its Ready condition says why.}
+
+- name: a shard without a leader alerts, and a failover does not
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_leader{pod="a",lease="ops/fine"}', values: 1x2 stale}
+  - {series: 'tokenrotor_leader{pod="b",lease="ops/fine"}', values: 0x3 1x10}
+  - {series: 'tokenrotor_leader{pod="c",lease="ops/idle"}', values: 1x2 0x10}
+  - {series: 'tokenrotor_leader{pod="d",lease="ops/gone"}', values: 1x2 stale}
+  alert_rule_test:
+  - {alertname: TokenrotorNoLeader, eval_time: 4m}
+  - alertname: TokenrotorNoLeader
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: critical, lease: ops/idle}
+      exp_annotations: {summary: "No operator is at work for the Lease ops/idle, so tokens are neither replaced nor revoked."}
+    - exp_labels: {severity: critical, lease: ops/gone}
+      exp_annotations: {summary: "No operator is at work for the Lease ops/gone, so tokens are neither replaced nor revoked."}
+
+- name: an operator that stays away goes on alerting
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_leader{pod="a",lease="ops/gone"}', values: 1 stale}
+  alert_rule_test:
+  - alertname: TokenrotorNoLeader
+    eval_time: 61m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations: {summary: "No operator is at work, so tokens are neither replaced nor revoked."}
+
+- name: an absent policy and one that cannot be seen alert apart
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_admission_policy_state{policy="tokenrotor-secrets",state="absent"}', values: 1x60}
+  - {series: 'tokenrotor_admission_policy_state{policy="tokenrotor-secrets",state="forbidden"}', values: 0x60}
+  - {series: 'tokenrotor_admission_policy_state{policy="tokenrotor-rotations",state="absent"}', values: 0x60}
+  - {series: 'tokenrotor_admission_policy_state{policy="tokenrotor-rotations",state="forbidden"}', values: 1x60}
+  alert_rule_test:
+  - {alertname: TokenrotorPolicyAbsent, eval_time: 14m}
+  - alertname: TokenrotorPolicyAbsent
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {severity: warning, policy: tokenrotor-secrets}
+      exp_annotations: {summary: The admission policy tokenrotor-secrets is not in force.}
+  - alertname: TokenrotorPolicyUnchecked
+    eval_time: 60m
+    exp_alerts:
+    - exp_labels: {severity: info, policy: tokenrotor-rotations}
+      exp_annotations: {summary: The operator cannot tell whether the admission policy tokenrotor-rotations is in force.}
