@@ -1,1 +1,5 @@
+//! The planner against a cluster in memory.
 
+mod lab;
+mod model;
+mod search;

@@ -1,0 +1,207 @@
+//! Everything that can take a world off its course.
+
+use chrono::TimeDelta;
+
+use super::{
+    Call, LEDGER, SLOT_A, SLOT_B, TARGET, Violation, World, key,
+    server::{Answer, fault},
+    witness::is_foreign,
+    world::Process,
+};
+use crate::{
+    api::{RequestKind, Target},
+    rotation::Step,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Event {
+    /// The operator starts again, without its memory.
+    Crash,
+    /// The next call times out before it lands.
+    Fail,
+    /// The next write gets a 403.
+    Refuse,
+    /// The next call lands, and then times out.
+    LoseReply,
+    /// The operator is paused, and a second one takes its lease.
+    TakeOver,
+    /// The paused operator runs, and the running one is paused.
+    Switch,
+    Request(RequestKind),
+    ChangeAudience,
+    /// A second target is added, or dropped.
+    ChangeTargets,
+    Suspend,
+    WithdrawConsent,
+    /// Someone puts a Secret of their own in the target's place.
+    TakeTarget,
+    Delete(&'static str),
+    /// This many seconds pass.
+    Wait(i64),
+}
+
+use Event::*;
+
+impl Event {
+    pub const ALL: &[Self] = &[
+        Crash,
+        Fail,
+        Refuse,
+        LoseReply,
+        TakeOver,
+        Switch,
+        Request(RequestKind::Revoke),
+        Request(RequestKind::Rollback),
+        Request(RequestKind::Finalize),
+        Request(RequestKind::Rotate),
+        ChangeAudience,
+        ChangeTargets,
+        Suspend,
+        WithdrawConsent,
+        TakeTarget,
+        Delete(TARGET),
+        Delete(LEDGER),
+        Delete(SLOT_A),
+        Delete(SLOT_B),
+        Wait(90),
+    ];
+}
+
+impl World {
+    pub fn allows(&self, event: Event) -> bool {
+        let call = self.next_call();
+        match event {
+            // The rotation comes from the watch's cache.
+            Fail => call.is_some_and(|call| !matches!(call, Call::GetRotation)),
+            Refuse => call.is_some_and(Call::is_write),
+            LoseReply => call.is_some_and(Call::is_write),
+            TakeOver => self.paused.is_none() && !self.operator().is_idle(),
+            Switch => self.paused.is_some(),
+            Delete(name) => self.server.secret(&key(name)).is_some(),
+            _ => true,
+        }
+    }
+
+    /// Whether the next call could tell that the event has happened. If not, the two commute, and a
+    /// search that tries the event after the call misses nothing.
+    pub fn would_notice(&self, event: Event) -> bool {
+        let Some(call) = self.next_call() else { return true };
+        let touches = |name: &str| match (call, call.step()) {
+            (Call::Get(key), _)
+            | (_, Some(Step::WriteTarget { key, .. } | Step::DeleteTarget { key, .. })) => key.name == name,
+            (_, Some(Step::Record { .. })) => name == LEDGER,
+            (
+                _,
+                Some(
+                    Step::CreateMarker(_)
+                    | Step::DeleteMarker(_)
+                    | Step::Mint(_)
+                    | Step::Check(_)
+                    | Step::Probe { .. },
+                ),
+            ) => name == SLOT_A || name == SLOT_B,
+            _ => false,
+        };
+        match event {
+            Request(_) | ChangeAudience | ChangeTargets | Suspend => {
+                matches!(call, Call::GetRotation | Call::WriteStatus { .. })
+                    || matches!(call.step(), Some(Step::SetFinalizers(_)))
+            }
+            WithdrawConsent => matches!(call.step(), Some(Step::Preflight(_))),
+            TakeTarget => touches(TARGET),
+            Delete(name) => touches(name),
+            // Reads are taken in together, at the time of the last one.
+            Wait(_) => {
+                !matches!(call, Call::GetRotation) && (!matches!(call, Call::Get(_)) || touches(SLOT_B))
+            }
+            _ => true,
+        }
+    }
+
+    pub fn suffer(&mut self, event: Event) -> Result<(), Violation> {
+        match event {
+            Crash if self.running.is_deposed => self.running = self.paused.take().expect("its successor"),
+            Crash => self.running = Process::new(self.server.without),
+            Fail => self.time_out(),
+            Refuse => self.reply(Answer::Failed(fault(403))),
+            LoseReply => {
+                self.land()?;
+                self.time_out();
+            }
+            TakeOver => {
+                self.running.is_deposed = true;
+                self.paused = Some(std::mem::replace(&mut self.running, Process::new(self.server.without)));
+            }
+            Switch => self.switch(),
+            Wait(seconds) => self.server.now += TimeDelta::seconds(seconds),
+            Request(kind) => {
+                let last = self
+                    .server
+                    .rotation
+                    .as_ref()
+                    .and_then(|rotation| rotation.requests.get(&kind)?.parse().ok());
+                self.request(kind, &(last.unwrap_or(0) + 1).to_string());
+            }
+            ChangeAudience => self.server.edit_spec(|spec| toggle(&mut spec.audiences, "vault".to_owned())),
+            ChangeTargets => self.server.edit_spec(|spec| {
+                toggle(spec.secrets.get_or_insert_with(|| vec![Target::new(TARGET)]), Target::new("second"));
+            }),
+            Suspend => self.server.edit_spec(|spec| spec.suspend = true),
+            WithdrawConsent => self.server.account.iter_mut().for_each(|account| account.consent.clear()),
+            TakeTarget => {
+                self.delete(TARGET);
+                self.server.edit_secret(&key(TARGET), |secret| {
+                    _ = secret.annotations.insert("owner".into(), "someone".into())
+                });
+            }
+            Delete(name) => self.delete(name),
+        }
+        if !matches!(event, Crash | Fail | Refuse | LoseReply | TakeOver | Switch | Wait(_)) {
+            self.notify();
+        }
+        Ok(())
+    }
+
+    pub fn request(&mut self, kind: RequestKind, id: &str) {
+        self.server.edit_rotation(|rotation| _ = rotation.requests.insert(kind, id.to_owned()));
+        if kind == RequestKind::Revoke {
+            self.witness.edit(|witness| witness.revoke_was_requested(id));
+        }
+    }
+
+    fn delete(&mut self, name: &str) {
+        let key = key(name);
+        self.server.delete(&key);
+        for process in self.paused.iter_mut().chain([&mut self.running]) {
+            if process.operator.has_read(&key) && matches!(name, TARGET | LEDGER) {
+                process.caller.missed_deletions.push(key.clone());
+            }
+        }
+        if name == LEDGER {
+            self.witness.edit(|witness| witness.ledger_was_lost(&self.server));
+        }
+    }
+
+    /// Undoes one of the events that no operator can get past, if there is one.
+    pub(super) fn mend(&mut self) -> bool {
+        if self.server.spec.suspend {
+            self.server.edit_spec(|spec| spec.suspend = false);
+        } else if let Some(account) =
+            self.server.account.as_mut().filter(|account| account.consent.is_empty())
+        {
+            account.consent = "deployer".into();
+        } else if self.server.secret(&key(TARGET)).is_some_and(|secret| is_foreign(secret)) {
+            self.delete(TARGET);
+        } else {
+            return false;
+        }
+        true
+    }
+}
+
+fn toggle<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    match list.iter().position(|other| *other == item) {
+        Some(index) => _ = list.remove(index),
+        None => list.push(item),
+    }
+}
