@@ -1,0 +1,52 @@
+//! A ledger, a status or a target that someone has forged. It grants nothing, and breaks nothing for good.
+
+use chrono::TimeDelta;
+use serde_json::json;
+
+use super::{
+    lab::Lab,
+    model::{Event, LEDGER, SLOT_A, TARGET, key, start, token},
+};
+use crate::{
+    rotation::MintRequest,
+    token::{BoundObject, Token},
+};
+
+/// A token that no server minted, with the live marker of slot a.
+fn forged_token(lab: &Lab, account: &str) -> Token {
+    let marker = BoundObject { name: SLOT_A.into(), uid: lab.secret(SLOT_A).unwrap().uid.clone() };
+    let request = MintRequest::new(lab.rotation().intent.as_ref().unwrap(), Some(marker), None);
+    let account = BoundObject { name: account.into(), uid: "account-1".into() };
+    token(99, &account, &request, [start(), start() + TimeDelta::hours(1)])
+}
+
+#[test]
+fn another_identitys_token_in_the_ledger_is_never_delivered() {
+    let mut lab = Lab::issued(json!({}));
+    let forged = forged_token(&lab, "admin");
+    lab.edit_ledger(|ledger| ledger["current"]["token"] = json!(forged.expose()));
+    while lab.step() {
+        assert!(lab.delivered().is_some());
+    }
+    assert_eq!(lab.history(), ["1 Recovered Revoked"]);
+}
+
+#[test]
+fn targets_that_a_forged_ledger_names_are_not_touched() {
+    let names = ["cd/far", "ci/near", "ci/deployer-slot-a", "ci/deployer-ledger", "cd/absent"];
+    let mut lab = Lab::issued(json!({}));
+    lab.annotate(names[0], "owner", "someone").annotate(names[1], "owner", "someone");
+    lab.edit_ledger(|ledger| ledger["targets"] = json!(names.map(key)));
+    assert_eq!(lab.settle().take_writes(), ["write the ledger"]);
+}
+
+#[test]
+fn a_forged_token_in_a_target_is_not_passed_on_after_the_ledger_is_lost() {
+    let mut lab = Lab::issued(json!({}));
+    let forged = forged_token(&lab, "deployer");
+    lab.put(TARGET, "token", forged.expose()).suffer(Event::Delete(LEDGER)).suffer(Event::ChangeTargets);
+    while lab.step() {
+        assert!(lab.secret("second").is_none() || lab.token_in("second").is_some());
+    }
+    assert_eq!(lab.token_in("second"), Some(2));
+}

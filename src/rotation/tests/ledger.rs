@@ -1,0 +1,115 @@
+//! The stored form of the ledger.
+
+use proptest::{prelude::*, sample::Index};
+use serde_json::{Value, json};
+
+use super::{
+    lab::{Lab, spec},
+    model::rotation_key,
+    mutation::{absurd_value, mutate},
+};
+use crate::{
+    api::RequestKind::{Finalize, Rotate},
+    delivery::{Hidden, StoredSecret},
+    rotation::{
+        Intent, Ledger,
+        ledger::{Check, Unreadable},
+    },
+};
+
+/// Users hold ledgers like this one, so the file never changes. Its tokens are unsigned.
+const FORMAT_1: &str = include_str!("ledger-format-1.json");
+
+fn read(json: impl Into<Vec<u8>>) -> Result<Ledger, Unreadable> {
+    Ledger::read(&StoredSecret {
+        data: [("ledger.json".into(), Hidden::new(json))].into(),
+        ..Default::default()
+    })
+}
+
+fn fixture() -> Value {
+    serde_json::from_str(FORMAT_1).unwrap()
+}
+
+#[test]
+fn a_ledger_of_format_1_opens_with_every_field_understood() {
+    let ledger = read(FORMAT_1).unwrap();
+    let checks: Vec<_> = ledger.in_use().map(|issued| (issued.revision, issued.check)).collect();
+    assert_eq!(checks, [(3, Check::Passed), (4, Check::Skipped(403))]);
+    assert!(ledger.is_pending(Rotate));
+    assert!(
+        ledger.holds_only_tokens_of(&rotation_key(), &Intent::new(&rotation_key(), spec(json!({}))).unwrap())
+    );
+
+    let (_, proof) = ledger.open_proofs().next().unwrap();
+    let mut unknown = ledger.in_use().map(|issued| &issued.unknown).chain([&ledger.unknown, &proof.unknown]);
+    assert!(unknown.all(|fields| fields.is_empty()));
+    assert_eq!(json!(ledger), fixture());
+}
+
+#[test]
+fn a_ledger_that_cannot_be_used_is_ruined_or_newer() {
+    for text in ["", "[]", "{}", r#"{"format": 0}"#, r#"{"format": 1}"#, r#"{"format": "2"}"#] {
+        assert_eq!(read(text), Err(Unreadable::Ruined), "{text}");
+    }
+    assert_eq!(read(r#"{"format": 2, "current": 7}"#), Err(Unreadable::Newer(2)));
+}
+
+#[test]
+fn a_ledger_with_absurd_sizes_or_times_is_ruined() {
+    let targets: Vec<_> = (0..65).map(|n| json!({"namespace": "ci", "name": format!("t{n}")})).collect();
+    for (pointer, value) in [
+        ("/writes", json!(u64::MAX)),
+        ("/lastRevision", json!(-1)),
+        ("/current/revision", json!(5)),
+        ("/current/expiresAt", json!("+200000-01-01T00:00:00Z")),
+        ("/current/issuedAt", json!("2040-01-01T00:00:00Z")),
+        ("/previous/graceEndsAt", json!("0001-01-01T00:00:00Z")),
+        ("/retired/1/record/cause", json!("x".repeat(2000))),
+        ("/retired", json!(vec![&fixture()["retired"][1]; 49])),
+        ("/targets", json!(targets)),
+        ("/targets/0/name", json!("../../pods")),
+        ("/requests/rotate/earlier", json!(vec!["id"; 32])),
+    ] {
+        let mut ledger = fixture();
+        *ledger.pointer_mut(pointer).unwrap() = value;
+        assert_eq!(read(ledger.to_string()), Err(Unreadable::Ruined), "{pointer}");
+    }
+}
+
+#[test]
+fn fields_of_a_later_release_are_kept() {
+    let places = ["", "/current", "/previous", "/retired/0", "/retired/0/proof", "/requests/rotate"];
+    let mut lab = Lab::rotated(json!({}));
+    lab.ask(Finalize).ask(Rotate).run(0).edit_ledger(|ledger| {
+        for place in places {
+            ledger.pointer_mut(place).unwrap()["later"] = json!({"at": place});
+        }
+    });
+    assert_eq!(lab.ask(Rotate).run(0).take_writes().last().unwrap(), "write the status");
+    let ledger = lab.ledger_json();
+    assert_eq!(ledger["requests"]["rotate"]["last"]["id"], "3");
+    for place in places {
+        assert_eq!(ledger.pointer(place).unwrap()["later"], json!({"at": place}));
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(256))]
+
+    #[test]
+    fn arbitrary_bytes_are_no_ledger(bytes in prop::collection::vec(any::<u8>(), 0..200)) {
+        prop_assert_eq!(read(bytes), Err(Unreadable::Ruined));
+    }
+
+    #[test]
+    fn a_damaged_ledger_is_refused_or_survives_a_round_trip(place: Index, value in absurd_value(), byte: (Index, u8)) {
+        let mut changed = fixture();
+        mutate(&mut changed, place, value);
+        let mut flipped = FORMAT_1.as_bytes().to_vec();
+        *byte.0.get_mut(&mut flipped) = byte.1;
+        for ledger in [read(changed.to_string()), read(flipped)].into_iter().flatten() {
+            prop_assert_eq!(read(json!(ledger).to_string()), Ok(ledger));
+        }
+    }
+}
