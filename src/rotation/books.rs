@@ -23,6 +23,10 @@ impl Observed {
     }
 
     pub(super) fn record(&self, mut ledger: Ledger) -> Step {
+        if self.may_be_behind() {
+            // This changes nothing, and is a conflict unless the rotation is still as it was read.
+            return Step::SetFinalizers(self.rotation.finalizers.clone());
+        }
         ledger.writes += 1;
         Step::Record { ledger: Box::new(ledger), version: self.ledger_secret.version() }
     }
@@ -37,6 +41,7 @@ impl Observed {
         self.serve_revoke(&mut ledger);
         // What a person did not ask to have killed changes only by a write that fences other operators.
         if self.can_record() {
+            ledger.generation = self.rotation.generation;
             self.retire_the_dead(&mut ledger);
             self.serve_rollback(&mut ledger, now);
             self.check_recovered(&mut ledger);

@@ -53,6 +53,7 @@ impl Observed {
             (Step::SetFinalizers(finalizers), Reply::Rotation(version)) => {
                 let rotation = Arc::make_mut(&mut self.rotation);
                 (rotation.finalizers, rotation.version) = (finalizers, version);
+                self.is_confirmed = true;
             }
             (Step::Record { ledger, .. }, Reply::Secret(Some(secret))) => self.recorded(*ledger, secret),
             (Step::Note(ledger), _) => (self.ledger, self.is_saved) = (*ledger, false),

@@ -37,6 +37,9 @@ pub struct Ledger {
     pub writes: u64,
     #[serde(rename = "rotationUID")]
     pub rotation_uid: String,
+    /// The rotation's at the last write. An operator that has read an earlier one is behind.
+    #[serde(default)]
+    pub generation: i64,
     pub last_revision: i64,
     /// Raised whenever another token becomes current. Each target is then written even if it holds that
     /// token already, so that a paused operator's write of the other one fails.

@@ -80,6 +80,8 @@ pub struct Observed {
     /// The ledger was written after the markers were seen, so a marker that it does not name can never
     /// be committed.
     pub(super) is_fenced: bool,
+    /// A conditional write of the rotation has shown that this pass has its latest version.
+    pub(super) is_confirmed: bool,
     pub(super) preflight: Option<Preflight>,
     pub(super) candidate: Option<Candidate>,
     /// This pass's probes, by revision.
@@ -131,6 +133,7 @@ impl Observed {
             ledger,
             slots,
             is_fenced: false,
+            is_confirmed: false,
             preflight: None,
             candidate: None,
             verdicts: BTreeMap::new(),
@@ -178,6 +181,16 @@ impl Observed {
         matches!(self.ledger_secret, LedgerSecret::Absent | LedgerSecret::Own { .. })
             && self.may_try(&Task::Ledger)
             && !self.rotation.is_deleted
+            && (self.may_try(&Task::Finalizer) || !self.may_be_behind())
+    }
+
+    /// The rotation comes from a cache, and is read first. An outdated copy does harm if the ledger has
+    /// seen a later spec, or if it is lost and only the status tells which requests were answered.
+    pub(super) fn may_be_behind(&self) -> bool {
+        let was_refused = self.setback(&Task::Finalizer).is_some_and(|setback| setback.is_refusal);
+        (self.ledger.generation > self.rotation.generation || !self.ledger_secret.is_intact())
+            && !self.is_confirmed
+            && !was_refused
     }
 
     /// What is wrong with the ledger's Secret and the slots.

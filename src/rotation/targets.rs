@@ -252,7 +252,9 @@ impl Observed {
 
     /// Lets go of the targets that were dropped from the spec, or of all when the rotation is deleted.
     pub(super) fn release(&self) -> Option<Step> {
-        let knows_spec = self.intent().is_some() && matches!(self.ledger_secret, LedgerSecret::Own { .. });
+        let knows_spec = self.intent().is_some()
+            && matches!(self.ledger_secret, LedgerSecret::Own { .. })
+            && !self.may_be_behind();
         self.targets
             .iter()
             .filter(|target| self.rotation.is_deleted || (knows_spec && target.spec.is_none()))

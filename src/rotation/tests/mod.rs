@@ -9,6 +9,7 @@ mod forgery;
 mod histories;
 mod issue;
 mod ledger;
+mod pauses;
 mod proof;
 mod repair;
 mod requests;

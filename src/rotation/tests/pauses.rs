@@ -1,0 +1,23 @@
+//! An operator that wakes after another has taken over. The witness fails these tests, too.
+
+use serde_json::json;
+
+use super::{
+    lab::Lab,
+    model::{Event::*, LEDGER},
+};
+use crate::api::RequestKind::*;
+
+#[test]
+fn an_outdated_status_and_a_lost_ledger_do_not_replay_a_revoke() {
+    let mut lab = Lab::issued(json!({}));
+    lab.ask(Revoke).run_to("read Secret").suffer(TakeOver).run(0).suffer(Switch);
+    assert_eq!(lab.suffer(Delete(LEDGER)).run(15).accepted(), [2, 3]);
+}
+
+#[test]
+fn an_outdated_spec_does_not_take_a_new_target_for_a_dropped_one() {
+    let mut lab = Lab::issued(json!({}));
+    lab.ask(Finalize).run_to("read Secret").suffer(TakeOver).suffer(ChangeTargets).run(0).take_writes();
+    assert!(!lab.suffer(Switch).settle().take_writes().contains(&"delete Secret ci/second".to_owned()));
+}
