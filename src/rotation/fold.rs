@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{api::names::ObjectKey, delivery::StoredSecret};
 
-/// Someone else changed the ledger, a slot or the rotation. The pass ends, and a new one looks again.
+/// The ledger, a slot or the rotation may have changed. The pass ends, and a new one looks again.
 #[derive(Debug, Eq, PartialEq)]
 pub struct Stale;
 
@@ -55,7 +55,16 @@ impl Observed {
                 (rotation.finalizers, rotation.version) = (finalizers, version);
                 self.is_confirmed = true;
             }
-            (Step::Record { ledger, .. }, Reply::Secret(Some(secret))) => self.recorded(*ledger, secret),
+            (Step::Record { ledger, .. }, Reply::Secret(Some(secret))) => {
+                let was_lost = !self.ledger_secret.is_intact();
+                self.recorded(*ledger, secret);
+                // No ledger vouched for the targets as they were read. One may have been given the token of
+                // a marker that now looks stray.
+                if was_lost && self.markers().any(|marker| !self.ledger.uses(&marker)) && !self.is_revoking()
+                {
+                    return Err(Stale);
+                }
+            }
             (Step::Note(ledger), _) => (self.ledger, self.is_saved) = (*ledger, false),
             (Step::DeleteLedger { .. }, _) => self.ledger_secret = LedgerSecret::Absent,
             (Step::CreateMarker(slot), Reply::Secret(secret)) => {

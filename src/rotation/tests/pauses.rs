@@ -21,3 +21,10 @@ fn an_outdated_spec_does_not_take_a_new_target_for_a_dropped_one() {
     lab.ask(Finalize).run_to("read Secret").suffer(TakeOver).suffer(ChangeTargets).run(0).take_writes();
     assert!(!lab.suffer(Switch).settle().take_writes().contains(&"delete Secret ci/second".to_owned()));
 }
+
+#[test]
+fn a_ledger_rebuilt_from_outdated_targets_does_not_revoke_the_delivered_token() {
+    let mut lab = Lab::issued(json!({}));
+    lab.ask(Rotate).run_to("read Secret ci/deployer-ledger").suffer(TakeOver).run_to("write the status");
+    assert!(lab.suffer(Delete(LEDGER)).suffer(Switch).run(15).accepted().contains(&2));
+}
