@@ -140,7 +140,9 @@ impl Traces<'_> {
         let published = self.rotation.status.previous.as_ref().filter(|named| is_named(&issued, named));
         let grace_ends_at =
             published.and_then(|named| named.grace_ends_at).filter(|&end| ledger::is_time(end));
-        if ledger.current.is_none() && (grace_ends_at.is_none() || ledger.previous.is_some()) {
+        // Grace starts once no target carries a token, so one that is carried again was rolled back to.
+        let is_outgoing = grace_ends_at.is_some() && issued.token.is_none();
+        if ledger.current.is_none() && (!is_outgoing || ledger.previous.is_some()) {
             ledger.hand_over(issued, Cause::Recovered);
         } else if ledger.previous.is_none() {
             ledger.previous = Some(Outgoing { issued, cause: Cause::Recovered, grace_ends_at });

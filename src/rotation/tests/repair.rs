@@ -175,3 +175,11 @@ fn a_lost_ledger_is_not_rebuilt_while_a_marker_cannot_be_read() {
     lab.suffer(Event::Delete(LEDGER)).fail("read Secret ci/deployer-slot-a", 500).run(5).heal().run(54);
     assert_eq!((lab.revisions(), lab.grace_end()), ((Some(2), Some(1)), Some(60)));
 }
+
+#[test]
+fn a_ledger_lost_before_the_status_shows_a_rollback_keeps_the_restored_token() {
+    let mut lab = Lab::rotated(json!({}));
+    lab.ask(Rollback).run_to("write the status").suffer(Event::Crash).suffer(Event::Delete(LEDGER));
+    assert_eq!(lab.run(0).revisions(), (Some(1), Some(2)));
+    assert_eq!(lab.run(60).delivered(), Some(3));
+}
