@@ -10,7 +10,7 @@ use super::{
     ledger::{Issued, Marker, Unreadable},
     memory::{Setback, Task},
     preflight::Preflight,
-    recovery,
+    recovery::Traces,
 };
 use crate::{
     api::{Slot, names::ObjectKey},
@@ -80,6 +80,8 @@ pub struct Observed {
     /// The ledger was written after the markers were seen, so a marker that it does not name can never
     /// be committed.
     pub(super) is_fenced: bool,
+    /// A conditional write of the rotation has shown that this pass has its latest version.
+    pub(super) is_confirmed: bool,
     pub(super) preflight: Option<Preflight>,
     pub(super) candidate: Option<Candidate>,
     /// This pass's probes, by revision.
@@ -88,7 +90,8 @@ pub struct Observed {
 }
 
 impl Observed {
-    /// Fails, to be tried again soon, if the ledger could not be read for a passing reason.
+    /// Fails, to be tried again soon, if a passing fault hides the ledger, or a marker that is needed to
+    /// rebuild it.
     pub fn new(
         rotation: Arc<Rotation>,
         sighting: Sighting,
@@ -97,14 +100,17 @@ impl Observed {
         now: Time,
     ) -> Result<Self, Fault> {
         memory.begin_pass(&rotation);
-        match &sighting.ledger {
-            Err(fault) if !fault.is_refusal() => {
+        let (ledger_secret, stored) = open_ledger(&rotation, &sighting.ledger);
+        let markers = sighting.markers.iter().filter(|_| stored.is_none());
+        let mut faults = markers.chain([&sighting.ledger]).filter_map(|found| found.as_ref().err());
+        match faults.find(|fault| !fault.is_refusal()) {
+            Some(fault) => {
                 memory.failed_ledger_reads = memory.failed_ledger_reads.saturating_add(1);
                 if memory.failed_ledger_reads < LEDGER_READ_TRIES {
                     return Err(fault.clone());
                 }
             }
-            _ => memory.failed_ledger_reads = 0,
+            None => memory.failed_ledger_reads = 0,
         }
         let mut memory = memory.clone();
         for target in &sighting.targets {
@@ -114,13 +120,13 @@ impl Observed {
             }
         }
 
-        let (ledger_secret, stored) = open_ledger(&rotation, sighting.ledger);
         // Once the rotation is deleted nothing more is stored, and the garbage collector may take the ledger.
         let unsaved =
             memory.unsaved.take().filter(|(base, _)| rotation.is_deleted || *base == ledger_secret.version());
         let known = unsaved.map(|(_, ledger)| *ledger).or_else(|| stored.clone());
         let slots = sighting.markers.map(|found| SlotState::new(&rotation, found));
-        let ledger = recovery::complete(known, &rotation, &sighting.targets, &slots);
+        let ledger =
+            Traces { rotation: &rotation, targets: &sighting.targets, slots: &slots }.complete(known);
         Ok(Self {
             rotation,
             settings,
@@ -131,6 +137,7 @@ impl Observed {
             ledger,
             slots,
             is_fenced: false,
+            is_confirmed: false,
             preflight: None,
             candidate: None,
             verdicts: BTreeMap::new(),
@@ -178,6 +185,16 @@ impl Observed {
         matches!(self.ledger_secret, LedgerSecret::Absent | LedgerSecret::Own { .. })
             && self.may_try(&Task::Ledger)
             && !self.rotation.is_deleted
+            && (self.may_try(&Task::Finalizer) || !self.may_be_behind())
+    }
+
+    /// The rotation comes from a cache, and is read first. An outdated copy does harm if the ledger has
+    /// seen a later spec, or if it is lost and only the status tells which requests were answered.
+    pub(super) fn may_be_behind(&self) -> bool {
+        let was_refused = self.setback(&Task::Finalizer).is_some_and(|setback| setback.is_refusal);
+        (self.ledger.generation > self.rotation.generation || !self.ledger_secret.is_intact())
+            && !self.is_confirmed
+            && !was_refused
     }
 
     /// What is wrong with the ledger's Secret and the slots.
@@ -216,15 +233,15 @@ pub(super) fn unread(secret: &ObjectKey, fault: &Fault) -> Problem {
     reason.because(format!("cannot read Secret {secret}: {fault}"))
 }
 
-fn open_ledger(rotation: &Rotation, found: Found) -> (LedgerSecret, Option<Ledger>) {
+fn open_ledger(rotation: &Rotation, found: &Found) -> (LedgerSecret, Option<Ledger>) {
     let secret = match found {
-        Ok(Some(secret)) if secret.is_opaque && rotation.owner.owns(&secret) => secret,
+        Ok(Some(secret)) if secret.is_opaque && rotation.owner.owns(secret) => secret,
         Ok(Some(_)) => return (LedgerSecret::Foreign, None),
         Ok(None) => return (LedgerSecret::Absent, None),
-        Err(fault) => return (LedgerSecret::Unread(fault), None),
+        Err(fault) => return (LedgerSecret::Unread(fault.clone()), None),
     };
-    let read = Ledger::read(&secret);
-    let StoredSecret { uid, version, .. } = secret;
+    let read = Ledger::read(secret);
+    let (uid, version) = (secret.uid.clone(), secret.version.clone());
     if let Err(Unreadable::Newer(format)) = read {
         return (LedgerSecret::Newer { uid, version, format }, None);
     }
