@@ -16,6 +16,7 @@ mod pass;
 mod policies;
 mod queue;
 mod registry;
+mod reuse;
 mod watches;
 
 use std::{pin::pin, sync::Arc, time::Duration};

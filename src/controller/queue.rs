@@ -8,6 +8,7 @@ use std::{
     hash::Hash,
     pin::pin,
     sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use tokio::{sync::Notify, time::Instant};
@@ -30,7 +31,36 @@ struct State<K> {
     places: HashMap<K, Place>,
     ready: BTreeSet<(Priority, Instant, K)>,
     timers: BTreeSet<(Instant, K)>,
+    rush: Option<Rush>,
     is_closed: bool,
+}
+
+/// Urgent keys that arrive one after another, as when someone revokes everything. Other work waits
+/// for its end, since both would share the API server.
+#[derive(Clone, Copy)]
+struct Rush {
+    began_at: Instant,
+    last_at: Instant,
+    count: u32,
+}
+
+impl Rush {
+    const LEAST_COUNT: u32 = 8;
+    const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+    /// So that no stream of requests lets tokens expire.
+    const LONGEST_HOLD: Duration = Duration::from_secs(120);
+
+    fn joined(rush: Option<Self>, now: Instant) -> Self {
+        match rush.filter(|rush| now < rush.last_at + Self::LONGEST_PAUSE) {
+            Some(rush) => Self { last_at: now, count: rush.count.saturating_add(1), ..rush },
+            None => Self { began_at: now, last_at: now, count: 1 },
+        }
+    }
+
+    fn holds_until(self, now: Instant) -> Option<Instant> {
+        let end = (self.last_at + Self::LONGEST_PAUSE).min(self.began_at + Self::LONGEST_HOLD);
+        (self.count >= Self::LEAST_COUNT && now < end).then_some(end)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +77,7 @@ impl<K> Default for Queue<K> {
             places: HashMap::new(),
             ready: BTreeSet::new(),
             timers: BTreeSet::new(),
+            rush: None,
             is_closed: false,
         };
         Self { state: Mutex::new(state), changed: Notify::new() }
@@ -75,7 +106,7 @@ impl<K: Clone + Hash + Ord> Queue<K> {
                     self.changed.notify_one();
                     return Some(key);
                 }
-                state.timers.first().map(|(at, _)| *at)
+                state.held_until().or(state.timers.first().map(|(at, _)| *at))
             };
             match next_timer {
                 Some(at) => _ = tokio::time::timeout_at(at, changed).await,
@@ -96,6 +127,12 @@ impl<K: Clone + Hash + Ord> Queue<K> {
             (_, None) => {}
         }
         self.changed.notify_one();
+    }
+
+    /// Whether work that is not urgent should give way.
+    pub fn is_rushed(&self) -> bool {
+        let state = self.state();
+        state.has_urgent_key() || state.held_until().is_some()
     }
 
     pub fn close(&self) {
@@ -120,14 +157,28 @@ impl<K: Clone + Hash + Ord> State<K> {
             None => {}
         }
         let now = Instant::now();
+        if priority == Priority::Urgent {
+            self.rush = Some(Rush::joined(self.rush, now));
+        }
         self.ready.insert((priority, now, key.clone()));
         self.places.insert(key.clone(), Place::Ready(priority, now));
+    }
+
+    fn has_urgent_key(&self) -> bool {
+        self.ready.first().is_some_and(|(priority, ..)| *priority == Priority::Urgent)
+    }
+
+    fn held_until(&self) -> Option<Instant> {
+        self.rush?.holds_until(Instant::now())
     }
 
     fn take(&mut self) -> Option<K> {
         let now = Instant::now();
         while let Some((_, key)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
             self.wake(&key, Priority::Normal);
+        }
+        if self.held_until().is_some() && !self.has_urgent_key() {
+            return None;
         }
         let (.., key) = self.ready.pop_first()?;
         self.places.insert(key.clone(), Place::Taken(None));
@@ -137,8 +188,6 @@ impl<K: Clone + Hash + Ord> State<K> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use futures::FutureExt;
 
     use super::*;
@@ -168,6 +217,19 @@ mod tests {
         assert_eq!(queue.take().now_or_never(), None);
         queue.release(&1, None);
         assert_eq!(queue.take().now_or_never(), Some(Some(1)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn other_work_waits_out_a_rush_of_urgent_keys_but_not_one_of_them() {
+        for (urgent_keys, wait) in [(1, Duration::ZERO), (Rush::LEAST_COUNT, Rush::LONGEST_PAUSE)] {
+            let (queue, began_at) = (Queue::default(), Instant::now());
+            queue.wake(&0, Priority::Normal);
+            for key in 1..=urgent_keys {
+                queue.wake(&key, Priority::Urgent);
+                assert_eq!(queue.take().await, Some(key));
+            }
+            assert_eq!((queue.take().await, began_at.elapsed()), (Some(0), wait));
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -4,7 +4,7 @@
 //! made them has seen their result.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::queue::{Priority, Queue};
 use crate::{
     api::names::ObjectKey,
+    cluster::Recall,
     rotation::{Memory, Rotation},
 };
 
@@ -23,7 +24,16 @@ const ECHOES_KEPT: usize = 32;
 #[derive(Default)]
 pub struct Registry {
     entries: Mutex<BTreeMap<ObjectKey, Entry>>,
+    /// The watches on Secrets and ServiceAccounts that are running, by resource and namespace.
+    live_watches: Mutex<BTreeSet<(Watched, Option<String>)>>,
     pub queue: Queue<ObjectKey>,
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Watched {
+    Secrets,
+    Accounts,
+    Webhooks,
 }
 
 struct Entry {
@@ -32,12 +42,15 @@ struct Entry {
     own_writes: VecDeque<SecretChange>,
     /// During a pass: the changes that are not yet known to be its own.
     unexplained: Option<Vec<SecretChange>>,
+    /// Something has changed since the last pass began, so what it read no longer holds.
+    is_disturbed: bool,
 }
 
 /// What passes hand on to each other.
 #[derive(Default)]
 pub struct Progress {
     pub memory: Option<Memory>,
+    pub recall: Option<Recall>,
     /// How many passes in a row did not get to their end.
     pub cut_short: u32,
 }
@@ -78,15 +91,16 @@ impl Registry {
                 }
             }
             None => {
-                self.wake(
-                    &rotation,
-                    if rotation.looks_settled() { Priority::Routine } else { Priority::Normal },
-                );
+                // Those that can wait are woken once the list is complete, so that they do not slow it.
+                if !(is_listed && rotation.looks_settled()) {
+                    self.wake(&rotation, Priority::Normal);
+                }
                 let entry = Entry {
                     rotation,
                     progress: Progress::default(),
                     own_writes: VecDeque::new(),
                     unexplained: None,
+                    is_disturbed: false,
                 };
                 entries.insert(key, entry);
             }
@@ -108,23 +122,23 @@ impl Registry {
     pub fn secret_changed(&self, rotation: &ObjectKey, change: SecretChange) {
         match self.entries().get_mut(rotation).filter(|entry| !entry.own_writes.contains(&change)) {
             Some(Entry { unexplained: Some(changes), .. }) => changes.push(change),
-            Some(entry) => self.wake(&entry.rotation, Priority::Normal),
+            Some(entry) => self.disturb(entry, Priority::Normal),
             None => {}
         }
     }
 
-    /// Wakes the chosen rotations in a namespace, or in all.
+    /// Has the chosen rotations, in a namespace or in all, looked at afresh.
     pub fn wake_where(
         &self,
         namespace: Option<&str>,
         priority: Priority,
         is_chosen: impl Fn(&Rotation) -> bool,
     ) {
-        let entries = self.entries();
-        let from = entries.range(ObjectKey::new(namespace.unwrap_or_default(), "")..);
+        let mut entries = self.entries();
+        let from = entries.range_mut(ObjectKey::new(namespace.unwrap_or_default(), "")..);
         let within = from.take_while(|(key, _)| namespace.is_none_or(|namespace| key.namespace == namespace));
         for (_, entry) in within.filter(|(_, entry)| is_chosen(&entry.rotation)) {
-            self.wake(&entry.rotation, priority);
+            self.disturb(entry, priority);
         }
     }
 
@@ -134,6 +148,8 @@ impl Registry {
             let key = self.queue.take().await?;
             if let Some(entry) = self.entries().get_mut(&key) {
                 entry.unexplained = Some(Vec::new());
+                entry.progress.recall.take_if(|_| entry.is_disturbed);
+                entry.is_disturbed = false;
                 return Some((entry.rotation.clone(), std::mem::take(&mut entry.progress)));
             }
             self.queue.release(&key, None);
@@ -152,11 +168,35 @@ impl Registry {
             if is_newer(&rotation, &entry.rotation) {
                 entry.rotation = rotation.clone();
             }
-            if was_disturbed || differs(&rotation, &entry.rotation) {
+            if was_disturbed {
+                self.disturb(entry, Priority::Normal);
+            } else if differs(&rotation, &entry.rotation) {
                 self.wake(&entry.rotation, Priority::Normal);
             }
         }
         self.queue.release(&key, Some(wake_at));
+    }
+
+    pub fn set_watching(&self, watched: Watched, namespace: Option<&str>, is_live: bool) {
+        let (mut live, watch) = (self.live_watches(), (watched, namespace.map(str::to_owned)));
+        _ = if is_live { live.insert(watch) } else { live.remove(&watch) };
+    }
+
+    /// Whether a change to this namespace's Secrets and ServiceAccounts would be reported.
+    pub fn is_watched(&self, namespace: &str) -> bool {
+        let live = self.live_watches();
+        [Watched::Secrets, Watched::Accounts].into_iter().all(|watched| {
+            live.contains(&(watched, None)) || live.contains(&(watched, Some(namespace.to_owned())))
+        })
+    }
+
+    fn live_watches(&self) -> MutexGuard<'_, BTreeSet<(Watched, Option<String>)>> {
+        self.live_watches.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn disturb(&self, entry: &mut Entry, priority: Priority) {
+        entry.is_disturbed = true;
+        self.wake(&entry.rotation, priority);
     }
 
     fn wake(&self, rotation: &Rotation, priority: Priority) {

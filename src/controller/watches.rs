@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures::StreamExt;
+use futures::{StreamExt, future::select};
 use k8s_openapi::api::{
     admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     core::v1::{Secret, ServiceAccount},
@@ -23,12 +23,16 @@ use kube::{
     },
 };
 use serde::de::DeserializeOwned;
-use tokio::task::JoinSet;
+use tokio::{sync::SetOnce, task::JoinSet};
 
-use super::{Operator, queue::Priority, registry::SecretChange};
+use super::{
+    Operator,
+    queue::Priority,
+    registry::{SecretChange, Watched},
+};
 use crate::{
     api::{
-        TokenRotation, annotation,
+        TokenRotation, Webhook, annotation,
         names::{ObjectKey, ROLE_LABEL},
     },
     rotation::Rotation,
@@ -41,17 +45,24 @@ const FORBIDDEN_RETRY: Duration = Duration::from_secs(600);
 pub fn spawn(tasks: &mut JoinSet<()>, operator: &Arc<Operator>, scopes: &BTreeSet<Option<String>>) {
     let config = watcher::Config::default().page_size(PAGE_SIZE);
     for scope in scopes {
-        tasks.spawn(rotations(operator.clone(), scope.clone(), config.clone()));
+        // The rotations are listed first: one of them may be waiting for its `revoke`.
+        let listed = Arc::new(SetOnce::new());
+        tasks.spawn(rotations(operator.clone(), scope.clone(), config.clone(), listed.clone()));
         let secrets = metadata_api::<Secret>(operator, scope);
-        tasks.spawn(optional(operator.clone(), secrets, config.clone().labels(ROLE_LABEL), secret_changed));
+        let secrets =
+            optional(operator.clone(), secrets, config.clone().labels(ROLE_LABEL), Watched::Secrets);
         let accounts = metadata_api::<ServiceAccount>(operator, scope);
-        tasks.spawn(optional(operator.clone(), accounts, config.clone(), account_changed));
+        let accounts = optional(operator.clone(), accounts, config.clone(), Watched::Accounts);
+        tasks.spawn(async move {
+            listed.wait().await;
+            select(pin!(secrets), pin!(accounts)).await;
+        });
     }
     let client = operator.performer.cluster.kube_client();
     let validating = Api::<PartialObjectMeta<ValidatingWebhookConfiguration>>::all(client.clone());
-    tasks.spawn(optional(operator.clone(), validating, config.clone(), webhook_changed));
+    tasks.spawn(optional(operator.clone(), validating, config.clone(), Watched::Webhooks));
     let mutating = Api::<PartialObjectMeta<MutatingWebhookConfiguration>>::all(client);
-    tasks.spawn(optional(operator.clone(), mutating, config, webhook_changed));
+    tasks.spawn(optional(operator.clone(), mutating, config, Watched::Webhooks));
 }
 
 fn metadata_api<K>(operator: &Operator, scope: &Option<String>) -> Api<PartialObjectMeta<K>>
@@ -66,7 +77,12 @@ where
 }
 
 /// Untyped, so that one object that does not parse cannot stop the watch.
-async fn rotations(operator: Arc<Operator>, scope: Option<String>, config: watcher::Config) {
+async fn rotations(
+    operator: Arc<Operator>,
+    scope: Option<String>,
+    config: watcher::Config,
+    is_listed: Arc<SetOnce<()>>,
+) {
     let (client, resource) =
         (operator.performer.cluster.kube_client(), ApiResource::erase::<TokenRotation>(&()));
     let api: Api<DynamicObject> = match &scope {
@@ -89,7 +105,9 @@ async fn rotations(operator: Arc<Operator>, scope: Option<String>, config: watch
                 let is_in_scope =
                     |key: &ObjectKey| scope.as_ref().is_none_or(|scope| *scope == key.namespace);
                 registry.remove_where(|key| is_in_scope(key) && !listed.contains(key));
+                registry.wake_where(scope.as_deref(), Priority::Routine, |_| true);
                 operator.health.listed(&scope);
+                _ = is_listed.set(());
                 tracing::info!(namespace = scope, rotations = listed.len(), "watching");
             }
             Ok(Event::Apply(object)) => registry.put(object.into(), false),
@@ -105,24 +123,34 @@ async fn rotations(operator: Arc<Operator>, scope: Option<String>, config: watch
     }
 }
 
-/// Calls `changed` with each object, and whether it is gone.
 async fn optional<K>(
     operator: Arc<Operator>,
     api: Api<PartialObjectMeta<K>>,
     config: watcher::Config,
-    changed: fn(&Operator, &ObjectMeta, bool),
+    watched: Watched,
 ) where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
 {
     let (resource, namespace) = (K::plural(&()).into_owned(), api.namespace().map(str::to_owned));
+    let (registry, namespace) = (&operator.registry, namespace.as_deref());
+    let changed = |object: &ObjectMeta, is_gone| match watched {
+        Watched::Secrets => secret_changed(&operator, object, is_gone),
+        Watched::Accounts => account_changed(&operator, object),
+        Watched::Webhooks => webhook_changed(&operator, object),
+    };
     let mut events = pin!(watcher(api, config).default_backoff());
     while let Some(event) = events.next().await {
+        let is_live = matches!(event, Ok(Event::Apply(_) | Event::Delete(_) | Event::InitDone));
+        registry.set_watching(watched, namespace, is_live);
         match event {
-            Ok(Event::Apply(object)) => changed(&operator, &object.metadata, false),
-            Ok(Event::Delete(object)) => changed(&operator, &object.metadata, true),
+            Ok(Event::Apply(object)) => changed(&object.metadata, false),
+            Ok(Event::Delete(object)) => changed(&object.metadata, true),
             // Anything may have happened before the watch began.
             Ok(Event::InitDone) => {
-                operator.registry.wake_where(namespace.as_deref(), Priority::Routine, |_| true)
+                let is_concerned =
+                    |rotation: &Rotation| watched != Watched::Webhooks || webhook_of(rotation).is_some();
+                registry.wake_where(namespace, Priority::Routine, is_concerned);
+                tracing::debug!(namespace, "watching {resource}");
             }
             Ok(Event::Init | Event::InitApply(_)) => {}
             Err(error) if status_of(&error) == Some(403) => {
@@ -157,7 +185,7 @@ fn secret_changed(operator: &Operator, secret: &ObjectMeta, is_gone: bool) {
     }
 }
 
-fn account_changed(operator: &Operator, account: &ObjectMeta, _: bool) {
+fn account_changed(operator: &Operator, account: &ObjectMeta) {
     operator.registry.wake_where(account.namespace.as_deref(), Priority::Normal, |rotation| {
         rotation
             .intent
@@ -166,11 +194,14 @@ fn account_changed(operator: &Operator, account: &ObjectMeta, _: bool) {
     });
 }
 
-fn webhook_changed(operator: &Operator, configuration: &ObjectMeta, _: bool) {
+fn webhook_changed(operator: &Operator, configuration: &ObjectMeta) {
     operator.registry.wake_where(None, Priority::Normal, |rotation| {
-        let webhook = rotation.intent.as_ref().ok().and_then(|intent| intent.asked.webhook.as_ref());
-        webhook.is_some_and(|webhook| configuration.name.as_ref() == Some(&webhook.name))
+        webhook_of(rotation).is_some_and(|webhook| configuration.name.as_ref() == Some(&webhook.name))
     });
+}
+
+fn webhook_of(rotation: &Rotation) -> Option<&Webhook> {
+    rotation.intent.as_ref().ok()?.asked.webhook.as_ref()
 }
 
 fn status_of(error: &watcher::Error) -> Option<u16> {

@@ -102,11 +102,13 @@ impl Observed {
         memory.begin_pass(&rotation);
         let (ledger_secret, stored) = open_ledger(&rotation, &sighting.ledger);
         let markers = sighting.markers.iter().filter(|_| stored.is_none());
-        let mut faults = markers.chain([&sighting.ledger]).filter_map(|found| found.as_ref().err());
+        let mut faults = markers.chain(Some(&sighting.ledger)).filter_map(|found| found.as_ref().err());
         match faults.find(|fault| !fault.is_refusal()) {
             Some(fault) => {
                 memory.failed_ledger_reads = memory.failed_ledger_reads.saturating_add(1);
-                if memory.failed_ledger_reads < LEDGER_READ_TRIES {
+                // A `revoke` that did without the ledger has left its proofs in memory.
+                let cannot_wait = rotation.is_urgent() || memory.unsaved.is_some();
+                if memory.failed_ledger_reads < LEDGER_READ_TRIES || !cannot_wait {
                     return Err(fault.clone());
                 }
             }
@@ -143,6 +145,11 @@ impl Observed {
             verdicts: BTreeMap::new(),
             memory,
         })
+    }
+
+    /// Has the plan run the preflight again.
+    pub fn forget_preflight(&mut self) {
+        self.preflight = None;
     }
 
     pub(super) fn key(&self) -> &ObjectKey {
