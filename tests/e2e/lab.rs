@@ -7,9 +7,9 @@ use std::{
         LazyLock,
         atomic::{AtomicU32, Ordering},
     },
-    time::{Duration, Instant},
 };
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 use testbed::{Api, ControlPlane, Identity, Output, Process, Proxy, eventually, path};
@@ -343,14 +343,14 @@ impl Rotation<'_> {
     /// The first status of the present generation that passes. A failure shows the last one.
     #[track_caller]
     pub fn until(&self, what: &str, passes: impl Fn(&Value) -> bool) -> Value {
-        let deadline = Instant::now() + Duration::from_secs(150);
-        testbed::within(Duration::from_secs(600), what, || {
-            let mut object = self.get().expect("the rotation exists");
-            let status = object["status"].take();
-            assert!(Instant::now() < deadline, "waited in vain for {what}: {status:#}");
-            (status["observedGeneration"] == object["metadata"]["generation"] && passes(&status))
-                .then_some(status)
-        })
+        let mut object = Value::Null;
+        let has_passed = testbed::patiently(|| {
+            object = self.get().expect("the rotation exists");
+            object["status"]["observedGeneration"] == object["metadata"]["generation"]
+                && passes(&object["status"])
+        });
+        assert!(has_passed, "waited in vain for {what}: {}", object["status"]);
+        object["status"].take()
     }
 
     #[track_caller]
@@ -396,11 +396,23 @@ impl Operator {
         self.records().into_iter().filter(|record| record["event"].is_string()).collect()
     }
 
-    /// Waits until the operator has run this many more preflights, one for each pass.
+    /// Each pass runs a preflight.
+    pub fn passes(&self) -> usize {
+        self.0.log().matches(r#""step":"run the preflight""#).count()
+    }
+
+    /// Waits until this many whole passes have begun and ended.
     pub fn await_passes(&self, count: usize) {
-        let passes = || self.records().iter().filter(|record| record["step"] == "run the preflight").count();
-        let before = passes();
-        eventually("more passes", || (passes() > before + count).then_some(()));
+        let before = self.passes();
+        eventually("more passes", || (self.passes() > before + count).then_some(()));
+    }
+
+    /// Waits until it watches Secrets and ServiceAccounts.
+    pub fn await_watches(&self) {
+        let has_begun = |log: String| {
+            ["watching secrets", "watching serviceaccounts"].iter().all(|line| log.contains(line))
+        };
+        eventually("the watches", || has_begun(self.0.log()).then_some(()));
     }
 }
 
@@ -424,6 +436,11 @@ fn has_token(text: &str) -> bool {
 #[track_caller]
 pub fn assert_no_token(text: &str) {
     assert!(!has_token(text), "a token has leaked");
+}
+
+pub fn claims(token: &str) -> Value {
+    let payload = token.split('.').nth(1).and_then(|payload| BASE64_URL_SAFE_NO_PAD.decode(payload).ok());
+    serde_json::from_slice(&payload.unwrap_or_default()).unwrap_or_default()
 }
 
 pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {

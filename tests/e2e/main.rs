@@ -1,6 +1,7 @@
 //! The real binary against a real API server. Tests share a control plane, with a namespace and an
 //! operator each.
 
+mod accidents;
 mod addresses;
 mod checks;
 mod cli;
@@ -15,10 +16,12 @@ mod endpoints;
 mod examples;
 mod external_secrets;
 mod formats;
+mod interference;
 mod lab;
 mod preflight;
 mod proof;
 mod quiet;
+mod repair;
 mod requests;
 mod schema;
 mod scrape;

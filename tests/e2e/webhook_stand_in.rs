@@ -2,13 +2,12 @@
 //! stand-in. The stand-in answers only webhook-bound TokenRequests and their TokenReviews. It signs
 //! with the real server's key, and leaves every other question to the real server.
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use chrono::{DateTime, Utc};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
 use testbed::{Action, Api, ApiServer, Call, ControlPlane, Proxy, Reply, path};
 
-use crate::lab::{items, text, unique};
+use crate::lab::{claims, items, text, unique};
 
 pub const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const ISSUER: &str = "https://kubernetes.default.svc";
@@ -50,11 +49,6 @@ impl WebhookServer {
             Self::StandIn(proxy) => &proxy.url,
         }
     }
-}
-
-pub fn claims(token: &str) -> Value {
-    let payload = token.split('.').nth(1).and_then(|payload| BASE64_URL_SAFE_NO_PAD.decode(payload).ok());
-    serde_json::from_slice(&payload.unwrap_or_default()).unwrap_or_default()
 }
 
 struct StandIn {

@@ -5,7 +5,7 @@ use testbed::{Action, ControlPlane, Identity, path};
 
 use crate::{
     lab::*,
-    webhook_stand_in::{ADMISSION, WebhookServer, claims},
+    webhook_stand_in::{ADMISSION, WebhookServer},
 };
 
 const VALIDATING: &str = "ValidatingWebhookConfiguration";

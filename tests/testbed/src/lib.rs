@@ -5,6 +5,7 @@
 
 mod api;
 mod control_plane;
+mod https;
 mod pki;
 mod process;
 mod proxy;
@@ -14,10 +15,11 @@ use std::{path::Path, sync::LazyLock};
 
 pub use api::{Api, Reply, path};
 pub use control_plane::{ApiServer, ControlPlane, Identity};
+pub use https::serve_https;
 pub use pki::{Authority, KeyAndCertificate};
 pub use process::{Output, Process, run};
 pub use proxy::{Action, Call, Proxy};
-pub use wait::{eventually, throughout, within};
+pub use wait::{eventually, patiently, throughout, within};
 
 /// Runs the testbed's clients and proxies.
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =

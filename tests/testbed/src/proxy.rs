@@ -3,7 +3,7 @@
 
 use std::{
     io,
-    sync::{Arc, RwLock},
+    sync::{Arc, Mutex, RwLock},
 };
 
 use bytes::Bytes;
@@ -26,6 +26,7 @@ type Rule = Arc<dyn Fn(&Call) -> Action + Send + Sync>;
 pub struct Proxy {
     pub url: String,
     rule: Arc<RwLock<Rule>>,
+    connections: Arc<Mutex<JoinSet<hyper::Result<()>>>>,
     server: JoinHandle<()>,
 }
 
@@ -104,22 +105,30 @@ impl Proxy {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let rule: Arc<RwLock<Rule>> = Arc::new(RwLock::new(Arc::new(|_| Action::Forward)));
         let (upstream, shared_rule) = (upstream.clone(), rule.clone());
+        let connections = Arc::<Mutex<JoinSet<_>>>::default();
+        let open = connections.clone();
         let server = RUNTIME.spawn(async move {
-            let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
                 _ = stream.set_nodelay(true);
                 let (upstream, rule) = (upstream.clone(), shared_rule.clone());
                 let service =
                     service_fn(move |request| serve(request, upstream.clone(), rule.read().unwrap().clone()));
-                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+                open.lock()
+                    .unwrap()
+                    .spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
             }
         });
-        Self { url, rule, server }
+        Self { url, rule, connections, server }
     }
 
     /// Decides every call from now on. The rule may block.
     pub fn set_rule(&self, rule: impl Fn(&Call) -> Action + Send + Sync + 'static) {
         *self.rule.write().unwrap() = Arc::new(rule);
+    }
+
+    /// Breaks every open connection, watches among them.
+    pub fn cut_connections(&self) {
+        self.connections.lock().unwrap().abort_all();
     }
 
     pub fn clear_rule(&self) {

@@ -6,7 +6,7 @@ use std::{
 };
 
 /// Generous, since it only costs time when a test fails.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(200);
 
 /// The first value that `look` finds.
@@ -25,6 +25,18 @@ pub fn within<T>(patience: Duration, what: &str, mut look: impl FnMut() -> Optio
         assert!(Instant::now() < deadline, "waited {patience:?} in vain for {what}");
         sleep(POLL);
     }
+}
+
+/// Whether `holds` comes true, for a caller that has more to say than `eventually` if it does not.
+pub fn patiently(mut holds: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        if holds() {
+            return true;
+        }
+        sleep(POLL);
+    }
+    false
 }
 
 /// Repeats an assertion until `is_over`.

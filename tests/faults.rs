@@ -1,0 +1,318 @@
+//! Every call of a real cycle, broken in turn.
+//!
+//! Each scenario first runs undisturbed, to count its calls. Then it runs once for each call and each
+//! fault, in rotations of their own, side by side.
+
+#[path = "e2e/lab.rs"]
+#[allow(dead_code, reason = "each test program uses a part of it")]
+mod lab;
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, mpsc},
+    thread,
+};
+
+use serde_json::{Value, json};
+use testbed::{Action, Call, Proxy, eventually};
+
+use crate::lab::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Scenario {
+    FirstIssue,
+    /// With no grace, so that it runs on to the revocation and the proof.
+    Rotation,
+    Rollback,
+    Revoke,
+    Deletion,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Fail,
+    LoseReply,
+    /// The call lands, and the operator dies before it hears so.
+    Kill,
+    Throttle,
+    Hang,
+}
+
+/// What the proxy has seen of one case.
+#[derive(Default)]
+struct Record {
+    is_armed: bool,
+    calls: Vec<String>,
+    minted: Vec<String>,
+    broken: Option<String>,
+    violations: Vec<String>,
+}
+
+/// Calls that all rotations share, or whose number depends on timing, are not part of a cycle.
+fn is_part_of_the_cycle(call: &Call) -> bool {
+    let is_list = call.query().contains("watch=") || call.query().contains("limit=");
+    let is_shared =
+        ["accessreviews", "cluster-info", "admissionpolic"].iter().any(|part| call.path().contains(part));
+    !is_list && !is_shared
+}
+
+struct Case {
+    lab: Lab<'static>,
+    scenario: Scenario,
+    proxy: Proxy,
+    record: Arc<Mutex<Record>>,
+    operator: Operator,
+    /// The proxy asks for the operator's death, and waits to hear of it.
+    executions: mpsc::Receiver<mpsc::Sender<()>>,
+}
+
+impl Case {
+    fn start(scenario: Scenario, fault: Option<(usize, Fault)>) -> Self {
+        let lab = Lab::new();
+        let (proxy, record) = (Proxy::start(&lab.plane.server.anonymous), Arc::<Mutex<Record>>::default());
+        let (executioner, executions) = mpsc::channel();
+        let (seen, namespace) = (record.clone(), lab.namespace.clone());
+        let may_kill_a_delivered_token = matches!(scenario, Scenario::Revoke | Scenario::Deletion);
+        proxy.set_rule(move |call| {
+            if !is_part_of_the_cycle(call) {
+                return Action::Forward;
+            }
+            let fault = {
+                let mut seen = seen.lock().unwrap();
+                let name = format!("{} {}", call.method(), call.path());
+                let fault = fault.filter(|(index, _)| seen.is_armed && *index == seen.calls.len());
+                seen.broken = seen.broken.take().or(fault.map(|_| name.clone()));
+                if seen.is_armed {
+                    seen.calls.push(name);
+                }
+                fault.map(|(_, fault)| fault)
+            };
+            match fault {
+                Some(Fault::Fail) => return Action::fail(500, "injected"),
+                Some(Fault::Throttle) => return Action::fail(429, "injected"),
+                Some(Fault::Hang) => return Action::Hang,
+                _ => {}
+            }
+            if call.method() == "DELETE" && !may_kill_a_delivered_token {
+                let delivered = SHARED.admin.secret_value(&namespace, TARGET, "token").unwrap_or_default();
+                if claims(&delivered)["kubernetes.io"]["secret"]["uid"] == call.body()["preconditions"]["uid"]
+                {
+                    seen.lock()
+                        .unwrap()
+                        .violations
+                        .push(format!("{} was deleted while the target had its token", call.path()));
+                }
+            }
+            let reply = call.forward();
+            seen.lock().unwrap().minted.extend(reply.body["status"]["token"].as_str().map(str::to_owned));
+            if fault == Some(Fault::Kill) {
+                let (done, is_dead) = mpsc::channel();
+                _ = executioner.send(done).map(|()| is_dead.recv());
+            }
+            if fault.is_some() { Action::Disconnect } else { Action::Answer(reply) }
+        });
+        Self { operator: Self::start_operator(&lab, &proxy), lab, scenario, proxy, record, executions }
+    }
+
+    fn start_operator(lab: &Lab, proxy: &Proxy) -> Operator {
+        let operator = lab.start_operator_at(
+            &proxy.url,
+            &["--public-server", &lab.plane.server.url, "--check-interval=24h"],
+        );
+        operator.await_watches();
+        operator
+    }
+
+    /// Restarts the operator when the proxy asks, until the rotation passes.
+    fn until(&mut self, what: &str, passes: impl Fn(Option<&Value>) -> bool) {
+        let mut rotation = None;
+        let is_reached = testbed::patiently(|| {
+            if let Ok(done) = self.executions.try_recv() {
+                self.operator.0.signal("KILL");
+                self.operator.0.wait();
+                drop(done);
+                self.operator = Self::start_operator(&self.lab, &self.proxy);
+            }
+            rotation = self.lab.rotation(NAME).get();
+            passes(rotation.as_ref().map(|rotation| &rotation["status"]))
+        });
+        assert!(
+            is_reached,
+            "waited in vain for {what} after breaking {:?}: {:#}",
+            self.record.lock().unwrap().broken,
+            json!(rotation)
+        );
+    }
+
+    fn until_settled_at(&mut self, revision: i64, previous: Option<&str>) {
+        self.until("the rotation to settle", |status| {
+            status.is_some_and(|status| {
+                status["current"]["revision"] == revision
+                    && condition(status, "Ready")["status"] == "True"
+                    && condition(status, "Reconciling").is_null()
+                    && condition(status, "PreviousRevoked")["reason"] == json!(previous)
+            })
+        });
+    }
+
+    /// Returns the calls that the scenario made.
+    fn run(mut self) -> Vec<String> {
+        let scenario = self.scenario;
+        let spec = json!({"gracePeriod": if scenario == Scenario::Rotation { "0s" } else { "1h" }});
+        self.record.lock().unwrap().is_armed = scenario == Scenario::FirstIssue;
+        self.lab.apply(spec);
+        self.until_settled_at(1, None);
+        if !matches!(scenario, Scenario::FirstIssue | Scenario::Rotation) {
+            self.lab.rotation(NAME).request("rotate");
+            self.until_settled_at(2, Some("InGrace"));
+        }
+        self.record.lock().unwrap().is_armed = true;
+        let (request, revision, previous) = match scenario {
+            Scenario::FirstIssue => (None, 1, None),
+            Scenario::Rotation => (Some("rotate"), 2, Some("Revoked")),
+            Scenario::Rollback => (Some("rollback"), 1, Some("InGrace")),
+            // Revision 4 would mean that the replacement was killed.
+            Scenario::Revoke => (Some("revoke"), 3, Some("Revoked")),
+            Scenario::Deletion => (None, 0, None),
+        };
+        if let Some(kind) = request {
+            self.lab.rotation(NAME).request(kind);
+        }
+        if scenario == Scenario::Deletion {
+            self.lab.rotation(NAME).delete();
+            self.until("the rotation to go", |status| status.is_none());
+        } else {
+            self.until_settled_at(revision, previous);
+        }
+        let calls = {
+            let mut record = self.record.lock().unwrap();
+            record.is_armed = false;
+            record.calls.clone()
+        };
+        if scenario != Scenario::Deletion {
+            self.assert_silence(revision, previous);
+        }
+        self.assert_promises();
+        calls
+    }
+
+    /// A touch of the ServiceAccount makes the operator look at everything again.
+    fn assert_silence(&mut self, revision: i64, previous: Option<&str>) {
+        let look_again = |case: &mut Self| {
+            let (passes, touch) =
+                (case.operator.passes(), json!({"metadata": {"labels": {"touch": unique("t")}}}));
+            case.lab.admin.patch(&case.lab.path("serviceaccounts", NAME), &touch).ok();
+            eventually("another pass", || (case.operator.passes() > passes).then_some(()));
+        };
+        // An Event's call can come after the status that it is about, and be the one to break.
+        self.until_settled_at(revision, previous);
+        look_again(self);
+        look_again(self);
+        let state = |lab: &Lab| {
+            (lab.rotation(NAME).get(), lab.admin.get(&lab.path("secrets", "")).unwrap()["items"].take())
+        };
+        let before = state(&self.lab);
+        look_again(self);
+        look_again(self);
+        assert!(
+            state(&self.lab) == before,
+            "it still writes after breaking {:?}",
+            self.record.lock().unwrap().broken
+        );
+    }
+
+    fn assert_promises(&self) {
+        let (lab, record) = (&self.lab, self.record.lock().unwrap());
+        let context = format!("after breaking {:?}", record.broken);
+        assert_eq!(record.violations, [""; 0], "{context}");
+
+        let status = lab.rotation(NAME).get().map_or(Value::Null, |mut rotation| rotation["status"].take());
+        let in_use: Vec<&Value> = ["current", "previous"]
+            .iter()
+            .map(|role| &status[role])
+            .filter(|token| token.is_object())
+            .collect();
+        let mut expected: BTreeSet<_> =
+            in_use.iter().map(|token| format!("deployer-slot-{}", text(&token["slot"]))).collect();
+        expected.extend([LEDGER, TARGET].map(String::from).into_iter().filter(|_| !status.is_null()));
+        assert_eq!(BTreeSet::from_iter(lab.secret_names()), expected, "{context}");
+
+        let id = |token: &str| json!(format!("JTI={}", text(&claims(token)["jti"])));
+        assert!(status.is_null() || id(&lab.token()) == status["current"]["credentialID"], "{context}");
+        for token in &record.minted {
+            if in_use.iter().any(|used| used["credentialID"] == id(token)) {
+                assert!(lab.accepts(token), "a token in use is dead {context}");
+            } else if status.is_null()
+                || items(&status["history"]).iter().any(|entry| entry["credentialID"] == id(token))
+            {
+                assert!(!lab.accepts(token), "a retired token is alive {context}");
+            } else {
+                // It was undone, and its own check may have put it in the server's cache.
+                eventually("an undone token to die", || (!lab.accepts(token)).then_some(()));
+            }
+        }
+    }
+}
+
+/// How many cases run at once. They mostly wait for a proof.
+const SIDE_BY_SIDE: usize = 14;
+
+fn break_every_call(scenario: Scenario) {
+    let calls = Case::start(scenario, None).run();
+    assert!(calls.len() >= 8, "{calls:#?}");
+    // A read has no effect that could land, and a 429 or a hang is handled below the planner, alike for all calls.
+    let faults_of = |(index, call): (usize, &String)| {
+        let faults: &[Fault] = match (call.starts_with("GET"), index % 5) {
+            (true, _) => &[Fault::Fail, Fault::Kill],
+            (false, 0) => &[Fault::Fail, Fault::LoseReply, Fault::Kill, Fault::Hang],
+            (false, 1) => &[Fault::Fail, Fault::LoseReply, Fault::Kill, Fault::Throttle],
+            (false, _) => &[Fault::Fail, Fault::LoseReply, Fault::Kill],
+        };
+        faults.iter().map(move |&fault| (index, fault))
+    };
+    let cases: Vec<_> = calls.iter().enumerate().flat_map(faults_of).collect();
+    let (waiting, struck) = (Mutex::new(cases.clone()), Mutex::new(0));
+    thread::scope(|scope| {
+        for _ in 0..SIDE_BY_SIDE {
+            scope.spawn(|| {
+                for (index, fault) in std::iter::from_fn(|| waiting.lock().unwrap().pop()) {
+                    let made = Case::start(scenario, Some((index, fault))).run();
+                    *struck.lock().unwrap() += usize::from(made.len() > index);
+                }
+            });
+        }
+    });
+    let struck = struck.into_inner().unwrap();
+    println!(
+        "{scenario:?}: {} calls, {} cases, in {struck} of which the fault struck",
+        calls.len(),
+        cases.len()
+    );
+    // The last Event may go out after the case has settled.
+    assert!(struck + 8 >= cases.len(), "the fault struck in only {struck} of {} cases", cases.len());
+}
+
+#[test]
+fn a_first_issue_survives_a_fault_at_every_call() {
+    break_every_call(Scenario::FirstIssue);
+}
+
+#[test]
+fn a_rotation_survives_a_fault_at_every_call() {
+    break_every_call(Scenario::Rotation);
+}
+
+#[test]
+fn a_rollback_survives_a_fault_at_every_call() {
+    break_every_call(Scenario::Rollback);
+}
+
+#[test]
+fn a_revoke_survives_a_fault_at_every_call_and_never_kills_the_replacement() {
+    break_every_call(Scenario::Revoke);
+}
+
+#[test]
+fn a_deletion_survives_a_fault_at_every_call() {
+    break_every_call(Scenario::Deletion);
+}
