@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo dev test lint generate
+.PHONY: help demo dev test test-monitoring lint generate static image test-install test-image test-cargo-install lint-packaging
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' Makefile
@@ -15,6 +15,11 @@ dev: ## Keep the demo's cluster and operator running, and print its KUBECONFIG
 test: ## Run all tests; KUBERNETES_VERSION chooses the control plane
 	cargo test --locked
 
+test-monitoring: ## Test the alerts, the dashboard and the Argo CD health check
+	@for tool in promtool lua5.1; do command -v $$tool >/dev/null || \
+	  { echo "$$tool is missing: Debian has it in the packages prometheus and lua5.1" >&2; exit 1; }; done
+	cargo test --locked --test monitoring
+
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --test install -- -D warnings
@@ -22,8 +27,6 @@ lint: ## Check formatting, and run clippy and shellcheck
 
 generate: ## Write the generated files again, after a change to the API types or config/
 	UPDATE_GENERATED=1 cargo test --locked --test generated
-
-.PHONY: static image test-install test-image test-cargo-install lint-packaging
 
 IMAGE ?= localhost/tokenrotor:dev
 BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell $(tool) info >/dev/null 2>&1 && echo $(tool))))

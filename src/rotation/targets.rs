@@ -52,6 +52,10 @@ impl TargetView {
         self.carried = self.secret().map(target::carried_tokens).unwrap_or_default();
     }
 
+    pub fn found(&self) -> &Found {
+        &self.found
+    }
+
     pub(super) fn secret(&self) -> Option<&StoredSecret> {
         self.found.as_ref().ok()?.as_ref()
     }
@@ -220,13 +224,12 @@ impl Observed {
             handover: self.ledger.handover,
             endpoints: &self.preflight.as_ref()?.endpoints,
         };
-        self.targets.iter().filter(|target| self.may_try(&Task::Target(target.key.clone()))).find_map(
-            |target| {
-                let standing = target.standing(delivery.owner).ok()?;
-                let patch = delivery.patch(target.spec.as_ref()?, standing, target.secret(), now)?;
-                Some(Step::WriteTarget { key: target.key.clone(), version: target.version(), patch })
-            },
-        )
+        let entered = self.targets.iter().filter(|target| self.ledger.targets.contains(&target.key));
+        entered.filter(|target| self.may_try(&Task::Target(target.key.clone()))).find_map(|target| {
+            let standing = target.standing(delivery.owner).ok()?;
+            let patch = delivery.patch(target.spec.as_ref()?, standing, target.secret(), now)?;
+            Some(Step::WriteTarget { key: target.key.clone(), version: target.version(), patch })
+        })
     }
 
     pub(super) fn nudge(&self, now: Time) -> Option<Step> {
@@ -252,7 +255,9 @@ impl Observed {
 
     /// Lets go of the targets that were dropped from the spec, or of all when the rotation is deleted.
     pub(super) fn release(&self) -> Option<Step> {
-        let knows_spec = self.intent().is_some() && matches!(self.ledger_secret, LedgerSecret::Own { .. });
+        let knows_spec = self.intent().is_some()
+            && matches!(self.ledger_secret, LedgerSecret::Own { .. })
+            && !self.may_be_behind();
         self.targets
             .iter()
             .filter(|target| self.rotation.is_deleted || (knows_spec && target.spec.is_none()))

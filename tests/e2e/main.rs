@@ -1,6 +1,8 @@
 //! The real binary against a real API server. Tests share a control plane, with a namespace and an
 //! operator each.
 
+mod accidents;
+mod addresses;
 mod checks;
 mod cli;
 mod cli_preflight;
@@ -14,11 +16,12 @@ mod endpoints;
 mod examples;
 mod external_secrets;
 mod formats;
-mod health;
+mod interference;
 mod lab;
 mod preflight;
 mod proof;
 mod quiet;
+mod repair;
 mod requests;
 mod schema;
 mod scrape;
