@@ -44,7 +44,7 @@ test-install: ## Apply the kustomizations, the chart and the policies to a real 
 	@command -v helm >/dev/null || { echo "test-install needs helm on the PATH" >&2; exit 1; }
 	@programs=$$(hack/control-plane.sh) && test -x "$$programs/kube-controller-manager" || \
 		{ echo "test-install needs kube-controller-manager beside kube-apiserver: see CONTRIBUTING.md" >&2; exit 1; }
-	cargo test --locked --test install -- --test-threads 6
+	cargo test --locked --test install -- --test-threads 12
 
 test-image: BUILDER = buildah
 test-image: image ## Build the image, and rotate a token with it under buildah

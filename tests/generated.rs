@@ -31,9 +31,23 @@ fn the_charts_copies_are_those_of_the_kustomization() {
         ("user-roles", "base/user-roles", None),
     ] {
         let source = format!("config/{source}.yaml");
-        let yaml = std::fs::read_to_string(testbed::repository(&source)).unwrap();
-        assert_template(template, &source, condition, &yaml);
+        assert_template(template, &source, condition, &as_template(&read(&source)));
     }
+}
+
+#[test]
+fn the_charts_monitoring_is_that_of_the_component() {
+    let labels = "\n  labels:
+    {{- with .Values.monitoring.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}\n";
+    for name in ["podmonitor", "prometheusrule"] {
+        let source = format!("config/components/monitoring/{name}.yaml");
+        let body = as_template(&read(&source)).replacen("\n  labels:\n", labels, 1);
+        assert_template(name, &source, Some(".Values.monitoring.enabled"), &body);
+    }
+    let dashboard = read("config/components/monitoring/dashboard.json");
+    assert_generated("config/chart/generated/dashboard.json", &dashboard);
 }
 
 /// A template, because Helm never upgrades what is in a chart's `crds` directory.
@@ -41,16 +55,25 @@ fn the_charts_copies_are_those_of_the_kustomization() {
 fn the_charts_crd_is_that_of_the_types_and_outlives_its_release() {
     let mut crd = TokenRotation::crd();
     crd.metadata.annotations = Some([("helm.sh/resource-policy".to_owned(), "keep".to_owned())].into());
-    assert_template("crd", "src/api", Some(".Values.crd.enabled"), &serde_saphyr::to_string(&crd).unwrap());
+    let body = as_template(&serde_saphyr::to_string(&crd).unwrap());
+    assert_template("crd", "src/api", Some(".Values.crd.enabled"), &body);
 }
 
-fn assert_template(name: &str, source: &str, condition: Option<&str>, yaml: &str) {
-    let mut body = yaml
-        .replace("{{", r#"{{ "{{" }}"#)
-        .replace("namespace: tokenrotor-system", "namespace: {{ .Release.Namespace | quote }}");
-    if let Some(condition) = condition {
-        body = ["{{- if ", condition, " }}\n", &body, "{{- end }}\n"].concat();
-    }
+fn read(file: &str) -> String {
+    std::fs::read_to_string(testbed::repository(file)).unwrap()
+}
+
+/// The same YAML in the release's namespace. Braces, as in an alert's text, are kept from Helm.
+fn as_template(yaml: &str) -> String {
+    yaml.replace("{{", r#"{{ "{{" }}"#)
+        .replace("namespace: tokenrotor-system", "namespace: {{ .Release.Namespace | quote }}")
+}
+
+fn assert_template(name: &str, source: &str, condition: Option<&str>, body: &str) {
     let header = ["{{/* Generated from ", source, " by `make generate`. */}}\n"].concat();
-    assert_generated(&format!("config/chart/templates/generated/{name}.yaml"), &(header + &body));
+    let template = match condition {
+        Some(condition) => [&header, "{{- if ", condition, " }}\n", body, "{{- end }}\n"].concat(),
+        None => header + body,
+    };
+    assert_generated(&format!("config/chart/templates/generated/{name}.yaml"), &template);
 }

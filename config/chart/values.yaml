@@ -15,6 +15,12 @@ policies:
   # in its namespace.
   enabled: true
 
+monitoring:
+  # A PodMonitor, alert rules and a Grafana dashboard. Needs the Prometheus Operator's CRDs.
+  enabled: false
+  # For the first two, if your Prometheus selects them by label.
+  labels: {}
+
 networkPolicy:
   enabled: false
   # Who may read the metrics.

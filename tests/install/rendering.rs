@@ -76,8 +76,13 @@ fn the_chart_and_the_kustomization_agree_on_both_profiles() {
 
 #[test]
 fn the_chart_and_the_kustomization_agree_on_the_optional_components() {
-    let values = json!({"image": IMAGE, "networkPolicy": {"enabled": true}});
-    assert_chart_matches(&values, kustomized("default", &["network-policy"]));
+    let monitoring = json!({"enabled": true, "labels": {"release": "prometheus"}});
+    let values = json!({"image": IMAGE, "networkPolicy": {"enabled": true}, "monitoring": monitoring});
+    let mut expected = kustomized("default", &["monitoring", "network-policy"]);
+    for selected in ["PodMonitor/tokenrotor", "PrometheusRule/tokenrotor"] {
+        expected.get_mut(selected).unwrap()["metadata"]["labels"]["release"] = json!("prometheus");
+    }
+    assert_chart_matches(&values, expected);
 }
 
 #[test]

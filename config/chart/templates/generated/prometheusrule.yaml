@@ -1,0 +1,81 @@
+{{/* Generated from config/components/monitoring/prometheusrule.yaml by `make generate`. */}}
+{{- if .Values.monitoring.enabled }}
+# Every expression drops the Pod's labels, so that an alert stays the same alert after a failover.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: tokenrotor
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- with .Values.monitoring.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+    app.kubernetes.io/name: tokenrotor
+spec:
+  groups:
+  - name: tokenrotor
+    rules:
+    # Lifetimes run from minutes to years, so the limits are shares: halfway from the planned rotation to
+    # the expiry, or the last 5% of a token's life, which also covers a suspended rotation.
+    - alert: TokenrotorTokenExpiring
+      expr: |
+        group by (rotation_namespace, rotation) (
+          (tokenrotor_next_rotation_timestamp_seconds + tokenrotor_token_expiration_timestamp_seconds) / 2 < time()
+          or
+          0.05 * tokenrotor_token_issue_timestamp_seconds + 0.95 * tokenrotor_token_expiration_timestamp_seconds < time()
+        )
+      labels:
+        severity: critical
+      annotations:
+        summary: The token of {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} nears its expiry and was not replaced.
+    - alert: TokenrotorTokenStillAccepted
+      expr: max by (rotation_namespace, rotation) (tokenrotor_tokens_still_accepted) > 0
+      labels:
+        severity: critical
+      annotations:
+        summary: A token that {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} revoked is still accepted.
+    - alert: TokenrotorRotationStalled
+      expr: max by (rotation_namespace, rotation) (tokenrotor_rotation_stalled) == 1
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: "{{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} needs a person; its Stalled condition says why."
+    # A target that cannot be written keeps an old token, however fresh the current one is.
+    - alert: TokenrotorRotationNotReady
+      expr: |
+        max by (rotation_namespace, rotation) (
+          tokenrotor_rotation_ready + tokenrotor_rotation_stalled + tokenrotor_rotation_suspended
+        ) == 0
+      for: 15m
+      labels:
+        severity: warning
+      annotations:
+        summary: "{{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} is not ready; its Ready condition says why."
+    # The look back finds a shard whose replicas have all gone. If nothing at all is left, the last
+    # line takes over before the first forgets.
+    - alert: TokenrotorNoLeader
+      expr: |
+        group by (lease) (last_over_time(tokenrotor_leader[1h]))
+        unless on (lease) tokenrotor_leader == 1
+        or absent(last_over_time(tokenrotor_leader[55m]))
+      for: 2m
+      labels:
+        severity: critical
+      annotations:
+        summary: No operator is at work{{ "{{" }} with $labels.lease }} for the Lease {{ "{{" }} . }}{{ "{{" }} end }}, so tokens are neither replaced nor revoked.
+    - alert: TokenrotorPolicyAbsent
+      expr: max by (policy) (tokenrotor_admission_policy_state{state="absent"}) == 1
+      for: 15m
+      labels:
+        severity: warning
+      annotations:
+        summary: The admission policy {{ "{{" }} $labels.policy }} is not in force.
+    - alert: TokenrotorPolicyUnchecked
+      expr: max by (policy) (tokenrotor_admission_policy_state{state=~"forbidden|unknown"}) == 1
+      for: 1h
+      labels:
+        severity: info
+      annotations:
+        summary: The operator cannot tell whether the admission policy {{ "{{" }} $labels.policy }} is in force.
+{{- end }}
