@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo dev test test-monitoring lint generate
+.PHONY: help demo dev test test-monitoring bench soak lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -19,6 +19,12 @@ test-monitoring: ## Test the alerts, the dashboard and the Argo CD health check
 	@for tool in promtool lua5.1; do command -v $$tool >/dev/null || \
 	  { echo "$$tool is missing: Debian has it in the packages prometheus and lua5.1" >&2; exit 1; }; done
 	cargo test --locked --test monitoring
+
+bench: ## Measure speed, calls and memory up to 10,000 rotations; about 20 minutes
+	cargo bench --locked --bench scale
+
+soak: ## Rotate 200 tokens every 30 s for 15 minutes, while replicas are killed
+	cargo bench --locked --bench soak
 
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check

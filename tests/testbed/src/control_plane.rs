@@ -58,7 +58,7 @@ pub struct ApiServer {
     command: Command,
     process: Option<Process>,
     log: PathBuf,
-    audit_log: PathBuf,
+    pub audit_log: PathBuf,
     _port: Port,
 }
 

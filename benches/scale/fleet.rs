@@ -1,0 +1,171 @@
+//! Many rotations on one control plane, and the operator that serves them.
+
+use std::{
+    fs,
+    ops::Range,
+    process::Command,
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
+
+use serde_json::{Value, json};
+use testbed::{Api, ControlPlane, Identity, Process, eventually, path};
+
+pub const API: &str = "tokenrotor.dev/v1alpha1";
+/// The operator's default, which the baselines use too.
+pub const CONCURRENCY: usize = 16;
+const PER_NAMESPACE: usize = 100;
+
+pub struct Fleet {
+    pub plane: ControlPlane,
+    /// The operator's identity. Unlike the admin, it is audited and subject to flow control.
+    pub token: String,
+}
+
+/// One rotation, with a ServiceAccount of the same name.
+pub struct Member {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Member {
+    pub fn new(group: &str, index: usize) -> Self {
+        Self { namespace: format!("{group}-{}", index / PER_NAMESPACE), name: format!("r{index}") }
+    }
+
+    pub fn rotation(&self) -> String {
+        path(API, &self.namespace, "tokenrotations", &self.name)
+    }
+
+    pub fn secret(&self, suffix: &str) -> String {
+        path("v1", &self.namespace, "secrets", &format!("{}-{suffix}", self.name))
+    }
+
+    pub fn metadata(&self) -> Value {
+        json!({"namespace": self.namespace, "name": self.name})
+    }
+}
+
+impl Fleet {
+    pub fn start() -> Self {
+        let plane = ControlPlane::start(&[]);
+        plane.kubectl(&["-n", "kube-system", "create", "serviceaccount", "operator"], "").ok();
+        let binding = [
+            "create",
+            "clusterrolebinding",
+            "operator",
+            "--clusterrole=cluster-admin",
+            "--serviceaccount=kube-system:operator",
+        ];
+        plane.kubectl(&binding, "").ok();
+        Self { token: plane.admin.mint("kube-system", "operator"), plane }
+    }
+
+    pub fn admin(&self) -> &Api {
+        &self.plane.admin
+    }
+
+    pub fn create_accounts(&self, group: &str, indices: Range<usize>) {
+        for index in indices.clone().filter(|index| index % PER_NAMESPACE == 0) {
+            let metadata = json!({"name": Member::new(group, index).namespace});
+            self.admin().create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).ok();
+        }
+        side_by_side(group, indices, |member| {
+            let mut metadata = member.metadata();
+            metadata["annotations"] = json!({"tokenrotor.dev/rotations": member.name});
+            self.admin()
+                .create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}))
+                .ok();
+        });
+    }
+
+    pub fn create_rotation(&self, member: &Member, mut spec: Value) {
+        spec["serviceAccountName"] = json!(member.name);
+        self.admin().create(&json!({"apiVersion": API, "kind": "TokenRotation", "metadata": member.metadata(), "spec": spec})).ok();
+    }
+
+    pub fn rotations(&self) -> Vec<Value> {
+        serde_json::from_value(
+            self.admin().get(&path(API, "", "tokenrotations", "")).unwrap()["items"].take(),
+        )
+        .unwrap()
+    }
+
+    pub fn start_operator(&self, flags: &[&str]) -> Operator {
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("operator-{}", STARTED.fetch_add(1, Ordering::Relaxed));
+        let kubeconfig =
+            self.plane.write_kubeconfig(&name, &self.plane.server.url, Identity::Token(&self.token));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tokenrotor"));
+        command
+            .args(["run", "--listen=127.0.0.1:0", "--log-format=json"])
+            .args(flags)
+            .env("KUBECONFIG", kubeconfig);
+        command.env("HOSTNAME", &name).env("RUST_LOG", "info,tokenrotor::controller::watches=debug");
+        Operator(Process::start(&mut command, &self.plane.file(&format!("{name}.log"))))
+    }
+}
+
+pub fn side_by_side(group: &str, indices: Range<usize>, work: impl Fn(&Member) + Sync) {
+    let next = AtomicUsize::new(indices.start);
+    thread::scope(|scope| {
+        for _ in 0..CONCURRENCY {
+            let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            scope.spawn(|| {
+                taken
+                    .take_while(|index| indices.contains(index))
+                    .for_each(|index| work(&Member::new(group, index)))
+            });
+        }
+    });
+}
+
+pub fn is_true(rotation: &Value, kind: &str) -> bool {
+    let conditions = rotation["status"]["conditions"].as_array();
+    conditions
+        .into_iter()
+        .flatten()
+        .any(|condition| condition["type"] == kind && condition["status"] == "True")
+}
+
+/// Measured through Linux's /proc.
+pub struct Operator(pub Process);
+
+impl Operator {
+    pub fn await_watches(self) -> Self {
+        let has_begun =
+            |log: String| log.contains("watching secrets") && log.contains("watching serviceaccounts");
+        eventually("the watches", || has_begun(self.0.log()).then_some(()));
+        self
+    }
+
+    /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
+    pub fn mebibytes(&self, field: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id())).unwrap();
+        stat.split_whitespace().skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+    }
+
+    /// As Prometheus would, since the reply counts towards the peak of memory.
+    pub fn scrape(&self) -> String {
+        let records = self.0.log();
+        let address = records
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .find_map(|record| record["address"].as_str().map(str::to_owned));
+        testbed::run(
+            Command::new("curl").args([
+                "--silent",
+                "--fail",
+                &format!("http://{}/metrics", address.unwrap()),
+            ]),
+            "",
+        )
+        .ok()
+    }
+}
