@@ -6,10 +6,10 @@ use std::sync::{
 };
 
 use chrono::{TimeDelta, Utc};
-use serde_json::{Value, json};
+use serde_json::json;
 use testbed::{Action, ControlPlane, Reply, eventually, path};
 
-use crate::{lab::*, requests::in_grace};
+use crate::{lab::*, requests::in_grace, signer::grant_only};
 
 #[test]
 fn long_names_with_dots_that_differ_only_at_the_end_each_get_their_own_cycle() {
@@ -110,30 +110,36 @@ fn a_mint_that_keeps_failing_backs_off_although_its_markers_wake_the_watch() {
 #[test]
 fn an_operator_that_was_down_past_the_expiry_replaces_the_token_once_and_deletes_the_old_markers() {
     let lab = Lab::new();
-    let operator = lab.start_operator();
-    let rotation = lab.apply(json!({"lifetime": "1h"}));
+    let (operator, proxy) = lab.start_proxied_operator();
+    grant_only(45, lab.plane, &proxy);
+    let rotation = lab.apply(json!({"rotateEvery": "1h"}));
     in_grace(&lab, &rotation);
     drop(operator);
-
-    // Two days pass, as far as the ledger can tell.
-    let mut ledger: Value = lab.value(LEDGER, "ledger.json").unwrap().parse().unwrap();
-    for (token, field) in ["current", "previous"]
-        .into_iter()
-        .flat_map(|token| ["issuedAt", "expiresAt", "graceEndsAt"].map(|field| (token, field)))
-    {
-        if let Some(at) = ledger[token].get_mut(field) {
-            *at = json!(time(at) - TimeDelta::days(2));
-        }
-    }
-    lab.admin
-        .patch(&lab.path("secrets", LEDGER), &json!({"stringData": {"ledger.json": ledger.to_string()}}))
-        .ok();
+    let expiry = time(&rotation.status()["current"]["expiresAt"]);
+    eventually("the expiry", || (Utc::now() > expiry).then_some(()));
+    assert_says(lab.cli("status", "").ok(), "revision 2 expired");
 
     let _operator = lab.start_operator();
     rotation.ready_at(3);
-    assert_eq!(rotation.reports("PreviousRevoked", "Expired")["status"], "True");
+    rotation.until("both to be dead", |status| condition(status, "PreviousRevoked")["status"] == "True");
     assert_eq!((lab.secret_names().len(), lab.mints()), (3, 3));
     assert!(lab.accepts(&lab.token()));
+}
+
+#[test]
+fn a_server_that_grants_barely_more_than_the_interval_causes_no_loop_and_no_expiry() {
+    let lab = Lab::new();
+    let (operator, proxy) = lab.start_proxied_operator();
+    grant_only(41, lab.plane, &proxy);
+    lab.apply(json!({"rotateEvery": "40s"})).ready_at(3);
+
+    let issued: Vec<_> =
+        operator.audit_records().into_iter().filter(|record| record["event"] == "issued").collect();
+    for pair in issued.windows(2) {
+        assert!(seconds_between(&pair[0]["issued_at"], &pair[1]["issued_at"]) >= 35, "{pair:?}");
+        assert!(seconds_between(&pair[1]["issued_at"], &pair[0]["expires_at"]) > 0, "{pair:?}");
+    }
+    assert_eq!((issued.len(), lab.mints()), (3, 3));
 }
 
 #[test]

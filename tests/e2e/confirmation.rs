@@ -3,7 +3,7 @@
 use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
 
-use crate::{external_secrets::PushSecret, lab::*};
+use crate::{external_secrets::PushSecret, lab::*, signer::grant_only};
 
 /// A rotation with no grace, whose first token was just replaced and is held back.
 fn held_back<'a>(lab: &'a Lab, operator: &Operator, target: Value) -> Rotation<'a> {
@@ -106,27 +106,31 @@ fn finalize_releases_a_token_that_waits_for_an_acknowledgement_or_a_push() {
     }
 }
 
+fn assert_the_published_limit_releases(target: Value) {
+    let lab = Lab::new();
+    PushSecret::create(&lab, TARGET, json!({}));
+    let (_operator, proxy) = lab.start_proxied_operator();
+    grant_only(40, lab.plane, &proxy);
+    let rotation = lab.apply(json!({"gracePeriod": "0s", "secrets": [target]}));
+    let expiry = rotation.ready_at(1)["current"]["expiresAt"].clone();
+    proxy.clear_rule();
+
+    rotation.request("rotate");
+    assert_message(
+        &rotation.reports("PreviousRevoked", "AwaitingDelivery"),
+        &format!("at most until {}", text(&expiry)),
+    );
+    assert!(seconds_between(&expiry, &rotation.outcome(1, "Revoked")["markerDeletedAt"]) >= 0);
+}
+
 #[test]
-fn the_published_limit_releases_a_token_that_waits_for_an_acknowledgement_or_a_push() {
-    for target in [acked(), pushed()] {
-        let lab = Lab::new();
-        PushSecret::create(&lab, TARGET, json!({}));
-        let operator = lab.start_operator();
-        let rotation = held_back(&lab, &operator, target);
+fn the_published_limit_releases_a_token_that_waits_for_an_acknowledgement() {
+    assert_the_published_limit_releases(acked());
+}
 
-        // The shortest real limit is nine minutes off, so the ledger is told that the token expires sooner.
-        let limit =
-            json!((Utc::now() + TimeDelta::seconds(15)).to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
-        let mut ledger: Value = lab.value(LEDGER, "ledger.json").unwrap().parse().unwrap();
-        ledger["previous"]["expiresAt"] = limit.clone();
-        lab.admin
-            .patch(&lab.path("secrets", LEDGER), &json!({"stringData": {"ledger.json": ledger.to_string()}}))
-            .ok();
-
-        let status =
-            rotation.until("the marker to go", |status| retired(status, 1)["markerDeletedAt"].is_string());
-        assert!(seconds_between(&limit, &retired(&status, 1)["markerDeletedAt"]) >= 0);
-    }
+#[test]
+fn the_published_limit_releases_a_token_that_waits_for_a_push() {
+    assert_the_published_limit_releases(pushed());
 }
 
 #[test]

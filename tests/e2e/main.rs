@@ -25,6 +25,7 @@ mod repair;
 mod requests;
 mod schema;
 mod scrape;
+mod signer;
 mod webhook_callers;
 mod webhook_stand_in;
 mod webhook_tokens;

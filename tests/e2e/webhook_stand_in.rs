@@ -3,11 +3,13 @@
 //! with the real server's key, and leaves every other question to the real server.
 
 use chrono::{DateTime, Utc};
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use serde_json::{Value, json};
 use testbed::{Action, Api, ApiServer, Call, ControlPlane, Proxy, Reply, path};
 
-use crate::lab::{claims, items, text, unique};
+use crate::{
+    lab::{claims, items, text, unique},
+    signer::Signer,
+};
 
 pub const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const ISSUER: &str = "https://kubernetes.default.svc";
@@ -25,13 +27,7 @@ impl WebhookServer {
                 plane.add_api_server(&["--feature-gates=APIServerWebhookAuthenticationToken=true"]),
             ));
         }
-        let stand_in = StandIn {
-            admin: plane.admin.clone(),
-            key: EncodingKey::from_ec_der(
-                pem::parse(std::fs::read(plane.file("signing.key")).unwrap()).unwrap().contents(),
-            ),
-            key_id: text(&plane.admin.get("/openid/v1/jwks").unwrap()["keys"][0]["kid"]).to_owned(),
-        };
+        let stand_in = StandIn { admin: plane.admin.clone(), signer: Signer::of(plane) };
         let proxy = Proxy::start(&plane.server.anonymous);
         proxy.set_rule(move |call| match call.body()["spec"]["boundObjectRef"]["kind"].as_str() {
             Some(kind) if call.is("POST", "/token") && KINDS.contains(&kind) => {
@@ -53,8 +49,7 @@ impl WebhookServer {
 
 struct StandIn {
     admin: Api,
-    key: EncodingKey,
-    key_id: String,
+    signer: Signer,
 }
 
 fn require(holds: bool, status: u16, message: &str) -> Result<(), Action> {
@@ -126,8 +121,7 @@ impl StandIn {
             "attestations": spec["attestations"],
         });
         let claims = json!({"iss": ISSUER, "sub": username, "aud": [audience], "iat": now, "nbf": now, "exp": now + 600, "jti": unique("jti"), "kubernetes.io": kubernetes});
-        let header = Header { kid: Some(self.key_id.clone()), typ: None, ..Header::new(Algorithm::ES256) };
-        let token = jsonwebtoken::encode(&header, &claims, &self.key).unwrap();
+        let token = self.signer.sign(&claims);
         request["status"] =
             json!({"token": token, "expirationTimestamp": DateTime::from_timestamp(now + 600, 0)});
         Ok(Action::Answer(Reply { status: 201, body: request }))
