@@ -90,7 +90,8 @@ pub struct Observed {
 }
 
 impl Observed {
-    /// Fails, to be tried again soon, if the ledger could not be read for a passing reason.
+    /// Fails, to be tried again soon, if a passing fault hides the ledger, or a marker that is needed to
+    /// rebuild it.
     pub fn new(
         rotation: Arc<Rotation>,
         sighting: Sighting,
@@ -99,14 +100,17 @@ impl Observed {
         now: Time,
     ) -> Result<Self, Fault> {
         memory.begin_pass(&rotation);
-        match &sighting.ledger {
-            Err(fault) if !fault.is_refusal() => {
+        let (ledger_secret, stored) = open_ledger(&rotation, &sighting.ledger);
+        let markers = sighting.markers.iter().filter(|_| stored.is_none());
+        let reads = markers.chain([&sighting.ledger]);
+        match reads.filter_map(|found| found.as_ref().err()).find(|fault| !fault.is_refusal()) {
+            Some(fault) => {
                 memory.failed_ledger_reads = memory.failed_ledger_reads.saturating_add(1);
                 if memory.failed_ledger_reads < LEDGER_READ_TRIES || !rotation.is_urgent() {
                     return Err(fault.clone());
                 }
             }
-            _ => memory.failed_ledger_reads = 0,
+            None => memory.failed_ledger_reads = 0,
         }
         let mut memory = memory.clone();
         for target in &sighting.targets {
@@ -116,7 +120,6 @@ impl Observed {
             }
         }
 
-        let (ledger_secret, stored) = open_ledger(&rotation, sighting.ledger);
         // Once the rotation is deleted nothing more is stored, and the garbage collector may take the ledger.
         let unsaved =
             memory.unsaved.take().filter(|(base, _)| rotation.is_deleted || *base == ledger_secret.version());
@@ -229,15 +232,15 @@ pub(super) fn unread(secret: &ObjectKey, fault: &Fault) -> Problem {
     reason.because(format!("cannot read Secret {secret}: {fault}"))
 }
 
-fn open_ledger(rotation: &Rotation, found: Found) -> (LedgerSecret, Option<Ledger>) {
+fn open_ledger(rotation: &Rotation, found: &Found) -> (LedgerSecret, Option<Ledger>) {
     let secret = match found {
-        Ok(Some(secret)) if secret.is_opaque && rotation.owner.owns(&secret) => secret,
+        Ok(Some(secret)) if secret.is_opaque && rotation.owner.owns(secret) => secret,
         Ok(Some(_)) => return (LedgerSecret::Foreign, None),
         Ok(None) => return (LedgerSecret::Absent, None),
-        Err(fault) => return (LedgerSecret::Unread(fault), None),
+        Err(fault) => return (LedgerSecret::Unread(fault.clone()), None),
     };
-    let read = Ledger::read(&secret);
-    let StoredSecret { uid, version, .. } = secret;
+    let read = Ledger::read(secret);
+    let (uid, version) = (secret.uid.clone(), secret.version.clone());
     if let Err(Unreadable::Newer(format)) = read {
         return (LedgerSecret::Newer { uid, version, format }, None);
     }

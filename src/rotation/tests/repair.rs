@@ -168,3 +168,10 @@ fn a_deletion_waits_out_a_passing_fault() {
         assert!(lab.heal().settle().secret_names().is_empty(), "{call}");
     }
 }
+
+#[test]
+fn a_lost_ledger_is_not_rebuilt_while_a_marker_cannot_be_read() {
+    let mut lab = Lab::rotated(json!({}));
+    lab.suffer(Event::Delete(LEDGER)).fail("read Secret ci/deployer-slot-a", 500).run(5).heal().run(54);
+    assert_eq!((lab.revisions(), lab.grace_end()), ((Some(2), Some(1)), Some(60)));
+}
