@@ -220,13 +220,12 @@ impl Observed {
             handover: self.ledger.handover,
             endpoints: &self.preflight.as_ref()?.endpoints,
         };
-        self.targets.iter().filter(|target| self.may_try(&Task::Target(target.key.clone()))).find_map(
-            |target| {
-                let standing = target.standing(delivery.owner).ok()?;
-                let patch = delivery.patch(target.spec.as_ref()?, standing, target.secret(), now)?;
-                Some(Step::WriteTarget { key: target.key.clone(), version: target.version(), patch })
-            },
-        )
+        let entered = self.targets.iter().filter(|target| self.ledger.targets.contains(&target.key));
+        entered.filter(|target| self.may_try(&Task::Target(target.key.clone()))).find_map(|target| {
+            let standing = target.standing(delivery.owner).ok()?;
+            let patch = delivery.patch(target.spec.as_ref()?, standing, target.secret(), now)?;
+            Some(Step::WriteTarget { key: target.key.clone(), version: target.version(), patch })
+        })
     }
 
     pub(super) fn nudge(&self, now: Time) -> Option<Step> {

@@ -109,3 +109,13 @@ fn grace_starts_once_the_push_secret_has_pushed() {
         (Some("2".into()), Some(now), Readiness::Ready);
     assert_eq!(lab.run(0).grace_end(), Some(90));
 }
+
+#[test]
+fn a_target_is_not_written_before_the_ledger_names_it() {
+    let mut lab = Lab::issued(json!({}));
+    assert_eq!(
+        lab.fail("write the ledger", 500).suffer(Event::ChangeTargets).run(5).token_in("second"),
+        None
+    );
+    assert_eq!(lab.heal().settle().token_in("second"), Some(1));
+}
