@@ -276,43 +276,41 @@ impl Ledger {
     }
 
     fn is_within_limits(&self) -> bool {
-        let is_time = |time: Time| (1970..9100).contains(&time.year());
-        let is_text = |text: Option<&String>| text.is_none_or(|text| text.len() <= MAX_TEXT);
-        let is_revision = |revision: i64| (1..=self.last_revision).contains(&revision);
-        let is_issued = |issued: &Issued| {
-            is_revision(issued.revision)
-                && is_text(issued.credential_id.as_ref())
-                && issued.issued_at < issued.expires_at
-                && [issued.issued_at, issued.expires_at].into_iter().chain(issued.restored_until).all(is_time)
-        };
-        let is_retired = |Retired { record, proof, .. }: &Retired| {
-            let Evidence { marker_deleted_at, last_accepted_at, rejected_at, .. } = record.evidence;
-            let probed = proof.iter().flat_map(|proof| [proof.last_probe_at, proof.first_rejected_at]);
-            let times = [
-                Some(record.issued_at),
-                Some(record.expires_at),
-                marker_deleted_at,
-                last_accepted_at,
-                rejected_at,
-            ];
-            is_revision(record.revision)
-                && is_text(record.credential_id.as_ref())
-                && is_text(Some(&format!("{}{}", record.cause, record.outcome)))
-                && times.into_iter().chain(probed).flatten().all(is_time)
-        };
-        let is_outgoing = |previous: &Outgoing| {
-            previous.grace_ends_at.is_none_or(is_time) && is_text(Some(&previous.cause.to_string()))
-        };
-        [self.writes, self.handover, self.last_revision.cast_unsigned()]
-            .iter()
-            .all(|&count| count < MAX_COUNT)
+        let counts = [self.writes, self.handover, self.last_revision.cast_unsigned()];
+        let in_history = self.retired.iter().map(|retired| retired.record.revision);
+        let mut revisions = self.in_use().map(|issued| issued.revision).chain(in_history);
+        let is_outgoing =
+            |previous: &Outgoing| previous.grace_ends_at.is_none_or(is_time) && is_short(&previous.cause);
+        counts.iter().all(|&count| count < MAX_COUNT)
+            && revisions.all(|revision| (1..=self.last_revision).contains(&revision))
             && self.retired.len() <= MAX_RETIRED
             && self.targets.len() <= MAX_TARGETS
             && self.targets.iter().all(ObjectKey::is_valid)
-            && self.in_use().all(is_issued)
+            && self.in_use().all(Issued::is_within_limits)
             && self.previous.as_ref().is_none_or(is_outgoing)
-            && self.retired.iter().all(is_retired)
+            && self.retired.iter().all(Retired::is_within_limits)
             && self.requests.values().all(RequestLog::is_within_limits)
+    }
+}
+
+pub(super) fn is_time(time: Time) -> bool {
+    (1970..9100).contains(&time.year())
+}
+
+fn is_short(text: &impl ToString) -> bool {
+    text.to_string().len() <= MAX_TEXT
+}
+
+impl Retired {
+    pub(super) fn is_within_limits(&self) -> bool {
+        let RetiredToken { credential_id, issued_at, expires_at, cause, outcome, evidence, .. } =
+            &self.record;
+        let seen = [evidence.marker_deleted_at, evidence.last_accepted_at, evidence.rejected_at];
+        let probed = self.proof.iter().flat_map(|proof| [proof.last_probe_at, proof.first_rejected_at]);
+        seen.into_iter().chain(probed).flatten().chain([*issued_at, *expires_at]).all(is_time)
+            && credential_id.iter().all(is_short)
+            && is_short(cause)
+            && is_short(outcome)
     }
 }
 
@@ -345,20 +343,23 @@ pub fn marker_of(
 impl Issued {
     /// An unchecked record of a token. There is none for a token that does not expire.
     pub fn new(revision: i64, token: Token, marker: Option<Marker>, intent: &Intent) -> Option<Self> {
-        let (issued_at, expires_at) = (token.issued_at()?, token.expires_at()?);
-        let credential_id = token.claims().credential_id();
-        let is_plausible =
-            issued_at < expires_at && credential_id.as_ref().is_none_or(|id| id.len() <= MAX_TEXT);
-        is_plausible.then(|| Self {
+        let issued = Self {
             revision,
-            token: Some(token),
             marker,
-            credential_id,
-            issued_at,
-            expires_at,
+            credential_id: token.claims().credential_id(),
+            issued_at: token.issued_at()?,
+            expires_at: token.expires_at()?,
+            token: Some(token),
             own_audience: intent.has_own_audience(),
             ..Self::default()
-        })
+        };
+        Some(issued).filter(Self::is_within_limits)
+    }
+
+    pub(super) fn is_within_limits(&self) -> bool {
+        self.issued_at < self.expires_at
+            && [self.issued_at, self.expires_at].into_iter().chain(self.restored_until).all(is_time)
+            && self.credential_id.iter().all(is_short)
     }
 
     pub fn lifetime(&self) -> TimeDelta {

@@ -10,7 +10,7 @@ use super::{
     ledger::{Issued, Marker, Unreadable},
     memory::{Setback, Task},
     preflight::Preflight,
-    recovery,
+    recovery::Traces,
 };
 use crate::{
     api::{Slot, names::ObjectKey},
@@ -125,7 +125,8 @@ impl Observed {
             memory.unsaved.take().filter(|(base, _)| rotation.is_deleted || *base == ledger_secret.version());
         let known = unsaved.map(|(_, ledger)| *ledger).or_else(|| stored.clone());
         let slots = sighting.markers.map(|found| SlotState::new(&rotation, found));
-        let ledger = recovery::complete(known, &rotation, &sighting.targets, &slots);
+        let ledger =
+            Traces { rotation: &rotation, targets: &sighting.targets, slots: &slots }.complete(known);
         Ok(Self {
             rotation,
             settings,

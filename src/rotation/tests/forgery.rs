@@ -1,13 +1,22 @@
 //! A ledger, a status or a target that someone has forged. It grants nothing, and breaks nothing for good.
 
 use chrono::TimeDelta;
+use proptest::{
+    prelude::*,
+    sample::{Index, select},
+};
 use serde_json::json;
 
 use super::{
     lab::Lab,
     model::{Event, LEDGER, SLOT_A, TARGET, key, start, token},
+    mutation::{absurd_value, mutate},
 };
 use crate::{
+    api::{
+        RequestKind::*,
+        annotation::{ACKNOWLEDGED, REVISION},
+    },
     rotation::MintRequest,
     token::{BoundObject, Token},
 };
@@ -49,4 +58,43 @@ fn a_forged_token_in_a_target_is_not_passed_on_after_the_ledger_is_lost() {
         assert!(lab.secret("second").is_none() || lab.token_in("second").is_some());
     }
     assert_eq!(lab.token_in("second"), Some(2));
+}
+
+/// With a current token, a previous one, an open proof and answered requests.
+fn busy() -> Lab {
+    let mut lab = Lab::rotated(json!({"lifetime": "10m"}));
+    lab.ask(Finalize).ask(Rotate).run(0);
+    lab
+}
+
+#[test]
+fn a_forged_revision_leaves_room_for_later_ones_to_be_acknowledged() {
+    let mut lab = Lab::issued(json!({"secrets": [{"name": TARGET, "awaitAck": true}]}));
+    lab.annotate(TARGET, ACKNOWLEDGED, &u32::MAX.to_string()).suffer(Event::Delete(LEDGER)).run(0);
+    let revision = lab.revisions().0.unwrap().to_string();
+    assert_eq!(lab.annotate(TARGET, ACKNOWLEDGED, &revision).run(0).grace_end(), Some(60));
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(96))]
+
+    /// The lab reads back each ledger that is written.
+    #[test]
+    fn a_ledger_rebuilt_from_an_absurd_status_and_target_can_be_read(
+        changes in prop::collection::vec((any::<Index>(), absurd_value()), 1..6),
+        annotation in select(&[REVISION, ACKNOWLEDGED, "tokenrotor.dev/receipt"][..]),
+        value in absurd_value(),
+    ) {
+        let mut lab = busy();
+        for (place, value) in changes {
+            let mut status = json!(lab.status());
+            status.as_object_mut().unwrap().remove("conditions");
+            mutate(&mut status, place, value);
+            if let Ok(status) = serde_json::from_value(status) {
+                lab.server().edit_rotation(|rotation| rotation.status = status);
+            }
+        }
+        lab.annotate(TARGET, annotation, &value.to_string()).suffer(Event::Delete(LEDGER)).ask(Revoke).run(15);
+        prop_assert_eq!((lab.delivered(), lab.accepted()), (Some(4), vec![4]));
+    }
 }
