@@ -26,7 +26,7 @@ impl Observed {
         }
         let waited_in_vain = schedule::delivery_limit(&previous.issued, ledger.current.as_ref()) <= now;
         let is_over = match previous.grace_ends_at {
-            Some(end) => end <= now && (is_released || waited_in_vain),
+            Some(end) => end.min(previous.issued.expires_at) <= now && (is_released || waited_in_vain),
             None => waited_in_vain,
         };
         if is_over {

@@ -267,10 +267,15 @@ impl Ledger {
         }
     }
 
-    /// Whoever can write Secrets can write a ledger, so its tokens count only if they are this rotation's.
+    /// Whoever can write Secrets can write a ledger, so its tokens count only if they are this rotation's,
+    /// and are what the ledger says of them.
     pub fn holds_only_tokens_of(&self, rotation: &ObjectKey, intent: &Intent) -> bool {
         self.in_use().all(|issued| match &issued.token {
-            Some(token) => marker_of(token, rotation, intent).is_ok_and(|marker| marker == issued.marker),
+            Some(token) => {
+                marker_of(token, rotation, intent).is_ok_and(|marker| marker == issued.marker)
+                    && (token.issued_at(), token.expires_at())
+                        == (Some(issued.issued_at), Some(issued.expires_at))
+            }
             None => issued.marker.is_some() == (intent.binding == Binding::Marker) && issued.asked.is_none(),
         })
     }
@@ -359,6 +364,7 @@ impl Issued {
     pub(super) fn is_within_limits(&self) -> bool {
         self.issued_at < self.expires_at
             && [self.issued_at, self.expires_at].into_iter().chain(self.restored_until).all(is_time)
+            && self.restored_until.is_none_or(|until| until <= self.expires_at)
             && self.credential_id.iter().all(is_short)
     }
 

@@ -104,7 +104,7 @@ impl Observed {
         self.ledger
             .open_proofs()
             .filter_map(|(record, _)| record.evidence.marker_deleted_at)
-            .any(|at| now < at + patience)
+            .any(|at| (now - at).abs() < patience)
     }
 
     /// A refusal does not hold the object: the rights may be gone for good, as in a namespace that is

@@ -106,7 +106,7 @@ impl Observed {
         let previous = ledger.previous.iter().flat_map(|previous| {
             [previous.grace_ends_at, Some(delivery_limit(&previous.issued, ledger.current.as_ref()))]
         });
-        let expiries = ledger.current.iter().map(|current| current.expires_at);
+        let expiries = ledger.in_use().map(|issued| issued.expires_at);
         let outcomes = ledger.retired.iter().flat_map(|retired| proof::deadlines(retired, self.settings));
         let ahead = previous.chain([self.next_rotation_at()]).flatten().chain(expiries).chain(outcomes);
 

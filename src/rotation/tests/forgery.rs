@@ -98,3 +98,24 @@ proptest! {
         prop_assert_eq!((lab.delivered(), lab.accepted()), (Some(4), vec![4]));
     }
 }
+
+const FAR_FUTURE: &str = "8999-01-01T00:00:00Z";
+
+#[test]
+fn forged_times_in_the_ledger_cannot_stop_the_rotation() {
+    for (token, field) in
+        [("current", "restoredUntil"), ("current", "expiresAt"), ("previous", "graceEndsAt")]
+    {
+        let mut lab = busy();
+        lab.edit_ledger(|ledger| ledger[token][field] = json!(FAR_FUTURE)).run(600);
+        assert!(lab.delivered() > Some(3), "{field}");
+    }
+}
+
+#[test]
+fn forged_times_in_the_ledger_cannot_hold_up_a_deletion() {
+    let mut lab = busy();
+    lab.edit_ledger(|ledger| ledger["retired"][0]["record"]["markerDeletedAt"] = json!(FAR_FUTURE));
+    lab.server().edit_rotation(|rotation| rotation.is_deleted = true);
+    assert!(lab.run(30).world.server.rotation.is_none());
+}

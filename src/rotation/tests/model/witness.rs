@@ -149,12 +149,12 @@ impl Witness {
     }
 
     fn see_revocation(&mut self, id: usize, server: &Server) -> Result<(), Violation> {
-        let is_dead = server.tokens[id].valid_until <= server.now;
+        let minted = &server.tokens[id];
+        let is_dead = minted.valid_until.min(minted.token.expires_at().unwrap()) <= server.now;
         let is_nearly_spent = |other: usize| {
             let token = &server.tokens[other].token;
             let (from, until) = (token.issued_at().unwrap(), token.expires_at().unwrap());
-            server.has_marker(other)
-                && server.now >= if other == id { until } else { from + (until - from) * 9 / 10 }
+            other != id && server.has_marker(other) && from + (until - from) * 9 / 10 <= server.now
         };
         let waited_in_vain = (0..self.tokens.len()).any(is_nearly_spent);
         let is_deleted = server.rotation.as_ref().is_none_or(|rotation| rotation.is_deleted);
