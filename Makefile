@@ -1,8 +1,8 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo dev test lint generate
+.PHONY: help demo dev test model-check lint generate
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Watch a real token be issued, replaced, revoked and proven dead
 	@cargo build --locked --bin tokenrotor --example demo
@@ -14,6 +14,9 @@ dev: ## Keep the demo's cluster and operator running, and print its KUBECONFIG
 
 test: ## Run all tests; KUBERNETES_VERSION chooses the control plane
 	cargo test --locked
+
+model-check: ## Search every history of the planner with DEPTH (default 1) more events than the tests do
+	MODEL_CHECK_DEPTH=$(or $(DEPTH),1) cargo test --locked --lib rotation::tests::model_check -- --nocapture
 
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check

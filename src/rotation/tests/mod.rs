@@ -1,5 +1,7 @@
 //! The planner against a cluster in memory: by example, by random histories, and by exhaustive search.
 
+#![allow(clippy::type_complexity, reason = "a table reads best with its type in place")]
+
 mod lab;
 mod model;
 mod mutation;
@@ -9,6 +11,7 @@ mod forgery;
 mod histories;
 mod issue;
 mod ledger;
+mod model_check;
 mod pauses;
 mod proof;
 mod repair;

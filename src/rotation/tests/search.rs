@@ -59,7 +59,7 @@ pub fn follow(start: &World, history: &[(usize, Event)]) -> Result<(), Counterex
 
 impl fmt::Display for Counterexample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:\n{}", self.violation, self.story.join(";"))
+        write!(f, "{}:\n{}", self.violation, self.story.join("\n"))
     }
 }
 
@@ -105,5 +105,5 @@ fn tell(mut world: World, trail: &[Option<Event>]) -> Vec<String> {
         };
         outcome.map_or_else(|violation| format!("{line} <- {violation}"), |()| line.clone())
     };
-    trail.iter().take(200).map(line).collect()
+    trail.iter().take(MAX_COURSE).map(line).collect()
 }

@@ -73,8 +73,7 @@ impl World {
         match event {
             // The rotation comes from the watch's cache.
             Fail => call.is_some_and(|call| !matches!(call, Call::GetRotation)),
-            Refuse => call.is_some_and(Call::is_write),
-            LoseReply => call.is_some_and(Call::is_write),
+            Refuse | LoseReply => call.is_some_and(Call::is_write),
             TakeOver => self.paused.is_none() && !self.operator().is_idle(),
             Switch => self.paused.is_some(),
             Delete(name) => self.server.secret(&key(name)).is_some(),

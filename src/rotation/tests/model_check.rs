@@ -1,0 +1,99 @@
+//! Every history of up to a few events, with two operators. `MODEL_CHECK_DEPTH` allows more events.
+
+use serde_json::json;
+
+use super::{
+    lab::{Lab, assert_contains},
+    model::{
+        Event::{self, *},
+        Fence, LEDGER, World,
+    },
+    search::search,
+};
+use crate::api::RequestKind::*;
+
+/// Where a search starts.
+#[derive(Clone, Copy, Debug)]
+enum Start {
+    FirstIssue,
+    Rotation,
+    Revocation,
+    RollingBack,
+}
+
+impl Start {
+    fn world(self, without: Option<Fence>) -> World {
+        let mut lab = Lab::new(json!({}));
+        lab.world = World::new((*lab.world.server.spec).clone(), without);
+        match self {
+            Self::FirstIssue => &mut lab,
+            Self::Rotation => lab.run(0).ask(Rotate),
+            Self::Revocation => lab.run(0).ask(Rotate).run(0).ask(Revoke),
+            Self::RollingBack => lab.run(0).ask(Rotate).run(0).ask(Rollback),
+        };
+        lab.world
+    }
+}
+
+fn check(start: Start, events: &[Event], budget: usize) {
+    let depth = std::env::var("MODEL_CHECK_DEPTH").map_or(Ok(0), |depth| depth.parse::<usize>());
+    let budget = budget + depth.expect("MODEL_CHECK_DEPTH must be a number of further events");
+    let states =
+        search(&start.world(None), events, budget).unwrap_or_else(|found| panic!("{start:?}: {found}"));
+    let menu = if events == Event::ALL { "all events".to_owned() } else { format!("{events:?}") };
+    println!("{start:?}, up to {budget} of {menu}: {states} states");
+}
+
+#[test]
+fn a_first_issue_survives_any_event() {
+    check(Start::FirstIssue, Event::ALL, 1);
+}
+
+#[test]
+fn a_rotation_survives_any_event() {
+    check(Start::Rotation, Event::ALL, 1);
+}
+
+#[test]
+fn a_revocation_survives_any_event() {
+    check(Start::Revocation, Event::ALL, 1);
+}
+
+#[test]
+fn a_rollback_survives_any_event() {
+    check(Start::RollingBack, Event::ALL, 1);
+}
+
+#[test]
+fn a_rotation_survives_two_operators_and_a_lost_ledger() {
+    check(Start::Rotation, &[TakeOver, Switch, Delete(LEDGER)], 2);
+}
+
+#[test]
+fn a_rotation_survives_requests_that_overtake_a_paused_operator() {
+    check(Start::Rotation, &[TakeOver, Request(Rotate), Request(Rollback)], 2);
+}
+
+#[test]
+fn a_revocation_survives_two_operators_and_a_lost_ledger() {
+    check(Start::Revocation, &[TakeOver, Switch, Delete(LEDGER)], 2);
+}
+
+/// With the fences in, the searches above cover each of these.
+#[test]
+fn without_any_one_fence_the_search_finds_a_broken_promise() {
+    let cases: [(Fence, &[Event], &str); 8] = [
+        (Fence::LedgerVersion, &[TakeOver], "once: "),
+        (Fence::TargetVersion, &[TakeOver, Request(Rollback)], "P2: a revoked token was delivered"),
+        (Fence::RotationVersion, &[TakeOver, Delete(LEDGER)], "once: "),
+        (Fence::MarkerUid, &[TakeOver], "P2: a token that a target carries"),
+        (Fence::WriteCounter, &[TakeOver, Switch], "P2: a token that a target carries"),
+        (Fence::Handover, &[TakeOver, Request(Rollback)], "P2: a revoked token was delivered"),
+        (Fence::TargetsBeforeLedger, &[TakeOver, Delete(LEDGER)], "P2: a revoked token was delivered"),
+        (Fence::LedgerBeforeMarkers, &[TakeOver], "P2: a token that a target carries"),
+    ];
+    for (fence, events, violation) in cases {
+        let found = search(&Start::Rotation.world(Some(fence)), events, 2).expect_err(&format!("{fence:?}"));
+        assert_contains(&found.violation, violation);
+    }
+}
