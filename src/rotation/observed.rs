@@ -189,12 +189,13 @@ impl Observed {
     }
 
     /// The rotation comes from a cache, and is read first. An outdated copy does harm if the ledger has
-    /// seen a later spec, or if it is lost and only the status tells which requests were answered.
+    /// seen a later spec or request, or if it is lost and only the status tells what was answered.
     pub(super) fn may_be_behind(&self) -> bool {
         let was_refused = self.setback(&Task::Finalizer).is_some_and(|setback| setback.is_refusal);
-        (self.ledger.generation > self.rotation.generation || !self.ledger_secret.is_intact())
-            && !self.is_confirmed
-            && !was_refused
+        let is_in_doubt = self.ledger.generation > self.rotation.generation
+            || self.may_hold_a_replaced_request()
+            || !self.ledger_secret.is_intact();
+        is_in_doubt && !self.is_confirmed && !was_refused
     }
 
     /// What is wrong with the ledger's Secret and the slots.

@@ -95,6 +95,14 @@ impl Observed {
         self.ledger.is_pending(Revoke) || self.rotation.requests.get(&Revoke).is_some_and(is_new)
     }
 
+    /// A request that looks new may be older than one that the ledger has and this status lacks.
+    pub(super) fn may_hold_a_replaced_request(&self) -> bool {
+        self.rotation.requests.iter().any(|(&kind, id)| {
+            let published = self.rotation.status.requests.get(kind).map(|request| &request.id);
+            !self.ledger.has_seen(kind, id) && self.ledger.request(kind).map(|last| &last.id) != published
+        })
+    }
+
     pub(super) fn enter_requests(&self, ledger: &mut Ledger) {
         for (&kind, id) in &self.rotation.requests {
             if !ledger.has_seen(kind, id) {

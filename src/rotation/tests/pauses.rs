@@ -28,3 +28,10 @@ fn a_ledger_rebuilt_from_outdated_targets_does_not_revoke_the_delivered_token() 
     lab.ask(Rotate).run_to("read Secret ci/deployer-ledger").suffer(TakeOver).run_to("write the status");
     assert!(lab.suffer(Delete(LEDGER)).suffer(Switch).run(15).accepted().contains(&2));
 }
+
+#[test]
+fn a_revoke_that_a_later_one_replaced_does_not_kill_the_replacement() {
+    let mut lab = Lab::issued(json!({}));
+    lab.ask(Revoke).run_to("read Secret").suffer(TakeOver).ask(Revoke).run(0);
+    assert_eq!(lab.suffer(Switch).settle().accepted(), [2]);
+}
