@@ -87,7 +87,7 @@ pub struct Operator {
 #[derive(Clone, Hash)]
 enum Phase {
     Idle,
-    Reading(Reading),
+    Reading(Box<Reading>),
     Acting(Box<Observed>),
 }
 
@@ -159,7 +159,7 @@ impl Operator {
             (Phase::Idle, _) => self.wake_at = now,
             (Phase::Reading(mut reading), answer) => {
                 reading.take(&call, answer);
-                self.read_on(reading, now);
+                self.read_on(*reading, now);
             }
             (Phase::Acting(observed), Answer::Reply(reply)) => self.take(*observed, call, Ok(*reply), now),
             (Phase::Acting(observed), Answer::Failed(fault)) => self.take(*observed, call, Err(fault), now),
@@ -189,7 +189,7 @@ impl Operator {
 
     fn read_on(&mut self, reading: Reading, now: Time) {
         if let Some(call) = reading.next() {
-            return (self.next, self.phase) = (call, Phase::Reading(reading));
+            return (self.next, self.phase) = (call, Phase::Reading(Box::new(reading)));
         }
         let memory = self.memory.get_or_insert_with(|| Memory::new(&reading.rotation, now));
         match Observed::new(reading.rotation.clone(), reading.sighting(), memory, SETTINGS, now) {
