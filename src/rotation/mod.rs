@@ -13,6 +13,7 @@
 //! ```
 
 mod books;
+mod conditions;
 mod fold;
 mod grace;
 mod intent;
