@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo dev test test-monitoring bench soak lint generate
+.PHONY: help demo dev test test-monitoring bench soak model-check lint generate
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
@@ -25,6 +25,9 @@ bench: ## Measure speed, calls and memory up to 10,000 rotations; about 20 minut
 
 soak: ## Rotate 200 tokens every 30 s for 15 minutes, while replicas are killed
 	cargo bench --locked --bench soak
+
+model-check: ## Search every history of the planner with DEPTH (default 1) more events than the tests do
+	MODEL_CHECK_DEPTH=$(or $(DEPTH),1) cargo test --locked --lib rotation::tests::model_check -- --nocapture
 
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check

@@ -41,7 +41,9 @@ impl Observed {
         self.serve_revoke(&mut ledger);
         // What a person did not ask to have killed changes only by a write that fences other operators.
         if self.can_record() {
-            ledger.generation = self.rotation.generation;
+            if self.intent().is_some() {
+                ledger.generation = self.rotation.generation;
+            }
             self.retire_the_dead(&mut ledger);
             self.serve_rollback(&mut ledger, now);
             self.check_recovered(&mut ledger);
