@@ -110,11 +110,11 @@ pub fn side_by_side(group: &str, indices: Range<usize>, work: impl Fn(&Member) +
     let next = AtomicUsize::new(indices.start);
     thread::scope(|scope| {
         for _ in 0..CONCURRENCY {
-            let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             scope.spawn(|| {
+                let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
                 taken
                     .take_while(|index| indices.contains(index))
-                    .for_each(|index| work(&Member::new(group, index)))
+                    .for_each(|index| work(&Member::new(group, index)));
             });
         }
     });
