@@ -1,8 +1,9 @@
 .DEFAULT_GOAL := help
 .PHONY: help demo dev test test-monitoring bench soak model-check lint generate
+.PHONY: static image test-install test-image test-cargo-install lint-packaging
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' Makefile
 
 demo: ## Watch a real token be issued, replaced, revoked and proven dead
 	@cargo build --locked --bin tokenrotor --example demo
@@ -31,8 +32,40 @@ model-check: ## Search every history of the planner with DEPTH (default 1) more 
 
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test install --test monitoring -- -D warnings
 	shellcheck .ci/run hack/*.sh
 
-generate: ## Write the generated files again, after a change to the API types
+generate: ## Write the generated files again, after a change to the API types or config/
 	UPDATE_GENERATED=1 cargo test --locked --test generated
+
+IMAGE ?= localhost/tokenrotor:dev
+BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell $(tool) info >/dev/null 2>&1 && echo $(tool))))
+# prebuilt: compile here, which takes Linux. compiled: compile in a container, which works anywhere.
+BINARY ?= $(if $(filter Linux,$(shell uname -s)),prebuilt,compiled)
+LIBFAKETIME ?= $(firstword $(wildcard /usr/lib/*/faketime/libfaketimeMT.so.1))
+export IMAGE LIBFAKETIME
+
+static: ## Build a static Linux binary into dist/
+	hack/static-binary.sh
+
+image: $(if $(filter prebuilt,$(BINARY)),static) ## Build the image IMAGE with docker, podman or buildah
+	$(or $(BUILDER),$(error no docker, podman or buildah is working)) build --build-arg BINARY=$(BINARY) --tag "$$IMAGE" .
+
+test-install: ## Apply the kustomizations, the chart and the policies to a real control plane
+	@command -v helm >/dev/null || { echo "test-install needs helm on the PATH" >&2; exit 1; }
+	@programs=$$(hack/control-plane.sh) && test -x "$$programs/kube-controller-manager" || \
+		{ echo "test-install needs kube-controller-manager beside kube-apiserver: see CONTRIBUTING.md" >&2; exit 1; }
+	@test -f "$$LIBFAKETIME" || { echo "test-install needs libfaketime: install it, or set LIBFAKETIME" >&2; exit 1; }
+	cargo test --locked --test install -- --test-threads 6
+
+test-image: BUILDER = buildah
+test-image: image ## Build the image, and rotate a token with it under buildah
+	cargo test --locked --test install -- --ignored artifacts::the_image
+
+test-cargo-install: ## Install the last commit from git and from its package, and rotate a token with each
+	cargo test --locked --test install -- --ignored --test-threads 1 artifacts::cargo_installs
+
+lint-packaging: ## Check the workflows, the chart, and the dependencies' licences, sources and duplicates
+	actionlint .github/workflows/*.yaml
+	helm lint --strict --quiet --kube-version 1.30.0 --set image=example config/chart
+	cargo deny --locked check licenses sources bans
