@@ -1,7 +1,9 @@
-//! What users install, applied to a real API server. These tests also need helm and
+//! What users install, applied to a real API server. These tests also need helm, libfaketime and
 //! kube-controller-manager, so plain `cargo test` leaves them to `make test-install`.
 
 mod artifacts;
+mod cascade;
+mod clock;
 mod installation;
 #[allow(dead_code, reason = "shared with the end-to-end tests, which use the rest")]
 #[path = "../e2e/lab.rs"]
