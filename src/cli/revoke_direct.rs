@@ -19,9 +19,13 @@ use super::{
     token::readable_tokens,
 };
 use crate::{
-    api::{Binding, Cause, Evidence, Outcome, RetiredToken, Slot},
+    api::{Binding, Cause, Outcome, RetiredToken, Slot},
     cluster::Cluster,
-    rotation::{Credential, Fault, Rotation, Verdict, proof},
+    rotation::{
+        Credential, Fault, Ledger, Rotation, Verdict,
+        ledger::{Issued, Marker},
+        proof,
+    },
 };
 
 /// A token whose marker was deleted.
@@ -68,7 +72,10 @@ pub async fn run(
 }
 
 async fn delete_markers(cluster: &Cluster, rotation: &Rotation) -> Result<Vec<Victim>, Error> {
-    if rotation.intent.as_ref().is_ok_and(|intent| intent.binding != Binding::Marker) {
+    let status = &rotation.status;
+    let named = || status.current.iter().chain(&status.previous);
+    let is_unbound = rotation.intent.as_ref().is_ok_and(|intent| intent.binding != Binding::Marker);
+    if is_unbound || named().any(|token| token.slot.is_none()) {
         return Err(Error::failed(
             "its tokens have no markers: to end them, delete the ServiceAccount and create it again",
         ));
@@ -77,10 +84,17 @@ async fn delete_markers(cluster: &Cluster, rotation: &Rotation) -> Result<Vec<Vi
     let mut markers = Vec::new();
     for slot in Slot::BOTH {
         let key = rotation.key().marker(slot);
-        let marker = cluster.read_secret(&key).await?.filter(|marker| rotation.owner.owns(marker));
-        markers.extend(marker.map(|marker| (key, marker.uid)));
+        match cluster.read_secret(&key).await? {
+            Some(marker) if rotation.owner.owns(&marker) => markers.push((key, marker.uid)),
+            Some(_) if named().any(|token| token.slot == Some(slot)) => {
+                return Err(Error::failed(format!(
+                    "Secret {key} is not marked as this rotation's: look at it, and delete it yourself"
+                )));
+            }
+            _ => {}
+        }
     }
-    let tokens = readable_tokens(cluster, rotation).await.unwrap_or_default();
+    let mut victims = known_tokens(cluster, rotation).await;
 
     let mut deletions = Vec::new();
     for (key, uid) in &markers {
@@ -92,31 +106,54 @@ async fn delete_markers(cluster: &Cluster, rotation: &Rotation) -> Result<Vec<Vi
         deletion => Ok(deletion.is_ok_and(|kept| kept.is_some())),
     };
     let is_held = deletions.into_iter().map(is_held).collect::<Result<Vec<_>, _>>()?.contains(&true);
+    if victims.is_empty() && !markers.is_empty() {
+        return Err(Error::failed(
+            "the markers are deleted, but their tokens are not known, so there is no proof",
+        ));
+    }
+    for victim in &mut victims {
+        victim.is_held = is_held;
+        victim.record.evidence.marker_deleted_at.get_or_insert(cluster.now().trunc_subsecs(0));
+    }
+    Ok(victims)
+}
 
-    // The status names the tokens that cannot be read.
-    let unreadable = rotation.status.current.iter().chain(&rotation.status.previous);
-    let unreadable = unreadable.filter(|named| tokens.iter().all(|issued| issued.revision != named.revision));
-    let named = tokens
-        .iter()
-        .map(|issued| (issued.status(None), issued.credential()))
-        .chain(unreadable.map(|named| (named.clone(), None)));
-    let victim = |(token, credential): (crate::api::TokenStatus, _)| Victim {
-        record: RetiredToken {
-            revision: token.revision,
-            credential_id: token.credential_id,
-            issued_at: token.issued_at,
-            expires_at: token.expires_at,
-            cause: Cause::RevokeRequested,
-            outcome: Outcome::Revoking,
-            evidence: Evidence {
-                marker_deleted_at: Some(cluster.now().trunc_subsecs(0)),
-                ..Evidence::default()
-            },
-        },
-        credential,
-        is_held,
+/// The tokens in use and those that await a proof: by the ledger if it can be read, else by the status.
+async fn known_tokens(cluster: &Cluster, rotation: &Rotation) -> Vec<Victim> {
+    let readable = readable_tokens(cluster, rotation).await.unwrap_or_default();
+    let ledger = cluster.read_secret(&rotation.key().ledger()).await;
+    let mut ledger = ledger.iter().flatten().find_map(|secret| Ledger::read(secret).ok()).unwrap_or_default();
+    let status = &rotation.status;
+
+    (ledger.current, ledger.previous) = (None, None);
+    let unreadable = status.current.iter().chain(&status.previous).map(|named| Issued {
+        revision: named.revision,
+        credential_id: named.credential_id.clone(),
+        issued_at: named.issued_at,
+        expires_at: named.expires_at,
+        marker: named.slot.map(|slot| Marker { slot, uid: String::new() }),
+        ..Issued::default()
+    });
+    for issued in readable.into_iter().chain(unreadable) {
+        if ledger.retired.iter().all(|retired| retired.record.revision != issued.revision) {
+            ledger.retire(issued, Cause::RevokeRequested);
+        }
+    }
+    let probed = ledger.open_proofs().map(|(record, proof)| {
+        let credential =
+            proof.token.clone().map(|token| Credential { token, own_audience: proof.own_audience });
+        (record, credential)
+    });
+    let is_unknown = |record: &&RetiredToken| {
+        ledger.retired.iter().all(|retired| retired.record.revision != record.revision)
     };
-    Ok(named.map(victim).collect())
+    let only_named = status.history.iter().filter(|record| request::is_open(record)).filter(is_unknown);
+    let victim = |(record, credential): (&RetiredToken, _)| Victim {
+        record: record.clone(),
+        credential,
+        is_held: false,
+    };
+    probed.chain(only_named.map(|record| (record, None))).map(victim).collect()
 }
 
 struct Prover<'a> {

@@ -37,6 +37,14 @@ impl Selection {
         }
     }
 
+    /// The same, but a named rotation that has gone is no error.
+    pub async fn fetch_remaining(&self, session: &Session) -> Result<Vec<Listed>, Error> {
+        match &self.name {
+            Some(name) => Ok(Vec::from_iter(session.find(name).await?)),
+            None => self.fetch(session).await,
+        }
+    }
+
     pub fn nothing_found(&self, session: &Session) -> String {
         let matching =
             self.selector.as_ref().map(|selector| format!(" matching {selector}")).unwrap_or_default();

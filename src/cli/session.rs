@@ -67,10 +67,14 @@ impl Session {
         ObjectKey::new(&self.namespace, name)
     }
 
+    pub async fn find(&self, name: &str) -> Result<Option<Listed>, Error> {
+        self.cluster.read_rotation(&self.key(name)).await?.map(Listed::new).transpose()
+    }
+
     pub async fn get(&self, name: &str) -> Result<Listed, Error> {
         let key = self.key(name);
-        match self.cluster.read_rotation(&key).await? {
-            Some(object) => Listed::new(object),
+        match self.find(name).await? {
+            Some(listed) => Ok(listed),
             None if self.cluster.has_crd().await? => {
                 Err(Error::failed(format!("there is no rotation {key}: `tokenrotor status -A` lists them")))
             }

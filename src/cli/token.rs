@@ -43,9 +43,12 @@ pub async fn run(globals: &Globals, Args { name, output: shape }: Args) -> Resul
     let has_none =
         |cause: &str| Error::failed(format!("{} {cause}: see `tokenrotor status {name}`", rotation.key()));
     rotation.status.current.as_ref().ok_or_else(|| has_none("has no token"))?;
-    let current = readable_tokens(cluster, &rotation).await?.into_iter().next();
+    // A target whose delivery failed still has the previous token.
+    let previous = rotation.status.previous.as_ref().map(|previous| previous.revision);
+    let is_current = |issued: &Issued| Some(issued.revision) != previous;
+    let current = readable_tokens(cluster, &rotation).await?.into_iter().next().filter(is_current);
     let Some(Issued { token: Some(token), expires_at, .. }) = current else {
-        return Err(has_none("has no token in its ledger or its targets"));
+        return Err(has_none("has its current token in no Secret that you may read"));
     };
     if expires_at <= cluster.now() {
         return Err(has_none(&format!("has a token that expired at {}", stamp(expires_at))));

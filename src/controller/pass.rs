@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     Operator, audit,
+    queue::Priority,
     registry::{Outcome, Progress, SecretChange},
     reuse,
 };
@@ -57,6 +58,9 @@ impl<'a> Pass<'a> {
         let is_sound = matches!(result, Ok(_) | Err(CutShort::GaveWay));
         let recall = is_sound.then(|| reuse::after_pass(recall, &rotation, is_first));
         let cut_short = if is_sound { 0 } else { progress.cut_short.saturating_add(1) };
+        let is_pressing =
+            rotation.is_urgent() && !rotation.is_deleted && !matches!(result, Err(CutShort::GaveWay));
+        let priority = if is_pressing { Priority::Urgent } else { Priority::Normal };
         let wait = result.unwrap_or_else(|cause| {
             cause.log(&rotation);
             // Short at first, since a conflict is over at once, and at most under a minute.
@@ -66,7 +70,7 @@ impl<'a> Pass<'a> {
             rotation,
             progress: Progress { memory, recall, cut_short },
             writes,
-            wake_at: Instant::now() + wait,
+            next: (Instant::now() + wait, priority),
         }
     }
 
@@ -100,8 +104,8 @@ impl<'a> Pass<'a> {
             let Some(step) = plan(observed, now) else { return Ok(now) };
 
             match step {
-                Step::DeleteMarker(_) => has_revoked = self.rotation.is_urgent() && !self.is_issuing,
-                _ if has_revoked && !self.is_issuing && self.operator.registry.queue.is_rushed() => {
+                Step::DeleteMarker(_) => has_revoked = self.rotation.is_urgent(),
+                _ if has_revoked && !observed.has_markers() && self.operator.registry.queue.is_rushed() => {
                     return Err(CutShort::GaveWay);
                 }
                 // A watch can lag, and no token is minted on a consent that was not just read.

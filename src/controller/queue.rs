@@ -66,7 +66,7 @@ impl Rush {
 #[derive(Clone, Copy)]
 enum Place {
     Ready(Priority, Instant),
-    Sleeping(Instant),
+    Sleeping(Instant, Priority),
     /// With a worker, and perhaps woken again meanwhile.
     Taken(Option<Priority>),
 }
@@ -86,7 +86,11 @@ impl<K> Default for Queue<K> {
 
 impl<K: Clone + Hash + Ord> Queue<K> {
     pub fn wake(&self, key: &K, priority: Priority) {
-        self.state().wake(key, priority);
+        let mut state = self.state();
+        if priority == Priority::Urgent {
+            state.rush = Some(Rush::joined(state.rush, Instant::now()));
+        }
+        state.wake(key, priority);
         self.changed.notify_one();
     }
 
@@ -101,12 +105,13 @@ impl<K: Clone + Hash + Ord> Queue<K> {
                 if state.is_closed {
                     return None;
                 }
-                if let Some(key) = state.take() {
+                let now = Instant::now();
+                if let Some(key) = state.take(now) {
                     // Another worker takes over the next key, or the watch on the timers.
                     self.changed.notify_one();
                     return Some(key);
                 }
-                state.held_until().or(state.timers.first().map(|(at, _)| *at))
+                state.held_until(now).into_iter().chain(state.timers.first().map(|(at, _)| *at)).min()
             };
             match next_timer {
                 Some(at) => _ = tokio::time::timeout_at(at, changed).await,
@@ -115,14 +120,14 @@ impl<K: Clone + Hash + Ord> Queue<K> {
         }
     }
 
-    /// Without `wake_at`, the key is forgotten unless it was woken meanwhile.
-    pub fn release(&self, key: &K, wake_at: Option<Instant>) {
+    /// Without a `next` time, the key is forgotten unless it was woken meanwhile.
+    pub fn release(&self, key: &K, next: Option<(Instant, Priority)>) {
         let mut state = self.state();
-        match (state.places.remove(key), wake_at) {
+        match (state.places.remove(key), next) {
             (Some(Place::Taken(Some(priority))), _) => state.wake(key, priority),
-            (_, Some(at)) => {
+            (_, Some((at, priority))) => {
                 state.timers.insert((at, key.clone()));
-                state.places.insert(key.clone(), Place::Sleeping(at));
+                state.places.insert(key.clone(), Place::Sleeping(at, priority));
             }
             (_, None) => {}
         }
@@ -132,7 +137,7 @@ impl<K: Clone + Hash + Ord> Queue<K> {
     /// Whether work that is not urgent should give way.
     pub fn is_rushed(&self) -> bool {
         let state = self.state();
-        state.has_urgent_key() || state.held_until().is_some()
+        state.has_urgent_key() || state.held_until(Instant::now()).is_some()
     }
 
     pub fn close(&self) {
@@ -153,13 +158,10 @@ impl<K: Clone + Hash + Ord> State<K> {
             }
             Some(Place::Ready(queued, _)) if *queued <= priority => return,
             Some(Place::Ready(queued, since)) => _ = self.ready.remove(&(*queued, *since, key.clone())),
-            Some(Place::Sleeping(at)) => _ = self.timers.remove(&(*at, key.clone())),
+            Some(Place::Sleeping(at, _)) => _ = self.timers.remove(&(*at, key.clone())),
             None => {}
         }
         let now = Instant::now();
-        if priority == Priority::Urgent {
-            self.rush = Some(Rush::joined(self.rush, now));
-        }
         self.ready.insert((priority, now, key.clone()));
         self.places.insert(key.clone(), Place::Ready(priority, now));
     }
@@ -168,16 +170,16 @@ impl<K: Clone + Hash + Ord> State<K> {
         self.ready.first().is_some_and(|(priority, ..)| *priority == Priority::Urgent)
     }
 
-    fn held_until(&self) -> Option<Instant> {
-        self.rush?.holds_until(Instant::now())
+    fn held_until(&self, now: Instant) -> Option<Instant> {
+        self.rush?.holds_until(now)
     }
 
-    fn take(&mut self) -> Option<K> {
-        let now = Instant::now();
+    fn take(&mut self, now: Instant) -> Option<K> {
         while let Some((_, key)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
-            self.wake(&key, Priority::Normal);
+            let Some(&Place::Sleeping(_, priority)) = self.places.get(&key) else { break };
+            self.wake(&key, priority);
         }
-        if self.held_until().is_some() && !self.has_urgent_key() {
+        if self.held_until(now).is_some() && !self.has_urgent_key() {
             return None;
         }
         let (.., key) = self.ready.pop_first()?;
@@ -236,7 +238,8 @@ mod tests {
     async fn a_waiting_worker_gets_a_key_at_its_time() {
         let queue = Queue::default();
         let at = Instant::now() + Duration::from_secs(60);
-        let (taken, ()) = tokio::join!(queue.take(), async { queue.release(&1, Some(at)) });
+        let (taken, ()) =
+            tokio::join!(queue.take(), async { queue.release(&1, Some((at, Priority::Normal))) });
         assert_eq!((taken, Instant::now()), (Some(1), at));
         let (taken, ()) = tokio::join!(queue.take(), async { queue.close() });
         assert_eq!(taken, None);

@@ -72,7 +72,7 @@ pub struct Outcome {
     pub rotation: Arc<Rotation>,
     pub progress: Progress,
     pub writes: Vec<SecretChange>,
-    pub wake_at: Instant,
+    pub next: (Instant, Priority),
 }
 
 impl Registry {
@@ -127,6 +127,13 @@ impl Registry {
         }
     }
 
+    pub fn delivering_to(&self, secret: &ObjectKey) -> Vec<ObjectKey> {
+        let lists_it = |entry: &Entry| {
+            entry.rotation.intent.iter().flat_map(|intent| &intent.targets).any(|(key, _)| key == secret)
+        };
+        self.entries().iter().filter(|(_, entry)| lists_it(entry)).map(|(key, _)| key.clone()).collect()
+    }
+
     /// Has the chosen rotations, in a namespace or in all, looked at afresh.
     pub fn wake_where(
         &self,
@@ -156,7 +163,7 @@ impl Registry {
         }
     }
 
-    pub fn end_pass(&self, Outcome { rotation, progress, writes, wake_at }: Outcome) {
+    pub fn end_pass(&self, Outcome { rotation, progress, writes, next }: Outcome) {
         let key = rotation.key().clone();
         let mut entries = self.entries();
         if let Some(entry) = entries.get_mut(&key).filter(|entry| entry.rotation.owner == rotation.owner) {
@@ -174,7 +181,7 @@ impl Registry {
                 self.wake(&entry.rotation, Priority::Normal);
             }
         }
-        self.queue.release(&key, Some(wake_at));
+        self.queue.release(&key, Some(next));
     }
 
     pub fn set_watching(&self, watched: Watched, namespace: Option<&str>, is_live: bool) {
@@ -214,5 +221,7 @@ fn is_newer(one: &Rotation, other: &Rotation) -> bool {
 }
 
 fn differs(one: &Rotation, other: &Rotation) -> bool {
-    !one.asks_the_same_as(other) || one.status != other.status || one.finalizers != other.finalizers
+    // A server that prunes the status stores less than was written, and writing it again would not help.
+    one.version != other.version
+        && (!one.asks_the_same_as(other) || one.status != other.status || one.finalizers != other.finalizers)
 }

@@ -32,9 +32,7 @@ pub fn before_pass(
             Slot::BOTH.map(|slot| key.marker(slot)).into_iter().chain([key.ledger(), key.default_target()]);
         return Recall::of_absent(derived);
     }
-    let mut recall = recall.unwrap_or_default();
-    recall.retain(|secret, _| registry.is_watched(&secret.namespace));
-    recall
+    recall.unwrap_or_default()
 }
 
 /// What is worth keeping, and can be trusted to a watch.
@@ -43,7 +41,11 @@ pub fn after_pass(mut recall: Recall, rotation: &Rotation, was_first: bool) -> R
     // Anyone's Secret can appear unseen. In a slot that does no harm, since it is only ever created into.
     // But the first pass took the slots' absence on trust, and one that is taken should be reported.
     let is_slot = |secret: &_| Slot::BOTH.iter().any(|&slot| key.marker(slot) == *secret);
-    recall.retain(|name, secret| secret.is_some() || (is_slot(name) && !was_first));
+    // A Secret that only consents is read at each pass, like the ServiceAccount before each mint.
+    recall.retain(|name, secret| match secret {
+        Some(secret) => name.namespace == key.namespace && rotation.owner.owns(secret),
+        None => is_slot(name) && !was_first,
+    });
     // The ledger is the bulk of it, and a rotation at rest needs it once in each check interval.
     if rotation.looks_settled() {
         recall.forget(&key.ledger());

@@ -169,19 +169,19 @@ fn secret_changed(operator: &Operator, secret: &ObjectMeta, is_gone: bool) {
     let version = secret.resource_version.as_deref().filter(|_| !is_gone);
     let change = SecretChange::new(secret.uid.as_deref().unwrap_or_default(), version);
     let namespace = secret.namespace.as_deref().unwrap_or_default();
-    let annotated = [annotation::ROTATION, annotation::ACCEPT_FROM]
-        .map(|key| ObjectKey::parse(secret.annotations.as_ref()?.get(key)?));
-    let owners = secret.owner_references.iter().flatten().map(|owner| ObjectKey::new(namespace, &owner.name));
-    let rotations: BTreeSet<ObjectKey> = annotated.into_iter().flatten().chain(owners).collect();
+    let creator =
+        secret.annotations.as_ref().and_then(|all| ObjectKey::parse(all.get(annotation::ROTATION)?));
+    let rotations = match creator.filter(|creator| creator.namespace == namespace) {
+        Some(creator) => vec![creator],
+        // It is someone else's, or was stripped of its annotations. Its consent may just have changed.
+        None => {
+            let key = ObjectKey::new(namespace, secret.name.as_deref().unwrap_or_default());
+            let owners = secret.owner_references.iter().flatten().map(|owner| key.sibling(&owner.name));
+            owners.chain(operator.registry.delivering_to(&key)).collect()
+        }
+    };
     for rotation in &rotations {
         operator.registry.secret_changed(rotation, change);
-    }
-    if rotations.is_empty() {
-        // It no longer says whose it is: its consent was withdrawn, or it was blanked.
-        let key = ObjectKey::new(namespace, secret.name.as_deref().unwrap_or_default());
-        operator.registry.wake_where(None, Priority::Normal, |rotation| {
-            rotation.intent.iter().flat_map(|intent| &intent.targets).any(|(target, _)| *target == key)
-        });
     }
 }
 

@@ -136,6 +136,7 @@ impl Observed {
             Step::Record { .. }
                 | Step::SetFinalizers(_)
                 | Step::CreateMarker(_)
+                | Step::WriteTarget { version: None, .. }
                 | Step::DeleteMarker(_)
                 | Step::DeleteLedger { .. }
         );

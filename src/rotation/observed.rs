@@ -147,6 +147,10 @@ impl Observed {
         })
     }
 
+    pub fn has_markers(&self) -> bool {
+        self.markers().next().is_some()
+    }
+
     /// Has the plan run the preflight again.
     pub fn forget_preflight(&mut self) {
         self.preflight = None;

@@ -17,6 +17,7 @@ pub fn plan(observed: &Observed, now: Time) -> Option<Step> {
     // A `revoke` does not wait for the preflight. Everything else does, to know what is still alive.
     None.or_else(|| observed.continue_issue(now))
         .or_else(|| observed.run_preflight().filter(|_| !observed.is_revoking()))
+        .or_else(|| observed.delete_doomed_marker().filter(|_| observed.is_fenced))
         .or_else(|| observed.keep_books(now))
         .or_else(|| observed.delete_doomed_marker())
         .or_else(|| observed.run_preflight())

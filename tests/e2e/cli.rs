@@ -77,6 +77,10 @@ fn token_prints_the_current_token_in_each_shape_and_nothing_once_it_is_revoked()
     });
     assert!(from_target.ok().trim() == current);
 
+    lab.admin.patch(&lab.path("secrets", TARGET), &json!({"immutable": true})).ok();
+    rotation.ask("rollback", "Done");
+    assert_says(lab.cli_as(&kubeconfig, "token deployer", "").failed(1), "in no Secret that you may read");
+
     rotation.change(json!({"suspend": true}));
     rotation.ask("revoke", "Done");
     assert_says(lab.cli("token deployer", "").failed(1), "has no token");

@@ -1,7 +1,7 @@
 //! The commands that change something.
 
 use serde_json::{Value, json};
-use testbed::{Process, eventually};
+use testbed::{Action, Process, eventually};
 
 use crate::{lab::*, requests::in_grace};
 
@@ -126,4 +126,41 @@ fn direct_revoke_without_the_right_to_read_the_token_kills_it_and_says_that_ther
         "the markers are deleted, but a token could not be probed",
     );
     assert!(!lab.accepts(&token));
+}
+
+#[test]
+fn direct_revoke_proves_the_tokens_that_the_operator_doomed_but_could_not_kill() {
+    let lab = Lab::new();
+    let (operator, proxy) = lab.start_proxied_operator();
+    let rotation = lab.apply(json!({}));
+    let tokens = in_grace(&lab, &rotation);
+    proxy.set_rule(|call| if call.method() == "DELETE" { Action::fail(403, "no") } else { Action::Forward });
+    assert_message(&rotation.ask("revoke", "Pending")["requests"]["revoke"], "cannot delete the marker");
+    drop(operator);
+
+    assert_eq!(lab.cli("revoke deployer --direct", "").ok().matches("RevokeRequested  Revoked").count(), 2);
+    assert!(!tokens.iter().any(|token| lab.accepts(token)));
+}
+
+#[test]
+fn finalize_fails_while_a_replaced_token_without_a_marker_is_valid() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    let rotation = lab.apply(json!({"binding": "None", "gracePeriod": "0s"}));
+    rotation.ready_at(1);
+    rotation.ask("rotate", "Done");
+    assert_says(lab.cli("finalize deployer", "").failed(1), "stay valid until");
+    assert_says(lab.cli("revoke deployer --direct --no-wait", "").failed(1), "its tokens have no markers");
+}
+
+#[test]
+fn a_request_ends_when_its_rotation_is_deleted() {
+    let lab = Lab::new();
+    let rotation = lab.apply(json!({}));
+    std::thread::scope(|scope| {
+        let request = scope.spawn(|| lab.cli("rotate deployer --timeout 1h", ""));
+        eventually("the request", || rotation.get()?["metadata"]["annotations"].as_object().map(drop));
+        rotation.delete();
+        assert_says(request.join().unwrap().failed(1), "it was deleted");
+    });
 }

@@ -135,7 +135,11 @@ fn a_secret_that_withdraws_its_consent_is_left_alone_and_holds_nothing_up() {
     );
     rotation.ready_at(1);
 
-    let withdrawal = json!({"metadata": {"annotations": {"tokenrotor.dev/accept-from": null}}});
+    let consenting_to =
+        |rotation: Value| json!({"metadata": {"annotations": {"tokenrotor.dev/accept-from": rotation}}});
+    lab.admin.patch(&lab.path("secrets", "theirs"), &consenting_to(json!("other/rotation"))).ok();
+    rotation.reports("Delivered", "TargetConflict");
+    let withdrawal = consenting_to(Value::Null);
     let theirs = lab.admin.patch(&lab.path("secrets", "theirs"), &withdrawal).ok();
     rotation.reports("Delivered", "TargetNoConsent");
     rotation.ask("rotate", "Done");

@@ -208,3 +208,27 @@ fn rollback_changes_nothing_when_the_old_marker_is_gone_though_the_cache_accepts
     assert_eq!(status["current"]["revision"], 2);
     assert!(lab.secret(TARGET) == target);
 }
+
+#[test]
+fn in_a_mass_revoke_both_markers_of_every_rotation_go_before_any_new_token_is_minted() {
+    let lab = Lab::new();
+    let operator = lab.start_operator();
+    let rotations: Vec<_> = (0..10).map(|index| lab.apply_named(&format!("r{index}"), json!({}))).collect();
+    for rotation in &rotations {
+        rotation.ready_at(1);
+        rotation.ask("rotate", "Done");
+    }
+    drop(operator);
+    rotations.iter().for_each(|rotation| _ = rotation.request("revoke"));
+
+    let operator = lab.start_operator_at(&lab.plane.server.url, &["--concurrency=1"]);
+    rotations.iter().for_each(|rotation| _ = rotation.ready_at(3));
+    let steps: Vec<_> =
+        operator.records().iter().filter_map(|record| record["step"].as_str().map(str::to_owned)).collect();
+    let before_any_mint = steps.iter().take_while(|step| !step.starts_with("mint"));
+    assert_eq!(
+        before_any_mint.filter(|step| step.starts_with("delete the marker")).count(),
+        20,
+        "{steps:#?}"
+    );
+}

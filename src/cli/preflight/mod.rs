@@ -3,8 +3,10 @@
 mod rights;
 mod trial;
 
+use futures::FutureExt;
 use serde::Serialize;
 use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     Error,
@@ -73,11 +75,16 @@ pub async fn run(globals: &Globals, Args { source, identity, output }: Args) -> 
     let manifests = source.read(globals).await?;
     let cluster = &globals.connect().await?.cluster;
     let spinner = output::spinner();
+    // Ctrl-C takes effect between rotations, so that no trial's marker is left.
+    let mut interrupts = signal(SignalKind::interrupt()).map_err(Error::failed)?;
     let mut sections = vec![Section { subject: cluster.url(), checks: check_cluster(cluster).await? }];
     for manifest in &manifests {
         spinner.set_message(format!("checking {}", manifest.key));
         let checks = check_rotation(cluster, manifest, &identity.operator).await?;
         sections.push(Section { subject: manifest.key.to_string(), checks });
+        if interrupts.recv().now_or_never().is_some() {
+            return Err(Error::failed("interrupted"));
+        }
     }
     drop(spinner);
 

@@ -31,10 +31,7 @@ pub async fn run(
     };
     let request =
         MintRequest::new(intent, Some(BoundObject { name: marker.name.clone(), uid: uid.clone() }), None);
-    let checks = tokio::select! {
-        checks = try_token(cluster, intent, &request, operator) => checks,
-        _ = tokio::signal::ctrl_c() => Err(Error::failed("interrupted")),
-    };
+    let checks = try_token(cluster, intent, &request, operator).await;
     if let Err(fault) = cluster.delete_secret(&marker, &uid).await {
         return Err(Error::failed(format!(
             "the trial token was shown to nobody, but its marker is left: delete Secret {marker} ({fault})"

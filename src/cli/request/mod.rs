@@ -12,6 +12,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use self::progress::Request;
+pub use self::progress::is_open;
 pub use self::report::{Report, Standing, print};
 use super::{
     Error,
@@ -104,7 +105,7 @@ async fn wait(
     let mut has_warned = false;
     while !open.is_empty() {
         let asked_at = Instant::now();
-        match args.subjects.selection.fetch(session).await {
+        match args.subjects.selection.fetch_remaining(session).await {
             Ok(listed) => {
                 let mut found: BTreeMap<_, _> =
                     listed.iter().map(|listed| (listed.rotation.key(), &listed.rotation)).collect();

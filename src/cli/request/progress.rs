@@ -77,6 +77,12 @@ impl Request {
 
     fn proof(&self, rotation: &Rotation, answer: &RequestStatus) -> Report {
         let status = &rotation.status;
+        let previous = status.condition(Condition::PREVIOUS_REVOKED);
+        if let Some(unrevocable) =
+            previous.filter(|previous| previous.reason == Outcome::ValidUntilExpiry.to_string())
+        {
+            return Report::new(rotation.key(), Standing::Failed, &unrevocable.message);
+        }
         let proof: Vec<_> = status
             .history
             .iter()
