@@ -1,5 +1,6 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo dev test test-monitoring lint generate static image test-install test-image test-cargo-install lint-packaging
+.PHONY: help demo dev test test-monitoring bench soak model-check lint generate
+.PHONY: static image test-install test-image test-cargo-install lint-packaging
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' Makefile
@@ -20,9 +21,18 @@ test-monitoring: ## Test the alerts, the dashboard and the Argo CD health check
 	  { echo "$$tool is missing: Debian has it in the packages prometheus and lua5.1" >&2; exit 1; }; done
 	cargo test --locked --test monitoring
 
+bench: ## Measure speed, calls and memory up to 10,000 rotations; about 20 minutes
+	cargo bench --locked --bench scale
+
+soak: ## Rotate 200 tokens every 30 s for 15 minutes, while replicas are killed
+	cargo bench --locked --bench soak
+
+model-check: ## Search every history of the planner with DEPTH (default 1) more events than the tests do
+	MODEL_CHECK_DEPTH=$(or $(DEPTH),1) cargo test --locked --lib rotation::tests::model_check -- --nocapture
+
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test install -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test install --test monitoring -- -D warnings
 	shellcheck .ci/run hack/*.sh
 
 generate: ## Write the generated files again, after a change to the API types or config/
@@ -32,7 +42,8 @@ IMAGE ?= localhost/tokenrotor:dev
 BUILDER ?= $(firstword $(foreach tool,docker podman buildah,$(shell $(tool) info >/dev/null 2>&1 && echo $(tool))))
 # prebuilt: compile here, which takes Linux. compiled: compile in a container, which works anywhere.
 BINARY ?= $(if $(filter Linux,$(shell uname -s)),prebuilt,compiled)
-export IMAGE
+LIBFAKETIME ?= $(firstword $(wildcard /usr/lib/*/faketime/libfaketimeMT.so.1))
+export IMAGE LIBFAKETIME
 
 static: ## Build a static Linux binary into dist/
 	hack/static-binary.sh
@@ -44,7 +55,8 @@ test-install: ## Apply the kustomizations, the chart and the policies to a real 
 	@command -v helm >/dev/null || { echo "test-install needs helm on the PATH" >&2; exit 1; }
 	@programs=$$(hack/control-plane.sh) && test -x "$$programs/kube-controller-manager" || \
 		{ echo "test-install needs kube-controller-manager beside kube-apiserver: see CONTRIBUTING.md" >&2; exit 1; }
-	cargo test --locked --test install -- --test-threads 12
+	@test -f "$$LIBFAKETIME" || { echo "test-install needs libfaketime: install it, or set LIBFAKETIME" >&2; exit 1; }
+	cargo test --locked --test install -- --test-threads 6
 
 test-image: BUILDER = buildah
 test-image: image ## Build the image, and rotate a token with it under buildah

@@ -102,8 +102,8 @@ impl Observed {
         memory.begin_pass(&rotation);
         let (ledger_secret, stored) = open_ledger(&rotation, &sighting.ledger);
         let markers = sighting.markers.iter().filter(|_| stored.is_none());
-        let mut faults = markers.chain(Some(&sighting.ledger)).filter_map(|found| found.as_ref().err());
-        match faults.find(|fault| !fault.is_refusal()) {
+        let reads = markers.chain([&sighting.ledger]);
+        match reads.filter_map(|found| found.as_ref().err()).find(|fault| !fault.is_refusal()) {
             Some(fault) => {
                 memory.failed_ledger_reads = memory.failed_ledger_reads.saturating_add(1);
                 // A `revoke` that did without the ledger has left its proofs in memory.
@@ -145,6 +145,10 @@ impl Observed {
             verdicts: BTreeMap::new(),
             memory,
         })
+    }
+
+    pub fn has_markers(&self) -> bool {
+        self.markers().next().is_some()
     }
 
     /// Has the plan run the preflight again.
@@ -196,12 +200,13 @@ impl Observed {
     }
 
     /// The rotation comes from a cache, and is read first. An outdated copy does harm if the ledger has
-    /// seen a later spec, or if it is lost and only the status tells which requests were answered.
+    /// seen a later spec or request, or if it is lost and only the status tells what was answered.
     pub(super) fn may_be_behind(&self) -> bool {
         let was_refused = self.setback(&Task::Finalizer).is_some_and(|setback| setback.is_refusal);
-        (self.ledger.generation > self.rotation.generation || !self.ledger_secret.is_intact())
-            && !self.is_confirmed
-            && !was_refused
+        let is_in_doubt = self.ledger.generation > self.rotation.generation
+            || self.may_hold_a_replaced_request()
+            || !self.ledger_secret.is_intact();
+        is_in_doubt && !self.is_confirmed && !was_refused
     }
 
     /// What is wrong with the ledger's Secret and the slots.
