@@ -53,6 +53,7 @@ jobs:
           environment-name: tools
           create-args: --override-channels --channel conda-forge kubernetes-helm=4.2.0
       - run: echo "$MAMBA_ROOT_PREFIX/envs/tools/bin" >>"$GITHUB_PATH"
+      - run: sudo apt-get update && sudo apt-get install --yes libfaketime
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
 
       # No archive of this version is pinned in hack/envtest.sha512. Its programs come from the

@@ -139,7 +139,7 @@ impl<'a> Pass<'a> {
         }
         let version = match self.operator.performer.cluster.write_status(&observed.rotation, &status).await {
             Ok(version) => version,
-            Err(fault) if fault.is_conflict() => return Err(CutShort::Stale),
+            Err(fault) if fault.is_conflict() || fault.is_not_found() => return Err(CutShort::Stale),
             Err(fault) => return Err(CutShort::Failed("write the status", fault)),
         };
         self.announce(Notice::between(&observed.rotation.status, &status));
