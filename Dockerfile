@@ -1,7 +1,7 @@
 # Where the binary comes from: `compiled` here, or `prebuilt` by `make static`, which pulls no image.
 ARG BINARY=compiled
 
-FROM docker.io/library/rust:1.95-bookworm AS compiled
+FROM rust:1.95-bookworm AS compiled
 WORKDIR /source
 COPY . .
 RUN rm -rf dist && hack/static-binary.sh && mv dist/tokenrotor-linux-* /tokenrotor

@@ -46,6 +46,7 @@ jobs:
       packages: write
     env:
       GH_TOKEN: ${{ github.token }}
+      REGISTRY: ${{ vars.REGISTRY }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -59,8 +60,8 @@ jobs:
       # The prebuilt stage runs nothing, so arm64 needs no emulation.
       - name: Push the image for amd64 and arm64
         run: |
-          image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          image=${REGISTRY:?set the repository variable REGISTRY}/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}
+          docker login "$REGISTRY" --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
           docker buildx create --use
           docker buildx build --platform linux/amd64,linux/arm64 --build-arg BINARY=prebuilt \
             --tag "$image" --metadata-file "$RUNNER_TEMP/image.json" --push .
