@@ -219,6 +219,7 @@ impl Bench {
             }
             let mut started_at = Utc::now();
             side_by_side(GROUP, 0..BATCH, |member| self.revoke(member, id));
+            let asking = since(started_at, Utc::now());
             if is_paused {
                 started_at = Utc::now();
                 operator.0.signal("CONT");
@@ -228,12 +229,12 @@ impl Bench {
             let early_mints =
                 count(&calls, |call| call.is("create", "/token") && call.answered_at < ended_at);
             let detail = format!(
-                "{seconds:.1} s against {bare:.1} s; {early_mints} mints came before the last delete"
+                "{seconds:.1} s against {bare:.1} s; the requests took {asking:.1} s; mints meanwhile: {early_mints}"
             );
             let measure = if is_paused {
                 "Revoke 1,000, times the bare deletes"
             } else {
-                "The same with the 1,000 requests"
+                "The same, from the first request"
             };
             self.report.add(measure, seconds / bare, AtMost(4.0), detail);
             testbed::within(Duration::from_secs(600), "every proof", || {

@@ -4,19 +4,51 @@
 //! operator does, and the same fences make it safe. The controller drops it whenever a watch reports
 //! a change by someone else, or is not running.
 
+use std::mem::take;
+
 use crate::{
     api::names::{ObjectKey, ROLE_LABEL},
-    delivery::StoredSecret,
+    delivery::{Hidden, StoredSecret},
     rotation::{Found, preflight::Account},
 };
 
 #[derive(Debug, Default)]
 pub struct Recall {
     /// A list, since a rotation has few Secrets and there are many rotations.
-    secrets: Vec<(ObjectKey, Option<StoredSecret>)>,
+    secrets: Vec<(ObjectKey, Option<Box<Packed>>)>,
     /// The ledger's version in this snapshot, which stays when its content is let go.
     pub(super) ledger_version: Option<String>,
     pub(super) account: Option<Account>,
+}
+
+/// A Secret with its maps as lists. A map's smallest node has room for eleven entries, which would be
+/// a fifth of the operator's memory.
+#[derive(Debug)]
+struct Packed {
+    rest: StoredSecret,
+    labels: Box<[(String, String)]>,
+    annotations: Box<[(String, String)]>,
+    data: Box<[(String, Hidden)]>,
+}
+
+impl Packed {
+    fn new(mut rest: StoredSecret) -> Box<Self> {
+        Box::new(Self {
+            labels: take(&mut rest.labels).into_iter().collect(),
+            annotations: take(&mut rest.annotations).into_iter().collect(),
+            data: take(&mut rest.data).into_iter().collect(),
+            rest,
+        })
+    }
+
+    fn unpacked(&self) -> StoredSecret {
+        StoredSecret {
+            labels: self.labels.iter().cloned().collect(),
+            annotations: self.annotations.iter().cloned().collect(),
+            data: self.data.iter().cloned().collect(),
+            ..self.rest.clone()
+        }
+    }
 }
 
 impl Recall {
@@ -26,7 +58,10 @@ impl Recall {
     }
 
     pub(super) fn secret(&self, key: &ObjectKey) -> Option<Option<StoredSecret>> {
-        self.secrets.iter().find(|(known, _)| known == key).map(|(_, secret)| secret.clone())
+        self.secrets
+            .iter()
+            .find(|(known, _)| known == key)
+            .map(|(_, secret)| secret.as_deref().map(Packed::unpacked))
     }
 
     /// Keeps only what the watch would report a change of, which takes its label.
@@ -35,8 +70,7 @@ impl Recall {
         if let Ok(secret) = found
             && secret.as_ref().is_none_or(|secret| secret.labels.contains_key(ROLE_LABEL))
         {
-            self.secrets.reserve_exact(1);
-            self.secrets.push((key.clone(), secret.clone()));
+            self.secrets.push((key.clone(), secret.clone().map(Packed::new)));
         }
     }
 
@@ -53,6 +87,6 @@ impl Recall {
     }
 
     pub fn retain(&mut self, is_kept: impl Fn(&ObjectKey, Option<&StoredSecret>) -> bool) {
-        self.secrets.retain(|(key, secret)| is_kept(key, secret.as_ref()));
+        self.secrets.retain(|(key, secret)| is_kept(key, secret.as_deref().map(Packed::unpacked).as_ref()));
     }
 }

@@ -143,8 +143,9 @@ impl<'a> Pass<'a> {
             Err(fault) => return Err(CutShort::Failed("write the status", fault)),
         };
         self.announce(Notice::between(&observed.rotation.status, &status));
+        // This copy stays, and a clone has no spare capacity.
         let rotation = Arc::make_mut(&mut observed.rotation);
-        (rotation.status, rotation.version) = (status, version);
+        (rotation.status, rotation.version) = (status.clone(), version);
         Ok(())
     }
 

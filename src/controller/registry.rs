@@ -23,7 +23,7 @@ const ECHOES_KEPT: usize = 32;
 
 #[derive(Default)]
 pub struct Registry {
-    entries: Mutex<BTreeMap<ObjectKey, Entry>>,
+    entries: Mutex<BTreeMap<ObjectKey, Box<Entry>>>,
     /// The watches on Secrets and ServiceAccounts that are running, by resource and namespace.
     live_watches: Mutex<BTreeSet<(Watched, Option<String>)>>,
     pub queue: Queue<ObjectKey>,
@@ -102,7 +102,7 @@ impl Registry {
                     unexplained: None,
                     is_disturbed: false,
                 };
-                entries.insert(key, entry);
+                entries.insert(key, Box::new(entry));
             }
         }
     }
@@ -120,7 +120,12 @@ impl Registry {
     }
 
     pub fn secret_changed(&self, rotation: &ObjectKey, change: SecretChange) {
-        match self.entries().get_mut(rotation).filter(|entry| !entry.own_writes.contains(&change)) {
+        match self
+            .entries()
+            .get_mut(rotation)
+            .map(Box::as_mut)
+            .filter(|entry| !entry.own_writes.contains(&change))
+        {
             Some(Entry { unexplained: Some(changes), .. }) => changes.push(change),
             Some(entry) => self.disturb(entry, Priority::Normal),
             None => {}
@@ -210,7 +215,7 @@ impl Registry {
         self.queue.wake(rotation.key(), if rotation.is_urgent() { Priority::Urgent } else { priority });
     }
 
-    fn entries(&self) -> MutexGuard<'_, BTreeMap<ObjectKey, Entry>> {
+    fn entries(&self) -> MutexGuard<'_, BTreeMap<ObjectKey, Box<Entry>>> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

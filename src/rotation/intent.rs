@@ -53,7 +53,7 @@ impl Intent {
         let count = format!("must list 1 to {} Secrets", rules::MAX_TARGETS);
         require((1..=rules::MAX_TARGETS).contains(&listed.len()), "secrets", &count)?;
 
-        let mut targets: Vec<(ObjectKey, Target)> = Vec::new();
+        let mut targets: Vec<(ObjectKey, Target)> = Vec::with_capacity(listed.len());
         for (index, target) in listed.into_iter().enumerate() {
             let field = format!("secrets[{index}]");
             check_target(&field, &target)?;
