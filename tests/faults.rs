@@ -3,8 +3,6 @@
 //! Each scenario first runs undisturbed, to count its calls. Then it runs once for each call and each
 //! fault, in rotations of their own, side by side.
 
-#[path = "e2e/lab.rs"]
-#[allow(dead_code, reason = "each test program uses a part of it")]
 mod lab;
 
 use std::{

@@ -1,8 +1,6 @@
 //! The alerts, the dashboard and the Argo CD health check, as kustomize builds them, against the real
 //! binary. They need promtool and lua5.1, so `make test-monitoring` runs them and `cargo test` does not.
 
-#[allow(dead_code)]
-#[path = "e2e/lab.rs"]
 mod lab;
 #[allow(dead_code)]
 #[path = "e2e/scrape.rs"]

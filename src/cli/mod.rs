@@ -14,11 +14,11 @@ mod token;
 mod verify;
 
 mod error;
-mod manifest;
 mod output;
 mod pasted;
 mod selection;
 mod session;
+mod source;
 
 use std::{path::Path, process::ExitCode};
 

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::{
     Error,
-    manifest::{Manifest, Operator, OperatorIdentity, Source},
     output::{self, Encoding},
     session::Globals,
+    source::{Manifest, Operator, OperatorIdentity, Source},
 };
 use crate::{
     api::names::{ObjectKey, shorten},

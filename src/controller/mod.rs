@@ -192,3 +192,37 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
         }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use serde_json::json;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        options: Options,
+    }
+
+    #[tokio::test]
+    async fn a_background_task_that_ends_takes_the_operator_with_it() {
+        let silent_server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let cluster = json!({"server": format!("http://{}", silent_server.local_addr().unwrap())});
+        let kubeconfig = json!({
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "clusters": [{"name": "c", "cluster": cluster}],
+        });
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, kubeconfig.to_string()).unwrap();
+        let connection = Connection { kubeconfig: Some(file.path().into()), context: None };
+        let Flags { options } = Flags::parse_from(["run"]);
+        let operator = Arc::new(Operator::new(connection.connect().await.unwrap(), &options, None).unwrap());
+
+        operator.events.close();
+        let ended = operate(&operator, &options, None, std::future::pending()).await;
+        assert_eq!(ended.unwrap_err().to_string(), "a task ended");
+    }
+}

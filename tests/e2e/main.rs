@@ -17,6 +17,7 @@ mod examples;
 mod external_secrets;
 mod formats;
 mod interference;
+#[path = "../lab/mod.rs"]
 mod lab;
 mod preflight;
 mod proof;

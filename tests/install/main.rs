@@ -5,8 +5,7 @@ mod artifacts;
 mod cascade;
 mod clock;
 mod installation;
-#[allow(dead_code, reason = "shared with the end-to-end tests, which use the rest")]
-#[path = "../e2e/lab.rs"]
+#[path = "../lab/mod.rs"]
 mod lab;
 mod namespace_deletion;
 mod policies;

@@ -10,9 +10,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     Error,
-    manifest::{Manifest, Operator, OperatorIdentity, Source},
     output::{self, BOLD, Grade, Output},
     session::{Globals, MISSING_CRD},
+    source::{Manifest, Operator, OperatorIdentity, Source},
 };
 use crate::{
     api::{Binding, Slot, names::ObjectKey},

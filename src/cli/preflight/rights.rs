@@ -7,8 +7,8 @@ use crate::{
     api::names::ObjectKey,
     cli::{
         Error,
-        manifest::{Manifest, Operator},
         output::Grade,
+        source::{Manifest, Operator},
     },
     cluster::{Cluster, Subject},
     rotation::rights::{self, Right},

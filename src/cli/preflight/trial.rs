@@ -6,8 +6,8 @@ use crate::{
     api::{Duration, Verification, Webhook, names},
     cli::{
         Error,
-        manifest::{Manifest, Operator},
         output::Grade,
+        source::{Manifest, Operator},
     },
     cluster::Cluster,
     delivery::{Role, SecretPatch},

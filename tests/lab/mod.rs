@@ -1,5 +1,11 @@
 //! One test's namespace, operator and rotation.
 
+#![allow(dead_code, reason = "each test program uses a part of it")]
+
+mod json;
+mod operator;
+mod rotation;
+
 use std::{
     path::{Path, PathBuf},
     process::Command,
@@ -9,10 +15,10 @@ use std::{
     },
 };
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 use testbed::{Api, ControlPlane, Identity, Output, Process, Proxy, eventually, path};
+
+pub use self::{json::*, operator::*, rotation::*};
 
 /// The name of the lab's rotation and of its ServiceAccount.
 pub const NAME: &str = "deployer";
@@ -36,9 +42,6 @@ pub struct Lab<'a> {
     pub operator_user: String,
     pub operator_token: String,
 }
-
-/// A running operator. It logs at `trace`, and every test ends by finding no token in that log.
-pub struct Operator(pub Process);
 
 impl Lab<'static> {
     /// On the shared control plane, with an operator identity that may do everything it could need.
@@ -296,190 +299,4 @@ pub fn create_namespace(admin: &Api) -> String {
     let name = unique("lab");
     admin.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).ok();
     name
-}
-
-pub struct Rotation<'a> {
-    admin: &'a Api,
-    pub path: String,
-}
-
-impl Rotation<'_> {
-    pub fn get(&self) -> Option<Value> {
-        self.admin.get(&self.path)
-    }
-
-    #[track_caller]
-    pub fn status(&self) -> Value {
-        self.get().expect("the rotation exists")["status"].take()
-    }
-
-    #[track_caller]
-    pub fn change(&self, spec: Value) {
-        self.admin.patch(&self.path, &json!({"spec": spec})).ok();
-    }
-
-    /// Makes a request, and returns its id.
-    pub fn request(&self, kind: &str) -> String {
-        let id = unique("request");
-        self.annotate(kind, &id);
-        id
-    }
-
-    pub fn annotate(&self, kind: &str, id: &str) {
-        self.admin
-            .patch(&self.path, &json!({"metadata": {"annotations": {format!("tokenrotor.dev/{kind}"): id}}}))
-            .ok();
-    }
-
-    /// Makes a request, and returns the status in which it has this result.
-    #[track_caller]
-    pub fn ask(&self, kind: &str, result: &str) -> Value {
-        let id = self.request(kind);
-        self.until(&format!("{kind} to be {result}"), |status| {
-            status["requests"][kind]["id"] == id && status["requests"][kind]["result"] == result
-        })
-    }
-
-    /// The first status of the present generation that passes. A failure shows the last one.
-    #[track_caller]
-    pub fn until(&self, what: &str, passes: impl Fn(&Value) -> bool) -> Value {
-        let mut object = Value::Null;
-        let has_passed = testbed::patiently(|| {
-            object = self.get().expect("the rotation exists");
-            object["status"]["observedGeneration"] == object["metadata"]["generation"]
-                && passes(&object["status"])
-        });
-        assert!(has_passed, "waited in vain for {what}: {}", object["status"]);
-        object["status"].take()
-    }
-
-    #[track_caller]
-    pub fn ready_at(&self, revision: i64) -> Value {
-        self.until(&format!("revision {revision} to be ready"), |status| {
-            status["current"]["revision"] == revision && condition(status, "Ready")["status"] == "True"
-        })
-    }
-
-    /// Waits for a condition to have this reason, and returns the condition.
-    #[track_caller]
-    pub fn reports(&self, kind: &str, reason: &str) -> Value {
-        let status = self
-            .until(&format!("{kind} to say {reason}"), |status| condition(status, kind)["reason"] == reason);
-        condition(&status, kind).clone()
-    }
-
-    /// Waits for a retired token to have this outcome, and returns its entry in the history.
-    #[track_caller]
-    pub fn outcome(&self, revision: i64, outcome: &str) -> Value {
-        let status = self.until(&format!("revision {revision} to be {outcome}"), |status| {
-            retired(status, revision)["outcome"] == outcome
-        });
-        retired(&status, revision).clone()
-    }
-
-    pub fn delete(&self) {
-        self.admin.delete(&self.path).ok();
-    }
-
-    #[track_caller]
-    pub fn await_gone(&self) {
-        eventually("the rotation to go", || self.get().is_none().then_some(()));
-    }
-}
-
-impl Operator {
-    pub fn records(&self) -> Vec<Value> {
-        self.0.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
-    }
-
-    pub fn audit_records(&self) -> Vec<Value> {
-        self.records().into_iter().filter(|record| record["event"].is_string()).collect()
-    }
-
-    /// Each pass runs a preflight.
-    pub fn passes(&self) -> usize {
-        self.0.log().matches(r#""step":"run the preflight""#).count()
-    }
-
-    /// Waits until this many whole passes have begun and ended.
-    pub fn await_passes(&self, count: usize) {
-        let before = self.passes();
-        eventually("more passes", || (self.passes() > before + count).then_some(()));
-    }
-
-    /// Waits until it watches Secrets and ServiceAccounts.
-    pub fn await_watches(&self) {
-        let has_begun = |log: String| {
-            ["watching secrets", "watching serviceaccounts"].iter().all(|line| log.contains(line))
-        };
-        eventually("the watches", || has_begun(self.0.log()).then_some(()));
-    }
-}
-
-impl Drop for Operator {
-    fn drop(&mut self) {
-        let log = self.0.log();
-        if !std::thread::panicking() {
-            assert_no_token(&log);
-        } else if !has_token(&log) {
-            let lines: Vec<&str> = log.lines().filter(|line| !line.contains(r#""level":"TRACE""#)).collect();
-            eprintln!("The operator's last words:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
-        }
-    }
-}
-
-/// Every token starts with `{"alg"` in base64; the second form is that of a Secret's data.
-fn has_token(text: &str) -> bool {
-    text.contains("eyJhbGci") || text.contains("ZXlKaGJHY2")
-}
-
-#[track_caller]
-pub fn assert_no_token(text: &str) {
-    assert!(!has_token(text), "a token has leaked");
-}
-
-pub fn claims(token: &str) -> Value {
-    let payload = token.split('.').nth(1).and_then(|payload| BASE64_URL_SAFE_NO_PAD.decode(payload).ok());
-    serde_json::from_slice(&payload.unwrap_or_default()).unwrap_or_default()
-}
-
-pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
-    items(&status["conditions"]).iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
-}
-
-pub fn retired(status: &Value, revision: i64) -> &Value {
-    items(&status["history"]).iter().find(|entry| entry["revision"] == revision).unwrap_or(&Value::Null)
-}
-
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-#[track_caller]
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
-}
-
-#[track_caller]
-pub fn time(value: &Value) -> DateTime<Utc> {
-    text(value).parse().unwrap()
-}
-
-#[track_caller]
-pub fn seconds_between(earlier: &Value, later: &Value) -> i64 {
-    (time(later) - time(earlier)).num_seconds()
-}
-
-pub fn says(object: &Value, expected: &str) -> bool {
-    object["message"].as_str().is_some_and(|message| message.contains(expected))
-}
-
-#[track_caller]
-pub fn assert_says(message: impl AsRef<str>, expected: &str) {
-    assert!(message.as_ref().contains(expected), "{expected:?} is not in: {}", message.as_ref());
-}
-
-#[track_caller]
-pub fn assert_message(object: &Value, expected: &str) {
-    assert_says(text(&object["message"]), expected);
 }
