@@ -10,7 +10,7 @@ use super::Cluster;
 use crate::{
     api::{TokenRotation, names::shorten},
     delivery::Owner,
-    rotation::{Fault, Notice},
+    rotation::{Fault, Notice, Time},
 };
 
 const MAX_NOTE: usize = 1024;
@@ -20,13 +20,14 @@ impl Cluster {
         &self,
         Owner { key, uid }: &Owner,
         notice: &Notice,
+        happened_at: Time,
         instance: &str,
     ) -> Result<(), Fault> {
         let event = json!({
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
             "metadata": {"generateName": shorten(&key.name, 56) + "-"},
-            "eventTime": self.now().to_rfc3339_opts(SecondsFormat::Micros, true),
+            "eventTime": happened_at.to_rfc3339_opts(SecondsFormat::Micros, true),
             "type": if notice.is_warning() { "Warning" } else { "Normal" },
             "action": "Rotate",
             "reason": shorten(&notice.reason(), 128),

@@ -28,7 +28,8 @@ impl Cluster {
         version: Option<&str>,
         patch: &SecretPatch,
     ) -> Result<StoredSecret, Fault> {
-        let path = format!("{}?fieldManager=tokenrotor", path(key));
+        // Field validation makes the server parse an apply twice, for warnings that nobody would read.
+        let path = format!("{}?fieldManager=tokenrotor&fieldValidation=Ignore", path(key));
         let Some(version) = version else {
             // Unlike a POST, an apply can be limited by name in RBAC. No Secret has the resourceVersion 1,
             // which makes it create-only.

@@ -153,7 +153,7 @@ impl<'a> Pass<'a> {
         for notice in notices {
             audit::log(&self.rotation, &notice);
             self.operator.metrics.announced(&notice);
-            self.operator.events.send(&self.rotation.owner, notice);
+            self.operator.events.send(&self.rotation.owner, notice, self.now());
         }
     }
 

@@ -140,6 +140,11 @@ impl<K: Clone + Hash + Ord> Queue<K> {
         state.has_urgent_key() || state.held_until(Instant::now()).is_some()
     }
 
+    /// Whether more than routine work waits for a worker.
+    pub fn is_busy(&self) -> bool {
+        self.is_rushed() || self.state().ready.first().is_some_and(|(first, ..)| *first < Priority::Routine)
+    }
+
     pub fn close(&self) {
         self.state().is_closed = true;
         self.changed.notify_waiters();
