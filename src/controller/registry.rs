@@ -66,6 +66,15 @@ impl SecretChange {
     }
 }
 
+/// Where a copy of a rotation comes from.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Source {
+    Watch,
+    FirstList,
+    /// The truth whatever came before, since a restore of etcd takes versions back.
+    LaterList,
+}
+
 /// A finished pass.
 pub struct Outcome {
     /// The rotation as the pass left it.
@@ -76,13 +85,12 @@ pub struct Outcome {
 }
 
 impl Registry {
-    /// `is_listed` tells a list, which is the truth whatever came before, from a watch event.
-    pub fn put(&self, rotation: Rotation, is_listed: bool) {
+    pub fn put(&self, rotation: Rotation, source: Source) {
         let (key, rotation) = (rotation.key().clone(), Arc::new(rotation));
         let mut entries = self.entries();
-        match entries.get_mut(&key).filter(|entry| entry.rotation.owner == rotation.owner) {
-            Some(entry) if !is_listed && is_newer(&entry.rotation, &rotation) => {}
-            Some(entry) => {
+        match entries.get_mut(&key) {
+            Some(entry) if source != Source::LaterList && is_newer(&entry.rotation, &rotation) => {}
+            Some(entry) if entry.rotation.owner == rotation.owner => {
                 let before = std::mem::replace(&mut entry.rotation, rotation.clone());
                 // A pass under way is compared when it ends.
                 let is_idle = entry.unexplained.is_none();
@@ -90,9 +98,9 @@ impl Registry {
                     self.wake(&rotation, Priority::Normal);
                 }
             }
-            None => {
+            _ => {
                 // Those that can wait are woken once the list is complete, so that they do not slow it.
-                if !(is_listed && rotation.looks_settled()) {
+                if source == Source::Watch || !rotation.looks_settled() {
                     self.wake(&rotation, Priority::Normal);
                 }
                 let entry = Entry {

@@ -8,14 +8,14 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, future::select};
+use futures::{StreamExt, TryStreamExt, future::select};
 use k8s_openapi::api::{
     admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     core::v1::{Secret, ServiceAccount},
 };
 use kube::{
     Api, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, PartialObjectMeta},
+    api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta, WatchEvent, WatchParams},
     core::{NamespaceResourceScope, ObjectMeta},
     runtime::{
         WatchStreamExt,
@@ -28,7 +28,7 @@ use tokio::{sync::SetOnce, task::JoinSet};
 use super::{
     Operator,
     queue::Priority,
-    registry::{SecretChange, Watched},
+    registry::{SecretChange, Source, Watched},
 };
 use crate::{
     api::{
@@ -40,6 +40,7 @@ use crate::{
 
 /// A page is held whole while it is parsed, so its size sets the peak of memory.
 const PAGE_SIZE: u32 = 100;
+const LONG_LIST: Duration = Duration::from_secs(1);
 const FORBIDDEN_RETRY: Duration = Duration::from_secs(600);
 
 pub fn spawn(tasks: &mut JoinSet<()>, operator: &Arc<Operator>, scopes: &BTreeSet<Option<String>>) {
@@ -48,12 +49,17 @@ pub fn spawn(tasks: &mut JoinSet<()>, operator: &Arc<Operator>, scopes: &BTreeSe
         // The rotations are listed first: one of them may be waiting for its `revoke`.
         let listed = Arc::new(SetOnce::new());
         tasks.spawn(rotations(operator.clone(), scope.clone(), config.clone(), listed.clone()));
+        let lookout = look_out(operator.clone(), rotation_api(operator, scope.as_deref()));
         let secrets = metadata_api::<Secret>(operator, scope);
         let secrets =
             optional(operator.clone(), secrets, config.clone().labels(ROLE_LABEL), Watched::Secrets);
         let accounts = metadata_api::<ServiceAccount>(operator, scope);
         let accounts = optional(operator.clone(), accounts, config.clone(), Watched::Accounts);
         tasks.spawn(async move {
+            tokio::select! {
+                _ = listed.wait() => {}
+                Err(error) = lookout => tracing::debug!(%error, "cannot look out for urgent rotations"),
+            }
             listed.wait().await;
             select(pin!(secrets), pin!(accounts)).await;
         });
@@ -77,28 +83,55 @@ where
 }
 
 /// Untyped, so that one object that does not parse cannot stop the watch.
+fn rotation_api(operator: &Operator, scope: Option<&str>) -> Api<DynamicObject> {
+    let (client, resource) =
+        (operator.performer.cluster.kube_client(), ApiResource::erase::<TokenRotation>(&()));
+    match scope {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+        None => Api::all_with(client, &resource),
+    }
+}
+
+/// Finds urgent rotations while a long first list is under way. Pages come from etcd, and the watch
+/// begins after the last. The server's cache is much faster but may lag, so it only says where to look.
+async fn look_out(operator: Arc<Operator>, api: Api<DynamicObject>) -> kube::Result<()> {
+    tokio::time::sleep(LONG_LIST).await;
+    // With bookmarks it would be a streaming list, which the server refuses on an older etcd.
+    let mut events = pin!(api.watch(&WatchParams::default().disable_bookmarks(), "0").await?);
+    while let Some(event) = events.try_next().await? {
+        let (WatchEvent::Added(object) | WatchEvent::Modified(object)) = event else { continue };
+        let cached = Rotation::from(object);
+        if cached.is_urgent() {
+            // A list of one, since the operator has no right to `get`.
+            let ObjectKey { namespace, name } = cached.key();
+            let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
+            for fresh in rotation_api(&operator, Some(namespace)).list(&by_name).await? {
+                operator.registry.put(fresh.into(), Source::Watch);
+            }
+        }
+    }
+    Ok(())
+}
+
 async fn rotations(
     operator: Arc<Operator>,
     scope: Option<String>,
     config: watcher::Config,
     is_listed: Arc<SetOnce<()>>,
 ) {
-    let (client, resource) =
-        (operator.performer.cluster.kube_client(), ApiResource::erase::<TokenRotation>(&()));
-    let api: Api<DynamicObject> = match &scope {
-        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-        None => Api::all_with(client, &resource),
-    };
     let registry = &operator.registry;
     let mut listed = HashSet::new();
-    let mut events = pin!(watcher(api, config).default_backoff());
+    let mut events = pin!(watcher(rotation_api(&operator, scope.as_deref()), config).default_backoff());
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(object)) => {
                 let rotation = Rotation::from(object);
                 listed.insert(rotation.key().clone());
-                registry.put(rotation, true);
+                registry.put(
+                    rotation,
+                    if is_listed.initialized() { Source::LaterList } else { Source::FirstList },
+                );
             }
             Ok(Event::InitDone) => {
                 let listed = std::mem::take(&mut listed);
@@ -110,7 +143,7 @@ async fn rotations(
                 _ = is_listed.set(());
                 tracing::info!(namespace = scope, rotations = listed.len(), "watching");
             }
-            Ok(Event::Apply(object)) => registry.put(object.into(), false),
+            Ok(Event::Apply(object)) => registry.put(object.into(), Source::Watch),
             Ok(Event::Delete(object)) => {
                 registry.remove(&ObjectKey::new(object.namespace().unwrap_or_default(), object.name_any()));
             }

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU32, Ordering},
+    atomic::{AtomicBool, AtomicU32, Ordering},
 };
 
 use chrono::{TimeDelta, Utc};
@@ -179,4 +179,37 @@ fn a_cut_watch_and_a_410_lose_no_change() {
             .rfind(|record| record["message"] == "watching")
             .filter(|record| record["rotations"] == 1)
     });
+}
+
+#[test]
+fn a_revoke_does_not_wait_for_a_slow_list_and_the_older_copy_in_that_list_undoes_nothing() {
+    let lab = Lab::new();
+    let (first_operator, proxy) = lab.start_proxied_operator();
+    let rotation = lab.apply(json!({}));
+    rotation.ready_at(1);
+    let leaked = lab.token();
+    drop(first_operator);
+
+    let (gate, is_listing) = (Arc::new(std::sync::RwLock::new(())), Arc::new(AtomicBool::new(false)));
+    let closed = gate.write().unwrap();
+    let (barrier, flag) = (gate.clone(), is_listing.clone());
+    proxy.set_rule(move |call| {
+        if !(call.is("GET", "/tokenrotations") && call.query().contains("limit=")) {
+            return Action::Forward;
+        }
+        let page = call.forward();
+        flag.store(true, Ordering::SeqCst);
+        drop(barrier.read());
+        Action::Answer(page)
+    });
+    let operator = lab.start_operator_at(&proxy.url, &["--public-server", &lab.plane.server.url]);
+    eventually("the list", || is_listing.load(Ordering::SeqCst).then_some(()));
+    rotation.request("revoke");
+    rotation.ready_at(2);
+
+    drop(closed);
+    operator.await_watches();
+    assert_eq!(rotation.outcome(1, "Revoked")["cause"], "RevokeRequested");
+    assert_eq!(rotation.status()["current"]["revision"], 2);
+    assert!(!lab.accepts(&leaked) && lab.accepts(&lab.token()));
 }
