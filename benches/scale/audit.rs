@@ -24,6 +24,8 @@ pub struct Call {
     pub uri: String,
     user_agent: String,
     response_status: Status,
+    #[serde(rename = "requestReceivedTimestamp")]
+    pub received_at: DateTime<Utc>,
     #[serde(rename = "stageTimestamp")]
     pub answered_at: DateTime<Utc>,
 }
@@ -34,14 +36,22 @@ struct Status {
 }
 
 impl Call {
+    pub fn path(&self) -> &str {
+        self.uri.split('?').next().unwrap()
+    }
+
     pub fn is(&self, verb: &str, path_end: &str) -> bool {
-        self.verb == verb
-            && self.response_status.code < 300
-            && self.uri.split('?').next().unwrap().ends_with(path_end)
+        self.verb == verb && self.response_status.code < 300 && self.path().ends_with(path_end)
     }
 
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb.as_str(), "get" | "list") && !self.uri.ends_with("reviews")
+        !matches!(self.verb.as_str(), "get" | "list") && !self.path().ends_with("reviews")
+    }
+
+    /// Of a kind that the periodic checks make.
+    fn is_periodic(&self) -> bool {
+        let finds_a_slot_free = self.verb == "get" && self.response_status.code == 404;
+        self.is("get", "-ledger") || finds_a_slot_free || self.is("create", "reviews") || self.is_shared()
     }
 
     /// One whose answer serves every rotation.
@@ -84,13 +94,11 @@ impl Audit {
 
     /// The calls until the operator has made none but its periodic checks for two seconds.
     pub fn until_quiet(&mut self) -> Vec<Call> {
-        let is_periodic =
-            |call: &Call| call.is("get", "-ledger") || call.is("create", "reviews") || call.is_shared();
         let mut calls = Vec::new();
         for _ in 0..450 {
             sleep(Duration::from_secs(2));
             let news = self.news();
-            let is_quiet = news.iter().all(is_periodic);
+            let is_quiet = news.iter().all(Call::is_periodic);
             calls.extend(news);
             if is_quiet {
                 return calls;

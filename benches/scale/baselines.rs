@@ -6,51 +6,44 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use testbed::{Identity, path};
 
-use crate::fleet::{API, Fleet, Member, side_by_side};
+use crate::fleet::{Fleet, Member, side_by_side};
 
-const GROUP: &str = "bare";
-const ONE_AT_A_TIME: usize = 200;
 const SCRIPTED: usize = 20;
 
-pub struct Baselines {
-    pub floor_per_second: f64,
-    /// In seconds, sorted.
-    pub floor_latencies: Vec<f64>,
-    pub script_per_second: f64,
-    pub delete_seconds: f64,
+/// The floor writes a status too, so it needs rotations. No operator may see them.
+pub fn prepare(fleet: &Fleet, group: &str, count: usize) {
+    fleet.create_accounts(group, 0..count);
+    side_by_side(group, 0..count, |member| fleet.create_rotation(member, json!({})));
 }
 
-pub fn measure(fleet: &Fleet, count: usize) -> Baselines {
-    let [warm_up, together, alone, scripted] = {
-        let mut end = 0;
-        [300, count, ONE_AT_A_TIME, SCRIPTED].map(|length| {
-            end += length;
-            end - length..end
-        })
-    };
-    fleet.create_accounts(GROUP, 0..scripted.end);
-    side_by_side(GROUP, 0..scripted.end, |member| fleet.create_rotation(member, json!({})));
+pub fn one(fleet: &Fleet, member: &Member) -> f64 {
+    seconds(|| five_calls(fleet, member))
+}
+
+/// Many of the floor's, side by side.
+pub fn batch(fleet: &Fleet, group: &str, count: usize) -> f64 {
+    prepare(fleet, group, count);
+    let floor = seconds(|| side_by_side(group, 0..count, |member| five_calls(fleet, member)));
+    side_by_side(group, 0..count, |member| _ = fleet.admin().delete(&member.rotation()).ok());
+    floor
+}
+
+/// The time to delete as many empty Secrets, in the group's namespaces.
+pub fn deletes(fleet: &Fleet, group: &str, count: usize) -> f64 {
     let client = fleet.plane.server.anonymous.bearer(&fleet.token);
+    side_by_side(group, 0..count, |Member { namespace, name }| {
+        let secret = json!({"metadata": {"name": format!("{name}-bare")}});
+        client.post(&path("v1", namespace, "secrets", ""), &secret).ok();
+    });
+    seconds(|| side_by_side(group, 0..count, |member| _ = client.delete(&member.secret("bare")).ok()))
+}
 
-    side_by_side(GROUP, warm_up, |member| five_calls(fleet, member));
-    let floor = seconds(|| side_by_side(GROUP, together.clone(), |member| five_calls(fleet, member)));
-    let delete_seconds =
-        seconds(|| side_by_side(GROUP, together, |member| _ = client.delete(&member.secret("marker")).ok()));
-    let mut floor_latencies: Vec<f64> =
-        alone.map(|index| seconds(|| five_calls(fleet, &Member::new(GROUP, index)))).collect();
-    floor_latencies.sort_by(f64::total_cmp);
-    let script =
-        seconds(|| scripted.clone().for_each(|index| five_commands(fleet, &Member::new(GROUP, index))));
-
-    for index in (0..scripted.end).step_by(100) {
-        fleet.admin().delete(&path(API, &Member::new(GROUP, index).namespace, "tokenrotations", "")).ok();
-    }
-    Baselines {
-        floor_per_second: count as f64 / floor,
-        floor_latencies,
-        script_per_second: SCRIPTED as f64 / script,
-        delete_seconds,
-    }
+pub fn script_per_second(fleet: &Fleet) -> f64 {
+    prepare(fleet, "script", SCRIPTED);
+    let members = || (0..SCRIPTED).map(|index| Member::new("script", index));
+    let script = seconds(|| members().for_each(|member| five_commands(fleet, &member)));
+    members().for_each(|member| _ = fleet.admin().delete(&member.rotation()).ok());
+    SCRIPTED as f64 / script
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {
