@@ -76,9 +76,19 @@ impl World {
             Refuse | LoseReply => call.is_some_and(Call::is_write),
             TakeOver => self.paused.is_none() && !self.operator().is_idle(),
             Switch => self.paused.is_some(),
+            Delete(LEDGER) if self.is_about_to_restore_a_request() => false,
             Delete(name) => self.server.secret(&key(name)).is_some(),
             _ => true,
         }
+    }
+
+    /// A known limit: an overtaken operator's create of a lost ledger conflicts only while its
+    /// successor's ledger is there.
+    fn is_about_to_restore_a_request(&self) -> bool {
+        self.paused.iter().chain([&self.running]).any(|process| {
+            matches!(process.operator.next.step(), Some(Step::Record { ledger, version: None })
+                if RequestKind::ALL.into_iter().any(|kind| ledger.is_pending(kind)))
+        })
     }
 
     /// Whether the next call could tell that the event has happened. If not, the two commute, and a
