@@ -144,10 +144,14 @@ fn a_refused_review_fails_the_rotation_when_verification_is_required() {
 /// Kubernetes 1.25 has no SelfSubjectReview. A newer server refuses it without `system:basic-user`.
 #[test]
 fn where_self_reviews_are_refused_the_check_is_skipped_or_falls_back_and_the_proof_still_holds() {
-    let plane = ControlPlane::start(&[]);
-    if ControlPlane::minor_version() > 25 {
+    let plane = if ControlPlane::minor_version() > 25 {
+        let plane = ControlPlane::start(&[]);
         plane.admin.delete(&path(RBAC, "", "clusterrolebindings", "system:basic-user")).ok();
-    }
+        plane
+    } else {
+        // It overestimates the cost of the CRD's rules, and would refuse them.
+        ControlPlane::start(&["--feature-gates=CustomResourceValidationExpressions=false"])
+    };
     let lab = Lab::without_rights(&plane);
     lab.grant(Some(&lab.namespace), &Lab::named_rules(&["get", "create", "patch", "delete"]));
     let _operator = lab.start_operator();
