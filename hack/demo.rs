@@ -28,9 +28,7 @@ fn main() {
 
     if std::env::args().any(|argument| argument == "--stay") {
         // This operator is an admin, and `tokenrotor preflight` asks about the installed one's name.
-        let grant = "create clusterrolebinding tokenrotor --clusterrole=cluster-admin \
-                     --serviceaccount=tokenrotor-system:tokenrotor";
-        demo.plane.kubectl(&grant.split(' ').collect::<Vec<_>>(), "").ok();
+        demo.plane.make_admin("tokenrotor-system", "tokenrotor");
         println!("\n  export KUBECONFIG={}", demo.plane.admin_kubeconfig().display());
         println!("  export PATH={}:{}:$PATH", binary.parent().unwrap().display(), demo.programs());
         println!("  kubectl apply -f examples/quickstart.yaml");

@@ -18,8 +18,7 @@ fn main() {
         .kubectl(&["apply", "-f", &testbed::repository("examples/quickstart.yaml").to_string_lossy()], "")
         .ok();
     plane.kubectl(&["-n", "ci", "create", "serviceaccount", "operator"], "").ok();
-    let grant = ["--clusterrole=cluster-admin", "--serviceaccount=ci:operator"];
-    plane.kubectl(&[&["create", "clusterrolebinding", "operator"], &grant[..]].concat(), "").ok();
+    plane.make_admin("ci", "operator");
 
     for (case, signal, is_stuck) in [
         ("SIGTERM", "TERM", false),

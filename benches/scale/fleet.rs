@@ -50,14 +50,7 @@ impl Fleet {
     pub fn start() -> Self {
         let plane = ControlPlane::start(&[]);
         plane.kubectl(&["-n", "kube-system", "create", "serviceaccount", "operator"], "").ok();
-        let binding = [
-            "create",
-            "clusterrolebinding",
-            "operator",
-            "--clusterrole=cluster-admin",
-            "--serviceaccount=kube-system:operator",
-        ];
-        plane.kubectl(&binding, "").ok();
+        plane.make_admin("kube-system", "operator");
         Self { token: plane.admin.mint("kube-system", "operator"), plane }
     }
 

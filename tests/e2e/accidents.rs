@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicU32, Ordering},
+    atomic::{AtomicU32, Ordering},
 };
 
 use chrono::{TimeDelta, Utc};
@@ -190,24 +190,14 @@ fn a_revoke_does_not_wait_for_a_slow_list_and_the_older_copy_in_that_list_undoes
     let leaked = lab.token();
     drop(first_operator);
 
-    let (gate, is_listing) = (Arc::new(std::sync::RwLock::new(())), Arc::new(AtomicBool::new(false)));
-    let closed = gate.write().unwrap();
-    let (barrier, flag) = (gate.clone(), is_listing.clone());
-    proxy.set_rule(move |call| {
-        if !(call.is("GET", "/tokenrotations") && call.query().contains("limit=")) {
-            return Action::Forward;
-        }
-        let page = call.forward();
-        flag.store(true, Ordering::SeqCst);
-        drop(barrier.read());
-        Action::Answer(page)
-    });
-    let operator = lab.start_operator_at(&proxy.url, &["--public-server", &lab.plane.server.url]);
-    eventually("the list", || is_listing.load(Ordering::SeqCst).then_some(()));
+    let (hold, operator) = proxy.hold_replies(
+        |call| call.is("GET", "/tokenrotations") && call.query().contains("limit="),
+        || lab.start_operator_at(&proxy.url, &["--public-server", &lab.plane.server.url]),
+    );
     rotation.request("revoke");
     rotation.ready_at(2);
 
-    drop(closed);
+    drop(hold);
     operator.await_watches();
     assert_eq!(rotation.outcome(1, "Revoked")["cause"], "RevokeRequested");
     assert_eq!(rotation.status()["current"]["revision"], 2);

@@ -1,7 +1,6 @@
 //! Two replicas: one works, and the other takes over however the first one ends.
 
 use std::sync::{
-    Mutex,
     atomic::{AtomicBool, Ordering},
     mpsc,
 };
@@ -51,22 +50,10 @@ fn pause_after(
     is_chosen: impl Fn(&Call) -> bool + Send + Sync + 'static,
     provoke: impl FnOnce(),
 ) {
-    let ((landed, has_landed), (paused, is_paused)) = (mpsc::channel(), mpsc::channel());
-    let is_paused = Mutex::new(is_paused);
-    proxy.set_rule(move |call| {
-        if !is_chosen(call) {
-            return Action::Forward;
-        }
-        let reply = call.forward();
-        _ = landed.send(());
-        _ = is_paused.lock().unwrap().recv();
-        Action::Answer(reply)
-    });
-    provoke();
-    eventually("the call to land", || has_landed.try_recv().ok());
+    let (hold, ()) = proxy.hold_replies(is_chosen, provoke);
     leader.0.signal("STOP");
     await_record(standby, "leading");
-    paused.send(()).unwrap();
+    drop(hold);
 }
 
 /// Wakes a deposed leader, which must exit without another step.

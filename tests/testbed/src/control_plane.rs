@@ -170,6 +170,13 @@ impl ControlPlane {
         run(self.kubectl_command().args(args), stdin)
     }
 
+    /// Binds cluster-admin to a ServiceAccount, which need not exist.
+    pub fn make_admin(&self, namespace: &str, name: &str) {
+        let subject = format!("--serviceaccount={namespace}:{name}");
+        self.kubectl(&["create", "clusterrolebinding", name, "--clusterrole=cluster-admin", &subject], "")
+            .ok();
+    }
+
     pub fn kubectl_command(&self) -> Command {
         let mut command = Command::new(PROGRAMS.join("kubectl"));
         command.env("KUBECONFIG", self.admin_kubeconfig()).env("KUBECACHEDIR", self.file("kubectl-cache"));

@@ -3,7 +3,7 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, RwLock},
+    sync::{Arc, Mutex, RwLock, mpsc},
 };
 
 use bytes::Bytes;
@@ -18,7 +18,7 @@ use tokio::{
     task::{JoinHandle, JoinSet},
 };
 
-use crate::{Api, RUNTIME, Reply};
+use crate::{Api, RUNTIME, Reply, eventually};
 
 type Rule = Arc<dyn Fn(&Call) -> Action + Send + Sync>;
 
@@ -124,6 +124,29 @@ impl Proxy {
     /// Decides every call from now on. The rule may block.
     pub fn set_rule(&self, rule: impl Fn(&Call) -> Action + Send + Sync + 'static) {
         *self.rule.write().unwrap() = Arc::new(rule);
+    }
+
+    /// Lets the chosen calls land, and returns once `provoke` has caused one. Their replies wait until
+    /// the sender is dropped.
+    #[must_use]
+    pub fn hold_replies<F, T>(&self, is_chosen: F, provoke: impl FnOnce() -> T) -> (mpsc::Sender<()>, T)
+    where
+        F: Fn(&Call) -> bool + Send + Sync + 'static,
+    {
+        let ((landed, has_landed), (hold, is_released)) = (mpsc::channel(), mpsc::channel());
+        let is_released = Mutex::new(is_released);
+        self.set_rule(move |call| {
+            if !is_chosen(call) {
+                return Action::Forward;
+            }
+            let reply = call.forward();
+            _ = landed.send(());
+            _ = is_released.lock().unwrap().recv();
+            Action::Answer(reply)
+        });
+        let provoked = provoke();
+        eventually("the call to land", || has_landed.try_recv().ok());
+        (hold, provoked)
     }
 
     /// Breaks every open connection, watches among them.
