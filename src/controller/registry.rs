@@ -228,7 +228,7 @@ impl Registry {
     }
 }
 
-/// Only spares a pass that would end in a conflict. Nothing is safe or unsafe by it.
+/// Spares a pass that would end in a conflict, and keeps a deleted rotation from displacing its successor.
 fn is_newer(one: &Rotation, other: &Rotation) -> bool {
     matches!((one.version.parse::<u64>(), other.version.parse::<u64>()), (Ok(one), Ok(other)) if one > other)
 }

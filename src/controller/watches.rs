@@ -99,8 +99,11 @@ async fn look_out(operator: Arc<Operator>, api: Api<DynamicObject>) -> kube::Res
     // With bookmarks it would be a streaming list, which the server refuses on an older etcd.
     let mut events = pin!(api.watch(&WatchParams::default().disable_bookmarks(), "0").await?);
     while let Some(event) = events.try_next().await? {
-        let (WatchEvent::Added(object) | WatchEvent::Modified(object)) = event else { continue };
-        let cached = Rotation::from(object);
+        let cached = match event {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => Rotation::from(object),
+            WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => continue,
+            WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+        };
         if cached.is_urgent() {
             // A list of one, since the operator has no right to `get`.
             let ObjectKey { namespace, name } = cached.key();
