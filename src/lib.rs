@@ -28,6 +28,9 @@ mod delivery;
 #[cfg(feature = "verify")]
 mod token;
 
+#[cfg(feature = "operator")]
+mod text;
+
 #[cfg(test)]
 mod testing;
 

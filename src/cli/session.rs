@@ -68,7 +68,9 @@ impl Session {
     }
 
     pub async fn find(&self, name: &str) -> Result<Option<Listed>, Error> {
-        self.cluster.read_rotation(&self.key(name)).await?.map(Listed::new).transpose()
+        let object = self.cluster.read_rotation(&self.key(name)).await?;
+        self.set_clock().await;
+        object.map(Listed::new).transpose()
     }
 
     pub async fn get(&self, name: &str) -> Result<Listed, Error> {
@@ -90,7 +92,13 @@ impl Session {
                 _ => fault.into(),
             }
         })?;
+        self.set_clock().await;
         objects.into_iter().map(Listed::new).collect()
+    }
+
+    /// A person waits, so a few replies that agree with each other are enough to correct the clock.
+    async fn set_clock(&self) {
+        self.cluster.clock(std::time::Duration::ZERO).await;
     }
 }
 

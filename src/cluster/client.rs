@@ -16,10 +16,11 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::clock::Clock;
+use super::clock::ServerClock;
 use crate::{
     api::names::{ObjectKey, shorten},
-    rotation::{Fault, Found, Time},
+    rotation::{Fault, Found},
+    text,
     token::Token,
 };
 
@@ -73,7 +74,7 @@ pub struct Cluster {
     /// Has no credentials. A client certificate would beat the bearer token that is being reviewed.
     anonymous: Client,
     pub(super) config: Arc<Config>,
-    clock: Arc<Clock>,
+    pub(super) server_clock: Arc<ServerClock>,
     observer: Arc<Observer>,
 }
 
@@ -96,7 +97,7 @@ impl Cluster {
             own,
             anonymous: config.clone().try_into()?,
             config: Arc::new(config),
-            clock: Arc::default(),
+            server_clock: Arc::default(),
             observer: Arc::new(|_, _| ()),
         })
     }
@@ -108,11 +109,6 @@ impl Cluster {
     /// For watches, which carry no token.
     pub fn kube_client(&self) -> Client {
         self.own.clone()
-    }
-
-    /// The time by the API server's clock, which is the one that expires tokens.
-    pub fn now(&self) -> Time {
-        self.clock.now()
     }
 
     pub fn call(&self, method: Method, path: impl Into<String>) -> Call<'_> {
@@ -179,9 +175,9 @@ impl<'a> Call<'a> {
         };
         let request = self.request().map_err(|error| unreachable(&error))?;
         let client = if self.bearer.is_some() { &self.cluster.anonymous } else { &self.cluster.own };
-        let sent_at = self.cluster.now();
+        let sent_at = std::time::Instant::now();
         let (head, body) = client.send(request).await.map_err(|error| unreachable(&error))?.into_parts();
-        self.cluster.clock.correct(&head.headers, sent_at);
+        self.cluster.server_clock.see(&head.headers, sent_at);
         let body = body.collect().await.map_err(|error| unreachable(&error))?.to_bytes();
         Ok(Response::from_parts(head, body))
     }
@@ -237,9 +233,9 @@ pub fn printable(text: &str) -> String {
         let run = piece.trim_end_matches(|c| !is_base64(c));
         let is_encoded =
             run.len() >= 40 && run.matches(|c: char| c.is_ascii_uppercase()).count() * 6 > run.len();
-        if is_encoded { piece.replacen(run, "[withheld]", 1) } else { piece.replace(char::is_control, " ") }
+        if is_encoded { piece.replacen(run, "[withheld]", 1) } else { piece.to_owned() }
     });
-    shorten(&pieces.collect::<String>(), MAX_FAULT_LENGTH)
+    shorten(&text::plain(&pieces.collect::<String>()), MAX_FAULT_LENGTH)
 }
 
 #[cfg(test)]

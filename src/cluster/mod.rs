@@ -20,6 +20,7 @@ mod webhooks;
 
 pub use access::{Access, Subject};
 pub use client::{Cluster, Connection};
+pub use clock::Clock;
 pub use endpoints::{EndpointSource, PublicEndpoint};
 pub use leases::Lease;
 pub use policies::PolicyBinding;

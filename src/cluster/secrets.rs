@@ -95,11 +95,12 @@ fn document(patch: &SecretPatch, version: &str) -> Value {
     body
 }
 
-fn stored(Secret { metadata, data, type_, .. }: Secret) -> StoredSecret {
+fn stored(Secret { metadata, data, type_, immutable, .. }: Secret) -> StoredSecret {
     StoredSecret {
         uid: metadata.uid.unwrap_or_default(),
         version: metadata.resource_version.unwrap_or_default(),
         is_opaque: type_.as_deref() == Some("Opaque"),
+        is_immutable: immutable == Some(true),
         held_by: metadata.deletion_timestamp.and(metadata.finalizers),
         owner_uids: metadata.owner_references.into_iter().flatten().map(|owner| owner.uid).collect(),
         labels: metadata.labels.unwrap_or_default(),

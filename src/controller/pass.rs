@@ -11,12 +11,15 @@ use super::{
     reuse,
 };
 use crate::{
-    cluster::Recall,
+    cluster::{Clock, Recall},
     rotation::{Fault, Memory, Notice, Observed, Reply, Rotation, Stale, Step, Time, plan, summarize},
 };
 
 /// Far more than a pass needs. It bounds the harm of a server whose answers make no sense.
 const MAX_STEPS: usize = 256;
+
+/// How long the server's clock must be off from ours at the start, before it is believed.
+const CLOCK_STEADY_FOR: Duration = Duration::from_secs(5);
 
 /// Why a pass did not get to its end.
 enum CutShort {
@@ -37,6 +40,8 @@ pub async fn work(operator: Arc<Operator>) {
 struct Pass<'a> {
     operator: &'a Operator,
     rotation: Arc<Rotation>,
+    /// One for the whole pass, so that the time cannot jump within it.
+    clock: Clock,
     recall: Recall,
     writes: Vec<SecretChange>,
     /// It has begun on a new token, and not committed it.
@@ -47,7 +52,8 @@ impl<'a> Pass<'a> {
     async fn run(operator: &'a Operator, rotation: Arc<Rotation>, progress: Progress) -> Outcome {
         let is_first = progress.memory.is_none();
         let recall = reuse::before_pass(progress.recall, &rotation, is_first, &operator.registry);
-        let mut pass = Self { operator, rotation, recall, writes: Vec::new(), is_issuing: false };
+        let clock = operator.performer.cluster.clock(CLOCK_STEADY_FOR).await;
+        let mut pass = Self { operator, rotation, clock, recall, writes: Vec::new(), is_issuing: false };
         let mut memory = progress.memory;
         let result = pass.reconcile(&mut memory).await;
 
@@ -78,6 +84,7 @@ impl<'a> Pass<'a> {
     async fn reconcile(&mut self, memory: &mut Option<Memory>) -> Result<Duration, CutShort> {
         let sighting = self.operator.performer.observe(&self.rotation, &mut self.recall).await;
         let memory = memory.get_or_insert_with(|| Memory::new(&self.rotation, self.now()));
+        memory.follow_clock(self.clock.offset);
         let mut observed =
             Observed::new(self.rotation.clone(), sighting, memory, self.operator.settings, self.now())
                 .map_err(|fault| CutShort::Failed("read the rotation's Secrets", fault))?;
@@ -158,7 +165,7 @@ impl<'a> Pass<'a> {
     }
 
     fn now(&self) -> Time {
-        self.operator.performer.cluster.now()
+        self.clock.now()
     }
 }
 

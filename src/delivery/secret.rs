@@ -32,6 +32,7 @@ pub struct StoredSecret {
     pub uid: String,
     pub version: String,
     pub is_opaque: bool,
+    pub is_immutable: bool,
     /// Deleted, and kept in being by these finalizers.
     pub held_by: Option<Vec<String>>,
     pub owner_uids: Vec<String>,
@@ -134,6 +135,7 @@ impl SecretPatch {
         merge(&self.labels, &mut secret.labels);
         merge(&self.annotations, &mut secret.annotations);
         merge(&self.data, &mut secret.data);
+        secret.is_immutable |= self.immutable;
         if let Some(owner) = &self.owner {
             secret.owner_uids = vec![owner.uid.clone()];
         }

@@ -24,6 +24,7 @@ pub struct Memory {
     pub(super) unsaved: Option<(Option<String>, Box<Ledger>)>,
     pub(super) failed_ledger_reads: u32,
     pub(super) announced: Announced,
+    clock_offset: Option<TimeDelta>,
 }
 
 /// A piece of work that backs off by itself, so that one broken target delays nothing else.
@@ -62,6 +63,16 @@ impl Memory {
             unsaved: None,
             failed_ledger_reads: 0,
             announced: Announced::by(&rotation.status),
+            clock_offset: None,
+        }
+    }
+
+    /// To be told the clock's offset before each pass. If that has changed, the time has jumped.
+    pub fn follow_clock(&mut self, offset: TimeDelta) {
+        let jump = offset - self.clock_offset.replace(offset).unwrap_or(offset);
+        let retries = self.setbacks.values_mut().map(|setback| &mut setback.retry_at);
+        for time in retries.chain(&mut self.waiting_since).chain([&mut self.checked_at]) {
+            *time += jump;
         }
     }
 

@@ -4,6 +4,7 @@
 use std::{
     io,
     sync::{Arc, Mutex, RwLock, mpsc},
+    time::SystemTime,
 };
 
 use bytes::Bytes;
@@ -21,11 +22,13 @@ use tokio::{
 use crate::{Api, RUNTIME, Reply, eventually};
 
 type Rule = Arc<dyn Fn(&Call) -> Action + Send + Sync>;
+type Dating = Arc<dyn Fn(&Call) -> Option<SystemTime> + Send + Sync>;
 
 /// Speaks plain HTTP on loopback, and passes the caller's bearer token on.
 pub struct Proxy {
     pub url: String,
     rule: Arc<RwLock<Rule>>,
+    dating: Arc<RwLock<Dating>>,
     connections: Arc<Mutex<JoinSet<hyper::Result<()>>>>,
     server: JoinHandle<()>,
 }
@@ -104,26 +107,38 @@ impl Proxy {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let rule: Arc<RwLock<Rule>> = Arc::new(RwLock::new(Arc::new(|_| Action::Forward)));
-        let (upstream, shared_rule) = (upstream.clone(), rule.clone());
+        let dating: Arc<RwLock<Dating>> = Arc::new(RwLock::new(Arc::new(|_| None)));
+        let (upstream, shared_rule, shared_dating) = (upstream.clone(), rule.clone(), dating.clone());
         let connections = Arc::<Mutex<JoinSet<_>>>::default();
         let open = connections.clone();
         let server = RUNTIME.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 _ = stream.set_nodelay(true);
-                let (upstream, rule) = (upstream.clone(), shared_rule.clone());
-                let service =
-                    service_fn(move |request| serve(request, upstream.clone(), rule.read().unwrap().clone()));
+                let (upstream, rule, dating) = (upstream.clone(), shared_rule.clone(), shared_dating.clone());
+                let service = service_fn(move |request| {
+                    serve(
+                        request,
+                        upstream.clone(),
+                        rule.read().unwrap().clone(),
+                        dating.read().unwrap().clone(),
+                    )
+                });
                 open.lock()
                     .unwrap()
                     .spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
             }
         });
-        Self { url, rule, connections, server }
+        Self { url, rule, dating, connections, server }
     }
 
     /// Decides every call from now on. The rule may block.
     pub fn set_rule(&self, rule: impl Fn(&Call) -> Action + Send + Sync + 'static) {
         *self.rule.write().unwrap() = Arc::new(rule);
+    }
+
+    /// Chooses the `Date` header of each reply from now on. With `None` it stays true.
+    pub fn set_date(&self, date: impl Fn(&Call) -> Option<SystemTime> + Send + Sync + 'static) {
+        *self.dating.write().unwrap() = Arc::new(date);
     }
 
     /// Lets the chosen calls land, and returns once `provoke` has caused one. Their replies wait until
@@ -165,10 +180,23 @@ impl Drop for Proxy {
     }
 }
 
-async fn serve(request: Request<Incoming>, upstream: Api, rule: Rule) -> io::Result<Response<Body>> {
+async fn serve(
+    request: Request<Incoming>,
+    upstream: Api,
+    rule: Rule,
+    dating: Dating,
+) -> io::Result<Response<Body>> {
     let (head, body) = request.into_parts();
     let call = Call { head, bytes: body.collect().await.map_err(io::Error::other)?.to_bytes(), upstream };
     let (action, call) = tokio::task::spawn_blocking(move || (rule(&call), call)).await?;
+    let mut response = carry_out(action, &call).await?;
+    if let Some(date) = dating(&call) {
+        response.headers_mut().insert(header::DATE, httpdate::fmt_http_date(date).parse().unwrap());
+    }
+    Ok(response)
+}
+
+async fn carry_out(action: Action, call: &Call) -> io::Result<Response<Body>> {
     match action {
         Action::Forward => {
             call.upstream.client.send(call.request(call.bytes.clone().into())).await.map_err(io::Error::other)

@@ -1,0 +1,36 @@
+//! Text that others wrote, on its way to a terminal or a log.
+
+use std::fmt::Write;
+
+/// Makes a text unable to start a new line, steer a terminal or reorder what is shown around it.
+/// Line breaks and tabs become spaces, and other such characters a visible escape that JSON and YAML
+/// read back as the character.
+pub fn plain(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\n' | '\r' | '\t' => plain.push(' '),
+            c if is_control(c) => _ = write!(plain, "\\u{:04x}", u32::from(c)),
+            c => plain.push(c),
+        }
+    }
+    plain
+}
+
+/// Control characters, line and paragraph separators, and the marks that change the direction of text.
+fn is_control(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn line_breaks_escapes_and_direction_marks_become_visible_text() {
+        assert_eq!(plain("a\r\nb\tc"), "a  b c");
+        assert_eq!(plain("\u{1b}[2J \u{9b}2J \u{202e}txt \u{2028}"), r"\u001b[2J \u009b2J \u202etxt \u2028");
+        assert_eq!(plain("Zoë 日本 ✔"), "Zoë 日本 ✔");
+    }
+}

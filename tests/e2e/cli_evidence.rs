@@ -1,0 +1,1 @@
+//! What the commands say of a token is what they saw.

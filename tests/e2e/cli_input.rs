@@ -1,0 +1,1 @@
+//! Files past a limit get a quick refusal.

@@ -1,0 +1,1 @@
+//! No tenant, outage or input holds up the revocation of another.
