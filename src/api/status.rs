@@ -228,6 +228,8 @@ pub enum Cause {
     Recovered,
     /// The rotation was deleted.
     RotationDeleted,
+    /// It was retired before, and a restore of etcd brought its marker back.
+    Revived,
     /// A cause that a later release knows.
     #[serde(untagged)]
     Other(String),

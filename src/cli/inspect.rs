@@ -11,7 +11,11 @@ use super::{
 use crate::{
     api::{Slot, names::ObjectKey},
     cluster::Cluster,
-    rotation::{Credential, Time, Verdict, stamp},
+    rotation::{
+        Time,
+        evidence::{Credential, Verdict},
+        stamp,
+    },
     token::Token,
 };
 
@@ -63,17 +67,15 @@ pub async fn run(globals: &Globals, Args { offline, output }: Args) -> Result<()
 
 async fn ask(cluster: &Cluster, token: Token) -> Result<(Option<bool>, String), Error> {
     let url = cluster.url();
-    if cluster.probe(&Credential { token: token.clone(), own_audience: false }).await? != Verdict::Rejected {
+    let credential = |own_audience| Credential { token: token.clone(), own_audience, has_control: false };
+    let review = cluster.probe(&credential(false)).await?;
+    if review.verdict() == Verdict::Accepted {
         return Ok((Some(true), format!("yes, by {url}")));
     }
-    // A token that names its issuer as an audience is for the API server, which has just refused it.
-    let is_for_the_server = token.claims().aud.is_empty() || token.claims().aud.contains(&token.claims().iss);
-    Ok(match cluster.probe(&Credential { token, own_audience: true }).await? {
-        Verdict::Accepted(_) => (Some(true), format!("yes, for its audiences, by a TokenReview at {url}")),
-        Verdict::Unjudged(_) if !is_for_the_server => {
-            (None, format!("not by {url} itself; to ask for its audiences, you need to create tokenreviews"))
-        }
-        Verdict::Rejected | Verdict::Unjudged(_) => (Some(false), format!("no, {url} rejects it")),
+    Ok(match cluster.probe(&credential(true)).await?.verdict() {
+        Verdict::Accepted => (Some(true), format!("yes, for its audiences, by a TokenReview at {url}")),
+        Verdict::Rejected => (Some(false), format!("no, {url} rejects it")),
+        Verdict::Unjudged => (None, format!("cannot tell: {}", review.obstacle())),
     })
 }
 

@@ -19,12 +19,12 @@ use super::{
     token::readable_tokens,
 };
 use crate::{
-    api::{Binding, Cause, Outcome, RetiredToken, Slot},
+    api::{Binding, Cause, RetiredToken, Slot},
     cluster::Cluster,
     rotation::{
-        Credential, Fault, Ledger, Rotation, Verdict,
+        Fault, Ledger, Rotation,
+        evidence::{Credential, Proof},
         ledger::{Issued, Marker},
-        proof,
     },
 };
 
@@ -140,9 +140,7 @@ async fn known_tokens(cluster: &Cluster, rotation: &Rotation) -> Vec<Victim> {
         }
     }
     let probed = ledger.open_proofs().map(|(record, proof)| {
-        let credential =
-            proof.token.clone().map(|token| Credential { token, own_audience: proof.own_audience });
-        (record, credential)
+        (record, proof.credential().map(|credential| Credential { has_control: false, ..credential }))
     });
     let is_unknown = |record: &&RetiredToken| {
         ledger.retired.iter().all(|retired| retired.record.revision != record.revision)
@@ -169,35 +167,23 @@ impl Prover<'_> {
         victim.record
     }
 
-    /// By the operator's rules, which [`proof`] explains.
     async fn probe_until_settled(&self, Victim { record, credential, is_held }: &mut Victim) {
-        let settling = proof::settling_time(self.ttl).to_std().unwrap_or_default();
-        sleep(settling).await;
-        let Some(credential) = credential else { return record.outcome = Outcome::Unconfirmed };
-        let (evidence, mut is_in_doubt) = (&mut record.evidence, *is_held);
-        loop {
-            let permit = self.calls.acquire().await;
-            let verdict = self.cluster.probe(credential).await;
-            drop(permit);
-            let now = Some(self.cluster.now().trunc_subsecs(0));
-            evidence.probes = Some(evidence.probes.unwrap_or(0) + i32::from(verdict.is_ok()));
-            match verdict {
-                Ok(Verdict::Unjudged(_)) => return record.outcome = Outcome::Unconfirmed,
-                Ok(Verdict::Rejected) if !is_in_doubt => {
-                    return (evidence.rejected_at, record.outcome) = (now, Outcome::Revoked);
-                }
-                Ok(Verdict::Rejected) => {
-                    is_in_doubt = false;
-                    sleep(settling).await;
-                    continue;
-                }
-                Ok(Verdict::Accepted(_)) => {
-                    (evidence.last_accepted_at, record.outcome) = (now, Outcome::StillAccepted)
-                }
-                Err(_) => {}
+        let clock = self.cluster.clock(Duration::ZERO).await;
+        let mut proof = Proof::begin(record.clone(), self.ttl, clock.now());
+        if *is_held {
+            proof.marker_was_held();
+        }
+        while let Some(at) = proof.next_probe_at() {
+            sleep((at - clock.now()).to_std().unwrap_or(Duration::from_secs(1))).await;
+            let _permit = self.calls.acquire().await;
+            match credential {
+                None => proof.give_up(clock.now()),
+                Some(credential) => match self.cluster.probe(credential).await {
+                    Ok(review) => proof.take(review.verdict(), clock.now()),
+                    Err(_) => proof.probe_was_lost(),
+                },
             }
-            is_in_doubt = true;
-            sleep(Duration::from_secs(1)).await;
+            record.clone_from(proof.record());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Asks the API server what it makes of a token.
+//! Asks the API server what it makes of a token. [`Review`] chooses the questions and judges the answers.
 
 use std::time::Duration;
 
@@ -7,22 +7,23 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::Cluster;
-use crate::{
-    rotation::{Credential, Fault, Identity, Verdict},
-    token::Token,
+use crate::rotation::{
+    Fault,
+    evidence::{Answer, Credential, Identity, Question, Review},
 };
 
 /// Slot names are reused, so a server whose cache still has the old marker rejects a good token for a
 /// moment: up to 2 s with a lagging etcd.
 const NEW_TOKEN_PATIENCE: Duration = Duration::from_secs(5);
+const ROOT: &str = "/apis/authentication.k8s.io/v1";
 
 #[derive(Deserialize)]
-struct Review {
-    status: ReviewStatus,
+struct Reply {
+    status: Status,
 }
 
 #[derive(Deserialize)]
-struct ReviewStatus {
+struct Status {
     #[serde(default)]
     authenticated: bool,
     #[serde(default, alias = "userInfo")]
@@ -31,16 +32,13 @@ struct ReviewStatus {
 
 impl Cluster {
     /// Who a new token is.
-    pub async fn check(&self, credential: &Credential) -> Result<Verdict, Fault> {
+    pub async fn check(&self, credential: &Credential) -> Result<Review, Fault> {
         let give_up_at = Instant::now() + NEW_TOKEN_PATIENCE;
         let mut pause = Duration::from_millis(50);
         loop {
-            let verdict = match self.review(credential).await? {
-                Verdict::Unjudged(_) if !credential.own_audience => self.token_review(credential).await?,
-                verdict => verdict,
-            };
-            if verdict != Verdict::Rejected || Instant::now() >= give_up_at {
-                return Ok(verdict);
+            let review = self.complete(Review::check(credential), credential).await?;
+            if review.answers().all(|answer| *answer != Answer::Rejected) || Instant::now() >= give_up_at {
+                return Ok(review);
             }
             sleep(pause.min(give_up_at - Instant::now())).await;
             pause *= 3;
@@ -48,49 +46,35 @@ impl Cluster {
     }
 
     /// Whether a token is accepted.
-    pub async fn probe(&self, credential: &Credential) -> Result<Verdict, Fault> {
-        Ok(match self.review(credential).await? {
-            // The server got as far as asking what the token may do, so it knows whose it is.
-            Verdict::Unjudged(_) if !credential.own_audience => Verdict::Accepted(None),
-            verdict => verdict,
-        })
+    pub async fn probe(&self, credential: &Credential) -> Result<Review, Fault> {
+        self.complete(Review::probe(credential), credential).await
     }
 
-    async fn review(&self, credential: &Credential) -> Result<Verdict, Fault> {
-        if credential.own_audience {
-            self.token_review(credential).await
-        } else {
-            self.self_review(&credential.token).await
+    async fn complete(&self, mut review: Review, credential: &Credential) -> Result<Review, Fault> {
+        while let Some(question) = review.next_question() {
+            let reply = match question {
+                Question::Direct => self.self_review(credential).await.map(Some),
+                Question::TokenReview => self.token_review(credential).await,
+            };
+            review.take(question, Answer::new(question, &credential.token, reply)?);
         }
+        Ok(review)
     }
 
-    async fn self_review(&self, token: &Token) -> Result<Verdict, Fault> {
+    async fn self_review(&self, credential: &Credential) -> Result<Identity, Fault> {
         let body = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let review = self.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &body).bearer(token);
-        match review.send::<Review>().await {
-            Ok(review) => Ok(Verdict::Accepted(Some(review.status.user))),
-            Err(fault) if fault.status == Some(401) => Ok(Verdict::Rejected),
-            Err(fault) => unjudged(fault),
-        }
+        let call = self.post(format!("{ROOT}/selfsubjectreviews"), &body).bearer(&credential.token);
+        Ok(call.send::<Reply>().await?.status.user)
     }
 
-    /// Here a 401 is about the caller's own credentials, and says nothing of the token.
-    async fn token_review(&self, Credential { token, own_audience }: &Credential) -> Result<Verdict, Fault> {
+    async fn token_review(
+        &self,
+        Credential { token, own_audience, .. }: &Credential,
+    ) -> Result<Option<Identity>, Fault> {
         let audiences = own_audience.then_some(&token.claims().aud);
         let spec = json!({"token": token.expose(), "audiences": audiences});
         let body = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec});
-        match self.post("/apis/authentication.k8s.io/v1/tokenreviews", &body).send::<Review>().await {
-            Ok(Review { status }) if status.authenticated => Ok(Verdict::Accepted(Some(status.user))),
-            Ok(_) => Ok(Verdict::Rejected),
-            Err(fault) => unjudged(fault),
-        }
-    }
-}
-
-/// Only a refusal lets a check be skipped. A server that is failing will answer later.
-fn unjudged(fault: Fault) -> Result<Verdict, Fault> {
-    match fault.status {
-        Some(status @ (403 | 404)) => Ok(Verdict::Unjudged(status)),
-        _ => Err(fault),
+        let Reply { status } = self.post(format!("{ROOT}/tokenreviews"), &body).send().await?;
+        Ok(status.authenticated.then_some(status.user))
     }
 }

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Method;
-use k8s_openapi::api::core::v1::Secret;
-use kube::Resource;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1 as meta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Cluster, client};
 use crate::{
-    api::{TokenRotation, names::ObjectKey},
-    delivery::{Hidden, SecretPatch, StoredSecret},
+    api::names::ObjectKey,
+    delivery::{Hidden, OwnerReference, SecretPatch, StoredSecret},
     rotation::{Fault, Found},
 };
 
@@ -83,14 +82,8 @@ fn document(patch: &SecretPatch, version: &str) -> Value {
     if patch.immutable {
         body["immutable"] = json!(true);
     }
-    if let Some(owner) = &patch.owner {
-        body["metadata"]["ownerReferences"] = json!([{
-            "apiVersion": TokenRotation::api_version(&()),
-            "kind": TokenRotation::kind(&()),
-            "name": owner.key.name,
-            "uid": owner.uid,
-            "controller": true,
-        }]);
+    if let Some(owners) = &patch.owners {
+        body["metadata"]["ownerReferences"] = json!(owners);
     }
     body
 }
@@ -102,9 +95,14 @@ fn stored(Secret { metadata, data, type_, immutable, .. }: Secret) -> StoredSecr
         is_opaque: type_.as_deref() == Some("Opaque"),
         is_immutable: immutable == Some(true),
         held_by: metadata.deletion_timestamp.and(metadata.finalizers),
-        owner_uids: metadata.owner_references.into_iter().flatten().map(|owner| owner.uid).collect(),
+        owners: metadata.owner_references.into_iter().flatten().map(owner_reference).collect(),
         labels: metadata.labels.unwrap_or_default(),
         annotations: metadata.annotations.unwrap_or_default(),
         data: data.into_iter().flatten().map(|(key, value)| (key, Hidden::new(value.0))).collect(),
     }
+}
+
+fn owner_reference(owner: meta::OwnerReference) -> OwnerReference {
+    let meta::OwnerReference { api_version, kind, name, uid, controller, block_owner_deletion } = owner;
+    OwnerReference { api_version, kind, name, uid, controller, block_owner_deletion }
 }

@@ -96,8 +96,9 @@ impl Performer {
             Step::SetFinalizers(finalizers) => {
                 cluster.set_finalizers(rotation, finalizers).await.map(Reply::Rotation)
             }
-            Step::Record { ledger, version } => {
-                let reply = self.write(&owner.key.ledger(), version, &ledger.patch(owner), recall).await?;
+            Step::Record { ledger, version, owners } => {
+                let reply =
+                    self.write(&owner.key.ledger(), version, &ledger.patch(owner, owners), recall).await?;
                 if let Reply::Secret(Some(secret)) = &reply {
                     recall.ledger_version = Some(secret.version.clone());
                 }
@@ -117,8 +118,8 @@ impl Performer {
                 self.delete(&owner.key.marker(marker.slot), &marker.uid, recall).await
             }
             Step::Mint(request) => cluster.mint(request).await.map(Reply::Token),
-            Step::Check(credential) => cluster.check(credential).await.map(Reply::Verdict),
-            Step::Probe { credential, .. } => cluster.probe(credential).await.map(Reply::Verdict),
+            Step::Check(credential) => cluster.check(credential).await.map(Reply::Review),
+            Step::Probe { credential, .. } => cluster.probe(credential).await.map(Reply::Review),
             Step::WriteTarget { key, version, patch } => self.write(key, version, patch, recall).await,
             Step::DeleteTarget { key, uid } => self.delete(key, uid, recall).await,
             Step::Nudge { target, push_secret, version, nudge } => {

@@ -10,4 +10,4 @@ mod secret;
 pub mod target;
 
 pub use formats::{Endpoints, Server};
-pub use secret::{Hidden, Owner, Role, SecretPatch, StoredSecret};
+pub use secret::{Hidden, Owner, OwnerReference, Role, SecretPatch, StoredSecret};

@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use kube::Resource;
+use serde::{Deserialize, Serialize};
+
 use crate::api::{
-    annotation,
+    TokenRotation, annotation,
     names::{MANAGED_BY, ObjectKey, ROLE_LABEL},
 };
 
@@ -35,10 +38,24 @@ pub struct StoredSecret {
     pub is_immutable: bool,
     /// Deleted, and kept in being by these finalizers.
     pub held_by: Option<Vec<String>>,
-    pub owner_uids: Vec<String>,
+    pub owners: Vec<OwnerReference>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub data: BTreeMap<String, Hidden>,
+}
+
+/// Unlike k8s-openapi's, it can be compared and hashed.
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OwnerReference {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_owner_deletion: Option<bool>,
 }
 
 impl StoredSecret {
@@ -65,8 +82,31 @@ impl Owner {
     pub fn owns(&self, secret: &StoredSecret) -> bool {
         match secret.creator() {
             Some(creator) => creator == self.key,
-            None => secret.owner_uids.contains(&self.uid),
+            None => self.is_among(&secret.owners),
         }
+    }
+
+    fn is_among(&self, owners: &[OwnerReference]) -> bool {
+        owners.iter().any(|owner| owner.uid == self.uid)
+    }
+
+    /// These owners with this rotation among them, in place of any earlier one. Nothing if it is there.
+    fn added_to(&self, owners: &[OwnerReference]) -> Option<Vec<OwnerReference>> {
+        if self.is_among(owners) {
+            return None;
+        }
+        let kind = TokenRotation::kind(&());
+        let mut owners: Vec<_> = owners.iter().filter(|owner| owner.kind != kind).cloned().collect();
+        owners.push(OwnerReference {
+            api_version: TokenRotation::api_version(&()).into(),
+            kind: kind.into(),
+            name: self.key.name.clone(),
+            uid: self.uid.clone(),
+            // An object has at most one controller.
+            controller: owners.iter().all(|owner| owner.controller != Some(true)).then_some(true),
+            block_owner_deletion: None,
+        });
+        Some(owners)
     }
 }
 
@@ -81,7 +121,8 @@ pub enum Role {
 /// Entries to set, and with `None` to remove. Everything else in the Secret stays.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct SecretPatch {
-    pub owner: Option<Owner>,
+    /// All of its owners, if they change.
+    pub owners: Option<Vec<OwnerReference>>,
     pub immutable: bool,
     pub labels: BTreeMap<String, Option<String>>,
     pub annotations: BTreeMap<String, Option<String>>,
@@ -102,23 +143,37 @@ impl SecretPatch {
     /// The marks of a rotation's own Secret. The rotation's labels are never copied: a GitOps tool
     /// that took a marker for its own and pruned it would revoke a token.
     pub fn owned_by(owner: &Owner, role: Role) -> Self {
+        Self::also_owned_by(owner, role, &[])
+    }
+
+    /// The same for a Secret that exists and has these owners, which stay.
+    pub fn also_owned_by(owner: &Owner, role: Role, owners: &[OwnerReference]) -> Self {
         let mut patch = Self::for_role(role);
         patch.labels.insert(MANAGED_BY.0.to_owned(), Some(MANAGED_BY.1.to_owned()));
         patch.annotations.insert(annotation::ROTATION.to_owned(), Some(owner.key.to_string()));
-        patch.owner = Some(owner.clone());
+        patch.owners = owner.added_to(owners);
         patch.immutable = matches!(role, Role::Marker);
         patch
     }
 
     pub fn changes(&self, secret: &StoredSecret) -> bool {
-        self.changes_data(secret)
-            || differs(&self.labels, &secret.labels)
-            || differs(&self.annotations, &secret.annotations)
-            || self.owner.as_ref().is_some_and(|owner| !secret.owner_uids.contains(&owner.uid))
+        self.changed_fields(secret).next().is_some()
+    }
+
+    /// The fields of `secret` that it would change, such as `data["token"]`.
+    pub fn changed_fields<'a>(&'a self, secret: &'a StoredSecret) -> impl Iterator<Item = String> {
+        let lacks_an_owner = self.owners.iter().flatten().any(|owner| !secret.owners.contains(owner));
+        (differing(&self.data, &secret.data).map(|key| format!("data[{key:?}]")))
+            .chain(differing(&self.labels, &secret.labels).map(|key| format!("metadata.labels[{key:?}]")))
+            .chain(
+                differing(&self.annotations, &secret.annotations)
+                    .map(|key| format!("metadata.annotations[{key:?}]")),
+            )
+            .chain(lacks_an_owner.then(|| "metadata.ownerReferences".to_owned()))
     }
 
     pub fn changes_data(&self, secret: &StoredSecret) -> bool {
-        differs(&self.data, &secret.data)
+        differing(&self.data, &secret.data).next().is_some()
     }
 
     /// What the API server would store.
@@ -136,13 +191,16 @@ impl SecretPatch {
         merge(&self.annotations, &mut secret.annotations);
         merge(&self.data, &mut secret.data);
         secret.is_immutable |= self.immutable;
-        if let Some(owner) = &self.owner {
-            secret.owner_uids = vec![owner.uid.clone()];
+        if let Some(owners) = &self.owners {
+            secret.owners.clone_from(owners);
         }
         secret
     }
 }
 
-fn differs<V: Eq>(changes: &BTreeMap<String, Option<V>>, entries: &BTreeMap<String, V>) -> bool {
-    changes.iter().any(|(key, value)| entries.get(key) != value.as_ref())
+fn differing<'a, V: Eq>(
+    changes: &'a BTreeMap<String, Option<V>>,
+    entries: &BTreeMap<String, V>,
+) -> impl Iterator<Item = &'a String> {
+    changes.iter().filter(|(key, value)| entries.get(*key) != value.as_ref()).map(|(key, _)| key)
 }

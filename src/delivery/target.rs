@@ -125,7 +125,7 @@ impl Delivery<'_> {
             Standing::Own => (
                 target.labels.clone(),
                 target.annotations.clone(),
-                SecretPatch::owned_by(self.owner, Role::Target),
+                SecretPatch::also_owned_by(self.owner, Role::Target, &secret.owners),
             ),
             Standing::Consenting => (BTreeMap::new(), BTreeMap::new(), SecretPatch::for_role(Role::Target)),
         };
@@ -144,7 +144,7 @@ impl Delivery<'_> {
             labels: labels.keys().cloned().collect(),
             annotations: annotations.keys().cloned().collect(),
         };
-        patch.owner = marks.owner;
+        patch.owners = marks.owners;
         patch.data.extend(setting(data));
         patch.labels.extend(setting(labels).chain(marks.labels));
         patch.annotations.extend(setting(annotations).chain(marks.annotations));
@@ -186,7 +186,10 @@ pub fn annotated_revision(secret: &StoredSecret, key: &str) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{api::Format, delivery::Hidden};
+    use crate::{
+        api::Format,
+        delivery::{Hidden, OwnerReference},
+    };
 
     fn owner() -> Owner {
         Owner { key: ObjectKey::new("ci", "deployer"), uid: "uid".into() }
@@ -228,7 +231,10 @@ mod tests {
         use {Refusal::*, Standing::*, annotation::*};
         let other = || Err(TakenBy(ObjectKey::new("ci", "other")));
         let typed = StoredSecret { is_opaque: false, ..annotated(ACCEPT_FROM, "ci/deployer") };
-        let stripped = StoredSecret { owner_uids: vec!["uid".into()], ..annotated("a", "b") };
+        let stripped = StoredSecret {
+            owners: vec![OwnerReference { uid: "uid".into(), ..Default::default() }],
+            ..annotated("a", "b")
+        };
         let mut both = annotated(ROTATION, "ci/other");
         both.annotations.insert(ACCEPT_FROM.into(), "ci/deployer".into());
         for (namespace, secret, expected) in [
@@ -259,7 +265,7 @@ mod tests {
 
         let secret = delivered(&target, Standing::Consenting, found.clone());
         assert_eq!(secret.data["name"], Hidden::new("production"));
-        assert!(!secret.labels.contains_key("team") && secret.owner_uids.is_empty());
+        assert!(!secret.labels.contains_key("team") && secret.owners.is_empty());
         assert_eq!(release(&secret).unwrap().applied_to(secret), found);
     }
 
@@ -286,6 +292,18 @@ mod tests {
         assert!(
             !secret.labels.contains_key("reconcile.fluxcd.io/watch") && secret.annotation("note").is_none()
         );
+    }
+
+    #[test]
+    fn other_owners_stay_and_an_earlier_rotation_is_replaced() {
+        let reference =
+            |kind: &str| OwnerReference { kind: kind.into(), controller: Some(true), ..Default::default() };
+        let owners = vec![reference("TokenRotation"), reference("Application")];
+        let secret =
+            delivered(&Target::new("t"), Standing::Own, StoredSecret { owners, ..Default::default() });
+        let owners: Vec<_> =
+            secret.owners.iter().map(|owner| (&*owner.kind, &*owner.uid, owner.controller)).collect();
+        assert_eq!(owners, [("Application", "", Some(true)), ("TokenRotation", "uid", None)]);
     }
 
     #[test]

@@ -1,11 +1,12 @@
 //! Bookkeeping: what the ledger should say by now. All changes that are due share one write.
 
 use super::{
-    Ledger, Observed, Step, Time, Verdict,
+    Ledger, Observed, Step, Time,
+    evidence::{Review, Verdict},
     ledger::{Check, Issued},
     observed::LedgerSecret,
 };
-use crate::api::{Cause, RequestKind, Verification};
+use crate::api::{Cause, RequestKind};
 
 impl Observed {
     pub(super) fn keep_books(&self, now: Time) -> Option<Step> {
@@ -28,7 +29,11 @@ impl Observed {
             return Step::SetFinalizers(self.rotation.finalizers.clone());
         }
         ledger.writes += 1;
-        Step::Record { ledger: Box::new(ledger), version: self.ledger_secret.version() }
+        Step::Record {
+            ledger: Box::new(ledger),
+            version: self.ledger_secret.version(),
+            owners: self.ledger_secret.owners(),
+        }
     }
 
     fn advanced(&self, now: Time) -> Ledger {
@@ -75,7 +80,7 @@ impl Observed {
             ledger.retire_previous(Some(cause));
         }
         let Some(current) = &ledger.current else { return };
-        let is_rejected = matches!(self.verdicts.get(&current.revision), Some((Verdict::Rejected, _)));
+        let is_rejected = self.reviews.get(&current.revision).map(Review::verdict) == Some(Verdict::Rejected);
         if let Some(cause) = self.cause_of_death(current).or(is_rejected.then_some(Cause::Rejected)) {
             ledger.retire_current(cause);
         }
@@ -98,11 +103,10 @@ impl Observed {
         else {
             return;
         };
-        let may_skip = self.intent().is_some_and(|intent| intent.verification == Verification::BestEffort);
-        match self.verdicts.get(&current.revision) {
-            Some((Verdict::Accepted(_), _)) => current.check = Check::Passed,
-            Some((Verdict::Unjudged(status), _)) if may_skip => current.check = Check::Skipped(*status),
-            _ => {}
+        if let (Some(review), Some(intent)) = (self.reviews.get(&current.revision), self.intent())
+            && let Ok(checked) = super::issue::checked(current, review, intent.verification)
+        {
+            *current = checked;
         }
     }
 

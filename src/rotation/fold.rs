@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{
-    Fault, Ledger, Observed, Problem, Reason, Reply, Step, TargetView, Time, Verdict,
+    Fault, Ledger, Observed, Problem, Reason, Reply, Step, TargetView, Time,
+    evidence::{Review, SlotState, Verdict},
     issue::Candidate,
-    ledger::Issued,
     memory::{Setback, Task, backoff},
-    observed::{LedgerSecret, SlotState},
+    observed::LedgerSecret,
 };
 use crate::{api::names::ObjectKey, delivery::StoredSecret};
 
@@ -19,28 +19,33 @@ impl Observed {
     /// `now` is the time of the reply.
     pub fn fold(&mut self, step: Step, result: Result<Reply, Fault>, now: Time) -> Result<(), Stale> {
         match result.and_then(|reply| self.unless_altered(&step, reply)) {
-            Ok(reply) => self.succeed(step, reply, now),
-            Err(fault) => self.fail(&step, &fault, now),
+            Ok(reply) => self.succeed(step, reply, now)?,
+            Err(fault) => self.fail(&step, &fault, now)?,
         }
+        self.track_proofs(now);
+        Ok(())
     }
 
     /// An admission webhook that changes a write would otherwise have it repeated without end.
     fn unless_altered(&mut self, step: &Step, reply: Reply) -> Result<Reply, Fault> {
         let Reply::Secret(Some(secret)) = &reply else { return Ok(reply) };
-        let is_altered = match step {
+        let altered: Vec<String> = match step {
             Step::WriteTarget { key, patch, .. } => {
                 self.with_target(key, |target| target.set(Ok(Some(secret.clone()))));
-                patch.changes(secret)
+                patch.changed_fields(secret).collect()
             }
-            Step::Record { ledger, .. } => ledger.patch(&self.rotation.owner).changes_data(secret),
-            Step::CreateMarker(_) => !self.rotation.owner.owns(secret),
-            _ => false,
+            Step::Record { ledger, .. } if ledger.patch(&self.rotation.owner, &[]).changes_data(secret) => {
+                vec!["data".to_owned()]
+            }
+            _ => Vec::new(),
         };
-        if is_altered {
-            Err(Fault::unanswered("an admission webhook changed what was written"))
-        } else {
-            Ok(reply)
+        if altered.is_empty() {
+            return Ok(reply);
         }
+        Err(Fault::unanswered(format!(
+            "an admission webhook changed what was written, in {}",
+            altered.join(", ")
+        )))
     }
 
     fn succeed(&mut self, step: Step, reply: Reply, now: Time) -> Result<(), Stale> {
@@ -68,28 +73,26 @@ impl Observed {
             (Step::Note(ledger), _) => (self.ledger, self.is_saved) = (*ledger, false),
             (Step::DeleteLedger { .. }, _) => self.ledger_secret = LedgerSecret::Absent,
             (Step::CreateMarker(slot), Reply::Secret(secret)) => {
-                self.slots[slot as usize] = SlotState::new(&self.rotation, Ok(secret));
+                self.slots[slot as usize] = SlotState::new(Ok(secret), &self.rotation.owner, |_| true);
                 self.candidate = self.slots[slot as usize].marker(slot).map(Candidate::Marked);
                 self.is_fenced = false;
             }
             (Step::DeleteMarker(marker), Reply::Secret(secret)) => {
-                self.slots[marker.slot as usize] = SlotState::new(&self.rotation, Ok(secret));
+                self.slots[marker.slot as usize] = SlotState::new(Ok(secret), &self.rotation.owner, |_| true);
                 self.candidate = None;
             }
-            (Step::Mint(request), Reply::Token(token)) => match self.accept_minted(&request, token) {
+            (Step::Mint(request), Reply::Token(token)) => match self.accept_minted(&request, token, now) {
                 Ok(issued) => self.candidate = Some(Candidate::Minted(issued)),
                 Err(problem) => self.abandon(problem, now),
             },
-            (Step::Check(_), Reply::Verdict(verdict)) => {
-                match (self.accept_verdict(verdict), &self.candidate) {
-                    (Ok(check), Some(Candidate::Minted(issued))) => {
-                        self.candidate = Some(Candidate::Checked(Issued { check, ..issued.clone() }));
-                    }
-                    (Err(problem), _) => self.abandon(problem, now),
-                    _ => return Err(Stale),
+            (Step::Check(_), Reply::Review(review)) => {
+                let Some(Candidate::Minted(issued)) = &self.candidate else { return Err(Stale) };
+                match self.accept_review(issued, &review) {
+                    Ok(checked) => self.candidate = Some(Candidate::Checked(checked)),
+                    Err(problem) => self.abandon(problem, now),
                 }
             }
-            (Step::Probe { revision, .. }, Reply::Verdict(verdict)) => self.probed(revision, verdict, now),
+            (Step::Probe { revision, .. }, Reply::Review(review)) => self.probed(revision, review, now),
             (Step::WriteTarget { key, .. } | Step::DeleteTarget { key, .. }, Reply::Secret(secret)) => {
                 self.with_target(&key, |target| target.set(Ok(secret)));
             }
@@ -102,7 +105,7 @@ impl Observed {
         Ok(())
     }
 
-    fn recorded(&mut self, ledger: Ledger, StoredSecret { uid, version, .. }: StoredSecret) {
+    fn recorded(&mut self, ledger: Ledger, StoredSecret { uid, version, owners, .. }: StoredSecret) {
         if ledger.handover != self.ledger.handover {
             self.memory
                 .setbacks
@@ -110,13 +113,28 @@ impl Observed {
             self.memory.rejected_once = None;
             self.memory.waiting_since = None;
         }
+        let grace = |ledger: &Ledger| {
+            ledger.previous.as_ref().map(|previous| (previous.issued.revision, previous.grace_ends_at))
+        };
+        if grace(&ledger) != grace(&self.ledger) {
+            self.memory.grace_jump = chrono::TimeDelta::zero();
+        }
         self.ledger = ledger;
-        self.ledger_secret = LedgerSecret::Own { uid, version, is_intact: true };
+        self.ledger_secret = LedgerSecret::Own { uid, version, owners, is_intact: true };
         self.candidate = None;
         (self.is_saved, self.is_fenced) = (true, true);
     }
 
-    fn probed(&mut self, revision: i64, verdict: Verdict, now: Time) {
+    fn probed(&mut self, revision: i64, review: Review, now: Time) {
+        let verdict = review.verdict();
+        if let Some(proof) = self.memory.proofs.get_mut(&revision) {
+            if verdict == Verdict::Unjudged {
+                let message =
+                    format!("cannot tell whether revision {revision} is dead: {}", review.obstacle());
+                self.warnings.push(super::Notice::warning("ProbeInconclusive", message));
+            }
+            proof.take(verdict, now);
+        }
         if self.ledger.current.as_ref().is_some_and(|current| current.revision == revision) {
             self.memory.checked_at = now;
             let was_rejected = self.memory.rejected_once.take() == Some(revision);
@@ -124,12 +142,14 @@ impl Observed {
                 return self.memory.rejected_once = Some(revision);
             }
         }
-        self.verdicts.insert(revision, (verdict, now));
+        self.reviews.insert(revision, review);
     }
 
     fn fail(&mut self, step: &Step, fault: &Fault, now: Time) -> Result<(), Stale> {
-        if matches!(step, Step::Record { .. } | Step::Probe { .. }) {
-            self.memory.probes_known_since = now;
+        if let Step::Probe { revision, .. } = step
+            && let Some(proof) = self.memory.proofs.get_mut(revision)
+        {
+            proof.probe_was_lost();
         }
         let is_about_the_rotation = matches!(
             step,

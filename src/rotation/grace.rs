@@ -24,6 +24,7 @@ impl Observed {
         if previous.grace_ends_at.is_none() && is_released && ledger.current.is_some() {
             previous.grace_ends_at = self.grace_end(&previous.issued, now);
         }
+        let now = now - self.memory.grace_delay();
         let waited_in_vain = schedule::delivery_limit(&previous.issued, ledger.current.as_ref()) <= now;
         let is_over = match previous.grace_ends_at {
             Some(end) => end.min(previous.issued.expires_at) <= now && (is_released || waited_in_vain),

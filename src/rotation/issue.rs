@@ -4,10 +4,11 @@
 //! without a ledger write; after a crash, the next pass finds a stray marker and fences first.
 
 use super::{
-    Fault, Intent, Observed, Problem, Reason, Step, Time, Verdict,
+    Fault, Intent, Observed, Problem, Reason, Step, Time,
+    evidence::{Answer, Review, SlotState},
     ledger::{self, Check, Issued, Marker},
     memory::Task,
-    observed::{LedgerSecret, SlotState},
+    observed::LedgerSecret,
     webhook::WebhookBinding,
 };
 use crate::{
@@ -88,12 +89,19 @@ impl Observed {
     fn may_issue(&self, intent: &Intent) -> bool {
         let has_somewhere_to_go =
             self.listed_targets().any(|target| target.standing(&self.rotation.owner).is_ok());
+        // With one slot taken by someone else, a token could never be rotated. But consumers that have just
+        // lost theirs get another.
+        let is_replacement = self.ledger.current.is_none() && self.ledger.last_revision > 0;
+        let is_in_the_way = |slot: &SlotState| match slot {
+            SlotState::Foreign | SlotState::Unclaimed { .. } => !is_replacement,
+            slot => matches!(slot, SlotState::Unread(_)),
+        };
         self.may_try(&Task::Issue)
             && self.can_record()
             && !self.ledger.is_pending(RequestKind::Revoke)
             && !self.ledger.is_pending(RequestKind::Rollback)
             && self.preflight.as_ref().is_some_and(|preflight| preflight.allows_minting(self.key(), intent))
-            && !self.slots.iter().any(|slot| matches!(slot, SlotState::Foreign | SlotState::Unread(_)))
+            && !self.slots.iter().any(is_in_the_way)
             && (has_somewhere_to_go || self.ledger.current.is_some())
     }
 
@@ -127,7 +135,12 @@ impl Observed {
 
     /// Holds a new token's claims against what was asked for: a server that does not know a field, or
     /// an admission webhook, can hand out a token that would never die.
-    pub(super) fn accept_minted(&self, request: &MintRequest, token: Token) -> Result<Issued, Problem> {
+    pub(super) fn accept_minted(
+        &self,
+        request: &MintRequest,
+        token: Token,
+        now: Time,
+    ) -> Result<Issued, Problem> {
         let intent = self.rotation.intent.as_ref().map_err(Clone::clone)?;
         let flaw = |flaw: &str| {
             Reason::TokenRejected
@@ -150,35 +163,62 @@ impl Observed {
         if !request.audiences.iter().all(|audience| claims.aud.contains(audience)) {
             return Err(flaw("lacks an audience that was asked for"));
         }
+        if token.expires_at().is_some_and(|expiry| expiry <= now) {
+            return Err(flaw("has expired already, by the Date header of the API server's replies"));
+        }
         let issued = Issued::new(self.ledger.last_revision + 1, token, marker, intent);
         Ok(Issued { asked: Some(intent.asked.clone()), ..issued.ok_or_else(|| flaw("has no expiry"))? })
     }
 
-    pub(super) fn accept_verdict(&self, verdict: Verdict) -> Result<Check, Problem> {
+    pub(super) fn accept_review(&self, issued: &Issued, review: &Review) -> Result<Issued, Problem> {
         let intent = self.rotation.intent.as_ref().map_err(Clone::clone)?;
-        let rejected = |cause: &str| {
-            let account = &intent.service_account;
-            Err(Reason::TokenRejected
-                .because(format!("the new token of ServiceAccount {account} {cause}, and was not delivered")))
-        };
-        match verdict {
-            Verdict::Rejected => rejected("was rejected by the API server"),
-            Verdict::Accepted(identity) => {
-                let identity = identity.unwrap_or_default();
-                let webhook = self.preflight.as_ref().and_then(|preflight| preflight.webhook_binding());
-                match webhook.and_then(|webhook| webhook.unconfirmed_by(&identity)) {
-                    _ if identity.username != intent.username() => {
-                        rejected(&format!("authenticates as {:?}", identity.username))
-                    }
-                    Some(key) => rejected(&format!("has no matching {key} in its TokenReview")),
-                    None => Ok(Check::Passed),
-                }
+        let webhook = self.preflight.as_ref().and_then(|preflight| preflight.webhook_binding());
+        let unconfirmed =
+            webhook.zip(review.identity()).and_then(|(webhook, identity)| webhook.unconfirmed_by(identity));
+        let result = match unconfirmed {
+            Some(key) => {
+                Err(Reason::TokenRejected.because(format!("has no matching {key} in its TokenReview")))
             }
-            Verdict::Unjudged(status) if intent.verification == Verification::BestEffort => Ok(Check::Skipped(status)),
-            Verdict::Unjudged(status) => Err(Reason::ReviewRefused.because(format!(
-                "the API server refused to review the new token (HTTP {status}), and verification is Required: \
-                 allow the operator to create tokenreviews"
-            ))),
+            None => checked(issued, review, intent.verification),
+        };
+        result.map_err(|Problem { reason, message }| {
+            reason.because(format!(
+                "the new token of ServiceAccount {} was not delivered: it {message}",
+                intent.service_account
+            ))
+        })
+    }
+}
+
+/// The token with the result of its check, or why it must not be delivered, in words that follow "it".
+pub(super) fn checked(
+    issued: &Issued,
+    review: &Review,
+    verification: Verification,
+) -> Result<Issued, Problem> {
+    let rejected = |cause: String| Err(Reason::TokenRejected.because(cause));
+    let mut refusal = 403;
+    for answer in review.answers() {
+        match (answer, review.gateway()) {
+            // Even if a TokenReview accepts it: consumers may be sent the same way.
+            (Answer::Rejected, Some(gateway)) => return rejected(format!("did not get through: {gateway}")),
+            (Answer::Rejected, None) => return rejected("was rejected by the API server".to_owned()),
+            (Answer::OtherUser(user), _) if review.identity().is_none() => {
+                return rejected(format!("authenticates as {user:?}"));
+            }
+            (Answer::Refused(status), _) => refusal = *status,
+            (Answer::Accepted(_) | Answer::OtherUser(_), _) => {}
         }
     }
+    let check = match (review.identity(), verification) {
+        (Some(_), _) => Check::Passed,
+        (None, Verification::BestEffort) => Check::Skipped(refusal),
+        (None, Verification::Required) => {
+            return Err(Reason::ReviewRefused.because(format!(
+                "cannot be checked, since the API server refused the review (HTTP {refusal}), and verification is \
+                 Required: allow the operator to create tokenreviews"
+            )));
+        }
+    };
+    Ok(Issued { check, lacks_control: !issued.own_audience && !review.is_control(), ..issued.clone() })
 }

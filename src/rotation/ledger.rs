@@ -10,10 +10,11 @@ use chrono::{Datelike, TimeDelta};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::{Credential, Intent, Time, intent::Asked, requests::RequestLog};
+pub use super::evidence::Marker;
+use super::{Intent, Time, evidence::Credential, intent::Asked, requests::RequestLog};
 use crate::{
     api::{Binding, Cause, Evidence, Outcome, RetiredToken, Slot, TokenStatus, names::ObjectKey},
-    delivery::{Hidden, Owner, Role, SecretPatch, StoredSecret},
+    delivery::{Hidden, Owner, OwnerReference, Role, SecretPatch, StoredSecret},
     token::Token,
 };
 
@@ -81,17 +82,14 @@ pub struct Issued {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked: Option<Asked>,
     pub check: Check,
+    /// Its check did not show that the operator's route accepts tokens, so a 401 there proves nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_control: bool,
     /// Set by a rollback, in place of the schedule.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored_until: Option<Time>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
-}
-
-#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
-pub struct Marker {
-    pub slot: Slot,
-    pub uid: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Hash, PartialEq, Serialize)]
@@ -134,12 +132,15 @@ pub struct OpenProof {
     pub token: Option<Token>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub own_audience: bool,
+    /// See [`Issued::lacks_control`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_control: bool,
     /// A finalizer kept the marker after its deletion.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_held: bool,
+    /// These two are part of the format, but not used: each process measures a proof's waits itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_probe_at: Option<Time>,
-    /// A rejection that waits for a second one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_rejected_at: Option<Time>,
     #[serde(flatten)]
@@ -177,8 +178,8 @@ impl Ledger {
         }
     }
 
-    pub fn patch(&self, owner: &Owner) -> SecretPatch {
-        let mut patch = SecretPatch::owned_by(owner, Role::Ledger);
+    pub fn patch(&self, owner: &Owner, owners: &[OwnerReference]) -> SecretPatch {
+        let mut patch = SecretPatch::also_owned_by(owner, Role::Ledger, owners);
         patch.data.insert(KEY.to_owned(), Some(Hidden::new(json!(self).to_string())));
         patch
     }
@@ -190,6 +191,12 @@ impl Ledger {
 
     pub fn open_proofs(&self) -> impl Iterator<Item = (&RetiredToken, &OpenProof)> {
         self.retired.iter().filter_map(|retired| Some((&retired.record, retired.proof.as_ref()?)))
+    }
+
+    /// The markers of the tokens in use, and of those that await their proof.
+    pub fn markers(&self) -> impl Iterator<Item = &Marker> {
+        let in_use = self.in_use().filter_map(|issued| issued.marker.as_ref());
+        in_use.chain(self.open_proofs().map(|(_, proof)| &proof.marker))
     }
 
     pub fn uses(&self, marker: &Marker) -> bool {
@@ -227,6 +234,7 @@ impl Ledger {
 
     /// Dooms the token's marker, once the ledger is written.
     pub fn retire(&mut self, issued: Issued, cause: Cause) {
+        let lacks_control = !issued.own_audience && !issued.has_control();
         let Issued { revision, token, marker, credential_id, issued_at, expires_at, own_audience, .. } =
             issued;
         let outcome = if marker.is_some() { Outcome::Revoking } else { Outcome::ValidUntilExpiry };
@@ -237,6 +245,7 @@ impl Ledger {
             marker,
             token,
             own_audience,
+            lacks_control,
             was_held: false,
             last_probe_at: None,
             first_rejected_at: None,
@@ -306,6 +315,13 @@ fn is_short(text: &impl ToString) -> bool {
     text.to_string().len() <= MAX_TEXT
 }
 
+impl OpenProof {
+    pub fn credential(&self) -> Option<Credential> {
+        let (own_audience, has_control) = (self.own_audience, !self.lacks_control);
+        Some(Credential { token: self.token.clone()?, own_audience, has_control })
+    }
+}
+
 impl Retired {
     pub(super) fn is_within_limits(&self) -> bool {
         let RetiredToken { credential_id, issued_at, expires_at, cause, outcome, evidence, .. } =
@@ -373,7 +389,13 @@ impl Issued {
     }
 
     pub fn credential(&self) -> Option<Credential> {
-        Some(Credential { token: self.token.clone()?, own_audience: self.own_audience })
+        let (own_audience, has_control) = (self.own_audience, self.has_control());
+        Some(Credential { token: self.token.clone()?, own_audience, has_control })
+    }
+
+    /// Whether it got through on the operator's route, which is not anyone else's.
+    pub fn has_control(&self) -> bool {
+        !self.own_audience && !self.lacks_control && self.check != Check::Unchecked
     }
 
     /// Whether this is the token, which its marker tells even if its bytes were lost.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 
-use super::{Ledger, Problem, Rotation, Time, notice::Announced};
+use super::{Ledger, Problem, Rotation, Time, evidence::Proof, notice::Announced, restore::LastLedger};
 use crate::api::{RequestKind, Slot, names::ObjectKey};
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -18,8 +18,11 @@ pub struct Memory {
     pub(super) checked_at: Time,
     /// The current revision, if its last review was a rejection.
     pub(super) rejected_once: Option<i64>,
-    /// Every probe since this time is known to be in the ledger.
-    pub(super) probes_known_since: Time,
+    /// The proofs under way, by revision.
+    pub(super) proofs: BTreeMap<i64, Proof>,
+    /// How far the time has jumped since the previous token's wait began.
+    pub(super) grace_jump: TimeDelta,
+    pub(super) last_ledger: LastLedger,
     /// A ledger that is ahead of the stored one, and the stored one's version.
     pub(super) unsaved: Option<(Option<String>, Box<Ledger>)>,
     pub(super) failed_ledger_reads: u32,
@@ -59,7 +62,9 @@ impl Memory {
             waiting_since: None,
             checked_at: now,
             rejected_once: None,
-            probes_known_since: now,
+            proofs: BTreeMap::new(),
+            grace_jump: TimeDelta::zero(),
+            last_ledger: LastLedger::default(),
             unsaved: None,
             failed_ledger_reads: 0,
             announced: Announced::by(&rotation.status),
@@ -70,10 +75,20 @@ impl Memory {
     /// To be told the clock's offset before each pass. If that has changed, the time has jumped.
     pub fn follow_clock(&mut self, offset: TimeDelta) {
         let jump = offset - self.clock_offset.replace(offset).unwrap_or(offset);
+        if jump.is_zero() {
+            return;
+        }
+        self.grace_jump += jump;
+        self.proofs.values_mut().for_each(|proof| proof.clock_jumped(jump));
         let retries = self.setbacks.values_mut().map(|setback| &mut setback.retry_at);
         for time in retries.chain(&mut self.waiting_since).chain([&mut self.checked_at]) {
             *time += jump;
         }
+    }
+
+    /// How much later than its published time a grace period ends, so that no jump cuts it short.
+    pub(super) fn grace_delay(&self) -> TimeDelta {
+        self.grace_jump.max(TimeDelta::zero())
     }
 
     pub(super) fn begin_pass(&mut self, rotation: &Rotation) {

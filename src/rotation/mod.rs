@@ -14,6 +14,7 @@
 
 mod books;
 mod conditions;
+pub mod evidence;
 mod fold;
 mod grace;
 mod intent;
@@ -26,9 +27,10 @@ mod observed;
 mod plan;
 pub mod preflight;
 mod problem;
-pub mod proof;
+mod proof;
 mod recovery;
 mod requests;
+mod restore;
 pub mod rights;
 pub mod schedule;
 mod step;
@@ -49,7 +51,7 @@ pub use object::Rotation;
 pub use observed::{Found, Observed, Settings, Sighting};
 pub use plan::plan;
 pub use problem::{Fault, Problem, Reason};
-pub use step::{Credential, Identity, Reply, Step, Verdict};
+pub use step::{Reply, Step};
 pub use summary::summarize;
 pub use targets::TargetView;
 

@@ -14,7 +14,7 @@ use crate::api::{
     Condition, Duration, Outcome, RequestKind, RequestResult, RetiredToken, TokenRotationStatus, TokenStatus,
 };
 
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum Notice {
     Issued { token: TokenStatus, check: Check },
     RolledBack(TokenStatus),
@@ -23,8 +23,16 @@ pub enum Notice {
 }
 
 impl Notice {
-    fn warning(reason: impl ToString, message: impl Into<String>) -> Self {
+    pub(super) fn warning(reason: impl ToString, message: impl Into<String>) -> Self {
         Self::Warning { reason: reason.to_string(), message: message.into() }
+    }
+
+    pub(super) fn revived(revision: i64) -> Self {
+        let message = format!(
+            "revision {revision} was retired, but it is in use again and its marker is back, as after a restore of \
+             etcd: it has worked since then, and is being revoked again"
+        );
+        Self::warning("TokenRevived", message)
     }
 
     pub fn is_warning(&self) -> bool {
@@ -131,7 +139,7 @@ impl Announced {
 impl Observed {
     /// What has happened to tokens since this was last called.
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        let mut notices = Vec::new();
+        let mut notices = std::mem::take(&mut self.warnings);
         let announced = &self.memory.announced;
         for record in self.ledger.retired.iter().rev().map(|retired| &retired.record) {
             let is_news = match announced.outcomes.get(&record.revision) {

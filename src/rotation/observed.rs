@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use chrono::TimeDelta;
 
 use super::{
-    Fault, Intent, Ledger, Memory, Problem, Reason, Rotation, TargetView, Time, Verdict,
+    Fault, Intent, Ledger, Memory, Notice, Problem, Reason, Rotation, TargetView, Time,
+    evidence::{Review, SlotState, marker_uid},
     issue::Candidate,
     ledger::{Issued, Marker, Unreadable},
     memory::{Setback, Task},
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{Slot, names::ObjectKey},
-    delivery::StoredSecret,
+    delivery::{OwnerReference, StoredSecret},
 };
 
 /// A ledger that fails to load this often in a row is done without, so that it cannot hold up a `revoke`.
@@ -45,23 +46,8 @@ pub struct Sighting {
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum LedgerSecret {
     Absent,
-    Own { uid: String, version: String, is_intact: bool },
+    Own { uid: String, version: String, owners: Vec<OwnerReference>, is_intact: bool },
     Newer { uid: String, version: String, format: u64 },
-    Foreign,
-    Unread(Fault),
-}
-
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub enum SlotState {
-    Free,
-    Marked {
-        uid: String,
-    },
-    /// Deleted, but kept by finalizers: its token works for another minute.
-    Held {
-        uid: String,
-        finalizers: Vec<String>,
-    },
     Foreign,
     Unread(Fault),
 }
@@ -84,8 +70,10 @@ pub struct Observed {
     pub(super) is_confirmed: bool,
     pub(super) preflight: Option<Preflight>,
     pub(super) candidate: Option<Candidate>,
-    /// This pass's probes, by revision.
-    pub(super) verdicts: BTreeMap<i64, (Verdict, Time)>,
+    /// This pass's probes of the tokens in use, by revision.
+    pub(super) reviews: BTreeMap<i64, Review>,
+    /// Warnings that are yet to be announced.
+    pub(super) warnings: Vec<Notice>,
     pub(super) memory: Memory,
 }
 
@@ -125,11 +113,19 @@ impl Observed {
         // Once the rotation is deleted nothing more is stored, and the garbage collector may take the ledger.
         let unsaved =
             memory.unsaved.take().filter(|(base, _)| rotation.is_deleted || *base == ledger_secret.version());
-        let known = unsaved.map(|(_, ledger)| *ledger).or_else(|| stored.clone());
-        let slots = sighting.markers.map(|found| SlotState::new(&rotation, found));
-        let ledger =
-            Traces { rotation: &rotation, targets: &sighting.targets, slots: &slots }.complete(known);
-        Ok(Self {
+        let mut known = unsaved.map(|(_, ledger)| *ledger).or_else(|| stored.clone());
+        let is_known = |uid: &str| {
+            let named = known.iter().flat_map(Ledger::markers).chain(&memory.last_ledger.markers);
+            let carried = sighting.targets.iter().flat_map(|target| &target.carried).filter_map(marker_uid);
+            named.map(|marker| marker.uid.as_str()).chain(carried).any(|known| known == uid)
+        };
+        let slots = sighting.markers.map(|found| SlotState::new(found, &rotation.owner, is_known));
+        let revived = known.iter_mut().flat_map(|ledger| memory.last_ledger.retire_revived(ledger, &slots));
+        let warnings = revived.map(Notice::revived).collect();
+        let traces = Traces { rotation: &rotation, targets: &sighting.targets, slots: &slots };
+        let mut ledger = traces.complete(known);
+        memory.last_ledger.continue_counting(&mut ledger);
+        let mut observed = Self {
             rotation,
             settings,
             started_at: now,
@@ -142,9 +138,12 @@ impl Observed {
             is_confirmed: false,
             preflight: None,
             candidate: None,
-            verdicts: BTreeMap::new(),
+            reviews: BTreeMap::new(),
+            warnings,
             memory,
-        })
+        };
+        observed.track_proofs(now);
+        Ok(observed)
     }
 
     pub fn has_markers(&self) -> bool {
@@ -166,20 +165,14 @@ impl Observed {
 
     /// The markers that exist and are not yet deleted.
     pub(super) fn markers(&self) -> impl Iterator<Item = Marker> {
-        Slot::BOTH.into_iter().filter_map(|slot| self.slots[slot as usize].marker(slot))
+        let must_die = self.rotation.is_deleted || self.is_revoking();
+        let marker = if must_die { SlotState::to_revoke } else { SlotState::marker };
+        Slot::BOTH.into_iter().filter_map(move |slot| marker(&self.slots[slot as usize], slot))
     }
 
     /// Whether the token's marker is known to be deleted.
     pub(super) fn has_lost_its_marker(&self, issued: &Issued) -> bool {
-        issued.marker.as_ref().is_some_and(|marker| self.is_deleted(marker))
-    }
-
-    pub(super) fn is_deleted(&self, marker: &Marker) -> bool {
-        match &self.slots[marker.slot as usize] {
-            SlotState::Marked { uid } => *uid != marker.uid,
-            SlotState::Unread(_) => false,
-            SlotState::Free | SlotState::Held { .. } | SlotState::Foreign => true,
-        }
+        issued.marker.as_ref().is_some_and(|marker| self.slots[marker.slot as usize].has_lost(marker))
     }
 
     /// The failure that a task is backing off from. Measured from the start of the pass, so that a
@@ -233,6 +226,11 @@ impl Observed {
                 self.key().marker(slot),
                 finalizers.join(", "),
             ))),
+            SlotState::Unclaimed { .. } => Some(Reason::SecretNameTaken.because(format!(
+                "Secret {} looks like a marker, but nothing ties it to this rotation: \
+                 delete it, or `tokenrotor revoke`, which kills any token that is bound to it",
+                self.key().marker(slot),
+            ))),
             SlotState::Foreign => Some(taken(self.key().marker(slot))),
             SlotState::Unread(fault) => Some(unread(&self.key().marker(slot), fault)),
         });
@@ -261,7 +259,7 @@ fn open_ledger(rotation: &Rotation, found: &Found) -> (LedgerSecret, Option<Ledg
         rotation.intent.as_ref().ok().is_none_or(|intent| ledger.holds_only_tokens_of(rotation.key(), intent))
     };
     let ledger = read.ok().filter(is_ours);
-    (LedgerSecret::Own { uid, version, is_intact: ledger.is_some() }, ledger)
+    (LedgerSecret::Own { uid, version, owners: secret.owners.clone(), is_intact: ledger.is_some() }, ledger)
 }
 
 impl LedgerSecret {
@@ -272,26 +270,14 @@ impl LedgerSecret {
         }
     }
 
+    pub fn owners(&self) -> Vec<OwnerReference> {
+        match self {
+            Self::Own { owners, .. } => owners.clone(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn is_intact(&self) -> bool {
         matches!(self, Self::Own { is_intact: true, .. })
-    }
-}
-
-impl SlotState {
-    pub fn new(rotation: &Rotation, found: Found) -> Self {
-        match found {
-            Ok(None) => Self::Free,
-            Ok(Some(secret)) if !rotation.owner.owns(&secret) => Self::Foreign,
-            Ok(Some(StoredSecret { uid, held_by: Some(finalizers), .. })) => Self::Held { uid, finalizers },
-            Ok(Some(StoredSecret { uid, .. })) => Self::Marked { uid },
-            Err(fault) => Self::Unread(fault),
-        }
-    }
-
-    pub fn marker(&self, slot: Slot) -> Option<Marker> {
-        match self {
-            Self::Marked { uid } => Some(Marker { slot, uid: uid.clone() }),
-            _ => None,
-        }
     }
 }

@@ -1,12 +1,6 @@
 //! The order of work.
 
-use super::{
-    Observed, Step, Time,
-    ledger::Check,
-    memory::Task,
-    observed::{LedgerSecret, SlotState},
-    proof,
-};
+use super::{Observed, Step, Time, evidence::SlotState, ledger::Check, memory::Task, observed::LedgerSecret};
 use crate::api::names::FINALIZER;
 
 /// The next step, or none if the rotation is at rest until something changes or falls due.
@@ -64,7 +58,7 @@ impl Observed {
         // A target that could not be read, or is not known for want of a spec, may carry its token.
         let is_unread =
             |target: &super::TargetView| target.found.as_ref().is_err_and(|fault| !fault.is_refusal());
-        if self.intent().is_none() || self.targets.iter().any(is_unread) {
+        if !self.is_revoking() && (self.intent().is_none() || self.targets.iter().any(is_unread)) {
             None
         } else if self.is_fenced {
             Some(Step::DeleteMarker(stray))
@@ -79,7 +73,7 @@ impl Observed {
         let revision = current.revision;
         let is_unchecked = current.check == Check::Unchecked && self.memory.rejected_once.is_none();
         let is_due = (is_unchecked || self.next_check_at() <= self.started_at)
-            && !self.verdicts.contains_key(&revision);
+            && !self.reviews.contains_key(&revision);
         (is_due && self.can_record() && self.may_try(&Task::Probe(revision)))
             .then_some(Step::Probe { revision, credential: current.credential()? })
     }
@@ -101,11 +95,7 @@ impl Observed {
     }
 
     fn awaits_proof(&self, now: Time) -> bool {
-        let patience = proof::patience(self.settings.auth_cache_ttl);
-        self.ledger
-            .open_proofs()
-            .filter_map(|(record, _)| record.evidence.marker_deleted_at)
-            .any(|at| (now - at).abs() < patience)
+        self.proofs().any(|(proof, _)| now < proof.overdue_at())
     }
 
     /// A refusal does not hold the object: the rights may be gone for good, as in a namespace that is

@@ -1,147 +1,89 @@
-//! Turning a deleted marker into evidence that its token is dead.
-//!
-//! Each API server remembers an accepted token for a while, and a probe that is accepted starts that
-//! time anew. So the first probe waits until every cache has had time to empty, and once there is any
-//! doubt that they did, one rejection is not enough: it may come from one server among several.
+//! Keeps a [`Proof`] for each retired token whose marker is gone, and copies its evidence to the ledger.
 
-use chrono::{SubsecRound, TimeDelta};
+use chrono::SubsecRound;
 
 use super::{
-    Credential, Ledger, Observed, Settings, Step, Time, Verdict,
+    Ledger, Observed, Step, Time,
+    evidence::{self, Credential, LEEWAY, Proof},
     ledger::{OpenProof, Retired},
     memory::Task,
-    observed::SlotState,
 };
 use crate::api::{Outcome, RetiredToken};
 
-/// What the API server grants a token past its expiry or its held marker's deletion, and its cache.
-pub const LEEWAY: TimeDelta = TimeDelta::seconds(70);
-
-/// How long after a marker's deletion no cache holds its token. The 2 s are for a lagging etcd.
-pub fn settling_time(auth_cache_ttl: TimeDelta) -> TimeDelta {
-    auth_cache_ttl + TimeDelta::seconds(2)
-}
-
-/// How long after a marker's deletion an accepted token is an alarm: 30 s with the usual cache.
-pub fn patience(auth_cache_ttl: TimeDelta) -> TimeDelta {
-    auth_cache_ttl + TimeDelta::seconds(20)
-}
-
-pub(super) fn next_probe_at(record: &RetiredToken, proof: &OpenProof, settings: Settings) -> Option<Time> {
-    proof.token.as_ref()?;
-    let deleted_at = record.evidence.marker_deleted_at?;
-    let settling = settling_time(settings.auth_cache_ttl);
-    Some(match (proof.first_rejected_at, proof.last_probe_at) {
-        (Some(rejected_at), _) => rejected_at + settling,
-        (None, None) => deleted_at + settling,
-        (None, Some(last)) if record.outcome == Outcome::StillAccepted => {
-            last + ((last - deleted_at) / 10).clamp(TimeDelta::seconds(1), TimeDelta::minutes(5))
-        }
-        (None, Some(last)) => last + TimeDelta::seconds(1),
-    })
-}
-
-/// When a token that cannot be probed is taken to be dead.
-fn unconfirmed_at(record: &RetiredToken, proof: &OpenProof, settings: Settings) -> Option<Time> {
-    let wait = settling_time(if proof.was_held { LEEWAY } else { settings.auth_cache_ttl });
-    record.evidence.marker_deleted_at.filter(|_| proof.token.is_none()).map(|deleted_at| deleted_at + wait)
-}
-
-fn expired_at(Retired { record, proof, .. }: &Retired) -> Option<Time> {
-    let is_open = match proof {
-        Some(_) => record.evidence.marker_deleted_at.is_some(),
-        None => record.outcome == Outcome::ValidUntilExpiry,
-    };
-    is_open.then(|| record.expires_at + LEEWAY)
-}
-
-/// The times at which an entry changes without a probe, or stops holding up a deletion.
-pub(super) fn deadlines(retired: &Retired, settings: Settings) -> impl Iterator<Item = Time> {
-    let Retired { record, proof, .. } = retired;
-    let unconfirmed = proof.as_ref().and_then(|proof| unconfirmed_at(record, proof, settings));
-    let given_up = proof
-        .as_ref()
-        .and(record.evidence.marker_deleted_at)
-        .map(|at| at + patience(settings.auth_cache_ttl));
-    [unconfirmed, given_up, expired_at(retired)].into_iter().flatten()
+/// When a token without a marker is no longer valid.
+fn expired_at(record: &RetiredToken) -> Option<Time> {
+    (record.outcome == Outcome::ValidUntilExpiry).then(|| record.expires_at + LEEWAY)
 }
 
 impl Observed {
-    pub(super) fn probe_retired(&self, now: Time) -> Option<Step> {
-        self.ledger.open_proofs().find_map(|(record, proof)| {
-            let revision = record.revision;
-            let is_due = next_probe_at(record, proof, self.settings)? <= now;
-            let credential = Credential { token: proof.token.clone()?, own_audience: proof.own_audience };
-            (is_due && !self.verdicts.contains_key(&revision) && self.may_try(&Task::Probe(revision)))
-                .then_some(Step::Probe { revision, credential })
+    /// Begins the proofs that can begin, and forgets those that the ledger has closed.
+    pub(super) fn track_proofs(&mut self, now: Time) {
+        let mut known = std::mem::take(&mut self.memory.proofs);
+        for (record, open) in self.ledger.open_proofs() {
+            let Some(deleted_at) = record.evidence.marker_deleted_at else { continue };
+            let is_its_own = |proof: &Proof| proof.record().evidence.marker_deleted_at == Some(deleted_at);
+            let proof = known.remove(&record.revision).filter(is_its_own);
+            let mut proof =
+                proof.unwrap_or_else(|| Proof::begin(record.clone(), self.settings.auth_cache_ttl, now));
+            if open.was_held {
+                proof.marker_was_held();
+            }
+            self.memory.proofs.insert(record.revision, proof);
+        }
+    }
+
+    pub(super) fn proofs(&self) -> impl Iterator<Item = (&Proof, &OpenProof)> {
+        self.ledger
+            .open_proofs()
+            .filter_map(|(record, open)| Some((self.memory.proofs.get(&record.revision)?, open)))
+    }
+
+    /// The probes to come, each with its time and its revision.
+    pub(super) fn coming_probes(&self) -> impl Iterator<Item = (Time, i64, Credential)> {
+        let has_control = self.ledger.in_use().any(|issued| issued.has_control());
+        self.proofs().filter_map(move |(proof, open)| {
+            let revision = proof.record().revision;
+            let mut credential = open.credential().filter(|_| self.may_try(&Task::Probe(revision)))?;
+            credential.has_control |= has_control;
+            Some((proof.next_probe_at()?, revision, credential))
         })
+    }
+
+    pub(super) fn probe_retired(&self, now: Time) -> Option<Step> {
+        let mut probes = self.coming_probes();
+        let (_, revision, credential) =
+            probes.find(|(at, revision, _)| *at <= now && !self.reviews.contains_key(revision))?;
+        Some(Step::Probe { revision, credential })
+    }
+
+    /// The times at which an entry changes without a probe, or stops holding up a deletion.
+    pub(super) fn proof_deadlines(&self) -> impl Iterator<Item = Time> {
+        let proofs = self.proofs().flat_map(|(proof, open)| {
+            [Some(proof.overdue_at()), open.token.is_none().then(|| proof.presumed_dead_at())]
+        });
+        proofs.chain(self.ledger.retired.iter().map(|retired| expired_at(&retired.record))).flatten()
     }
 
     /// Enters what is newly known of each retired token.
     pub(super) fn gather_evidence(&self, ledger: &mut Ledger, now: Time) {
-        for retired in &mut ledger.retired {
-            if let Retired { record, proof: Some(proof), .. } = retired {
-                self.note_deletion(record, proof, now);
-                self.note_probe(record, proof);
-                if unconfirmed_at(record, proof, self.settings).is_some_and(|time| time <= now) {
-                    record.outcome = Outcome::Unconfirmed;
+        for Retired { record, proof: open, .. } in &mut ledger.retired {
+            if let Some(open) = open {
+                let slot = &self.slots[open.marker.slot as usize];
+                open.was_held |= slot.holds(&open.marker);
+                if let Some(mut proof) = self.memory.proofs.get(&record.revision).cloned() {
+                    if open.token.is_none() && proof.presumed_dead_at() <= now {
+                        proof.give_up(now);
+                    }
+                    record.clone_from(proof.record());
+                } else if slot.has_lost(&open.marker) {
+                    record.evidence.marker_deleted_at.get_or_insert(now);
                 }
             }
-            if retired.record.outcome != Outcome::Revoked
-                && expired_at(retired).is_some_and(|time| time <= now)
-            {
-                retired.record.outcome = Outcome::Expired;
+            if expired_at(record).is_some_and(|time| time <= now) {
+                record.outcome = Outcome::Expired;
             }
-            if !matches!(retired.record.outcome, Outcome::Revoking | Outcome::StillAccepted) {
-                retired.proof = None;
-            }
+            open.take_if(|_| !evidence::is_open(record));
         }
-    }
-
-    fn note_deletion(&self, record: &mut RetiredToken, proof: &mut OpenProof, now: Time) {
-        let slot = &self.slots[proof.marker.slot as usize];
-        proof.was_held |= matches!(slot, SlotState::Held { uid, .. } if *uid == proof.marker.uid);
-        if self.is_deleted(&proof.marker) {
-            record.evidence.marker_deleted_at.get_or_insert(now);
-        }
-    }
-
-    fn note_probe(&self, record: &mut RetiredToken, proof: &mut OpenProof) {
-        let (Some(due_at), Some(deleted_at)) =
-            (next_probe_at(record, proof, self.settings), record.evidence.marker_deleted_at)
-        else {
-            return;
-        };
-        // An earlier verdict was entered already, or is from before the token was retired.
-        let Some((verdict, at)) = self.verdicts.get(&record.revision).filter(|(_, at)| *at >= due_at) else {
-            return;
-        };
-        let evidence = &mut record.evidence;
-        let ttl = self.settings.auth_cache_ttl;
-        match verdict {
-            Verdict::Unjudged(_) => return proof.token = None,
-            Verdict::Accepted(_) => {
-                evidence.last_accepted_at = Some(*at);
-                proof.first_rejected_at = None;
-                if *at >= deleted_at + patience(ttl) {
-                    record.outcome = Outcome::StillAccepted;
-                }
-            }
-            Verdict::Rejected => {
-                // A probe that was lost in a crash or a fault may have been accepted.
-                let may_have_lost_a_probe = self.memory.probes_known_since > deleted_at + settling_time(ttl);
-                let is_in_doubt =
-                    evidence.last_accepted_at.is_some() || proof.was_held || may_have_lost_a_probe;
-                if is_in_doubt && proof.first_rejected_at.is_none() {
-                    proof.first_rejected_at = Some(*at);
-                } else {
-                    evidence.rejected_at = Some(*at);
-                    record.outcome = Outcome::Revoked;
-                }
-            }
-        }
-        proof.last_probe_at = Some(*at);
-        evidence.probes = Some(evidence.probes.unwrap_or(0).saturating_add(1));
     }
 }
 

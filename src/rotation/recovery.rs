@@ -8,8 +8,8 @@ use std::{cmp::Reverse, ops::RangeInclusive};
 
 use super::{
     Intent, Ledger, Rotation, TargetView,
+    evidence::{self, SlotState},
     ledger::{self, Issued, Marker, Outgoing, Retired},
-    observed::SlotState,
 };
 use crate::{
     api::{Binding, Cause, Outcome, RetiredToken, Slot, TokenStatus, annotation},
@@ -47,7 +47,7 @@ impl Traces<'_> {
         for named in status.current.iter().chain(&status.previous).filter(|_| was_lost) {
             match found.iter_mut().find(|issued| is_named(issued, named)) {
                 Some(carried) => carried.revision = named.revision,
-                None => found.extend(self.only_named(named, &found)),
+                None => found.extend(self.only_named(named)),
             }
         }
         for issued in found {
@@ -102,14 +102,12 @@ impl Traces<'_> {
         found
     }
 
-    /// A token that only the status tells of. The marker in its slot is its own, unless it is another's.
-    fn only_named(&self, named: &TokenStatus, others: &[Issued]) -> Option<Issued> {
+    /// A token that only the status tells of. The marker in its slot may be its own.
+    fn only_named(&self, named: &TokenStatus) -> Option<Issued> {
         let binding = self.rotation.intent.as_ref().map(|intent| intent.binding);
         let fits_binding =
             binding.ok().is_none_or(|binding| (binding == Binding::Marker) == named.slot.is_some());
-        let is_unclaimed = |marker: &Marker| others.iter().all(|other| other.marker.as_ref() != Some(marker));
-        let marker =
-            |slot| self.marker_in(slot).filter(is_unclaimed).unwrap_or(Marker { slot, uid: String::new() });
+        let marker = |slot| self.marker_in(slot).unwrap_or(Marker { slot, uid: String::new() });
         let issued = Issued {
             revision: named.revision,
             marker: named.slot.map(marker),
@@ -130,8 +128,10 @@ impl Traces<'_> {
         }
         ledger.last_revision = ledger.last_revision.max(issued.revision);
         match &issued.marker {
+            // Only one of the two tokens is bound to it, and either may be: this one's proof waits for it.
+            Some(marker) if ledger.uses(marker) => return ledger.retire(issued, Cause::Recovered),
             Some(marker) if self.exists(marker) => self.make_room(ledger),
-            Some(marker) if !matches!(self.slots[marker.slot as usize], SlotState::Unread(_)) => {
+            Some(marker) if self.slots[marker.slot as usize].has_lost(marker) => {
                 return ledger.retire(issued, Cause::MarkerDeleted);
             }
             _ => {}
@@ -172,7 +172,7 @@ impl Traces<'_> {
 /// An entry of the published history. Its token is lost, so no proof can follow.
 fn closed(record: &RetiredToken) -> Option<Retired> {
     let mut record = record.clone();
-    if matches!(record.outcome, Outcome::Revoking | Outcome::StillAccepted) {
+    if evidence::is_open(&record) {
         record.outcome = Outcome::Unconfirmed;
     }
     let retired = Retired { record, proof: None, unknown: Default::default() };

@@ -6,17 +6,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Ledger, Observed, Step, Time, Verdict,
-    ledger::{Check, Issued, Outgoing},
+    Ledger, Observed, Step, Time,
+    evidence::{SlotState, Verdict},
+    issue::checked,
+    ledger::{Issued, Outgoing},
     memory::Task,
-    observed::SlotState,
     stamp,
 };
 use crate::api::{
     Binding, Cause, Outcome,
     RequestKind::{self, Finalize, Revoke, Rollback, Rotate},
     RequestResult::{self, Done, Pending, Refused},
-    RequestStatus, Requests, Verification,
+    RequestStatus, Requests, Slot,
 };
 
 /// How many ids of each kind are remembered, so that a GitOps tool that restores one replays nothing.
@@ -129,26 +130,30 @@ impl Observed {
         ledger.retire_previous(Some(Cause::RevokeRequested));
         ledger.retire_current(Cause::RevokeRequested);
 
-        // A marker that an intact ledger does not name never had its token delivered. It is left until
-        // the ledger can be written.
-        let is_left = |marker| !self.can_record() && self.ledger_secret.is_intact() && !ledger.dooms(&marker);
-        if self.markers().all(is_left) && !self.slots.iter().any(|slot| matches!(slot, SlotState::Unread(_)))
-        {
-            let is_held = self.slots.iter().any(|slot| matches!(slot, SlotState::Held { .. }));
-            let message = if is_held {
-                "the markers are deleted, but a finalizer holds one, and its token works for up to 70 s more"
-            } else {
-                "the markers are deleted"
-            };
-            ledger.answer(Revoke, Done, message);
+        if self.slots.iter().all(SlotState::is_cleared) {
+            ledger.answer(Revoke, Done, self.what_revoke_did());
         }
+    }
+
+    fn what_revoke_did(&self) -> String {
+        let remarks = Slot::BOTH.into_iter().map(|slot| match self.slots[slot as usize] {
+            SlotState::Held { .. } => format!(
+                ", but a finalizer holds {}, and its token works for up to 70 s more",
+                self.key().marker(slot)
+            ),
+            SlotState::Foreign => {
+                format!("; Secret {} is no marker, and was left alone", self.key().marker(slot))
+            }
+            _ => String::new(),
+        });
+        format!("the markers are deleted{}", remarks.collect::<String>())
     }
 
     /// The server's cache can accept a token whose marker is gone, so the marker is looked at too.
     pub(super) fn probe_for_rollback(&self) -> Option<Step> {
         let issued = &self.ledger.previous.as_ref().filter(|_| self.ledger.is_pending(Rollback))?.issued;
         let revision = issued.revision;
-        (self.can_record() && !self.verdicts.contains_key(&revision) && self.may_try(&Task::Probe(revision)))
+        (self.can_record() && !self.reviews.contains_key(&revision) && self.may_try(&Task::Probe(revision)))
             .then_some(Step::Probe { revision, credential: issued.credential()? })
     }
 
@@ -156,37 +161,35 @@ impl Observed {
         if !ledger.is_pending(Rollback) {
             return;
         }
-        let check = match self.check_for_rollback(ledger.previous.as_ref(), now) {
-            Ok(Some(check)) => check,
+        let issued = match self.check_for_rollback(ledger.previous.as_ref(), now) {
+            Ok(Some(checked)) => checked,
             Ok(None) => return,
             Err(cause) => return ledger.answer(Rollback, Refused, format!("{cause}; nothing was changed")),
         };
-        let Some(Outgoing { issued, .. }) = ledger.previous.take() else { return };
+        ledger.previous = None;
         let until = (now + (issued.expires_at - now) / 2).trunc_subsecs(0);
         let message = format!("revision {} is current again, until {}", issued.revision, stamp(until));
         // It stands for today's spec, or the change that caused the rotation would cause another.
         let asked = self.intent().map(|intent| intent.asked.clone());
-        ledger.hand_over(Issued { asked, check, restored_until: Some(until), ..issued }, Cause::RolledBack);
+        ledger.hand_over(Issued { asked, restored_until: Some(until), ..issued }, Cause::RolledBack);
         ledger.answer(Rollback, Done, message);
         ledger.answer(Rotate, Refused, "cancelled by a rollback");
     }
 
-    /// The previous token's check, once its probe is in, or why it cannot come back.
-    fn check_for_rollback(&self, previous: Option<&Outgoing>, now: Time) -> Result<Option<Check>, String> {
+    /// The previous token, checked, once its probe is in, or why it cannot come back.
+    fn check_for_rollback(&self, previous: Option<&Outgoing>, now: Time) -> Result<Option<Issued>, String> {
         let intent =
             self.rotation.intent.as_ref().map_err(|problem| format!("the spec is invalid ({problem})"))?;
         let issued = &previous.ok_or("there is no previous token that is still alive")?.issued;
         let refuse = |cause: &str| Err(format!("the previous token, revision {}, {cause}", issued.revision));
-        match self.verdicts.get(&issued.revision).map(|(verdict, _)| verdict) {
+        match self.reviews.get(&issued.revision) {
             _ if issued.expires_at <= now => refuse("has expired"),
             _ if issued.token.is_none() => refuse("was lost with the ledger"),
             None => Ok(None),
-            Some(Verdict::Accepted(_)) => Ok(Some(Check::Passed)),
-            Some(Verdict::Rejected) => refuse("is rejected by the API server"),
-            Some(Verdict::Unjudged(status)) => match intent.verification {
-                Verification::BestEffort => Ok(Some(Check::Skipped(*status))),
-                Verification::Required => refuse(&format!("cannot be checked (HTTP {status})")),
-            },
+            Some(review) if review.verdict() == Verdict::Rejected => refuse("is rejected by the API server"),
+            Some(review) => checked(issued, review, intent.verification)
+                .map(Some)
+                .or_else(|problem| refuse(&problem.message)),
         }
     }
 

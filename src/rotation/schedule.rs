@@ -2,7 +2,7 @@
 
 use chrono::{SubsecRound, TimeDelta};
 
-use super::{Intent, Memory, Observed, Time, ledger::Issued, memory::Task, proof, targets::TargetState};
+use super::{Intent, Memory, Observed, Time, ledger::Issued, restore::LastLedger, targets::TargetState};
 use crate::api::{Cause, Duration, RequestKind, names::stable_hash};
 
 /// Between the two rejections that condemn a current token: longer than one API server lags another.
@@ -84,6 +84,7 @@ impl Observed {
         }
         self.memory.waiting_since = self.is_waiting().then(|| self.memory.waiting_since.unwrap_or(now));
         let wake_at = self.wake_at(now);
+        self.memory.last_ledger = LastLedger::of(&self.ledger);
         if !self.is_saved {
             self.memory.unsaved = Some((self.ledger_secret.version(), Box::new(self.ledger)));
         }
@@ -106,15 +107,12 @@ impl Observed {
         let previous = ledger.previous.iter().flat_map(|previous| {
             [previous.grace_ends_at, Some(delivery_limit(&previous.issued, ledger.current.as_ref()))]
         });
+        let previous = previous.flatten().map(|end| end + self.memory.grace_delay());
         let expiries = ledger.in_use().map(|issued| issued.expires_at);
-        let outcomes = ledger.retired.iter().flat_map(|retired| proof::deadlines(retired, self.settings));
-        let ahead = previous.chain([self.next_rotation_at()]).flatten().chain(expiries).chain(outcomes);
+        let ahead = previous.chain(self.next_rotation_at()).chain(expiries).chain(self.proof_deadlines());
 
         // These stay due if a slow pass has overrun them.
-        let probes = ledger
-            .open_proofs()
-            .filter(|(record, _)| self.may_try(&Task::Probe(record.revision)))
-            .filter_map(|(record, open)| proof::next_probe_at(record, open, self.settings));
+        let probes = self.coming_probes().map(|(at, ..)| at);
         let retries = self.memory.setbacks.values().map(|setback| setback.retry_at);
         // The longer a wait has lasted, the less a quick look is worth.
         let poll = self

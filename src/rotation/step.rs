@@ -1,12 +1,16 @@
 //! What the planner can ask for, and what comes back. A step makes at most one write.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
-use super::{Intent, Ledger, MintRequest, ledger::Marker, preflight::Preflight};
+use super::{
+    Intent, Ledger, MintRequest,
+    evidence::{Credential, Marker, Review},
+    preflight::Preflight,
+};
 use crate::{
     api::{Slot, names::ObjectKey},
     delivery::{
-        SecretPatch, StoredSecret,
+        OwnerReference, SecretPatch, StoredSecret,
         push::{Nudge, PushSecret},
     },
     token::Token,
@@ -22,6 +26,8 @@ pub enum Step {
     Record {
         ledger: Box<Ledger>,
         version: Option<String>,
+        /// The Secret's owners as they were read.
+        owners: Vec<OwnerReference>,
     },
     /// Go on with a ledger that cannot be stored, or need not be. This makes no call.
     Note(Box<Ledger>),
@@ -89,30 +95,6 @@ pub enum Reply {
     /// The Secret as the write left it.
     Secret(Option<StoredSecret>),
     Token(Token),
-    Verdict(Verdict),
+    Review(Review),
     PushSecret(PushSecret),
-}
-
-/// A token, with what it takes to review it.
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub struct Credential {
-    pub token: Token,
-    /// The API server would answer 401 to it even while it is good, so it takes a TokenReview.
-    pub own_audience: bool,
-}
-
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub enum Verdict {
-    /// A probe can be accepted without learning as whom.
-    Accepted(Option<Identity>),
-    Rejected,
-    /// The server refused the review itself, with this HTTP status.
-    Unjudged(u16),
-}
-
-#[derive(Clone, Debug, Default, Eq, Hash, PartialEq, serde::Deserialize)]
-#[serde(default)]
-pub struct Identity {
-    pub username: String,
-    pub extra: BTreeMap<String, Vec<String>>,
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Fault, Found, Identity, Problem, Reason, rights};
+use super::{Fault, Found, Problem, Reason, evidence::Identity, rights};
 use crate::{
     api::{Webhook, WebhookKind, names::ObjectKey},
     token::{API_GROUPS_ATTESTATION, Claims},

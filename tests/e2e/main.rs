@@ -15,6 +15,7 @@ mod cycle;
 mod deletion;
 mod election;
 mod endpoints;
+mod evidence;
 mod examples;
 mod external_secrets;
 mod fairness;

@@ -7,6 +7,7 @@ mod clock;
 mod installation;
 #[path = "../lab/mod.rs"]
 mod lab;
+mod markers;
 mod namespace_deletion;
 mod policies;
 mod profiles;

@@ -162,6 +162,23 @@ fn the_operator_cannot_touch_a_foreign_secret_or_give_itself_leave_to() {
 }
 
 #[test]
+fn the_operator_deletes_an_unmarked_secret_only_if_it_has_the_name_and_shape_of_a_marker() {
+    let lab = INSTALLED.lab();
+    for (name, secret, status) in [
+        ("stripped-slot-a", json!({"immutable": true}), 200),
+        ("mutable-slot-a", json!({}), 403),
+        ("filled-slot-b", json!({"immutable": true, "stringData": {"key": "value"}}), 403),
+        ("typed-slot-b", json!({"immutable": true, "type": "example.com/flag"}), 403),
+        ("tombstone", json!({"immutable": true}), 403),
+    ] {
+        let secret = lab.object("v1", "Secret", name, secret);
+        assert_eq!(operator(&lab).create(&secret).status, 403, "{name}");
+        lab.admin.create(&secret).ok();
+        assert_eq!(operator(&lab).delete(&lab.path("secrets", name)).status, status, "{name}");
+    }
+}
+
+#[test]
 fn the_operator_writes_to_a_consenting_secret_but_cannot_take_or_delete_it() {
     let lab = INSTALLED.lab();
     let (operator, consent) = (operator(&lab), annotated("accept-from", "ci/deployer"));

@@ -11,7 +11,13 @@ use crate::{
     },
     cluster::Cluster,
     delivery::{Role, SecretPatch},
-    rotation::{Credential, Intent, MintRequest, Verdict, rights::Right, schedule, webhook::WebhookBinding},
+    rotation::{
+        Intent, MintRequest,
+        evidence::{Credential, Verdict},
+        rights::Right,
+        schedule,
+        webhook::WebhookBinding,
+    },
     token::{BoundObject, Token},
 };
 
@@ -85,9 +91,9 @@ async fn reviews(
     token: Token,
     operator: &Operator,
 ) -> Result<Check, Error> {
-    let credential = Credential { token, own_audience: intent.has_own_audience() };
-    let verdict = cluster.check(&credential).await?;
-    let by_itself = !credential.own_audience && cluster.probe(&credential).await? != Verdict::Accepted(None);
+    let credential = Credential { token, own_audience: intent.has_own_audience(), has_control: false };
+    let checked = cluster.check(&credential).await?;
+    let (verdict, by_itself) = (checked.verdict(), checked.is_control() && checked.answers().count() == 1);
     let review = Right {
         namespace: None,
         group: "authentication.k8s.io",
@@ -105,8 +111,8 @@ async fn reviews(
             if intent.verification == Verification::Required { Grade::Failed } else { Grade::Warning },
             "new tokens cannot be checked: allow the operator to create tokenreviews",
         ),
-        Verdict::Accepted(_) => (Grade::Passed, "a new token is accepted, by TokenReview"),
-        Verdict::Unjudged(_) => (Grade::Warning, "not checked, since you may not create tokenreviews"),
+        Verdict::Accepted => (Grade::Passed, "a new token is accepted, by TokenReview"),
+        Verdict::Unjudged => (Grade::Warning, "not checked, since you may not create tokenreviews"),
     };
     Ok(Check::new("reviews", grade, message))
 }

@@ -60,7 +60,7 @@ impl Report {
         let (standing, sequel) = match () {
             () if has(Outcome::StillAccepted) => (Standing::Pending, ", but a token is still accepted"),
             () if proof.iter().any(is_open) => (Standing::Working, "; waiting for the proof"),
-            () if has(Outcome::Unconfirmed) => {
+            () if !proof.iter().all(crate::rotation::evidence::is_proven) => {
                 (Standing::Failed, ", but a token could not be probed, so there is no proof")
             }
             () if proof.is_empty() => (Standing::Done, ""),

@@ -6,10 +6,7 @@ use super::{
     lab::{Lab, assert_contains},
     model::{Event, LEDGER, SLOT_A, TARGET},
 };
-use crate::{
-    api::RequestKind::Rotate,
-    rotation::{Identity, Verdict},
-};
+use crate::{api::RequestKind::Rotate, rotation::evidence::Answer};
 
 #[test]
 fn a_first_token_is_checked_and_committed_before_it_is_delivered() {
@@ -84,23 +81,15 @@ fn withdrawn_consent_stops_minting_and_leaves_the_token_alone() {
 
 #[test]
 fn a_failure_before_the_commit_is_undone() {
-    fn review(lab: &mut Lab, verdict: Verdict) {
-        lab.server().quirks.edit(|quirks| quirks.verdict = Some(verdict));
+    fn review(lab: &mut Lab, answer: Answer) {
+        lab.server().quirks.edit(|quirks| quirks.answer = Some(answer));
     }
     let cases: [(fn(&mut Lab), &str); 6] = [
         (|lab| _ = lab.fail("mint", 500), "MintFailed"),
         (|lab| _ = lab.fail("check", 503), "cannot check the new token"),
-        (|lab| review(lab, Verdict::Rejected), "was rejected by the API server"),
-        (|lab| review(lab, Verdict::Unjudged(403)), "verification is Required"),
-        (
-            |lab| {
-                review(
-                    lab,
-                    Verdict::Accepted(Some(Identity { username: "admin".into(), ..Default::default() })),
-                )
-            },
-            "authenticates as \"admin\"",
-        ),
+        (|lab| review(lab, Answer::Rejected), "was rejected by the API server"),
+        (|lab| review(lab, Answer::Refused(403)), "verification is Required"),
+        (|lab| review(lab, Answer::OtherUser("admin".into())), "authenticates as \"admin\""),
         (
             |lab| lab.server().quirks.edit(|quirks| quirks.ignores_binding = true),
             "lacks the subject, binding",
@@ -119,7 +108,7 @@ fn a_failure_before_the_commit_is_undone() {
 #[test]
 fn a_refused_review_is_skipped_and_said_so() {
     let mut lab = Lab::new(json!({}));
-    lab.server().quirks.edit(|quirks| quirks.verdict = Some(Verdict::Unjudged(404)));
+    lab.server().quirks.edit(|quirks| quirks.answer = Some(Answer::Refused(404)));
     assert_eq!(lab.run(0).delivered(), Some(1));
     assert_contains(&lab.condition("Verified"), "Unknown Skipped");
     assert_contains(&lab.condition("Verified"), "HTTP 404");

@@ -7,6 +7,7 @@ mod model;
 mod mutation;
 mod search;
 
+mod evidence;
 mod forgery;
 mod histories;
 mod issue;

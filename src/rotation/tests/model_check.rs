@@ -6,7 +6,7 @@ use super::{
     lab::{Lab, assert_contains},
     model::{
         Event::{self, *},
-        Fence, LEDGER, World,
+        Fence, LEDGER, SLOT_A, TARGET, World,
     },
     search::search,
 };
@@ -19,6 +19,8 @@ enum Start {
     Rotation,
     Revocation,
     RollingBack,
+    /// A rotation and a revocation, after a snapshot of etcd.
+    BackedUp,
 }
 
 impl Start {
@@ -30,6 +32,7 @@ impl Start {
             Self::Rotation => lab.run(0).ask(Rotate),
             Self::Revocation => lab.run(0).ask(Rotate).run(0).ask(Revoke),
             Self::RollingBack => lab.run(0).ask(Rotate).run(0).ask(Rollback),
+            Self::BackedUp => lab.run(0).suffer(Backup).ask(Rotate).run(0).ask(Revoke),
         };
         lab.world
     }
@@ -77,6 +80,17 @@ fn a_rotation_survives_requests_that_overtake_a_paused_operator() {
 #[test]
 fn a_revocation_survives_two_operators_and_a_lost_ledger() {
     check(Start::Revocation, &[TakeOver, Switch, Delete(LEDGER)], 2);
+}
+
+#[test]
+fn a_revocation_survives_a_stripped_marker_and_the_loss_of_its_uid() {
+    check(Start::Revocation, &[Strip(SLOT_A), Delete(LEDGER), Delete(TARGET), Crash], 2);
+}
+
+/// A crash is left out: only an operator that saw the later ledger can know of the restore.
+#[test]
+fn a_revocation_survives_a_restore_of_etcd() {
+    check(Start::BackedUp, &[Restore, Fail, LoseReply], 2);
 }
 
 /// With the fences in, the searches above cover each of these.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::RequestKind::{Finalize, Rotate},
-    rotation::{Time, Verdict},
+    rotation::{Time, evidence::Answer},
 };
 
 /// The marker of revision 1 was deleted at the start.
@@ -23,8 +23,8 @@ fn evidence(lab: &Lab) -> (Option<i64>, Option<i64>, Option<i32>) {
     (seconds(evidence.last_accepted_at), seconds(evidence.rejected_at), evidence.probes)
 }
 
-fn review(lab: &mut Lab, verdict: Verdict) -> &mut Lab {
-    lab.server().quirks.edit(|quirks| quirks.verdict = Some(verdict));
+fn review(lab: &mut Lab, answer: Answer) -> &mut Lab {
+    lab.server().quirks.edit(|quirks| quirks.answer = Some(answer));
     lab
 }
 
@@ -41,7 +41,7 @@ fn the_first_probe_waits_for_the_caches_and_its_rejection_is_the_proof() {
 #[test]
 fn after_an_acceptance_it_takes_two_rejections() {
     let mut lab = revoking();
-    review(&mut lab, Verdict::Accepted(None)).run(12).heal().settle();
+    review(&mut lab, Answer::Accepted(None)).run(12).heal().settle();
     assert_eq!(evidence(&lab), (Some(12), Some(25), Some(3)));
 }
 
@@ -79,7 +79,7 @@ fn a_held_marker_is_named_and_its_slot_is_not_used_again() {
 #[test]
 fn a_token_that_cannot_be_probed_is_unconfirmed_until_a_later_proof() {
     let mut lab = revoking();
-    review(&mut lab, Verdict::Unjudged(403)).run(12);
+    review(&mut lab, Answer::Refused(403)).run(12);
     assert_contains(&lab.condition("PreviousRevoked"), "Unknown Unconfirmed");
     assert_contains(&lab.heal().ask(Rotate).settle().condition("PreviousRevoked"), "True Revoked");
 }

@@ -117,7 +117,13 @@ fn a_restore_with_new_uids_is_taken_over_and_gets_a_new_token() {
     }
     lose_status(&mut lab).server().edit_rotation(|rotation| rotation.owner.uid = "rotation-2".into());
     assert_eq!(lab.suffer(Event::Crash).settle().accepted(), [4]);
-    assert!(lab.world.server.secrets().all(|(_, secret)| secret.owner_uids == ["rotation-2"]));
+    assert!(
+        lab.world.server.secrets().all(|(_, secret)| secret
+            .owners
+            .iter()
+            .map(|owner| &owner.uid)
+            .eq(["rotation-2"]))
+    );
 }
 
 #[test]

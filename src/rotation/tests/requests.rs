@@ -11,7 +11,7 @@ use crate::{
         RequestKind::{Finalize, Revoke, Rollback, Rotate},
         RequestResult::{Done, Pending, Refused},
     },
-    rotation::Verdict,
+    rotation::evidence::Answer,
 };
 
 #[test]
@@ -88,7 +88,7 @@ fn rollback_changes_nothing_when_the_previous_token_is_dead() {
     let cases: [(fn(&mut Lab), &str); 3] = [
         (|lab| _ = lab.run(60), "no previous token"),
         (|lab| _ = lab.suffer(Event::Delete(SLOT_A)), "no previous token"),
-        (|lab| lab.server().quirks.edit(|quirks| quirks.verdict = Some(Verdict::Rejected)), "is rejected"),
+        (|lab| lab.server().quirks.edit(|quirks| quirks.answer = Some(Answer::Rejected)), "is rejected"),
     ];
     for (kill, message) in cases {
         let mut lab = Lab::rotated(json!({}));

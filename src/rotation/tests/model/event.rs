@@ -3,13 +3,14 @@
 use chrono::TimeDelta;
 
 use super::{
-    Call, LEDGER, SLOT_A, SLOT_B, TARGET, Violation, World, key,
+    Call, LEDGER, SLOT_A, SLOT_B, TARGET, Violation, Witness, World, key,
     server::{Answer, fault},
+    shared::Shared,
     witness::is_foreign,
     world::Process,
 };
 use crate::{
-    api::{RequestKind, Target},
+    api::{Condition, RequestKind, Target},
     rotation::Step,
 };
 
@@ -36,6 +37,14 @@ pub enum Event {
     /// Someone puts a Secret of their own in the target's place.
     TakeTarget,
     Delete(&'static str),
+    /// Someone takes the labels, annotations and owners off a marker.
+    Strip(&'static str),
+    /// The operator's clock is corrected by this many seconds, wrongly.
+    ClockJump(i64),
+    /// A snapshot of etcd is taken.
+    Backup,
+    /// That snapshot is restored, while the operator is between two passes.
+    Restore,
     /// This many seconds pass.
     Wait(i64),
 }
@@ -63,6 +72,9 @@ impl Event {
         Delete(LEDGER),
         Delete(SLOT_A),
         Delete(SLOT_B),
+        Strip(SLOT_A),
+        Strip(SLOT_B),
+        ClockJump(90),
         Wait(90),
     ];
 }
@@ -77,7 +89,10 @@ impl World {
             TakeOver => self.paused.is_none() && !self.operator().is_idle(),
             Switch => self.paused.is_some(),
             Delete(LEDGER) if self.is_about_to_restore_a_request() => false,
-            Delete(name) => self.server.secret(&key(name)).is_some(),
+            Delete(name) | Strip(name) => self.server.secret(&key(name)).is_some(),
+            // A clock that is wrong from the start cannot be told from a true one.
+            ClockJump(_) => self.operator().is_idle() && self.operator().has_run(),
+            Restore => self.backup.is_some() && self.operator().is_idle() && self.paused.is_none(),
             _ => true,
         }
     }
@@ -86,7 +101,7 @@ impl World {
     /// successor's ledger is there.
     fn is_about_to_restore_a_request(&self) -> bool {
         self.paused.iter().chain([&self.running]).any(|process| {
-            matches!(process.operator.next.step(), Some(Step::Record { ledger, version: None })
+            matches!(process.operator.next.step(), Some(Step::Record { ledger, version: None, .. })
                 if RequestKind::ALL.into_iter().any(|kind| ledger.is_pending(kind)))
         })
     }
@@ -119,6 +134,7 @@ impl World {
             WithdrawConsent => matches!(call.step(), Some(Step::Preflight(_))),
             TakeTarget => touches(TARGET),
             Delete(name) => touches(name),
+            Strip(name) => matches!(call, Call::Get(key) if key.name == name),
             // Reads are taken in together, at the time of the last one.
             Wait(_) => {
                 !matches!(call, Call::GetRotation) && (!matches!(call, Call::Get(_)) || touches(SLOT_B))
@@ -164,6 +180,17 @@ impl World {
                 });
             }
             Delete(name) => self.delete(name),
+            Strip(name) => self.server.edit_secret(&key(name), |secret| {
+                (secret.labels, secret.annotations, secret.owners) = Default::default();
+            }),
+            ClockJump(seconds) => {
+                self.running.operator.edit(|operator| operator.clock_offset += TimeDelta::seconds(seconds))
+            }
+            Backup => self.backup = Some(Shared::new(self.server.clone())),
+            Restore => {
+                self.server.restore(&self.backup.take().expect("a backup"));
+                self.witness.edit(Witness::etcd_was_restored);
+            }
         }
         if !matches!(event, Crash | Fail | Refuse | LoseReply | TakeOver | Switch | Wait(_)) {
             self.notify();
@@ -201,10 +228,21 @@ impl World {
             account.consent = "deployer".into();
         } else if self.server.secret(&key(TARGET)).is_some_and(|secret| is_foreign(secret)) {
             self.delete(TARGET);
+        } else if let Some(slot) =
+            [SLOT_A, SLOT_B].into_iter().find(|slot| self.is_reported_as_unclaimed(slot))
+        {
+            self.delete(slot);
         } else {
             return false;
         }
         true
+    }
+
+    fn is_reported_as_unclaimed(&self, slot: &str) -> bool {
+        let stalled =
+            self.server.rotation.as_ref().and_then(|rotation| rotation.status.condition(Condition::STALLED));
+        stalled.is_some_and(|stalled| stalled.message.contains(&format!("{slot} looks like a marker")))
+            && self.server.secret(&key(slot)).is_some()
     }
 }
 

@@ -74,7 +74,10 @@ impl fmt::Display for Call {
 #[derive(Clone, Hash)]
 pub struct Operator {
     pub next: Call,
+    /// By the true time, like every time that the model passes in.
     pub wake_at: Time,
+    /// How far its clock is ahead of the true time.
+    pub clock_offset: TimeDelta,
     /// Its last pass did not get to its end.
     pub was_cut_short: bool,
     /// The notices that the last answer led to.
@@ -126,6 +129,7 @@ impl Operator {
         Self {
             next: Call::GetRotation,
             wake_at: start(),
+            clock_offset: TimeDelta::zero(),
             was_cut_short: false,
             notices: Vec::new(),
             memory: None,
@@ -138,6 +142,10 @@ impl Operator {
         matches!(self.phase, Phase::Idle)
     }
 
+    pub fn has_run(&self) -> bool {
+        self.memory.is_some()
+    }
+
     /// Whether the pass that is under way has looked at this Secret.
     pub fn has_read(&self, key: &ObjectKey) -> bool {
         match &self.phase {
@@ -148,6 +156,7 @@ impl Operator {
     }
 
     fn resume(mut self, answer: Answer, now: Time) -> Self {
+        let now = now + self.clock_offset;
         self.notices.clear();
         self.was_cut_short = false;
         let call = std::mem::replace(&mut self.next, Call::GetRotation);
@@ -164,6 +173,9 @@ impl Operator {
             (Phase::Acting(observed), Answer::Reply(reply)) => self.take(*observed, call, Ok(*reply), now),
             (Phase::Acting(observed), Answer::Failed(fault)) => self.take(*observed, call, Err(fault), now),
             (Phase::Acting(_), _) => unreachable!("a pass reads only at its start"),
+        }
+        if self.is_idle() {
+            self.wake_at -= self.clock_offset;
         }
         self
     }
@@ -192,6 +204,7 @@ impl Operator {
             return (self.next, self.phase) = (call, Phase::Reading(Box::new(reading)));
         }
         let memory = self.memory.get_or_insert_with(|| Memory::new(&reading.rotation, now));
+        memory.follow_clock(self.clock_offset);
         match Observed::new(reading.rotation.clone(), reading.sighting(), memory, SETTINGS, now) {
             Ok(observed) => {
                 self.memory = None;
@@ -232,7 +245,7 @@ impl Operator {
             }
             Some(step) => {
                 let ledger = match &step {
-                    Step::Record { ledger, .. } => Some(ledger.patch(&rotation.owner)),
+                    Step::Record { ledger, owners, .. } => Some(ledger.patch(&rotation.owner, owners)),
                     _ => None,
                 };
                 Call::Perform { rotation, step: Box::new(step), ledger }

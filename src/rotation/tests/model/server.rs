@@ -10,7 +10,8 @@ use crate::{
     api::{TokenRotationSpec, names::ObjectKey},
     delivery::{Owner, Role, SecretPatch, StoredSecret, push::PushSecret},
     rotation::{
-        Fault, Identity, Intent, MintRequest, Reply, Rotation, Step, Time, Verdict,
+        Fault, Intent, MintRequest, Reply, Rotation, Step, Time,
+        evidence::{self, Credential, Identity, Question, Review},
         preflight::{Account, Preflight},
         rights::{self, Purpose},
     },
@@ -47,7 +48,10 @@ pub struct Quirks {
     pub denied: Vec<&'static str>,
     pub longest_lifetime: Option<TimeDelta>,
     /// What every review says, whatever the token.
-    pub verdict: Option<Verdict>,
+    pub answer: Option<evidence::Answer>,
+    /// A gateway answers 401 to every ServiceAccount token.
+    pub has_gateway: bool,
+    pub refuses_token_reviews: bool,
     pub ignores_binding: bool,
 }
 
@@ -159,9 +163,8 @@ impl Server {
             }
             Step::DeleteTarget { key, uid } => self.delete_if(key, uid, None),
             Step::Mint(request) => self.mint(request).map(Reply::Token),
-            Step::Check(credential) | Step::Probe { credential, .. } => {
-                Ok(Reply::Verdict(self.review(&credential.token)))
-            }
+            Step::Check(credential) => Ok(self.review(Review::check(credential), credential)),
+            Step::Probe { credential, .. } => Ok(self.review(Review::probe(credential), credential)),
             Step::Nudge { nudge, .. } => {
                 let push = self.push_secret.as_mut().ok_or(fault(404))?;
                 push.nudge = Some(nudge.clone());
@@ -273,6 +276,31 @@ impl Server {
         self.invalidate(end, |token| marker_uid(token) == Some(&secret.uid));
     }
 
+    /// Only the versions do not go back, since they also make the UIDs unique.
+    pub fn restore(&mut self, backup: &Self) {
+        let keys: Vec<ObjectKey> = self.secrets.keys().cloned().collect();
+        for key in &keys {
+            match backup.secret(key) {
+                Some(saved) => self.edit_secret(key, |secret| *secret = (**saved).clone()),
+                None => self.delete(key),
+            }
+        }
+        self.spec = backup.spec.clone();
+        self.edit_rotation(|rotation| {
+            *rotation = Rotation {
+                version: rotation.version.clone(),
+                ..Rotation::clone(backup.rotation.as_ref().unwrap())
+            }
+        });
+        let now = self.now;
+        self.tokens.edit(|tokens| {
+            for (id, minted) in tokens.iter_mut().enumerate() {
+                minted.valid_until = backup.tokens.get(id).map_or(now, |saved| saved.valid_until);
+                minted.cached_until = [start(); 2];
+            }
+        });
+    }
+
     /// A consumer is taken to use each token at the last moment, on both servers.
     pub fn invalidate(&mut self, end: Time, is_affected: impl Fn(&Token) -> bool) {
         self.tokens.edit(|tokens| {
@@ -311,20 +339,35 @@ impl Server {
         self.tokens.iter().position(|minted| *minted.token == *token)
     }
 
-    /// The load balancer goes to the other server each second.
-    fn review(&mut self, token: &Token) -> Verdict {
-        if let Some(verdict) = &self.quirks.verdict {
-            return verdict.clone();
+    fn review(&mut self, mut review: Review, credential: &Credential) -> Reply {
+        while let Some(question) = review.next_question() {
+            let answer = match (&self.quirks.answer, question) {
+                (Some(answer), _) => answer.clone(),
+                (_, Question::Direct) if self.quirks.has_gateway => evidence::Answer::Rejected,
+                (_, Question::TokenReview) if self.quirks.refuses_token_reviews => {
+                    evidence::Answer::Refused(403)
+                }
+                _ => self.authenticate(&credential.token),
+            };
+            review.take(question, answer);
         }
+        Reply::Review(review)
+    }
+
+    /// The load balancer goes to the other server each second.
+    fn authenticate(&mut self, token: &Token) -> evidence::Answer {
         let (now, server) = (self.now, usize::from(self.now.timestamp() % 2 == 1));
         let is_accepted =
             |&id: &usize| now < self.tokens[id].valid_until.max(self.tokens[id].cached_until[server]);
-        let Some(id) = self.id_of(token).filter(is_accepted) else { return Verdict::Rejected };
+        let Some(id) = self.id_of(token).filter(is_accepted) else { return evidence::Answer::Rejected };
         // An entry matters only if it outlives the token.
         if self.tokens[id].cached_until[server] <= now && self.tokens[id].valid_until < now + CACHE_TTL {
             self.tokens.edit(|tokens| tokens[id].cached_until[server] = now + CACHE_TTL);
         }
-        Verdict::Accepted(Some(Identity { username: token.claims().sub.clone(), ..Identity::default() }))
+        evidence::Answer::Accepted(Some(Identity {
+            username: token.claims().sub.clone(),
+            ..Identity::default()
+        }))
     }
 
     /// Whether either server would accept the token.

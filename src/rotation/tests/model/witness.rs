@@ -9,7 +9,7 @@ use crate::{
         names::{ObjectKey, is_reserved},
     },
     delivery::StoredSecret,
-    rotation::{Ledger, Reply, Rotation, Step, Time, Verdict},
+    rotation::{Ledger, Reply, Rotation, Step, Time, evidence::Verdict},
 };
 
 /// A broken promise, which starts with the promise's name.
@@ -32,6 +32,8 @@ struct Life {
     was_checked: bool,
     was_delivered: bool,
     was_seen_rejected: bool,
+    /// A status said that its marker was deleted.
+    was_called_deleted: bool,
     grace_ends_at: Option<Time>,
     /// A person asked for its end.
     may_die: bool,
@@ -46,6 +48,7 @@ struct Life {
 #[derive(Clone, Default, Hash)]
 pub struct Caller {
     pub saw_consent: bool,
+    pub clock_offset: chrono::TimeDelta,
     /// Secrets that a person deleted after the caller had read them.
     pub missed_deletions: Vec<ObjectKey>,
     /// The other operator has written something meanwhile.
@@ -82,6 +85,14 @@ impl Witness {
         }
     }
 
+    /// Requests that the restored rotation has are served again, and no token's life is promised.
+    pub fn etcd_was_restored(&mut self) {
+        self.answers.clear();
+        for life in &mut self.tokens {
+            (life.may_die, life.must_die_for, life.was_revoked_unasked) = (true, None, false);
+        }
+    }
+
     /// Judges a call that succeeded, given the server before and after it.
     pub fn see(
         &mut self,
@@ -93,7 +104,7 @@ impl Witness {
         let Answer::Reply(reply) = answer else { return Ok(()) };
         let (rotation, step) = match call {
             Call::Perform { rotation, step, .. } => (rotation, step),
-            Call::WriteStatus { status, .. } => return self.see_status(status, after),
+            Call::WriteStatus { status, .. } => return self.see_status(status, caller, after),
             _ => return Ok(()),
         };
         match (&**step, &**reply) {
@@ -104,10 +115,10 @@ impl Witness {
                 self.tokens.push(Life { may_die, ..Life::default() });
                 require(caller.saw_consent, "P6: a token was minted without consent")
             }
-            (Step::Check(credential) | Step::Probe { credential, .. }, Reply::Verdict(verdict)) => {
+            (Step::Check(credential) | Step::Probe { credential, .. }, Reply::Review(review)) => {
                 if let Some(life) = after.id_of(&credential.token).map(|id| &mut self.tokens[id]) {
-                    life.was_seen_rejected |= *verdict == Verdict::Rejected;
-                    life.was_checked |= *verdict != Verdict::Rejected;
+                    life.was_seen_rejected |= review.verdict() == Verdict::Rejected;
+                    life.was_checked |= review.verdict() != Verdict::Rejected;
                 }
                 Ok(())
             }
@@ -191,16 +202,27 @@ impl Witness {
         Ok(())
     }
 
-    fn see_status(&mut self, status: &TokenRotationStatus, server: &Server) -> Result<(), Violation> {
+    fn see_status(
+        &mut self,
+        status: &TokenRotationStatus,
+        caller: &Caller,
+        server: &Server,
+    ) -> Result<(), Violation> {
         if let Some(previous) = &status.previous
             && let Some(life) = id_of(&previous.credential_id).and_then(|id| self.tokens.get_mut(id))
         {
-            life.grace_ends_at = life.grace_ends_at.max(previous.grace_ends_at);
+            let by_the_true_time = previous.grace_ends_at.map(|end| end - caller.clock_offset);
+            life.grace_ends_at = life.grace_ends_at.max(by_the_true_time);
         }
-        for record in status.history.iter().filter(|record| record.outcome == Outcome::Revoked) {
+        for record in status.history.iter().filter(|record| record.evidence.marker_deleted_at.is_some()) {
             let Some(id) = id_of(&record.credential_id).filter(|&id| id < self.tokens.len()) else {
                 continue;
             };
+            self.tokens[id].was_called_deleted = true;
+            require(!server.has_marker(id), "P4: a marker is called deleted that stands")?;
+            if record.outcome != Outcome::Revoked {
+                continue;
+            }
             require(
                 self.tokens[id].was_seen_rejected,
                 "P4: a token is Revoked that was never seen rejected",
@@ -219,11 +241,13 @@ impl Witness {
     }
 
     /// What must hold once nothing is left to do.
-    pub fn see_rest(server: &Server) -> Result<(), Violation> {
+    pub fn see_rest(&self, server: &Server) -> Result<(), Violation> {
         let current = server
             .rotation
             .as_ref()
             .and_then(|rotation| id_of(&rotation.status.current.as_ref()?.credential_id));
+        let is_revived = |(id, life): (usize, &Life)| life.was_called_deleted && server.has_marker(id);
+        require(!self.tokens.iter().enumerate().any(is_revived), "P4: a token that was revoked lives again")?;
         let is_left = |id| server.has_marker(id) && Some(id) != current;
         require(
             !(0..server.tokens.len()).any(is_left),

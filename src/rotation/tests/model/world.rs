@@ -17,6 +17,7 @@ pub struct World {
     pub(super) witness: Shared<Witness>,
     pub(super) running: Process,
     pub(super) paused: Option<Process>,
+    pub(super) backup: Option<Shared<Server>>,
 }
 
 #[derive(Clone, Hash)]
@@ -49,6 +50,7 @@ impl World {
             witness: Shared::new(Witness::default()),
             running: Process::new(without),
             paused: None,
+            backup: None,
         }
     }
 
@@ -81,7 +83,7 @@ impl World {
         } else if self.paused.is_some() {
             self.switch();
         } else {
-            Witness::see_rest(&self.server)?;
+            self.witness.see_rest(&self.server)?;
             return self.clone().pass_in_silence().map(|()| false);
         }
         Ok(true)
@@ -105,6 +107,7 @@ impl World {
         let before = self.server.clone();
         let answer = self.server.answer(call);
         let caller = &mut self.running.caller;
+        caller.clock_offset = self.running.operator.clock_offset;
         if matches!(call.step(), Some(Step::Preflight(_))) {
             caller.saw_consent = before.account.as_ref().is_some_and(|account| !account.consent.is_empty());
             return Ok(answer);

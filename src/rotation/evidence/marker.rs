@@ -1,0 +1,151 @@
+//! Whether the Secret in a slot is a marker, and whether a token's marker is gone.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    api::Slot,
+    delivery::{Owner, StoredSecret},
+    rotation::{Fault, Found},
+    token::Token,
+};
+
+/// The empty Secret that a token is bound to.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+pub struct Marker {
+    pub slot: Slot,
+    /// Empty if it was lost with the ledger.
+    pub uid: String,
+}
+
+/// The UID of the marker that a token is bound to.
+pub fn marker_uid(token: &Token) -> Option<&str> {
+    token.claims().kubernetes.secret.as_ref().map(|secret| secret.uid.as_str())
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum SlotState {
+    Free,
+    /// One of this rotation's markers.
+    Marked {
+        uid: String,
+    },
+    /// It has the shape of a marker, but nothing ties it to this rotation. Only a `revoke` and the
+    /// rotation's deletion delete it, since a leaked token may be bound to it.
+    Unclaimed {
+        uid: String,
+    },
+    /// A marker that is deleted but kept by finalizers. Its token works for another minute.
+    Held {
+        uid: String,
+        finalizers: Vec<String>,
+    },
+    /// Someone's own Secret.
+    Foreign,
+    Unread(Fault),
+}
+
+impl SlotState {
+    /// `is_known` says whether a UID is that of a marker: by the ledger, by a token, or from memory.
+    pub fn new(found: Found, owner: &Owner, is_known: impl FnOnce(&str) -> bool) -> Self {
+        let secret = match found {
+            Ok(Some(secret)) => secret,
+            Ok(None) => return Self::Free,
+            Err(fault) => return Self::Unread(fault),
+        };
+        // After a crash before the commit, nothing has the new marker's UID, and its annotation must do.
+        let is_ours = is_known(&secret.uid) || (is_empty(&secret) && owner.owns(&secret));
+        let has_the_shape = is_empty(&secret) && secret.is_immutable && !is_owned_by_an_account(&secret);
+        let StoredSecret { uid, held_by, .. } = secret;
+        match held_by {
+            _ if !is_ours && !has_the_shape => Self::Foreign,
+            Some(finalizers) => Self::Held { uid, finalizers },
+            None if is_ours => Self::Marked { uid },
+            None => Self::Unclaimed { uid },
+        }
+    }
+
+    /// The marker, if it is this rotation's and not yet deleted.
+    pub fn marker(&self, slot: Slot) -> Option<Marker> {
+        match self {
+            Self::Marked { uid } => Some(Marker { slot, uid: uid.clone() }),
+            _ => None,
+        }
+    }
+
+    /// What a `revoke` or the rotation's deletion must delete.
+    pub fn to_revoke(&self, slot: Slot) -> Option<Marker> {
+        match self {
+            Self::Marked { uid } | Self::Unclaimed { uid } => Some(Marker { slot, uid: uid.clone() }),
+            _ => None,
+        }
+    }
+
+    /// Whether the slot is known to have no marker that is still to be deleted.
+    pub fn is_cleared(&self) -> bool {
+        matches!(self, Self::Free | Self::Held { .. } | Self::Foreign)
+    }
+
+    /// Whether this marker of the slot is known to be deleted.
+    pub fn has_lost(&self, marker: &Marker) -> bool {
+        match self {
+            Self::Marked { uid } | Self::Unclaimed { uid } => *uid != marker.uid && !marker.uid.is_empty(),
+            _ => self.is_cleared(),
+        }
+    }
+
+    /// Whether finalizers keep this marker.
+    pub fn holds(&self, marker: &Marker) -> bool {
+        matches!(self, Self::Held { uid, .. } if *uid == marker.uid || marker.uid.is_empty())
+    }
+}
+
+fn is_empty(secret: &StoredSecret) -> bool {
+    secret.is_opaque && secret.data.is_empty()
+}
+
+/// Such a marker is another operator's, which rotates this cluster's tokens from outside.
+fn is_owned_by_an_account(secret: &StoredSecret) -> bool {
+    secret.owners.iter().any(|owner| owner.kind == "ServiceAccount")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        api::names::ObjectKey,
+        delivery::{Hidden, OwnerReference, Role, SecretPatch},
+    };
+
+    #[test]
+    fn a_marker_is_known_by_its_uid_and_without_that_only_an_empty_secret_can_be_one() {
+        let owner = Owner { key: ObjectKey::new("ci", "deployer"), uid: "rotation".into() };
+        let blank = StoredSecret { uid: "uid".into(), is_opaque: true, ..StoredSecret::default() };
+        let created = SecretPatch::owned_by(&owner, Role::Marker).applied_to(blank.clone());
+        let stripped = StoredSecret { is_immutable: true, ..blank.clone() };
+        let account = OwnerReference { kind: "ServiceAccount".into(), ..OwnerReference::default() };
+        let adopted = StoredSecret { owners: vec![account], ..stripped.clone() };
+        let real = StoredSecret { data: [("key".into(), Hidden::new("x"))].into(), ..created.clone() };
+
+        let (marked, unclaimed) =
+            (SlotState::Marked { uid: "uid".into() }, SlotState::Unclaimed { uid: "uid".into() });
+        for (case, secret, is_known, expected) in [
+            ("as created", &created, false, &marked),
+            ("stripped, with a known UID", &stripped, true, &marked),
+            ("given to an account, with a known UID", &adopted, true, &marked),
+            ("stripped", &stripped, false, &unclaimed),
+            ("an account's", &adopted, false, &SlotState::Foreign),
+            ("mutable", &blank, false, &SlotState::Foreign),
+            ("with data, annotated as ours", &real, false, &SlotState::Foreign),
+        ] {
+            assert_eq!(&SlotState::new(Ok(Some(secret.clone())), &owner, |_| is_known), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_marker_of_unknown_uid_is_not_lost_while_an_unclaimed_one_stands() {
+        let marker = |uid: &str| Marker { slot: Slot::A, uid: uid.into() };
+        let unclaimed = SlotState::Unclaimed { uid: "uid".into() };
+        assert!(!unclaimed.has_lost(&marker("")) && unclaimed.has_lost(&marker("earlier")));
+        assert!(!SlotState::Unread(Fault::unanswered("")).has_lost(&marker("uid")));
+    }
+}
