@@ -14,6 +14,7 @@ mod token;
 mod verify;
 
 mod error;
+mod files;
 mod output;
 mod pasted;
 mod selection;

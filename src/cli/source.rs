@@ -1,20 +1,21 @@
 //! Rotations named on the command line, or read from files before they are applied.
 
 use std::{
-    fs::File,
-    io::Read,
+    collections::BTreeMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use serde_json::Value;
 
 use super::{
     Error,
+    files::{self, DeclaredAccount, DeclaredRotation, Metadata},
     session::{self, Globals},
 };
 use crate::{
     api::{
-        TokenRotationSpec, annotation,
+        TokenRotationSpec,
         names::{self, ObjectKey},
         rules,
     },
@@ -23,7 +24,9 @@ use crate::{
 };
 
 const API_VERSION: &str = "tokenrotor.dev/v1alpha1";
-const MAX_FILE_BYTES: usize = 16 << 20;
+/// The targets of all rotations in the files together. `rbac` prints a role for each target's namespace,
+/// so this bounds its output.
+const MAX_TARGETS: usize = 10_000;
 
 #[derive(Debug, clap::Args)]
 #[group(required = true, multiple = false)]
@@ -88,8 +91,8 @@ pub struct Manifest {
     /// Empty unless it is from the cluster.
     pub uid: String,
     pub intent: Intent,
-    /// Its ServiceAccount, if the files hold that too.
-    pub account: Option<Account>,
+    /// Its ServiceAccount, if the files hold that too. Shared, since many rotations may name a large one.
+    pub account: Option<Arc<Account>>,
 }
 
 impl Source {
@@ -103,14 +106,12 @@ impl Source {
                 account: None,
             }]);
         }
-        let mut objects = Vec::new();
+        let (mut reader, mut rotations, mut accounts) = (files::Reader::new(), Vec::new(), Vec::new());
         for path in &self.files {
-            let in_file = |cause| Error::failed(format!("{}: {cause}", label(path)));
-            let found = read_objects(path).map_err(in_file)?;
-            objects.extend(found.into_iter().map(|object| (path.as_path(), object)));
+            let found = reader.read(path).map_err(|cause| in_file(path, cause))?;
+            rotations.extend(found.rotations.into_iter().map(|rotation| (path, rotation)));
+            accounts.extend(found.accounts);
         }
-        let rotations: Vec<_> =
-            objects.iter().filter(|(_, object)| object["kind"] == "TokenRotation").collect();
         if rotations.is_empty() {
             let files: Vec<_> = self.files.iter().map(|path| label(path)).collect();
             return Err(Error::failed(format!(
@@ -122,33 +123,33 @@ impl Source {
         // A file that names its namespaces needs no cluster.
         let chosen = globals.namespace()?;
         let default = match chosen {
-            None if rotations.iter().any(|(_, object)| object["metadata"]["namespace"].is_null()) => {
+            None if rotations.iter().any(|(_, rotation)| rotation.metadata.namespace.is_none()) => {
                 globals.connect().await?.namespace
             }
             _ => chosen.unwrap_or_default().to_owned(),
         };
-        let manifest = |(path, object): &(&Path, Value)| {
-            let key = key_of(object, &default);
-            let invalid =
-                |cause: String| Error::failed(format!("{}: TokenRotation {key}: {cause}", label(path)));
+        // Of two ServiceAccounts with one name the later counts, as it does when they are applied.
+        let mut by_key = BTreeMap::new();
+        for DeclaredAccount { metadata, consent } in accounts {
+            by_key.insert(key_of(&metadata, &default), Arc::new(Account { uid: String::new(), consent }));
+        }
+
+        let (mut manifests, mut targets) = (Vec::new(), 0);
+        for (path, rotation) in rotations {
+            let key = key_of(&rotation.metadata, &default);
             if chosen.is_some_and(|chosen| chosen != key.namespace) {
-                return Err(Error::WrongCall(format!("{} is not in the namespace given with -n", key)));
+                return Err(Error::WrongCall(format!("{key} is not in the namespace given with -n")));
             }
-            let intent = read_intent(&key, object).map_err(invalid)?;
-            let is_its_account = |object: &&Value| {
-                object["kind"] == "ServiceAccount" && key_of(object, &default) == intent.service_account
-            };
-            let account =
-                objects.iter().map(|(_, object)| object).rfind(is_its_account).map(|account| Account {
-                    uid: String::new(),
-                    consent: account["metadata"]["annotations"][annotation::ROTATIONS]
-                        .as_str()
-                        .unwrap_or_default()
-                        .to_owned(),
-                });
-            Ok(Manifest { key, uid: String::new(), intent, account })
-        };
-        rotations.into_iter().map(manifest).collect()
+            let intent = read_intent(&key, &rotation)
+                .map_err(|cause| in_file(path, format!("TokenRotation {key}: {cause}")))?;
+            targets += intent.targets.len();
+            if targets > MAX_TARGETS {
+                return Err(in_file(path, files::over_the_limit(format!("{MAX_TARGETS} targets"))));
+            }
+            let account = by_key.get(&intent.service_account).cloned();
+            manifests.push(Manifest { key, uid: String::new(), intent, account });
+        }
+        Ok(manifests)
     }
 }
 
@@ -156,37 +157,17 @@ fn label(path: &Path) -> String {
     if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
 }
 
-fn read_objects(path: &Path) -> Result<Vec<Value>, String> {
-    let mut reader: Box<dyn Read> = if path == "-" {
-        Box::new(std::io::stdin())
-    } else {
-        Box::new(File::open(path).map_err(|error| error.to_string())?)
-    };
-    let options = serde_saphyr::options! {
-        // The lines around an error may be those of a Secret.
-        with_snippet: false,
-        budget: serde_saphyr::budget! { max_reader_input_bytes: Some(MAX_FILE_BYTES) },
-    };
-    let documents: Result<Vec<Value>, _> = serde_saphyr::read_with_options(&mut reader, options).collect();
-    let unwrap_list = |mut document: Value| match document.get_mut("items").map(Value::take) {
-        Some(Value::Array(items)) => items,
-        _ => vec![document],
-    };
-    Ok(documents.map_err(|error| error.to_string())?.into_iter().flat_map(unwrap_list).collect())
+fn in_file(path: &Path, cause: String) -> Error {
+    Error::failed(format!("{}: {cause}", label(path)))
 }
 
-fn key_of(object: &Value, default_namespace: &str) -> ObjectKey {
-    let field = |name| {
-        Some(&object["metadata"][name])
-            .filter(|value| !value.is_null())
-            .map(|value| value.as_str().unwrap_or_default())
-    };
-    ObjectKey::new(field("namespace").unwrap_or(default_namespace), field("name").unwrap_or_default())
+fn key_of(Metadata { namespace, name }: &Metadata, default_namespace: &str) -> ObjectKey {
+    ObjectKey::new(namespace.as_deref().unwrap_or(default_namespace), name)
 }
 
-fn read_intent(key: &ObjectKey, object: &Value) -> Result<Intent, String> {
+fn read_intent(key: &ObjectKey, rotation: &DeclaredRotation) -> Result<Intent, String> {
     for (holds, field, rule) in [
-        (object["apiVersion"] == API_VERSION, "apiVersion", &*format!("must be {API_VERSION}")),
+        (rotation.api_version == API_VERSION, "apiVersion", &*format!("must be {API_VERSION}")),
         (names::is_name(&key.name), "metadata.name", rules::message::NAME),
         (names::is_namespace(&key.namespace), "metadata.namespace", rules::message::NAMESPACE),
     ] {
@@ -195,7 +176,8 @@ fn read_intent(key: &ObjectKey, object: &Value) -> Result<Intent, String> {
         }
     }
     // As the API server does with `lifetime:` and nothing after it.
-    let spec = without_nulls(object["spec"].clone());
+    let spec =
+        without_nulls(serde_json::from_slice(&rotation.spec).map_err(|error| format!("spec: {error}"))?);
     let mut unknown = None;
     let _: Result<TokenRotationSpec, _> = serde_ignored::deserialize(&spec, |field| {
         unknown.get_or_insert(field.to_string().replace(".?", ""));

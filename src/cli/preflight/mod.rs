@@ -127,7 +127,7 @@ async fn check_rotation(
     let account = &intent.service_account;
     let stored = cluster.read_account(account).await;
     let is_yet_to_be_applied = stored == Ok(None);
-    let mut checks = vec![match (manifest.account.clone(), stored) {
+    let mut checks = vec![match (manifest.account.as_deref().cloned(), stored) {
         (Some(declared), _) => Check::of(
             "consent",
             account_problem(&Ok(Some(declared)), key, intent)
