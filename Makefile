@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo dev test test-monitoring bench soak model-check lint generate
+.PHONY: help demo dev test test-monitoring test-upgrade bench soak model-check lint generate
 .PHONY: static image test-install test-image test-cargo-install lint-packaging
 
 help: ## List the targets
@@ -21,6 +21,12 @@ test-monitoring: ## Test the alerts, the dashboard and the Argo CD health check
 	  { echo "$$tool is missing: Debian has it in the packages prometheus and lua5.1" >&2; exit 1; }; done
 	cargo test --locked --test monitoring
 
+# Documenting an example too lets cargo reuse the dependencies that `make lint` has checked.
+test-upgrade: ## Upgrade from the last release in the middle of a cycle, and check that its interface is kept
+	@hack/released.sh >/dev/null
+	cargo doc --locked --no-deps --lib --example webhook
+	TOKENROTOR_RELEASED=$$(hack/released.sh) cargo test --locked --test upgrade
+
 bench: ## Measure speed, calls and memory up to 10,000 rotations; about 20 minutes
 	cargo bench --locked --bench scale
 
@@ -32,7 +38,7 @@ model-check: ## Search every history of the planner with DEPTH (default 1) more 
 
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test install --test monitoring -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test install --test monitoring --test upgrade -- -D warnings
 	shellcheck .ci/run hack/*.sh
 
 generate: ## Write the generated files again, after a change to the API types or config/
