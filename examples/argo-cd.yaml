@@ -15,7 +15,7 @@ metadata:
   namespace: ci
 spec:
   serviceAccountName: argocd-deployer
-  # Each new token makes Argo CD rebuild its cache of the cluster, so rotate seldom.
+  # Each new token makes Argo CD rebuild its cache of the cluster, as it does every 12 hours anyway.
   lifetime: 7d
   rotateEvery: 3d
   gracePeriod: 30m
@@ -32,7 +32,7 @@ metadata:
   namespace: argocd
   annotations:
     tokenrotor.dev/accept-from: ci/argocd-deployer
-# These keys stay yours.
+# The operator keeps these keys as you set them.
 stringData:
   name: production
   project: default

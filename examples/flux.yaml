@@ -15,7 +15,7 @@ metadata:
   namespace: ci
 spec:
   serviceAccountName: flux-deployer
-  # Flux reads the Secret at each reconciliation: longer than its timeout.
+  # Flux reads the Secret at each reconciliation, so make this longer than Flux's timeout.
   gracePeriod: 30m
   secrets:
     - name: deployer-kubeconfig

@@ -1,6 +1,9 @@
-# A kubeconfig in the GitHub Actions secret KUBECONFIG_DATA, pushed by External Secrets.
+# A token in the GitHub Actions secret KUBE_TOKEN, pushed by External Secrets.
 # Needs the namespace ci, and a GitHub App that may write the repository's secrets, with its private
 # key in the Secret github-app.
+#
+# Only the token is pushed: the runner masks each line of a secret, so a kubeconfig would turn every brace
+# in the log into ***. The workflow takes the server and the CA from variables, as docs/consumers.md shows.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -18,11 +21,10 @@ spec:
   serviceAccountName: github-actions
   lifetime: 24h
   rotateEvery: 8h
-  # GitHub reads the secret when a run is queued, so this covers the queue and the job.
+  # GitHub reads the secret when a run is queued, so this must cover the queue and the job.
   gracePeriod: 7h
   secrets:
-    - name: github-actions-kubeconfig
-      format: Kubeconfig
+    - name: github-actions-token
       pushSecret:
         name: github-actions
 ---
@@ -37,12 +39,12 @@ spec:
       name: github
   selector:
     secret:
-      name: github-actions-kubeconfig
+      name: github-actions-token
   data:
     - match:
-        secretKey: kubeconfig
+        secretKey: token
         remoteRef:
-          remoteKey: KUBECONFIG_DATA
+          remoteKey: KUBE_TOKEN
 ---
 apiVersion: external-secrets.io/v1
 kind: SecretStore
@@ -55,7 +57,7 @@ spec:
       appID: 1 # yours
       installationID: 1 # yours
       organization: example
-      # Without a repository, the secret is the organization's and every repository can read it.
+      # Without a repository, the secret is the organization's and by default every repository can read it.
       repository: app
       auth:
         privateKey:

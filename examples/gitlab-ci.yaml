@@ -1,7 +1,7 @@
-# A token in the GitLab CI variable KUBE_TOKEN. External Secrets cannot push to GitLab, so a CronJob
-# copies each new token and then acknowledges it.
-# Needs the namespace ci, the masked variable in your project, and a GitLab token that may change it
-# under the key token of the Secret gitlab-api.
+# A token in the GitLab CI variable KUBE_TOKEN. External Secrets' GitLab provider cannot push, so a
+# CronJob copies each new token and then acknowledges it.
+# Needs the namespace ci, the masked variable in your project, and the Secret gitlab-api, whose key token
+# holds a GitLab token that may change the variable.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -19,7 +19,7 @@ spec:
   serviceAccountName: gitlab-ci
   lifetime: 24h
   rotateEvery: 8h
-  # Counted from the acknowledgement: your longest job.
+  # This starts at the acknowledgement. Make it as long as your longest job.
   gracePeriod: 2h
   secrets:
     - name: gitlab-ci-token
@@ -94,6 +94,12 @@ spec:
                   set -- $state
                   [ "$1" != "$2" ] || exit 0
                   # Through standard input, so that neither token shows in a process list.
-                  printf 'header = "PRIVATE-TOKEN: %s"\ndata = "value=%s"\n' "$GITLAB_TOKEN" "$3" |
-                    curl --config - --fail --silent --show-error --output /dev/null --request PUT "$VARIABLE_URL"
+                  status=$(printf 'header = "PRIVATE-TOKEN: %s"\ndata = "value=%s"\n' "$GITLAB_TOKEN" "$3" |
+                    curl --config - --silent --show-error --output /dev/null --write-out '%{http_code}' \
+                      --request PUT "$VARIABLE_URL")
+                  # curl --fail would take a redirect, such as one to a sign-in page, for success.
+                  case $status in
+                    2??) ;;
+                    *) echo "GitLab answered HTTP $status, so revision $1 is not acknowledged" >&2; exit 1 ;;
+                  esac
                   kubectl -n ci annotate --overwrite secret gitlab-ci-token "tokenrotor.dev/acknowledged=$1"

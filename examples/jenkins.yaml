@@ -15,7 +15,7 @@ metadata:
   namespace: ci
 spec:
   serviceAccountName: jenkins
-  # A build keeps the credential that it started with: your longest build.
+  # A build keeps the credential that it started with, so make this as long as your longest build.
   gracePeriod: 2h
   secrets:
     - name: deployer-token

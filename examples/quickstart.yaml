@@ -1,4 +1,4 @@
-# A token for a deploy job: replaced every 8 hours, and the old one revoked after a short grace.
+# A token for a deploy job: replaced every 8 hours, and the old one revoked after a short grace period.
 apiVersion: v1
 kind: Namespace
 metadata:

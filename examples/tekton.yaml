@@ -18,10 +18,10 @@ metadata:
   namespace: ci
 spec:
   serviceAccountName: tekton-deployer
-  # Your longest step, plus two minutes for the kubelet to refresh the mount.
+  # Make this as long as your longest step, plus two minutes for the kubelet to refresh the mount.
   gracePeriod: 1h5m
   secrets:
-    # Keep the key kubeconfig: the catalog's tasks ignore any other without a word.
+    # Keep the key kubeconfig: the catalog's tasks silently ignore any other.
     - name: tekton-kubeconfig
       format: Kubeconfig
       endpoint: InCluster

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    path::Path,
     process::Command,
     sync::{Arc, Mutex},
 };
@@ -50,7 +51,44 @@ fn every_example_becomes_ready_and_confirms_its_deliveries() {
 
     external_secrets::PushSecret::at("ci", "github-actions").push_revision(1);
     lab.rotation("github-actions").until("the push", |status| status["targets"][0]["state"] == "Delivered");
+    run_the_github_step(&lab);
     run_the_gitlab_job(&lab);
+}
+
+/// A command that finds the control plane's kubectl on its PATH.
+fn with_kubectl(lab: &Lab, program: &str, kubeconfig: &Path) -> Command {
+    let kubectl = lab.plane.kubectl_command();
+    let programs = Path::new(kubectl.get_program()).parent().unwrap();
+    let mut command = Command::new(program);
+    command
+        .envs(kubectl.get_envs().map(|(name, value)| (name, value.unwrap())))
+        .env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()))
+        .env("KUBECONFIG", kubeconfig);
+    command
+}
+
+/// The workflow step in the docs, given the value that the example's PushSecret selects.
+fn run_the_github_step(lab: &Lab) {
+    let push =
+        lab.admin.get(&path("external-secrets.io/v1alpha1", "ci", "pushsecrets", "github-actions")).unwrap();
+    let (source, selected) =
+        (text(&push["spec"]["selector"]["secret"]["name"]), &push["spec"]["data"][0]["match"]);
+    let docs = fs::read_to_string(repository("docs/consumers.md")).unwrap();
+    let block =
+        docs.split("```").filter_map(|block| block.strip_prefix("yaml")).find(|block| block.contains("run:"));
+    let step = serde_saphyr::from_str::<Value>(block.unwrap()).unwrap()[0].take();
+    let secret = format!("${{{{ secrets.{} }}}}", text(&selected["remoteRef"]["remoteKey"]));
+    assert_eq!(step["env"]["KUBE_TOKEN"], secret);
+
+    let runner = tempfile::tempdir().unwrap();
+    let mut script = with_kubectl(lab, "bash", &runner.path().join("kubeconfig"));
+    script
+        .args(["-ec", &format!("{}kubectl auth whoami", text(&step["run"]))])
+        .env("RUNNER_TEMP", runner.path())
+        .env("KUBE_SERVER", &lab.plane.server.url)
+        .env("KUBE_CA", lab.value(source, "ca.crt").unwrap())
+        .env("KUBE_TOKEN", lab.value(source, text(&selected["secretKey"])).unwrap());
+    assert_says(run(&mut script, "").ok(), "system:serviceaccount:ci:github-actions");
 }
 
 /// Its script, under its own ServiceAccount, against a mock of GitLab's variables API.
@@ -58,20 +96,12 @@ fn run_the_gitlab_job(lab: &Lab) {
     let (gitlab, updates) = (Proxy::start(&lab.plane.server.anonymous), Arc::new(Mutex::new(Vec::new())));
     let job = lab.admin.get(&path("batch/v1", "ci", "cronjobs", "gitlab-sync")).unwrap();
     let command = items(&job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]["command"]);
-    let kubectl = lab.plane.kubectl_command();
-    let programs = std::path::Path::new(kubectl.get_program()).parent().unwrap();
     let kubeconfig =
         lab.kubeconfig(&lab.plane.server.url, Identity::Token(&lab.admin.mint("ci", "gitlab-sync")));
     let sync = || {
-        let mut script = Command::new(text(&command[0]));
-        script
-            .args(command[1..].iter().map(text))
-            .envs(kubectl.get_envs().map(|(name, value)| (name, value.unwrap())));
-        script
-            .env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()))
-            .env("KUBECONFIG", &kubeconfig);
         run(
-            script
+            with_kubectl(lab, text(&command[0]), &kubeconfig)
+                .args(command[1..].iter().map(text))
                 .env("VARIABLE_URL", format!("{}/variables/KUBE_TOKEN", gitlab.url))
                 .env("GITLAB_TOKEN", "secret"),
             "",
@@ -80,12 +110,18 @@ fn run_the_gitlab_job(lab: &Lab) {
     let rotation = lab.rotation("gitlab-ci");
     rotation.ask("rotate", "Done");
 
-    gitlab.set_rule(|_| Action::fail(500, "down"));
-    assert_no_token(&sync().failed(22));
-    assert_eq!(
-        lab.secret("gitlab-ci-token").unwrap()["metadata"]["annotations"]["tokenrotor.dev/acknowledged"],
-        Value::Null
-    );
+    let assert_not_acknowledged = |said: &str, cause: &str| {
+        assert_no_token(said);
+        assert_says(said, cause);
+        let target = lab.secret("gitlab-ci-token").unwrap();
+        assert_eq!(target["metadata"]["annotations"]["tokenrotor.dev/acknowledged"], Value::Null);
+    };
+    for status in [302, 308, 401, 500] {
+        gitlab.set_rule(move |_| Action::fail(status, "not stored"));
+        assert_not_acknowledged(&sync().failed(1), &format!("GitLab answered HTTP {status}"));
+    }
+    gitlab.set_rule(|_| Action::Disconnect);
+    assert_not_acknowledged(&sync().failed(52), "Empty reply");
 
     let received = updates.clone();
     gitlab.set_rule(move |call| {
