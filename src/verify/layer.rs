@@ -15,8 +15,9 @@ use tower::{BoxError, Layer, Service};
 
 use super::{ErrorKind, Verifier, admission::Question, error::Cause};
 
-/// The largest request that kube-apiserver itself accepts.
-const DEFAULT_BODY_LIMIT: usize = 3 * 1024 * 1024;
+/// The review of an update holds two objects, each up to kube-apiserver's limit of 3 MiB. With 1 MiB for
+/// the rest, this is also controller-runtime's limit.
+const DEFAULT_BODY_LIMIT: usize = 7 * 1024 * 1024;
 /// The largest `timeoutSeconds` of a webhook: after it, nobody is waiting for the answer.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -33,7 +34,7 @@ impl VerifyLayer {
         Self { verifier, body_limit: DEFAULT_BODY_LIMIT }
     }
 
-    /// The size in bytes above which a body gets 413. The default is 3 MiB.
+    /// The size in bytes above which a body gets 413. The default is 7 MiB.
     pub fn body_limit(mut self, bytes: usize) -> Self {
         self.body_limit = bytes;
         self

@@ -8,7 +8,7 @@
 //! ```no_run
 //! # #[cfg(feature = "operator")]
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! use axum::{Extension, Json, Router, routing::post};
+//! use axum::{Extension, Json, Router, extract::DefaultBodyLimit, routing::post};
 //! use kube::core::{
 //!     DynamicObject,
 //!     admission::{AdmissionResponse, AdmissionReview},
@@ -29,7 +29,11 @@
 //! let verifier = Verifier::builder("https://policy.example.svc:443/validate", Webhook::validating("policy"))
 //!     .connect(kube::Client::try_default().await?)
 //!     .await?;
-//! let app: Router = Router::new().route("/validate", post(validate)).route_layer(verifier.layer());
+//! let app: Router = Router::new()
+//!     .route("/validate", post(validate))
+//!     .route_layer(verifier.layer())
+//!     // The verifier limits the body. axum's own limit would refuse the update of a large object.
+//!     .route_layer(DefaultBodyLimit::disable());
 //! # Ok(())
 //! # }
 //! ```

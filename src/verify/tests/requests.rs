@@ -140,13 +140,23 @@ async fn a_body_above_the_limit_gets_413() {
     let (verifier, _) = connect(builder()).await;
     let (token, review) = (EC.sign(&claims("apps")), review_with(|_| ()));
     let padded = |length: usize| request(&token, review.clone() + &" ".repeat(length - review.len()));
-    for (layer, limit) in [(verifier.layer(), 3 * 1024 * 1024), (verifier.layer().body_limit(1000), 1000)] {
+    for (layer, limit) in [(verifier.layer(), 7 * 1024 * 1024), (verifier.layer().body_limit(1000), 1000)] {
         assert_eq!(send(layer.clone(), padded(limit)).await.body(), HANDLED);
 
         let answer = send(layer, padded(limit + 1)).await;
         assert_eq!(answer.status(), 413);
         assert_eq!(*answer.body(), format!("the body is larger than {limit} bytes\n"));
     }
+}
+
+#[tokio::test]
+async fn an_update_of_the_largest_object_that_the_api_server_takes_is_passed_on() {
+    let review = review_with(|request| {
+        for field in ["object", "oldObject"] {
+            request[field]["spec"] = json!("x".repeat(3 * 1024 * 1024));
+        }
+    });
+    assert_eq!(ask("apps", review).await.body(), HANDLED);
 }
 
 #[cfg(feature = "operator")]
