@@ -342,8 +342,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Ready, Reconciling, Stalled, PreflightPassed, Verified, Delivered and
-                  PreviousRevoked.
+                  Ready, Reconciling, Stalled, PreflightPassed, Verified, Delivered,
+                  PreviousRevoked and Warning.
                 items:
                   description: One aspect of a rotation's state.
                   properties:

@@ -18,7 +18,7 @@ pub struct TokenRotationStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
-    /// Ready, Reconciling, Stalled, PreflightPassed, Verified, Delivered and PreviousRevoked.
+    /// Ready, Reconciling, Stalled, PreflightPassed, Verified, Delivered, PreviousRevoked and Warning.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -95,6 +95,8 @@ impl Condition {
     pub const DELIVERED: &str = "Delivered";
     /// Every replaced token is dead.
     pub const PREVIOUS_REVOKED: &str = "PreviousRevoked";
+    /// Present while the rotation works, but not as its spec reads.
+    pub const WARNING: &str = "Warning";
 }
 
 /// Whether a condition holds.
@@ -245,7 +247,7 @@ pub enum Outcome {
     Revoked,
     /// It was still accepted when it should have been dead.
     StillAccepted,
-    /// Its marker is gone, but no probe was possible.
+    /// Its marker is gone, but no probe was possible, or none was judged.
     Unconfirmed,
     /// It has no marker.
     ValidUntilExpiry,

@@ -14,7 +14,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::Cluster;
 use crate::{
-    delivery::{Endpoints, Server},
+    delivery::{Endpoints, Fallback, Server},
     rotation::Fault,
 };
 
@@ -52,8 +52,18 @@ impl PublicEndpoint {
     pub async fn resolve(&self, cluster: &Cluster) -> Result<Endpoints, Fault> {
         let own = cluster.own_server().await?;
         let is_complete = self.public_server.is_some() && self.public_ca_file.is_some();
-        let published = if is_complete { None } else { cluster.published_server().await? };
-        let mut public = published.unwrap_or_else(|| own.clone());
+        let mut fallback = None;
+        let mut public = own.clone();
+        if !is_complete {
+            match cluster.published_server().await? {
+                Ok(Some(published)) => public = published,
+                published => {
+                    let (has_own_url, has_own_ca) =
+                        (self.public_server.is_none(), self.public_ca_file.is_none());
+                    fallback = Some(Fallback { has_own_url, has_own_ca, unreadable: published.err() });
+                }
+            }
+        }
         if let Some(url) = &self.public_server {
             (public.url, public.tls_name) = (url.clone(), None);
         }
@@ -62,6 +72,7 @@ impl PublicEndpoint {
         }
         Ok(Endpoints {
             public,
+            fallback,
             in_cluster: Server { url: IN_CLUSTER_URL.to_owned(), ca: own.ca, tls_name: None },
         })
     }
@@ -110,11 +121,12 @@ impl Cluster {
         Ok(Server { url: self.url(), ca, tls_name: self.config.tls_server_name.clone() })
     }
 
-    async fn published_server(&self) -> Result<Option<Server>, Fault> {
+    /// The server in `cluster-info` if that exists, or why it is of no use.
+    async fn published_server(&self) -> Result<Result<Option<Server>, String>, Fault> {
         // A passing fault must not count as absence, or the targets would flap between two addresses.
         let info: Option<ConfigMap> =
             match self.get("/api/v1/namespaces/kube-public/configmaps/cluster-info").await {
-                Err(fault) if fault.is_forbidden() => None,
+                Err(fault) if fault.is_forbidden() => return Ok(Err(fault.message)),
                 result => result?,
             };
         let server = |info: ConfigMap| {
@@ -131,7 +143,11 @@ impl Cluster {
                 tls_name: cluster.tls_server_name,
             })
         };
-        Ok(info.and_then(server))
+        Ok(info
+            .map(|info| {
+                server(info).ok_or_else(|| "its kubeconfig has no https server with a valid CA".to_owned())
+            })
+            .transpose())
     }
 }
 

@@ -32,13 +32,16 @@ fn push_secret(object: &Value) -> PushSecret {
     let (metadata, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
     let ready =
         status["conditions"].as_array().into_iter().flatten().find(|condition| condition["type"] == "Ready");
+    let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
     PushSecret {
         version: text(&metadata["resourceVersion"]).unwrap_or_default(),
         source: text(&spec["selector"]["secret"]["name"]),
         never_updates: spec["updatePolicy"] == "IfNotExists",
+        made_by: owners
+            .find(|owner| owner["kind"] == "ClusterPushSecret")
+            .and_then(|owner| text(&owner["name"])),
         nudge: metadata["annotations"][NUDGE].as_str().and_then(|nudge| serde_json::from_str(nudge).ok()),
         synced_version: text(&status["syncedResourceVersion"]),
-        refreshed_at: status["refreshTime"].as_str().and_then(|time| time.parse().ok()),
         readiness: match ready {
             Some(ready) if ready["status"] == "True" => Readiness::Ready,
             Some(ready) if ready["status"] == "False" => Readiness::Failing(client::printable(

@@ -4,9 +4,10 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Hidden;
+use super::{Hidden, StoredSecret};
 use crate::{
     api::{Endpoint, Format, Target},
     token::Token,
@@ -26,14 +27,43 @@ pub struct Server {
 pub struct Endpoints {
     pub public: Server,
     pub in_cluster: Server,
+    /// Present if `cluster-info` was needed for `public`, and did not serve.
+    pub fallback: Option<Fallback>,
+}
+
+/// Which parts of the public endpoint are merely those that the operator uses.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Fallback {
+    pub has_own_url: bool,
+    pub has_own_ca: bool,
+    /// Why `cluster-info` could not be used. Absent if it does not exist.
+    pub unreadable: Option<String>,
 }
 
 impl Endpoints {
-    pub fn get(&self, endpoint: Endpoint) -> &Server {
-        match endpoint {
-            Endpoint::Public => &self.public,
-            Endpoint::InCluster => &self.in_cluster,
+    /// The server for a target that was last given `delivered`. While `cluster-info` cannot be read, a
+    /// target keeps what it got from there.
+    pub fn server_for(&self, endpoint: Endpoint, delivered: Option<Server>) -> Server {
+        let mut server = match endpoint {
+            Endpoint::Public => self.public.clone(),
+            Endpoint::InCluster => return self.in_cluster.clone(),
+        };
+        let is_from_cluster_info = |delivered: &Server| {
+            let is_own = self.fallback.as_ref().is_some_and(|fallback| fallback.has_own_url)
+                && delivered.url == self.public.url;
+            !is_own && delivered.url != self.in_cluster.url
+        };
+        if let Some(Fallback { has_own_url, has_own_ca, unreadable: Some(_) }) = self.fallback
+            && let Some(delivered) = delivered.filter(is_from_cluster_info)
+        {
+            if has_own_url {
+                (server.url, server.tls_name) = (delivered.url, delivered.tls_name);
+            }
+            if has_own_ca {
+                server.ca = delivered.ca;
+            }
         }
+        server
     }
 }
 
@@ -51,6 +81,68 @@ pub fn label(format: Format) -> Option<(&'static str, &'static str)> {
 /// A key that the format needs, but whose value is the Secret owner's to choose.
 pub fn suggestion(target: &Target) -> Option<(&'static str, Hidden)> {
     (target.format == Format::ArgoCD).then(|| ("name", Hidden::new(target.name.as_str())))
+}
+
+/// Whether the format tells its consumer the server's address.
+pub fn has_address(format: Format) -> bool {
+    !matches!(format, Format::Token | Format::JenkinsText)
+}
+
+/// The server that [`data`] wrote into this Secret. A format without an address gives an empty one.
+pub fn server_in(target: &Target, secret: &StoredSecret) -> Option<Server> {
+    let text = |key: &str| str::from_utf8(secret.data.get(key)?.expose()).ok();
+    let server = |url: &str, ca: Option<String>, tls_name| {
+        let ca = ca.and_then(|ca| String::from_utf8(BASE64_STANDARD.decode(ca).ok()?).ok());
+        Some(Server { url: url.to_owned(), ca, tls_name })
+    };
+    let kubeconfig = |default_key| {
+        let config: StoredKubeconfig =
+            serde_json::from_str(text(target.key.as_deref().unwrap_or(default_key))?).ok()?;
+        let [NamedCluster { cluster }] = config.clusters;
+        server(&cluster.server, cluster.certificate_authority_data, cluster.tls_server_name)
+    };
+    match target.format {
+        Format::Token => Some(Server { ca: text("ca.crt").map(str::to_owned), ..Server::default() }),
+        Format::Kubeconfig => kubeconfig("kubeconfig"),
+        Format::Flux => kubeconfig("value"),
+        Format::JenkinsFile => kubeconfig("data"),
+        Format::ArgoCD => {
+            let StoredArgoCDConfig { tls_client_config: tls } = serde_json::from_str(text("config")?).ok()?;
+            server(text("server")?, tls.ca_data, tls.server_name)
+        }
+        Format::JenkinsText => None,
+    }
+}
+
+#[derive(Deserialize)]
+struct StoredKubeconfig {
+    clusters: [NamedCluster; 1],
+}
+
+#[derive(Deserialize)]
+struct NamedCluster {
+    cluster: StoredCluster,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct StoredCluster {
+    server: String,
+    certificate_authority_data: Option<String>,
+    tls_server_name: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredArgoCDConfig {
+    tls_client_config: StoredArgoCDTls,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredArgoCDTls {
+    ca_data: Option<String>,
+    server_name: Option<String>,
 }
 
 pub fn data(target: &Target, token: &Token, server: &Server) -> BTreeMap<String, Hidden> {

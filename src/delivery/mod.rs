@@ -9,5 +9,5 @@ pub mod push;
 mod secret;
 pub mod target;
 
-pub use formats::{Endpoints, Server};
+pub use formats::{Endpoints, Fallback, Server};
 pub use secret::{Hidden, Owner, OwnerReference, Role, SecretPatch, StoredSecret};

@@ -2,8 +2,9 @@
 //!
 //! A PushSecret does not watch its source, but it pushes when its own annotations change. Its status
 //! describes only itself, so the nudge records what the status was, and a push is one that came after.
+//! Its `refreshTime` is by another Pod's clock, and is not used.
 
-use chrono::{DateTime, SubsecRound, Utc};
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 pub const NUDGE: &str = "tokenrotor.dev/nudge";
@@ -15,9 +16,10 @@ pub struct PushSecret {
     pub source: Option<String>,
     /// `updatePolicy: IfNotExists`, which reports Ready without writing.
     pub never_updates: bool,
+    /// The ClusterPushSecret that made it, and that resets its annotations.
+    pub made_by: Option<String>,
     pub nudge: Option<Nudge>,
     pub synced_version: Option<String>,
-    pub refreshed_at: Option<DateTime<Utc>>,
     pub readiness: Readiness,
 }
 
@@ -51,6 +53,11 @@ impl PushSecret {
     pub fn flaw(&self, target_name: &str) -> Option<String> {
         if self.source.as_deref() != Some(target_name) {
             Some(format!("does not select it: set spec.selector.secret.name to {target_name}"))
+        } else if let Some(parent) = &self.made_by {
+            Some(format!(
+                "belongs to the ClusterPushSecret {parent}, which would undo the annotation that makes it push: \
+                 give the target a PushSecret of its own"
+            ))
         } else {
             self.never_updates.then(|| {
                 "has updatePolicy IfNotExists and would never push a new token: set it to Replace".to_owned()
@@ -68,10 +75,8 @@ impl PushSecret {
                 synced_before: self.synced_version.clone(),
             });
         };
-        let synced_since = self.synced_version != nudge.synced_before
-            && self.refreshed_at >= Some(written_at.trunc_subsecs(0));
         match &self.readiness {
-            Readiness::Ready if synced_since => Progress::Pushed,
+            Readiness::Ready if self.synced_version != nudge.synced_before => Progress::Pushed,
             Readiness::Failing(cause) => Progress::Failing(cause.clone()),
             Readiness::Ready | Readiness::Unknown => Progress::Pushing,
         }
@@ -83,20 +88,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_ready_sync_after_the_nudge_and_the_write_is_a_push() {
+    fn only_a_ready_sync_after_the_nudge_is_a_push() {
         let at = |millis| DateTime::from_timestamp_millis(millis).unwrap();
         let nudge = Nudge { revision: 2, written_at: at(10_500), synced_before: Some("old".into()) };
-        for (synced, refreshed, readiness, expected) in [
-            ("new", 10_000, Readiness::Ready, Progress::Pushed),
-            ("old", 11_000, Readiness::Ready, Progress::Pushing),
-            ("new", 9_000, Readiness::Ready, Progress::Pushing),
-            ("new", 11_000, Readiness::Unknown, Progress::Pushing),
-            ("new", 11_000, Readiness::Failing("403".into()), Progress::Failing("403".into())),
+        for (synced, readiness, expected) in [
+            ("new", Readiness::Ready, Progress::Pushed),
+            ("old", Readiness::Ready, Progress::Pushing),
+            ("new", Readiness::Unknown, Progress::Pushing),
+            ("new", Readiness::Failing("403".into()), Progress::Failing("403".into())),
         ] {
             let push = PushSecret {
                 nudge: Some(nudge.clone()),
                 synced_version: Some(synced.into()),
-                refreshed_at: Some(at(refreshed)),
                 readiness,
                 ..PushSecret::default()
             };

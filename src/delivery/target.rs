@@ -6,7 +6,7 @@ use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Endpoints, Owner, Role, SecretPatch, StoredSecret, formats};
+use super::{Endpoints, Owner, Role, SecretPatch, Server, StoredSecret, formats};
 use crate::{
     api::{
         Target, annotation,
@@ -16,6 +16,7 @@ use crate::{
 };
 
 const RECEIPT: &str = "tokenrotor.dev/receipt";
+const MAX_CARRIED: usize = 16;
 
 /// On what terms a target is written.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -29,8 +30,9 @@ pub enum Standing {
 /// Why a target is not written.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Refusal {
-    /// It is in another namespace, and does not exist.
-    Absent,
+    /// It is in another namespace, and does not exist or does not consent. The two are not told apart,
+    /// since the rotation's owner may have no right to know.
+    Elsewhere,
     NoConsent,
     NotOpaque,
     TakenBy(ObjectKey),
@@ -38,9 +40,11 @@ pub enum Refusal {
 
 pub fn standing(owner: &Owner, key: &ObjectKey, secret: Option<&StoredSecret>) -> Result<Standing, Refusal> {
     let is_near = key.namespace == owner.key.namespace;
-    let Some(secret) = secret else {
-        return if is_near { Ok(Standing::Own) } else { Err(Refusal::Absent) };
-    };
+    let accepted = secret.and_then(|secret| ObjectKey::parse(secret.annotation(annotation::ACCEPT_FROM)?));
+    if !is_near && accepted.as_ref() != Some(&owner.key) {
+        return Err(Refusal::Elsewhere);
+    }
+    let Some(secret) = secret else { return Ok(Standing::Own) };
     if !secret.is_opaque {
         return Err(Refusal::NotOpaque);
     }
@@ -49,7 +53,7 @@ pub fn standing(owner: &Owner, key: &ObjectKey, secret: Option<&StoredSecret>) -
     }
     // A copy in another namespace, as replicators make them, keeps its original's annotation.
     let creator = secret.creator().filter(|creator| creator.namespace == key.namespace);
-    match (creator, secret.annotation(annotation::ACCEPT_FROM).and_then(ObjectKey::parse)) {
+    match (creator, accepted) {
         (None, Some(accepted)) if accepted == owner.key => Ok(Standing::Consenting),
         (Some(other), _) | (None, Some(other)) => Err(Refusal::TakenBy(other)),
         (None, None) => Err(Refusal::NoConsent),
@@ -111,7 +115,8 @@ impl Delivery<'_> {
         let secret = secret.unwrap_or(&blank);
         let last = Receipt::of(secret).unwrap_or_default();
 
-        let mut data = formats::data(target, self.token, self.endpoints.get(target.endpoint));
+        let server = self.endpoints.server_for(target.endpoint, delivered_server(target, secret));
+        let mut data = formats::data(target, self.token, &server);
         let mut patch = last.removal();
         if let Some((key, value)) = formats::suggestion(target) {
             match secret.data.get(key) {
@@ -164,6 +169,11 @@ fn setting<V>(entries: impl IntoIterator<Item = (String, V)>) -> impl Iterator<I
     entries.into_iter().map(|(key, value)| (key, Some(value)))
 }
 
+/// The server in a Secret that the operator has written to before.
+pub fn delivered_server(target: &Target, secret: &StoredSecret) -> Option<Server> {
+    Receipt::of(secret).and_then(|_| formats::server_in(target, secret))
+}
+
 /// The write that takes the operator's entries out of a consenting Secret, if it has any.
 pub fn release(secret: &StoredSecret) -> Option<SecretPatch> {
     let mut patch = Receipt::of(secret).unwrap_or_default().removal();
@@ -174,8 +184,17 @@ pub fn release(secret: &StoredSecret) -> Option<SecretPatch> {
     patch.changes(secret).then_some(patch)
 }
 
+/// The tokens in a Secret, those under the operator's keys first. Their number is limited, since a parsed
+/// token takes far more memory than a short one's text.
 pub fn carried_tokens(secret: &StoredSecret) -> Vec<Token> {
-    secret.data.values().flat_map(|value| Token::find_all(value.expose())).collect()
+    let ours = Receipt::of(secret).unwrap_or_default().keys;
+    let (first, rest): (Vec<_>, Vec<_>) = secret.data.iter().partition(|(key, _)| ours.contains(*key));
+    first
+        .into_iter()
+        .chain(rest)
+        .flat_map(|(_, value)| Token::find_all(value.expose()))
+        .take(MAX_CARRIED)
+        .collect()
 }
 
 /// A revision in an annotation, which anyone who can edit the Secret may have set.
@@ -239,14 +258,17 @@ mod tests {
         both.annotations.insert(ACCEPT_FROM.into(), "ci/deployer".into());
         for (namespace, secret, expected) in [
             ("ci", None, Ok(Own)),
-            ("cd", None, Err(Absent)),
+            ("cd", None, Err(Elsewhere)),
             ("ci", Some(annotated(ROTATION, "ci/deployer")), Ok(Own)),
             ("ci", Some(stripped), Ok(Own)),
-            ("cd", Some(annotated(ROTATION, "ci/deployer")), Err(NoConsent)),
+            ("cd", Some(annotated(ROTATION, "ci/deployer")), Err(Elsewhere)),
             ("ci", Some(annotated("a", "b")), Err(NoConsent)),
             ("cd", Some(annotated(ACCEPT_FROM, " ci/deployer\n")), Ok(Consenting)),
-            ("cd", Some(annotated(ACCEPT_FROM, "*")), Err(NoConsent)),
-            ("cd", Some(annotated(ACCEPT_FROM, "ci/other")), other()),
+            ("cd", Some(annotated(ACCEPT_FROM, "*")), Err(Elsewhere)),
+            ("cd", Some(StoredSecret::default()), Err(Elsewhere)),
+            ("cd", Some(annotated(ROTATION, "cd/other")), Err(Elsewhere)),
+            ("cd", Some(annotated(ACCEPT_FROM, "ci/other")), Err(Elsewhere)),
+            ("ci", Some(annotated(ACCEPT_FROM, "ci/other")), other()),
             ("ci", Some(both), other()),
             ("cd", Some(typed), Err(NotOpaque)),
         ] {

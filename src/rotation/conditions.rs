@@ -10,6 +10,7 @@ use super::{
     schedule, stamp,
     summary::MAX_MESSAGE,
     targets::TargetState,
+    warnings,
 };
 use crate::api::{
     Condition,
@@ -41,6 +42,7 @@ impl Observed {
             (Condition::VERIFIED, self.verified()),
             (Condition::DELIVERED, self.delivered()),
             (Condition::PREVIOUS_REVOKED, self.previous_revoked(now)),
+            (Condition::WARNING, self.warning()),
         ];
         let condition = |(kind, finding): (&str, Option<Finding>)| {
             let Finding(status, reason, message) = finding?;
@@ -156,6 +158,25 @@ impl Observed {
                 "the ServiceAccount consents, and the operator has the rights that it needs",
             ),
         })
+    }
+
+    fn warning(&self) -> Option<Finding> {
+        let intent = self.intent()?;
+        let Some(preflight) = &self.preflight else {
+            let before = self.rotation.status.condition(Condition::WARNING)?;
+            return Some(finding(before.status, &before.reason, &before.message));
+        };
+        // A token that was minted for an earlier spec says nothing of what the server grants for this one.
+        let current = self
+            .ledger
+            .current
+            .iter()
+            .filter(|current| current.restored_until.is_none() && self.mismatch().is_none());
+        let timing = current.flat_map(|current| warnings::about_timing(intent, current.lifetime()));
+        let all: Vec<_> =
+            warnings::about_address(intent, &preflight.endpoints).into_iter().chain(timing).collect();
+        let messages: Vec<&str> = all.iter().map(|warning| warning.message.as_str()).collect();
+        Some(finding(True, all.first()?.reason, messages.join("; ")))
     }
 
     fn verified(&self) -> Option<Finding> {

@@ -31,7 +31,12 @@ impl Observed {
         let Reply::Secret(Some(secret)) = &reply else { return Ok(reply) };
         let altered: Vec<String> = match step {
             Step::WriteTarget { key, patch, .. } => {
-                self.with_target(key, |target| target.set(Ok(Some(secret.clone()))));
+                let mut warning = None;
+                self.with_target(key, |target| {
+                    warning = target.address_change(secret);
+                    target.set(Ok(Some(secret.clone())));
+                });
+                self.warnings.extend(warning);
                 patch.changed_fields(secret).collect()
             }
             Step::Record { ledger, .. } if ledger.patch(&self.rotation.owner, &[]).changes_data(secret) => {
@@ -97,6 +102,13 @@ impl Observed {
                 self.with_target(&key, |target| target.set(Ok(secret)));
             }
             (Step::Nudge { target, nudge, .. }, Reply::PushSecret(mut push)) => {
+                let count = self
+                    .memory
+                    .nudges
+                    .get(&target)
+                    .filter(|(write, _)| *write == nudge.written_at)
+                    .map_or(0, |(_, count)| *count);
+                self.memory.nudges.insert(target.clone(), (nudge.written_at, count + 1));
                 push.nudge = Some(nudge);
                 self.with_target(&target, |target| target.push_secret = Ok(Some(push)));
             }

@@ -36,7 +36,7 @@ impl Observed {
     }
 
     fn grace_end(&self, previous: &Issued, now: Time) -> Option<Time> {
-        let grace = self.intent()?.grace;
+        let grace = self.intent()?.grace();
         // The status has whole seconds, and must not promise less than was asked.
         let round_up = if grace.is_zero() { TimeDelta::zero() } else { TimeDelta::nanoseconds(999_999_999) };
         let end = (now + grace + round_up).min(previous.expires_at);

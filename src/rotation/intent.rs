@@ -15,7 +15,7 @@ use crate::{
     delivery::formats,
 };
 
-const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const DEFAULT_GRACE: Duration = Duration::from_secs(3600);
 /// The API server cuts every webhook-bound token to this.
 const WEBHOOK_LIFETIME: Duration = Duration::from_secs(600);
@@ -27,7 +27,8 @@ pub struct Intent {
     pub binding: Binding,
     pub asked: Asked,
     pub rotate_every: Option<Duration>,
-    pub grace: TimeDelta,
+    /// Absent if it is left to the default: see [`Self::grace`].
+    pub grace_period: Option<Duration>,
     pub verification: Verification,
     pub suspend: bool,
     pub targets: Vec<(ObjectKey, Target)>,
@@ -80,11 +81,15 @@ impl Intent {
                 webhook: spec.webhook,
             },
             rotate_every: spec.rotate_every.or(is_webhook.then_some(WEBHOOK_ROTATE_EVERY)),
-            grace: spec.grace_period.unwrap_or(DEFAULT_GRACE).into(),
+            grace_period: spec.grace_period,
             verification: spec.verification,
             suspend: spec.suspend,
             targets,
         })
+    }
+
+    pub fn grace(&self) -> TimeDelta {
+        self.grace_period.unwrap_or(DEFAULT_GRACE).into()
     }
 
     pub fn username(&self) -> String {

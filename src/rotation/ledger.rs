@@ -27,6 +27,10 @@ const MAX_RETIRED: usize = 48;
 const MAX_TARGETS: usize = 64;
 const MAX_TEXT: usize = 1024;
 const MAX_COUNT: u64 = 1 << 53;
+/// A parsed JSON value can take a hundred times its text, so they are counted before parsing.
+const MAX_VALUES: usize = 4096;
+/// For all the fields that this release does not know, which it copies at each write.
+const MAX_UNKNOWN_BYTES: usize = 64 * 1024;
 
 type UnknownFields = Map<String, Value>;
 
@@ -156,6 +160,8 @@ fn expose<S: Serializer>(token: &Option<Token>, serializer: S) -> Result<S::Ok, 
 pub enum Unreadable {
     Ruined,
     Newer(u64),
+    /// Past a limit, which this names.
+    TooLarge(String),
 }
 
 impl Ledger {
@@ -170,8 +176,21 @@ impl Ledger {
         }
         let json = secret.data.get(KEY).ok_or(Unreadable::Ruined)?.expose();
         match serde_json::from_slice(json) {
+            Ok(Header { format: FORMAT }) if count_values(json) > MAX_VALUES => {
+                Err(Unreadable::TooLarge(format!("more than {MAX_VALUES} JSON values")))
+            }
             Ok(Header { format: FORMAT }) => {
-                serde_json::from_slice(json).ok().filter(Self::is_within_limits).ok_or(Unreadable::Ruined)
+                let ledger = serde_json::from_slice(json)
+                    .ok()
+                    .filter(Self::is_within_limits)
+                    .ok_or(Unreadable::Ruined)?;
+                if ledger.unknown_bytes() > MAX_UNKNOWN_BYTES {
+                    return Err(Unreadable::TooLarge(format!(
+                        "more than {} KiB in unknown fields",
+                        MAX_UNKNOWN_BYTES / 1024
+                    )));
+                }
+                Ok(ledger)
             }
             Ok(Header { format }) if format > FORMAT => Err(Unreadable::Newer(format)),
             _ => Err(Unreadable::Ruined),
@@ -289,6 +308,15 @@ impl Ledger {
         })
     }
 
+    fn unknown_bytes(&self) -> usize {
+        let in_use = self.in_use().map(|issued| &issued.unknown);
+        let retired = self.retired.iter().map(|retired| &retired.unknown);
+        let proofs = self.open_proofs().map(|(_, proof)| &proof.unknown);
+        let requests = self.requests.values().map(|log| &log.unknown);
+        let all = in_use.chain(retired).chain(proofs).chain(requests).chain([&self.unknown]);
+        all.flatten().map(|(key, value)| key.len() + value.to_string().len()).sum()
+    }
+
     fn is_within_limits(&self) -> bool {
         let counts = [self.writes, self.handover, self.last_revision.cast_unsigned()];
         let in_history = self.retired.iter().map(|retired| retired.record.revision);
@@ -305,6 +333,17 @@ impl Ledger {
             && self.retired.iter().all(Retired::is_within_limits)
             && self.requests.values().all(RequestLog::is_within_limits)
     }
+}
+
+/// An upper bound: each value but the first follows a comma or an opening bracket.
+fn count_values(json: &[u8]) -> usize {
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    let starts_a_value = |byte: &&u8| {
+        is_in_string ^= **byte == b'"' && !is_escaped;
+        is_escaped = **byte == b'\\' && !is_escaped;
+        !is_in_string && b",[{".contains(byte)
+    };
+    1 + json.iter().filter(starts_a_value).count()
 }
 
 pub(super) fn is_time(time: Time) -> bool {

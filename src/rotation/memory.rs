@@ -12,6 +12,8 @@ pub struct Memory {
     /// What the rotation asked for in the last pass. A change ends every backoff.
     asked: (i64, bool, BTreeMap<RequestKind, String>),
     pub(super) setbacks: BTreeMap<Task, Setback>,
+    /// For each target with a PushSecret: the time of its last write, and the nudges for that write.
+    pub(super) nudges: BTreeMap<ObjectKey, (Time, u32)>,
     /// Since when something is awaited that no watch may report.
     pub(super) waiting_since: Option<Time>,
     /// When the current token was last reviewed.
@@ -59,6 +61,7 @@ impl Memory {
         Self {
             asked: asked_by(rotation),
             setbacks: BTreeMap::new(),
+            nudges: BTreeMap::new(),
             waiting_since: None,
             checked_at: now,
             rejected_once: None,
@@ -96,6 +99,7 @@ impl Memory {
         if self.asked != asked {
             self.asked = asked;
             self.setbacks.clear();
+            self.nudges.clear();
             self.waiting_since = None;
         }
     }

@@ -36,6 +36,7 @@ pub mod schedule;
 mod step;
 mod summary;
 mod targets;
+pub mod warnings;
 pub mod webhook;
 
 #[cfg(test)]

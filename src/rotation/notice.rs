@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use super::{
     Observed,
     ledger::{Check, Issued},
-    proof, schedule, stamp,
+    proof, stamp, warnings,
 };
 use crate::api::{
-    Condition, Duration, Outcome, RequestKind, RequestResult, RetiredToken, TokenRotationStatus, TokenStatus,
+    Condition, Outcome, RequestKind, RequestResult, RetiredToken, TokenRotationStatus, TokenStatus,
 };
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -65,11 +65,17 @@ impl Notice {
 
     /// The problems and refusals that are new in a status.
     pub fn between(before: &TokenRotationStatus, after: &TokenRotationStatus) -> Vec<Self> {
-        let problems = [Condition::STALLED, Condition::RECONCILING].into_iter().filter_map(|kind| {
-            let now = after.condition(kind).filter(|now| now.reason != "WaitingForSlot")?;
-            let is_new = before.condition(kind).is_none_or(|then| then.reason != now.reason);
-            is_new.then(|| Self::warning(&now.reason, &now.message))
-        });
+        // The warnings about timing are announced with each token.
+        let is_worth_an_event = |condition: &&Condition| match condition.kind.as_str() {
+            Condition::WARNING => condition.reason == warnings::NO_PUBLIC_ADDRESS,
+            _ => condition.reason != "WaitingForSlot",
+        };
+        let problems =
+            [Condition::STALLED, Condition::RECONCILING, Condition::WARNING].into_iter().filter_map(|kind| {
+                let now = after.condition(kind).filter(is_worth_an_event)?;
+                let is_new = before.condition(kind).is_none_or(|then| then.reason != now.reason);
+                is_new.then(|| Self::warning(&now.reason, &now.message))
+            });
         let refusals = RequestKind::ALL.into_iter().filter_map(|kind| {
             let request =
                 after.requests.get(kind).filter(|request| request.result == RequestResult::Refused)?;
@@ -177,21 +183,8 @@ impl Observed {
             notices.push(Notice::warning("VerificationSkipped", skipped(current.revision, status)));
         }
         let Some(intent) = self.intent().filter(|_| current.restored_until.is_none()) else { return notices };
-        let in_words =
-            |time: chrono::TimeDelta| Duration::from_secs(time.num_seconds().try_into().unwrap_or(u32::MAX));
-        let (asked, granted) = (intent.asked.lifetime, in_words(current.lifetime()));
-        let interval = in_words(schedule::interval(current.lifetime(), intent.rotate_every));
-        if granted < asked {
-            let message = format!(
-                "the API server granted {granted} of the {asked} asked for; the token is replaced every {interval}"
-            );
-            notices.push(Notice::warning("LifetimeCapped", message));
-        } else if let Some(wanted) = intent.rotate_every.filter(|wanted| interval < *wanted) {
-            let message = format!(
-                "a token that lives {granted} is replaced every {interval}, not {wanted}: raise spec.lifetime"
-            );
-            notices.push(Notice::warning("RotationShortened", message));
-        }
+        let warnings = warnings::about_timing(intent, current.lifetime());
+        notices.extend(warnings.into_iter().map(|warning| Notice::warning(warning.reason, warning.message)));
         if intent.asked.webhook.as_ref().is_some_and(|webhook| webhook.api_group == "*") {
             let message = "this token attests every API group, which is meant for kube-apiserver alone";
             notices.push(Notice::warning("WildcardAttestation", message));

@@ -46,8 +46,18 @@ pub struct Sighting {
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum LedgerSecret {
     Absent,
-    Own { uid: String, version: String, owners: Vec<OwnerReference>, is_intact: bool },
-    Newer { uid: String, version: String, format: u64 },
+    Own {
+        uid: String,
+        version: String,
+        owners: Vec<OwnerReference>,
+        is_intact: bool,
+    },
+    /// It is ours, but is neither used nor overwritten.
+    Refused {
+        uid: String,
+        version: String,
+        problem: Problem,
+    },
     Foreign,
     Unread(Fault),
 }
@@ -211,10 +221,7 @@ impl Observed {
         };
         let ledger = match &self.ledger_secret {
             LedgerSecret::Absent | LedgerSecret::Own { .. } => None,
-            LedgerSecret::Newer { format, .. } => Some(Reason::LedgerTooNew.because(format!(
-                "the ledger {} has format {format}, from a newer release: upgrade the operator",
-                self.key().ledger()
-            ))),
+            LedgerSecret::Refused { problem, .. } => Some(problem.clone()),
             LedgerSecret::Foreign => Some(taken(self.key().ledger())),
             LedgerSecret::Unread(fault) => Some(unread(&self.key().ledger(), fault)),
         };
@@ -252,8 +259,18 @@ fn open_ledger(rotation: &Rotation, found: &Found) -> (LedgerSecret, Option<Ledg
     };
     let read = Ledger::read(secret);
     let (uid, version) = (secret.uid.clone(), secret.version.clone());
-    if let Err(Unreadable::Newer(format)) = read {
-        return (LedgerSecret::Newer { uid, version, format }, None);
+    let key = rotation.key().ledger();
+    let problem = match &read {
+        Err(Unreadable::Newer(format)) => Some(Reason::LedgerTooNew.because(format!(
+            "the ledger {key} has format {format}, from a newer release: upgrade the operator"
+        ))),
+        Err(Unreadable::TooLarge(limit)) => Some(Reason::LedgerTooLarge.because(format!(
+            "the ledger {key} has {limit}, which the operator did not write: delete that Secret, and it is rebuilt"
+        ))),
+        Ok(_) | Err(Unreadable::Ruined) => None,
+    };
+    if let Some(problem) = problem {
+        return (LedgerSecret::Refused { uid, version, problem }, None);
     }
     let is_ours = |ledger: &Ledger| {
         rotation.intent.as_ref().ok().is_none_or(|intent| ledger.holds_only_tokens_of(rotation.key(), intent))
@@ -265,7 +282,7 @@ fn open_ledger(rotation: &Rotation, found: &Found) -> (LedgerSecret, Option<Ledg
 impl LedgerSecret {
     pub fn version(&self) -> Option<String> {
         match self {
-            Self::Own { version, .. } | Self::Newer { version, .. } => Some(version.clone()),
+            Self::Own { version, .. } | Self::Refused { version, .. } => Some(version.clone()),
             Self::Absent | Self::Foreign | Self::Unread(_) => None,
         }
     }

@@ -113,7 +113,7 @@ impl Observed {
 
     fn delete_ledger(&self) -> Option<Step> {
         match &self.ledger_secret {
-            LedgerSecret::Own { uid, .. } | LedgerSecret::Newer { uid, .. }
+            LedgerSecret::Own { uid, .. } | LedgerSecret::Refused { uid, .. }
                 if self.may_try(&Task::Ledger) =>
             {
                 Some(Step::DeleteLedger { uid: uid.clone() })

@@ -45,6 +45,7 @@ pub enum Reason {
     NoConsent,
     SecretNameTaken,
     LedgerTooNew,
+    LedgerTooLarge,
     MarkerHeld,
     TargetNoConsent,
     TargetConflict,

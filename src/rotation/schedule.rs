@@ -14,10 +14,15 @@ pub fn interval(lifetime: TimeDelta, rotate_every: Option<Duration>) -> TimeDelt
     TimeDelta::seconds(wanted.min(lifetime * 9 / 10).num_seconds())
 }
 
+/// The most that is taken off an interval to spread the load.
+pub fn most_jitter(interval: TimeDelta) -> TimeDelta {
+    TimeDelta::seconds(interval.num_seconds() / 20)
+}
+
 pub fn rotation_time(issued: &Issued, intent: &Intent, rotation_uid: &str) -> Time {
     issued.restored_until.unwrap_or_else(|| {
         let interval = interval(issued.lifetime(), intent.rotate_every);
-        let most_jitter = interval.num_seconds().unsigned_abs() / 20;
+        let most_jitter = most_jitter(interval).num_seconds().unsigned_abs();
         let jitter = stable_hash(&format!("{rotation_uid}/{}", issued.revision)) % (most_jitter + 1);
         issued.issued_at + interval - TimeDelta::seconds(jitter.cast_signed())
     })

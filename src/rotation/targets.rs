@@ -1,20 +1,26 @@
 //! Each target's state, and the steps that deliver to it or let it go.
 
 use super::{
-    Found, Observed, Problem, Reason, Step, Time,
+    Found, Notice, Observed, Problem, Reason, Step, Time,
     ledger::{Check, Issued},
     memory::Task,
     observed::{LedgerSecret, unread},
 };
 use crate::{
-    api::{Target, annotation, names::ObjectKey},
+    api::{
+        Target, annotation,
+        names::{self, ObjectKey},
+    },
     delivery::{
         Owner, StoredSecret,
-        push::{Progress, PushSecret},
+        push::{NUDGE, Progress, PushSecret},
         target::{self, Delivery, Receipt, Refusal, Standing},
     },
     token::Token,
 };
+
+/// For one write of a target. More would mean that something takes the annotation off again.
+const MAX_NUDGES: u32 = 3;
 
 /// A target as it was read.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -74,6 +80,18 @@ impl TargetView {
         self.secret().filter(|secret| target::standing(owner, &self.key, Some(secret)).is_ok())
     }
 
+    /// Whoever can edit `cluster-info` chooses where consumers send their tokens, so a change is announced.
+    pub(super) fn address_change(&self, written: &StoredSecret) -> Option<Notice> {
+        let server = |secret| target::delivered_server(self.spec.as_ref()?, secret);
+        let (before, after) = (server(self.secret()?)?, server(written)?);
+        let change = match () {
+            () if before == after || self.carried.is_empty() => return None,
+            () if before.url == after.url => "another CA or TLS name".to_owned(),
+            () => format!("the address {:?}, in place of {:?}", after.url, names::shorten(&before.url, 256)),
+        };
+        Some(Notice::warning("AddressChanged", format!("Secret {} was given {change}", self.key)))
+    }
+
     pub(super) fn carries(&self, issued: &Issued) -> bool {
         self.carried.iter().any(|token| issued.is(token))
     }
@@ -123,9 +141,9 @@ pub fn explain(refusal: &Refusal, key: &ObjectKey, owner: &Owner) -> Problem {
         owner.key
     );
     match refusal {
-        Refusal::Absent => Reason::TargetNoConsent.because(format!(
-            "Secret {key} is in another namespace, so its owner must create it and consent: \
-             kubectl -n {namespace} create secret generic {name} && {consent}"
+        Refusal::Elsewhere => Reason::TargetNoConsent.because(format!(
+            "Secret {key} does not exist or has not consented to be written. It is in another namespace, so its \
+             owner must create it and consent: {consent}"
         )),
         Refusal::NoConsent => Reason::TargetNoConsent
             .because(format!("Secret {key} exists and has not consented to be written: {consent}")),
@@ -181,10 +199,22 @@ impl Observed {
                     target.key,
                 )))
             }
+            Some(Progress::NeedsNudge(_)) if self.was_nudged_in_vain(target) => {
+                TargetState::PushFailed(Reason::PushSecretUnusable.because(format!(
+                    "the PushSecret {} of Secret {} keeps losing the annotation {NUDGE}: have whatever manages it leave that alone",
+                    target.key.sibling(target.push_secret_name().unwrap_or_default()),
+                    target.key,
+                )))
+            }
             Some(Progress::NeedsNudge(_) | Progress::Pushing) => TargetState::AwaitingPush,
             _ if !target.is_acknowledged(current.revision) => TargetState::AwaitingAck,
             _ => TargetState::Delivered,
         }
+    }
+
+    fn was_nudged_in_vain(&self, target: &TargetView) -> bool {
+        let last = self.memory.nudges.get(&target.key).zip(self.receipt(target));
+        last.is_some_and(|((write, count), receipt)| *write == receipt.written_at && *count >= MAX_NUDGES)
     }
 
     /// Whether the target may still hand out the previous token, which must then not be revoked.
@@ -236,7 +266,7 @@ impl Observed {
         let revision = self.deliverable(now)?.revision;
         self.listed_targets().filter(|target| self.may_try(&Task::Nudge(target.key.clone()))).find_map(
             |target| {
-                let push = target.usable_push_secret().ok()??;
+                let push = target.usable_push_secret().ok()?.filter(|_| !self.was_nudged_in_vain(target))?;
                 target.writable_secret(&self.rotation.owner)?;
                 let Progress::NeedsNudge(nudge) = push.progress(revision, self.receipt(target)?.written_at)
                 else {

@@ -1,7 +1,7 @@
 //! Which address and CA go into a target.
 
 use serde_json::{Value, json};
-use testbed::{Authority, ControlPlane, eventually};
+use testbed::{Action, Authority, ControlPlane, Proxy, eventually};
 
 use crate::lab::*;
 
@@ -92,10 +92,32 @@ fn cluster_info_is_the_fallback_and_external_secrets_need_not_be_installed() {
     let kubeconfig = json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": published}], "users": null});
     let info = json!({"metadata": {"namespace": "kube-public"}, "data": {"kubeconfig": serde_saphyr::to_string(&kubeconfig).unwrap()}});
     lab.create("v1", "ConfigMap", "cluster-info", info);
-    let _operator = lab.start_operator();
+    let operator = lab.start_operator();
     let rotation = lab.apply(spec());
-    rotation.ready_at(1);
+    assert!(condition(&rotation.ready_at(1), "Warning").is_null());
     assert_eq!(cluster_in(&lab, "outside"), published);
+
+    // A new process, which has never read it.
+    drop(operator);
+    let proxy = Proxy::start(&plane.server.anonymous);
+    proxy.set_rule(
+        |call| if call.is("GET", "/cluster-info") { Action::fail(403, "no") } else { Action::Forward },
+    );
+    let _operator = lab.start_operator_at(&proxy.url, &["--check-interval=1s"]);
+    assert_message(
+        condition(&rotation.ask("rotate", "Done"), "Warning"),
+        "cluster-info cannot be used (no (HTTP 403))",
+    );
+    assert_eq!((cluster_in(&lab, "outside"), lab.value(TARGET, "ca.crt")), (published, Some(ca)));
+
+    lab.admin.delete(&testbed::path("v1", "kube-public", "configmaps", "cluster-info")).ok();
+    proxy.clear_rule();
+    let is_about_it = |event: &Value| {
+        event["reason"] == "AddressChanged" && says(event, "in place of \"https://lb.example.com:6443\"")
+    };
+    eventually("the Event", || lab.events().into_iter().find(is_about_it));
+    rotation.until("the warning", |status| says(condition(status, "Warning"), "does not exist, so Secret"));
+    assert_message(&lab.await_event("NoPublicAddress"), "--public-server");
 
     rotation.change(json!({"secrets": [{"name": TARGET, "pushSecret": {"name": "github"}}]}));
     assert_message(&rotation.reports("Delivered", "PushSecretUnusable"), "with External Secrets installed");

@@ -82,7 +82,7 @@ fn a_push_secret_that_is_ready_from_an_earlier_push_holds_the_token_until_it_pus
     assert_eq!(rotation.status()["targets"][0]["state"], "AwaitingPush");
 
     push.await_nudge(2);
-    push.report("True", "pushed", "1-began-before-the-write", "2020-01-01T00:00:01Z");
+    push.report("True", "pushed", "1-earlier", "2999-01-01T00:00:00Z");
     assert_still_held(&lab, &operator, &rotation);
     push.report("False", "GitHub answered 403", "1-earlier", "2020-01-01T00:00:01Z");
     assert_message(&rotation.reports("Delivered", "PushSecretFailing"), "GitHub answered 403");
@@ -138,9 +138,14 @@ fn a_push_secret_that_cannot_serve_is_named_and_not_touched() {
     for (source, spec, cause) in [
         ("another", json!({}), "does not select it: set spec.selector.secret.name to deployer-token"),
         (TARGET, json!({"updatePolicy": "IfNotExists"}), "has updatePolicy IfNotExists"),
+        (TARGET, json!({}), "belongs to the ClusterPushSecret everywhere"),
     ] {
         let lab = Lab::new();
         let push = PushSecret::create(&lab, source, spec);
+        if cause.contains("ClusterPushSecret") {
+            let parent = json!({"apiVersion": "external-secrets.io/v1alpha1", "kind": "ClusterPushSecret", "name": "everywhere", "uid": "1"});
+            lab.admin.patch(&push.path, &json!({"metadata": {"ownerReferences": [parent]}})).ok();
+        }
         let before = push.get();
         let operator = lab.start_operator();
         let rotation = held_back(&lab, &operator, pushed());

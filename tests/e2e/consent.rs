@@ -60,6 +60,8 @@ fn without_consent_nothing_is_written() {
         assert_eq!(target["state"], "Failed");
         assert_message(target, cause);
     }
+    let message = |index: usize, name| text(&status["targets"][index]["message"]).replace(name, "NAME");
+    assert_eq!(message(1, "far"), message(4, "absent"), "whether a Secret exists elsewhere is not told");
     let written: Vec<_> =
         lab.writes().into_iter().map(|call| call["objectRef"]["resource"].clone()).collect();
     assert!(
@@ -165,4 +167,26 @@ fn of_two_rotations_that_name_one_target_the_second_stalls() {
     second.await_gone();
     eventually("one mint", || (lab.mints() == 1).then_some(()));
     assert!(lab.secret(TARGET) == target);
+}
+
+#[test]
+fn other_owners_of_a_target_and_of_the_ledger_stay() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    let rotation = lab.apply(json!({}));
+    rotation.ready_at(1);
+    let uid = &lab.create("v1", "ConfigMap", "owner", json!({}))["metadata"]["uid"];
+    let other =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "controller": true});
+    for secret in [TARGET, LEDGER] {
+        lab.admin
+            .patch(&lab.path("secrets", secret), &json!({"metadata": {"ownerReferences": [other]}}))
+            .ok();
+    }
+    rotation.ask("rotate", "Done");
+    rotation.ready_at(2);
+    for secret in [TARGET, LEDGER] {
+        let owners = &lab.secret(secret).unwrap()["metadata"]["ownerReferences"];
+        assert_eq!((&owners[0], &owners[1]["kind"]), (&other, &json!("TokenRotation")), "{secret}");
+    }
 }

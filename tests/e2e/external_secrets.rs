@@ -2,7 +2,6 @@
 
 use std::sync::Once;
 
-use chrono::{SecondsFormat, Utc};
 use serde_json::{Value, json};
 use testbed::{eventually, path};
 
@@ -62,7 +61,8 @@ impl PushSecret {
 
     pub fn push_revision(&self, revision: i64) {
         let version = format!("1-{}", text(&self.await_nudge(revision)["metadata"]["resourceVersion"]));
-        self.report("True", "pushed", &version, &Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true));
+        // Its clock is far behind the operator's.
+        self.report("True", "pushed", &version, "2020-01-01T00:00:00Z");
     }
 
     pub fn report(&self, ready: &str, message: &str, synced_version: &str, refreshed_at: &str) {

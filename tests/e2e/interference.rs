@@ -130,16 +130,25 @@ fn scramble(secret: &Value) -> Value {
     json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(json!(patch).to_string())})
 }
 
+fn relabel(_: &Value) -> Value {
+    let patch = json!([
+        {"op": "replace", "path": "/metadata/labels/tokenrotor.dev~1role", "value": "theirs"},
+        {"op": "add", "path": "/data/theirs", "value": ""},
+    ]);
+    json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+}
+
 #[test]
 fn a_webhook_that_refuses_or_changes_our_secrets_is_reported_and_causes_no_loop() {
     // Of its own, since on the shared one a webhook that is slow to answer would hold up other tests.
     let plane = ControlPlane::start(&[]);
-    let cases: [(_, Answer, _); 5] = [
+    let cases: [(_, Answer, _); 6] = [
         ("marker", refuse_and_quote, "denied the request"),
         ("ledger", refuse_and_quote, "denied the request"),
         ("target", refuse_and_quote, "denied the request"),
         ("ledger", scramble, "an admission webhook changed what was written"),
-        ("target", scramble, "an admission webhook changed what was written"),
+        ("target", scramble, r#"an admission webhook changed what was written, in data["ca.crt"]"#),
+        ("target", relabel, r#"changed what was written, in metadata.labels["tokenrotor.dev/role"]"#),
     ];
     for (role, answer, cause) in cases {
         let lab = Lab::without_rights(&plane);

@@ -4,12 +4,12 @@ use proptest::{prelude::*, sample::Index};
 use serde_json::{Value, json};
 
 use super::{
-    lab::{Lab, spec},
-    model::rotation_key,
+    lab::{Lab, assert_contains, spec},
+    model::{Event, LEDGER, rotation_key},
     mutation::{absurd_value, mutate},
 };
 use crate::{
-    api::RequestKind::{Finalize, Rotate},
+    api::RequestKind::{Finalize, Revoke, Rotate},
     delivery::{Hidden, StoredSecret},
     rotation::{
         Intent, Ledger,
@@ -75,6 +75,34 @@ fn a_ledger_with_absurd_sizes_or_times_is_ruined() {
         *ledger.pointer_mut(pointer).unwrap() = value;
         assert_eq!(read(ledger.to_string()), Err(Unreadable::Ruined), "{pointer}");
     }
+}
+
+#[test]
+fn a_ledger_past_a_limit_stalls_its_rotation_and_can_still_be_revoked() {
+    for (padding, limit) in [
+        (json!("x".repeat(900_000)), "more than 64 KiB in unknown fields"),
+        (json!(vec![0; 5000]), "more than 4096 JSON values"),
+    ] {
+        let mut lab = Lab::rotated(json!({}));
+        lab.edit_ledger(|ledger| ledger["current"]["later"] = padding).run(0);
+        assert_contains(
+            &lab.condition("Stalled"),
+            &format!("LedgerTooLarge: the ledger ci/deployer-ledger has {limit}"),
+        );
+        assert!(lab.ask(Revoke).run(10).accepted().is_empty());
+        assert_eq!(lab.suffer(Event::Delete(LEDGER)).settle().accepted(), [3]);
+    }
+}
+
+#[test]
+fn the_fullest_ledger_that_the_operator_writes_is_within_the_limits() {
+    let mut ledger = fixture();
+    ledger["retired"] = json!(vec![&fixture()["retired"][0]; 48]);
+    ledger["targets"] = (0..64).map(|n| json!({"namespace": "ci", "name": format!("t{n}")})).collect();
+    let mut log = fixture()["requests"]["rotate"].take();
+    log["earlier"] = json!(vec![r#"\",[{"#.repeat(25); 31]);
+    ledger["requests"] = json!({"revoke": log, "rollback": log, "finalize": log, "rotate": log});
+    assert!(read(ledger.to_string()).is_ok());
 }
 
 #[test]

@@ -21,3 +21,4 @@ mod schedule;
 mod spec;
 mod status;
 mod targets;
+mod warnings;

@@ -65,7 +65,7 @@ fn a_refused_target_names_its_field() {
 #[test]
 fn a_bare_spec_gets_the_documented_defaults() {
     let intent = Intent::new(&rotation_key(), spec(json!({"gracePeriod": null}))).unwrap();
-    assert_eq!((intent.asked.lifetime.to_string(), intent.grace.num_minutes()), ("24h".into(), 60));
+    assert_eq!((intent.asked.lifetime.to_string(), intent.grace().num_minutes()), ("24h".into(), 60));
     assert_eq!(
         intent.targets.iter().map(|(key, _)| key.to_string()).collect::<Vec<_>>(),
         ["ci/deployer-token"]

@@ -61,7 +61,7 @@ fn a_secret_that_withdraws_its_consent_holds_nothing_up() {
     assert_eq!((lab.token_in(FAR), lab.accepted()), (Some(1), vec![2]));
     assert_contains(
         &lab.condition("Delivered"),
-        "False TargetNoConsent: Secret cd/far exists and has not consented",
+        "False TargetNoConsent: Secret cd/far does not exist or has not consented",
     );
 }
 
@@ -102,11 +102,9 @@ fn grace_starts_once_the_push_secret_has_pushed() {
     assert_eq!(lab.ask(Rotate).run(30).grace_end(), None);
     assert_eq!(lab.status().targets[0].state, "AwaitingPush");
 
-    let now = lab.world.server.now;
     let push = lab.server().push_secret.as_mut().unwrap();
     assert_eq!(push.nudge.as_ref().unwrap().revision, 2);
-    (push.synced_version, push.refreshed_at, push.readiness) =
-        (Some("2".into()), Some(now), Readiness::Ready);
+    (push.synced_version, push.readiness) = (Some("2".into()), Readiness::Ready);
     assert_eq!(lab.run(0).grace_end(), Some(90));
 }
 
@@ -118,4 +116,15 @@ fn a_target_is_not_written_before_the_ledger_names_it() {
         None
     );
     assert_eq!(lab.heal().settle().token_in("second"), Some(1));
+}
+
+#[test]
+fn a_push_secret_that_keeps_losing_its_annotation_is_named_and_not_nudged_for_ever() {
+    let mut lab = Lab::new(json!({"secrets": [{"name": TARGET, "pushSecret": {"name": "github"}}]}));
+    for _ in 0..10 {
+        lab.server().push_secret = Some(PushSecret { source: Some(TARGET.into()), ..PushSecret::default() });
+        lab.run(60);
+    }
+    assert_eq!(lab.take_writes().iter().filter(|write| write.starts_with("annotate")).count(), 3);
+    assert_contains(&lab.condition("Stalled"), "keeps losing the annotation tokenrotor.dev/nudge");
 }

@@ -81,6 +81,11 @@ spec:
         ? variables.rotation.split('/')[0].trim() == request.namespace
         : variables.owners.exists(owner,
           owner.kind == 'TokenRotation' && owner.apiVersion.startsWith('tokenrotor.dev/'))
+    # Others can strip a marker's metadata, but not change its name, type or content.
+    - name: looksLikeAMarker
+      expression: >-
+        variables.secret.metadata.name.matches('-slot-[ab]$')
+        && variables.secret.?immutable.orValue(false) && size(variables.secret.?data.orValue({})) == 0
     - name: consents
       expression: variables.secret.metadata.?annotations[?'tokenrotor.dev/accept-from'].orValue('').contains('/')
   validations:
@@ -89,7 +94,9 @@ spec:
     - expression: variables.secret.type == 'Opaque'
       message: tokenrotor may write only Secrets of type Opaque
       reason: Forbidden
-    - expression: request.operation == 'UPDATE' || variables.isOwn
+    - expression: >-
+        request.operation == 'UPDATE' || variables.isOwn
+        || (request.operation == 'DELETE' && variables.looksLikeAMarker)
       message: tokenrotor may create and delete only Secrets that belong to a rotation in their namespace
       reason: Forbidden
     - expression: request.operation != 'UPDATE' || variables.isOwn || variables.consents

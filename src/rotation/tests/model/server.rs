@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Call, Fence, rotation_key, shared::Shared};
 use crate::{
     api::{TokenRotationSpec, names::ObjectKey},
-    delivery::{Owner, Role, SecretPatch, StoredSecret, push::PushSecret},
+    delivery::{Endpoints, Owner, Role, SecretPatch, StoredSecret, push::PushSecret},
     rotation::{
         Fault, Intent, MintRequest, Reply, Rotation, Step, Time,
         evidence::{self, Credential, Identity, Question, Review},
@@ -53,6 +53,7 @@ pub struct Quirks {
     pub has_gateway: bool,
     pub refuses_token_reviews: bool,
     pub ignores_binding: bool,
+    pub endpoints: Arc<Endpoints>,
 }
 
 #[derive(Clone, Hash)]
@@ -181,7 +182,12 @@ impl Server {
                 *purpose != Purpose::Serve && self.quirks.denied.contains(&right.to_string().as_str())
             });
         }
-        Preflight { account: Ok(self.account.clone()), missing, webhook: None, endpoints: Arc::default() }
+        Preflight {
+            account: Ok(self.account.clone()),
+            missing,
+            webhook: None,
+            endpoints: self.quirks.endpoints.clone(),
+        }
     }
 
     fn enforces(&self, fence: Option<Fence>) -> bool {
