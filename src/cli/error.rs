@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, process::ExitCode};
 
-use super::output::{self, BAD};
+use super::output::{self, BAD, Styled};
 use crate::rotation::{Fault, Problem};
 
 #[derive(Debug, thiserror::Error)]
@@ -10,7 +10,7 @@ pub enum Error {
     /// Refused, failed or timed out.
     #[error("{0}")]
     Failed(String),
-    /// The same, and the output has already said so.
+    /// A failure that the output has already shown.
     #[error("see above")]
     Reported,
     #[error("{0}")]
@@ -28,7 +28,7 @@ impl Error {
 
     pub fn report(self) -> ExitCode {
         if !matches!(self, Self::Reported) {
-            output::note(format!("{BAD}error:{BAD:#} {}", output::plain(&self.to_string())));
+            output::note(Styled::new(BAD, "error:") + format!(" {self}"));
         }
         ExitCode::from(if matches!(self, Self::WrongCall(_)) { 2 } else { 1 })
     }

@@ -1,31 +1,32 @@
-//! The command line: a file per command, and a few for what they share.
+//! The command line. Each command is in [`commands`]; the modules beside it are what they share.
 
-mod ack;
-mod history;
-mod inspect;
-mod manifests;
-mod preflight;
-mod rbac;
-mod request;
-mod revoke_direct;
-mod status;
-mod suspend;
-mod token;
-mod verify;
-
+mod aftermath;
+mod commands;
 mod error;
 mod files;
+mod legacy;
+mod liveness;
 mod output;
 mod pasted;
+mod report;
+mod retired;
 mod selection;
 mod session;
 mod source;
+mod stored_tokens;
 
 use std::{path::Path, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::{error::Error, session::Globals};
+use self::{
+    commands::{
+        ack, history, inspect, manifests, preflight, rbac, request, revoke_direct, status, suspend, token,
+        verify,
+    },
+    error::Error,
+    session::Globals,
+};
 use crate::{api::RequestKind, controller};
 
 /// Rotates ServiceAccount tokens, revokes the old ones and records the proof
@@ -178,7 +179,7 @@ impl Command {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "tokenrotor", &mut script);
-                output::print(String::from_utf8_lossy(&script))
+                output::print_document(&String::from_utf8_lossy(&script))
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Which rotations a command is about.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 
 use super::{
     Error, output,
@@ -37,7 +37,7 @@ impl Selection {
         }
     }
 
-    /// The same, but a named rotation that has gone is no error.
+    /// Like [`Self::fetch`], but it is no error if the named rotation is gone.
     pub async fn fetch_remaining(&self, session: &Session) -> Result<Vec<Listed>, Error> {
         match &self.name {
             Some(name) => Ok(Vec::from_iter(session.find(name).await?)),
@@ -57,7 +57,7 @@ impl Selection {
     }
 }
 
-/// A selection that is to be changed, and so must be spelled out and, if it is of many, confirmed.
+/// The rotations that a command changes. They must be given, and more than a name must be confirmed.
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("which").args(["name", "selector", "all_namespaces", "all"]).required(true).multiple(true))]
 pub struct Subjects {
@@ -98,7 +98,7 @@ impl Subjects {
         if count > SHOWN {
             output::note(format!("  and {} more", count - SHOWN));
         }
-        _ = write!(std::io::stderr(), "{verb} {count} rotation{plural} at {}? [y/N] ", session.cluster.url());
+        output::prompt(format!("{verb} {count} rotation{plural} at {}? [y/N] ", session.cluster.url()));
         let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
         match answer.trim().to_lowercase().as_str() {
             "y" | "yes" => Ok(listed),

@@ -40,9 +40,9 @@ pub struct Source {
     files: Vec<PathBuf>,
 }
 
-/// Whom the operator runs as.
+/// Whom a right is granted to, such as the operator.
 #[derive(Clone, Debug)]
-pub enum Operator {
+pub enum Principal {
     ServiceAccount(ObjectKey),
     User(String),
 }
@@ -50,11 +50,11 @@ pub enum Operator {
 #[derive(Debug, clap::Args)]
 pub struct OperatorIdentity {
     /// The operator's ServiceAccount as NAMESPACE/NAME, or its user name
-    #[arg(long, value_name = "IDENTITY", default_value = "tokenrotor-system/tokenrotor", value_parser = Operator::parse)]
-    pub operator: Operator,
+    #[arg(long, value_name = "IDENTITY", default_value = "tokenrotor-system/tokenrotor", value_parser = Principal::parse)]
+    pub operator: Principal,
 }
 
-impl Operator {
+impl Principal {
     fn parse(text: &str) -> Result<Self, &'static str> {
         let as_key =
             text.trim().strip_prefix("system:serviceaccount:").map(|rest| rest.replacen(':', "/", 1));
@@ -76,7 +76,7 @@ impl Operator {
     }
 }
 
-impl std::fmt::Display for Operator {
+impl std::fmt::Display for Principal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::ServiceAccount(key) => key.fmt(f),

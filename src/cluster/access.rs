@@ -6,18 +6,21 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Cluster;
+use super::{Cluster, lists::Query};
 use crate::{
     api::names::ObjectKey,
     rotation::{Fault, rights::Right},
     token,
 };
 
+const AUTHORIZATION: &str = "/apis/authorization.k8s.io/v1";
 const ANSWER_LIFETIME: Duration = Duration::from_secs(60);
-/// Someone is probably mending it, and waits to see that it worked.
+/// Short, since someone is probably granting the right, and waits to see that it works.
 const DENIAL_LIFETIME: Duration = Duration::from_secs(2);
 
 /// Whose rights are in question.
@@ -48,8 +51,50 @@ impl Subject {
 }
 
 impl Cluster {
-    /// Nothing if the server refuses to say.
+    /// Absent if the caller may not ask.
     pub async fn may(&self, subject: &Subject, right: &Right) -> Result<Option<bool>, Fault> {
+        let kind = match subject {
+            Subject::Caller => "SelfSubjectAccessReview",
+            Subject::User { .. } => "SubjectAccessReview",
+        };
+        self.post_review(format!("{AUTHORIZATION}/{}s", kind.to_lowercase()), kind, subject, right).await
+    }
+
+    /// Like [`Self::may`] for a user, but it also serves a caller who may review access only in some
+    /// namespaces, as their admins may. A cluster-wide right is then reviewed in the namespace `home`.
+    pub async fn review_access(
+        &self,
+        user: &Subject,
+        right: &Right,
+        home: &str,
+    ) -> Result<Option<bool>, Fault> {
+        if let Some(namespace) = &right.namespace {
+            return match self.may_in(namespace, user, right).await? {
+                None => self.may(user, right).await,
+                answer => Ok(answer),
+            };
+        }
+        match self.may(user, right).await? {
+            // A cluster-wide grant holds in every namespace, so a no is an answer. A yes is not: it may
+            // come from a RoleBinding, which grants nothing cluster-wide.
+            None => Ok(self.may_in(home, user, right).await?.filter(|is_allowed| !is_allowed)),
+            answer => Ok(answer),
+        }
+    }
+
+    async fn may_in(&self, namespace: &str, user: &Subject, right: &Right) -> Result<Option<bool>, Fault> {
+        let path = format!("{AUTHORIZATION}/namespaces/{namespace}/localsubjectaccessreviews");
+        let right = Right { namespace: Some(namespace.to_owned()), ..right.clone() };
+        self.post_review(path, "LocalSubjectAccessReview", user, &right).await
+    }
+
+    async fn post_review(
+        &self,
+        path: String,
+        kind: &str,
+        subject: &Subject,
+        right: &Right,
+    ) -> Result<Option<bool>, Fault> {
         let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
         let mut spec = json!({"resourceAttributes": {
             "namespace": right.namespace,
@@ -59,20 +104,28 @@ impl Cluster {
             "name": right.name,
             "verb": right.verb,
         }});
-        let kind = match subject {
-            Subject::Caller => "SelfSubjectAccessReview",
-            Subject::User { name, groups } => {
-                (spec["user"], spec["groups"]) = (json!(name), json!(groups));
-                "SubjectAccessReview"
-            }
-        };
-        let path = format!("/apis/authorization.k8s.io/v1/{}s", kind.to_lowercase());
+        if let Subject::User { name, groups } = subject {
+            (spec["user"], spec["groups"]) = (json!(name), json!(groups));
+        }
         let body = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
         match self.post(path, &body).send::<Value>().await {
             Ok(review) => Ok(Some(review["status"]["allowed"] == true)),
             Err(fault) if fault.is_forbidden() => Ok(None),
             Err(fault) => Err(fault),
         }
+    }
+
+    /// The rules of a namespace's Roles, or without one those of the ClusterRoles.
+    pub async fn list_rules(&self, namespace: Option<&str>) -> Result<Vec<PolicyRule>, Fault> {
+        #[derive(Deserialize)]
+        struct Role {
+            rules: Option<Vec<PolicyRule>>,
+        }
+        let resource = if namespace.is_some() { "roles" } else { "clusterroles" };
+        let query =
+            Query { root: "/apis/rbac.authorization.k8s.io/v1", resource, labels: None, fields: None };
+        let roles: Vec<Role> = self.list(query, namespace).await?;
+        Ok(roles.into_iter().filter_map(|role| role.rules).flatten().collect())
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::process::Command;
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
-use testbed::{ControlPlane, Identity, Proxy, run};
+use testbed::{Action, ControlPlane, Identity, Proxy, run};
 
 use crate::{lab::*, requests::in_grace};
 
@@ -122,6 +123,60 @@ fn inspect_says_whose_a_token_is_and_whether_it_works() {
     assert_eq!(parsed(lab.cli("inspect -o json", &token).ok())["accepted"], false);
 }
 
+/// It would reverse the line, clear the screen and start a line of its own.
+const HOSTILE: &str = "a\u{202e}b\u{9b}2J\nforged";
+
+#[track_caller]
+fn assert_only_text(output: testbed::Output) -> String {
+    let said = output.stdout.clone() + &output.stderr;
+    assert!(said.contains(r"\u202eb"), "{said:?}");
+    assert!(!said.contains(['\u{202e}', '\u{9b}']), "{said:?}");
+    assert!(!said.lines().any(|line| line.trim_start().starts_with("forged")), "{said:?}");
+    output.stdout
+}
+
+#[test]
+fn text_from_a_token_a_file_or_the_cluster_cannot_steer_the_terminal() {
+    let lab = Lab::new();
+    let claims =
+        json!({"iss": HOSTILE, "sub": format!("system:serviceaccount:ci:{HOSTILE}"), "aud": [HOSTILE]});
+    let token = format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()));
+    assert_only_text(lab.cli("inspect", &token));
+    for encoding in ["json", "yaml"] {
+        let findings = assert_only_text(lab.cli(&format!("inspect --offline -o {encoding}"), &token));
+        assert_eq!(parsed(findings)["issuer"], HOSTILE);
+    }
+
+    for command in ["rbac -f -", "preflight -f -"] {
+        let file = lab.manifest(HOSTILE, json!({})).to_string().replace('\u{9b}', r"\u009b");
+        assert_only_text(lab.cli(command, file));
+    }
+
+    let rotation = lab.apply(json!({}));
+    let time = "2026-01-01T00:00:00Z";
+    let status = json!({
+        "observedGeneration": 1,
+        "conditions": [{"type": "Ready", "status": "False", "reason": HOSTILE, "message": HOSTILE, "lastTransitionTime": time}],
+        "targets": [{"name": HOSTILE, "namespace": HOSTILE, "state": HOSTILE, "message": HOSTILE}],
+        "history": [{"revision": 1, "credentialID": HOSTILE, "issuedAt": time, "expiresAt": time, "cause": HOSTILE, "outcome": HOSTILE}],
+    });
+    lab.admin.patch(&format!("{}/status", rotation.path), &json!({"status": status})).ok();
+    for command in ["status", "status deployer", "history --wide", "history -o json", "history -o yaml"] {
+        assert_only_text(lab.cli(command, ""));
+    }
+    for encoding in ["json", "yaml"] {
+        let object = assert_only_text(lab.cli(&format!("status deployer -o {encoding}"), ""));
+        assert_eq!(parsed(object)["status"], rotation.status());
+    }
+
+    let proxy = Proxy::start(&lab.plane.server.anonymous);
+    proxy.set_rule(|call| if call.method() == "GET" { Action::Forward } else { Action::fail(422, HOSTILE) });
+    let kubeconfig = lab.kubeconfig(&proxy.url, Identity::Token(&lab.operator_token));
+    for command in ["rotate deployer", "suspend deployer -o json", "preflight deployer"] {
+        assert_only_text(lab.cli_as(&kubeconfig, command, ""));
+    }
+}
+
 #[track_caller]
 fn assert_one_line(output: testbed::Output, expected: &str) {
     let said = output.failed(1);
@@ -133,7 +188,7 @@ fn assert_one_line(output: testbed::Output, expected: &str) {
 fn an_unreachable_cluster_a_missing_right_and_a_missing_rotation_each_get_one_line() {
     let lab = Lab::without_rights(&SHARED);
     let proxy = Proxy::start(&lab.plane.server.anonymous);
-    proxy.set_rule(|_| testbed::Action::Disconnect);
+    proxy.set_rule(|_| Action::Disconnect);
     let url = &lab.plane.server.url;
     let unreachable = lab.kubeconfig(&proxy.url, Identity::Anonymous);
     let without_rights = lab.kubeconfig(url, Identity::Token(&lab.operator_token));

@@ -1,7 +1,9 @@
 //! `tokenrotor preflight` and `rbac`, and the files that they read.
 
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
-use testbed::{eventually, path};
+use testbed::{Action, Identity, Proxy, eventually, path};
 
 use crate::{external_secrets, lab::*};
 
@@ -12,6 +14,46 @@ impl Lab<'_> {
             self.cli(&format!("rbac -f - --operator {}", self.operator_user), manifest.to_string()).ok();
         self.plane.kubectl(&["apply", "-f", "-"], &rbac).ok();
         serde_saphyr::from_multiple(&rbac).unwrap()
+    }
+
+    /// The kubeconfig of a new user who has these rules in the lab's namespace, and talks to `url`.
+    pub fn user_with(&self, url: &str, rules: Value) -> PathBuf {
+        let user = Lab::without_rights(self.plane);
+        user.grant(Some(&self.namespace), &rules);
+        user.await_right(&self.namespace, &rules[0]);
+        self.kubeconfig(url, Identity::Token(&user.operator_token))
+    }
+
+    /// Waits until RBAC gives this lab's operator the first verb of `rule`.
+    fn await_right(&self, namespace: &str, rule: &Value) {
+        let attributes = json!({
+            "namespace": namespace,
+            "group": rule["apiGroups"][0],
+            "resource": rule["resources"][0],
+            "name": rule["resourceNames"][0],
+            "verb": rule["verbs"][0],
+        });
+        let review = json!({"spec": {"user": self.operator_user, "resourceAttributes": attributes}});
+        let reviews = path("authorization.k8s.io/v1", "", "subjectaccessreviews", "");
+        eventually("the grant", || {
+            (self.admin.post(&reviews, &review).ok()["status"]["allowed"] == true).then_some(())
+        });
+    }
+
+    pub fn create_legacy_token(&self, name: &str, account: &str, labels: Value) {
+        let metadata =
+            json!({"annotations": {"kubernetes.io/service-account.name": account}, "labels": labels});
+        let data = json!({"token": self.admin.mint(&self.namespace, account)});
+        let secret =
+            json!({"type": "kubernetes.io/service-account-token", "metadata": metadata, "stringData": data});
+        self.create("v1", "Secret", name, secret);
+    }
+
+    /// Grants the rotation's own ServiceAccount these rules in a namespace, or everywhere.
+    fn grant_the_account(&self, namespace: Option<&str>, rules: Value) {
+        let (namespace_of_lab, operator_token) = (self.namespace.clone(), String::new());
+        Lab { operator_user: self.username(), namespace: namespace_of_lab, operator_token, ..*self }
+            .grant(namespace, &rules);
     }
 
     pub fn preflight(&self, manifest: &Value) -> testbed::Output {
@@ -91,7 +133,7 @@ fn exactly_the_output_of_rbac_runs_a_full_cycle_and_preflight_names_each_verb_th
 fn preflight_tells_the_lifetime_that_the_server_really_grants() {
     let lab = Lab::new();
     let capped = lab.plane.add_api_server(&["--service-account-max-token-expiration=1h"]);
-    let kubeconfig = lab.kubeconfig(&capped.url, testbed::Identity::Token(&lab.operator_token));
+    let kubeconfig = lab.kubeconfig(&capped.url, Identity::Token(&lab.operator_token));
     let manifest = lab.manifest(NAME, json!({"lifetime": "30d"})).to_string();
     let report =
         lab.cli_as(&kubeconfig, &format!("preflight -f - --operator {}", lab.operator_user), manifest).ok();
@@ -121,6 +163,153 @@ fn preflight_warns_of_a_service_account_that_can_get_at_its_next_token() {
     assert_says(lab.preflight_says(&manifest, 0, &held), "a thief would outlive every rotation");
 }
 
+fn rule(group: &str, resource: &str, verb: &str) -> Value {
+    json!({"apiGroups": [group], "resources": [resource], "verbs": [verb]})
+}
+
+fn rule_for(group: &str, resource: &str, verb: &str, name: &str) -> Value {
+    json!({"apiGroups": [group], "resources": [resource], "verbs": [verb], "resourceNames": [name]})
+}
+
+#[test]
+fn containment_names_every_ordinary_way_to_the_next_token() {
+    const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
+    let lab = Lab::new();
+    let (here, there) = (&lab.namespace, create_namespace(lab.admin));
+    lab.create_consenting(&there, "shared", json!({}));
+    let manifest = lab.manifest(NAME, json!({"secrets": [{"name": "shared", "namespace": there}]}));
+    lab.grant_the_account(
+        Some(here),
+        json!([rule("", "configmaps", "*"), rule_for("", "secrets", "get", "other")]),
+    );
+    lab.preflight_says(&manifest, 0, "✔ containment");
+
+    lab.grant_the_account(Some(&there), json!([rule("", "pods", "create")]));
+    let pods = format!(
+        "! containment: a thief would outlive every rotation, since {here}/deployer may create pods in {there}:"
+    );
+    lab.preflight_says(&manifest, 0, &pods);
+
+    let mut ways = vec![
+        (rule_for("apps", "deployments", "patch", "web"), format!("patch deployments {here}/web")),
+        (
+            rule_for("", "secrets", "patch", "deployer-slot-b"),
+            format!("patch secrets {here}/deployer-slot-b"),
+        ),
+        (rule_for("", "secrets", "update", LEDGER), format!("update secrets {here}/{LEDGER}")),
+        (rule("", "serviceaccounts", "patch"), format!("patch serviceaccounts {here}/deployer")),
+        (rule("tokenrotor.dev", "tokenrotations", "patch"), format!("patch tokenrotations {here}/deployer")),
+    ];
+    for (group, resource, verb) in [
+        ("", "secrets", "create"),
+        ("", "secrets", "deletecollection"),
+        ("apps", "statefulsets", "update"),
+        ("apps", "daemonsets", "create"),
+        ("apps", "replicasets", "patch"),
+        ("", "replicationcontrollers", "create"),
+        ("batch", "jobs", "create"),
+        ("batch", "cronjobs", "patch"),
+        ("", "pods/ephemeralcontainers", "patch"),
+        ("", "pods/exec", "create"),
+        ("", "pods/attach", "get"),
+        ("", "serviceaccounts", "impersonate"),
+        (RBAC_GROUP, "roles", "escalate"),
+        (RBAC_GROUP, "clusterroles", "bind"),
+        ("external-secrets.io", "pushsecrets", "create"),
+    ] {
+        ways.push((rule(group, resource, verb), format!("{verb} {resource} in {here}")));
+    }
+    lab.grant_the_account(Some(here), ways.iter().map(|(rule, _)| rule.clone()).collect());
+    lab.grant_the_account(
+        None,
+        json!([rule("", "nodes/proxy", "get"), rule_for("", "users", "impersonate", "alice")]),
+    );
+    let report = lab.preflight_says(&manifest, 0, "it can act as someone else: impersonate serviceaccounts");
+    ways.iter().for_each(|(_, right)| assert_says(&report, right));
+    assert_says(lab.preflight_says(&manifest, 0, "impersonate users alice"), "get nodes/proxy");
+}
+
+#[test]
+fn a_namespaces_admin_gets_real_answers_and_is_told_what_could_not_be_checked() {
+    let lab = Lab::without_rights(&SHARED);
+    let admin = lab.user_with(&lab.plane.server.url, json!([rule("*", "*", "*")]));
+    let preflight = |manifest: &Value| {
+        lab.cli_as(&admin, &format!("preflight -f - --operator {}", lab.operator_user), manifest.to_string())
+    };
+    let says = |manifest: &Value, expected: &str| {
+        eventually(expected, || Some(preflight(manifest).stdout).filter(|report| report.contains(expected)))
+    };
+    let manifest = lab.manifest(NAME, json!({}));
+    assert_says(preflight(&manifest).failed(1), "has none of the");
+    lab.grant_least(&manifest);
+    let report = says(&manifest, "✔ rights");
+    assert_says(&report, "! containment: no way to the next token was found");
+    assert_says(&report, "not checked: rights on single objects, since you may not list ClusterRoles");
+
+    lab.grant_the_account(Some(&lab.namespace), json!([rule("batch", "jobs", "create")]));
+    says(&manifest, &format!("may create jobs in {}", lab.namespace));
+
+    let far = json!({"audiences": ["vault"], "secrets": [{"name": "far", "namespace": "default"}]});
+    let far = lab.manifest(NAME, far);
+    assert_says(preflight(&far).failed(1), "may not create tokenreviews");
+    lab.grant(None, &json!([rule("authentication.k8s.io", "tokenreviews", "create")]));
+    let report = says(&far, "! rights: of the");
+    assert_says(&report, "not checked: the cluster-wide right to create tokenreviews");
+    let elsewhere =
+        "not checked: rights in default, since you may not create localsubjectaccessreviews there";
+    assert_eq!(report.matches(elsewhere).count(), 2, "{report}");
+}
+
+#[test]
+fn preflight_and_status_name_the_accounts_live_legacy_tokens() {
+    let lab = Lab::new();
+    let manifest = lab.manifest(NAME, json!({}));
+    lab.create_legacy_token("of-another", "operator", json!({}));
+    lab.create_legacy_token(
+        "disabled",
+        NAME,
+        json!({"kubernetes.io/legacy-token-invalid-since": "2026-01-01"}),
+    );
+    assert_says(lab.preflight(&manifest).ok(), "✔ legacy tokens");
+
+    lab.create_legacy_token("jenkins", NAME, json!({}));
+    lab.apply(json!({}));
+    for report in [lab.preflight(&manifest).ok(), lab.cli("status deployer", "").ok()] {
+        assert_says(report, "also has a legacy token in Secret jenkins, which never expires");
+    }
+    let viewer =
+        lab.user_with(&lab.plane.server.url, json!([rule("tokenrotor.dev", "tokenrotations", "get")]));
+    assert_says(lab.cli_as(&viewer, "preflight deployer", "").ok(), "! legacy tokens: not checked");
+}
+
+#[test]
+fn preflight_fails_for_an_immutable_target() {
+    let lab = Lab::new();
+    lab.create_consenting(&lab.namespace, "frozen", json!({}));
+    lab.admin.patch(&lab.path("secrets", "frozen"), &json!({"immutable": true})).ok();
+    let report = lab.preflight(&lab.manifest(NAME, json!({"secrets": [{"name": "frozen"}]}))).failed(1);
+    assert_says(report, &format!("✗ target: Secret {}/frozen is immutable", lab.namespace));
+}
+
+#[test]
+fn a_denied_mint_fails_the_preflight_unless_it_is_the_caller_who_may_not_mint() {
+    let lab = Lab::new();
+    let manifest = lab.manifest(NAME, json!({})).to_string();
+    let command = format!("preflight -f - --operator {}", lab.operator_user);
+    let no_minter = lab.user_with(
+        &lab.plane.server.url,
+        json!([rule("", "secrets", "*"), rule("", "serviceaccounts", "get")]),
+    );
+    assert_says(lab.cli_as(&no_minter, &command, &manifest).ok(), "! token: not checked");
+
+    let proxy = Proxy::start(&lab.plane.server.anonymous);
+    let denial = r#"serviceaccounts/token "deployer" is forbidden: token request denied"#;
+    proxy
+        .set_rule(|call| if call.is("POST", "/token") { Action::fail(403, denial) } else { Action::Forward });
+    let minter = lab.kubeconfig(&proxy.url, Identity::Token(&lab.operator_token));
+    assert_says(lab.cli_as(&minter, &command, &manifest).failed(1), "✗ token:");
+}
+
 #[test]
 fn preflight_gives_each_failure_with_its_fix() {
     let lab = Lab::new();
@@ -134,7 +323,7 @@ fn preflight_gives_each_failure_with_its_fix() {
     for fix in [
         "annotate --overwrite serviceaccount unasked tokenrotor.dev/rotations=deployer",
         "annotate --overwrite secret theirs tokenrotor.dev/accept-from=",
-        "kubectl -n default create secret generic far",
+        "must create it and consent: kubectl -n default annotate --overwrite secret far",
         "deployer-ledger exists and is not this rotation's: remove it",
         "/pushed does not exist: create it",
     ] {

@@ -25,6 +25,71 @@ fn revoke_in_grace_kills_both_tokens_prints_the_proof_and_delivers_a_third() {
     assert!(items(&rotation.status()["history"]).iter().all(|entry| entry["lastAcceptedAt"].is_null()));
 }
 
+/// Pods that take the default target, each named after its way, and one that does not take it.
+fn create_pods(lab: &Lab) {
+    let volume = json!([{"name": "v", "secret": {"secretName": TARGET}}]);
+    let projected = json!([{"name": "v", "projected": {"sources": [{"secret": {"name": TARGET}}]}}]);
+    let mount = json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]});
+    let variable = json!({"name": "T", "valueFrom": {"secretKeyRef": {"name": TARGET, "key": "token"}}});
+    for (name, volumes, mut container) in [
+        ("mount", &volume, mount.clone()),
+        ("projection", &projected, mount),
+        (
+            "sub-path",
+            &volume,
+            json!({"volumeMounts": [{"name": "v", "mountPath": "/v", "subPath": "token"}]}),
+        ),
+        ("env", &Value::Null, json!({"env": [variable]})),
+        ("env-from", &Value::Null, json!({"envFrom": [{"secretRef": {"name": TARGET}}]})),
+        ("ended", &Value::Null, json!({"env": [variable]})),
+        ("bystander", &Value::Null, json!({"envFrom": [{"secretRef": {"name": "other"}}]})),
+    ] {
+        (container["name"], container["image"]) = (json!("main"), json!("none"));
+        let spec = json!({"serviceAccountName": NAME, "containers": [container], "volumes": volumes});
+        lab.create("v1", "Pod", name, json!({"spec": spec}));
+    }
+    lab.admin
+        .patch(&(lab.path("pods", "ended") + "/status"), &json!({"status": {"phase": "Succeeded"}}))
+        .ok();
+}
+
+#[test]
+fn revoke_says_who_is_locked_out_and_what_the_proof_does_not_cover() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    let targets = json!([{"name": TARGET}, {"name": "acked", "awaitAck": true}, {"name": "broken"}]);
+    lab.apply(json!({"secrets": targets})).ready_at(1);
+    lab.admin.patch(&lab.path("secrets", "broken"), &json!({"immutable": true})).ok();
+    lab.create_legacy_token("jenkins", NAME, json!({}));
+    create_pods(&lab);
+
+    let (report, here) = (lab.cli("revoke deployer", "").ok(), &lab.namespace);
+    for expected in [
+        &format!("  Secret {here}/{TARGET} holds revision 2\n"),
+        &format!("! Secret {here}/acked holds revision 2, but its consumer may be locked out"),
+        &format!("! Secret {here}/broken has no working token"),
+        "by mount in Pod mount: the kubelet refreshes the file",
+        "by projection in Pod projection: the kubelet refreshes the file",
+        "by subPath in Pod sub-path: only a restart",
+        "by env in Pod env: only a restart",
+        "by envFrom in Pod env-from: only a restart",
+        "a legacy token in Secret jenkins",
+        "watches and exec sessions that were opened with a revoked token go on",
+    ] {
+        assert_says(&report, expected);
+    }
+    for untrue in ["every target", "no target", "targets have no", "bystander"] {
+        assert!(!report.contains(untrue), "{report}");
+    }
+
+    let direct: Value = lab.cli("revoke deployer --direct --no-wait -o json", "").ok().parse().unwrap();
+    assert_eq!(
+        direct[0]["pods"][2],
+        json!({"namespace": here, "name": "sub-path", "secret": TARGET, "via": "subPath"})
+    );
+    assert_eq!((items(&direct[0]["pods"]).len(), &direct[0]["legacyTokens"]), (5, &json!(["jenkins"])));
+}
+
 #[test]
 fn rotate_waits_for_the_delivery_and_a_blocked_one_times_out_with_the_way_on() {
     let lab = Lab::new();
@@ -69,7 +134,13 @@ fn a_selector_acts_on_many_but_only_when_confirmed() {
     lab.cli("revoke one -l team=payments", "").failed(2);
     assert!(rotations.iter().all(|rotation| rotation.get().unwrap()["metadata"]["annotations"].is_null()));
 
-    assert_eq!(lab.cli("revoke -l team=payments --yes", "").ok().matches("the proof is in").count(), 2);
+    let user = Lab::new();
+    let kubeconfig = lab.kubeconfig(&lab.plane.server.url, testbed::Identity::Token(&user.operator_token));
+    let report = lab.cli_as(&kubeconfig, "revoke -l team=payments --yes", "").ok();
+    assert_eq!(["the proof is in", "watches and exec"].map(|said| report.matches(said).count()), [2, 1]);
+    let calls_for =
+        |resource| user.calls().iter().filter(|call| call["objectRef"]["resource"] == resource).count();
+    assert_eq!(["pods", "secrets"].map(calls_for), [1, 1], "one list serves every rotation");
     let revisions = rotations.each_ref().map(|rotation| rotation.status()["current"]["revision"].clone());
     assert_eq!(revisions, [2, 2, 1]);
 
@@ -121,10 +192,9 @@ fn direct_revoke_without_the_right_to_read_the_token_kills_it_and_says_that_ther
         (lab.cli_as(&kubeconfig, "status deployer", "").code == Some(0)).then_some(())
     });
 
-    assert_says(
-        lab.cli_as(&kubeconfig, "revoke deployer --direct", "").failed(1),
-        "the markers are deleted, but a token could not be probed",
-    );
+    let report = lab.cli_as(&kubeconfig, "revoke deployer --direct", "").failed(1);
+    assert_says(&report, "the markers are deleted, but a token could not be probed");
+    assert_says(&report, &format!("it is unknown which Pods in {} hold a revoked token", lab.namespace));
     assert!(!lab.accepts(&token));
 }
 

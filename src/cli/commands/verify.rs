@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use super::{
-    Error,
-    output::{Grade, Output},
-    pasted,
-    session::Globals,
-};
 use crate::{
     api::names::ObjectKey,
+    cli::{
+        Error,
+        output::{Grade, Output},
+        pasted,
+        session::Globals,
+    },
     verify::{Verifier, Webhook},
 };
 

@@ -1,6 +1,8 @@
 //! `tokenrotor preflight`: the operator's own checks, and those that only a trial can make.
 
+mod containment;
 mod rights;
+mod routes;
 mod trial;
 
 use futures::FutureExt;
@@ -8,14 +10,15 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{
-    Error,
-    output::{self, BOLD, Grade, Output},
-    session::{Globals, MISSING_CRD},
-    source::{Manifest, Operator, OperatorIdentity, Source},
-};
 use crate::{
     api::{Binding, Slot, names::ObjectKey},
+    cli::{
+        Error,
+        legacy::LegacyTokens,
+        output::{BOLD, Grade, Output, Spinner, Styled},
+        session::{Globals, MISSING_CRD},
+        source::{Manifest, OperatorIdentity, Principal, Source},
+    },
     cluster::Cluster,
     delivery::Owner,
     rotation::{Fault, Problem, TargetView, preflight::account_problem},
@@ -38,20 +41,27 @@ pub struct Args {
 #[derive(Serialize)]
 struct Section {
     subject: String,
-    checks: Vec<Check>,
+    checks: Vec<CheckResult>,
 }
 
 #[derive(Serialize)]
-struct Check {
+struct CheckResult {
     check: &'static str,
     result: Grade,
-    /// A failure's ends with its fix.
+    /// For a failure, it ends with the fix.
     message: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    details: Vec<String>,
 }
 
-impl Check {
+impl CheckResult {
     fn new(check: &'static str, result: Grade, message: impl Into<String>) -> Self {
-        Self { check, result, message: message.into() }
+        Self { check, result, message: message.into(), details: Vec::new() }
+    }
+
+    fn render(&self) -> Styled {
+        let details: Styled = self.details.iter().map(Styled::line).collect();
+        self.result.line(&format!("{}: {}", self.check, self.message)) + details.indented()
     }
 
     fn of(check: &'static str, problem: Option<Problem>, all_is_well: String) -> Self {
@@ -61,7 +71,7 @@ impl Check {
         )
     }
 
-    /// What the caller may not look at says nothing about the operator.
+    /// A call that the caller may not make is only a warning: the operator has other rights.
     fn not_made(check: &'static str, fault: Fault) -> Result<Self, Error> {
         if fault.is_forbidden() {
             Ok(Self::new(check, Grade::Warning, format!("not checked: {fault}")))
@@ -74,12 +84,12 @@ impl Check {
 pub async fn run(globals: &Globals, Args { source, identity, output }: Args) -> Result<(), Error> {
     let manifests = source.read(globals).await?;
     let cluster = &globals.connect().await?.cluster;
-    let spinner = output::spinner();
+    let spinner = Spinner::start();
     // Ctrl-C takes effect between rotations, so that no trial's marker is left.
     let mut interrupts = signal(SignalKind::interrupt()).map_err(Error::failed)?;
     let mut sections = vec![Section { subject: cluster.url(), checks: check_cluster(cluster).await? }];
     for manifest in &manifests {
-        spinner.set_message(format!("checking {}", manifest.key));
+        spinner.show(format!("checking {}", manifest.key));
         let checks = check_rotation(cluster, manifest, &identity.operator).await?;
         sections.push(Section { subject: manifest.key.to_string(), checks });
         if interrupts.recv().now_or_never().is_some() {
@@ -89,31 +99,33 @@ pub async fn run(globals: &Globals, Args { source, identity, output }: Args) -> 
     drop(spinner);
 
     let render = |Section { subject, checks }: &Section| {
-        let lines =
-            checks.iter().map(|check| check.result.line(&format!("{}: {}", check.check, check.message)));
-        format!("{BOLD}{subject}{BOLD:#}\n{}", lines.collect::<String>())
+        Styled::line(Styled::new(BOLD, subject)) + checks.iter().map(CheckResult::render).collect::<Styled>()
     };
-    output.print(&sections, || sections.iter().map(render).collect::<Vec<_>>().join("\n"))?;
+    output.print(&sections, || {
+        sections.iter().map(render).reduce(|above, next| above + Styled::line("") + next).unwrap_or_default()
+    })?;
     Error::unless(
         sections.iter().flat_map(|section| &section.checks).all(|check| check.result != Grade::Failed),
     )
 }
 
-async fn check_cluster(cluster: &Cluster) -> Result<Vec<Check>, Error> {
+async fn check_cluster(cluster: &Cluster) -> Result<Vec<CheckResult>, Error> {
     let info: Value = cluster.get("/version").await?.unwrap_or_default();
     let version = info["gitVersion"].as_str().unwrap_or("of an unknown version");
     let minor = info["minor"].as_str().and_then(|minor| minor.trim_end_matches('+').parse::<u32>().ok());
     let version = match minor {
-        Some(OLDEST_MINOR_VERSION..) => Check::new("version", Grade::Passed, format!("Kubernetes {version}")),
-        _ => Check::new(
+        Some(OLDEST_MINOR_VERSION..) => {
+            CheckResult::new("version", Grade::Passed, format!("Kubernetes {version}"))
+        }
+        _ => CheckResult::new(
             "version",
             Grade::Failed,
             format!("Kubernetes {version} is too old: upgrade to 1.{OLDEST_MINOR_VERSION} or newer"),
         ),
     };
     let crd = match cluster.has_crd().await? {
-        true => Check::new("CRD", Grade::Passed, "installed"),
-        false => Check::new("CRD", Grade::Failed, MISSING_CRD),
+        true => CheckResult::new("CRD", Grade::Passed, "installed"),
+        false => CheckResult::new("CRD", Grade::Failed, MISSING_CRD),
     };
     Ok(vec![version, crd])
 }
@@ -121,48 +133,59 @@ async fn check_cluster(cluster: &Cluster) -> Result<Vec<Check>, Error> {
 async fn check_rotation(
     cluster: &Cluster,
     manifest: &Manifest,
-    operator: &Operator,
-) -> Result<Vec<Check>, Error> {
+    operator: &Principal,
+) -> Result<Vec<CheckResult>, Error> {
     let Manifest { key, intent, .. } = manifest;
     let account = &intent.service_account;
     let stored = cluster.read_account(account).await;
     let is_yet_to_be_applied = stored == Ok(None);
     let mut checks = vec![match (manifest.account.as_deref().cloned(), stored) {
-        (Some(declared), _) => Check::of(
+        (Some(declared), _) => CheckResult::of(
             "consent",
             account_problem(&Ok(Some(declared)), key, intent)
                 .map(|problem| Problem { message: format!("in the file, {}", problem.message), ..problem }),
             format!("ServiceAccount {account} consents, in the file"),
         ),
-        (None, Err(fault)) => Check::not_made("consent", fault)?,
-        (None, stored) => Check::of(
+        (None, Err(fault)) => CheckResult::not_made("consent", fault)?,
+        (None, stored) => CheckResult::of(
             "consent",
             account_problem(&stored, key, intent),
             format!("ServiceAccount {account} consents"),
         ),
     }];
-    checks.push(rights::of_the_operator(cluster, manifest, operator).await?);
+    checks.push(rights::check(cluster, manifest, operator).await?);
     checks.extend(check_secrets(cluster, manifest).await?);
     if is_yet_to_be_applied {
         let message = format!("not checked, since ServiceAccount {account} does not exist yet");
-        checks.push(Check::new("token", Grade::Warning, message));
+        checks.push(CheckResult::new("token", Grade::Warning, message));
     } else {
         checks.extend(trial::run(cluster, manifest, operator).await?);
     }
-    checks.push(rights::of_a_thief(cluster, manifest).await?);
+    checks.push(containment::check(cluster, manifest, operator).await?);
+    checks.push(check_legacy_tokens(cluster, account).await?);
     Ok(checks)
+}
+
+async fn check_legacy_tokens(cluster: &Cluster, account: &ObjectKey) -> Result<CheckResult, Error> {
+    const CHECK: &str = "legacy tokens";
+    let found = LegacyTokens::find(cluster, [account]).await;
+    match (found.of(account), found.warning(account)) {
+        (Err(fault), _) => CheckResult::not_made(CHECK, fault.clone()),
+        (_, Some(warning)) => Ok(CheckResult::new(CHECK, Grade::Warning, warning)),
+        (_, None) => Ok(CheckResult::new(CHECK, Grade::Passed, format!("{account} has none"))),
+    }
 }
 
 async fn check_secrets(
     cluster: &Cluster,
     Manifest { key, uid, intent, .. }: &Manifest,
-) -> Result<Vec<Check>, Error> {
+) -> Result<Vec<CheckResult>, Error> {
     let owner = Owner { key: key.clone(), uid: uid.clone() };
     let markers =
         Slot::BOTH.into_iter().filter(|_| intent.binding == Binding::Marker).map(|slot| key.marker(slot));
     let mut checks = Vec::new();
     for own in markers.chain([key.ledger()]) {
-        // A refusal is reported with the targets, for which it is all but certain too.
+        // A caller who may not read these can seldom read the targets, whose check then says so.
         if cluster
             .read_secret(&own)
             .await
@@ -171,7 +194,7 @@ async fn check_secrets(
             let message = format!(
                 "Secret {own} exists and is not this rotation's: remove it, or give the rotation another name"
             );
-            checks.push(Check::new("names", Grade::Failed, message));
+            checks.push(CheckResult::new("names", Grade::Failed, message));
         }
     }
     for (target, spec) in &intent.targets {
@@ -185,14 +208,22 @@ async fn check_target(
     owner: &Owner,
     key: &ObjectKey,
     spec: &crate::api::Target,
-) -> Result<Check, Error> {
+) -> Result<CheckResult, Error> {
     let (secret, push_secret) =
         (cluster.read_secret(key).await, cluster.read_push_secret_of(key, Some(spec)).await);
     if let Some(fault) = secret.as_ref().err().or(push_secret.as_ref().err()) {
-        return Check::not_made("target", fault.clone());
+        return CheckResult::not_made("target", fault.clone());
     }
+    let is_immutable = matches!(&secret, Ok(Some(secret)) if secret.is_immutable);
     let view = TargetView::new(key.clone(), Some(spec.clone()), secret, push_secret);
     let problem = view.standing(owner).and_then(|_| view.usable_push_secret()).err();
+    if is_immutable && problem.is_none() {
+        let message = format!(
+            "Secret {key} is immutable, so no token can be written to it: create it again without `immutable`, \
+             or choose another name"
+        );
+        return Ok(CheckResult::new("target", Grade::Failed, message));
+    }
     let push = spec.push_secret.as_ref().map(|push| format!(", and the PushSecret {} selects it", push.name));
-    Ok(Check::of("target", problem, format!("Secret {key} can be written{}", push.unwrap_or_default())))
+    Ok(CheckResult::of("target", problem, format!("Secret {key} can be written{}", push.unwrap_or_default())))
 }

@@ -5,14 +5,14 @@ mod timeline;
 
 use serde_json::json;
 
-use super::{
-    Error,
-    output::{self, BAD, BOLD, GOOD, Grade, Output, WARN, plain, relative},
-    selection::Selection,
-    session::{Globals, Listed},
-};
 use crate::{
     api::{Condition, ConditionStatus},
+    cli::{
+        Error,
+        output::{self, BAD, GOOD, Grade, Output, Styled, WARN, cell, header, relative},
+        selection::Selection,
+        session::{Globals, Listed},
+    },
     rotation::{Rotation, Time},
 };
 
@@ -30,72 +30,79 @@ pub async fn run(globals: &Globals, Args { selection, output }: Args) -> Result<
     let listed = selection.fetch(&session).await?;
     let now = session.cluster.now();
     if let (Some(_), [Listed { rotation, object }]) = (&selection.name, listed.as_slice()) {
-        return output.print(object, || detail::render(rotation, now));
+        let findings = detail::Findings::gather(&session.cluster, rotation, now).await;
+        // The object is printed as it is stored, so what speaks against it goes to standard error.
+        if output.encoding.is_some() {
+            findings.problems().for_each(|(_, problem)| output::warn(problem));
+        }
+        return output.print(object, || detail::render(rotation, &findings, now));
     }
     let items: Vec<_> = listed.iter().map(|listed| &listed.object).collect();
     output.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), || {
         if listed.is_empty() {
             output::note(selection.nothing_found(&session));
-            return String::new();
+            return Styled::default();
         }
         overview(&listed, selection.all_namespaces, now)
     })
 }
 
-fn overview(listed: &[Listed], shows_namespace: bool, now: Time) -> String {
+fn overview(listed: &[Listed], shows_namespace: bool, now: Time) -> Styled {
     let rotations = || listed.iter().map(|listed| &listed.rotation);
-    let first = |namespace: &str| if shows_namespace { format!("{namespace}\t") } else { String::new() };
-    let header =
-        format!("{BOLD}{}NAME\tREADY\tREV\tEXPIRES\tNEXT ROTATION\tPREVIOUS{BOLD:#}", first("NAMESPACE"));
+    let titles = header(["NAMESPACE", "NAME", "READY", "REV", "EXPIRES", "NEXT ROTATION", "PREVIOUS"]);
     let rows = rotations().map(|rotation| {
         let (key, status) = (rotation.key(), &rotation.status);
-        let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
         let next = if is_suspended(rotation) {
             Some("suspended".to_owned())
         } else {
             status.next_rotation_at.map(|at| relative(at, now))
         };
-        [
-            first(&key.namespace) + &key.name,
-            readiness(rotation),
-            or_dash(status.current.as_ref().map(|current| current.revision.to_string())),
-            or_dash(status.current.as_ref().map(|current| relative(current.expires_at, now))),
-            or_dash(next),
-            or_dash(status.condition(Condition::PREVIOUS_REVOKED).map(|previous| plain(&previous.reason))),
+        vec![
+            Styled::from(&key.namespace),
+            Styled::from(&key.name),
+            coloured(readiness(rotation)),
+            cell(status.current.as_ref().map(|current| current.revision)),
+            cell(status.current.as_ref().map(|current| relative(current.expires_at, now))),
+            cell(next),
+            cell(status.condition(Condition::PREVIOUS_REVOKED).map(|previous| &previous.reason)),
         ]
-        .join("\t")
     });
-    let notes: String = rotations()
+    let first_column = usize::from(!shows_namespace);
+    let table = Styled::table([titles].into_iter().chain(rows).map(|mut row| row.split_off(first_column)));
+    let notes: Styled = rotations()
         .filter_map(|rotation| {
             let (grade, trouble) = troubles(rotation, now).into_iter().next()?;
             Some(grade.line(&format!("{}: {trouble}", rotation.key())))
         })
         .collect();
-    output::table([header].into_iter().chain(rows)) + if notes.is_empty() { "" } else { "\n" } + &notes
+    if notes.is_empty() { table } else { table + Styled::line("") + notes }
 }
 
 fn is_suspended(rotation: &Rotation) -> bool {
     rotation.intent.as_ref().is_ok_and(|intent| intent.suspend)
 }
 
-fn readiness(rotation: &Rotation) -> String {
+fn readiness(rotation: &Rotation) -> ConditionStatus {
     let is_up_to_date = rotation.status.observed_generation == Some(rotation.generation);
     let status =
         rotation.status.condition(Condition::READY).filter(|_| is_up_to_date).map(|ready| ready.status);
-    let status = status.unwrap_or(ConditionStatus::Unknown);
+    status.unwrap_or(ConditionStatus::Unknown)
+}
+
+fn coloured(status: ConditionStatus) -> Styled {
     let style = match status {
         ConditionStatus::True => GOOD,
         ConditionStatus::False => BAD,
         ConditionStatus::Unknown => WARN,
     };
-    format!("{style}{status}{style:#}")
+    Styled::new(style, status)
 }
 
 /// What is wrong, the worst first. The operator's messages carry their own fixes.
 fn troubles(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
     let status = &rotation.status;
     let mut troubles: Vec<(Grade, String)> = Vec::new();
-    // A status that nobody keeps up goes on saying Ready.
+    // If the operator is down, the status says Ready even after the token has expired.
     if let Some(current) = status.current.as_ref().filter(|current| current.expires_at <= now) {
         troubles.push((
             Grade::Failed,

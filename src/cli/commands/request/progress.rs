@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Report, Standing};
 use crate::{
-    api::{Condition, ConditionStatus, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken},
-    rotation::Rotation,
+    api::{Condition, ConditionStatus, Outcome, RequestKind, RequestResult, RequestStatus},
+    cli::report::{Remark, Report, RequestState},
+    rotation::{Rotation, evidence::is_open},
 };
 
 pub struct Request {
@@ -15,29 +15,35 @@ pub struct Request {
     earlier_ids: Vec<String>,
     /// The revisions whose fate was known before.
     settled: BTreeSet<i64>,
+    /// The revisions that the proof must cover.
+    to_prove: BTreeSet<i64>,
 }
 
 impl Request {
     pub fn new(kind: RequestKind, id: &str, before: &Rotation) -> Self {
         let answered = before.status.requests.get(kind).map(|request| &request.id);
-        let history = before.status.history.iter();
+        let status = &before.status;
+        let (open, settled): (Vec<_>, Vec<_>) = status.history.iter().partition(|record| is_open(record));
+        let current = status.current.iter().filter(|_| kind == RequestKind::Revoke);
+        let in_use = current.chain(&status.previous).map(|token| token.revision);
         Self {
             kind,
             id: id.to_owned(),
             earlier_ids: answered.into_iter().chain(before.requests.get(&kind)).cloned().collect(),
-            settled: history.filter(|record| !is_open(record)).map(|record| record.revision).collect(),
+            settled: settled.iter().map(|record| record.revision).collect(),
+            to_prove: in_use.chain(open.iter().map(|record| record.revision)).collect(),
         }
     }
 
     pub fn progress(&self, rotation: &Rotation) -> Report {
-        let report = |standing, message: &str| Report::new(rotation.key(), standing, message);
+        let report = |state, message: &str| Report::new(rotation.key(), state, message);
         let Some(answer) = self.answer(rotation) else {
-            return report(Standing::Requested, "waiting for the operator");
+            return report(RequestState::Requested, "waiting for the operator");
         };
         match (answer.result, self.kind) {
-            (RequestResult::Pending, _) => report(Standing::Pending, &answer.message),
+            (RequestResult::Pending, _) => report(RequestState::Pending, &answer.message),
             (RequestResult::Refused, kind) => {
-                report(Standing::Refused, &format!("{kind} was refused: {}", answer.message))
+                report(RequestState::Refused, &format!("{kind} was refused: {}", answer.message))
             }
             (RequestResult::Done, RequestKind::Revoke | RequestKind::Finalize) => {
                 self.proof(rotation, answer)
@@ -46,23 +52,23 @@ impl Request {
                 match rotation.status.condition(Condition::DELIVERED) {
                     Some(delivered) if delivered.status == ConditionStatus::True => {
                         let mut report =
-                            report(Standing::Done, &format!("{}; {}", answer.message, delivered.message));
+                            report(RequestState::Done, &format!("{}; {}", answer.message, delivered.message));
                         let previous = rotation.status.condition(Condition::PREVIOUS_REVOKED);
                         report.remarks.extend(
                             previous
                                 .filter(|_| rotation.status.previous.is_some())
-                                .map(|c| c.message.clone()),
+                                .map(|previous| Remark::Fact(previous.message.clone())),
                         );
                         report
                     }
                     delivered => {
                         let cause = delivered.map_or("it is not delivered", |delivered| &delivered.message);
-                        let standing = if rotation.status.condition(Condition::STALLED).is_some() {
-                            Standing::Failed
+                        let state = if rotation.status.condition(Condition::STALLED).is_some() {
+                            RequestState::Failed
                         } else {
-                            Standing::Pending
+                            RequestState::Pending
                         };
-                        report(standing, &format!("{}, but {cause}", answer.message))
+                        report(state, &format!("{}, but {cause}", answer.message))
                     }
                 }
             }
@@ -81,25 +87,26 @@ impl Request {
         if let Some(unrevocable) =
             previous.filter(|previous| previous.reason == Outcome::ValidUntilExpiry.to_string())
         {
-            return Report::new(rotation.key(), Standing::Failed, &unrevocable.message);
+            return Report::new(rotation.key(), RequestState::Failed, &unrevocable.message);
         }
-        let proof: Vec<_> = status
+        // A restore from backup can put a revision in the history twice. The newest entry counts.
+        let mut seen = BTreeSet::new();
+        let is_concerned = |revision| self.to_prove.contains(&revision) || !self.settled.contains(&revision);
+        let proof = status
             .history
             .iter()
-            .filter(|record| !self.settled.contains(&record.revision))
-            .cloned()
-            .collect();
-        let mut report = Report::of_proof(rotation.key(), &answer.message, proof);
-        if self.kind == RequestKind::Revoke {
-            report.remarks.extend(status.condition(Condition::READY).map(|ready| match ready.status {
-                ConditionStatus::True => ready.message.clone(),
-                _ => format!("the targets have no working token: {}", ready.message),
-            }));
+            .filter(|record| is_concerned(record.revision) && seen.insert(record.revision));
+        let report = Report::of_proof(rotation.key(), &answer.message, proof.cloned().collect());
+        match self.to_prove.difference(&seen).next() {
+            Some(missing) if report.state == RequestState::Done => Report {
+                state: RequestState::Failed,
+                message: format!(
+                    "{}, but the history does not show revision {missing}, so there is no proof",
+                    answer.message
+                ),
+                ..report
+            },
+            _ => report,
         }
-        report
     }
-}
-
-pub fn is_open(record: &RetiredToken) -> bool {
-    matches!(record.outcome, Outcome::Revoking | Outcome::StillAccepted)
 }

@@ -1,8 +1,7 @@
-//! `tokenrotor revoke`, `rotate`, `finalize` and `rollback`: make the request, and wait for what the
-//! person really wants, which is the proof or the delivery.
+//! `tokenrotor revoke`, `rotate`, `finalize` and `rollback`: make the request, and wait for its result,
+//! which is the proof or the delivery.
 
 mod progress;
-mod report;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,21 +11,20 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use self::progress::Request;
-pub use self::progress::is_open;
-pub use self::report::{Report, Standing, print};
-use super::{
-    Error,
-    output::{self, Grade, Output},
-    selection::{CONCURRENCY, Subjects},
-    session::{Globals, Session},
-};
 use crate::{
     api::{self, RequestKind, names::ObjectKey},
+    cli::{
+        Error, aftermath,
+        output::{Output, Spinner},
+        report::{self, Report, RequestState},
+        selection::{CONCURRENCY, Subjects},
+        session::{Globals, Session},
+    },
     rotation::Rotation,
 };
 
 const POLL: Duration = Duration::from_millis(200);
-/// A running operator answers a `revoke` within a second.
+/// After this long without an answer, the operator is probably down: it answers within a second.
 const SILENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
@@ -79,59 +77,72 @@ pub async fn run(globals: &Globals, kind: RequestKind, args: Args) -> Result<(),
     while let Some((result, rotation)) = made.next().await {
         let key = rotation.key().clone();
         let report = match result {
-            Ok(()) => Report::new(&key, Standing::Requested, format!("{kind} is requested")),
-            Err(fault) => Report::new(&key, Standing::Failed, Error::from(fault).to_string()),
+            Ok(()) => Report::new(&key, RequestState::Requested, format!("{kind} is requested")),
+            Err(fault) => Report::new(&key, RequestState::Failed, Error::from(fault).to_string()),
         };
-        if report.standing == Standing::Requested && !args.no_wait {
+        if report.state == RequestState::Requested && !args.no_wait {
             open.insert(key.clone(), Request::new(kind, &id, &rotation));
         }
         reports.insert(key, report);
     }
-    wait(&session, &args, kind, open, &mut reports).await;
-    print(&args.output, reports.into_values().collect())
+    let last_seen = wait(&session, &args, kind, open, &mut reports).await;
+    if kind != RequestKind::Revoke {
+        return report::print(&args.output, reports.into_values().collect());
+    }
+    let revoked = reports.iter_mut().filter(|(_, report)| report.has_revoked());
+    let revoked = revoked.filter_map(|(key, report)| Some((last_seen.get(key)?, report)));
+    aftermath::add(&session.cluster, revoked.collect()).await;
+    report::print_revocations(&args.output, reports.into_values().collect())
 }
 
+/// Keeps `reports` up to date until no request is open. Returns the rotations as they were last seen.
 async fn wait(
     session: &Session,
     args: &Args,
     kind: RequestKind,
     mut open: BTreeMap<ObjectKey, Request>,
     reports: &mut BTreeMap<ObjectKey, Report>,
-) {
+) -> BTreeMap<ObjectKey, Rotation> {
+    let mut last_seen = BTreeMap::new();
     if open.is_empty() {
-        return;
+        return last_seen;
     }
-    let (started_at, deadline, spinner) = (Instant::now(), args.deadline(), output::spinner());
+    let (started_at, deadline, spinner) = (Instant::now(), args.deadline(), Spinner::start());
     let mut has_warned = false;
     while !open.is_empty() {
         let asked_at = Instant::now();
         match args.subjects.selection.fetch_remaining(session).await {
             Ok(listed) => {
-                let mut found: BTreeMap<_, _> =
-                    listed.iter().map(|listed| (listed.rotation.key(), &listed.rotation)).collect();
+                last_seen = listed
+                    .into_iter()
+                    .map(|listed| (listed.rotation.key().clone(), listed.rotation))
+                    .collect();
                 open.retain(|key, request| {
-                    let report = match found.remove(key) {
+                    let report = match last_seen.get(key) {
                         Some(rotation) => request.progress(rotation),
-                        None => Report::new(key, Standing::Failed, "it was deleted, or no longer matches"),
+                        None => {
+                            Report::new(key, RequestState::Failed, "it was deleted, or no longer matches")
+                        }
                     };
-                    let is_open = report.standing.is_open();
+                    let is_open = report.state.is_open();
                     reports.insert(key.clone(), report);
                     is_open
                 });
             }
             // The API server may come back, and the request stands.
             Err(error) => reports.extend(
-                open.keys().map(|key| (key.clone(), Report::new(key, Standing::Working, error.to_string()))),
+                open.keys()
+                    .map(|key| (key.clone(), Report::new(key, RequestState::Working, error.to_string()))),
             ),
         }
 
         let waiting = || open.keys().filter_map(|key| reports.get(key));
         let Some(first) = waiting().next() else { break };
         let others = if open.len() > 1 { format!(" (and {} more)", open.len() - 1) } else { String::new() };
-        spinner.set_message(output::plain(&format!("{}: {}{others}", first.rotation, first.message)));
-        let is_unanswered =
-            started_at.elapsed() >= SILENCE && waiting().all(|report| report.standing == Standing::Requested);
-        let note = match waiting().find(|report| report.standing == Standing::Pending) {
+        spinner.show(format!("{}: {}{others}", first.rotation, first.message));
+        let is_unanswered = started_at.elapsed() >= SILENCE
+            && waiting().all(|report| report.state == RequestState::Requested);
+        let note = match waiting().find(|report| report.state == RequestState::Pending) {
             Some(blocked) => Some(format!("{}: {}", blocked.rotation, blocked.message)),
             None if is_unanswered && kind == RequestKind::Revoke => {
                 Some("the operator does not answer; if it is down, run this again with --direct".to_owned())
@@ -139,13 +150,15 @@ async fn wait(
             None => is_unanswered.then(|| "the operator does not answer: is it running?".to_owned()),
         };
         if let Some(note) = note.filter(|_| !has_warned) {
-            spinner.suspend(|| output::note(Grade::Warning.line(&note).trim_end()));
+            spinner.warn(&note);
             has_warned = true;
         }
         if Instant::now() >= deadline {
-            return open.keys().for_each(|key| _ = reports.get_mut(key).map(Report::time_out));
+            open.keys().for_each(|key| _ = reports.get_mut(key).map(Report::time_out));
+            break;
         }
         // A long list is asked for less often.
         sleep(POLL.max(asked_at.elapsed())).await;
     }
+    last_seen
 }

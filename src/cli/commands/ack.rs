@@ -1,13 +1,13 @@
 //! `tokenrotor ack`
 
-use super::{
-    Error,
-    output::Output,
-    request::{self, Report, Standing},
-    session::{self, Globals},
-};
 use crate::{
     api::{annotation, names::ObjectKey},
+    cli::{
+        Error,
+        output::Output,
+        report::{self, Report, RequestState},
+        session::{self, Globals},
+    },
     delivery::{SecretPatch, target::annotated_revision},
 };
 
@@ -68,5 +68,5 @@ pub async fn run(globals: &Globals, Args { name, revision, secret, output }: Arg
     let patch = SecretPatch { annotations, ..SecretPatch::default() };
     session.cluster.write_secret(key, Some(&stored.version), &patch).await?;
     let message = format!("revision {revision} is acknowledged on Secret {key}");
-    request::print(&output, vec![Report::new(rotation.key(), Standing::Done, message)])
+    report::print(&output, vec![Report::new(rotation.key(), RequestState::Done, message)])
 }

@@ -2,14 +2,14 @@
 
 use serde::Serialize;
 
-use super::{
-    Error,
-    output::{self, Output, plain, relative},
-    pasted,
-    session::Globals,
-};
 use crate::{
     api::{Slot, names::ObjectKey},
+    cli::{
+        Error,
+        output::{Output, Styled, relative},
+        pasted,
+        session::Globals,
+    },
     cluster::Cluster,
     rotation::{
         Time,
@@ -44,6 +44,8 @@ struct Findings {
     revocable: bool,
     /// Absent if the cluster was not asked, or would not say.
     accepted: Option<bool>,
+    /// What `accepted` rests on, or why it is absent.
+    acceptance: String,
 }
 
 #[derive(Serialize)]
@@ -55,27 +57,38 @@ struct BoundTo {
 pub async fn run(globals: &Globals, Args { offline, output }: Args) -> Result<(), Error> {
     let token = pasted::read()?;
     let mut findings = Findings::of(&token)?;
-    let (mut now, mut acceptance) =
-        (chrono::Utc::now(), "not asked, and the signature was not checked".to_owned());
+    let mut now = chrono::Utc::now();
     if !offline {
         let cluster = globals.connect().await?.cluster;
-        (findings.accepted, acceptance) = ask(&cluster, token).await?;
+        (findings.accepted, findings.acceptance) = ask(&cluster, token).await?;
         now = cluster.now();
     }
-    output.print(&findings, || findings.render(&acceptance, now))
+    output.print(&findings, || findings.render(now))
 }
 
+/// Whether the cluster accepts the token, if it can be told, and the same in words.
 async fn ask(cluster: &Cluster, token: Token) -> Result<(Option<bool>, String), Error> {
-    let url = cluster.url();
+    let (url, claims) = (cluster.url(), token.claims());
+    // A pasted token may be dead, and there is no other at hand to serve as a control.
     let credential = |own_audience| Credential { token: token.clone(), own_audience, has_control: false };
     let review = cluster.probe(&credential(false)).await?;
     if review.verdict() == Verdict::Accepted {
-        return Ok((Some(true), format!("yes, by {url}")));
+        let answer = match review.gateway() {
+            Some(gateway) => format!("yes, by a TokenReview at {url}; on this route {gateway}"),
+            None => format!("yes, by {url}"),
+        };
+        return Ok((Some(true), answer));
     }
+    // By default the API server's audience is the issuer.
+    let is_for_the_server = claims.aud.is_empty() || claims.aud.contains(&claims.iss);
     Ok(match cluster.probe(&credential(true)).await?.verdict() {
         Verdict::Accepted => (Some(true), format!("yes, for its audiences, by a TokenReview at {url}")),
         Verdict::Rejected => (Some(false), format!("no, {url} rejects it")),
-        Verdict::Unjudged => (None, format!("cannot tell: {}", review.obstacle())),
+        Verdict::Unjudged if is_for_the_server => (None, format!("cannot tell: {}", review.obstacle())),
+        Verdict::Unjudged => (
+            None,
+            "cannot tell: to ask for its audiences, you need the right to create tokenreviews".to_owned(),
+        ),
     })
 }
 
@@ -108,10 +121,11 @@ impl Findings {
             revocable: bound_to.is_some(),
             bound_to,
             accepted: None,
+            acceptance: "not asked, and the signature was not checked".to_owned(),
         })
     }
 
-    fn render(&self, acceptance: &str, now: Time) -> String {
+    fn render(&self, now: Time) -> Styled {
         let when = |time: Time| format!("{} ({})", stamp(time), relative(time, now));
         let bound_to = self.bound_to.as_ref().map(|BoundTo { kind, name }| format!("{kind} {name}"));
         let rows = [
@@ -124,10 +138,11 @@ impl Findings {
             ("Bound to", Some(bound_to.unwrap_or("nothing".to_owned()))),
             ("Attests", self.attested_group.clone()),
             ("Revocable", Some(self.how_to_revoke())),
-            ("Accepted now", Some(acceptance.to_owned())),
+            ("Accepted now", Some(self.acceptance.clone())),
         ];
-        output::table(
-            rows.into_iter().filter_map(|(label, value)| Some(format!("{label}:\t{}", plain(&value?)))),
+        Styled::table(
+            rows.into_iter()
+                .filter_map(|(label, value)| Some(vec![format!("{label}:").into(), value?.into()])),
         )
     }
 
@@ -136,7 +151,7 @@ impl Findings {
             return "no, only by deleting the ServiceAccount".to_owned();
         };
         let rotation = Slot::BOTH.into_iter().find_map(|slot| name.strip_suffix(&format!("-slot-{slot}")));
-        // A command is pasted into a shell, and anyone can write a token's claims.
+        // Only valid names go into the command: it will be pasted into a shell, and claims can be forged.
         match rotation
             .map(|rotation| self.service_account.sibling(rotation))
             .filter(|key| *kind == "Secret" && key.is_valid())

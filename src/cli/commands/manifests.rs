@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use super::{Error, output};
+use crate::cli::{Error, output};
 
-const NAMESPACE: &str = include_str!("../../config/base/namespace.yaml");
-const CRD: &str = include_str!("../../crds/tokenrotations.yaml");
-const POLICIES: &str = include_str!("../../config/base/policies.yaml");
-const USER_ROLES: &str = include_str!("../../config/base/user-roles.yaml");
-const IDENTITY: &str = include_str!("../../config/base/identity.yaml");
-const DEPLOYMENT: &str = include_str!("../../config/base/deployment.yaml");
+const NAMESPACE: &str = include_str!("../../../config/base/namespace.yaml");
+const CRD: &str = include_str!("../../../crds/tokenrotations.yaml");
+const POLICIES: &str = include_str!("../../../config/base/policies.yaml");
+const USER_ROLES: &str = include_str!("../../../config/base/user-roles.yaml");
+const IDENTITY: &str = include_str!("../../../config/base/identity.yaml");
+const DEPLOYMENT: &str = include_str!("../../../config/base/deployment.yaml");
 const PLACEHOLDER_IMAGE: &str = "localhost/tokenrotor:dev";
 
 #[derive(Debug, clap::Args)]
@@ -33,13 +33,13 @@ enum Profile {
 
 pub fn run(Args { image, profile }: Args) -> Result<(), Error> {
     let role = match profile {
-        Profile::ClusterWide => include_str!("../../config/default/cluster-role.yaml"),
-        Profile::LeastPrivilege => include_str!("../../config/least-privilege/cluster-role.yaml"),
+        Profile::ClusterWide => include_str!("../../../config/default/cluster-role.yaml"),
+        Profile::LeastPrivilege => include_str!("../../../config/least-privilege/cluster-role.yaml"),
     };
     // A JSON string of printable ASCII is the same text in every YAML dialect.
     let deployment = DEPLOYMENT.replace(PLACEHOLDER_IMAGE, &json!(image).to_string());
     // kubectl applies in this order, so the policies exist before the operator has a right.
-    output::print([NAMESPACE, CRD, POLICIES, USER_ROLES, role, IDENTITY, &deployment].join("---\n"))
+    output::print_document(&[NAMESPACE, CRD, POLICIES, USER_ROLES, role, IDENTITY, &deployment].join("---\n"))
 }
 
 fn image_reference(text: &str) -> Result<String, &'static str> {

@@ -3,14 +3,16 @@
 use futures::{StreamExt, stream};
 use serde_json::json;
 
-use super::{
-    Error,
-    output::Output,
-    request::{self, Report, Standing},
-    selection::{CONCURRENCY, Subjects},
-    session::Globals,
+use crate::{
+    cli::{
+        Error,
+        output::Output,
+        report::{self, Report, RequestState},
+        selection::{CONCURRENCY, Subjects},
+        session::Globals,
+    },
+    rotation::stamp,
 };
-use crate::rotation::stamp;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -28,17 +30,19 @@ pub async fn run(globals: &Globals, suspend: bool, Args { subjects, output }: Ar
     let reports = stream::iter(&listed).map(async |listed| {
         let key = listed.rotation.key();
         match (session.cluster.patch_rotation(key, &patch).await, &listed.rotation.status.current) {
-            (Err(fault), _) => Report::new(key, Standing::Failed, Error::from(fault).to_string()),
+            (Err(fault), _) => Report::new(key, RequestState::Failed, Error::from(fault).to_string()),
             (Ok(()), Some(current)) if suspend => {
                 let message = format!(
                     "suspended; revision {} expires at {}",
                     current.revision,
                     stamp(current.expires_at)
                 );
-                Report::new(key, Standing::Done, message)
+                Report::new(key, RequestState::Done, message)
             }
-            (Ok(()), _) => Report::new(key, Standing::Done, if suspend { "suspended" } else { "resumed" }),
+            (Ok(()), _) => {
+                Report::new(key, RequestState::Done, if suspend { "suspended" } else { "resumed" })
+            }
         }
     });
-    request::print(&output, reports.buffered(CONCURRENCY).collect().await)
+    report::print(&output, reports.buffered(CONCURRENCY).collect().await)
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{
-    Error,
-    output::{self, Encoding},
-    session::Globals,
-    source::{Manifest, Operator, OperatorIdentity, Source},
-};
 use crate::{
     api::names::{ObjectKey, shorten},
+    cli::{
+        Error,
+        output::{self, Encoding},
+        session::Globals,
+        source::{Manifest, OperatorIdentity, Principal, Source},
+    },
     rotation::rights::{self, Right},
 };
 
@@ -34,7 +34,7 @@ pub async fn run(globals: &Globals, Args { source, identity, output: encoding }:
     let manifests = source.read(globals).await?;
     let objects: Vec<Value> =
         manifests.iter().flat_map(|manifest| objects(manifest, &identity.operator)).collect();
-    output::print(match encoding {
+    output::print_document(&match encoding {
         Encoding::Json => encoding.encode(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?,
         Encoding::Yaml => {
             objects.iter().map(|object| encoding.encode(object)).collect::<Result<Vec<_>, _>>()?.join("---\n")
@@ -42,7 +42,7 @@ pub async fn run(globals: &Globals, Args { source, identity, output: encoding }:
     })
 }
 
-fn objects(Manifest { key, intent, .. }: &Manifest, operator: &Operator) -> Vec<Value> {
+fn objects(Manifest { key, intent, .. }: &Manifest, operator: &Principal) -> Vec<Value> {
     let mut by_namespace: BTreeMap<Option<String>, Vec<Right>> = BTreeMap::new();
     for (right, _) in rights::needed(key, intent) {
         by_namespace.entry(right.namespace.clone()).or_default().push(right);
@@ -52,7 +52,7 @@ fn objects(Manifest { key, intent, .. }: &Manifest, operator: &Operator) -> Vec<
     let for_operator = by_namespace
         .iter()
         .flat_map(|(namespace, rights)| grant(&name("tokenrotor"), namespace.as_deref(), rights, operator));
-    let account = Operator::ServiceAccount(intent.service_account.clone());
+    let account = Principal::ServiceAccount(intent.service_account.clone());
     let to_attest =
         intent.asked.webhook.iter().flat_map(|webhook| {
             grant(&name("tokenrotor-attest"), None, &[rights::to_attest(webhook)], &account)
@@ -61,16 +61,16 @@ fn objects(Manifest { key, intent, .. }: &Manifest, operator: &Operator) -> Vec<
 }
 
 /// A role and its binding.
-fn grant(name: &str, namespace: Option<&str>, rights: &[Right], to: &Operator) -> [Value; 2] {
+fn grant(name: &str, namespace: Option<&str>, rights: &[Right], to: &Principal) -> [Value; 2] {
     let (kind, metadata) = match namespace {
         Some(namespace) => ("Role", json!({"name": name, "namespace": namespace})),
         None => ("ClusterRole", json!({"name": name})),
     };
     let subject = match to {
-        Operator::ServiceAccount(ObjectKey { namespace, name }) => {
+        Principal::ServiceAccount(ObjectKey { namespace, name }) => {
             json!({"kind": "ServiceAccount", "name": name, "namespace": namespace})
         }
-        Operator::User(name) => json!({"apiGroup": RBAC, "kind": "User", "name": name}),
+        Principal::User(name) => json!({"apiGroup": RBAC, "kind": "User", "name": name}),
     };
     let api_version = format!("{RBAC}/v1");
     [

@@ -1,0 +1,179 @@
+//! What a revocation leaves behind: consumers that still hold a dead token, and access that the proof
+//! does not cover.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{
+    legacy::LegacyTokens,
+    output::some_of,
+    report::{Remark, Report},
+};
+use crate::{
+    api::{Condition, TargetStatus, names::ObjectKey},
+    cluster::{Cluster, SecretUse, Via},
+    rotation::{Fault, Rotation},
+};
+
+pub const OPEN_WATCHES: &str = "watches and exec sessions that were opened with a revoked token go on: \
+                                restart the API servers, or cut their clients off at the network";
+
+/// The facts behind the remarks, for programs.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Aftermath {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    targets: Vec<TargetStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pods: Vec<Pod>,
+    /// The namespaces of targets in which Pods could not be listed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pods_unknown_in: BTreeSet<String>,
+    /// Absent if Secrets could not be listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    legacy_tokens: Option<Vec<String>>,
+}
+
+#[derive(Debug, Serialize)]
+struct Pod {
+    #[serde(flatten)]
+    key: ObjectKey,
+    secret: String,
+    via: Via,
+}
+
+/// Adds the aftermath to the report of each rotation whose tokens were revoked. It lists Pods and Secrets
+/// by namespace, not by rotation. Call it after the deletions, so that it does not delay them.
+pub async fn add(cluster: &Cluster, revoked: Vec<(&Rotation, &mut Report)>) {
+    let rotations = || revoked.iter().map(|(rotation, _)| *rotation);
+    let targets: Vec<ObjectKey> = rotations().flat_map(targets_of).collect();
+    let namespaces = targets.iter().map(|target| target.namespace.as_str()).collect();
+    let accounts = rotations().flat_map(|rotation| &rotation.intent).map(|intent| &intent.service_account);
+    let (uses, legacy) =
+        tokio::join!(cluster.list_secret_uses(&namespaces), LegacyTokens::find(cluster, accounts));
+    let pods = Pods::new(uses.items, uses.unlisted);
+
+    for (rotation, report) in revoked {
+        let dead: Vec<i64> = report.proof.iter().map(|record| record.revision).collect();
+        report.remarks.extend(on_targets(rotation, &dead));
+        report.aftermath.targets.clone_from(&rotation.status.targets);
+        pods.add_to(report, targets_of(rotation));
+        if let Ok(intent) = &rotation.intent {
+            report.remarks.extend(legacy.warning(&intent.service_account).map(Remark::Warning));
+            report.aftermath.legacy_tokens = legacy.of(&intent.service_account).ok().map(<[_]>::to_vec);
+        }
+    }
+}
+
+/// By the spec, or by the status if the spec does not parse.
+fn targets_of(rotation: &Rotation) -> Vec<ObjectKey> {
+    match &rotation.intent {
+        Ok(intent) => intent.targets.iter().map(|(key, _)| key.clone()).collect(),
+        Err(_) => rotation.status.targets.iter().map(key_of).filter(ObjectKey::is_valid).collect(),
+    }
+}
+
+fn key_of(target: &TargetStatus) -> ObjectKey {
+    ObjectKey::new(&target.namespace, &target.name)
+}
+
+/// Which targets have a working token, and whose consumers have not taken it. A status that the operator
+/// has not written since the revocation still names the `dead` revisions as in use.
+fn on_targets(rotation: &Rotation, dead: &[i64]) -> Vec<Remark> {
+    let status = &rotation.status;
+    let Some(current) = status.current.as_ref().filter(|current| !dead.contains(&current.revision)) else {
+        let cause = match (&status.current, status.condition(Condition::READY)) {
+            (None, Some(ready)) => &ready.message,
+            _ => "the operator issues a new one when it next runs",
+        };
+        let summary = Remark::Warning(format!("no target has a working token: {cause}"));
+        return [summary].into_iter().chain(on_coming_confirmations(rotation)).collect();
+    };
+    let revision = current.revision;
+    let holds_it = |target: &TargetStatus| target.revision == Some(revision);
+    let is_everywhere = !status.targets.is_empty() && status.targets.iter().all(holds_it);
+    let remarks = status.targets.iter().filter_map(|target| {
+        let (secret, cause) = (key_of(target), target.message.as_deref().unwrap_or("it is not written yet"));
+        let holds = format!("Secret {secret} holds revision {revision}");
+        Some(match target.state.as_str() {
+            _ if !holds_it(target) => {
+                Remark::Warning(format!("Secret {secret} has no working token: {cause}"))
+            }
+            "AwaitingAck" | "AwaitingPush" => {
+                Remark::Warning(format!("{holds}, but its consumer may be locked out: {cause}"))
+            }
+            "Failed" => Remark::Warning(format!("{holds}, which works, but {cause}")),
+            _ if is_everywhere => return None,
+            _ => Remark::Fact(holds),
+        })
+    });
+    let summary = is_everywhere.then(|| Remark::Fact(format!("every target holds revision {revision}")));
+    summary.into_iter().chain(remarks).collect()
+}
+
+/// The consumers that a new token in their target will not reach by itself.
+fn on_coming_confirmations(rotation: &Rotation) -> impl Iterator<Item = Remark> {
+    rotation.intent.iter().flat_map(|intent| &intent.targets).filter_map(|(secret, target)| {
+        let awaited = match &target.push_secret {
+            Some(push) => format!("the PushSecret {} has pushed the new token", push.name),
+            None if target.await_ack => "it has taken the new token, which it must acknowledge".to_owned(),
+            None => return None,
+        };
+        Some(Remark::Warning(format!("the consumer of Secret {secret} is locked out until {awaited}")))
+    })
+}
+
+struct Pods {
+    /// The Pods' names, by the Secret that they take and how.
+    by_secret: BTreeMap<ObjectKey, BTreeMap<Via, Vec<String>>>,
+    unlisted: BTreeMap<String, Fault>,
+}
+
+impl Pods {
+    fn new(uses: Vec<SecretUse>, unlisted: BTreeMap<String, Fault>) -> Self {
+        let mut by_secret: BTreeMap<_, BTreeMap<_, Vec<_>>> = BTreeMap::new();
+        for SecretUse { secret, via, pod } in uses {
+            by_secret.entry(secret).or_default().entry(via).or_default().push(pod);
+        }
+        Self { by_secret, unlisted }
+    }
+
+    fn add_to(&self, Report { remarks, aftermath, .. }: &mut Report, targets: Vec<ObjectKey>) {
+        for target in targets {
+            if let Some(fault) = self.unlisted.get(&target.namespace)
+                && aftermath.pods_unknown_in.insert(target.namespace.clone())
+            {
+                let cause = if fault.is_forbidden() { "you may not list Pods there" } else { &fault.message };
+                remarks.push(Remark::Warning(format!(
+                    "it is unknown which Pods in {} hold a revoked token: {cause}",
+                    target.namespace
+                )));
+            }
+            for (&via, pods) in self.by_secret.get(&target).into_iter().flatten() {
+                let (how, refresh) = explain(via);
+                let noun = if pods.len() == 1 { "Pod" } else { "Pods" };
+                remarks.push(Remark::Warning(format!(
+                    "Secret {target} is taken by {how} in {noun} {}: {refresh}",
+                    some_of(pods)
+                )));
+                let pod = |name| Pod { key: target.sibling(name), secret: target.name.clone(), via };
+                aftermath.pods.extend(pods.iter().map(pod));
+            }
+        }
+    }
+}
+
+/// The way's name, and what gives such a Pod the new token.
+fn explain(via: Via) -> (&'static str, &'static str) {
+    const KUBELET: &str =
+        "the kubelet refreshes the file within about two minutes, and the program must read it again";
+    const RESTART: &str = "only a restart refreshes it";
+    match via {
+        Via::Mount => ("mount", KUBELET),
+        Via::Projection => ("projection", KUBELET),
+        Via::SubPath => ("subPath", RESTART),
+        Via::Env => ("env", RESTART),
+        Via::EnvFrom => ("envFrom", RESTART),
+    }
+}

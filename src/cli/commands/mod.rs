@@ -1,0 +1,14 @@
+//! A module per command, each with its `Args` and its `run`.
+
+pub mod ack;
+pub mod history;
+pub mod inspect;
+pub mod manifests;
+pub mod preflight;
+pub mod rbac;
+pub mod request;
+pub mod revoke_direct;
+pub mod status;
+pub mod suspend;
+pub mod token;
+pub mod verify;

@@ -1,0 +1,100 @@
+//! Whether the operator has the rights that it needs, and the access reviews behind that answer.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::CheckResult;
+use crate::{
+    cli::{
+        Error,
+        output::{Grade, some_of},
+        selection::CONCURRENCY,
+        source::{Manifest, Principal},
+    },
+    cluster::{Cluster, Subject},
+    rotation::rights::{self, Right},
+};
+
+/// Questions about rights, sorted by their answers.
+pub struct Answers<T> {
+    pub allowed: Vec<T>,
+    pub denied: Vec<T>,
+    /// The caller may not ask.
+    pub unknown: Vec<T>,
+}
+
+/// `home` is the rotation's namespace.
+pub async fn review<T>(
+    cluster: &Cluster,
+    subject: &Subject,
+    home: &str,
+    questions: Vec<T>,
+    right_of: fn(&T) -> &Right,
+) -> Result<Answers<T>, Error> {
+    let mut reviews = stream::iter(questions)
+        .map(async |question| {
+            cluster.review_access(subject, right_of(&question), home).await.map(|answer| (question, answer))
+        })
+        .buffered(CONCURRENCY);
+    let mut answers = Answers { allowed: Vec::new(), denied: Vec::new(), unknown: Vec::new() };
+    while let Some((question, answer)) = reviews.try_next().await? {
+        match answer {
+            Some(true) => answers.allowed.push(question),
+            Some(false) => answers.denied.push(question),
+            None => answers.unknown.push(question),
+        }
+    }
+    Ok(answers)
+}
+
+/// Names the rights that could not be reviewed, and what the caller lacks for that.
+pub fn unchecked<'a>(unknown: impl Iterator<Item = &'a Right>) -> Vec<String> {
+    let (namespaced, cluster_wide): (Vec<_>, Vec<_>) = unknown.partition(|right| right.namespace.is_some());
+    let namespaces: BTreeSet<_> = namespaced.iter().filter_map(|right| right.namespace.as_deref()).collect();
+    let mut unchecked = Vec::new();
+    if !namespaces.is_empty() {
+        unchecked.push(format!(
+            "rights in {}, since you may not create localsubjectaccessreviews there",
+            Vec::from_iter(namespaces).join(", ")
+        ));
+    }
+    if !cluster_wide.is_empty() {
+        unchecked.push(format!(
+            "the cluster-wide right to {}, since you may not create subjectaccessreviews",
+            some_of(cluster_wide)
+        ));
+    }
+    unchecked
+}
+
+pub async fn check(
+    cluster: &Cluster,
+    Manifest { key, intent, .. }: &Manifest,
+    operator: &Principal,
+) -> Result<CheckResult, Error> {
+    let needed: Vec<Right> = rights::needed(key, intent).into_iter().map(|(right, _)| right).collect();
+    let count = needed.len();
+    let Answers { allowed, denied, unknown } =
+        review(cluster, &operator.subject(), &key.namespace, needed, |right| right).await?;
+    let fix = "apply the output of `tokenrotor rbac`";
+    let (grade, message) = if denied.len() == count {
+        let message = format!(
+            "{operator} has none of the {count} that it needs: {fix}, or name the operator with --operator"
+        );
+        (Grade::Failed, message)
+    } else if !denied.is_empty() {
+        let missing: Vec<String> = denied.iter().map(Right::to_string).collect();
+        (Grade::Failed, format!("{operator} may not {}: {fix}", missing.join(", ")))
+    } else if !unknown.is_empty() {
+        let (known, unknown) = (allowed.len(), unknown.len());
+        (
+            Grade::Warning,
+            format!("of the {count} that {operator} needs, it has {known}, and {unknown} are unknown"),
+        )
+    } else {
+        (Grade::Passed, format!("{operator} has all {count} that it needs"))
+    };
+    let details = unchecked(unknown.iter()).into_iter().map(|what| format!("not checked: {what}")).collect();
+    Ok(CheckResult { details, ..CheckResult::new("rights", grade, message) })
+}

@@ -1,0 +1,173 @@
+//! A trial mint, with the caller's rights. A dry run would return a token that works and can never be
+//! revoked, so the trial is real, and its token is bound to a marker that is deleted again.
+
+use super::CheckResult;
+use crate::{
+    api::{
+        Duration, Verification, Webhook,
+        names::{self, ObjectKey},
+    },
+    cli::{
+        Error,
+        output::Grade,
+        source::{Manifest, Principal},
+    },
+    cluster::{Cluster, Subject},
+    delivery::{Role, SecretPatch},
+    rotation::{
+        Fault, Intent, MintRequest,
+        evidence::{Credential, Verdict},
+        rights::Right,
+        schedule,
+        webhook::WebhookBinding,
+    },
+    token::{BoundObject, Token},
+};
+
+pub async fn run(
+    cluster: &Cluster,
+    Manifest { key, intent, .. }: &Manifest,
+    operator: &Principal,
+) -> Result<Vec<CheckResult>, Error> {
+    if let Some(webhook) = &intent.asked.webhook {
+        return Ok(vec![try_webhook(cluster, intent, webhook).await?]);
+    }
+    let suffix = format!("-preflight-{:x}", cluster.now().timestamp_micros());
+    let marker = key.sibling(names::with_suffix(&key.name, &suffix));
+    let uid = match cluster.write_secret(&marker, None, &SecretPatch::for_role(Role::Marker)).await {
+        Ok(secret) => secret.uid,
+        Err(fault) => return Ok(vec![CheckResult::not_made("token", fault)?]),
+    };
+    let request =
+        MintRequest::new(intent, Some(BoundObject { name: marker.name.clone(), uid: uid.clone() }), None);
+    let checks = try_token(cluster, intent, &request, operator).await;
+    if let Err(fault) = cluster.delete_secret(&marker, &uid).await {
+        return Err(Error::failed(format!(
+            "the trial token was shown to nobody, but its marker is left: delete Secret {marker} ({fault})"
+        )));
+    }
+    checks
+}
+
+async fn try_token(
+    cluster: &Cluster,
+    intent: &Intent,
+    request: &MintRequest,
+    operator: &Principal,
+) -> Result<Vec<CheckResult>, Error> {
+    match cluster.mint(request).await {
+        Ok(token) => Ok(vec![lifetime(intent, &token), reviews(cluster, intent, token, operator).await?]),
+        Err(fault) if is_about_the_caller(cluster, request, &fault).await? => {
+            Ok(vec![CheckResult::not_made("token", fault)?])
+        }
+        Err(fault) => Ok(vec![CheckResult::new("token", Grade::Failed, request.explain(&fault).message)]),
+    }
+}
+
+/// A 403 means that the caller may not mint, or that the server denies this token to everyone. Both
+/// messages name the same resource, so an access review tells them apart.
+async fn is_about_the_caller(cluster: &Cluster, request: &MintRequest, fault: &Fault) -> Result<bool, Error> {
+    let ObjectKey { namespace, name } = request.service_account.clone();
+    let mint = Right {
+        namespace: Some(namespace),
+        group: "",
+        resource: "serviceaccounts/token",
+        name: Some(name),
+        verb: "create",
+    };
+    Ok(fault.is_forbidden() && cluster.may(&Subject::Caller, &mint).await? != Some(true))
+}
+
+fn lifetime(intent: &Intent, token: &Token) -> CheckResult {
+    let life = token
+        .expires_at()
+        .zip(token.issued_at())
+        .map(|(expires, issued)| expires - issued)
+        .unwrap_or_default();
+    let (granted, interval) = (
+        Duration::saturating_from(life),
+        Duration::saturating_from(schedule::interval(life, intent.rotate_every)),
+    );
+    let asked = intent.asked.lifetime;
+    let (grade, grant) = if granted < asked {
+        (Grade::Warning, format!("the server grants only {granted} of the {asked} asked for"))
+    } else {
+        (Grade::Passed, format!("the server grants {granted}"))
+    };
+    match intent.rotate_every.filter(|wanted| interval < *wanted) {
+        Some(wanted) => CheckResult::new(
+            "lifetime",
+            Grade::Warning,
+            format!("{grant}, so a token is replaced every {interval}, not {wanted}"),
+        ),
+        None => CheckResult::new("lifetime", grade, format!("{grant}; a token is replaced every {interval}")),
+    }
+}
+
+async fn reviews(
+    cluster: &Cluster,
+    intent: &Intent,
+    token: Token,
+    operator: &Principal,
+) -> Result<CheckResult, Error> {
+    let credential = Credential { token, own_audience: intent.has_own_audience(), has_control: false };
+    let review = cluster.check(&credential).await?;
+    let needed_no_token_review = review.is_control() && review.answers().count() == 1;
+    let (grade, message) = match (review.verdict(), review.gateway()) {
+        (Verdict::Rejected, _) => (
+            Grade::Failed,
+            "a TokenReview rejects a token that the server has just issued: check its service account keys \
+             and issuer"
+                .to_owned(),
+        ),
+        // The operator may take another route, so this says nothing about the rights that it needs.
+        (Verdict::Accepted, Some(gateway)) => {
+            (Grade::Warning, format!("a new token is accepted, by TokenReview; on your route {gateway}"))
+        }
+        (Verdict::Unjudged, Some(_)) => (Grade::Warning, format!("cannot tell: {}", review.obstacle())),
+        _ if needed_no_token_review => {
+            (Grade::Passed, "a new token is accepted, by SelfSubjectReview".to_owned())
+        }
+        _ if lacks_token_reviews(cluster, intent, operator).await? => (
+            if intent.verification == Verification::Required { Grade::Failed } else { Grade::Warning },
+            "new tokens cannot be checked: allow the operator to create tokenreviews".to_owned(),
+        ),
+        (Verdict::Accepted, None) => (Grade::Passed, "a new token is accepted, by TokenReview".to_owned()),
+        (Verdict::Unjudged, None) => (Grade::Warning, format!("not checked: {}", review.obstacle())),
+    };
+    Ok(CheckResult::new("reviews", grade, message))
+}
+
+async fn lacks_token_reviews(
+    cluster: &Cluster,
+    intent: &Intent,
+    operator: &Principal,
+) -> Result<bool, Error> {
+    let right = Right {
+        namespace: None,
+        group: "authentication.k8s.io",
+        resource: "tokenreviews",
+        name: None,
+        verb: "create",
+    };
+    let home = &intent.service_account.namespace;
+    Ok(cluster.review_access(&operator.subject(), &right, home).await? == Some(false))
+}
+
+/// A webhook-bound token cannot be revoked, so none is minted. The server compares the UID last: with a
+/// wrong one, a conflict means that every other check has passed.
+async fn try_webhook(cluster: &Cluster, intent: &Intent, webhook: &Webhook) -> Result<CheckResult, Error> {
+    let binding = match cluster.webhook_binding(webhook, &intent.service_account).await? {
+        Ok(binding) => binding,
+        Err(problem) => return Ok(CheckResult::new("webhook", Grade::Failed, problem.message)),
+    };
+    let passed = format!("the server binds tokens to it, with the audience {}", binding.audience);
+    let request =
+        MintRequest::new(intent, None, Some(WebhookBinding { uid: "preflight".to_owned(), ..binding }));
+    match cluster.mint(&request).await.err().filter(|fault| !fault.is_conflict()) {
+        Some(fault) if is_about_the_caller(cluster, &request, &fault).await? => {
+            CheckResult::not_made("webhook", fault)
+        }
+        fault => Ok(CheckResult::of("webhook", fault.map(|fault| request.explain(&fault)), passed)),
+    }
+}

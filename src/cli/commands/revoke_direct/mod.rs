@@ -1,0 +1,108 @@
+//! `tokenrotor revoke --direct`: what the operator would do, with the caller's own rights.
+//!
+//! Deleting comes first, for every rotation, and reading the tokens for the proof comes after. No ledger is
+//! written: the operator finds the markers gone when it returns, and issues new tokens.
+
+mod prover;
+mod revocation;
+mod slots;
+mod tokens;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::{StreamExt, future::join_all, stream};
+
+use self::{prover::Prover, revocation::Revocation, slots::Labelled};
+use super::request::RevokeArgs;
+use crate::{
+    api::Binding,
+    cli::{
+        Error, aftermath,
+        output::Spinner,
+        report::{self, Report, RequestState},
+        session::Globals,
+    },
+    cluster::{Clock, Cluster},
+    rotation::Rotation,
+};
+
+/// How many rotations have a token probed before their markers are deleted, in search of a control.
+const CONTROL_TRIES: usize = 3;
+/// How many rotations are worked on at once. It is more than for other commands, since a leak is urgent.
+const CONCURRENCY: usize = 32;
+const NO_MARKERS: &str =
+    "its tokens have no markers: to end them, delete the ServiceAccount and create it again";
+
+pub async fn run(
+    globals: &Globals,
+    RevokeArgs { request: args, auth_cache_ttl, .. }: RevokeArgs,
+) -> Result<(), Error> {
+    let session = globals.connect().await?;
+    let listed = args.subjects.confirmed(&session, "revoke").await?;
+    let (cluster, deadline) = (&session.cluster, args.deadline());
+    let clock = cluster.clock(Duration::ZERO).await;
+    let rotations = listed.iter().map(|listed| &listed.rotation);
+    let (bound, unbound): (Vec<_>, Vec<_>) = rotations.partition(|rotation| has_markers(rotation));
+
+    let spinner = Spinner::start();
+    spinner.show("deleting the markers");
+    let revocations = delete_markers(cluster, &clock, bound).await;
+
+    spinner.show("waiting for the proof");
+    let has_control = revocations.iter().any(|revocation| revocation.is_control);
+    let prover = (!args.no_wait).then(|| Prover::new(cluster, clock, has_control, deadline));
+    let reports =
+        revocations.iter().map(|revocation| revocation.report(auth_cache_ttl.into(), prover.as_ref()));
+    let mut reports = join_all(reports).await;
+    reports
+        .extend(unbound.iter().map(|rotation| Report::new(rotation.key(), RequestState::Failed, NO_MARKERS)));
+    reports.sort_by(|one, other| one.rotation.cmp(&other.rotation));
+
+    // A running operator has delivered new tokens by now.
+    let latest = args.subjects.selection.fetch_remaining(&session).await.unwrap_or_default();
+    let rotations: BTreeMap<_, _> =
+        listed.iter().chain(&latest).map(|listed| (listed.rotation.key(), &listed.rotation)).collect();
+    let revoked = reports.iter_mut().filter(|report| report.has_revoked());
+    let revoked = revoked.filter_map(|report| Some((*rotations.get(&report.rotation)?, report)));
+    aftermath::add(cluster, revoked.collect()).await;
+    drop(spinner);
+    report::print_revocations(&args.output, reports)
+}
+
+fn has_markers(rotation: &Rotation) -> bool {
+    let status = &rotation.status;
+    rotation.intent.as_ref().map_or(true, |intent| intent.binding == Binding::Marker)
+        && status.current.iter().chain(&status.previous).all(|token| token.slot.is_some())
+}
+
+async fn delete_markers<'a>(
+    cluster: &Cluster,
+    clock: &Clock,
+    mut rotations: Vec<&'a Rotation>,
+) -> Vec<Revocation<'a>> {
+    // Where the list is refused, the slots are read one by one, as they are for a single rotation.
+    let mut labelled = Labelled::new();
+    if rotations.len() > 1 {
+        let namespaces = rotations.iter().map(|rotation| rotation.key().namespace.as_str()).collect();
+        labelled.extend(cluster.list_markers(&namespaces).await.items);
+    }
+    rotations.sort_by_key(|rotation| !could_be_a_control(rotation, clock));
+    let mut revocations: Vec<Revocation> = stream::iter(rotations)
+        .enumerate()
+        .map(|(index, rotation)| {
+            Revocation::begin(cluster, clock, rotation, &labelled, index < CONTROL_TRIES)
+        })
+        .buffer_unordered(CONCURRENCY)
+        .collect()
+        .await;
+    stream::iter(&mut revocations)
+        .for_each_concurrent(CONCURRENCY, |revocation| revocation.finish(cluster, clock))
+        .await;
+    revocations
+}
+
+/// Whether it should have a live token that the API server itself accepts.
+fn could_be_a_control(rotation: &Rotation, clock: &Clock) -> bool {
+    rotation.intent.as_ref().is_ok_and(|intent| !intent.has_own_audience())
+        && rotation.status.current.as_ref().is_some_and(|current| clock.now() < current.expires_at)
+}

@@ -1,0 +1,192 @@
+//! One rotation's direct revocation, from its slots to its report.
+
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use futures::future::join_all;
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    prover::{self, Prover},
+    slots::{Labelled, Slots},
+    tokens::{self, RevokedToken},
+};
+use crate::{
+    api::{Evidence, Outcome, RetiredToken, Slot},
+    cli::report::{Remark, Report, RequestState},
+    cluster::{Clock, Cluster},
+    rotation::{
+        Rotation,
+        evidence::{Marker, Proof, SlotState},
+    },
+};
+
+/// The longest that the search for a control delays a deletion.
+const CONTROL_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Revocation<'a> {
+    rotation: &'a Rotation,
+    slots: Slots<'a>,
+    /// Absent until they are read.
+    tokens: Option<Vec<RevokedToken>>,
+    /// One of its tokens was accepted on this route, just before its marker was deleted.
+    pub is_control: bool,
+    /// That probe got no answer, so it may have reached a server after the deletion.
+    has_lost_a_probe: bool,
+}
+
+impl<'a> Revocation<'a> {
+    /// Deletes the markers that can be told without reading a token.
+    pub async fn begin(
+        cluster: &Cluster,
+        clock: &Clock,
+        rotation: &'a Rotation,
+        labelled: &Labelled,
+        tries_control: bool,
+    ) -> Self {
+        let slots = Slots::read(cluster, rotation, labelled).await;
+        let mut revocation =
+            Self { rotation, slots, tokens: None, is_control: false, has_lost_a_probe: false };
+        if tries_control {
+            _ = timeout_at(Instant::now() + CONTROL_PATIENCE, revocation.try_control(cluster)).await;
+        }
+        revocation.slots.delete(cluster, clock).await;
+        revocation
+    }
+
+    /// Only a token whose marker stands is sent: any other could be accepted and cached anew.
+    async fn try_control(&mut self, cluster: &Cluster) {
+        let standing: Vec<Marker> =
+            Slot::BOTH.into_iter().filter_map(|slot| self.slots.state(slot).to_revoke(slot)).collect();
+        let tokens = self.tokens.insert(tokens::find(cluster, self.rotation, &standing).await);
+        let live = tokens.iter().filter(|token| token.marker.iter().any(|marker| standing.contains(marker)));
+        let mut credentials = live.filter_map(|token| token.credential.as_ref());
+        if let Some(credential) = credentials.find(|credential| !credential.own_audience) {
+            self.has_lost_a_probe = true;
+            if let Ok(review) = cluster.probe(credential).await {
+                (self.is_control, self.has_lost_a_probe) = (review.is_control(), false);
+            }
+        }
+    }
+
+    /// Reads the tokens, and deletes the markers that only they, or the slots not yet read, reveal.
+    pub async fn finish(&mut self, cluster: &Cluster, clock: &Clock) {
+        let tokens = match self.tokens.take() {
+            Some(tokens) => tokens,
+            None => {
+                tokens::find(cluster, self.rotation, &Vec::from_iter(self.slots.revoked().cloned())).await
+            }
+        };
+        let known: Vec<&Marker> = tokens.iter().filter_map(|token| token.marker.as_ref()).collect();
+        self.slots.delete_the_rest(cluster, clock, &known).await;
+        self.tokens = Some(tokens);
+    }
+
+    /// Without a prover, it reports the deletions and does not wait for the proof.
+    pub async fn report(&self, cache_ttl: TimeDelta, prover: Option<&Prover<'_>>) -> Report {
+        let mut proofs: Vec<_> =
+            self.tokens().filter_map(|token| Some((self.begin_proof(token, cache_ttl)?, token))).collect();
+        let mut obstacle = None;
+        if let Some(prover) = prover {
+            let proving =
+                proofs.iter_mut().map(|(proof, token)| prover.prove(proof, token.credential.as_ref()));
+            obstacle = join_all(proving).await.into_iter().flatten().next();
+        }
+        let (key, done) = (self.rotation.key(), self.what_was_done());
+        let proof = proofs.iter().map(|(proof, _)| prover::record_of(proof)).collect();
+        let failures: Vec<String> = self.slots.failures().chain(self.unidentified()).collect();
+        let failed =
+            |proof, message: String| Report { proof, ..Report::new(key, RequestState::Failed, message) };
+
+        let mut report = if !failures.is_empty() {
+            failed(proof, format!("a token may still work: {}", failures.join("; ")))
+        } else if prover.is_none() {
+            Report { proof, ..Report::new(key, RequestState::Done, done) }
+        } else if let Some(obstacle) = obstacle {
+            failed(
+                proof,
+                format!(
+                    "{done}, but there is no proof: cannot tell whether a token is dead, since {obstacle}"
+                ),
+            )
+        } else if let Some(marker) =
+            self.slots.revoked().find(|marker| !self.tokens().any(|token| token.is_bound_to(marker)))
+        {
+            failed(
+                proof,
+                format!("{done}, but the token of slot {} is not known, so there is no proof", marker.slot),
+            )
+        } else {
+            Report::of_proof(key, &done, proof)
+        };
+        if report.state.is_open() {
+            report.time_out();
+        }
+        let foreign = Slot::BOTH.into_iter().filter(|&slot| *self.slots.state(slot) == SlotState::Foreign);
+        report.remarks.extend(foreign.map(|slot| {
+            Remark::Warning(format!("Secret {} is not a marker, and was left alone", key.marker(slot)))
+        }));
+        report
+    }
+
+    fn tokens(&self) -> impl Iterator<Item = &RevokedToken> {
+        self.tokens.iter().flatten()
+    }
+
+    /// Nothing if the token's marker may still stand.
+    fn begin_proof(&self, token: &RevokedToken, cache_ttl: TimeDelta) -> Option<Proof> {
+        // A token that only the history names may be bound to either slot.
+        let markers = match &token.marker {
+            Some(marker) => vec![marker.clone()],
+            None => Slot::BOTH.map(|slot| Marker { slot, uid: String::new() }).into(),
+        };
+        let times: Option<Vec<_>> = markers.iter().map(|marker| self.slots.lost_at(marker)).collect();
+        let lost_at = times?.into_iter().max()?;
+        let mut record = token.record.clone();
+        if token.credential.is_some() && self.slots.revoked().any(|marker| token.is_bound_to(marker)) {
+            // Its marker stood until now, whatever was recorded before.
+            record = RetiredToken { outcome: Outcome::Revoking, evidence: Evidence::default(), ..record };
+        }
+        let mut proof = Proof::begin(record, cache_ttl, lost_at);
+        if markers.iter().any(|marker| self.slots.state(marker.slot).holds(marker)) {
+            proof.marker_was_held();
+        }
+        if self.has_lost_a_probe {
+            proof.probe_was_lost();
+        }
+        Some(proof)
+    }
+
+    /// Without a token's marker UID, a Secret in its slot cannot be told from its marker.
+    fn unidentified(&self) -> impl Iterator<Item = String> {
+        let markers = self.tokens().filter_map(|token| token.marker.as_ref());
+        markers
+            .filter(|marker| marker.uid.is_empty() && *self.slots.state(marker.slot) == SlotState::Foreign)
+            .map(|marker| {
+                let key = self.rotation.key().marker(marker.slot);
+                format!(
+                    "Secret {key} is where a marker should be, and does not look like one: check it yourself"
+                )
+            })
+    }
+
+    fn what_was_done(&self) -> String {
+        let held = Slot::BOTH.into_iter().filter_map(|slot| match self.slots.state(slot) {
+            SlotState::Held { finalizers, .. } => {
+                Some(format!("{} is held by {}", self.rotation.key().marker(slot), finalizers.join(", ")))
+            }
+            _ => None,
+        });
+        let held: Vec<String> = held.collect();
+        if !held.is_empty() {
+            format!(
+                "the markers are deleted, except that {} (a held marker's token works for up to 70 s)",
+                held.join(" and ")
+            )
+        } else if self.slots.revoked().next().is_some() {
+            "the markers are deleted".to_owned()
+        } else {
+            "there was no marker to delete".to_owned()
+        }
+    }
+}

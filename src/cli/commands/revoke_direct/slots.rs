@@ -1,0 +1,122 @@
+//! Reads a rotation's two slots and deletes the markers in them. Each slot is handled by itself, so a
+//! failure in one never spares the other.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
+use crate::{
+    api::{Slot, names::ObjectKey},
+    cluster::{Clock, Cluster, has_marker_label},
+    delivery::StoredSecret,
+    rotation::{
+        Found, Rotation, Time,
+        evidence::{Marker, SlotState},
+    },
+};
+
+/// The Secrets that had the marker's label before the first deletion.
+pub type Labelled = BTreeMap<ObjectKey, StoredSecret>;
+
+pub struct Slots<'a> {
+    rotation: &'a Rotation,
+    slots: [OneSlot; 2],
+}
+
+struct OneSlot {
+    slot: Slot,
+    key: ObjectKey,
+    /// The Secret as it was read. Absent until then, and once it has been judged for the last time.
+    found: Option<Found>,
+    state: SlotState,
+    /// The marker that this command tried to delete.
+    revoked: Option<Marker>,
+    /// When the last deletion was answered, or else when the slot was read.
+    seen_at: Option<Time>,
+}
+
+impl<'a> Slots<'a> {
+    /// A slot without a labelled Secret is read at once if a marker is expected in it. Otherwise the read
+    /// is left to [`Self::delete_the_rest`], where it delays no deletion.
+    pub async fn read(cluster: &Cluster, rotation: &'a Rotation, labelled: &Labelled) -> Self {
+        let listed = |slot| labelled.get(&rotation.key().marker(slot));
+        let status = &rotation.status;
+        let mut in_use = status.current.iter().chain(&status.previous).filter_map(|token| token.slot);
+        let is_as_expected = in_use.all(|slot| listed(slot).is_some())
+            && Slot::BOTH.into_iter().any(|slot| listed(slot).is_some());
+        let read = async |slot| {
+            let key = rotation.key().marker(slot);
+            let found = match listed(slot) {
+                Some(secret) => Some(Ok(Some(secret.clone()))),
+                None if is_as_expected => None,
+                None => Some(cluster.read_secret(&key).await),
+            };
+            let state = SlotState::new(found.clone().unwrap_or(Ok(None)), &rotation.owner, |_| false);
+            OneSlot { slot, key, found, state, revoked: None, seen_at: None }
+        };
+        // Both are read before either is deleted, since a running operator then makes a new marker.
+        Self { rotation, slots: tokio::join!(read(Slot::A), read(Slot::B)).into() }
+    }
+
+    /// Deletes what is a marker by its own metadata or its shape.
+    pub async fn delete(&mut self, cluster: &Cluster, clock: &Clock) {
+        let rotation = self.rotation;
+        join_all(self.slots.iter_mut().map(|slot| slot.delete(cluster, clock, rotation))).await;
+    }
+
+    /// Judges the slots in which nothing was deleted again, now that the UIDs of the tokens' markers are
+    /// `known`, and deletes the markers that this reveals.
+    pub async fn delete_the_rest(&mut self, cluster: &Cluster, clock: &Clock, known: &[&Marker]) {
+        let is_known = |uid: &str| known.iter().any(|marker| marker.uid == uid);
+        for slot in self.slots.iter_mut().filter(|slot| slot.revoked.is_none()) {
+            let found = match slot.found.take() {
+                Some(found) => found,
+                None => match cluster.read_secret(&slot.key).await {
+                    // It has the label and was not listed, so it is new: a running operator's replacement.
+                    Ok(Some(secret)) if has_marker_label(&secret) && !is_known(&secret.uid) => Ok(None),
+                    found => found,
+                },
+            };
+            slot.state = SlotState::new(found, &self.rotation.owner, is_known);
+            slot.seen_at = Some(clock.now());
+            slot.delete(cluster, clock, self.rotation).await;
+        }
+    }
+
+    pub fn state(&self, slot: Slot) -> &SlotState {
+        &self.slots[slot as usize].state
+    }
+
+    /// The markers that this command deleted, or tried to.
+    pub fn revoked(&self) -> impl Iterator<Item = &Marker> {
+        self.slots.iter().filter_map(|slot| slot.revoked.as_ref())
+    }
+
+    /// When this marker was seen to be gone, if it was.
+    pub fn lost_at(&self, marker: &Marker) -> Option<Time> {
+        let slot = &self.slots[marker.slot as usize];
+        slot.seen_at.filter(|_| slot.state.has_lost(marker))
+    }
+
+    /// Why a marker may still stand, for each slot where one may.
+    pub fn failures(&self) -> impl Iterator<Item = String> {
+        self.slots.iter().filter_map(|OneSlot { key, state, revoked, .. }| match (state, revoked) {
+            (SlotState::Unread(fault), Some(_)) => Some(format!("cannot delete the marker {key}: {fault}")),
+            (SlotState::Unread(fault), None) => Some(format!("cannot read Secret {key}: {fault}")),
+            _ => None,
+        })
+    }
+}
+
+impl OneSlot {
+    async fn delete(&mut self, cluster: &Cluster, clock: &Clock, rotation: &Rotation) {
+        let Some(marker) = self.state.to_revoke(self.slot) else { return };
+        let left = match cluster.delete_secret(&self.key, &marker.uid).await {
+            // Another Secret has taken the marker's place, so the marker is gone.
+            Err(fault) if fault.is_conflict() => Ok(None),
+            left => left,
+        };
+        self.state = SlotState::new(left, &rotation.owner, |uid| uid == marker.uid);
+        (self.revoked, self.seen_at) = (Some(marker), Some(clock.now()));
+    }
+}

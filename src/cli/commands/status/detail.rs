@@ -1,0 +1,132 @@
+//! One rotation in full.
+
+use super::{coloured, is_suspended, readiness, timeline, troubles};
+use crate::{
+    api::{ConditionStatus, RequestKind},
+    cli::{
+        legacy::LegacyTokens,
+        liveness::{self, Objection},
+        output::{BOLD, Grade, Styled, relative},
+        retired, stored_tokens,
+    },
+    cluster::Cluster,
+    rotation::{Rotation, Time, stamp},
+};
+
+/// What the command sees for itself, with the caller's rights.
+pub struct Findings {
+    objection: Option<Objection>,
+    has_expired: bool,
+    legacy_tokens: Option<String>,
+}
+
+impl Findings {
+    pub async fn gather(cluster: &Cluster, rotation: &Rotation, now: Time) -> Self {
+        let current = rotation.status.current.as_ref();
+        let has_expired = current.is_some_and(|current| current.expires_at <= now);
+        let objection = async {
+            let named = current.filter(|_| !has_expired)?;
+            let issued = stored_tokens::read_current(cluster, rotation).await.ok().flatten();
+            liveness::challenge(cluster, rotation, named, issued.as_ref()).await
+        };
+        let account = rotation.intent.as_ref().ok().map(|intent| &intent.service_account);
+        let (objection, legacy) = tokio::join!(objection, LegacyTokens::find(cluster, account));
+        Self { objection, has_expired, legacy_tokens: account.and_then(|account| legacy.warning(account)) }
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = (Grade, &str)> {
+        let objection = self.objection.iter().map(|objection| match objection {
+            Objection::Dead(cause) => (Grade::Failed, cause.as_str()),
+            Objection::ProbablyDead(doubt) | Objection::ProbablyAlive(doubt) => {
+                (Grade::Warning, doubt.as_str())
+            }
+        });
+        objection.chain(self.legacy_tokens.iter().map(|warning| (Grade::Warning, warning.as_str())))
+    }
+
+    fn readiness(&self, rotation: &Rotation) -> Styled {
+        let published = readiness(rotation);
+        let seen = match self.objection {
+            _ if published != ConditionStatus::True => published,
+            _ if self.has_expired => ConditionStatus::False,
+            Some(Objection::Dead(_)) => ConditionStatus::False,
+            Some(Objection::ProbablyDead(_)) => ConditionStatus::Unknown,
+            Some(Objection::ProbablyAlive(_)) | None => published,
+        };
+        coloured(seen) + if seen == published { "" } else { " (the operator has not noticed: see Problems)" }
+    }
+}
+
+pub fn render(rotation: &Rotation, findings: &Findings, now: Time) -> Styled {
+    let status = &rotation.status;
+    let mut facts =
+        vec![("Rotation:", Styled::new(BOLD, rotation.key())), ("Ready:", findings.readiness(rotation))];
+    if let Ok(intent) = &rotation.intent {
+        facts.push(("ServiceAccount:", Styled::from(&intent.service_account.name)));
+        facts.push(("Binding:", intent.binding.to_string().into()));
+    }
+    facts.extend(status.granted_lifetime.map(|lifetime| ("Lifetime:", lifetime.to_string().into())));
+
+    let published = troubles(rotation, now);
+    let published = published.iter().map(|(grade, message)| (*grade, message.as_str()));
+    let mut problems: Vec<_> = findings.problems().chain(published).collect();
+    problems.sort_by_key(|(grade, _)| std::cmp::Reverse(*grade));
+    let problems = problems.into_iter().map(|(grade, message)| grade.line(message));
+    let targets = status.targets.iter().map(|target| {
+        let revision =
+            target.revision.map_or("no token".to_owned(), |revision| format!("revision {revision}"));
+        vec![
+            format!("{}/{}", target.namespace, target.name).into(),
+            revision.into(),
+            Styled::from(&target.state),
+        ]
+    });
+    // A failed target's message is already among the problems.
+    let waits =
+        status.targets.iter().filter(|target| target.state != "Failed").filter_map(|target| {
+            Some(Styled::line(format!("{}: {}", target.name, target.message.as_ref()?)))
+        });
+    let requests = RequestKind::ALL.into_iter().filter_map(|kind| {
+        let request = status.requests.get(kind)?;
+        Some(vec![kind.to_string().into(), request.result.to_string().into(), Styled::from(&request.message)])
+    });
+    let sections: [(_, Styled); _] = [
+        ("Problems", problems.collect()),
+        ("Tokens", timeline::render(status, now)),
+        ("Next", Styled::table(agenda(rotation, now))),
+        ("Targets", Styled::table(targets) + waits.collect::<Styled>()),
+        ("Requests", Styled::table(requests)),
+        ("History", retired::table(status.history.iter().map(|record| (None, record)), false)),
+    ];
+    let sections = sections
+        .into_iter()
+        .filter(|(_, body)| !body.is_empty())
+        .map(|(title, body)| Styled::line("") + Styled::line(Styled::new(BOLD, title)) + body.indented());
+    Styled::table(facts.into_iter().map(|(label, value)| vec![label.into(), value]))
+        + sections.collect::<Styled>()
+}
+
+fn agenda(rotation: &Rotation, now: Time) -> Vec<Vec<Styled>> {
+    let status = &rotation.status;
+    let mut events = Vec::new();
+    if let Some(previous) = &status.previous {
+        let fate = if previous.slot.is_some() { "is revoked" } else { "is retired" };
+        events
+            .extend(previous.grace_ends_at.map(|at| (at, format!("revision {} {fate}", previous.revision))));
+    }
+    if let Some(current) = &status.current {
+        events.extend(
+            status.next_rotation_at.map(|at| (at, format!("revision {} is replaced", current.revision))),
+        );
+        if is_suspended(rotation) {
+            events
+                .push((current.expires_at, format!("revision {} expires, unless resumed", current.revision)));
+        }
+    }
+    events.sort();
+    let row = |(at, event): (Time, String)| {
+        let overdue = if at < now { " (overdue)" } else { "" };
+        vec![relative(at, now).into(), stamp(at).into(), (event + overdue).into()]
+    };
+    events.into_iter().map(row).collect()
+}

@@ -1,0 +1,70 @@
+//! `tokenrotor token`
+
+use serde_json::json;
+
+use crate::{
+    cli::{
+        Error,
+        liveness::{self, Objection},
+        output,
+        session::{self, Globals},
+        stored_tokens,
+    },
+    delivery::formats,
+    rotation::stamp,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The rotation's name
+    #[arg(value_parser = session::parse_name)]
+    name: String,
+
+    /// What to print
+    #[arg(short, long, value_name = "FORMAT", default_value = "token")]
+    output: Shape,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Shape {
+    /// The token alone
+    Token,
+    /// A kubeconfig for the server that you are talking to
+    Kubeconfig,
+    /// For a kubeconfig's exec plugin
+    ExecCredential,
+}
+
+pub async fn run(globals: &Globals, Args { name, output: shape }: Args) -> Result<(), Error> {
+    let session = globals.connect().await?;
+    let (cluster, rotation) = (&session.cluster, session.get(&name).await?.rotation);
+    let has_none =
+        |cause: &str| Error::failed(format!("{} {cause}: see `tokenrotor status {name}`", rotation.key()));
+    let named = rotation.status.current.as_ref().ok_or_else(|| has_none("has no token"))?;
+    let unreadable = || has_none("has its current token in no Secret that you may read");
+    let current = stored_tokens::read_current(cluster, &rotation).await?.ok_or_else(unreadable)?;
+    let (token, expires_at) = (current.token.as_ref().ok_or_else(unreadable)?, current.expires_at);
+    if expires_at <= cluster.now() {
+        return Err(has_none(&format!("has a token that expired at {}", stamp(expires_at))));
+    }
+    match liveness::challenge(cluster, &rotation, named, Some(&current)).await {
+        Some(Objection::Dead(cause) | Objection::ProbablyDead(cause)) => {
+            return Err(has_none(&format!("has no token to print, since {cause}")));
+        }
+        Some(Objection::ProbablyAlive(doubt)) => output::warn(&doubt),
+        None => {}
+    }
+    output::print_document(&match shape {
+        Shape::Token => format!("{}\n", token.expose()),
+        Shape::Kubeconfig => formats::kubeconfig(token, &cluster.own_server().await?),
+        Shape::ExecCredential => {
+            // Clients cache the token until this time, and after the next rotation it may be revoked.
+            let ask_again_at = rotation.status.next_rotation_at.unwrap_or(expires_at);
+            let status = json!({"token": token.expose(), "expirationTimestamp": stamp(ask_again_at)});
+            format!(
+                "{}\n",
+                json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status})
+            )
+        }
+    })
+}

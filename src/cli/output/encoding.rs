@@ -1,0 +1,77 @@
+//! JSON and YAML for programs. These reach terminals too, so a character that could steer one is
+//! written as an escape, which a parser reads back as the same character.
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use serde_saphyr::DoubleQuoted;
+
+use crate::{cli::Error, text::plain};
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Encoding {
+    Json,
+    Yaml,
+}
+
+impl Encoding {
+    /// For [`super::print_document`], which writes the escapes.
+    pub fn encode(self, value: &impl Serialize) -> Result<String, Error> {
+        match self {
+            Self::Json => serde_json::to_string_pretty(value).map_err(Error::failed),
+            Self::Yaml => {
+                let value = serde_json::to_value(value).map_err(Error::failed)?;
+                serde_saphyr::to_string(&Yaml(&value)).map_err(Error::failed)
+            }
+        }
+    }
+}
+
+/// YAML reads an escape only between double quotes, so each string that needs one is quoted.
+struct Yaml<T>(T);
+
+impl Serialize for Yaml<&Value> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text) => Yaml(text).serialize(serializer),
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Yaml)),
+            Value::Object(fields) => {
+                serializer.collect_map(fields.iter().map(|(name, value)| (Yaml(name), Yaml(value))))
+            }
+            other => other.serialize(serializer),
+        }
+    }
+}
+
+impl Serialize for Yaml<&String> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if plain(self.0) == *self.0 {
+            self.0.serialize(serializer)
+        } else {
+            DoubleQuoted(self.0).serialize(serializer)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::{super::document, *};
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(512))]
+
+        #[test]
+        fn any_text_is_read_back_whole_and_printed_without_control_characters(
+            text in "[a :#'\"\\\\\n\r\t\u{1b}\u{7f}\u{85}\u{9b}\u{2028}\u{202e}\u{2066}é]{0,12}",
+        ) {
+            let value = json!({"list": [text], &text: 1});
+            let [json, yaml] = [Encoding::Json, Encoding::Yaml]
+                .map(|encoding| document(&encoding.encode(&value).unwrap()).to_string());
+            prop_assert_eq!(&serde_json::from_str::<Value>(&json).unwrap(), &value);
+            prop_assert_eq!(&serde_saphyr::from_str::<Value>(&yaml).unwrap(), &value);
+            prop_assert!((json + &yaml).split('\n').all(|line| plain(line) == line));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Results go to standard output, and everything else to standard error. Only [`Styled`] text can be
+//! printed. anstream removes its styles where there is no terminal.
+
+mod encoding;
+mod styled;
+
+use std::{
+    io::{ErrorKind, Write},
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+pub use self::{
+    encoding::Encoding,
+    styled::{BAD, BOLD, DIM, GOOD, Styled, WARN, cell, header},
+};
+use super::Error;
+use crate::rotation::Time;
+
+#[derive(Debug, clap::Args)]
+pub struct Output {
+    /// Print for programs, not for people
+    #[arg(short = 'o', long = "output", value_name = "FORMAT")]
+    pub encoding: Option<Encoding>,
+}
+
+impl Output {
+    pub fn print(&self, value: &impl Serialize, for_people: impl FnOnce() -> Styled) -> Result<(), Error> {
+        match self.encoding {
+            Some(encoding) => print_document(&encoding.encode(value)?),
+            None => print(&for_people()),
+        }
+    }
+}
+
+/// Prints JSON, YAML or a script, whose line breaks are its own.
+pub fn print_document(text: &str) -> Result<(), Error> {
+    print(&document(text))
+}
+
+fn document(text: &str) -> Styled {
+    text.lines().map(Styled::line).collect()
+}
+
+fn print(text: &Styled) -> Result<(), Error> {
+    match write!(anstream::stdout(), "{text}") {
+        // A broken pipe means that the reader, such as `head`, has seen enough.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::failed(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error.
+pub fn note(text: impl Into<Styled>) {
+    prompt(Styled::line(text));
+}
+
+pub fn warn(text: &str) {
+    prompt(Grade::Warning.line(text));
+}
+
+/// Writes to standard error, and adds no line break.
+pub fn prompt(text: impl Into<Styled>) {
+    _ = write!(anstream::stderr(), "{}", text.into());
+}
+
+/// How one thing turned out.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub enum Grade {
+    Passed,
+    Warning,
+    Failed,
+}
+
+impl Grade {
+    pub fn line(self, text: &str) -> Styled {
+        let (style, mark) = match self {
+            Self::Passed => (GOOD, '✔'),
+            Self::Warning => (WARN, '!'),
+            Self::Failed => (BAD, '✗'),
+        };
+        Styled::line(Styled::new(style, mark) + " " + text)
+    }
+}
+
+/// `in 7h59m` or `12s ago`.
+pub fn relative(time: Time, now: Time) -> String {
+    let seconds = (time - now).num_seconds().unsigned_abs();
+    let precision = match seconds {
+        0..600 => 1,
+        600..172_800 => 60,
+        _ => 3600,
+    };
+    let span =
+        crate::api::Duration::from_secs((seconds - seconds % precision).try_into().unwrap_or(u32::MAX));
+    if time > now { format!("in {span}") } else { format!("{span} ago") }
+}
+
+/// `a, b, c and 4 more`.
+pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const SHOWN: usize = 5;
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// A progress line, which is shown only on a terminal and is cleared when it is dropped.
+pub struct Spinner(ProgressBar);
+
+impl Spinner {
+    pub fn start() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {wide_msg}");
+        let bar =
+            ProgressBar::new_spinner().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        bar.enable_steady_tick(Duration::from_millis(100));
+        Self(bar.with_finish(ProgressFinish::AndClear))
+    }
+
+    pub fn show(&self, text: impl Into<Styled>) {
+        self.0.set_message(text.into().to_string());
+    }
+
+    /// Writes a warning above the progress line.
+    pub fn warn(&self, text: &str) {
+        self.0.suspend(|| warn(text));
+    }
+}

@@ -1,0 +1,95 @@
+//! What is shown to a person. A string gets into [`Styled`] only through [`plain`], so text from the
+//! cluster, a file or a token cannot start a line, break a table or steer the terminal.
+
+use std::{fmt, io::Write, ops::Add};
+
+use anstyle::{AnsiColor, Style};
+
+use crate::text::plain;
+
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+
+/// Text whose line breaks and escape codes are all our own.
+#[derive(Clone, Debug, Default)]
+pub struct Styled(String);
+
+impl Styled {
+    pub fn new(style: Style, text: impl fmt::Display) -> Self {
+        Self(format!("{style}{}{style:#}", plain(&text.to_string())))
+    }
+
+    /// The text and a line break.
+    pub fn line(text: impl Into<Self>) -> Self {
+        Self(text.into().0 + "\n")
+    }
+
+    /// Lines whose cells are aligned in columns.
+    pub fn table(rows: impl IntoIterator<Item = Vec<Self>>) -> Self {
+        let mut table = tabwriter::TabWriter::new(Vec::new()).ansi(true).minwidth(0).padding(2);
+        for row in rows {
+            let cells: Vec<String> = row.into_iter().map(|cell| cell.0).collect();
+            _ = writeln!(table, "{}", cells.join("\t"));
+        }
+        let text = table.into_inner().unwrap_or_default();
+        String::from_utf8_lossy(&text).lines().map(|line| Self(format!("{}\n", line.trim_end()))).collect()
+    }
+
+    pub fn indented(&self) -> Self {
+        self.0.lines().map(|line| Self(format!("  {line}\n"))).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// A table's first row.
+pub fn header<'a>(titles: impl IntoIterator<Item = &'a str>) -> Vec<Styled> {
+    titles.into_iter().map(|title| Styled::new(BOLD, title)).collect()
+}
+
+/// A table's cell, with a dash for no value.
+pub fn cell(value: Option<impl fmt::Display>) -> Styled {
+    value.map_or("-".into(), |value| value.to_string().into())
+}
+
+impl<T: AsRef<str>> From<T> for Styled {
+    fn from(text: T) -> Self {
+        Self(plain(text.as_ref()))
+    }
+}
+
+impl<T: Into<Self>> Add<T> for Styled {
+    type Output = Self;
+
+    fn add(self, more: T) -> Self {
+        Self(self.0 + &more.into().0)
+    }
+}
+
+impl FromIterator<Self> for Styled {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        Self(parts.into_iter().map(|part| part.0).collect())
+    }
+}
+
+impl fmt::Display for Styled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_cannot_add_a_row_or_a_column() {
+        let table = Styled::table([vec!["a\tb\nc".into(), "1".into()], vec!["\u{202e}".into(), "2".into()]]);
+        assert_eq!(table.to_string(), "a b c   1\n\\u202e  2\n");
+    }
+}
