@@ -118,8 +118,21 @@ impl WebhookBinding {
                  upgrade it and turn on {FEATURE_GATE}, or use binding: Marker"
             )),
             403 if says("cannot attest") => Some(may_not_attest(&self.webhook, account)),
+            403 if says("token request denied") => Some(self.denied()),
             _ => None,
         }
+    }
+
+    /// [`resolve`] had found none of the causes, so the configuration has probably changed since it was
+    /// read. That is a reason to try again, not to stall.
+    fn denied(&self) -> Problem {
+        let Webhook { kind, name, api_group, .. } = &self.webhook;
+        Reason::MintFailed.because(format!(
+            "the API server denied a token for {kind} {name} and does not say why: check that it exists, is not \
+             being deleted, and has a webhook at {} with a rule for the API group {api_group}; \
+             kube-apiserver logs the cause at --v=4",
+            self.audience
+        ))
     }
 
     pub fn is_in(&self, claims: &Claims) -> bool {

@@ -89,24 +89,20 @@ impl StandIn {
         let answer =
             self.admin.post(&path("authorization.k8s.io/v1", "", "subjectaccessreviews", ""), &review).ok();
         let denial = format!(
-            r#"User "{username}" cannot attest resource "admissionReviewAPIGroups" in API group "authentication.k8s.io" at the cluster scope"#
+            r#"admissionReviewAPIGroups.authentication.k8s.io {group} is forbidden: User "{username}" cannot attest resource "admissionReviewAPIGroups" in API group "authentication.k8s.io" at the cluster scope"#
         );
         require(answer["status"]["allowed"] == true, 403, &denial)?;
 
         let (kind, bound) = (text(&spec["boundObjectRef"]["kind"]).to_lowercase(), &spec["boundObjectRef"]);
-        let configuration = self
-            .configuration(&kind, &bound["name"])
-            .ok_or_else(|| Action::fail(403, "token request denied"))?;
+        let denial = format!("serviceaccounts/token {} is forbidden: token request denied", account["name"]);
+        let configuration =
+            self.configuration(&kind, &bound["name"]).ok_or_else(|| Action::fail(403, &denial))?;
         let covers = |entry: &Value| {
             let mut groups = items(&entry["rules"]).iter().flat_map(|rule| items(&rule["apiGroups"]));
             audience_of(&entry["clientConfig"]) == *audience
                 && groups.any(|listed| listed == group || listed == "*")
         };
-        require(
-            group == "*" || items(&configuration["webhooks"]).iter().any(covers),
-            403,
-            "token request denied",
-        )?;
+        require(group == "*" || items(&configuration["webhooks"]).iter().any(covers), 403, &denial)?;
         require(
             bound["uid"] == configuration["metadata"]["uid"],
             409,

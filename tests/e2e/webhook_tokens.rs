@@ -1,7 +1,7 @@
 //! `binding: Webhook`. These tests are the same for a real 1.37 and for the stand-in.
 
 use serde_json::{Value, json};
-use testbed::{Action, ControlPlane, Identity, path};
+use testbed::{Action, Api, ControlPlane, Identity, Proxy, path};
 
 use crate::{
     lab::*,
@@ -32,6 +32,11 @@ fn apply<'a>(lab: &'a Lab, manifest: &Value) -> Rotation<'a> {
     lab.grant_least(manifest);
     lab.admin.create(manifest).ok();
     lab.rotation(NAME)
+}
+
+fn proxy_before(server: &WebhookServer, lab: &Lab) -> Proxy {
+    let anonymous = lab.kubeconfig(server.url(), Identity::Anonymous);
+    Proxy::start(&Api::from_kubeconfig(&std::fs::read_to_string(anonymous).unwrap()))
 }
 
 #[test]
@@ -158,6 +163,34 @@ fn what_the_server_would_deny_without_a_word_is_explained() {
 }
 
 #[test]
+fn a_denial_that_the_configuration_does_not_explain_fails_the_preflight_and_is_retried() {
+    let lab = Lab::new();
+    let server = WebhookServer::start(lab.plane);
+    create_configuration(&lab, VALIDATING, &[json!({"url": URL})]);
+    let proxy = proxy_before(&server, &lab);
+    // As if the webhook's address had changed after the configuration was read.
+    proxy.set_rule(|call| {
+        if !call.is("POST", "/token") {
+            return Action::Forward;
+        }
+        let mut request = call.body();
+        request["spec"]["audiences"] = json!(["https://127.0.0.1:1/moved"]);
+        Action::Answer(call.forward_with(&request))
+    });
+    let _operator = lab.start_operator_at(&proxy.url, &[]);
+    let rotation = apply(&lab, &manifest(&lab, VALIDATING, "apps"));
+
+    let advice = format!("has a webhook at {URL} with a rule for the API group apps");
+    assert_message(&rotation.reports("Ready", "MintFailed"), &advice);
+    let kubeconfig = lab.kubeconfig(&proxy.url, Identity::Token(&lab.operator_token));
+    let report = lab.cli_as(&kubeconfig, &format!("preflight deployer --operator {}", lab.operator_user), "");
+    assert_says(report.failed(1), &format!("✗ webhook: the API server denied a token for {VALIDATING}"));
+
+    proxy.set_rule(|_| Action::Forward);
+    rotation.ready_at(1);
+}
+
+#[test]
 fn an_operator_that_may_not_review_access_learns_of_a_missing_attest_from_the_mint() {
     let lab = Lab::without_rights(&SHARED);
     let server = WebhookServer::start(lab.plane);
@@ -200,9 +233,7 @@ fn a_token_that_lacks_the_binding_or_whose_review_does_is_never_delivered() {
     let lab = Lab::new();
     let server = WebhookServer::start(lab.plane);
     create_configuration(&lab, VALIDATING, &[json!({"url": URL})]);
-    let anonymous = lab.kubeconfig(server.url(), Identity::Anonymous);
-    let proxy =
-        testbed::Proxy::start(&testbed::Api::from_kubeconfig(&std::fs::read_to_string(anonymous).unwrap()));
+    let proxy = proxy_before(&server, &lab);
     proxy.set_rule(|call| {
         let plain = json!({"spec": {"audiences": [URL], "expirationSeconds": 600}});
         if call.is("POST", "/token") { Action::Answer(call.forward_with(&plain)) } else { Action::Forward }
