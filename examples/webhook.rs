@@ -35,7 +35,7 @@ use tokio_rustls::{
 use tower::BoxError;
 
 const REQUIRED_LABEL: &str = "owner";
-/// A stranger must not be able to hold a connection open by staying silent.
+/// Without it, a client that sends nothing could hold a connection open for ever.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// `accept` fails at once, again and again, while the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -32,7 +32,7 @@ from_conda() {
   cp "$work/env/bin/"{etcd,kube-apiserver,kube-controller-manager,kubectl} "$work/$version"
 }
 
-# The envtest archives exist for fewer patch versions, so the pinned one of the same minor is taken.
+# The envtest archives exist for fewer patch versions, so take the pinned one of the same minor version.
 from_envtest() {
   local platform line sum archive
   platform=$(uname -sm | tr 'A-Z ' 'a-z-' | sed 's/x86_64/amd64/; s/aarch64/arm64/')
@@ -61,6 +61,6 @@ if conda=$(command -v micromamba || command -v mamba || command -v conda); then
 else
   from_envtest
 fi
-# One rename, so that the cache never holds half a control plane. It fails if another run was first.
+# One rename, so that the cache never holds half a control plane. If it fails, a parallel run has filled the cache.
 mv "$work/$version" "$cache/" 2>/dev/null || true
 finish "$cache/$version"

@@ -56,7 +56,7 @@ if [[ ! -d $cache/$name ]]; then
   work=$(mktemp -d "$cache/build.XXXXXX")
   trap 'rm -rf "$work"' EXIT
   (build "$work/$name") >&2
-  # One rename, so that the cache never holds half a release. It fails if another run was first.
+  # One rename, so that the cache never holds half a release. If it fails, a parallel run has filled the cache.
   mv "$work/$name" "$cache/" 2>/dev/null || [[ -d $cache/$name ]]
 fi
 echo "$cache/$name"

@@ -13,6 +13,6 @@ case $target in
     ;;
 esac
 
-# Naming the target keeps the flag away from procedural macros, which cannot be static.
+# With --target, RUSTFLAGS does not apply to procedural macros, which cannot be linked statically.
 RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target "$target" --bin tokenrotor
 install -D "${CARGO_TARGET_DIR:-target}/$target/release/tokenrotor" "dist/tokenrotor-linux-$arch"

@@ -1,5 +1,5 @@
-//! What a webhook-bound token must say, and why the server would deny it. The server's own answer,
-//! "token request denied", explains nothing.
+//! The claims that a webhook-bound token must have, and why the server would deny one. The server's own
+//! answer, "token request denied", gives no cause.
 
 use std::collections::BTreeSet;
 

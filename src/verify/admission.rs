@@ -5,8 +5,8 @@ use serde::Deserialize;
 
 use super::{Caller, error::Cause};
 
-/// What the decision needs of an AdmissionReview's request. A field that appears twice fails to
-/// parse, so the handler cannot read another value than the one judged here.
+/// The fields of an AdmissionReview's request that are checked. A field that appears twice fails to
+/// parse, so the handler cannot read another value than the one checked here.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Question {
@@ -39,7 +39,7 @@ impl Question {
             return Ok(());
         }
         caller.may_ask_about(&self.resource.group)?;
-        // Handlers act on the kind and the objects, so an honest `resource` alone proves little.
+        // Handlers act on the kind and the objects, so those must be in the attested group too.
         self.kind_belongs_to_resource()?;
         self.object_is_of_kind("object", self.object.as_ref())?;
         self.object_is_of_kind("oldObject", self.old_object.as_ref())

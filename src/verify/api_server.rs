@@ -16,7 +16,7 @@ use super::{
 };
 
 const DISCOVERY: &str = "/.well-known/openid-configuration";
-/// Not the discovery document's `jwks_uri`, which may be a host that must not get our credentials.
+/// A fixed path, since the discovery document's `jwks_uri` may name a host that must not get our credentials.
 const JWKS: &str = "/openid/v1/jwks";
 const TOKEN_REVIEWS: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
 
@@ -104,7 +104,7 @@ impl ApiServer {
     }
 }
 
-/// The innermost error is the one that helps: "connection refused", not "client error".
+/// Keeps the innermost error, which names the cause: "connection refused", not "client error".
 fn transport(mut error: &dyn Error) -> Failure {
     while let Some(source) = error.source() {
         error = source;

@@ -1,4 +1,4 @@
-//! Who a verified token proves, and what they may ask about.
+//! Whom a verified token identifies, and which API group they may ask about.
 
 use super::error::Cause;
 

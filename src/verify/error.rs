@@ -19,7 +19,7 @@ pub enum ErrorKind {
     Unauthenticated,
     /// The token is valid, but does not cover what the caller asks about.
     Forbidden,
-    /// Nothing: the verifier lacks what it needs to decide, such as an answer from the API server.
+    /// The caller was not judged: the verifier lacks what it needs, such as an answer from the API server.
     Unavailable,
 }
 
@@ -124,7 +124,7 @@ pub(super) struct Quoted(String);
 
 impl<T: AsRef<str>> From<T> for Quoted {
     fn from(text: T) -> Self {
-        /// A DNS name fits whole.
+        /// Long enough for any DNS name.
         const MAX_BYTES: usize = 256;
         let text = text.as_ref();
         let (kept, rest) = text.split_at(text.floor_char_boundary(MAX_BYTES));

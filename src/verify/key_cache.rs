@@ -1,4 +1,4 @@
-//! Keeps the signing keys fresh, without letting callers set the pace of the API server's work.
+//! Keeps the signing keys fresh, and limits how often a caller can make the verifier fetch them.
 
 use std::{sync::Arc, time::Duration};
 
@@ -58,7 +58,7 @@ impl KeyCache {
                 return Ok(cached.keys);
             }
             if cached.outage.is_some() {
-                // Go on trying, but do not hold up admission for a server that is known to be down.
+                // The last fetch failed, so retry in the background and do not delay this request.
                 if let Ok(turn) = self.last_attempt.clone().try_lock_owned() {
                     self.fetch_if_due(turn);
                 }
@@ -79,8 +79,8 @@ impl KeyCache {
         }
     }
 
-    /// The fetch is a task of its own. Otherwise a caller could start each one and hang up, and so
-    /// keep a withdrawn key in the cache.
+    /// The fetch is a task of its own. Otherwise a caller could cancel each fetch by disconnecting,
+    /// and so keep a withdrawn key in the cache.
     fn fetch_if_due(&self, mut last_attempt: OwnedMutexGuard<Instant>) -> Option<JoinHandle<()>> {
         if last_attempt.elapsed() < FETCH_PAUSE {
             return None;

@@ -11,10 +11,10 @@ use serde::Deserialize;
 use super::error::Cause;
 use crate::token::Claims;
 
-/// Many times the size of a usual token. It bounds the work that a stranger can cause.
+/// Many times the size of a usual token. It bounds the work that an unauthenticated caller can cause.
 const MAX_TOKEN_LENGTH: usize = 16 * 1024;
 
-/// A token of which only the header has been read. It has no `Debug`.
+/// A token of which only the header has been read. It has no `Debug`, so that it cannot be logged.
 pub(super) struct Unverified<'a> {
     text: &'a str,
     key_id: String,
@@ -42,7 +42,7 @@ impl<'a> Unverified<'a> {
     }
 }
 
-/// What the API server published at one time.
+/// The issuer and the signing keys, from one fetch.
 pub(super) struct KeySet {
     pub issuer: String,
     keys: Vec<Key>,
@@ -62,7 +62,7 @@ impl KeySet {
         self.key_for(token).is_some()
     }
 
-    /// The only way to a token's claims.
+    /// Checks the signature and returns the claims, which can be read in no other way.
     pub fn check_signature(&self, token: &Unverified) -> Result<Claims, Cause> {
         let key = self.key_for(token).ok_or(Cause::UnknownKey)?;
         match jsonwebtoken::decode(token.text, &key.public, &key.validation) {
@@ -89,7 +89,7 @@ struct Key {
 impl Key {
     fn from_jwk(jwk: serde_json::Value) -> Option<Self> {
         let jwk: Jwk = serde_json::from_value(jwk).ok()?;
-        // The key decides the algorithm, as in kube-apiserver. The token has no say.
+        // The key decides the algorithm, as in kube-apiserver, so a token cannot choose a weaker one.
         let algorithm = match &jwk.algorithm {
             AlgorithmParameters::RSA(_) => Algorithm::RS256,
             AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P256 => Algorithm::ES256,
@@ -101,7 +101,8 @@ impl Key {
     }
 }
 
-/// The claims are left to the policy, which is given its clock and says what it found.
+/// Checks only the signature. `policy` checks the claims, since it takes the time as an argument and names
+/// the claim that fails.
 fn signature_only(algorithm: Algorithm) -> Validation {
     let mut validation = Validation::new(algorithm);
     validation.required_spec_claims.clear();

@@ -46,12 +46,12 @@ impl VerifyLayer {
     {
         let (mut head, body) = request.into_parts();
         let token = bearer_token(&head.headers).ok_or(Refusal::Token(Cause::NoToken))?;
-        // Before the body, so that a stranger cannot make us buffer or parse one.
+        // Before the body, so that an unauthenticated caller cannot make us buffer or parse one.
         let caller = self.verifier.authenticate(token).await.map_err(Refusal::Token)?;
         let body = read(body, self.body_limit).await?;
         let question = Question::from_review(&body).ok_or(Refusal::NotAReview)?;
         question.is_open_to(&caller).map_err(|cause| Refusal::Denied { uid: question.uid, cause })?;
-        // What the handler does not get, it cannot log.
+        // Removed, so that the handler cannot log the token.
         head.headers.remove(header::AUTHORIZATION);
         head.extensions.insert(caller);
         Ok(Request::from_parts(head, body.into()))
@@ -96,7 +96,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        // Readiness belongs to the instance that was polled, so the clone is the one that stays.
+        // Only the instance that `poll_ready` was called on is ready, so call that one and keep the clone.
         let clone = self.clone();
         let Self { layer, mut inner } = std::mem::replace(self, clone);
         Box::pin(async move {
@@ -142,7 +142,7 @@ enum Refusal {
 }
 
 impl Refusal {
-    /// Only a caller with a valid token is told the cause: it would tell a stranger what to try next.
+    /// Only a caller with a valid token is told the cause: it would tell an attacker what to try next.
     fn answer(&self) -> Response<Bytes> {
         match self {
             Self::Token(cause) if cause.kind() == ErrorKind::Unavailable => text(

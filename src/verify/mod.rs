@@ -1,7 +1,7 @@
 //! Lets an admission webhook check who is calling it (KEP-6060).
 //!
 //! A [`Verifier`] accepts a ServiceAccount token that the cluster signed for this webhook's audience
-//! and bound to its [`Webhook`] configuration. The token proves a [`Caller`], who may ask about the
+//! and bound to its [`Webhook`] configuration. The token identifies a [`Caller`], who may ask about the
 //! one API group that it attests. [`Verifier::layer`] puts these checks before an HTTP handler, and
 //! [`Verifier::verify`] applies them to a bare token.
 //!

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::token::Claims;
 
-/// What kube-apiserver allows, so that a token is valid here for as long as it is there.
+/// The same leeway as kube-apiserver's, so that a token is valid here for as long as it is there.
 const CLOCK_SKEW_SECONDS: i64 = 60;
 
 /// The webhook configuration that a token must be bound to.
@@ -40,7 +40,7 @@ impl fmt::Display for Webhook {
 pub(super) struct Policy {
     pub audience: String,
     pub webhook: Webhook,
-    /// The usernames whose marker-bound tokens stand in for webhook-bound ones.
+    /// The usernames whose marker-bound tokens are accepted in place of webhook-bound ones.
     pub marker_bound_users: Vec<String>,
 }
 

@@ -61,7 +61,7 @@ impl Verifier {
         let keys = keys.keys_for(&unverified).await?;
         let claims = keys.check_signature(&unverified)?;
         let caller = policy.judge(claims, &keys.issuer, Utc::now().timestamp())?;
-        // Last, so that a stranger cannot make us call the API server once for each request.
+        // Last, so that a caller without a signed token cannot cause a call to the API server.
         if let Some(reviewer) = reviewer
             && !reviewer.accepts(token, &policy.audience).await?
         {
@@ -91,7 +91,8 @@ impl Builder {
     /// Also accepts this ServiceAccount's Secret-bound tokens with the webhook's audience, for every
     /// API group. This is for clusters that cannot bind a token to a webhook configuration.
     ///
-    /// Whoever may request tokens for the ServiceAccount can then call the webhook. Each call adds one.
+    /// Whoever may request tokens for the ServiceAccount can then call the webhook. Call this once for each
+    /// ServiceAccount.
     pub fn allow_marker_bound(mut self, namespace: &str, service_account: &str) -> Self {
         self.policy.marker_bound_users.push(username(namespace, service_account));
         self
