@@ -21,7 +21,7 @@ fn find(input: &[u8]) -> Result<Token, String> {
         return Err(format!("is longer than {MAX_INPUT_BYTES} bytes: give it the token alone"));
     }
     let text = String::from_utf8_lossy(input);
-    // Quotes, `Bearer` and a byte order mark fall away with the words around the token.
+    // This ignores the text around the token, such as quotes, `Bearer` or a byte order mark.
     let mut found: Vec<Token> = Token::find_all(input).collect();
     found.dedup();
     match (found.pop(), found.is_empty()) {

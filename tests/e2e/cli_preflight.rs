@@ -139,10 +139,43 @@ fn preflight_tells_the_lifetime_that_the_server_really_grants() {
         lab.cli_as(&kubeconfig, &format!("preflight -f - --operator {}", lab.operator_user), manifest).ok();
     assert_says(
         &report,
-        "! lifetime: the server grants only 1h of the 30d asked for; a token is replaced every 40m",
+        "! lifetime: the API server granted 1h of the 30d in spec.lifetime, so the token is replaced every 40m",
     );
     assert_says(&report, "✔ reviews: a new token is accepted, by SelfSubjectReview");
     assert_eq!(lab.secret_names(), [""; 0]);
+}
+
+#[test]
+fn preflight_and_status_give_the_operators_own_warnings() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    for (name, spec, check, fix) in [
+        ("grace", json!({"rotateEvery": "1h", "gracePeriod": "4h"}), "lifetime", "raise spec.rotateEvery"),
+        ("monthly", json!({"rotateEvery": "30d"}), "lifetime", "24h, the default: raise spec.lifetime"),
+        (
+            "outside",
+            json!({"secrets": [{"name": "far", "format": "Kubeconfig"}]}),
+            "address",
+            "--public-server",
+        ),
+    ] {
+        let status = lab
+            .apply_named(name, spec.clone())
+            .until("a warning", |status| says(condition(status, "Warning"), fix));
+        let warning = text(&condition(&status, "Warning")["message"]);
+        for command in ["status", &format!("status {name}")] {
+            assert_says(lab.cli(command, "").ok(), warning);
+        }
+        // The same without a trial, as for a file whose ServiceAccount does not exist yet.
+        let mut unapplied = lab.manifest(name, spec.clone());
+        unapplied["spec"]["serviceAccountName"] = json!("not-yet");
+        for manifest in [lab.manifest(name, spec), unapplied] {
+            assert_says(lab.preflight(&manifest).stdout, &format!("! {check}: {warning}"));
+        }
+    }
+    let inside = json!({"secrets": [{"name": "near", "format": "Kubeconfig", "endpoint": "InCluster"}]});
+    let report = lab.preflight(&lab.manifest(NAME, inside)).ok();
+    assert!(report.contains("✔ lifetime") && !report.contains("address"), "{report}");
 }
 
 #[test]

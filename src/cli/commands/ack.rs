@@ -38,7 +38,7 @@ pub async fn run(globals: &Globals, Args { name, revision, secret, output }: Arg
     let is_chosen = |key: &&&ObjectKey| {
         secret.as_ref().is_none_or(|chosen| *chosen == key.name || *chosen == key.to_string())
     };
-    // One consumer's word must not count for another.
+    // Exactly one target is annotated, since one consumer cannot acknowledge for another.
     let key = match waiting.iter().filter(is_chosen).collect::<Vec<_>>()[..] {
         [key] => *key,
         _ if waiting.is_empty() => {

@@ -47,7 +47,7 @@ fn objects(Manifest { key, intent, .. }: &Manifest, operator: &Principal) -> Vec
     for (right, _) in rights::needed(key, intent) {
         by_namespace.entry(right.namespace.clone()).or_default().push(right);
     }
-    // A colon can be in no namespace's or rotation's name, so no two rotations share a role.
+    // Names of namespaces and rotations have no colons, so no two rotations share a role.
     let name = |role: &str| shorten(&format!("{role}:{}:{}", key.namespace, key.name), 253);
     let for_operator = by_namespace
         .iter()

@@ -1,17 +1,18 @@
-//! `tokenrotor preflight`: the operator's own checks, and those that only a trial can make.
+//! `tokenrotor preflight`: the checks that the operator makes, a trial mint, and what a thief could do.
 
 mod containment;
 mod rights;
 mod routes;
 mod trial;
 
+use chrono::TimeDelta;
 use futures::FutureExt;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    api::{Binding, Slot, names::ObjectKey},
+    api::{Binding, Duration, Slot, names::ObjectKey},
     cli::{
         Error,
         legacy::LegacyTokens,
@@ -19,9 +20,9 @@ use crate::{
         session::{Globals, MISSING_CRD},
         source::{Manifest, OperatorIdentity, Principal, Source},
     },
-    cluster::Cluster,
+    cluster::{Cluster, PublicEndpoint},
     delivery::Owner,
-    rotation::{Fault, Problem, TargetView, preflight::account_problem},
+    rotation::{Fault, Intent, Problem, TargetView, preflight::account_problem, schedule, warnings},
 };
 
 const OLDEST_MINOR_VERSION: u32 = 30;
@@ -155,15 +156,44 @@ async fn check_rotation(
     }];
     checks.push(rights::check(cluster, manifest, operator).await?);
     checks.extend(check_secrets(cluster, manifest).await?);
-    if is_yet_to_be_applied {
+    checks.extend(check_address(cluster, intent).await?);
+    let trial = if is_yet_to_be_applied {
         let message = format!("not checked, since ServiceAccount {account} does not exist yet");
-        checks.push(CheckResult::new("token", Grade::Warning, message));
+        CheckResult::new("token", Grade::Warning, message).into()
     } else {
-        checks.extend(trial::run(cluster, manifest, operator).await?);
-    }
+        trial::run(cluster, manifest, operator).await?
+    };
+    checks.extend(check_lifetime(intent, trial.granted));
+    checks.push(trial.result);
     checks.push(containment::check(cluster, manifest, operator).await?);
     checks.push(check_legacy_tokens(cluster, account).await?);
     Ok(checks)
+}
+
+/// Without a trial's token, the spec is judged as if the server granted the lifetime that it asks for.
+fn check_lifetime(intent: &Intent, granted: Option<TimeDelta>) -> Vec<CheckResult> {
+    let result = |grade, message| CheckResult::new("lifetime", grade, message);
+    let warnings = warnings::about_timing(intent, granted.unwrap_or(intent.asked.lifetime.into()));
+    match granted {
+        Some(granted) if warnings.is_empty() => {
+            let [granted, interval] =
+                [granted, schedule::interval(granted, intent.rotate_every)].map(Duration::saturating_from);
+            vec![result(
+                Grade::Passed,
+                format!("the server grants {granted}; a token is replaced every {interval}"),
+            )]
+        }
+        _ => warnings.into_iter().map(|warning| result(Grade::Warning, warning.message)).collect(),
+    }
+}
+
+/// The operator's flags are not known here, so this goes by an operator that has none.
+async fn check_address(cluster: &Cluster, intent: &Intent) -> Result<Option<CheckResult>, Error> {
+    let endpoints = PublicEndpoint::default().resolve(cluster).await?;
+    Ok(warnings::about_address(intent, &endpoints).map(|warning| CheckResult {
+        details: vec!["all is well if the operator already has --public-server".to_owned()],
+        ..CheckResult::new("address", Grade::Warning, warning.message)
+    }))
 }
 
 async fn check_legacy_tokens(cluster: &Cluster, account: &ObjectKey) -> Result<CheckResult, Error> {

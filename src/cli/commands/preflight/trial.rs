@@ -1,10 +1,12 @@
 //! A trial mint, with the caller's rights. A dry run would return a token that works and can never be
 //! revoked, so the trial is real, and its token is bound to a marker that is deleted again.
 
+use chrono::TimeDelta;
+
 use super::CheckResult;
 use crate::{
     api::{
-        Duration, Verification, Webhook,
+        Verification, Webhook,
         names::{self, ObjectKey},
     },
     cli::{
@@ -18,35 +20,47 @@ use crate::{
         Fault, Intent, MintRequest,
         evidence::{Credential, Verdict},
         rights::Right,
-        schedule,
         webhook::WebhookBinding,
     },
     token::{BoundObject, Token},
 };
 
+/// What a trial showed.
+pub struct Trial {
+    /// The lifetime of its token, if one was minted.
+    pub granted: Option<TimeDelta>,
+    pub result: CheckResult,
+}
+
+impl From<CheckResult> for Trial {
+    fn from(result: CheckResult) -> Self {
+        Self { granted: None, result }
+    }
+}
+
 pub async fn run(
     cluster: &Cluster,
     Manifest { key, intent, .. }: &Manifest,
     operator: &Principal,
-) -> Result<Vec<CheckResult>, Error> {
+) -> Result<Trial, Error> {
     if let Some(webhook) = &intent.asked.webhook {
-        return Ok(vec![try_webhook(cluster, intent, webhook).await?]);
+        return Ok(try_webhook(cluster, intent, webhook).await?.into());
     }
     let suffix = format!("-preflight-{:x}", cluster.now().timestamp_micros());
     let marker = key.sibling(names::with_suffix(&key.name, &suffix));
     let uid = match cluster.write_secret(&marker, None, &SecretPatch::for_role(Role::Marker)).await {
         Ok(secret) => secret.uid,
-        Err(fault) => return Ok(vec![CheckResult::not_made("token", fault)?]),
+        Err(fault) => return Ok(CheckResult::not_made("token", fault)?.into()),
     };
     let request =
         MintRequest::new(intent, Some(BoundObject { name: marker.name.clone(), uid: uid.clone() }), None);
-    let checks = try_token(cluster, intent, &request, operator).await;
+    let trial = try_token(cluster, intent, &request, operator).await;
     if let Err(fault) = cluster.delete_secret(&marker, &uid).await {
         return Err(Error::failed(format!(
             "the trial token was shown to nobody, but its marker is left: delete Secret {marker} ({fault})"
         )));
     }
-    checks
+    trial
 }
 
 async fn try_token(
@@ -54,13 +68,16 @@ async fn try_token(
     intent: &Intent,
     request: &MintRequest,
     operator: &Principal,
-) -> Result<Vec<CheckResult>, Error> {
+) -> Result<Trial, Error> {
     match cluster.mint(request).await {
-        Ok(token) => Ok(vec![lifetime(intent, &token), reviews(cluster, intent, token, operator).await?]),
+        Ok(token) => Ok(Trial {
+            granted: token.expires_at().zip(token.issued_at()).map(|(expires, issued)| expires - issued),
+            result: reviews(cluster, intent, token, operator).await?,
+        }),
         Err(fault) if is_about_the_caller(cluster, request, &fault).await? => {
-            Ok(vec![CheckResult::not_made("token", fault)?])
+            Ok(CheckResult::not_made("token", fault)?.into())
         }
-        Err(fault) => Ok(vec![CheckResult::new("token", Grade::Failed, request.explain(&fault).message)]),
+        Err(fault) => Ok(CheckResult::new("token", Grade::Failed, request.explain(&fault).message).into()),
     }
 }
 
@@ -76,32 +93,6 @@ async fn is_about_the_caller(cluster: &Cluster, request: &MintRequest, fault: &F
         verb: "create",
     };
     Ok(fault.is_forbidden() && cluster.may(&Subject::Caller, &mint).await? != Some(true))
-}
-
-fn lifetime(intent: &Intent, token: &Token) -> CheckResult {
-    let life = token
-        .expires_at()
-        .zip(token.issued_at())
-        .map(|(expires, issued)| expires - issued)
-        .unwrap_or_default();
-    let (granted, interval) = (
-        Duration::saturating_from(life),
-        Duration::saturating_from(schedule::interval(life, intent.rotate_every)),
-    );
-    let asked = intent.asked.lifetime;
-    let (grade, grant) = if granted < asked {
-        (Grade::Warning, format!("the server grants only {granted} of the {asked} asked for"))
-    } else {
-        (Grade::Passed, format!("the server grants {granted}"))
-    };
-    match intent.rotate_every.filter(|wanted| interval < *wanted) {
-        Some(wanted) => CheckResult::new(
-            "lifetime",
-            Grade::Warning,
-            format!("{grant}, so a token is replaced every {interval}, not {wanted}"),
-        ),
-        None => CheckResult::new("lifetime", grade, format!("{grant}; a token is replaced every {interval}")),
-    }
 }
 
 async fn reviews(

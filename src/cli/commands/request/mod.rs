@@ -157,7 +157,7 @@ async fn wait(
             open.keys().for_each(|key| _ = reports.get_mut(key).map(Report::time_out));
             break;
         }
-        // A long list is asked for less often.
+        // Wait at least as long as the list took, so that polling a long list does not load the server.
         sleep(POLL.max(asked_at.elapsed())).await;
     }
     last_seen

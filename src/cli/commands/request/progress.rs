@@ -13,7 +13,7 @@ pub struct Request {
     id: String,
     /// The ids of this kind that the rotation showed before.
     earlier_ids: Vec<String>,
-    /// The revisions whose fate was known before.
+    /// The revisions whose outcome was final before the request.
     settled: BTreeSet<i64>,
     /// The revisions that the proof must cover.
     to_prove: BTreeSet<i64>,
@@ -75,7 +75,7 @@ impl Request {
         }
     }
 
-    /// When two people ask at once, the operator may see only the later request. It answers for both.
+    /// When two people ask at once, the operator may see only the later request. Its answer serves both.
     fn answer<'a>(&self, rotation: &'a Rotation) -> Option<&'a RequestStatus> {
         let is_later = |id| rotation.requests.get(&self.kind) == Some(id) && !self.earlier_ids.contains(id);
         rotation.status.requests.get(self.kind).filter(|answer| answer.id == self.id || is_later(&answer.id))

@@ -114,6 +114,7 @@ fn troubles(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
     }
     for condition in &status.conditions {
         let grade = match (condition.kind.as_str(), condition.status, condition.reason.as_str()) {
+            (Condition::WARNING, ConditionStatus::True, _) => Grade::Warning,
             (_, _, "NoToken" | "Expired") => continue,
             (Condition::STALLED, ..) | (_, _, "StillAccepted") => Grade::Failed,
             (Condition::RECONCILING, ..) | (_, ConditionStatus::Unknown, _) | (_, _, "AwaitingDelivery") => {
