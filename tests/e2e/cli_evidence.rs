@@ -96,6 +96,8 @@ fn direct_revoke_kills_and_proves_tokens_whose_markers_and_ledgers_were_tampered
     let account = lab.admin.get(&lab.path("serviceaccounts", NAME)).unwrap();
     let owner = json!({"apiVersion": "v1", "kind": "ServiceAccount", "name": NAME, "uid": account["metadata"]["uid"]});
     lab.change_metadata("disguised-slot-a", json!({"ownerReferences": [owner]}));
+    let no_current = json!({"status": {"current": null}});
+    lab.admin.patch(&format!("{}/status", lab.rotation("disguised").path), &no_current).ok();
     lab.create("v1", "Secret", "squatted-slot-b", json!({"stringData": {"password": "theirs"}}));
     lab.create("v1", "Secret", "unlisted-slot-b", json!({"immutable": true}));
 
@@ -137,7 +139,7 @@ fn direct_revoke_of_many_lists_the_markers_once_and_reads_little_before_the_last
         calls.iter().filter(|call| call["verb"] == verb && call["objectRef"]["resource"] == "secrets").count()
     };
     assert_eq!(["list", "delete"].map(count), [1, ROTATIONS]);
-    assert!(count("get") <= 3, "only the search for a control reads a ledger first");
+    assert!(count("get") <= 6, "only three rotations have a ledger and a slot read first, for a control");
 }
 
 #[test]

@@ -42,7 +42,6 @@ impl<'a> Prover<'a> {
     }
 
     async fn settle(&self, proof: &mut Proof, credential: Option<&Credential>) -> Option<String> {
-        proof.next_probe_at()?;
         let Some(credential) = credential else {
             self.sleep_until(proof.presumed_dead_at()).await;
             proof.give_up(self.clock.now());

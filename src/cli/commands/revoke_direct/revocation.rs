@@ -56,10 +56,11 @@ impl<'a> Revocation<'a> {
 
     /// Only a token whose marker stands is sent: any other could be accepted and cached anew.
     async fn try_control(&mut self, cluster: &Cluster) {
-        let standing: Vec<Marker> =
-            Slot::BOTH.into_iter().filter_map(|slot| self.slots.state(slot).to_revoke(slot)).collect();
-        let tokens = self.tokens.insert(tokens::find(cluster, self.rotation, &standing).await);
-        let live = tokens.iter().filter(|token| token.marker.iter().any(|marker| standing.contains(marker)));
+        self.slots.read_the_rest(cluster).await;
+        let tokens = self.tokens.insert(tokens::find(cluster, self.rotation, &self.slots.candidates()).await);
+        let stands =
+            |marker: &Marker| self.slots.state(marker.slot).to_revoke(marker.slot).as_ref() == Some(marker);
+        let live = tokens.iter().filter(|token| token.marker.as_ref().is_some_and(stands));
         let mut credentials = live.filter_map(|token| token.credential.as_ref());
         if let Some(credential) = credentials.find(|credential| !credential.own_audience) {
             self.has_lost_a_probe = true;
@@ -71,11 +72,10 @@ impl<'a> Revocation<'a> {
 
     /// Reads the tokens, and deletes the markers that only they, or the slots not yet read, reveal.
     pub async fn finish(&mut self, cluster: &Cluster, clock: &Clock) {
+        self.slots.read_the_rest(cluster).await;
         let tokens = match self.tokens.take() {
             Some(tokens) => tokens,
-            None => {
-                tokens::find(cluster, self.rotation, &Vec::from_iter(self.slots.revoked().cloned())).await
-            }
+            None => tokens::find(cluster, self.rotation, &self.slots.candidates()).await,
         };
         let known: Vec<&Marker> = tokens.iter().filter_map(|token| token.marker.as_ref()).collect();
         self.slots.delete_the_rest(cluster, clock, &known).await;
@@ -142,16 +142,17 @@ impl<'a> Revocation<'a> {
         };
         let times: Option<Vec<_>> = markers.iter().map(|marker| self.slots.lost_at(marker)).collect();
         let lost_at = times?.into_iter().max()?;
-        let mut record = token.record.clone();
-        if token.credential.is_some() && self.slots.revoked().any(|marker| token.is_bound_to(marker)) {
-            // Its marker stood until now, whatever was recorded before.
-            record = RetiredToken { outcome: Outcome::Revoking, evidence: Evidence::default(), ..record };
-        }
+        // Only this command's own probes count. Of what was recorded before, it keeps the time of the deletion.
+        let is_deleted_now = self.slots.revoked().any(|marker| token.is_bound_to(marker));
+        let marker_deleted_at = token.record.evidence.marker_deleted_at.filter(|_| !is_deleted_now);
+        let evidence = Evidence { marker_deleted_at, ..Evidence::default() };
+        let record = RetiredToken { outcome: Outcome::Revoking, evidence, ..token.record.clone() };
         let mut proof = Proof::begin(record, cache_ttl, lost_at);
         if markers.iter().any(|marker| self.slots.state(marker.slot).holds(marker)) {
             proof.marker_was_held();
         }
-        if self.has_lost_a_probe {
+        // An earlier probe may have put the token back in a cache.
+        if self.has_lost_a_probe || token.record.evidence.probes.is_some() {
             proof.probe_was_lost();
         }
         Some(proof)

@@ -26,8 +26,10 @@ pub struct Slots<'a> {
 struct OneSlot {
     slot: Slot,
     key: ObjectKey,
-    /// The Secret as it was read. Absent until then, and once it has been judged for the last time.
+    /// What was in it before any deletion here. Absent until it is read.
     found: Option<Found>,
+    /// The Secret has the marker's label and was not listed, so it is a running operator's new marker.
+    is_new: bool,
     state: SlotState,
     /// The marker that this command tried to delete.
     revoked: Option<Marker>,
@@ -37,7 +39,7 @@ struct OneSlot {
 
 impl<'a> Slots<'a> {
     /// A slot without a labelled Secret is read at once if a marker is expected in it. Otherwise the read
-    /// is left to [`Self::delete_the_rest`], where it delays no deletion.
+    /// is left to [`Self::read_the_rest`], where it delays no deletion.
     pub async fn read(cluster: &Cluster, rotation: &'a Rotation, labelled: &Labelled) -> Self {
         let listed = |slot| labelled.get(&rotation.key().marker(slot));
         let status = &rotation.status;
@@ -52,7 +54,7 @@ impl<'a> Slots<'a> {
                 None => Some(cluster.read_secret(&key).await),
             };
             let state = SlotState::new(found.clone().unwrap_or(Ok(None)), &rotation.owner, |_| false);
-            OneSlot { slot, key, found, state, revoked: None, seen_at: None }
+            OneSlot { slot, key, found, is_new: false, state, revoked: None, seen_at: None }
         };
         // Both are read before either is deleted, since a running operator then makes a new marker.
         Self { rotation, slots: tokio::join!(read(Slot::A), read(Slot::B)).into() }
@@ -64,19 +66,31 @@ impl<'a> Slots<'a> {
         join_all(self.slots.iter_mut().map(|slot| slot.delete(cluster, clock, rotation))).await;
     }
 
+    pub async fn read_the_rest(&mut self, cluster: &Cluster) {
+        for slot in self.slots.iter_mut().filter(|slot| slot.found.is_none()) {
+            let found = cluster.read_secret(&slot.key).await;
+            slot.is_new = found.iter().flatten().any(has_marker_label);
+            slot.found = Some(found);
+        }
+    }
+
+    /// The Secrets that were found in the slots, whatever they look like: a token may be bound to any.
+    pub fn candidates(&self) -> Vec<Marker> {
+        let old = self.slots.iter().filter(|slot| !slot.is_new);
+        old.filter_map(|slot| {
+            let secret = slot.found.as_ref()?.as_ref().ok()?.as_ref()?;
+            Some(Marker { slot: slot.slot, uid: secret.uid.clone() })
+        })
+        .collect()
+    }
+
     /// Judges the slots in which nothing was deleted again, now that the UIDs of the tokens' markers are
     /// `known`, and deletes the markers that this reveals.
     pub async fn delete_the_rest(&mut self, cluster: &Cluster, clock: &Clock, known: &[&Marker]) {
         let is_known = |uid: &str| known.iter().any(|marker| marker.uid == uid);
         for slot in self.slots.iter_mut().filter(|slot| slot.revoked.is_none()) {
-            let found = match slot.found.take() {
-                Some(found) => found,
-                None => match cluster.read_secret(&slot.key).await {
-                    // It has the label and was not listed, so it is new: a running operator's replacement.
-                    Ok(Some(secret)) if has_marker_label(&secret) && !is_known(&secret.uid) => Ok(None),
-                    found => found,
-                },
-            };
+            let Some(found) = slot.found.clone() else { continue };
+            let found = found.map(|secret| secret.filter(|secret| !slot.is_new || is_known(&secret.uid)));
             slot.state = SlotState::new(found, &self.rotation.owner, is_known);
             slot.seen_at = Some(clock.now());
             slot.delete(cluster, clock, self.rotation).await;

@@ -38,16 +38,7 @@ pub async fn find(cluster: &Cluster, rotation: &Rotation, markers: &[Marker]) ->
         search.add_in_use(stored_tokens::read_targets(cluster, rotation).await.unwrap_or_default());
     }
 
-    // The rest cannot be probed, but a running operator may have proven them already.
-    let proven =
-        ledger.retired.iter().map(|retired| &retired.record).filter(|record| evidence::is_proven(record));
-    let was_open = |record: &RetiredToken| open_in_history(rotation).any(|open| is_same(open, record));
-    for record in proven {
-        let named = in_status(rotation).find(|named| names(named, record.revision, &record.credential_id));
-        if named.is_some() || was_open(record) {
-            search.add(record.clone(), named.and_then(marker_without_uid), None);
-        }
-    }
+    // The rest are known only from the status, and cannot be probed.
     search.add_in_use(in_status(rotation).map(|named| Issued {
         revision: named.revision,
         credential_id: named.credential_id.clone(),
