@@ -143,6 +143,31 @@ fn direct_revoke_of_many_lists_the_markers_once_and_reads_little_before_the_last
 }
 
 #[test]
+fn a_revoke_in_many_namespaces_lists_the_whole_cluster_once() {
+    let lab = Lab::new();
+    let markers = [(); 17].map(|()| {
+        let namespace = create_namespace(lab.admin);
+        let mut rotation = lab.manifest(NAME, json!({}));
+        rotation["metadata"] = json!({"name": NAME, "namespace": namespace, "labels": {"of": lab.namespace}});
+        lab.admin.create(&rotation).ok();
+        let metadata = json!({"namespace": namespace, "labels": {"tokenrotor.dev/role": "marker"}});
+        lab.create("v1", "Secret", SLOT_A, json!({"metadata": metadata, "immutable": true}));
+        testbed::path("v1", &namespace, "secrets", SLOT_A)
+    });
+    let command = format!("revoke -A -l of={} --yes --direct --no-wait", lab.namespace);
+    lab.cli_as(&lab.cluster_admin(&lab.plane.server.url), &command, "").ok();
+    assert!(markers.iter().all(|marker| lab.admin.get(marker).is_none()));
+    let calls = lab.calls();
+    let lists = |resource| {
+        calls
+            .iter()
+            .filter(|call| call["verb"] == "list" && call["objectRef"]["resource"] == resource)
+            .count()
+    };
+    assert_eq!(["pods", "secrets"].map(lists), [1, 2], "the Pods; the markers and the legacy tokens");
+}
+
+#[test]
 fn direct_revoke_spares_the_replacement_of_a_running_operator_with_and_without_the_right_to_list() {
     let lab = Lab::new();
     let operator = lab.start_operator();

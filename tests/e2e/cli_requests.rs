@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use testbed::{Action, Process, eventually};
 
-use crate::{lab::*, requests::in_grace};
+use crate::{external_secrets::PushSecret, lab::*, requests::in_grace};
 
 #[test]
 fn revoke_in_grace_kills_both_tokens_prints_the_proof_and_delivers_a_third() {
@@ -56,9 +56,25 @@ fn create_pods(lab: &Lab) {
 #[test]
 fn revoke_says_who_is_locked_out_and_what_the_proof_does_not_cover() {
     let lab = Lab::new();
-    let _operator = lab.start_operator();
-    let targets = json!([{"name": TARGET}, {"name": "acked", "awaitAck": true}, {"name": "broken"}]);
+    let (operator, proxy) = lab.start_proxied_operator();
+    let _push = PushSecret::create(&lab, "pushed", json!({}));
+    let targets = json!([
+        {"name": TARGET},
+        {"name": "acked", "awaitAck": true},
+        {"name": "pushed", "pushSecret": {"name": "github"}},
+        {"name": "broken"},
+        {"name": "relabelled", "labels": {"team": "ci"}},
+    ]);
     lab.apply(json!({"secrets": targets})).ready_at(1);
+    // As a mutating admission webhook would.
+    proxy.set_rule(|call| {
+        if !call.is("PATCH", "/secrets/relabelled") {
+            return Action::Forward;
+        }
+        let mut body = call.body();
+        body["metadata"]["labels"]["team"] = json!("platform");
+        Action::Answer(call.forward_with(&body))
+    });
     lab.admin.patch(&lab.path("secrets", "broken"), &json!({"immutable": true})).ok();
     lab.create_legacy_token("jenkins", NAME, json!({}));
     create_pods(&lab);
@@ -67,6 +83,9 @@ fn revoke_says_who_is_locked_out_and_what_the_proof_does_not_cover() {
     for expected in [
         &format!("  Secret {here}/{TARGET} holds revision 2\n"),
         &format!("! Secret {here}/acked holds revision 2, but its consumer may be locked out"),
+        &format!("! Secret {here}/pushed holds revision 2, but its consumer may be locked out"),
+        &format!("! Secret {here}/relabelled holds revision 2, which works, but"),
+        "team",
         &format!("! Secret {here}/broken has no working token"),
         "by mount in Pod mount: the kubelet refreshes the file",
         "by projection in Pod projection: the kubelet refreshes the file",
@@ -82,12 +101,18 @@ fn revoke_says_who_is_locked_out_and_what_the_proof_does_not_cover() {
         assert!(!report.contains(untrue), "{report}");
     }
 
+    drop(operator);
     let direct: Value = lab.cli("revoke deployer --direct --no-wait -o json", "").ok().parse().unwrap();
     assert_eq!(
         direct[0]["pods"][2],
         json!({"namespace": here, "name": "sub-path", "secret": TARGET, "via": "subPath"})
     );
     assert_eq!((items(&direct[0]["pods"]).len(), &direct[0]["legacyTokens"]), (5, &json!(["jenkins"])));
+    for expected in
+        ["no target has a working token", "acked is locked out until", "PushSecret github has pushed"]
+    {
+        assert_says(direct[0]["remarks"].to_string(), expected);
+    }
 }
 
 #[test]
