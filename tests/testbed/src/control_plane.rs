@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     sync::{
-        LazyLock,
+        LazyLock, Mutex,
         atomic::{AtomicU16, Ordering},
     },
 };
@@ -45,7 +45,8 @@ pub struct ControlPlane {
     pub admin: Api,
     pub authority: Authority,
     admin_token: String,
-    _etcd: (Process, [Port; 2]),
+    etcd: Service,
+    _etcd_ports: [Port; 2],
     etcd_url: String,
     directory: PathBuf,
     _cleanup: Undertaker,
@@ -55,11 +56,33 @@ pub struct ApiServer {
     pub url: String,
     /// Has no credentials.
     pub anonymous: Api,
-    command: Command,
-    process: Option<Process>,
-    log: PathBuf,
+    service: Service,
     pub audit_log: PathBuf,
     _port: Port,
+}
+
+/// A program that can be stopped and started again.
+struct Service {
+    command: Mutex<Command>,
+    process: Mutex<Option<Process>>,
+    log: PathBuf,
+}
+
+impl Service {
+    fn new(command: Command, log: PathBuf) -> Self {
+        Self { command: Mutex::new(command), process: Mutex::default(), log }
+    }
+
+    fn start(&self) {
+        *self.process.lock().unwrap() = Some(Process::start(&mut self.command.lock().unwrap(), &self.log));
+    }
+
+    fn stop(&self, signal: &str) {
+        if let Some(mut process) = self.process.lock().unwrap().take() {
+            process.signal(signal);
+            process.wait();
+        }
+    }
 }
 
 pub enum Identity<'a> {
@@ -110,7 +133,8 @@ impl ControlPlane {
             format!("--initial-advertise-peer-urls={peer_url}"),
             format!("--initial-cluster=default={peer_url}"),
         ]);
-        let etcd = Process::start(&mut etcd, &directory.join("etcd.log"));
+        let etcd = Service::new(etcd, directory.join("etcd.log"));
+        etcd.start();
 
         let server = ApiServer::start(&directory, &etcd_url, flags);
         let admin = server.anonymous.bearer(&admin_token);
@@ -119,7 +143,8 @@ impl ControlPlane {
             admin,
             authority,
             admin_token,
-            _etcd: (etcd, ports),
+            etcd,
+            _etcd_ports: ports,
             etcd_url,
             directory,
             _cleanup: cleanup,
@@ -137,6 +162,24 @@ impl ControlPlane {
     pub fn replace_signing_key(&mut self) {
         write_signing_key(&self.directory);
         self.server.restart();
+    }
+
+    /// Copies etcd's data. The first API server is down meanwhile, and no other may be running.
+    pub fn snapshot(&self) {
+        self.while_stopped("rm -rf snapshot && cp -R etcd snapshot");
+    }
+
+    /// Puts back the last snapshot, with its revision, so that resourceVersions go back.
+    pub fn restore(&self) {
+        self.while_stopped("rm -rf etcd && cp -R snapshot etcd");
+    }
+
+    fn while_stopped(&self, script: &str) {
+        self.server.stop();
+        self.etcd.stop("TERM");
+        run(Command::new("sh").current_dir(&self.directory).args(["-c", script]), "").ok();
+        self.etcd.start();
+        self.server.resume();
     }
 
     /// Garbage collection and the deletion of namespaces. The envtest archives lack this program.
@@ -220,17 +263,26 @@ impl ApiServer {
             .args(flags);
         let ca = fs::read_to_string(directory.join("ca.crt")).unwrap();
         let anonymous = Api::from_kubeconfig(&kubeconfig(&url, &ca, Identity::Anonymous));
-        let mut server = Self { url, anonymous, command, process: None, log, audit_log, _port: port };
-        server.restart();
+        let server = Self { url, anonymous, service: Service::new(command, log), audit_log, _port: port };
+        server.resume();
         server
     }
 
     /// Kills it, and waits until it is ready again.
     pub fn restart(&mut self) {
-        self.process = None;
-        let process = self.process.insert(Process::start(&mut self.command, &self.log));
+        self.stop();
+        self.resume();
+    }
+
+    pub fn stop(&self) {
+        self.service.stop("KILL");
+    }
+
+    /// Starts it after [`Self::stop`], and waits until it is ready.
+    pub fn resume(&self) {
+        self.service.start();
         eventually("the API server to be ready", || {
-            process.assert_running();
+            self.service.process.lock().unwrap().iter_mut().for_each(Process::assert_running);
             (self.anonymous.call("GET", "/readyz", "text/plain", &Value::Null).status == 200).then_some(())
         });
     }

@@ -19,7 +19,7 @@ use tokio_rustls::{
 
 use crate::{Authority, RUNTIME};
 
-/// Serves on loopback until the process ends, and returns the URL.
+/// Serves on loopback until the process ends, and returns the URL. `answer` may block.
 pub fn serve_https(
     authority: &Authority,
     answer: impl Fn(Value) -> Value + Clone + Send + Sync + 'static,
@@ -41,7 +41,8 @@ pub fn serve_https(
         let answer = answer.clone();
         async move {
             let body = request.collect().await.map_err(io::Error::other)?.to_bytes();
-            let reply = answer(serde_json::from_slice(&body)?).to_string();
+            let review = serde_json::from_slice(&body)?;
+            let reply = tokio::task::spawn_blocking(move || answer(review)).await?.to_string();
             Response::builder()
                 .header(header::CONTENT_TYPE, "application/json")
                 .body(reply)

@@ -2,8 +2,14 @@
 //! hook in the product.
 
 use std::{
+    future::poll_fn,
     io,
-    sync::{Arc, Mutex, RwLock, mpsc},
+    sync::{
+        Arc, Mutex, RwLock,
+        atomic::{AtomicU32, Ordering::SeqCst},
+        mpsc,
+    },
+    task::Poll,
     time::SystemTime,
 };
 
@@ -30,6 +36,8 @@ pub struct Proxy {
     rule: Arc<RwLock<Rule>>,
     dating: Arc<RwLock<Dating>>,
     connections: Arc<Mutex<JoinSet<hyper::Result<()>>>>,
+    /// How often the open watches were silenced.
+    silences: Arc<AtomicU32>,
     server: JoinHandle<()>,
 }
 
@@ -110,12 +118,18 @@ impl Proxy {
         let dating: Arc<RwLock<Dating>> = Arc::new(RwLock::new(Arc::new(|_| None)));
         let (upstream, shared_rule, shared_dating) = (upstream.clone(), rule.clone(), dating.clone());
         let connections = Arc::<Mutex<JoinSet<_>>>::default();
-        let open = connections.clone();
+        let silences = Arc::<AtomicU32>::default();
+        let (open, shared_silences) = (connections.clone(), silences.clone());
         let server = RUNTIME.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 _ = stream.set_nodelay(true);
                 let (upstream, rule, dating) = (upstream.clone(), shared_rule.clone(), shared_dating.clone());
-                let service = service_fn(move |request| {
+                // While the connection carries a watch: the number of silences at its start.
+                let watch = Arc::new(AtomicU32::new(u32::MAX));
+                let (began, silences) = (watch.clone(), shared_silences.clone());
+                let service = service_fn(move |request: Request<Incoming>| {
+                    let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+                    began.store(if is_watch { silences.load(SeqCst) } else { u32::MAX }, SeqCst);
                     serve(
                         request,
                         upstream.clone(),
@@ -123,12 +137,16 @@ impl Proxy {
                         dating.read().unwrap().clone(),
                     )
                 });
-                open.lock()
-                    .unwrap()
-                    .spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+                let mut connection =
+                    Box::pin(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+                let silences = shared_silences.clone();
+                open.lock().unwrap().spawn(poll_fn(move |context| {
+                    let is_silenced = watch.load(SeqCst) < silences.load(SeqCst);
+                    if is_silenced { Poll::Pending } else { connection.as_mut().poll(context) }
+                }));
             }
         });
-        Self { url, rule, dating, connections, server }
+        Self { url, rule, dating, connections, silences, server }
     }
 
     /// Decides every call from now on. The rule may block.
@@ -167,6 +185,11 @@ impl Proxy {
     /// Breaks every open connection, watches among them.
     pub fn cut_connections(&self) {
         self.connections.lock().unwrap().abort_all();
+    }
+
+    /// The open watches stay open, and carry nothing more. New ones work.
+    pub fn silence_watches(&self) {
+        self.silences.fetch_add(1, SeqCst);
     }
 
     pub fn clear_rule(&self) {
