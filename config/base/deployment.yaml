@@ -37,6 +37,7 @@ spec:
             - --leader-elect
             - --listen=0.0.0.0:8080
             - --log-format=json
+          terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - name: metrics
               containerPort: 8080

@@ -175,7 +175,7 @@ impl Command {
             Self::Inspect(args) => inspect::run(globals, args).await,
             Self::Verify(args) => verify::run(globals, args).await,
             Self::Manifests(args) => manifests::run(args),
-            Self::Run(options) => controller::run(&globals.connection, options).await.map_err(Error::failed),
+            Self::Run(options) => Error::unless(controller::run(&globals.connection, options).await.is_ok()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "tokenrotor", &mut script);

@@ -107,9 +107,7 @@ impl Listed {
         if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata.remove("managedFields");
         }
-        let rotation = <kube::core::DynamicObject as serde::Deserialize>::deserialize(&object)
-            .map_err(Error::failed)?
-            .into();
+        let rotation = serde::Deserialize::deserialize(&object).map_err(Error::failed)?;
         Ok(Self { rotation, object })
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Cluster, client::path};
 use crate::{
     api::names::ObjectKey,
-    rotation::{Fault, Found},
+    rotation::{Fault, Found, Time},
 };
 
 const ROOT: &str = "/apis/coordination.k8s.io/v1";
@@ -25,6 +25,11 @@ impl Lease {
 
     pub fn holder(&self) -> Option<&str> {
         self.0.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    }
+
+    /// By its holder's word.
+    pub fn renewed_at(&self) -> Option<Time> {
+        Time::from_timestamp_micros(self.0.spec.as_ref()?.renew_time.as_ref()?.0.as_microsecond())
     }
 
     pub fn duration(&self) -> Duration {
@@ -51,7 +56,6 @@ impl Cluster {
         holder: &str,
         duration: Duration,
     ) -> Result<Lease, Fault> {
-        // These times are for people. No replica goes by them, since clocks differ.
         let now = Timestamp::from_microsecond(self.now().timestamp_micros()).ok().map(MicroTime);
         let is_renewal = read.as_ref().is_some_and(|lease| lease.holder() == Some(holder));
         let exists = read.is_some();

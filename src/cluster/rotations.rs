@@ -5,12 +5,12 @@ use http::Method;
 use kube::{
     Resource,
     api::ListParams,
-    core::{ListMeta, PartialObjectMeta, Request},
+    core::{ListMeta, Request},
 };
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Cluster, client};
+use super::{Cluster, client, watch::Versioned};
 use crate::{
     api::{TokenRotation, TokenRotationStatus, names::ObjectKey},
     rotation::{Fault, Found, Rotation},
@@ -62,8 +62,9 @@ impl Cluster {
 
     /// Returns the new resourceVersion.
     pub async fn set_finalizers(&self, rotation: &Rotation, finalizers: &[String]) -> Result<String, Fault> {
+        let finalizers: Vec<&str> = finalizers.iter().flat_map(|joined| joined.split(' ')).collect();
         let patch = json!({"metadata": {"resourceVersion": rotation.version, "finalizers": finalizers}});
-        self.merge_patch(path(rotation.key()), &patch).send().await.map(version)
+        self.merge_patch(path(rotation.key()), &patch).send().await.map(Versioned::version)
     }
 
     /// Returns the new resourceVersion.
@@ -77,14 +78,10 @@ impl Cluster {
             {"op": "add", "path": "/status", "value": status},
         ]);
         let call = self.call(Method::PATCH, path(rotation.key()) + "/status");
-        call.body("application/json-patch+json", &patch).send().await.map(version)
+        call.body("application/json-patch+json", &patch).send().await.map(Versioned::version)
     }
 }
 
 fn path(key: &ObjectKey) -> String {
     client::path(ROOT, "tokenrotations", key)
-}
-
-fn version(object: PartialObjectMeta) -> String {
-    object.metadata.resource_version.unwrap_or_default()
 }

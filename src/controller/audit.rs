@@ -1,5 +1,5 @@
-//! The audit trail that outlives the history: one log record for each issue and each retirement.
-//! Its field names are part of the interface.
+//! One record in the operator's log for each issue and each retirement, which outlives the history in the
+//! status. The target and the field names are part of the interface.
 
 use crate::rotation::{Notice, Rotation, ledger::Check, stamp};
 

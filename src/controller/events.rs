@@ -1,18 +1,24 @@
-//! Sends Events in the background and after other work, so that no token waits for one.
+//! Sends Events in the background, so that no token waits for one. Tenants take turns with one call each,
+//! so a tenant that floods or is slow delays and loses only its own.
 
-use std::{sync::Arc, time::Duration};
-
-use futures::StreamExt;
-
-use super::Operator;
-use crate::{
-    delivery::Owner,
-    rotation::{Notice, Time},
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
-/// Past this, Events are dropped. The status and the log have all that they say.
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::{sync::Notify, time::sleep};
+
+use super::{Context, fair_queue::FairQueue, tracker::Tenant};
+use crate::{
+    delivery::Owner,
+    rotation::{Notice, Rotation, Time},
+};
+
+/// Past this, the tenant with the most loses its oldest. The status and the log have all that they say.
 const BACKLOG: usize = 4096;
-const CONCURRENCY: usize = 4;
+const CONCURRENCY: usize = 16;
 const PAUSE: Duration = Duration::from_millis(100);
 
 struct Event {
@@ -21,69 +27,120 @@ struct Event {
     happened_at: Time,
 }
 
+#[derive(Default)]
 pub struct Events {
-    sender: async_channel::Sender<Event>,
-    receiver: async_channel::Receiver<Event>,
+    state: Mutex<State>,
+    changed: Notify,
 }
 
-impl Default for Events {
-    fn default() -> Self {
-        let (sender, receiver) = async_channel::bounded(BACKLOG);
-        Self { sender, receiver }
-    }
+#[derive(Default)]
+struct State {
+    backlog: FairQueue<Tenant, Event>,
+    /// The tenants with a call under way.
+    sending: BTreeSet<Tenant>,
+    is_closed: bool,
 }
 
 impl Events {
-    pub fn send(&self, owner: &Owner, notice: Notice, happened_at: Time) {
-        if self.sender.try_send(Event { owner: owner.clone(), notice, happened_at }).is_err() {
-            tracing::debug!(rotation = %owner.key, "dropped an Event");
+    pub fn send(&self, rotation: &Rotation, notice: Notice, happened_at: Time) {
+        let backlog = &mut self.state().backlog;
+        backlog.push(&Tenant::of(rotation), Event { owner: rotation.owner.clone(), notice, happened_at });
+        if backlog.len() > BACKLOG
+            && let Some(dropped) = backlog.shed()
+        {
+            tracing::debug!(rotation = %dropped.owner.key, "dropped an Event");
         }
+        self.changed.notify_one();
     }
 
     /// Lets [`publish`] end once the backlog is sent.
     pub fn close(&self) {
-        self.sender.close();
+        self.state().is_closed = true;
+        self.changed.notify_one();
     }
 
-    /// Waits while rotations do, but not for so long that an Event would be dropped.
-    async fn give_way(&self, is_busy: impl Fn() -> bool) {
-        while is_busy() && self.sender.len() < BACKLOG / 2 && !self.sender.is_closed() {
-            tokio::time::sleep(PAUSE).await;
+    /// A tenant's Events wait while its own rotations do, but not for so long that one would be dropped.
+    fn take(&self, has_backlog: impl Fn(&Tenant) -> bool) -> Option<(Tenant, Event)> {
+        let State { backlog, sending, is_closed } = &mut *self.state();
+        if sending.len() >= CONCURRENCY {
+            return None;
         }
+        let can_wait = backlog.len() < BACKLOG / 2 && !*is_closed;
+        let (tenant, event) =
+            backlog.pop(|tenant| !(sending.contains(tenant) || can_wait && has_backlog(tenant)))?;
+        sending.insert(tenant.clone());
+        Some((tenant, event))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-pub async fn publish(operator: Arc<Operator>) {
-    let Operator { events, registry, performer, instance, .. } = &*operator;
-    let publish = |Event { owner, notice, happened_at }| async move {
-        events.give_way(|| registry.queue.is_busy()).await;
-        if let Err(fault) = performer.cluster.publish(&owner, &notice, happened_at, instance).await {
+pub async fn publish(context: Arc<Context>) {
+    let Context { events, tracker, runner, instance, .. } = &*context;
+    let send = |(tenant, Event { owner, notice, happened_at })| async move {
+        if let Err(fault) = runner.cluster.publish(&owner, &notice, happened_at, instance).await {
             tracing::warn!(rotation = %owner.key, %fault, "cannot create an Event");
         }
+        events.state().sending.remove(&tenant);
     };
-    events.receiver.clone().for_each_concurrent(CONCURRENCY, publish).await;
+    let mut calls = FuturesUnordered::new();
+    loop {
+        calls.extend(
+            std::iter::from_fn(|| events.take(|tenant| tracker.scheduler.has_backlog(tenant))).map(send),
+        );
+        let (is_empty, is_closed) = {
+            let state = events.state();
+            (state.backlog.is_empty(), state.is_closed)
+        };
+        if is_closed && is_empty && calls.is_empty() {
+            return;
+        }
+        tokio::select! {
+            Some(()) = calls.next() => {}
+            () = events.changed.notified() => {}
+            () = sleep(PAUSE), if !is_empty => {}
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
+    use serde_json::json;
 
     use super::*;
-    use crate::api::names::ObjectKey;
+    use crate::controller::testing::rotation_with;
 
-    #[tokio::test]
-    async fn events_wait_for_other_work_until_they_pile_up_or_the_operator_stops() {
-        let waits = |events: &Events, is_busy| events.give_way(|| is_busy).now_or_never().is_none();
-        let events = Events::default();
-        assert_eq!((waits(&events, true), waits(&events, false)), (true, false));
-
-        let owner = Owner { key: ObjectKey::new("ci", "deployer"), uid: String::new() };
+    fn send(events: &Events, namespace: &str, count: usize) {
+        let rotation = rotation_with(json!({"namespace": namespace}));
         let notice = Notice::Warning { reason: String::new(), message: String::new() };
-        (0..BACKLOG / 2).for_each(|_| events.send(&owner, notice.clone(), Time::default()));
-        assert!(!waits(&events, true));
+        (0..count).for_each(|_| events.send(&rotation, notice.clone(), Time::default()));
+    }
 
+    fn taken(events: &Events, busy: &str) -> Vec<String> {
+        let take = || events.take(|Tenant::Namespace(namespace)| namespace == busy);
+        std::iter::from_fn(take).map(|(_, event)| event.owner.key.namespace).collect()
+    }
+
+    #[test]
+    fn a_flood_of_events_takes_one_call_at_a_time_and_pushes_out_only_its_own() {
         let events = Events::default();
-        events.close();
-        assert!(!waits(&events, true));
+        send(&events, "early", 1);
+        send(&events, "flood", 2 * BACKLOG);
+        send(&events, "late", 1);
+        assert_eq!(events.state().backlog.len(), BACKLOG);
+        assert_eq!(taken(&events, ""), ["early", "flood", "late"]);
+    }
+
+    #[test]
+    fn events_wait_for_their_own_tenants_work_until_they_pile_up_or_the_operator_stops() {
+        for release in [|events: &Events| send(events, "busy", BACKLOG / 2), Events::close] {
+            let events = Events::default();
+            ["busy", "idle"].into_iter().for_each(|namespace| send(&events, namespace, 1));
+            assert_eq!(taken(&events, "busy"), ["idle"]);
+            release(&events);
+            assert_eq!(taken(&events, "busy"), ["busy"]);
+        }
     }
 }

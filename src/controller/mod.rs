@@ -1,26 +1,33 @@
 //! `tokenrotor run`: the operator's process.
 //!
-//! [`watches`] keep the [`registry`] of rotations up to date and put their keys on the [`queue`].
-//! Workers take a key and make one [`pass`]: observe, plan, perform, report. With an [`election`],
-//! only the leader does any of that; every replica serves [`http`] and checks the [`policies`].
+//! The [`watches`] report changes to the [`tracker`], which keeps the rotations in the [`store`] and wakes
+//! them in the [`scheduler`]. That shares the workers between tenants. A worker makes one [`reconcile`],
+//! whose [`reads`] go through the rotation's [`cache`]. With an [`election`], only the leader does any of
+//! that; every replica serves [`http`] and checks the [`policies`].
 
 mod audit;
+pub mod cache;
 mod election;
 mod events;
+mod fair_queue;
 mod health;
 mod http;
 mod logging;
 mod metrics;
 mod options;
-mod pass;
 mod policies;
-mod queue;
-mod registry;
-mod reuse;
+pub mod reads;
+mod reconcile;
+mod scheduler;
+mod store;
+#[cfg(test)]
+mod testing;
+mod tracker;
 mod watches;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::{JoinError, JoinSet},
@@ -29,48 +36,49 @@ use tokio::{
 pub use options::Options;
 
 use self::{
-    election::{Elector, Term},
+    election::{Deposed, Elector, Term},
     events::Events,
-    health::{Health, Role},
+    health::{Health, Leadership},
     metrics::Metrics,
-    registry::Registry,
+    tracker::Tracker,
 };
 use crate::{
     api::names::ObjectKey,
-    cluster::{Access, Cluster, Connection, EndpointSource, Performer},
+    cluster::{Access, Cluster, Connection, EndpointSource, StepRunner},
     rotation::Settings,
 };
 
-/// How long a stop waits for passes under way. One that is cut short is no worse than a crash.
+/// How long a stop waits for reconciles under way. One that is cut short is no worse than a crash.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
 type Error = Box<dyn std::error::Error>;
 
 /// What the tasks share.
-struct Operator {
+struct Context {
     /// The Pod's name.
     instance: String,
-    performer: Performer,
+    runner: StepRunner,
     settings: Settings,
-    registry: Arc<Registry>,
+    tracker: Arc<Tracker>,
     events: Events,
     health: Arc<Health>,
     metrics: Arc<Metrics>,
 }
 
-impl Operator {
+impl Context {
     fn new(cluster: Cluster, options: &Options, lease: Option<&ObjectKey>) -> Result<Self, Error> {
-        let (registry, health) = (Arc::new(Registry::default()), Arc::new(Health::new(options.scopes())));
-        let metrics = Arc::new(Metrics::new(registry.clone(), health.clone(), lease));
+        let tracker = Arc::new(Tracker::new(options.concurrency.get().into()));
+        let health = Arc::new(Health::new(options.scopes()));
+        let metrics = Arc::new(Metrics::new(tracker.clone(), health.clone(), lease));
         let observer = metrics.clone();
         let cluster = cluster.observed_by(move |method, status| observer.called(method, status));
         let settings = options.settings();
         let endpoints = EndpointSource::new(options.public.clone(), settings.check_interval.to_std()?);
         Ok(Self {
             instance: std::env::var("HOSTNAME").unwrap_or_else(|_| "tokenrotor".to_owned()),
-            performer: Performer { cluster, access: Access::default(), endpoints },
+            runner: StepRunner { cluster, access: Access::default(), endpoints },
             settings,
-            registry,
+            tracker,
             events: Events::default(),
             health,
             metrics,
@@ -78,8 +86,13 @@ impl Operator {
     }
 }
 
+/// Runs until a signal stops it. An error is already in the log when it is returned.
 pub async fn run(connection: &Connection, options: Options) -> Result<(), Error> {
     logging::start(options.log_format);
+    serve(connection, &options).await.inspect_err(|error| logging::fatal(&**error, &options.termination_log))
+}
+
+async fn serve(connection: &Connection, options: &Options) -> Result<(), Error> {
     let stop = stop_signal()?;
     let cluster = connection.connect().await?;
     options.public.check_files().await?;
@@ -88,15 +101,15 @@ pub async fn run(connection: &Connection, options: Options) -> Result<(), Error>
     let lease = options
         .leader_elect
         .then(|| cluster.lease_key(options.lease_namespace.as_deref(), &options.lease_name));
-    let operator = Arc::new(Operator::new(cluster, &options, lease.as_ref())?);
+    let context = Arc::new(Context::new(cluster, options, lease.as_ref())?);
 
     let mut services = JoinSet::new();
-    services.spawn(http::serve(listener, operator.clone()));
-    services.spawn(policies::check(operator.clone(), operator.settings.check_interval.to_std()?));
+    services.spawn(http::serve(listener, context.clone()));
+    services.spawn(policies::check(context.clone(), context.settings.check_interval.to_std()?));
     let work = async {
         match lease {
-            Some(lease) => operate_when_elected(&operator, &options, lease, stop).await,
-            None => operate(&operator, &options, None, stop).await,
+            Some(lease) => operate_when_elected(&context, options, lease, stop).await,
+            None => operate(&context, options, None, stop).await,
         }
     };
     tokio::select! {
@@ -108,23 +121,30 @@ pub async fn run(connection: &Connection, options: Options) -> Result<(), Error>
     Ok(())
 }
 
-/// Stands by, then works until `stop` or until the Lease is lost.
+/// Stands by, then works until `stop` or until it is deposed.
 async fn operate_when_elected(
-    operator: &Arc<Operator>,
+    context: &Arc<Context>,
     options: &Options,
     lease: ObjectKey,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let mut elector = Elector::new(operator.performer.cluster.clone(), lease, &operator.instance);
-    let mut stop = pin!(stop);
+    let mut elector = Elector::new(context.runner.cluster.clone(), lease, &context.instance);
+    let (mut stop, scopes) = (pin!(stop), options.scopes());
     let term = tokio::select! {
-        term = elector.campaign(&operator.health) => Some(term),
+        term = elector.campaign(&context.health) => Some(term),
+        _ = join_all(scopes.iter().map(|scope| watches::check_as_standby(context, scope))) => None,
         () = &mut stop => None,
     };
     if let Some(term) = term {
         tokio::select! {
-            deposed = elector.hold(&term) => return Err(deposed.into()),
-            result = operate(operator, options, Some(&term), stop) => result?,
+            deposed = elector.hold(&term, &context.health) => {
+                if matches!(deposed, Deposed::Unfit { .. }) {
+                    term.end();
+                    elector.resign().await;
+                }
+                return Err(deposed.into());
+            }
+            result = operate(context, options, Some(&term), stop) => result?,
         }
     }
     // A standby too: its claim may have landed just as it was stopped.
@@ -134,40 +154,42 @@ async fn operate_when_elected(
 
 /// Works until `stop`, and writes only within `term`.
 async fn operate(
-    operator: &Arc<Operator>,
+    context: &Arc<Context>,
     options: &Options,
     term: Option<&Term>,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    operator.health.set_role(Role::Leader);
-    let mut background = JoinSet::new();
-    watches::spawn(&mut background, operator, &options.scopes());
-    let mut publishers = JoinSet::new();
-    publishers.spawn(within(term.cloned(), events::publish(operator.clone())));
-    let mut workers = JoinSet::new();
-    for _ in 0..options.concurrency.get() {
-        workers.spawn(within(term.cloned(), pass::work(operator.clone())));
-    }
+    context.health.set_leadership(Leadership::Leader);
+    let mut watches = JoinSet::new();
+    watches::spawn(&mut watches, context, &options.scopes());
+    let mut publisher = JoinSet::new();
+    publisher.spawn(within(term.cloned(), events::publish(context.clone())));
+    let mut reconciles = JoinSet::new();
 
-    tokio::select! {
-        () = stop => {}
-        Some(ended) = background.join_next() => return Err(unexpected(ended)),
-        Some(ended) = publishers.join_next() => return Err(unexpected(ended)),
-        Some(ended) = workers.join_next() => return Err(unexpected(ended)),
+    let mut stop = pin!(stop);
+    loop {
+        tokio::select! {
+            () = &mut stop => break,
+            (job, carryover) = context.tracker.next_job() => {
+                reconciles.spawn(within(term.cloned(), reconcile::run(context.clone(), job, carryover)));
+            }
+            Some(ended) = reconciles.join_next() => ended.map_err(|error| unexpected(Err(error)))?,
+            Some(ended) = watches.join_next() => return Err(unexpected(ended)),
+            Some(ended) = publisher.join_next() => return Err(unexpected(ended)),
+        }
     }
 
     tracing::info!("stopping");
-    operator.registry.queue.close();
     let drain = async {
-        while workers.join_next().await.is_some() {}
-        operator.events.close();
-        publishers.join_next().await;
+        while reconciles.join_next().await.is_some() {}
+        context.events.close();
+        publisher.join_next().await;
     };
     if tokio::time::timeout(DRAIN_TIME, drain).await.is_err() {
         tracing::warn!("some work was cut short; the next operator takes it up");
     }
     // No task may still run when the Lease is given up.
-    tokio::join!(workers.shutdown(), publishers.shutdown(), background.shutdown());
+    tokio::join!(reconciles.shutdown(), publisher.shutdown(), watches.shutdown());
     Ok(())
 }
 
@@ -219,10 +241,10 @@ mod tests {
         std::fs::write(&file, kubeconfig.to_string()).unwrap();
         let connection = Connection { kubeconfig: Some(file.path().into()), context: None };
         let Flags { options } = Flags::parse_from(["run"]);
-        let operator = Arc::new(Operator::new(connection.connect().await.unwrap(), &options, None).unwrap());
+        let context = Arc::new(Context::new(connection.connect().await.unwrap(), &options, None).unwrap());
 
-        operator.events.close();
-        let ended = operate(&operator, &options, None, std::future::pending()).await;
+        context.events.close();
+        let ended = operate(&context, &options, None, std::future::pending()).await;
         assert_eq!(ended.unwrap_err().to_string(), "a task ended");
     }
 }

@@ -1,8 +1,8 @@
 //! The flags of `tokenrotor run`.
 
-use std::{collections::BTreeSet, net::SocketAddr, num::NonZeroU8};
+use std::{collections::BTreeSet, net::SocketAddr, num::NonZeroU8, path::PathBuf};
 
-use super::logging::LogFormat;
+use super::{logging::LogFormat, store::Scope};
 use crate::{
     api::{Duration, names},
     cluster::PublicEndpoint,
@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = between(1, 24 * 3600))]
     pub check_interval: Duration,
 
-    /// How many rotations are worked on at once
+    /// How many rotations are reconciled at once; revocations have as many workers of their own
     #[arg(long, value_name = "N", default_value = "16")]
     pub concurrency: NonZeroU8,
 
@@ -49,6 +49,10 @@ pub struct Options {
     /// The form of the log on standard error; RUST_LOG sets its level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
+
+    /// A fatal error is also written to this file, if it exists
+    #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
+    pub termination_log: PathBuf,
 }
 
 impl Options {
@@ -56,8 +60,7 @@ impl Options {
         Settings { auth_cache_ttl: self.auth_cache_ttl.into(), check_interval: self.check_interval.into() }
     }
 
-    /// The namespaces to watch, where `None` is all of them.
-    pub fn scopes(&self) -> BTreeSet<Option<String>> {
+    pub fn scopes(&self) -> BTreeSet<Scope> {
         if self.namespaces.is_empty() {
             [None].into()
         } else {

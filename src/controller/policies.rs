@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::Operator;
+use super::Context;
 use crate::{cluster::PolicyBinding, rotation::Found};
 
 /// Each names a policy and its binding.
@@ -29,8 +29,8 @@ impl PolicyState {
     ];
 }
 
-pub async fn check(operator: Arc<Operator>, interval: Duration) {
-    let cluster = &operator.performer.cluster;
+pub async fn check(context: Arc<Context>, interval: Duration) {
+    let cluster = &context.runner.cluster;
     loop {
         let mut wait = interval;
         for policy in POLICIES {
@@ -50,7 +50,7 @@ pub async fn check(operator: Arc<Operator>, interval: Duration) {
                     wait = interval.min(RETRY_UNKNOWN);
                 }
             }
-            operator.metrics.policy_checked(policy, state);
+            context.metrics.policy_checked(policy, state);
         }
         tokio::time::sleep(wait).await;
     }

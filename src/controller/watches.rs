@@ -1,252 +1,323 @@
 //! The watches. Only the one on rotations is needed. The others carry metadata alone and make repairs
 //! prompt; where they are forbidden, the check interval finds the same damage later.
+//!
+//! A watch is resumed only if the server ended it in good order. After any other end, anything may have
+//! happened, a restore of etcd included, so everything that it covers is read again.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    pin::pin,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, future::select};
 use k8s_openapi::api::{
     admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     core::v1::{Secret, ServiceAccount},
 };
-use kube::{
-    Api, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta, WatchEvent, WatchParams},
-    core::{NamespaceResourceScope, ObjectMeta},
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event, watcher},
-    },
+use serde::{Deserialize, de::IgnoredAny};
+use tokio::{
+    sync::{Notify, SetOnce},
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
 };
-use serde::de::DeserializeOwned;
-use tokio::{sync::SetOnce, task::JoinSet};
 
 use super::{
-    Operator,
-    queue::Priority,
-    registry::{SecretChange, Source, Watched},
+    Context,
+    store::{Dependency, Scope},
+    tracker::SecretChange,
 };
 use crate::{
-    api::{
-        TokenRotation, Webhook, annotation,
-        names::{ObjectKey, ROLE_LABEL},
-    },
-    rotation::Rotation,
+    api::{TokenRotation, names::ObjectKey},
+    cluster::{Change, Collection, Watch},
+    rotation::{Fault, Rotation},
 };
 
-/// A page is held whole while it is parsed, so its size sets the peak of memory.
-const PAGE_SIZE: u32 = 100;
-const LONG_LIST: Duration = Duration::from_secs(1);
+/// How often a server that fails is asked whether it is back. That is one small call, and a `revoke`
+/// may be waiting.
+const RETRY: Duration = Duration::from_secs(1);
+/// The longest wait before reading everything again, if watches keep breaking right after that.
+const MAX_RESYNC_BACKOFF: Duration = Duration::from_secs(30);
 const FORBIDDEN_RETRY: Duration = Duration::from_secs(600);
+const LONG_LIST: Duration = Duration::from_secs(1);
+const STANDBY_CHECK: Duration = Duration::from_secs(10);
 
-pub fn spawn(tasks: &mut JoinSet<()>, operator: &Arc<Operator>, scopes: &BTreeSet<Option<String>>) {
-    let config = watcher::Config::default().page_size(PAGE_SIZE);
+pub fn spawn(tasks: &mut JoinSet<()>, context: &Arc<Context>, scopes: &BTreeSet<Scope>) {
+    let went_back = Arc::new(Notify::new());
+    let optional = |kind, scope: &Scope, collection: Collection| DependencyWatch {
+        context: context.clone(),
+        kind,
+        scope: scope.clone(),
+        collection: collection.metadata_only(),
+        went_back: went_back.clone(),
+    };
     for scope in scopes {
-        // The rotations are listed first: one of them may be waiting for its `revoke`.
-        let listed = Arc::new(SetOnce::new());
-        tasks.spawn(rotations(operator.clone(), scope.clone(), config.clone(), listed.clone()));
-        let lookout = look_out(operator.clone(), rotation_api(operator, scope.as_deref()));
-        let secrets = metadata_api::<Secret>(operator, scope);
+        let (namespace, listed) = (scope.as_deref(), Arc::new(SetOnce::new()));
+        let rotations = RotationWatch {
+            context: context.clone(),
+            scope: scope.clone(),
+            collection: Collection::of::<TokenRotation>(namespace),
+            listed: listed.clone(),
+            went_back: went_back.clone(),
+            version: String::new(),
+            breaks: 0,
+        };
+        tasks.spawn(rotations.run());
         let secrets =
-            optional(operator.clone(), secrets, config.clone().labels(ROLE_LABEL), Watched::Secrets);
-        let accounts = metadata_api::<ServiceAccount>(operator, scope);
-        let accounts = optional(operator.clone(), accounts, config.clone(), Watched::Accounts);
+            optional(Dependency::Secret, scope, Collection::of::<Secret>(namespace).with_our_label());
+        let accounts =
+            optional(Dependency::ServiceAccount, scope, Collection::of::<ServiceAccount>(namespace));
         tasks.spawn(async move {
-            tokio::select! {
-                _ = listed.wait() => {}
-                Err(error) = lookout => tracing::debug!(%error, "cannot look out for urgent rotations"),
-            }
+            // The rotations are listed first: one of them may be waiting for its `revoke`.
             listed.wait().await;
-            select(pin!(secrets), pin!(accounts)).await;
+            tokio::join!(secrets.run(), accounts.run());
         });
     }
-    let client = operator.performer.cluster.kube_client();
-    let validating = Api::<PartialObjectMeta<ValidatingWebhookConfiguration>>::all(client.clone());
-    tasks.spawn(optional(operator.clone(), validating, config.clone(), Watched::Webhooks));
-    let mutating = Api::<PartialObjectMeta<MutatingWebhookConfiguration>>::all(client);
-    tasks.spawn(optional(operator.clone(), mutating, config, Watched::Webhooks));
-}
-
-fn metadata_api<K>(operator: &Operator, scope: &Option<String>) -> Api<PartialObjectMeta<K>>
-where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
-{
-    let client = operator.performer.cluster.kube_client();
-    match scope {
-        Some(namespace) => Api::namespaced(client, namespace),
-        None => Api::all(client),
+    for collection in [
+        Collection::of::<ValidatingWebhookConfiguration>(None),
+        Collection::of::<MutatingWebhookConfiguration>(None),
+    ] {
+        tasks.spawn(optional(Dependency::WebhookConfiguration, &None, collection).run());
     }
 }
 
-/// Untyped, so that one object that does not parse cannot stop the watch.
-fn rotation_api(operator: &Operator, scope: Option<&str>) -> Api<DynamicObject> {
-    let (client, resource) =
-        (operator.performer.cluster.kube_client(), ApiResource::erase::<TokenRotation>(&()));
-    match scope {
-        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-        None => Api::all_with(client, &resource),
-    }
-}
-
-/// Finds urgent rotations while a long first list is under way. Pages come from etcd, and the watch
-/// begins after the last. The server's cache is much faster but may lag, so it only says where to look.
-async fn look_out(operator: Arc<Operator>, api: Api<DynamicObject>) -> kube::Result<()> {
-    tokio::time::sleep(LONG_LIST).await;
-    // With bookmarks it would be a streaming list, which the server refuses on an older etcd.
-    let mut events = pin!(api.watch(&WatchParams::default().disable_bookmarks(), "0").await?);
-    while let Some(event) = events.try_next().await? {
-        let cached = match event {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => Rotation::from(object),
-            WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => continue,
-            WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+/// Keeps a standby's health up to date with whether it could list and watch these rotations.
+pub async fn check_as_standby(context: &Context, scope: &Scope) -> Infallible {
+    let (cluster, collection) = (&context.runner.cluster, Collection::of::<TokenRotation>(scope.as_deref()));
+    loop {
+        let check = async {
+            cluster.watch::<IgnoredAny>(&collection, &cluster.latest_version(&collection).await?).await
         };
-        if cached.is_urgent() {
-            // A list of one, since the operator has no right to `get`.
-            let ObjectKey { namespace, name } = cached.key();
-            let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
-            for fresh in rotation_api(&operator, Some(namespace)).list(&by_name).await? {
-                operator.registry.put(fresh.into(), Source::Watch);
+        let wait = match check.await {
+            Ok(_) => {
+                context.health.watching(scope);
+                STANDBY_CHECK
             }
-        }
-    }
-    Ok(())
-}
-
-async fn rotations(
-    operator: Arc<Operator>,
-    scope: Option<String>,
-    config: watcher::Config,
-    is_listed: Arc<SetOnce<()>>,
-) {
-    let registry = &operator.registry;
-    let mut listed = HashSet::new();
-    let mut events = pin!(watcher(rotation_api(&operator, scope.as_deref()), config).default_backoff());
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(object)) => {
-                let rotation = Rotation::from(object);
-                listed.insert(rotation.key().clone());
-                registry.put(
-                    rotation,
-                    if is_listed.initialized() { Source::LaterList } else { Source::FirstList },
-                );
+            Err(fault) => {
+                report_failure(context, scope, &fault);
+                RETRY
             }
-            Ok(Event::InitDone) => {
-                let listed = std::mem::take(&mut listed);
-                let is_in_scope =
-                    |key: &ObjectKey| scope.as_ref().is_none_or(|scope| *scope == key.namespace);
-                registry.remove_where(|key| is_in_scope(key) && !listed.contains(key));
-                registry.wake_where(scope.as_deref(), Priority::Routine, |_| true);
-                operator.health.listed(&scope);
-                _ = is_listed.set(());
-                tracing::info!(namespace = scope, rotations = listed.len(), "watching");
-            }
-            Ok(Event::Apply(object)) => registry.put(object.into(), Source::Watch),
-            Ok(Event::Delete(object)) => {
-                registry.remove(&ObjectKey::new(object.namespace().unwrap_or_default(), object.name_any()));
-            }
-            Err(error) if status_of(&error) == Some(404) => {
-                tracing::error!("the TokenRotation CRD is not installed: kubectl apply -f crds/");
-            }
-            Err(error) if status_of(&error) == Some(410) => {}
-            Err(error) => tracing::warn!(namespace = scope, %error, "cannot watch rotations"),
-        }
+        };
+        sleep(wait).await;
     }
 }
 
-async fn optional<K>(
-    operator: Arc<Operator>,
-    api: Api<PartialObjectMeta<K>>,
-    config: watcher::Config,
-    watched: Watched,
-) where
-    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
-{
-    let (resource, namespace) = (K::plural(&()).into_owned(), api.namespace().map(str::to_owned));
-    let (registry, namespace) = (&operator.registry, namespace.as_deref());
-    let changed = |object: &ObjectMeta, is_gone| match watched {
-        Watched::Secrets => secret_changed(&operator, object, is_gone),
-        Watched::Accounts => account_changed(&operator, object),
-        Watched::Webhooks => webhook_changed(&operator, object),
-    };
-    let mut events = pin!(watcher(api, config).default_backoff());
-    while let Some(event) = events.next().await {
-        let is_live = matches!(event, Ok(Event::Apply(_) | Event::Delete(_) | Event::InitDone));
-        registry.set_watching(watched, namespace, is_live);
-        match event {
-            Ok(Event::Apply(object)) => changed(&object.metadata, false),
-            Ok(Event::Delete(object)) => changed(&object.metadata, true),
-            // Anything may have happened before the watch began.
-            Ok(Event::InitDone) => {
-                let is_concerned =
-                    |rotation: &Rotation| watched != Watched::Webhooks || webhook_of(rotation).is_some();
-                registry.wake_where(namespace, Priority::Routine, is_concerned);
-                tracing::debug!(namespace, "watching {resource}");
+fn report_failure(context: &Context, scope: &Scope, fault: &Fault) {
+    const NO_CRD: &str = "the TokenRotation CRD is not installed: kubectl apply -f crds/";
+    let cause = if fault.is_not_found() { NO_CRD } else { &fault.message };
+    match (context.health.failed(scope, cause), fault.status) {
+        (false, _) => {}
+        (true, Some(404)) => tracing::error!("{NO_CRD}"),
+        // The server has let go of the changes since our version, which is no fault.
+        (true, Some(410)) => tracing::info!(namespace = scope, error = %fault, "listing the rotations again"),
+        (true, _) => tracing::warn!(namespace = scope, error = %fault, "cannot watch rotations"),
+    }
+}
+
+/// The wait after a watch has broken this many times in a row.
+fn resync_backoff(breaks: u32) -> Duration {
+    MAX_RESYNC_BACKOFF.min(Duration::from_millis(125 << breaks.min(8)))
+}
+
+struct RotationWatch {
+    context: Arc<Context>,
+    scope: Scope,
+    collection: Collection,
+    listed: Arc<SetOnce<()>>,
+    /// Tells the other watches that their versions mean nothing any more.
+    went_back: Arc<Notify>,
+    /// The last one seen.
+    version: String,
+    breaks: u32,
+}
+
+impl RotationWatch {
+    async fn run(mut self) {
+        loop {
+            let Err(fault) = self.list_and_watch().await;
+            report_failure(&self.context, &self.scope, &fault);
+            self.breaks = self.breaks.saturating_add(1);
+            sleep(resync_backoff(self.breaks)).await;
+            while let Err(fault) = self.context.runner.cluster.latest_version(&self.collection).await {
+                report_failure(&self.context, &self.scope, &fault);
+                sleep(RETRY).await;
             }
-            Ok(Event::Init | Event::InitApply(_)) => {}
-            Err(error) if status_of(&error) == Some(403) => {
+        }
+    }
+
+    async fn list_and_watch(&mut self) -> Result<Infallible, Fault> {
+        self.version = self.list().await?;
+        let context = self.context.clone();
+        let mut is_resumed = false;
+        loop {
+            let opened_at = Instant::now();
+            let mut watch = context.runner.cluster.watch(&self.collection, &self.version).await?;
+            let result = tokio::try_join!(self.follow(&mut watch), self.check_version(is_resumed));
+            self.version = watch.version;
+            result?;
+            (self.breaks, is_resumed) = (0, true);
+            // In case something on the way ends every watch at once.
+            sleep_until(opened_at + RETRY).await;
+        }
+    }
+
+    /// Returns the version from which to watch.
+    async fn list(&self) -> Result<String, Fault> {
+        let Context { runner, tracker, health, .. } = &*self.context;
+        let mut went_back = false;
+        tracker.begin_list(&self.scope);
+        let version = {
+            let mut list = pin!(
+                runner.cluster.list_each(&self.collection, |rotation| went_back |= tracker.put(rotation))
+            );
+            tokio::select! {
+                version = &mut list => version?,
+                Err(error) = self.find_urgent_rotations() => {
+                    tracing::debug!(%error, "cannot look for urgent rotations");
+                    list.await?
+                }
+            }
+        };
+        if went_back || is_before(&version, &self.version) {
+            self.report_going_back();
+        }
+        let rotations = tracker.end_list(&self.scope);
+        health.listed(&self.scope);
+        _ = self.listed.set(());
+        tracing::info!(namespace = self.scope, rotations, "watching");
+        Ok(version)
+    }
+
+    /// Serves revocations while a long list is under way, since the watch begins only after its last page.
+    /// The server's cache may lag, so it only says where to look.
+    async fn find_urgent_rotations(&self) -> Result<(), Fault> {
+        let Context { runner, tracker, .. } = &*self.context;
+        sleep(LONG_LIST).await;
+        let mut watch = runner.cluster.watch_from_cache::<Rotation>(&self.collection).await?;
+        while let Some(change) = watch.next().await? {
+            if let Change::Applied(cached) = change
+                && cached.is_urgent()
+            {
+                // A list of one, since the operator has no right to `get`.
+                let ObjectKey { namespace, name } = cached.key();
+                let one = Collection::of::<TokenRotation>(Some(namespace)).named(name);
+                runner.cluster.list_each(&one, |fresh| tracker.changed(fresh)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn follow(&self, watch: &mut Watch<Rotation>) -> Result<(), Fault> {
+        while let Some(change) = watch.next().await? {
+            match change {
+                Change::Applied(rotation) => self.context.tracker.changed(rotation),
+                Change::Deleted(rotation) => self.context.tracker.remove(rotation.key()),
+            }
+        }
+        Ok(())
+    }
+
+    /// A watch that is resumed at a version in the server's future is silent, and ends in good order. So
+    /// does one on a server that has lost its etcd.
+    async fn check_version(&self, is_resumed: bool) -> Result<(), Fault> {
+        if is_resumed {
+            let latest = self.context.runner.cluster.latest_version(&self.collection).await?;
+            if is_before(&latest, &self.version) {
+                return Err(Fault::unanswered(format!(
+                    "the server is at version {latest}, behind {}",
+                    self.version
+                )));
+            }
+        }
+        self.context.health.watching(&self.scope);
+        Ok(())
+    }
+
+    fn report_going_back(&self) {
+        tracing::warn!(
+            namespace = self.scope,
+            "resourceVersions went back, as after a restore of etcd: the rotations were listed again, and \
+             every cached read is dropped; revoke again any token that was revoked since the backup"
+        );
+        self.went_back.notify_waiters();
+    }
+}
+
+fn is_before(one: &str, other: &str) -> bool {
+    matches!((one.parse::<u64>(), other.parse::<u64>()), (Ok(one), Ok(other)) if one < other)
+}
+
+/// A watch that only says when to look again, so it needs no list.
+struct DependencyWatch {
+    context: Arc<Context>,
+    kind: Dependency,
+    scope: Scope,
+    collection: Collection,
+    went_back: Arc<Notify>,
+}
+
+/// All that is parsed of such an object.
+#[derive(Deserialize)]
+struct Object {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+}
+
+impl DependencyWatch {
+    async fn run(self) {
+        let (namespace, resource) = (self.scope.as_deref(), &self.collection.resource);
+        let (mut breaks, mut has_worked) = (0_u32, false);
+        loop {
+            let mut has_begun = false;
+            let fault = tokio::select! {
+                Err(fault) = self.watch(&mut has_begun, &mut breaks) => fault,
+                () = self.went_back.notified() => Fault::unanswered("resourceVersions went back"),
+            };
+            self.context.tracker.watch_ended(self.kind, &self.scope);
+            has_worked |= has_begun;
+            breaks = breaks.saturating_add((has_begun || fault.is_forbidden()).into());
+            // A server that has just started refuses everyone until it has loaded the roles.
+            if fault.is_forbidden() && (!has_worked || resync_backoff(breaks) == MAX_RESYNC_BACKOFF) {
                 tracing::info!(
                     namespace,
                     "may not watch {resource}; changes to them are found at the check interval"
                 );
-                tokio::time::sleep(FORBIDDEN_RETRY).await;
+                sleep(FORBIDDEN_RETRY).await;
+            } else {
+                tracing::debug!(namespace, error = %fault, "cannot watch {resource}");
+                sleep(RETRY.max(resync_backoff(breaks))).await;
             }
-            Err(error) => tracing::debug!(namespace, %error, "cannot watch {resource}"),
         }
     }
-}
 
-fn secret_changed(operator: &Operator, secret: &ObjectMeta, is_gone: bool) {
-    let version = secret.resource_version.as_deref().filter(|_| !is_gone);
-    let change = SecretChange::new(secret.uid.as_deref().unwrap_or_default(), version);
-    let namespace = secret.namespace.as_deref().unwrap_or_default();
-    let creator =
-        secret.annotations.as_ref().and_then(|all| ObjectKey::parse(all.get(annotation::ROTATION)?));
-    let rotations = match creator.filter(|creator| creator.namespace == namespace) {
-        Some(creator) => vec![creator],
-        // It is someone else's, or was stripped of its annotations. Its consent may just have changed.
-        None => {
-            let key = ObjectKey::new(namespace, secret.name.as_deref().unwrap_or_default());
-            let owners = secret.owner_references.iter().flatten().map(|owner| key.sibling(&owner.name));
-            owners.chain(operator.registry.delivering_to(&key)).collect()
+    async fn watch(&self, has_begun: &mut bool, breaks: &mut u32) -> Result<Infallible, Fault> {
+        let Context { runner, tracker, .. } = &*self.context;
+        let mut version = runner.cluster.latest_version(&self.collection).await?;
+        loop {
+            let opened_at = Instant::now();
+            let mut watch = runner.cluster.watch::<Object>(&self.collection, &version).await?;
+            if !std::mem::replace(has_begun, true) {
+                tracker.watch_began(self.kind, &self.scope);
+                tracing::debug!(namespace = self.scope, "watching {}", self.collection.resource);
+            }
+            while let Some(change) = watch.next().await? {
+                let (metadata, is_gone) = match change {
+                    Change::Applied(object) => (object.metadata, false),
+                    Change::Deleted(object) => (object.metadata, true),
+                };
+                let change =
+                    SecretChange::new(&metadata.uid, (!is_gone).then_some(&metadata.resource_version));
+                tracker.dependency_changed(
+                    self.kind,
+                    &ObjectKey::new(metadata.namespace, metadata.name),
+                    change,
+                );
+            }
+            (version, *breaks) = (watch.version, 0);
+            sleep_until(opened_at + RETRY).await;
         }
-    };
-    for rotation in &rotations {
-        operator.registry.secret_changed(rotation, change);
-    }
-}
-
-fn account_changed(operator: &Operator, account: &ObjectMeta) {
-    operator.registry.wake_where(account.namespace.as_deref(), Priority::Normal, |rotation| {
-        rotation
-            .intent
-            .as_ref()
-            .is_ok_and(|intent| account.name.as_ref() == Some(&intent.service_account.name))
-    });
-}
-
-fn webhook_changed(operator: &Operator, configuration: &ObjectMeta) {
-    operator.registry.wake_where(None, Priority::Normal, |rotation| {
-        webhook_of(rotation).is_some_and(|webhook| configuration.name.as_ref() == Some(&webhook.name))
-    });
-}
-
-fn webhook_of(rotation: &Rotation) -> Option<&Webhook> {
-    rotation.intent.as_ref().ok()?.asked.webhook.as_ref()
-}
-
-fn status_of(error: &watcher::Error) -> Option<u16> {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchFailed(kube::Error::Api(status))
-        | WatchError(status) => Some(status.code),
-        _ => None,
     }
 }

@@ -94,6 +94,11 @@ impl Memory {
         self.grace_jump.max(TimeDelta::zero())
     }
 
+    /// Ends every backoff, for when the API server is back after an outage.
+    pub fn clear_backoffs(&mut self) {
+        self.setbacks.clear();
+    }
+
     pub(super) fn begin_pass(&mut self, rotation: &Rotation) {
         let asked = asked_by(rotation);
         if self.asked != asked {

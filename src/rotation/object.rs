@@ -3,8 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kube::core::DynamicObject;
-use serde_json::Value;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, value::RawValue};
 
 use super::{Found, Intent, Ledger, Problem, Reason};
 use crate::{
@@ -18,13 +18,20 @@ use crate::{
 
 /// A longer request id is cut and given a hash, since the ledger remembers 128 of them.
 const MAX_REQUEST_ID: usize = 128;
+/// The most JSON of a spec, and of a status. The operator holds every tenant's rotations in memory.
+const MAX_PART: usize = 256 * 1024;
+/// More conditions, targets and retired tokens than the operator ever writes.
+const MAX_STATUS_ENTRIES: usize = 128;
 
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq)]
+#[serde(from = "Stored")]
 pub struct Rotation {
     pub owner: Owner,
     pub version: String,
     pub generation: i64,
     pub is_deleted: bool,
+    /// Ours, and those of others. Theirs are joined by spaces where they follow each other, since a great
+    /// many short strings would take ten times their size.
     pub finalizers: Vec<String>,
     /// The value of each request annotation.
     pub requests: BTreeMap<RequestKind, String>,
@@ -32,36 +39,79 @@ pub struct Rotation {
     pub status: TokenRotationStatus,
 }
 
-impl From<DynamicObject> for Rotation {
-    fn from(DynamicObject { metadata, mut data, .. }: DynamicObject) -> Self {
-        let mut part = |name| data.get_mut(name).map(Value::take).unwrap_or_default();
-        let (spec, status) = (part("spec"), part("status"));
-        let key = ObjectKey::new(metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
+/// The parts that are kept. The rest is skipped while parsing, since a parsed tree of small values takes
+/// a hundred times their size.
+#[derive(Deserialize)]
+struct Stored {
+    metadata: Metadata,
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+    generation: i64,
+    deletion_timestamp: Option<IgnoredAny>,
+    finalizers: Option<Vec<String>>,
+    annotations: Option<BTreeMap<String, String>>,
+}
+
+impl From<Stored> for Rotation {
+    fn from(Stored { metadata, spec, status }: Stored) -> Self {
+        let key = ObjectKey::new(metadata.namespace, metadata.name);
         let annotations = metadata.annotations.unwrap_or_default();
         let request = |kind: RequestKind| {
             let id = annotations.get(&kind.annotation()).filter(|id| !id.trim().is_empty())?;
             Some((kind, names::shorten(id, MAX_REQUEST_ID)))
         };
+        let finalizers = metadata.finalizers.unwrap_or_default();
+        let runs = finalizers.chunk_by(|one, next| one != FINALIZER && next != FINALIZER);
         Self {
-            version: metadata.resource_version.unwrap_or_default(),
-            generation: metadata.generation.unwrap_or_default(),
+            version: metadata.resource_version,
+            generation: metadata.generation,
             is_deleted: metadata.deletion_timestamp.is_some(),
-            finalizers: metadata.finalizers.unwrap_or_default(),
+            finalizers: runs.map(|run| run.join(" ")).collect(),
             requests: RequestKind::ALL.into_iter().filter_map(request).collect(),
-            intent: Intent::read(&key, spec),
-            // It is rebuilt from the ledger.
-            status: serde_json::from_value(status).unwrap_or_default(),
-            owner: Owner { key, uid: metadata.uid.unwrap_or_default() },
+            intent: Intent::parse(&key, spec.as_deref().map_or("null", RawValue::get)),
+            // One that cannot be used is rebuilt from the ledger.
+            status: status.and_then(|status| parse_status(status.get())).unwrap_or_default(),
+            owner: Owner { key, uid: metadata.uid },
         }
     }
 }
 
+fn parse_status(json: &str) -> Option<TokenRotationStatus> {
+    let status: TokenRotationStatus =
+        serde_json::from_str(Some(json).filter(|json| json.len() <= MAX_PART)?).ok()?;
+    (status.conditions.len() + status.targets.len() + status.history.len() <= MAX_STATUS_ENTRIES)
+        .then_some(status)
+}
+
 impl Intent {
     pub fn read(key: &ObjectKey, spec: Value) -> Result<Self, Problem> {
+        Self::parse(key, &spec.to_string())
+    }
+
+    fn parse(key: &ObjectKey, json: &str) -> Result<Self, Problem> {
+        let invalid = |message: String| Reason::InvalidSpec.because(message);
+        if json.len() > MAX_PART {
+            return Err(invalid(format!(
+                "spec: it takes {} KiB as JSON, and the limit is {} KiB: shorten the targets' annotations",
+                json.len().div_ceil(1024),
+                MAX_PART / 1024,
+            )));
+        }
+        // By way of a value, so that an error names the field and no column.
+        let spec: Value = serde_json::from_str(json).map_err(|error| invalid(format!("spec: {error}")))?;
         let spec = serde_path_to_error::deserialize(spec).map_err(|error| {
             let field = format!("spec.{}", error.path());
             let cause = names::shorten(&error.inner().to_string(), 320);
-            Reason::InvalidSpec.because(format!("{}: {cause}", field.trim_end_matches('.')))
+            invalid(format!("{}: {cause}", field.trim_end_matches('.')))
         })?;
         Self::new(key, spec)
     }
@@ -117,5 +167,45 @@ impl Rotation {
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
         (&self.owner, self.generation, self.is_deleted, &self.requests)
             == (&other.owner, other.generation, other.is_deleted, &other.requests)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parsed(metadata: Value, spec: Value, status: Value) -> Rotation {
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn a_spec_past_the_limit_is_refused_by_its_size_and_its_revoke_is_still_read() {
+        let with_targets = |count| {
+            let notes: BTreeMap<_, _> =
+                (0..10).map(|index| (format!("n{index}"), "x".repeat(4000))).collect();
+            let secrets: Vec<_> =
+                (0..count).map(|index| json!({"name": format!("t{index}"), "annotations": notes})).collect();
+            let metadata =
+                json!({"namespace": "ci", "name": "a", "annotations": {"tokenrotor.dev/revoke": "1"}});
+            parsed(metadata, json!({"serviceAccountName": "a", "secrets": secrets}), Value::Null)
+        };
+        assert!(with_targets(6).intent.is_ok());
+        let large = with_targets(7);
+        assert!(large.is_urgent());
+        let message =
+            "spec: it takes 275 KiB as JSON, and the limit is 256 KiB: shorten the targets' annotations";
+        assert_eq!(large.intent, Err(Reason::InvalidSpec.because(message)));
+    }
+
+    #[test]
+    fn a_bloated_status_is_dropped_and_the_finalizers_of_others_are_packed() {
+        let target = |length| json!({"name": "x".repeat(length), "namespace": "", "state": ""});
+        let kept = |targets| parsed(json!({}), json!({}), json!({"targets": targets})).status.targets.len();
+        assert_eq!([vec![target(1); 16], vec![target(1); 129], vec![target(MAX_PART)]].map(kept), [16, 0, 0]);
+
+        let rotation = parsed(json!({"finalizers": ["a/b", "a/c", FINALIZER, "a/d"]}), json!({}), json!({}));
+        assert_eq!(rotation.finalizers, ["a/b a/c", FINALIZER, "a/d"]);
     }
 }

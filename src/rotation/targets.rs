@@ -58,10 +58,6 @@ impl TargetView {
         self.carried = self.secret().map(target::carried_tokens).unwrap_or_default();
     }
 
-    pub fn found(&self) -> &Found {
-        &self.found
-    }
-
     pub(super) fn secret(&self) -> Option<&StoredSecret> {
         self.found.as_ref().ok()?.as_ref()
     }

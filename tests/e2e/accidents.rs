@@ -191,7 +191,7 @@ fn a_revoke_does_not_wait_for_a_slow_list_and_the_older_copy_in_that_list_undoes
     drop(first_operator);
 
     let (hold, operator) = proxy.hold_replies(
-        |call| call.is("GET", "/tokenrotations") && call.query().contains("limit="),
+        |call| call.is("GET", "/tokenrotations") && call.query().contains("limit=100"),
         || lab.start_operator_at(&proxy.url, &["--public-server", &lab.plane.server.url]),
     );
     rotation.request("revoke");

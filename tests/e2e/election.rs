@@ -191,7 +191,7 @@ fn a_leader_keeps_the_lease_when_a_renewal_loses_its_reply_and_stops_when_it_is_
 
     lab.admin.patch(&lease_path(&lab), &json!({"spec": {"holderIdentity": "another"}})).ok();
     assert_eq!(leader.0.wait().code(), Some(1));
-    assert_says(leader.0.log(), r#"is now held by "another""#);
+    assert_message(leader.records().last().unwrap(), r#"is now held by "another""#);
     assert_eq!(lease(&lab)["holderIdentity"], "another");
 }
 

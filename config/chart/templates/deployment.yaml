@@ -56,6 +56,7 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - name: metrics
               containerPort: 8080

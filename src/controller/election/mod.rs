@@ -1,4 +1,5 @@
 //! Leader election on a Lease: [`rules`] decide, and a [`Term`] holds the workers to the result.
+//! kube has no election, and the crates that add one go on leading when the API server is unreachable.
 //!
 //! A process leads at most once. When it loses the Lease it exits, so nothing that it knew as leader is
 //! ever used again. The election keeps replicas out of each other's way; what keeps tokens safe from a
@@ -14,17 +15,17 @@ use std::{
 
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use self::rules::{Candidate, LEASE_DURATION, Move, Record, TERM};
+use self::rules::{ABANDONED_AFTER, Candidate, LEASE_DURATION, Move, Record, TERM};
 pub use self::term::Term;
-use super::health::{Health, Role};
+use super::health::{Health, Leadership};
 use crate::{
     api::names::ObjectKey,
     cluster::{Cluster, Lease},
-    rotation::Fault,
+    rotation::{Fault, Time},
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-/// With the leader's 2 s to finish its passes, this keeps a handover under 3 s.
+/// With the leader's 2 s to finish its reconciles, this keeps a handover under 3 s.
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 /// One connection that hangs must not use up the term.
 const ATTEMPT_TIME: Duration = Duration::from_secs(4);
@@ -35,6 +36,8 @@ pub enum Deposed {
     NotRenewed { lease: ObjectKey, cause: String },
     #[error("stopped working: the Lease {lease} is now held by {holder:?}")]
     Replaced { lease: ObjectKey, holder: String },
+    #[error("stopped working, and gave up the Lease {lease}: {cause}")]
+    Unfit { lease: ObjectKey, cause: String },
 }
 
 pub struct Elector {
@@ -46,8 +49,12 @@ pub struct Elector {
 }
 
 enum Attempt {
-    Claimed { sent_at: Instant },
+    Claimed {
+        sent_at: Instant,
+    },
     HeldBy(String),
+    /// It is free, but this replica could not do the work.
+    Declined,
 }
 
 impl Elector {
@@ -57,18 +64,19 @@ impl Elector {
         Self { cluster, key, candidate: Candidate::new(identity), written: None }
     }
 
-    /// Stands by until the Lease is ours.
+    /// Stands by until the Lease is free and this replica could do the work.
     pub async fn campaign(&mut self, health: &Health) -> Term {
         let (lease, identity) = (self.key.to_string(), self.candidate.identity.clone());
         let mut reported = None;
         loop {
-            match self.attempt().await {
+            match self.attempt(health.can_work()).await {
+                Ok(Attempt::Declined) => health.set_leadership(Leadership::Standby),
                 Ok(Attempt::Claimed { sent_at }) => {
                     tracing::info!(lease, identity, "leading");
                     return Term::new(sent_at);
                 }
                 Ok(Attempt::HeldBy(holder)) => {
-                    health.set_role(Role::Standby);
+                    health.set_leadership(Leadership::Standby);
                     if reported.replace(holder.clone()).as_ref() != Some(&holder) {
                         tracing::info!(lease, identity, holder, "standing by");
                     }
@@ -76,7 +84,7 @@ impl Elector {
                 // Another replica was quicker.
                 Err(fault) if fault.is_conflict() => {}
                 Err(fault) => {
-                    health.set_role(Role::Undecided);
+                    health.set_leadership(Leadership::Undecided);
                     if reported.replace(fault.to_string()).as_ref() != Some(&fault.message) {
                         tracing::warn!(lease, %fault, "cannot take part in the election");
                     }
@@ -86,23 +94,29 @@ impl Elector {
         }
     }
 
-    /// Renews the Lease for as long as it can.
-    pub async fn hold(&mut self, term: &Term) -> Deposed {
-        let (lease, mut last_fault) = (self.key.clone(), None);
+    /// Renews the Lease for as long as it can, and as long as this replica can do the work.
+    pub async fn hold(&mut self, term: &Term, health: &Health) -> Deposed {
+        let (lease, mut last_fault) = (self.key.clone(), None::<Fault>);
         let renewals = async {
             loop {
                 sleep(if last_fault.is_some() { RETRY_EVERY } else { RENEW_EVERY }).await;
-                match self.attempt().await {
+                if let Some(cause) = health.lasting_failure() {
+                    return Deposed::Unfit { lease: lease.clone(), cause };
+                }
+                match self.attempt(true).await {
                     Ok(Attempt::Claimed { sent_at }) => {
                         term.extend(sent_at);
                         last_fault = None;
                     }
-                    Ok(Attempt::HeldBy(holder)) => return holder,
+                    Ok(Attempt::Declined) => {}
+                    Ok(Attempt::HeldBy(holder)) => return Deposed::Replaced { lease: lease.clone(), holder },
                     Err(fault) => {
                         tracing::warn!(%lease, %fault, "cannot renew the Lease");
                         last_fault = Some(fault);
                     }
                 }
+                // A conflict is only a renewal whose reply was lost, or an edit by someone else.
+                health.set_renewal_fault(last_fault.as_ref().filter(|fault| !fault.is_conflict()));
             }
         };
         let end = async {
@@ -111,7 +125,7 @@ impl Elector {
             }
         };
         tokio::select! {
-            holder = term.confine(renewals) => Deposed::Replaced { lease, holder },
+            deposed = term.confine(renewals) => deposed,
             () = end => {
                 let cause = last_fault.map_or("this process was paused or starved".to_owned(), |fault| fault.message);
                 Deposed::NotRenewed { lease, cause }
@@ -140,15 +154,18 @@ impl Elector {
         }
     }
 
-    async fn attempt(&mut self) -> Result<Attempt, Fault> {
+    async fn attempt(&mut self, may_claim: bool) -> Result<Attempt, Fault> {
         let attempt = async {
             let lease = match self.written.take() {
                 Some(lease) => Some(lease),
                 None => self.cluster.read_lease(&self.key).await?,
             };
             let now = Instant::now();
-            if let Move::Defer(holder) = self.candidate.consider(lease.as_ref().map(record), now) {
-                return Ok(Attempt::HeldBy(holder));
+            let record = lease.as_ref().map(|lease| record(lease, self.cluster.now()));
+            match self.candidate.consider(record, now) {
+                Move::Defer(holder) => return Ok(Attempt::HeldBy(holder)),
+                Move::Claim if !may_claim => return Ok(Attempt::Declined),
+                Move::Claim => {}
             }
             let claim = self.cluster.claim_lease(&self.key, lease, &self.candidate.identity, LEASE_DURATION);
             self.written = Some(claim.await?);
@@ -158,11 +175,13 @@ impl Elector {
     }
 }
 
-fn record(lease: &Lease) -> Record {
+fn record(lease: &Lease, now: Time) -> Record {
+    let age = lease.renewed_at().and_then(|renewed_at| (now - renewed_at).to_std().ok());
     Record {
         version: lease.version().to_owned(),
         holder: lease.holder().map(str::to_owned),
         duration: lease.duration(),
+        looks_abandoned: age.is_some_and(|age| age > ABANDONED_AFTER),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Who may write the Lease, and when. Pure: the time is passed in.
 //!
 //! No replica compares its clock with another's. A holder counts its term from before it sent a renewal,
-//! and the others count the Lease's duration from after they saw it, so the term ends first.
+//! and the others count the Lease's duration from after they saw it, so the term ends first. The time
+//! written in the Lease only ever shortens that wait to one in which a working holder renews twice.
 
 use std::time::Duration;
 
@@ -11,6 +12,10 @@ use tokio::time::Instant;
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// How long a renewal lets the leader work. The rest of the duration is for calls under way to land.
 pub const TERM: Duration = Duration::from_secs(10);
+/// A Lease whose last renewal is dated this long ago was left behind, as by an outage of the API server.
+pub const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+/// How long such a Lease must stay unchanged, in case its holder's clock is wrong.
+const ABANDONED_WAIT: Duration = Duration::from_secs(4);
 
 /// What matters of a Lease.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -18,6 +23,7 @@ pub struct Record {
     pub version: String,
     pub holder: Option<String>,
     pub duration: Duration,
+    pub looks_abandoned: bool,
 }
 
 #[derive(Debug, Eq, PartialEq)]
@@ -45,9 +51,11 @@ impl Candidate {
     /// `now` is a time after the Lease was read.
     pub fn consider(&mut self, lease: Option<Record>, now: Instant) -> Move {
         // Deleting the Lease does not stop its holder, so the rival is remembered.
-        if let Some(Record { holder, duration, .. }) = &lease {
+        if let Some(Record { holder, duration, looks_abandoned, .. }) = &lease {
             let rival = holder.clone().filter(|holder| *holder != self.identity);
-            self.rival = rival.map(|rival| (rival, LEASE_DURATION.max(*duration)));
+            let is_abandoned = *looks_abandoned && *duration <= LEASE_DURATION;
+            let wait = if is_abandoned { ABANDONED_WAIT } else { LEASE_DURATION.max(*duration) };
+            self.rival = rival.map(|rival| (rival, wait));
         }
         self.seen.take_if(|(before, _)| *before != lease);
         let (_, since) = self.seen.get_or_insert((lease, now));
@@ -69,13 +77,14 @@ mod tests {
 
     fn lease(version: u32, holder: Option<&str>, seconds: u64) -> Option<Record> {
         let (version, holder) = (version.to_string(), holder.map(str::to_owned));
-        Some(Record { version, holder, duration: Duration::from_secs(seconds) })
+        Some(Record { version, holder, duration: Duration::from_secs(seconds), looks_abandoned: false })
     }
 
     #[test]
     fn a_lease_is_claimed_only_when_no_other_replica_can_be_at_work() {
         let theirs = |version| lease(version, Some("them"), 15);
         let lasting = |seconds| lease(1, Some("them"), seconds);
+        let old = |version| theirs(version).map(|record| Record { looks_abandoned: true, ..record });
         let cases = [
             ("never seen", vec![(0, None)], true),
             ("released", vec![(0, theirs(1)), (1, lease(2, None, 15))], true),
@@ -92,6 +101,8 @@ mod tests {
             ("theirs, for longer than ours", vec![(0, lasting(60)), (59, lasting(60))], false),
             ("theirs, with no duration", vec![(0, lasting(0)), (14, lasting(0))], false),
             ("theirs, for ever", vec![(0, lasting(u64::MAX)), (900, lasting(u64::MAX))], false),
+            ("theirs, dated long ago", vec![(0, old(1)), (4, old(1))], true),
+            ("theirs, dated long ago by a wrong clock", vec![(0, old(1)), (2, old(2)), (5, old(2))], false),
             ("theirs, and deleted", vec![(0, theirs(1)), (10, None), (24, None)], false),
             ("theirs, and deleted long ago", vec![(0, theirs(1)), (10, None), (25, None)], true),
         ];

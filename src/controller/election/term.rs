@@ -35,6 +35,10 @@ impl Term {
         *ends_at = rules::extended(*ends_at, renewal_sent_at, Instant::now());
     }
 
+    pub fn end(&self) {
+        *self.lock() = Instant::now();
+    }
+
     /// Runs `work` until the term is over, and then freezes it wherever it is.
     ///
     /// A timer would not do: when a paused process wakes, its workers can run before any timer fires.

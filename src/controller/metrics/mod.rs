@@ -11,10 +11,10 @@ use http::Method;
 use prometheus_client::{
     encoding::prometheus_text,
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
-    registry::Registry as Exported,
+    registry::Registry,
 };
 
-use super::{health::Health, policies::PolicyState, registry::Registry};
+use super::{health::Health, policies::PolicyState, tracker::Tracker};
 use crate::{
     api::{Outcome, names::ObjectKey},
     rotation::Notice,
@@ -38,7 +38,7 @@ const OUTCOMES: [Outcome; 5] = [
 type Labels<const N: usize, Value = &'static str> = [(&'static str, Value); N];
 
 pub struct Metrics {
-    exported: Exported,
+    exported: Registry,
     rotations: Family<Labels<1>, Counter>,
     retirements: Family<Labels<1, String>, Counter>,
     revocation_time: Histogram,
@@ -48,9 +48,9 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(registry: Arc<Registry>, health: Arc<Health>, lease: Option<&ObjectKey>) -> Self {
+    pub fn new(tracker: Arc<Tracker>, health: Arc<Health>, lease: Option<&ObjectKey>) -> Self {
         let mut metrics = Self {
-            exported: Exported::with_prefix("tokenrotor"),
+            exported: Registry::with_prefix("tokenrotor"),
             rotations: Family::default(),
             retirements: Family::default(),
             revocation_time: Histogram::new(REVOCATION_BUCKETS),
@@ -79,7 +79,7 @@ impl Metrics {
         );
         exported.register(
             "reconcile_duration_seconds",
-            "Time of one pass over one rotation",
+            "Time of one reconcile of one rotation",
             metrics.reconcile_time.clone(),
         );
         exported.register(
@@ -93,7 +93,7 @@ impl Metrics {
             metrics.policies.clone(),
         );
         let lease = lease.map(ToString::to_string).unwrap_or_default();
-        exported.register_collector(Box::new(state::State { registry, health, lease }));
+        exported.register_collector(Box::new(state::State { tracker, health, lease }));
         metrics
     }
 

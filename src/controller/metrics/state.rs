@@ -7,7 +7,7 @@ use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metri
 
 use crate::{
     api::{Condition, ConditionStatus, Outcome},
-    controller::{health::Health, registry::Registry},
+    controller::{health::Health, tracker::Tracker},
     rotation::Rotation,
 };
 
@@ -18,7 +18,7 @@ struct RotationGauge {
     value: fn(&Rotation) -> Option<i64>,
 }
 
-const GAUGES: [RotationGauge; 7] = [
+const GAUGES: [RotationGauge; 9] = [
     RotationGauge {
         name: "token_issue_timestamp_seconds",
         help: "When the current token was minted.",
@@ -54,10 +54,22 @@ const GAUGES: [RotationGauge; 7] = [
         help: "Retired tokens that the API server accepts although they should be dead.",
         value: |rotation| still_accepted(rotation).try_into().ok(),
     },
+    RotationGauge {
+        name: "targets_unconfirmed",
+        help: "Targets that await an acknowledgement or a push of the current token.",
+        value: |rotation| unconfirmed(rotation).try_into().ok(),
+    },
+    RotationGauge {
+        name: "targets_locked_out",
+        help: "Unconfirmed targets whose consumer is left with a token that no longer works.",
+        value: |rotation| {
+            if is_last_token_dead(rotation) { unconfirmed(rotation) } else { 0 }.try_into().ok()
+        },
+    },
 ];
 
 pub struct State {
-    pub registry: Arc<Registry>,
+    pub tracker: Arc<Tracker>,
     pub health: Arc<Health>,
     /// Empty without an election.
     pub lease: String,
@@ -69,8 +81,12 @@ impl Collector for State {
             .encode_descriptor("leader", "Whether this replica does the work.", None, MetricType::Gauge)?
             .encode_family(&[("lease", &self.lease)])?
             .encode_gauge(&i64::from(self.health.is_leader()))?;
+        let help = "Time since this replica last saw that it could follow the rotations.";
+        encoder
+            .encode_descriptor("watch_staleness_seconds", help, None, MetricType::Gauge)?
+            .encode_gauge(&self.health.staleness().as_secs_f64())?;
 
-        let rotations = self.registry.snapshot();
+        let rotations = self.tracker.snapshot();
         for RotationGauge { name, help, value } in GAUGES {
             let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for (key, value) in
@@ -93,6 +109,20 @@ impl fmt::Debug for State {
 
 fn holds(rotation: &Rotation, kind: &str) -> bool {
     rotation.status.condition(kind).is_some_and(|condition| condition.status == ConditionStatus::True)
+}
+
+fn unconfirmed(Rotation { status, .. }: &Rotation) -> usize {
+    status
+        .targets
+        .iter()
+        .filter(|target| matches!(target.state.as_str(), "AwaitingAck" | "AwaitingPush"))
+        .count()
+}
+
+/// Whether the token before the current one was revoked or has expired. The first has none before it.
+fn is_last_token_dead(Rotation { status, .. }: &Rotation) -> bool {
+    status.previous.is_none()
+        && status.history.first().is_some_and(|last| last.outcome != Outcome::ValidUntilExpiry)
 }
 
 /// The condition also knows of a token that newer ones have pushed out of the history.

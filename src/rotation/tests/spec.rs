@@ -1,6 +1,5 @@
 //! Specs that the schema would have refused.
 
-use kube::core::DynamicObject;
 use serde_json::{Value, json};
 
 use super::{
@@ -74,13 +73,12 @@ fn a_bare_spec_gets_the_documented_defaults() {
 
 #[test]
 fn an_object_that_does_not_parse_keeps_its_requests_and_names_the_field() {
-    let object: DynamicObject = serde_json::from_value(json!({
+    let rotation: Rotation = serde_json::from_value(json!({
         "metadata": {"name": "deployer", "namespace": "ci", "annotations": {"tokenrotor.dev/revoke": "now"}},
         "spec": {"serviceAccountName": "deployer", "lifetime": "soon"},
         "status": {"history": 7},
     }))
     .unwrap();
-    let rotation = Rotation::from(object);
     assert!(rotation.is_urgent());
     assert_contains(&rotation.intent.unwrap_err().message, "spec.lifetime: must be a duration");
 }

@@ -1,0 +1,238 @@
+//! Lists and watches. kube's watcher is not used: it holds a whole page, parsed, so that a few large
+//! objects exhaust the memory; it takes five minutes to notice a silent connection; and after a restore
+//! of etcd it resumes at a version that the server has yet to reach.
+
+mod page;
+
+use std::{error::Error, io, marker::PhantomData, time::Duration};
+
+use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, stream::BoxStream};
+use http::StatusCode;
+use http_body_util::BodyExt;
+use kube::{
+    Resource,
+    api::{ListParams, WatchParams},
+    client::Body,
+    core::{Request, Status},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use tokio::time::{sleep, timeout};
+
+use super::{Cluster, client::printable};
+use crate::{api::names::ROLE_LABEL, rotation::Fault};
+
+/// For the start of a watch, and for a list of one object.
+const DEADLINE: Duration = Duration::from_secs(7);
+const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+const PAGE_SIZE: u32 = 100;
+/// The server is asked to end each watch after this time. That end is the only sign of life that it
+/// promises, so this bounds how long a dead connection goes unnoticed.
+const WATCH_PERIOD: Duration = Duration::from_secs(15);
+/// Longer than any list.
+const CACHE_WATCH_PERIOD: Duration = Duration::from_secs(290);
+const OVERDUE_AFTER: Duration = Duration::from_secs(5);
+
+/// The objects of one kind, in one namespace or in all.
+#[derive(Clone)]
+pub struct Collection {
+    pub resource: String,
+    request: Request,
+    labels: Option<String>,
+    fields: Option<String>,
+    is_metadata_only: bool,
+}
+
+impl Collection {
+    pub fn of<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Self {
+        let (resource, request) = (K::plural(&()).into_owned(), Request::new(K::url_path(&(), namespace)));
+        Self { resource, request, labels: None, fields: None, is_metadata_only: false }
+    }
+
+    pub fn metadata_only(self) -> Self {
+        Self { is_metadata_only: true, ..self }
+    }
+
+    /// Only the Secrets that the operator has written.
+    pub fn with_our_label(self) -> Self {
+        Self { labels: Some(ROLE_LABEL.to_owned()), ..self }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { fields: Some(format!("metadata.name={name}")), ..self }
+    }
+
+    fn list_params(&self, limit: Option<u32>) -> ListParams {
+        let (label_selector, field_selector) = (self.labels.clone(), self.fields.clone());
+        ListParams { label_selector, field_selector, limit, ..ListParams::default() }
+    }
+}
+
+/// An object or a list, of which only the resourceVersion is parsed.
+#[derive(Deserialize)]
+pub(super) struct Versioned {
+    metadata: Position,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    #[serde(rename = "continue")]
+    next_page: String,
+}
+
+impl Versioned {
+    pub(super) fn version(self) -> String {
+        self.metadata.resource_version
+    }
+}
+
+pub enum Change<T> {
+    Applied(T),
+    /// Or it no longer has the label.
+    Deleted(T),
+}
+
+pub struct Watch<T> {
+    /// Where the next watch takes up.
+    pub version: String,
+    lines: BoxStream<'static, io::Result<String>>,
+    period: Duration,
+    object: PhantomData<T>,
+}
+
+impl Cluster {
+    /// The version that etcd is at now.
+    pub async fn latest_version(&self, collection: &Collection) -> Result<String, Fault> {
+        let call = async {
+            let body =
+                self.open(|| collection.request.list_metadata(&collection.list_params(Some(1)))).await?;
+            parse(&body.collect().await.map_err(|error| broken(&error))?.to_bytes())
+        };
+        within(DEADLINE, call).await.map(Versioned::version)
+    }
+
+    /// Hands over each object as it arrives, and returns the version from which to watch.
+    pub async fn list_each<T: DeserializeOwned + Send + 'static>(
+        &self,
+        collection: &Collection,
+        mut take: impl FnMut(T),
+    ) -> Result<String, Fault> {
+        let mut params = collection.list_params(collection.fields.is_none().then_some(PAGE_SIZE));
+        loop {
+            let call =
+                async { page::read(self.open(|| collection.request.list(&params)).await?, &mut take).await };
+            let Position { resource_version, next_page } = within(PAGE_DEADLINE, call).await?;
+            if next_page.is_empty() {
+                return Ok(resource_version);
+            }
+            params.continue_token = Some(next_page);
+        }
+    }
+
+    /// The changes after `version`, for a few seconds.
+    pub async fn watch<T>(&self, collection: &Collection, version: &str) -> Result<Watch<T>, Fault> {
+        self.start_watch(collection, version, WatchParams::default(), WATCH_PERIOD).await
+    }
+
+    /// Every object in the server's cache, and then the changes. That is much faster than a list, but may lag.
+    pub async fn watch_from_cache<T>(&self, collection: &Collection) -> Result<Watch<T>, Fault> {
+        // With bookmarks it would be a streaming list, which the server refuses on an older etcd.
+        self.start_watch(collection, "0", WatchParams::default().disable_bookmarks(), CACHE_WATCH_PERIOD)
+            .await
+    }
+
+    async fn start_watch<T>(
+        &self,
+        Collection { request, labels, is_metadata_only, .. }: &Collection,
+        version: &str,
+        params: WatchParams,
+        period: Duration,
+    ) -> Result<Watch<T>, Fault> {
+        let params = WatchParams {
+            label_selector: labels.clone(),
+            timeout: period.as_secs().try_into().ok(),
+            ..params
+        };
+        let build = if *is_metadata_only { Request::watch_metadata } else { Request::watch };
+        let body = within(DEADLINE, self.open(|| build(request, &params, version))).await?;
+        let lines = body.into_data_stream().map_err(io::Error::other).into_async_read().lines().boxed();
+        Ok(Watch { version: version.to_owned(), lines, period, object: PhantomData })
+    }
+
+    /// The body of a successful reply. The caller's deadline ends the retries after a 429.
+    async fn open(
+        &self,
+        request: impl Fn() -> Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<Body, Fault> {
+        loop {
+            let request = request().map_err(|error| broken(&error))?.map(Body::from);
+            let (head, body) =
+                self.kube_client().send(request).await.map_err(|error| broken(&error))?.into_parts();
+            match head.status {
+                status if status.is_success() => return Ok(body),
+                StatusCode::TOO_MANY_REQUESTS => sleep(Duration::from_secs(1)).await,
+                status => {
+                    let body = body.collect().await.map_err(|error| broken(&error))?.to_bytes();
+                    let message = parse::<Status>(&body).map_or(status.to_string(), |status| status.message);
+                    return Err(refusal(status.as_u16(), &message));
+                }
+            }
+        }
+    }
+}
+
+impl<T: DeserializeOwned> Watch<T> {
+    /// Nothing once the server has ended the watch.
+    pub async fn next(&mut self) -> Result<Option<Change<T>>, Fault> {
+        #[derive(Deserialize)]
+        struct Event<'a> {
+            #[serde(rename = "type")]
+            kind: &'a str,
+            object: &'a RawValue,
+        }
+        let patience = self.period + OVERDUE_AFTER;
+        loop {
+            let line = timeout(patience, self.lines.try_next()).await;
+            let line =
+                line.map_err(|_| Fault::unanswered(format!("the watch was silent for {patience:?}")))?;
+            let Some(line) = line.map_err(|error| broken(&error))? else { return Ok(None) };
+            let Event { kind, object } = parse(line.as_bytes())?;
+            let object = object.get().as_bytes();
+            if kind == "ERROR" {
+                let Status { code, message, .. } = parse(object)?;
+                return Err(refusal(code, &message));
+            }
+            self.version = parse::<Versioned>(object)?.version();
+            match kind {
+                "BOOKMARK" => {}
+                "DELETED" => return parse(object).map(Change::Deleted).map(Some),
+                _ => return parse(object).map(Change::Applied).map(Some),
+            }
+        }
+    }
+}
+
+async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    let late = |_| Err(Fault::unanswered(format!("no answer from the API server in {deadline:?}")));
+    timeout(deadline, call).await.unwrap_or_else(late)
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {
+    serde_json::from_slice(json).map_err(|_| unreadable())
+}
+
+/// The parser's own error is not shown, since it may quote the object.
+fn unreadable() -> Fault {
+    Fault::unanswered("the API server sent a reply that cannot be read")
+}
+
+fn refusal(status: u16, message: &str) -> Fault {
+    Fault { status: Some(status), message: format!("{} (HTTP {status})", printable(message)) }
+}
+
+fn broken(error: &dyn Error) -> Fault {
+    let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    Fault::unanswered(printable(&format!("the connection to the API server failed: {cause}")))
+}

@@ -1,0 +1,123 @@
+//! Parses a page of a list while it arrives, so that only a few objects are in memory at a time.
+//! serde_json reads only from a blocking source, so it gets a thread and two short channels.
+
+use std::{
+    fmt,
+    io::{self, BufReader, Read},
+};
+
+use bytes::{Buf, Bytes};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
+use tokio::sync::mpsc;
+
+use super::{Position, broken, unreadable};
+use crate::rotation::Fault;
+
+const CHANNEL_LENGTH: usize = 8;
+
+pub async fn read<T: DeserializeOwned + Send + 'static>(
+    mut body: Body,
+    mut take: impl FnMut(T),
+) -> Result<Position, Fault> {
+    let ((chunk_sender, chunks), (item_sender, mut items)) =
+        (mpsc::channel(CHANNEL_LENGTH), mpsc::channel(CHANNEL_LENGTH));
+    let parser = tokio::task::spawn_blocking(move || {
+        let source = BufReader::new(Chunks { chunks, current: Bytes::new() });
+        serde_json::Deserializer::from_reader(source).deserialize_map(Page(Items(item_sender)))
+    });
+    let feed = async move {
+        while let Some(frame) = body.frame().await {
+            let chunk = frame.map_err(|error| broken(&error))?.into_data().unwrap_or_default();
+            // The parser has stopped early only if it has an error to tell.
+            _ = chunk_sender.send(chunk).await;
+        }
+        Ok::<_, Fault>(())
+    };
+    let drain = async {
+        while let Some(item) = items.recv().await {
+            take(item);
+        }
+    };
+    tokio::join!(feed, drain).0?;
+    parser.await.ok().and_then(Result::ok).ok_or_else(unreadable)
+}
+
+struct Chunks {
+    chunks: mpsc::Receiver<Bytes>,
+    current: Bytes,
+}
+
+impl Read for Chunks {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.is_empty() {
+            let Some(chunk) = self.chunks.blocking_recv() else { return Ok(0) };
+            self.current = chunk;
+        }
+        (&mut self.current).reader().read(buffer)
+    }
+}
+
+struct Page<T>(Items<T>);
+
+impl<'de, T: DeserializeOwned> Visitor<'de> for Page<T> {
+    type Value = Position;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Position, A::Error> {
+        let mut position = None;
+        while let Some(name) = fields.next_key::<String>()? {
+            match name.as_str() {
+                "metadata" => position = Some(fields.next_value()?),
+                "items" => fields.next_value_seed(&self.0)?,
+                _ => _ = fields.next_value::<IgnoredAny>()?,
+            }
+        }
+        position.ok_or_else(|| A::Error::missing_field("metadata"))
+    }
+}
+
+struct Items<T>(mpsc::Sender<T>);
+
+impl<'de, T: DeserializeOwned> DeserializeSeed<'de> for &Items<T> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_seq(self)
+    }
+}
+
+impl<'de, T: DeserializeOwned> Visitor<'de> for &Items<T> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the items of a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        while let Some(item) = items.next_element()? {
+            self.0.blocking_send(item).map_err(|_| A::Error::custom("the list was abandoned"))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_page_gives_its_items_and_its_position_and_one_that_is_cut_off_fails() {
+        let page = r#"{"items":[1,2,3],"kind":"List","metadata":{"continue":"c","resourceVersion":"7"}}"#;
+        let mut items = Vec::<u8>::new();
+        let position = read(page.as_bytes().to_vec().into(), |item| items.push(item)).await.unwrap();
+        assert_eq!((items, &*position.resource_version, &*position.next_page), (vec![1, 2, 3], "7", "c"));
+        assert_eq!(read(page.as_bytes()[..16].to_vec().into(), drop::<u8>).await.err(), Some(unreadable()));
+    }
+}

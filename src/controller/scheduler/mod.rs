@@ -1,0 +1,273 @@
+//! Decides which rotation is reconciled next. kube-runtime's queue is not used: it has no priorities
+//! and no tenants, so one team's slow calls would hold up another's `revoke`.
+//!
+//! - Revocations have one pool of workers, and all other work has another.
+//! - In each pool a tenant gets another worker only while it holds fewer than are idle. So one tenant
+//!   holds at most half of them, and leaves the others room however slow its calls are.
+//! - Within a priority, tenants take turns. A lower priority is passed over only a few times in a row.
+//! - A key is queued at most once and runs on one worker at a time, however often it is woken.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::{sync::Notify, time::Instant};
+
+use super::fair_queue::{FairQueue, Ticket};
+
+/// With fewer, one tenant could hold them all.
+const MIN_REVOCATION_WORKERS: usize = 4;
+/// After this many starts of other work, a priority goes first.
+const MAX_PASSED_OVER: u32 = 8;
+/// The time between two replacements during a mass revocation. They share the API server with it, and
+/// each takes three times the calls of a revocation.
+const REPLACEMENT_PACE: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Priority {
+    /// A person waits for tokens to die.
+    Revocation,
+    /// What follows a revocation: consumers wait for a token that works.
+    Replacement,
+    Normal,
+    /// Probably nothing to do.
+    Routine,
+}
+
+impl Priority {
+    const ALL: [Self; 4] = [Self::Revocation, Self::Replacement, Self::Normal, Self::Routine];
+
+    fn pool(self) -> usize {
+        usize::from(self != Self::Revocation)
+    }
+}
+
+/// Shares the workers between tenants `T`, each of which has keys `K`.
+pub struct Scheduler<T, K> {
+    state: Mutex<State<T, K>>,
+    changed: Notify,
+}
+
+struct State<T, K> {
+    entries: BTreeMap<K, Entry<T>>,
+    timers: BTreeSet<(Instant, K)>,
+    /// By priority.
+    queues: [FairQueue<T, K>; 4],
+    passed_over: [u32; 4],
+    /// By [`Priority::pool`].
+    pools: [Pool<T>; 2],
+    next_paced_start: Instant,
+}
+
+struct Entry<T> {
+    tenant: T,
+    place: Place,
+    /// It stays while the key is queued, since it may raise the priority.
+    timer: Option<(Instant, Priority)>,
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Asleep,
+    Queued(Priority, Ticket),
+    Running { started_as: Priority, woken_as: Option<Priority> },
+}
+
+struct Pool<T> {
+    size: usize,
+    busy: usize,
+    held_by: BTreeMap<T, usize>,
+}
+
+impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
+    /// `workers` is the size of each pool.
+    pub fn new(workers: usize) -> Self {
+        let state = State {
+            entries: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            queues: Default::default(),
+            passed_over: [0; 4],
+            pools: [workers.max(MIN_REVOCATION_WORKERS), workers].map(Pool::new),
+            next_paced_start: Instant::now(),
+        };
+        Self { state: Mutex::new(state), changed: Notify::new() }
+    }
+
+    pub fn wake(&self, tenant: T, key: &K, priority: Priority) {
+        let mut state = self.state();
+        state.entries.entry(key.clone()).or_insert(Entry { tenant, place: Place::Asleep, timer: None });
+        state.wake(key, priority);
+        self.changed.notify_one();
+    }
+
+    /// Waits for a key that may start, and counts a worker as busy until [`Self::finish`]. Only one task
+    /// may call this.
+    pub async fn next(&self) -> (K, Priority) {
+        loop {
+            let look_again_at = {
+                let (mut state, now) = (self.state(), Instant::now());
+                if let Some(started) = state.start_next(now) {
+                    return started;
+                }
+                let pace = Some(state.next_paced_start).filter(|at| *at > now);
+                state.timers.first().map(|(at, _)| *at).into_iter().chain(pace).min()
+            };
+            match look_again_at {
+                Some(at) => _ = tokio::time::timeout_at(at, self.changed.notified()).await,
+                None => self.changed.notified().await,
+            }
+        }
+    }
+
+    /// Frees the key's worker. Without a `timer`, the key is forgotten unless it was woken meanwhile.
+    pub fn finish(&self, key: &K, timer: Option<(Instant, Priority)>) {
+        let state = &mut *self.state();
+        let Some(entry) = state.entries.get_mut(key) else { return };
+        let Place::Running { started_as, woken_as } = entry.place else { return };
+        state.pools[started_as.pool()].give_back(&entry.tenant);
+        (entry.place, entry.timer) = (Place::Asleep, timer);
+        state.timers.extend(timer.map(|(at, _)| (at, key.clone())));
+        match (woken_as, timer) {
+            (Some(priority), _) => state.wake(key, priority),
+            (None, None) => _ = state.entries.remove(key),
+            (None, Some(_)) => {}
+        }
+        self.changed.notify_one();
+    }
+
+    /// Moves a running revocation to a worker of the other pool, if a replacement may start right now.
+    pub fn try_continue_as_replacement(&self, key: &K) -> bool {
+        let (state, now) = (&mut *self.state(), Instant::now());
+        let Some(Entry { tenant, place: Place::Running { started_as, woken_as }, .. }) =
+            state.entries.get(key)
+        else {
+            return false;
+        };
+        let (tenant, started_as, woken_as) = (tenant.clone(), *started_as, *woken_as);
+        if !state.may_start(&tenant, Priority::Replacement, now) {
+            return false;
+        }
+        state.pools[started_as.pool()].give_back(&tenant);
+        state.run(key, Priority::Replacement, woken_as, now);
+        self.changed.notify_one();
+        true
+    }
+
+    /// Whether the tenant's replacements should give way to revocations.
+    pub fn is_in_mass_revocation(&self, tenant: &T) -> bool {
+        self.state().is_in_mass_revocation(tenant)
+    }
+
+    /// Whether more than routine work of the tenant waits for a worker.
+    pub fn has_backlog(&self, tenant: &T) -> bool {
+        self.state().queues[..Priority::Routine as usize].iter().any(|queue| queue.has_items_of(tenant))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State<T, K>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
+    fn wake(&mut self, key: &K, priority: Priority) {
+        let Some(Entry { tenant, place, .. }) = self.entries.get_mut(key) else { return };
+        match place {
+            Place::Running { woken_as, .. } => {
+                return *woken_as = Some(woken_as.map_or(priority, |earlier| earlier.min(priority)));
+            }
+            Place::Queued(queued_as, _) if *queued_as <= priority => return,
+            Place::Queued(queued_as, ticket) => _ = self.queues[*queued_as as usize].remove(tenant, *ticket),
+            Place::Asleep => {}
+        }
+        *place = Place::Queued(priority, self.queues[priority as usize].push(tenant, key.clone()));
+    }
+
+    fn start_next(&mut self, now: Instant) -> Option<(K, Priority)> {
+        while let Some((_, key)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
+            self.timers.pop_first();
+            if let Some((_, priority)) = self.entries.get_mut(&key).and_then(|entry| entry.timer.take()) {
+                self.wake(&key, priority);
+            }
+        }
+        let mut order = Priority::ALL;
+        order.sort_by_key(|&priority| self.passed_over[priority as usize] < MAX_PASSED_OVER);
+        let (key, priority) =
+            order.into_iter().find_map(|priority| Some((self.pop(priority, now)?, priority)))?;
+        self.run(&key, priority, None, now);
+        Some((key, priority))
+    }
+
+    fn pop(&mut self, priority: Priority, now: Instant) -> Option<K> {
+        // This spares a look at every tenant.
+        if self.pools[priority.pool()].idle() == 0 {
+            return None;
+        }
+        let mut queue = std::mem::take(&mut self.queues[priority as usize]);
+        let popped = queue.pop(|tenant| self.may_start(tenant, priority, now));
+        self.queues[priority as usize] = queue;
+        popped.map(|(_, key)| key)
+    }
+
+    fn may_start(&self, tenant: &T, priority: Priority, now: Instant) -> bool {
+        let is_too_soon = priority == Priority::Replacement
+            && now < self.next_paced_start
+            && self.is_in_mass_revocation(tenant);
+        self.pools[priority.pool()].has_room_for(tenant) && !is_too_soon
+    }
+
+    /// One tenant cannot bring this about for another, since it never holds more than half of a pool.
+    fn is_in_mass_revocation(&self, tenant: &T) -> bool {
+        let pool = &self.pools[Priority::Revocation.pool()];
+        self.queues[Priority::Revocation as usize].has_items_of(tenant)
+            || pool.busy > pool.size.div_ceil(2) + 1
+    }
+
+    fn run(&mut self, key: &K, priority: Priority, woken_as: Option<Priority>, now: Instant) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        entry.place = Place::Running { started_as: priority, woken_as };
+        if let Some((at, _)) = entry.timer.take() {
+            self.timers.remove(&(at, key.clone()));
+        }
+        self.pools[priority.pool()].take(&entry.tenant);
+        if priority == Priority::Replacement {
+            self.next_paced_start = now + REPLACEMENT_PACE;
+        }
+        for other in Priority::ALL.into_iter().filter(|other| other.pool() == priority.pool()) {
+            let is_passed_over = other != priority && !self.queues[other as usize].is_empty();
+            let count = &mut self.passed_over[other as usize];
+            *count = if is_passed_over { count.saturating_add(1) } else { 0 };
+        }
+    }
+}
+
+impl<T: Clone + Ord> Pool<T> {
+    fn new(size: usize) -> Self {
+        Self { size, busy: 0, held_by: BTreeMap::new() }
+    }
+
+    fn idle(&self) -> usize {
+        self.size - self.busy
+    }
+
+    fn has_room_for(&self, tenant: &T) -> bool {
+        self.held_by.get(tenant).copied().unwrap_or(0) < self.idle()
+    }
+
+    fn take(&mut self, tenant: &T) {
+        self.busy += 1;
+        *self.held_by.entry(tenant.clone()).or_default() += 1;
+    }
+
+    fn give_back(&mut self, tenant: &T) {
+        self.busy -= 1;
+        self.held_by.retain(|holder, held| {
+            *held -= usize::from(holder == tenant);
+            *held > 0
+        });
+    }
+}

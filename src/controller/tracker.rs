@@ -1,0 +1,412 @@
+//! Stands between the watches and the reconciles: it decides whether a change is a reason to reconcile
+//! a rotation, and how soon, and keeps what one reconcile hands on to the next.
+//!
+//! The watches report the operator's own writes back to it. Those echoes wake nothing: the reconcile
+//! that made them has seen their result.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::{sync::SetOnce, time::Instant};
+
+use super::{
+    cache::{ReadCache, WatchReport},
+    scheduler::{Priority, Scheduler},
+    store::{Dependency, Key, Put, Scope, Store},
+};
+use crate::{
+    api::{RequestKind, names::ObjectKey},
+    rotation::{Memory, Rotation},
+};
+
+/// More than a reconcile writes with 16 targets.
+const ECHOES_KEPT: usize = 32;
+
+/// Who gets a fair share of the workers and of the Events.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Tenant {
+    Namespace(String),
+}
+
+impl Tenant {
+    pub fn of(rotation: &Rotation) -> Self {
+        Self::Namespace(rotation.key().namespace.clone())
+    }
+}
+
+/// What a rotation's reconciles hand on to each other. The tracker never looks inside.
+#[derive(Default)]
+pub struct Carryover {
+    pub memory: Option<Memory>,
+    pub cache: ReadCache,
+    /// How many reconciles in a row did not get to their end.
+    pub failures: u32,
+}
+
+/// A reconcile to be made.
+pub struct Job {
+    pub key: Key,
+    pub rotation: Arc<Rotation>,
+    pub priority: Priority,
+    pub watches: WatchReport,
+    /// The rotations were listed again, so an outage may be over that made calls back off.
+    pub follows_relist: bool,
+    /// Since when a new revocation waits for this reconcile to end.
+    pub preempted: Arc<SetOnce<Instant>>,
+}
+
+/// A reconcile that has ended.
+pub struct Reconciled {
+    /// The rotation as it was left.
+    pub rotation: Arc<Rotation>,
+    pub carryover: Carryover,
+    pub writes: Vec<SecretChange>,
+    /// No marker is left that a `revoke` or a deletion asks to have deleted.
+    pub is_revocation_served: bool,
+    pub next: (Instant, Priority),
+}
+
+/// The fingerprint of one write to a Secret.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct SecretChange(u64);
+
+impl SecretChange {
+    /// `version` is absent for a deletion.
+    pub fn new(uid: &str, version: Option<&str>) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::default().hash_one((uid, version)))
+    }
+}
+
+pub struct Tracker {
+    state: Mutex<State>,
+    pub scheduler: Scheduler<Tenant, Key>,
+}
+
+#[derive(Default)]
+struct State {
+    store: Store,
+    tracked: BTreeMap<Key, Box<Tracked>>,
+    live_watches: BTreeSet<(Dependency, Scope)>,
+}
+
+#[derive(Default)]
+struct Tracked {
+    carryover: Carryover,
+    own_writes: VecDeque<SecretChange>,
+    /// Something that it depends on may have changed since its last reconcile began.
+    is_disturbed: bool,
+    follows_relist: bool,
+    /// The status cannot always tell: it names only the last request, and a GitOps tool may have
+    /// restored an earlier one.
+    is_revocation_served: bool,
+    running: Option<Running>,
+}
+
+#[derive(Default)]
+struct Running {
+    /// The changes to Secrets that are not yet known to be its own.
+    unexplained: Vec<SecretChange>,
+    preempted: Arc<SetOnce<Instant>>,
+    /// A list has replaced the copy that it began with, so its versions may be from before a restore.
+    is_relisted: bool,
+}
+
+impl Tracker {
+    pub fn new(workers: usize) -> Self {
+        Self { state: Mutex::default(), scheduler: Scheduler::new(workers) }
+    }
+
+    pub fn snapshot(&self) -> Vec<Arc<Rotation>> {
+        self.state().store.within(&None).map(|(_, rotation)| rotation.clone()).collect()
+    }
+
+    pub fn begin_list(&self, scope: &Scope) {
+        self.state().store.begin_list(scope);
+    }
+
+    /// Takes in a copy from a list or a watch. Returns whether its resourceVersion went back.
+    pub fn put(&self, rotation: Rotation) -> bool {
+        let (state, rotation) = (&mut *self.state(), Arc::new(rotation));
+        let put = state.store.put(rotation.clone());
+        let Some((key, _)) = state.store.get(rotation.key()) else { return false };
+        let tracked = state.tracked.entry(key.clone()).or_default();
+        let went_back = matches!(put, Put::Relisted { went_back: true, .. });
+        let is_due = match put {
+            Put::Ignored => false,
+            Put::Added => {
+                **tracked = Tracked::default();
+                // The others are woken when the list is complete, so that they do not slow it.
+                !rotation.looks_settled()
+            }
+            Put::Updated { before } => tracked.update(&before, &rotation),
+            Put::Relisted { before, .. } => {
+                tracked.relist();
+                tracked.update(&before, &rotation) || rotation.is_urgent()
+            }
+        };
+        if is_due || went_back {
+            // A restore may have brought a revoked token back.
+            let priority = if went_back { Priority::Revocation } else { Priority::Normal };
+            self.wake(state, rotation.key(), priority);
+        }
+        went_back
+    }
+
+    /// Takes in a rotation that a watch reports as added or changed.
+    pub fn changed(&self, rotation: Rotation) {
+        let key = rotation.key().clone();
+        let is_known = self.state().store.get(&key).is_some_and(|(_, known)| known.owner == rotation.owner);
+        self.put(rotation);
+        if !is_known {
+            self.wake(&self.state(), &key, Priority::Normal);
+        }
+    }
+
+    pub fn remove(&self, key: &ObjectKey) {
+        self.state().remove(key);
+    }
+
+    /// Forgets the rotations that the list did not show, wakes the others, and returns their number.
+    pub fn end_list(&self, scope: &Scope) -> usize {
+        let state = &mut *self.state();
+        state.store.unlisted(scope).iter().for_each(|key| state.remove(key));
+        self.disturb_all(state, scope, |_| true)
+    }
+
+    /// Anything may have happened before a watch began, so the rotations that depend on it are woken.
+    pub fn watch_began(&self, kind: Dependency, scope: &Scope) {
+        let state = &mut *self.state();
+        state.live_watches.insert((kind, scope.clone()));
+        self.disturb_all(state, scope, |rotation| {
+            kind != Dependency::WebhookConfiguration
+                || rotation.intent.as_ref().is_ok_and(|spec| spec.asked.webhook.is_some())
+        });
+    }
+
+    pub fn watch_ended(&self, kind: Dependency, scope: &Scope) {
+        self.state().live_watches.remove(&(kind, scope.clone()));
+    }
+
+    /// `change` tells an echo from someone else's write. The operator writes only Secrets.
+    pub fn dependency_changed(&self, kind: Dependency, object: &ObjectKey, change: SecretChange) {
+        let state = &mut *self.state();
+        for key in state.store.dependents(kind, object) {
+            let Some(tracked) = state.tracked.get_mut(&key) else { continue };
+            match &mut tracked.running {
+                _ if tracked.own_writes.contains(&change) => {}
+                // More than it can have written are someone else's.
+                Some(running) if running.unexplained.len() <= ECHOES_KEPT => running.unexplained.push(change),
+                _ => {
+                    tracked.is_disturbed = true;
+                    self.wake(state, &key, Priority::Normal);
+                }
+            }
+        }
+    }
+
+    /// Waits for the next reconcile that may start. The caller must give it to [`Self::finish`].
+    pub async fn next_job(&self) -> (Job, Carryover) {
+        loop {
+            let (key, priority) = self.scheduler.next().await;
+            match self.state().start(&key, priority) {
+                Some(started) => return started,
+                None => self.scheduler.finish(&key, None),
+            }
+        }
+    }
+
+    pub fn finish(&self, job: &Job, reconciled: Reconciled) {
+        let Reconciled { rotation, carryover, writes, is_revocation_served, next } = reconciled;
+        let state = &mut *self.state();
+        // Otherwise the rotation was deleted meanwhile, and perhaps created again.
+        if let Some(tracked) = state.tracked.get_mut(&job.key)
+            && let Some(running) = tracked.running.take()
+        {
+            tracked.carryover = carryover;
+            tracked.is_revocation_served =
+                is_revocation_served && !running.preempted.initialized() && !running.is_relisted;
+            tracked.own_writes.extend(writes);
+            let is_disturbed = running.unexplained.iter().any(|change| !tracked.own_writes.contains(change));
+            tracked.is_disturbed |= is_disturbed;
+            tracked.own_writes.drain(..tracked.own_writes.len().saturating_sub(ECHOES_KEPT));
+            if !running.is_relisted {
+                state.store.put_written(&rotation);
+            }
+            if is_disturbed || state.store.get(&job.key).is_some_and(|(_, latest)| differs(&rotation, latest))
+            {
+                self.wake(state, &job.key, Priority::Normal);
+            }
+        }
+        self.scheduler.finish(&job.key, Some(next));
+    }
+
+    fn disturb_all(&self, state: &mut State, scope: &Scope, is_chosen: impl Fn(&Rotation) -> bool) -> usize {
+        let chosen = state.store.within(scope).filter(|(_, rotation)| is_chosen(rotation));
+        let keys: Vec<Key> = chosen.map(|(key, _)| key.clone()).collect();
+        for key in &keys {
+            state.tracked.entry(key.clone()).or_default().is_disturbed = true;
+            self.wake(state, key, Priority::Routine);
+        }
+        keys.len()
+    }
+
+    fn wake(&self, state: &State, key: &ObjectKey, priority: Priority) {
+        let (Some((key, rotation)), Some(tracked)) = (state.store.get(key), state.tracked.get(key)) else {
+            return;
+        };
+        let is_urgent = rotation.is_urgent() && !tracked.is_revocation_served;
+        self.scheduler.wake(
+            Tenant::of(rotation),
+            key,
+            if is_urgent { Priority::Revocation } else { priority },
+        );
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn remove(&mut self, key: &ObjectKey) {
+        self.store.remove(key);
+        self.tracked.remove(key);
+    }
+
+    fn start(&mut self, key: &Key, priority: Priority) -> Option<(Job, Carryover)> {
+        let is_watched = [Dependency::Secret, Dependency::ServiceAccount].into_iter().all(|kind| {
+            [None, Some(key.namespace.clone())]
+                .into_iter()
+                .any(|scope| self.live_watches.contains(&(kind, scope)))
+        });
+        let (rotation, tracked) = (self.store.get(key)?.1.clone(), self.tracked.get_mut(key)?);
+        let watches = match (is_watched, std::mem::take(&mut tracked.is_disturbed)) {
+            (false, _) => WatchReport::Unwatched,
+            (true, true) => WatchReport::Changed,
+            (true, false) => WatchReport::Unchanged,
+        };
+        let follows_relist = std::mem::take(&mut tracked.follows_relist);
+        let preempted = tracked.running.insert(Running::default()).preempted.clone();
+        let job = Job { key: key.clone(), rotation, priority, watches, follows_relist, preempted };
+        Some((job, std::mem::take(&mut tracked.carryover)))
+    }
+}
+
+impl Tracked {
+    /// Returns whether the change calls for a reconcile.
+    fn update(&mut self, before: &Rotation, after: &Rotation) -> bool {
+        let revocation =
+            |rotation: &Rotation| (rotation.is_deleted, rotation.requests.get(&RequestKind::Revoke).cloned());
+        if revocation(before) != revocation(after) && after.is_urgent() {
+            self.is_revocation_served = false;
+            self.running.iter().for_each(|running| _ = running.preempted.set(Instant::now()));
+        }
+        // A reconcile under way is compared when it ends.
+        !before.asks_the_same_as(after) || (self.running.is_none() && differs(before, after))
+    }
+
+    /// After a restore of etcd, versions are used a second time, so no echo can be told by its version.
+    /// The rotation's memory stays: it may be all that knows of a `revoke`.
+    fn relist(&mut self) {
+        self.own_writes.clear();
+        (self.is_disturbed, self.follows_relist, self.is_revocation_served) = (true, true, false);
+        self.running.iter_mut().for_each(|running| running.is_relisted = true);
+    }
+}
+
+fn differs(one: &Rotation, other: &Rotation) -> bool {
+    // A server that prunes the status stores less than was written, and writing it again would not help.
+    one.version != other.version
+        && (!one.asks_the_same_as(other) || one.status != other.status || one.finalizers != other.finalizers)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+    use serde_json::json;
+
+    use super::*;
+    use crate::controller::testing::{key, rotation, rotation_with};
+
+    fn start(tracker: &Tracker) -> Option<Job> {
+        tracker.next_job().now_or_never().map(|(job, _)| job)
+    }
+
+    fn finish(tracker: &Tracker, job: &Job, writes: Vec<SecretChange>) {
+        let next = (Instant::now() + Duration::from_secs(600), Priority::Normal);
+        let (rotation, carryover) = (job.rotation.clone(), Carryover { failures: 7, ..Carryover::default() });
+        tracker.finish(job, Reconciled { rotation, carryover, writes, is_revocation_served: true, next });
+    }
+
+    /// With `ci/deployer` in its first reconcile.
+    fn watching() -> (Tracker, Job) {
+        let tracker = Tracker::new(16);
+        tracker.watch_began(Dependency::Secret, &None);
+        tracker.watch_began(Dependency::ServiceAccount, &None);
+        tracker.changed(rotation());
+        let job = start(&tracker).unwrap();
+        (tracker, job)
+    }
+
+    fn revoked(version: &str, id: &str) -> Rotation {
+        rotation_with(json!({"resourceVersion": version, "annotations": {"tokenrotor.dev/revoke": id}}))
+    }
+
+    #[tokio::test]
+    async fn someone_elses_write_to_one_of_its_secrets_wakes_a_rotation_and_its_own_does_not() {
+        let ((tracker, job), own) = (watching(), SecretChange::new("s", Some("1")));
+        tracker.dependency_changed(Dependency::Secret, &key("deployer-token"), own);
+        finish(&tracker, &job, vec![own]);
+        tracker.dependency_changed(Dependency::Secret, &key("deployer-token"), own);
+        tracker.dependency_changed(Dependency::Secret, &key("deployer"), SecretChange::new("s", None));
+        assert!(start(&tracker).is_none());
+
+        for name in ["deployer-token", "deployer-ledger", "deployer-slot-a", "deployer-slot-b"] {
+            tracker.dependency_changed(Dependency::Secret, &key(name), SecretChange::new("s", None));
+            let job = start(&tracker).expect(name);
+            assert_eq!(job.watches, WatchReport::Changed);
+            finish(&tracker, &job, vec![]);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_revoke_preempts_the_running_reconcile_and_is_urgent_only_until_it_is_served() {
+        let (tracker, job) = watching();
+        tracker.changed(revoked("11", "restored"));
+        assert!(job.preempted.initialized());
+        finish(&tracker, &job, vec![]);
+        let job = start(&tracker).unwrap();
+        assert_eq!(job.priority, Priority::Revocation);
+
+        // The status never names a value that the ledger had seen before.
+        finish(&tracker, &job, vec![]);
+        tracker.dependency_changed(Dependency::ServiceAccount, &key("deployer"), SecretChange::new("", None));
+        let job = start(&tracker).unwrap();
+        assert_eq!(job.priority, Priority::Normal);
+        finish(&tracker, &job, vec![]);
+        tracker.changed(revoked("12", "new"));
+        assert_eq!(start(&tracker).unwrap().priority, Priority::Revocation);
+    }
+
+    #[tokio::test]
+    async fn only_a_list_takes_a_version_back_and_a_reconcile_from_before_it_does_not_undo_that() {
+        let ((tracker, job), older) = (watching(), || rotation_with(json!({"resourceVersion": "5"})));
+        assert!(!tracker.put(older()));
+        tracker.begin_list(&None);
+        assert!(tracker.put(older()));
+        assert_eq!(tracker.end_list(&None), 1);
+        finish(&tracker, &job, vec![]);
+
+        let (job, carryover) = tracker.next_job().now_or_never().unwrap();
+        assert_eq!((job.rotation.version.as_str(), job.priority), ("5", Priority::Revocation));
+        assert_eq!((job.watches, job.follows_relist, carryover.failures), (WatchReport::Changed, true, 7));
+
+        tracker.begin_list(&None);
+        assert_eq!((tracker.end_list(&None), tracker.snapshot().len()), (0, 0));
+    }
+}
