@@ -90,8 +90,8 @@ fn the_metrics_follow_the_prometheus_conventions() {
 
 #[test]
 fn the_alerts_and_the_dashboard_use_only_metrics_and_labels_that_the_binary_exports() {
-    const PROMQL: &str = "absent bottomk by count group histogram_quantile increase last_over_time max on or \
-                          rate sort sum time unless vector";
+    const PROMQL: &str = "absent and bottomk by count group histogram_quantile ignoring increase \
+                          last_over_time max on or rate sort sum time unless vector";
     let (metrics, mut queries) = (scrape(), dashboard_queries());
     queries.extend(alerts().iter().map(|alert| text(&alert["expr"]).to_owned()));
     for query in &queries {
@@ -181,4 +181,33 @@ fn argo_cd_reads_the_health_of_a_rotation_from_its_real_status() {
     let orphan = lab.apply_named("orphan", json!({"serviceAccountName": "nobody"}));
     let stalled = orphan.reports("Stalled", "ServiceAccountNotFound");
     assert_eq!(argocd_health(&orphan.get().unwrap()), format!("Degraded: {}", text(&stalled["message"])));
+}
+
+#[test]
+fn a_missing_acknowledgement_shows_in_the_metrics_and_in_argo_cd() {
+    let lab = Lab::new();
+    let operator = lab.start_operator();
+    let endpoints = Endpoints::of(&lab, &operator);
+    let rotation = lab.apply(json!({"secrets": [{"name": TARGET, "awaitAck": true}]}));
+    let expect = |verdict: &str, unconfirmed: f64, locked_out: f64| {
+        assert_says(argocd_health(&rotation.get().unwrap()), verdict);
+        let labels = format!(r#"{{rotation_namespace="{}",rotation="{NAME}"}}"#, lab.namespace);
+        endpoints.await_value(&format!("targets_unconfirmed{labels}"), unconfirmed);
+        endpoints.await_value(&format!("targets_locked_out{labels}"), locked_out);
+    };
+    let awaited = format!("Secret {}/{TARGET}: its consumer has not confirmed revision", lab.namespace);
+    rotation.ready_at(1);
+    expect("Healthy: ", 1.0, 0.0);
+
+    rotation.request("rotate");
+    rotation.ready_at(2);
+    expect(&format!("Progressing: {awaited} 2"), 1.0, 0.0);
+
+    rotation.request("revoke");
+    rotation.ready_at(3);
+    expect(&format!("Degraded: {awaited} 3"), 1.0, 1.0);
+
+    lab.cli("ack deployer --revision 3", "").ok();
+    rotation.until("the acknowledgement", |status| status["targets"][0]["state"] == "Delivered");
+    expect("Healthy: ", 0.0, 0.0);
 }

@@ -13,16 +13,30 @@ local stalled = conditions.Stalled or {}
 local reconciling = conditions.Reconciling or {}
 local revoked = conditions.PreviousRevoked or {}
 
+local unconfirmed
+for _, target in ipairs(status.targets or {}) do
+  if target.state == "AwaitingAck" or target.state == "AwaitingPush" then
+    unconfirmed = unconfirmed or "Secret " .. target.namespace .. "/" .. target.name .. ": " .. (target.message or target.state)
+  end
+end
+-- The first token has none before it. Its consumer may come in a later wave of the same sync.
+local last = (status.history or {})[1]
+local is_last_token_dead = not status.previous and last and last.outcome ~= "ValidUntilExpiry"
+
 if revoked.reason == "StillAccepted" then
   return { status = "Degraded", message = revoked.message }
 elseif stalled.status == "True" then
   return { status = "Degraded", message = stalled.message }
 elseif ready.reason == "Expired" then
   return { status = "Degraded", message = ready.message }
+elseif unconfirmed and is_last_token_dead then
+  return { status = "Degraded", message = unconfirmed .. "; the token before it no longer works" }
 elseif obj.spec.suspend then
   return { status = "Suspended", message = "no token is minted while the rotation is suspended" }
 elseif reconciling.status == "True" then
   return { status = "Progressing", message = reconciling.message }
+elseif unconfirmed and (status.previous or last) then
+  return { status = "Progressing", message = unconfirmed }
 elseif ready.status == "True" then
   return { status = "Healthy", message = ready.message }
 end

@@ -77,6 +77,46 @@ tests:
     - exp_labels: {severity: warning, rotation_namespace: ci, rotation: failing}
       exp_annotations: {summary: ci/failing is not ready; its Ready condition says why.}
 
+- name: an acknowledgement that never comes alerts after an hour, and sooner if the old token is dead
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_targets_unconfirmed{rotation_namespace="ci",rotation="prompt"}', values: 1x10 0x60}
+  - {series: 'tokenrotor_targets_locked_out{rotation_namespace="ci",rotation="prompt"}', values: 1x3 0x67}
+  - {series: 'tokenrotor_targets_unconfirmed{rotation_namespace="ci",rotation="silent"}', values: 2x70}
+  - {series: 'tokenrotor_targets_locked_out{rotation_namespace="ci",rotation="silent"}', values: 0x70}
+  - {series: 'tokenrotor_targets_unconfirmed{rotation_namespace="ci",rotation="revoked"}', values: 1x70}
+  - {series: 'tokenrotor_targets_locked_out{rotation_namespace="ci",rotation="revoked"}', values: 1x70}
+  alert_rule_test:
+  - {alertname: TokenrotorConsumerLockedOut, eval_time: 4m}
+  - alertname: TokenrotorConsumerLockedOut
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: critical, rotation_namespace: ci, rotation: revoked}
+      exp_annotations: {summary: "A consumer of ci/revoked has not confirmed the current token, and the one before is dead."}
+  - {alertname: TokenrotorDeliveryUnconfirmed, eval_time: 59m}
+  - alertname: TokenrotorDeliveryUnconfirmed
+    eval_time: 60m
+    exp_alerts:
+    - exp_labels: {severity: warning, rotation_namespace: ci, rotation: silent}
+      exp_annotations: {summary: A consumer of ci/silent has not confirmed the current token.}
+
+- name: a leader with a stale view alerts, and a standby with one does not
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_leader{pod="a",lease="ops/blind"}', values: 1x5}
+  - {series: 'tokenrotor_watch_staleness_seconds{pod="a"}', values: 10+60x5}
+  - {series: 'tokenrotor_leader{pod="b",lease="ops/fine"}', values: 1x5}
+  - {series: 'tokenrotor_watch_staleness_seconds{pod="b"}', values: 15x5}
+  - {series: 'tokenrotor_leader{pod="c",lease="ops/fine"}', values: 0x5}
+  - {series: 'tokenrotor_watch_staleness_seconds{pod="c"}', values: 10+60x5}
+  alert_rule_test:
+  - {alertname: TokenrotorWatchStale, eval_time: 1m}
+  - alertname: TokenrotorWatchStale
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical, lease: ops/blind}
+      exp_annotations: {summary: "The operator with the Lease ops/blind cannot follow its rotations, so it may miss a revoke."}
+
 - name: a shard without a leader alerts, and a failover does not
   interval: 1m
   input_series:

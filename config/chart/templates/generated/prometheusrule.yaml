@@ -52,6 +52,29 @@ spec:
         severity: warning
       annotations:
         summary: "{{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} is not ready; its Ready condition says why."
+    # The previous token stays alive while a target is unconfirmed, at worst until it expires.
+    - alert: TokenrotorDeliveryUnconfirmed
+      expr: max by (rotation_namespace, rotation) (tokenrotor_targets_unconfirmed - tokenrotor_targets_locked_out) > 0
+      for: 1h
+      labels:
+        severity: warning
+      annotations:
+        summary: A consumer of {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} has not confirmed the current token.
+    - alert: TokenrotorConsumerLockedOut
+      expr: max by (rotation_namespace, rotation) (tokenrotor_targets_locked_out) > 0
+      for: 5m
+      labels:
+        severity: critical
+      annotations:
+        summary: A consumer of {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} has not confirmed the current token, and the one before is dead.
+    # Joined by Pod, since a standby that could not take over is no outage yet.
+    - alert: TokenrotorWatchStale
+      expr: group by (lease) (tokenrotor_leader == 1 and ignoring (lease) tokenrotor_watch_staleness_seconds > 60)
+      for: 1m
+      labels:
+        severity: critical
+      annotations:
+        summary: The operator{{ "{{" }} with $labels.lease }} with the Lease {{ "{{" }} . }}{{ "{{" }} end }} cannot follow its rotations, so it may miss a revoke.
     # The look back finds a shard whose replicas have all gone. If nothing at all is left, the last
     # line takes over before the first forgets.
     - alert: TokenrotorNoLeader
