@@ -44,14 +44,12 @@ impl Call {
         self.verb == verb && self.response_status.code < 300 && self.path().ends_with(path_end)
     }
 
-    pub fn is_write(&self) -> bool {
-        !matches!(self.verb.as_str(), "get" | "list") && !self.path().ends_with("reviews")
+    pub fn is_marker_deletion(&self) -> bool {
+        self.is("delete", "-slot-a") || self.is("delete", "-slot-b")
     }
 
-    /// Of a kind that the periodic checks make.
-    fn is_periodic(&self) -> bool {
-        let finds_a_slot_free = self.verb == "get" && self.response_status.code == 404;
-        self.is("get", "-ledger") || finds_a_slot_free || self.is("create", "reviews") || self.is_shared()
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list") && !self.path().ends_with("reviews")
     }
 
     /// One whose answer serves every rotation.
@@ -66,7 +64,7 @@ impl Audit {
         Self { reader: BufReader::new(File::open(&plane.server.audit_log).unwrap()), line: String::new() }
     }
 
-    /// The operator's calls since the last look, without the watches.
+    /// The product's calls since the last look, without the watches.
     pub fn news(&mut self) -> Vec<Call> {
         let mut calls = Vec::new();
         while self.reader.read_line(&mut self.line).unwrap() > 0 && self.line.ends_with('\n') {
@@ -92,13 +90,14 @@ impl Audit {
         (calls, times[count - 1])
     }
 
-    /// The calls until the operator has made none but its periodic checks for two seconds.
+    /// The calls until two seconds have had no more than a stray periodic check.
     pub fn until_quiet(&mut self) -> Vec<Call> {
         let mut calls = Vec::new();
         for _ in 0..450 {
             sleep(Duration::from_secs(2));
             let news = self.news();
-            let is_quiet = news.iter().all(Call::is_periodic);
+            let is_quiet =
+                !news.iter().any(Call::is_write) && news.iter().filter(|call| !call.is_shared()).count() <= 8;
             calls.extend(news);
             if is_quiet {
                 return calls;

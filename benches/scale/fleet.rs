@@ -8,6 +8,7 @@ use std::{
     thread,
 };
 
+use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 use testbed::{Api, ControlPlane, Identity, Process, eventually, path};
 
@@ -84,18 +85,33 @@ impl Fleet {
         .unwrap()
     }
 
+    /// Returns a time just before the request.
+    pub fn request(&self, member: &Member, kind: &str) -> DateTime<Utc> {
+        let asked_at = Utc::now();
+        let annotations = json!({format!("tokenrotor.dev/{kind}"): asked_at.to_rfc3339()});
+        self.admin().patch(&member.rotation(), &json!({"metadata": {"annotations": annotations}})).ok();
+        asked_at
+    }
+
     pub fn start_operator(&self, flags: &[&str]) -> Operator {
+        self.start_operator_at(&self.plane.server.url, flags)
+    }
+
+    pub fn start_operator_at(&self, url: &str, flags: &[&str]) -> Operator {
+        Operator(
+            self.start_binary(url, &[&["run", "--listen=127.0.0.1:0", "--log-format=json"], flags].concat()),
+        )
+    }
+
+    /// With the operator's identity.
+    pub fn start_binary(&self, url: &str, args: &[&str]) -> Process {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
-        let name = format!("operator-{}", STARTED.fetch_add(1, Ordering::Relaxed));
-        let kubeconfig =
-            self.plane.write_kubeconfig(&name, &self.plane.server.url, Identity::Token(&self.token));
+        let name = format!("tokenrotor-{}", STARTED.fetch_add(1, Ordering::Relaxed));
+        let kubeconfig = self.plane.write_kubeconfig(&name, url, Identity::Token(&self.token));
         let mut command = Command::new(env!("CARGO_BIN_EXE_tokenrotor"));
-        command
-            .args(["run", "--listen=127.0.0.1:0", "--log-format=json"])
-            .args(flags)
-            .env("KUBECONFIG", kubeconfig);
+        command.args(args).env("KUBECONFIG", kubeconfig);
         command.env("HOSTNAME", &name).env("RUST_LOG", "info,tokenrotor::controller::watches=debug");
-        Operator(Process::start(&mut command, &self.plane.file(&format!("{name}.log"))))
+        Process::start(&mut command, &self.plane.file(&format!("{name}.log")))
     }
 }
 
@@ -134,9 +150,7 @@ impl Operator {
 
     /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
     pub fn mebibytes(&self, field: &str) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+        mebibytes(&self.0, field).expect("the operator is running")
     }
 
     pub fn cpu_seconds(&self) -> f64 {
@@ -144,21 +158,22 @@ impl Operator {
         stat.split_whitespace().skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
     }
 
+    pub fn address(&self) -> String {
+        let log = self.0.log();
+        let mut records = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        records.find_map(|record| record["address"].as_str().map(str::to_owned)).unwrap()
+    }
+
     /// As Prometheus would, since the reply counts towards the peak of memory.
     pub fn scrape(&self) -> String {
-        let records = self.0.log();
-        let address = records
-            .lines()
-            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-            .find_map(|record| record["address"].as_str().map(str::to_owned));
-        testbed::run(
-            Command::new("curl").args([
-                "--silent",
-                "--fail",
-                &format!("http://{}/metrics", address.unwrap()),
-            ]),
-            "",
-        )
-        .ok()
+        let url = format!("http://{}/metrics", self.address());
+        testbed::run(Command::new("curl").args(["--silent", "--fail", &url]), "").ok()
     }
+}
+
+/// Nothing once the process has ended.
+pub fn mebibytes(process: &Process, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }

@@ -1,52 +1,71 @@
 //! Ten thousand rotations.
 
-use std::collections::BTreeSet;
-
 use chrono::Utc;
 use serde_json::{Value, json};
 
 use crate::{
-    BATCH, Bench, Cost, GROUP, NO_CHECKS,
+    Bench, GROUP, NO_CHECKS,
     audit::Call,
     count,
+    fairness::{BYSTANDERS, Waits},
     fleet::{Member, side_by_side},
     report::Target::AtMost,
-    since,
+    scaled, since,
 };
 
-impl Bench {
-    pub fn growth(&mut self, first: &Cost, total: usize) {
+impl Bench<'_> {
+    pub fn large(&mut self) {
+        let total = scaled(10_000);
+        self.growth(total);
+        self.fill_histories(total);
+        self.add_large_secrets();
+        self.restart(total);
+    }
+
+    fn growth(&mut self, total: usize) {
         let operator = self.start_operator(&[NO_CHECKS]);
-        let batches =
-            (BATCH..total).step_by(BATCH).map(|start| self.issue(&operator, GROUP, start..start + BATCH));
-        let costs: Vec<(f64, f64)> = batches.map(|cost| (cost.seconds, cost.cpu_seconds)).collect();
-        let mut add = |what: &str, first: f64, later: Vec<f64>| {
-            let mean = (first + later.iter().sum::<f64>()) / (later.len() + 1) as f64;
-            let detail = format!(
-                "{first:.1} ms, then {mean:.1} ms; the last thousand {:.1} ms",
-                later.last().unwrap()
-            );
+        let few = scaled(1000);
+        let first = self.issue(&operator, BYSTANDERS, 0..few);
+        let (all, waits) = self.issue_while(&operator, GROUP, 0..total, Waits::measure);
+        waits.add_to(self.report, &format!("{total} first issues"));
+        for (what, first, all) in
+            [("Time", first.seconds, all.seconds), ("CPU", first.cpu_seconds, all.cpu_seconds)]
+        {
+            let (first, all) = (first / few as f64 * 1e3, all / total as f64 * 1e3);
+            let detail = format!("{first:.1} ms, then {all:.1} ms");
             self.report.add(
-                &format!("{what} per rotation, 10,000 against 1,000"),
-                mean / first,
+                &format!("{what} per rotation, {total} against {few}"),
+                all / first,
                 AtMost(1.3),
                 detail,
             );
-        };
-        add("Time", first.seconds, costs.iter().map(|cost| cost.0).collect());
-        add("CPU", first.cpu_seconds, costs.iter().map(|cost| cost.1).collect());
+        }
     }
 
     /// Ten real cycles of each rotation would take hours, so the histories are written directly.
-    pub fn full_histories(&mut self, total: usize) {
+    fn fill_histories(&mut self, total: usize) {
         let admin = self.fleet.admin();
-        let sample = admin.get(&Member::new(GROUP, 0).rotation()).unwrap()["status"]["history"][0].take();
+        let sample =
+            admin.get(&Member::new(BYSTANDERS, 0).rotation()).unwrap()["status"]["history"][0].take();
         let entry = |revision| {
             let mut entry = sample.clone();
-            entry["revision"] = json!(revision);
+            (entry["revision"], entry["outcome"]) = (json!(revision), json!("Revoked"));
+            (entry["rejectedAt"], entry["probes"]) = (entry["markerDeletedAt"].clone(), json!(1));
             entry
         };
         let history: Vec<Value> = (11..=20).rev().map(entry).collect();
+        let message = format!(
+            "revision 20 was rejected at {at}; its marker was deleted at {at}",
+            at = history[0]["rejectedAt"].as_str().unwrap()
+        );
+        let condition = json!({
+            "type": "PreviousRevoked", "status": "True", "reason": "Revoked", "message": message,
+            "observedGeneration": 1, "lastTransitionTime": history[0]["rejectedAt"],
+        });
+        let status = json!([
+            {"op": "add", "path": "/status/history", "value": history},
+            {"op": "add", "path": "/status/conditions/-", "value": condition},
+        ]);
         side_by_side(GROUP, 0..total, |member| {
             let stored =
                 admin.secret_value(&member.namespace, &format!("{}-ledger", member.name), "ledger.json");
@@ -56,85 +75,68 @@ impl Bench {
             admin
                 .patch(&member.secret("ledger"), &json!({"stringData": {"ledger.json": ledger.to_string()}}))
                 .ok();
-            admin.patch(&(member.rotation() + "/status"), &json!({"status": {"history": history}})).ok();
-        });
-        let operator = self.start_operator(&[]);
-        operator.scrape();
-        self.report.add(
-            "Peak memory with 10,000 full histories, MiB",
-            operator.mebibytes("VmHWM"),
-            AtMost(150.0),
-            "",
-        );
-    }
-
-    pub fn restart(&mut self, total: usize) {
-        let (admin, namespace) = (self.fleet.admin(), Member::new(GROUP, 0).namespace);
-        let bulk = json!({"bulk": "x".repeat(100_000)});
-        side_by_side("", 0..5000, |member| {
             admin
-                .post(
-                    &testbed::path("v1", &namespace, "secrets", ""),
-                    &json!({"metadata": {"name": member.name}, "stringData": bulk}),
-                )
+                .call("PATCH", &(member.rotation() + "/status"), "application/json-patch+json", &status)
                 .ok();
         });
+        self.discard(BYSTANDERS, 0..scaled(1000));
+    }
 
+    fn add_large_secrets(&self) {
+        let secrets = testbed::path("v1", &Member::new(GROUP, 0).namespace, "secrets", "");
+        let (admin, bulk) = (self.fleet.admin(), json!({"bulk": "x".repeat(100_000)}));
+        side_by_side("", 0..scaled(5000), |member| {
+            admin.post(&secrets, &json!({"metadata": {"name": member.name}, "stringData": bulk})).ok();
+        });
+    }
+
+    fn restart(&mut self, total: usize) {
         // The two worst cases: one on the list's last page, and one whose page has just gone by.
         let [last, first] = [total - 1, 0].map(|index| Member::new(GROUP, index));
         self.audit.news();
-        self.revoke(&last, "before a restart");
+        self.fleet.request(&last, "revoke");
         let started_at = Utc::now();
-        let operator = self.fleet.start_operator(&[]);
-        self.audit.until(1, |call| call.is("list", "/tokenrotations"));
-        self.revoke(&first, "during a restart");
-        let (mut calls, served_at) = self.audit.until(2, |call| call.verb == "delete");
+        let operator = self.fleet.start_operator(&[NO_CHECKS]);
+        let (mut calls, _) = self.audit.until(1, |call| call.is("list", "/tokenrotations"));
+        self.fleet.request(&first, "revoke");
+        let (later, served_at) =
+            self.audit.until(2 - count(&calls, Call::is_marker_deletion) as usize, Call::is_marker_deletion);
+        calls.extend(later);
 
         let operator = operator.await_watches();
         calls.extend(self.audit.until_quiet());
-        let last_page = calls.iter().rfind(|call| call.is("list", "/tokenrotations")).unwrap();
-        self.report.add(
-            "A revoke at a restart with 10,000, s",
-            since(started_at, served_at),
-            AtMost(10.0),
-            format!(
-                "from the start of the process; its list took {:.1} s",
-                since(started_at, last_page.answered_at)
-            ),
-        );
+        let last_page =
+            calls.iter().rfind(|call| call.is("list", "/tokenrotations") && call.uri.contains("limit=100"));
+        let list_seconds = since(started_at, last_page.unwrap().answered_at);
+        let detail = format!("from the start of the process; its list took {list_seconds:.1} s");
+        let measure = format!("A revoke at a restart with {total}, s");
+        self.report.add(&measure, since(started_at, served_at), AtMost(10.0), detail);
+
         let is_for_a_victim = |call: &Call| {
             [&first, &last].iter().any(|Member { namespace, name }| {
                 call.uri.contains(&format!("/{namespace}/"))
                     && (call.uri.contains(&format!("/{name}")) || call.uri.ends_with("/events"))
             })
         };
-        let reads =
-            count(&calls, |call| call.verb == "get" && !call.is("get", "-ledger") && !call.is_shared());
-        let detail = format!(
-            "{:.1} reads of each rotation's ServiceAccount, markers and target",
-            reads / total as f64
-        );
+        let reads = count(&calls, |call| call.verb == "get" && !call.is_shared()) / total as f64;
+        let writes = count(&calls, |call| call.is_write() && !is_for_a_victim(call));
         self.report.add(
             "Writes and mints at that restart",
-            count(&calls, |call| call.is_write() && !is_for_a_victim(call)),
+            writes,
             AtMost(0.0),
-            detail,
+            format!("{reads:.1} reads per rotation"),
         );
         assert_eq!(operator.scrape().matches("tokenrotor_rotation_ready{").count(), total);
-        self.report.add(
-            "Its peak memory, beside 5,000 Secrets of 100 kB, MiB",
-            operator.mebibytes("VmHWM"),
-            AtMost(150.0),
-            "",
-        );
+        let detail = format!("beside {} Secrets of 100 kB", scaled(5000));
+        let measure = format!("Peak memory with {total} full histories, MiB");
+        self.report.add(&measure, operator.mebibytes("VmHWM"), AtMost(128.0), detail);
         drop(operator);
 
-        for (rotations, most) in [(100, 25.0), (600, 40.0)] {
-            let namespaces: BTreeSet<_> =
-                (0..rotations).map(|index| Member::new(GROUP, index).namespace).collect();
-            let operator = self.start_operator(&["--namespace", &Vec::from_iter(namespaces).join(",")]);
-            operator.scrape();
-            let measure = format!("Peak memory with {rotations}, beside those Secrets, MiB");
+        for (namespaces, most) in [(1, 25.0), (6, 40.0)] {
+            let names: Vec<_> = (0..namespaces).map(|index| format!("{GROUP}-{index}")).collect();
+            let operator = self.start_operator(&[NO_CHECKS, "--namespace", &names.join(",")]);
+            let served = operator.scrape().matches("tokenrotor_rotation_ready{").count();
+            let measure = format!("Peak memory with {served} of those, MiB");
             self.report.add(&measure, operator.mebibytes("VmHWM"), AtMost(most), "");
         }
     }

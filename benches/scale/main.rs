@@ -1,36 +1,57 @@
 //! `make bench`: the release binary against a real control plane. docs/performance.md has the method.
 //!
-//! `BENCH_ROTATIONS=1000` stops before the large fleet, for a quick look.
+//! `BENCH=revoke,fairness` runs only those sections, and `BENCH_SCALE=0.1` shrinks every count and wait.
 
 mod audit;
 mod baselines;
+mod fairness;
+mod first_tokens;
 mod fleet;
+mod inputs;
 mod large;
+mod outage;
 mod report;
+mod revoke;
 mod single;
-mod thousand;
 
-use std::ops::Range;
+use std::{ops::Range, sync::LazyLock};
 
 use chrono::{DateTime, Utc};
 use serde_json::json;
 
 use crate::{
     audit::{Audit, Call},
-    fleet::{Fleet, Member, Operator, side_by_side},
+    fleet::{Fleet, Operator, side_by_side},
+    outage::Outage,
     report::Report,
 };
 
-/// The rotations that stay to the end.
 const GROUP: &str = "fleet";
-const BATCH: usize = 1000;
 /// Keeps the periodic checks out of a measure.
 const NO_CHECKS: &str = "--check-interval=24h";
 
-struct Bench {
+type Section = (&'static str, fn(&mut Bench));
+
+/// Each has a control plane of its own.
+const SECTIONS: [Section; 7] = [
+    ("single", |bench| bench.single()),
+    ("first", |bench| bench.first_tokens()),
+    ("revoke", |bench| bench.revoke_all()),
+    ("fairness", |bench| bench.fairness()),
+    ("silence", |bench| bench.silent_watch()),
+    ("inputs", |bench| bench.inputs()),
+    ("large", |bench| bench.large()),
+];
+/// This one mostly waits, so the others run meanwhile.
+const OUTAGE: &str = "outage";
+
+static SCALE: LazyLock<f64> =
+    LazyLock::new(|| std::env::var("BENCH_SCALE").map_or(1.0, |scale| scale.parse().expect("a number")));
+
+struct Bench<'a> {
     fleet: Fleet,
     audit: Audit,
-    report: Report,
+    report: &'a mut Report,
 }
 
 /// What a batch of first tokens took.
@@ -41,25 +62,30 @@ struct Cost {
 }
 
 fn main() {
-    let total: usize =
-        std::env::var("BENCH_ROTATIONS").map_or(10_000, |count| count.parse().expect("a number"));
-    let fleet = Fleet::start();
-    baselines::batch(&fleet, "warm-up", 300);
-    let mut bench = Bench { audit: Audit::follow(&fleet.plane), fleet, report: Report::start() };
+    let all: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).chain([OUTAGE]).collect();
+    let chosen = std::env::var("BENCH").unwrap_or_else(|_| all.join(","));
+    let chosen: Vec<&str> = chosen.split(',').map(str::trim).collect();
+    assert!(chosen.iter().all(|name| all.contains(name)), "BENCH takes some of {}", all.join(","));
 
-    let profile = bench.latency();
-    bench.full_cycle();
-    bench.small_fleets();
-    let first_thousand = bench.first_tokens();
-    bench.at_rest();
-    bench.revoke_all();
-    if total > BATCH {
-        bench.growth(&first_thousand, total);
-        bench.full_histories(total);
-        bench.restart(total);
-        std::fs::write(testbed::repository("docs/performance.svg"), bench.report.chart()).unwrap();
+    let mut report = Report::start();
+    let mut outage = chosen.contains(&OUTAGE).then(Outage::begin);
+    for (_, section) in SECTIONS.iter().filter(|(name, _)| chosen.contains(name)) {
+        let fleet = Fleet::start();
+        section(&mut Bench { audit: Audit::follow(&fleet.plane), fleet, report: &mut report });
+        outage
+            .take_if(|outage| outage.is_long_enough())
+            .into_iter()
+            .for_each(|outage| outage.end(&mut report));
     }
-    println!("\n{profile}");
+    outage.into_iter().for_each(|outage| outage.end(&mut report));
+    println!("\n{}", report.appendix);
+    if chosen == all && *SCALE == 1.0 {
+        std::fs::write(testbed::repository("docs/performance.svg"), report.chart()).unwrap();
+    }
+}
+
+fn scaled(count: usize) -> usize {
+    ((count as f64 * *SCALE) as usize).max(2)
 }
 
 fn since(start: DateTime<Utc>, end: DateTime<Utc>) -> f64 {
@@ -76,38 +102,49 @@ fn percentile(values: &[f64], percent: usize) -> f64 {
     sorted[(sorted.len() * percent).div_ceil(100) - 1]
 }
 
-impl Bench {
+impl Bench<'_> {
     fn start_operator(&mut self, flags: &[&str]) -> Operator {
         let operator = self.fleet.start_operator(flags).await_watches();
         self.audit.until_quiet();
         operator
     }
 
-    /// The operator is paused while the rotations are applied, as the floor's are applied beforehand too.
     fn issue(&mut self, operator: &Operator, group: &str, indices: Range<usize>) -> Cost {
-        self.fleet.create_accounts(group, indices.clone());
+        self.issue_while(operator, group, indices, |_| ()).0
+    }
+
+    /// The operator is paused while the rotations are applied, as the floor's are applied beforehand too.
+    fn issue_while<T: Send>(
+        &mut self,
+        operator: &Operator,
+        group: &str,
+        indices: Range<usize>,
+        meanwhile: impl FnOnce(&Fleet) -> T + Send,
+    ) -> (Cost, T) {
+        let Self { fleet, audit, .. } = self;
+        fleet.create_accounts(group, indices.clone());
         operator.0.signal("STOP");
-        side_by_side(group, indices.clone(), |member| self.fleet.create_rotation(member, json!({})));
-        self.audit.news();
+        side_by_side(group, indices.clone(), |member| fleet.create_rotation(member, json!({})));
+        audit.news();
         let (started_at, cpu_before) = (Utc::now(), operator.cpu_seconds());
         operator.0.signal("CONT");
-        let (mut calls, ended_at) = self.audit.until(indices.len(), |call| call.is("patch", "/status"));
-        calls.extend(self.audit.until_quiet());
-        Cost { seconds: since(started_at, ended_at), cpu_seconds: operator.cpu_seconds() - cpu_before, calls }
+        let in_group = format!("/namespaces/{group}-");
+        let is_last_call = |call: &Call| call.is("patch", "/status") && call.uri.contains(&in_group);
+        let ((mut calls, ended_at), result) = std::thread::scope(|scope| {
+            let other = scope.spawn(|| meanwhile(fleet));
+            (audit.until(indices.len(), is_last_call), other.join().unwrap())
+        });
+        calls.extend(audit.until_quiet());
+        let cpu_seconds = operator.cpu_seconds() - cpu_before;
+        (Cost { seconds: since(started_at, ended_at), cpu_seconds, calls }, result)
     }
 
     /// Takes rotations away without the operator, so that they weigh on no later measure.
     fn discard(&self, group: &str, indices: Range<usize>) {
+        let fleet = &self.fleet;
         side_by_side(group, indices, |member| {
-            self.fleet.admin().patch(&member.rotation(), &json!({"metadata": {"finalizers": null}})).ok();
-            self.fleet.admin().delete(&member.rotation()).ok();
+            fleet.admin().patch(&member.rotation(), &json!({"metadata": {"finalizers": null}})).ok();
+            fleet.admin().delete(&member.rotation()).ok();
         });
-    }
-
-    fn revoke(&self, member: &Member, id: &str) {
-        self.fleet
-            .admin()
-            .patch(&member.rotation(), &json!({"metadata": {"annotations": {"tokenrotor.dev/revoke": id}}}))
-            .ok();
     }
 }

@@ -3,7 +3,11 @@
 use std::fmt::Write;
 
 #[derive(Default)]
-pub struct Report(Vec<Figure>);
+pub struct Report {
+    figures: Vec<Figure>,
+    /// What is printed after the table.
+    pub appendix: String,
+}
 
 struct Figure {
     measure: String,
@@ -37,21 +41,21 @@ impl Report {
             "| {measure} | {shown}{} | {bound} | {detail} |",
             if load > 1.0 { " **missed**" } else { "" }
         );
-        self.0.push(Figure { measure: format!("{measure}: {shown} ({bound})"), load });
+        self.figures.push(Figure { measure: format!("{measure}: {shown} ({bound})"), load });
     }
 
     pub fn chart(&self) -> String {
         const ROW: usize = 24;
         const LEFT: f64 = 520.0;
         const TARGET_WIDTH: f64 = 220.0;
-        let (height, line) = (ROW * self.0.len() + 44, LEFT + TARGET_WIDTH);
+        let (height, line) = (ROW * self.figures.len() + 44, LEFT + TARGET_WIDTH);
         let mut svg = format!(
             r##"<svg xmlns="http://www.w3.org/2000/svg" width="900" height="{height}" font-family="sans-serif" font-size="13">
 <rect width="100%" height="100%" fill="#fff"/>
 <text x="{line}" y="18" text-anchor="middle">target (shorter is better)</text>
 "##
         );
-        for (index, Figure { measure, load }) in self.0.iter().enumerate() {
+        for (index, Figure { measure, load }) in self.figures.iter().enumerate() {
             let (y, width) = (30 + ROW * index, load.min(1.7) * TARGET_WIDTH);
             let colour = if *load > 1.0 { "#d1495b" } else { "#2e86ab" };
             _ = writeln!(

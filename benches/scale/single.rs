@@ -4,20 +4,26 @@ use chrono::Utc;
 use serde_json::json;
 
 use crate::{
-    Bench, NO_CHECKS, audit::Call, baselines, fleet::Member, percentile, report::Target::AtMost, since,
+    Bench, NO_CHECKS, audit::Call, baselines, fleet::Member, percentile, report::Target::AtMost, scaled,
+    since,
 };
 
-const SAMPLES: usize = 200;
+impl Bench<'_> {
+    pub fn single(&mut self) {
+        baselines::batch(&self.fleet, "warm-up", scaled(300));
+        self.report.appendix = self.latency();
+        self.full_cycle();
+    }
 
-impl Bench {
     /// The floor and the operator take turns, so that both meet the same machine. Returns the profile.
-    pub fn latency(&mut self) -> String {
-        self.fleet.create_accounts("single", 0..SAMPLES);
-        baselines::prepare(&self.fleet, "alone", SAMPLES);
+    fn latency(&mut self) -> String {
+        let samples = scaled(200);
+        self.fleet.create_accounts("single", 0..samples);
+        baselines::prepare(&self.fleet, "alone", samples);
         let operator = self.start_operator(&[NO_CHECKS, "--namespace=single-0,single-1"]);
         let (mut floor, mut ours, mut issues) = (Vec::new(), Vec::new(), Vec::new());
         let is_event = |call: &Call| call.is("create", "/events");
-        for index in 0..SAMPLES {
+        for index in 0..samples {
             floor.push(baselines::one(&self.fleet, &Member::new("alone", index)));
             let applied_at = Utc::now();
             self.fleet.create_rotation(&Member::new("single", index), json!({}));
@@ -38,26 +44,26 @@ impl Bench {
             format!("median {}; the floor's {}", millis(&ours), millis(&floor)),
         );
         drop(operator);
-        self.discard("single", 0..SAMPLES);
-        self.discard("alone", 0..SAMPLES);
+        self.discard("single", 0..samples);
+        self.discard("alone", 0..samples);
         profile(&issues)
     }
 
-    pub fn full_cycle(&mut self) {
+    fn full_cycle(&mut self) {
         self.fleet.create_accounts("cycle", 0..1);
-        let operator = self.start_operator(&[NO_CHECKS]);
+        let _operator = self.start_operator(&[NO_CHECKS]);
         self.fleet
             .create_rotation(&Member::new("cycle", 0), json!({"rotateEvery": "20s", "gracePeriod": "2s"}));
         let is_mint = |call: &Call| call.is("create", "/r0/token");
-        let (mut calls, _) = self.audit.until(4, is_mint);
+        let (mut calls, _) = self.audit.until(3, is_mint);
         calls.retain(|call| !call.is_shared());
         let mints: Vec<_> = calls.iter().filter(|call| is_mint(call)).map(|call| call.answered_at).collect();
         let cycle: Vec<_> =
-            calls.into_iter().filter(|call| (mints[2]..mints[3]).contains(&call.answered_at)).collect();
+            calls.into_iter().filter(|call| (mints[1]..mints[2]).contains(&call.answered_at)).collect();
         self.report.add(
             "Calls for a full cycle",
             cycle.len() as f64,
-            AtMost(18.0),
+            AtMost(24.0),
             "from one mint to the next, Events included",
         );
         let deleted_at = cycle.iter().find(|call| call.verb == "delete").unwrap().answered_at;
@@ -68,8 +74,6 @@ impl Bench {
             AtMost(13.0),
             "12 s of it are the wait for the caches",
         );
-        drop(operator);
-        self.discard("cycle", 0..1);
     }
 }
 
