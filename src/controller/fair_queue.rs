@@ -35,8 +35,8 @@ impl<T: Clone + Ord, V> FairQueue<T, V> {
         self.len == 0
     }
 
-    pub fn has_items_of(&self, tenant: &T) -> bool {
-        self.lines.contains_key(tenant)
+    pub fn len_of(&self, tenant: &T) -> usize {
+        self.lines.get(tenant).map_or(0, |line| line.items.len())
     }
 
     pub fn push(&mut self, tenant: &T, item: V) -> Ticket {

@@ -24,8 +24,12 @@ use super::fair_queue::{FairQueue, Ticket};
 const MIN_REVOCATION_WORKERS: usize = 4;
 /// After this many starts of other work, a priority goes first.
 const MAX_PASSED_OVER: u32 = 8;
-/// The time between two replacements during a mass revocation. They share the API server with it, and
-/// each takes three times the calls of a revocation.
+/// This many of a tenant's keys at once begin a mass revocation, which lasts until none is left.
+const MASS_REVOCATION: usize = 4;
+/// How long a tenant's replacements wait for its own mass revocation. They would share the API server
+/// with it, and each takes three times the calls of a revocation.
+const REPLACEMENT_HOLD: Duration = Duration::from_secs(15);
+/// The time between two replacements after that, and while several tenants revoke at once.
 const REPLACEMENT_PACE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -61,6 +65,8 @@ struct State<T, K> {
     passed_over: [u32; 4],
     /// By [`Priority::pool`].
     pools: [Pool<T>; 2],
+    /// The tenants in a mass revocation, each with the end of the hold on its replacements.
+    mass_revocations: BTreeMap<T, Instant>,
     next_paced_start: Instant,
 }
 
@@ -81,7 +87,7 @@ enum Place {
 struct Pool<T> {
     size: usize,
     busy: usize,
-    held_by: BTreeMap<T, usize>,
+    holders: BTreeMap<T, usize>,
 }
 
 impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
@@ -93,6 +99,7 @@ impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
             queues: Default::default(),
             passed_over: [0; 4],
             pools: [workers.max(MIN_REVOCATION_WORKERS), workers].map(Pool::new),
+            mass_revocations: BTreeMap::new(),
             next_paced_start: Instant::now(),
         };
         Self { state: Mutex::new(state), changed: Notify::new() }
@@ -114,8 +121,8 @@ impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
                 if let Some(started) = state.start_next(now) {
                     return started;
                 }
-                let pace = Some(state.next_paced_start).filter(|at| *at > now);
-                state.timers.first().map(|(at, _)| *at).into_iter().chain(pace).min()
+                let holds = state.mass_revocations.values().chain([&state.next_paced_start]);
+                holds.chain(state.timers.first().map(|(at, _)| at)).filter(|at| **at > now).min().copied()
             };
             match look_again_at {
                 Some(at) => _ = tokio::time::timeout_at(at, self.changed.notified()).await,
@@ -129,8 +136,9 @@ impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
         let state = &mut *self.state();
         let Some(entry) = state.entries.get_mut(key) else { return };
         let Place::Running { started_as, woken_as } = entry.place else { return };
-        state.pools[started_as.pool()].give_back(&entry.tenant);
         (entry.place, entry.timer) = (Place::Asleep, timer);
+        let tenant = entry.tenant.clone();
+        state.free_worker(&tenant, started_as);
         state.timers.extend(timer.map(|(at, _)| (at, key.clone())));
         match (woken_as, timer) {
             (Some(priority), _) => state.wake(key, priority),
@@ -152,7 +160,7 @@ impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
         if !state.may_start(&tenant, Priority::Replacement, now) {
             return false;
         }
-        state.pools[started_as.pool()].give_back(&tenant);
+        state.free_worker(&tenant, started_as);
         state.run(key, Priority::Replacement, woken_as, now);
         self.changed.notify_one();
         true
@@ -165,7 +173,7 @@ impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
 
     /// Whether more than routine work of the tenant waits for a worker.
     pub fn has_backlog(&self, tenant: &T) -> bool {
-        self.state().queues[..Priority::Routine as usize].iter().any(|queue| queue.has_items_of(tenant))
+        self.state().queues[..Priority::Routine as usize].iter().any(|queue| queue.len_of(tenant) > 0)
     }
 
     fn state(&self) -> MutexGuard<'_, State<T, K>> {
@@ -185,6 +193,23 @@ impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
             Place::Asleep => {}
         }
         *place = Place::Queued(priority, self.queues[priority as usize].push(tenant, key.clone()));
+        let tenant = tenant.clone();
+        if self.revocations_of(&tenant) >= MASS_REVOCATION {
+            self.mass_revocations.entry(tenant).or_insert(Instant::now() + REPLACEMENT_HOLD);
+        }
+    }
+
+    fn free_worker(&mut self, tenant: &T, started_as: Priority) {
+        self.pools[started_as.pool()].give_back(tenant);
+        if self.revocations_of(tenant) == 0 {
+            self.mass_revocations.remove(tenant);
+        }
+    }
+
+    /// Those that are queued or running.
+    fn revocations_of(&self, tenant: &T) -> usize {
+        self.queues[Priority::Revocation as usize].len_of(tenant)
+            + self.pools[Priority::Revocation.pool()].held_by(tenant)
     }
 
     fn start_next(&mut self, now: Instant) -> Option<(K, Priority)> {
@@ -214,17 +239,16 @@ impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
     }
 
     fn may_start(&self, tenant: &T, priority: Priority, now: Instant) -> bool {
-        let is_too_soon = priority == Priority::Replacement
-            && now < self.next_paced_start
-            && self.is_in_mass_revocation(tenant);
-        self.pools[priority.pool()].has_room_for(tenant) && !is_too_soon
+        let is_held = || self.mass_revocations.get(tenant).is_some_and(|hold_ends_at| now < *hold_ends_at);
+        let is_too_soon = || now < self.next_paced_start && self.is_in_mass_revocation(tenant);
+        self.pools[priority.pool()].has_room_for(tenant)
+            && !(priority == Priority::Replacement && (is_held() || is_too_soon()))
     }
 
-    /// One tenant cannot bring this about for another, since it never holds more than half of a pool.
+    /// Its own, or one of several tenants. One alone cannot slow another: it holds at most half of a pool.
     fn is_in_mass_revocation(&self, tenant: &T) -> bool {
         let pool = &self.pools[Priority::Revocation.pool()];
-        self.queues[Priority::Revocation as usize].has_items_of(tenant)
-            || pool.busy > pool.size.div_ceil(2) + 1
+        self.mass_revocations.contains_key(tenant) || pool.busy > pool.size.div_ceil(2) + 1
     }
 
     fn run(&mut self, key: &K, priority: Priority, woken_as: Option<Priority>, now: Instant) {
@@ -247,25 +271,29 @@ impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
 
 impl<T: Clone + Ord> Pool<T> {
     fn new(size: usize) -> Self {
-        Self { size, busy: 0, held_by: BTreeMap::new() }
+        Self { size, busy: 0, holders: BTreeMap::new() }
     }
 
     fn idle(&self) -> usize {
         self.size - self.busy
     }
 
+    fn held_by(&self, tenant: &T) -> usize {
+        self.holders.get(tenant).copied().unwrap_or(0)
+    }
+
     fn has_room_for(&self, tenant: &T) -> bool {
-        self.held_by.get(tenant).copied().unwrap_or(0) < self.idle()
+        self.held_by(tenant) < self.idle()
     }
 
     fn take(&mut self, tenant: &T) {
         self.busy += 1;
-        *self.held_by.entry(tenant.clone()).or_default() += 1;
+        *self.holders.entry(tenant.clone()).or_default() += 1;
     }
 
     fn give_back(&mut self, tenant: &T) {
         self.busy -= 1;
-        self.held_by.retain(|holder, held| {
+        self.holders.retain(|holder, held| {
             *held -= usize::from(holder == tenant);
             *held > 0
         });

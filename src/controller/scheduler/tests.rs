@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use proptest::prelude::*;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{MAX_PASSED_OVER, Priority, Priority::*, REPLACEMENT_PACE, Scheduler};
+use super::{MAX_PASSED_OVER, Priority, Priority::*, REPLACEMENT_HOLD, REPLACEMENT_PACE, Scheduler};
 
 const WORKERS: usize = 16;
 /// How long a reconcile takes when its calls are prompt.
@@ -144,6 +144,16 @@ fn a_mass_revocation_slows_replacements_without_stopping_them_and_slows_nothing_
     let served = serve(revocations.chain(others).collect());
     assert_eq!(longest_wait(&served, |arrival| arrival.key.0 == 4), REPLACEMENT_PACE * 7);
     assert_eq!(longest_wait(&served, |arrival| arrival.key.0 == 5), Duration::ZERO);
+}
+
+#[test]
+fn a_tenants_replacements_wait_for_its_own_mass_revocation_but_not_for_ever() {
+    for (revocations, wait) in [(3, Duration::ZERO), (80, QUICK * 10), (8000, REPLACEMENT_HOLD)] {
+        let replacements = burst(0, 1, Replacement, QUICK).chain(burst(1, 1, Replacement, QUICK));
+        let served = serve(burst(0, revocations, Revocation, QUICK).chain(replacements).collect());
+        assert_eq!(longest_wait(&served, |arrival| arrival.priority == Replacement), wait);
+        assert_eq!(longest_wait(&served, |arrival| arrival.key.0 == 1), Duration::ZERO);
+    }
 }
 
 fn start_all(scheduler: &Scheduler<Tenant, u32>) -> Vec<u32> {
