@@ -34,7 +34,7 @@ soak: ## Rotate 200 tokens every 30 s for 15 minutes, while replicas are killed
 	cargo bench --locked --bench soak
 
 model-check: ## Search every history of the planner with DEPTH (default 1) more events than the tests do
-	MODEL_CHECK_DEPTH=$(or $(DEPTH),1) cargo test --locked --lib rotation::tests::model_check -- --nocapture
+	MODEL_CHECK_DEPTH=$(or $(DEPTH),1) cargo test --locked --lib model_check -- --nocapture
 
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check

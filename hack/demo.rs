@@ -20,7 +20,7 @@ fn main() {
     let log = demo.plane.file("operator.log");
     let mut operator = Process::start(
         Command::new(&binary)
-            .args(["run", "--listen=127.0.0.1:0"])
+            .args(["run", "--listen=127.0.0.1:0", "--public-server", &demo.plane.server.url])
             .env("KUBECONFIG", demo.plane.admin_kubeconfig()),
         &log,
     );

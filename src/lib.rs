@@ -10,6 +10,9 @@ pub mod api;
 pub mod verify;
 
 // Each of these imports only from those below it.
+#[cfg(all(test, feature = "operator"))]
+mod model;
+
 #[cfg(feature = "operator")]
 mod cli;
 

@@ -49,7 +49,7 @@ pub async fn add(cluster: &Cluster, revoked: Vec<(&Rotation, &mut Report)>) {
     let rotations = || revoked.iter().map(|(rotation, _)| *rotation);
     let targets: Vec<ObjectKey> = rotations().flat_map(targets_of).collect();
     let namespaces = targets.iter().map(|target| target.namespace.as_str()).collect();
-    let accounts = rotations().flat_map(|rotation| &rotation.intent).map(|intent| &intent.service_account);
+    let accounts = rotations().flat_map(|rotation| &rotation.spec).map(|spec| &spec.service_account);
     let (uses, legacy) =
         tokio::join!(cluster.list_secret_uses(&namespaces), LegacyTokens::find(cluster, accounts));
     let pods = Pods::new(uses.items, uses.unlisted);
@@ -59,17 +59,17 @@ pub async fn add(cluster: &Cluster, revoked: Vec<(&Rotation, &mut Report)>) {
         report.remarks.extend(on_targets(rotation, &dead));
         report.aftermath.targets.clone_from(&rotation.status.targets);
         pods.add_to(report, targets_of(rotation));
-        if let Ok(intent) = &rotation.intent {
-            report.remarks.extend(legacy.warning(&intent.service_account).map(Remark::Warning));
-            report.aftermath.legacy_tokens = legacy.of(&intent.service_account).ok().map(<[_]>::to_vec);
+        if let Ok(spec) = &rotation.spec {
+            report.remarks.extend(legacy.warning(&spec.service_account).map(Remark::Warning));
+            report.aftermath.legacy_tokens = legacy.of(&spec.service_account).ok().map(<[_]>::to_vec);
         }
     }
 }
 
 /// By the spec, or by the status if the spec does not parse.
 fn targets_of(rotation: &Rotation) -> Vec<ObjectKey> {
-    match &rotation.intent {
-        Ok(intent) => intent.targets.iter().map(|(key, _)| key.clone()).collect(),
+    match &rotation.spec {
+        Ok(spec) => spec.targets.iter().map(|(key, _)| key.clone()).collect(),
         Err(_) => rotation.status.targets.iter().map(key_of).filter(ObjectKey::is_valid).collect(),
     }
 }
@@ -114,7 +114,7 @@ fn on_targets(rotation: &Rotation, dead: &[i64]) -> Vec<Remark> {
 
 /// The consumers that a new token in their target will not reach by itself.
 fn on_coming_confirmations(rotation: &Rotation) -> impl Iterator<Item = Remark> {
-    rotation.intent.iter().flat_map(|intent| &intent.targets).filter_map(|(secret, target)| {
+    rotation.spec.iter().flat_map(|spec| &spec.targets).filter_map(|(secret, target)| {
         let awaited = match &target.push_secret {
             Some(push) => format!("the PushSecret {} has pushed the new token", push.name),
             None if target.await_ack => "it has taken the new token, which it must acknowledge".to_owned(),

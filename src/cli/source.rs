@@ -20,7 +20,7 @@ use crate::{
         rules,
     },
     cluster::Subject,
-    rotation::{Intent, preflight::Account},
+    rotation::{ValidSpec, state::preflight::Account},
 };
 
 const API_VERSION: &str = "tokenrotor.dev/v1alpha1";
@@ -90,7 +90,7 @@ pub struct Manifest {
     pub key: ObjectKey,
     /// Empty unless it is from the cluster.
     pub uid: String,
-    pub intent: Intent,
+    pub spec: ValidSpec,
     /// Its ServiceAccount, if the files hold that too. Shared, since many rotations may name a large one.
     pub account: Option<Arc<Account>>,
 }
@@ -102,7 +102,7 @@ impl Source {
             return Ok(vec![Manifest {
                 key: rotation.owner.key,
                 uid: rotation.owner.uid,
-                intent: rotation.intent?,
+                spec: rotation.spec?,
                 account: None,
             }]);
         }
@@ -140,14 +140,14 @@ impl Source {
             if chosen.is_some_and(|chosen| chosen != key.namespace) {
                 return Err(Error::WrongCall(format!("{key} is not in the namespace given with -n")));
             }
-            let intent = read_intent(&key, &rotation)
+            let spec = read_spec(&key, &rotation)
                 .map_err(|cause| in_file(path, format!("TokenRotation {key}: {cause}")))?;
-            targets += intent.targets.len();
+            targets += spec.targets.len();
             if targets > MAX_TARGETS {
                 return Err(in_file(path, files::over_the_limit(format!("{MAX_TARGETS} targets"))));
             }
-            let account = by_key.get(&intent.service_account).cloned();
-            manifests.push(Manifest { key, uid: String::new(), intent, account });
+            let account = by_key.get(&spec.service_account).cloned();
+            manifests.push(Manifest { key, uid: String::new(), spec, account });
         }
         Ok(manifests)
     }
@@ -165,7 +165,7 @@ fn key_of(Metadata { namespace, name }: &Metadata, default_namespace: &str) -> O
     ObjectKey::new(namespace.as_deref().unwrap_or(default_namespace), name)
 }
 
-fn read_intent(key: &ObjectKey, rotation: &DeclaredRotation) -> Result<Intent, String> {
+fn read_spec(key: &ObjectKey, rotation: &DeclaredRotation) -> Result<ValidSpec, String> {
     for (holds, field, rule) in [
         (rotation.api_version == API_VERSION, "apiVersion", &*format!("must be {API_VERSION}")),
         (names::is_name(&key.name), "metadata.name", rules::message::NAME),
@@ -184,7 +184,7 @@ fn read_intent(key: &ObjectKey, rotation: &DeclaredRotation) -> Result<Intent, S
     });
     match unknown {
         Some(field) => Err(format!("spec.{field}: there is no such field")),
-        None => Intent::read(key, spec).map_err(|problem| problem.message),
+        None => ValidSpec::read(key, spec).map_err(|problem| problem.message),
     }
 }
 

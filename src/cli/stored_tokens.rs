@@ -2,9 +2,8 @@
 
 use super::Error;
 use crate::{
-    api::{TokenStatus, annotation},
     cluster::Cluster,
-    delivery::target::{annotated_revision, carried_tokens},
+    delivery::target::carried_tokens,
     rotation::{
         Ledger, Rotation,
         ledger::{self, Issued},
@@ -13,7 +12,7 @@ use crate::{
 
 /// The current token: from the ledger, or else from a target that holds the one in the status.
 pub async fn read_current(cluster: &Cluster, rotation: &Rotation) -> Result<Option<Issued>, Error> {
-    rotation.intent.as_ref().map_err(Error::failed)?;
+    rotation.spec.as_ref().map_err(Error::failed)?;
     if let Some(current) = read_ledger(cluster, rotation).await.and_then(|ledger| ledger.current) {
         return Ok(Some(current));
     }
@@ -25,32 +24,21 @@ pub async fn read_current(cluster: &Cluster, rotation: &Rotation) -> Result<Opti
 pub async fn read_ledger(cluster: &Cluster, rotation: &Rotation) -> Option<Ledger> {
     let key = rotation.key();
     let ledger = Ledger::read(&cluster.read_secret(&key.ledger()).await.ok()??).ok()?;
-    rotation.intent.iter().all(|intent| ledger.holds_only_tokens_of(key, intent)).then_some(ledger)
+    rotation.spec.iter().all(|spec| spec.expected_tokens(key).are_all_in_use(&ledger)).then_some(ledger)
 }
 
 /// This rotation's tokens in its targets. It fails only if there are none and a target could not be read.
 pub async fn read_targets(cluster: &Cluster, rotation: &Rotation) -> Result<Vec<Issued>, Error> {
-    let intent = rotation.intent.as_ref().map_err(Error::failed)?;
-    let in_use = || rotation.status.current.iter().chain(&rotation.status.previous);
-    let (mut found, mut refusal) = (Vec::new(), None);
-    for (target, _) in &intent.targets {
-        let secret = cluster.read_secret(target).await.unwrap_or_else(|fault| {
-            refusal = Some(fault);
-            None
-        });
-        let Some(secret) = secret else { continue };
-        found.extend(carried_tokens(&secret).into_iter().filter_map(|token| {
-            let marker = ledger::marker_of(&token, rotation.key(), intent).ok()?;
-            let annotated = annotated_revision(&secret, annotation::REVISION).unwrap_or_default();
-            let issued = Issued::new(annotated, token, marker, intent)?;
-            // The annotation can be edited, so the revision is the status's wherever that names the token.
-            let as_named = |named: &&TokenStatus| {
-                TokenStatus { revision: named.revision, ..issued.status(named.grace_ends_at) } == **named
-            };
-            let revision = in_use().find(as_named).map_or(annotated, |named| named.revision);
-            Some(Issued { revision, ..issued })
-        }));
+    let spec = rotation.spec.as_ref().map_err(Error::failed)?;
+    let (mut secrets, mut refusal) = (Vec::new(), None);
+    for (target, _) in &spec.targets {
+        match cluster.read_secret(target).await {
+            Ok(secret) => secrets.extend(secret.map(|secret| (carried_tokens(&secret), secret))),
+            Err(fault) => refusal = Some(fault),
+        }
     }
+    let targets: Vec<_> = secrets.iter().map(|(tokens, secret)| (secret, tokens.as_slice())).collect();
+    let found = ledger::tokens_in_targets(&spec.expected_tokens(rotation.key()), &rotation.status, &targets);
     match refusal {
         Some(fault) if found.is_empty() => Err(fault.into()),
         _ => Ok(found),

@@ -14,7 +14,10 @@ use tokio::time::Instant;
 use super::{Cluster, lists::Query};
 use crate::{
     api::names::ObjectKey,
-    rotation::{Fault, rights::Right},
+    rotation::{
+        Fault,
+        state::rights::{Need, Right},
+    },
     token,
 };
 
@@ -138,9 +141,20 @@ pub struct Access {
 }
 
 impl Access {
+    /// Those of `needs` that the caller lacks.
+    pub async fn missing(&self, cluster: &Cluster, needs: Vec<Need>) -> Result<Vec<Need>, Fault> {
+        let allowed =
+            futures::future::try_join_all(needs.iter().map(|(right, _)| self.allows(cluster, right))).await?;
+        Ok(needs
+            .into_iter()
+            .zip(allowed)
+            .filter_map(|(need, is_allowed)| (!is_allowed).then_some(need))
+            .collect())
+    }
+
     /// Asks cluster-wide first, since one such answer serves every rotation. Where reviews are refused,
     /// the call itself has to tell.
-    pub async fn allows(&self, cluster: &Cluster, right: &Right) -> Result<bool, Fault> {
+    async fn allows(&self, cluster: &Cluster, right: &Right) -> Result<bool, Fault> {
         let everywhere = right.everywhere();
         Ok((everywhere != *right && self.ask(cluster, &everywhere, ANSWER_LIFETIME).await?)
             || self.ask(cluster, right, DENIAL_LIFETIME).await?)

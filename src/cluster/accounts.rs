@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{annotation, names::ObjectKey},
-    rotation::{Found, preflight::Account},
+    rotation::{Found, state::preflight::Account},
 };
 
 /// A Secret that holds a ServiceAccount's legacy token, in that account's namespace.

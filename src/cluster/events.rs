@@ -10,7 +10,7 @@ use super::Cluster;
 use crate::{
     api::{TokenRotation, names::shorten},
     delivery::Owner,
-    rotation::{Fault, Notice, Time},
+    rotation::{Fault, RotationEvent, Time},
 };
 
 const MAX_NOTE: usize = 1024;
@@ -19,7 +19,7 @@ impl Cluster {
     pub async fn publish(
         &self,
         Owner { key, uid }: &Owner,
-        notice: &Notice,
+        notice: &RotationEvent,
         happened_at: Time,
         instance: &str,
     ) -> Result<(), Fault> {

@@ -8,10 +8,11 @@ use k8s_openapi::api::core::v1::Secret;
 use super::{
     Cluster,
     lists::{Listing, Query},
+    secrets::stored,
 };
 use crate::{
     api::names::{ObjectKey, ROLE_LABEL},
-    delivery::{Hidden, OwnerReference, StoredSecret},
+    delivery::{Hidden, StoredSecret},
 };
 
 const MARKER: &str = "marker";
@@ -22,25 +23,11 @@ impl Cluster {
         let query = Query { root: "/api/v1", resource: "secrets", labels: Some(&labels), fields: None };
         self.list_in(query, namespaces).await.flat_map(|mut secret: Secret| {
             let key = ObjectKey::new(secret.metadata.namespace.take()?, secret.metadata.name.take()?);
-            Some((key, outline(secret)))
+            let mut secret = stored(secret);
+            // Only whether there is data matters, and someone's own Secret may have much of it.
+            secret.data.values_mut().for_each(|value| *value = Hidden::new([]));
+            Some((key, secret))
         })
-    }
-}
-
-/// What it takes to tell a marker from another Secret. The values of the data are dropped.
-fn outline(Secret { metadata, data, type_, immutable, .. }: Secret) -> StoredSecret {
-    let owners = metadata.owner_references.into_iter().flatten();
-    StoredSecret {
-        uid: metadata.uid.unwrap_or_default(),
-        is_opaque: type_.as_deref() == Some("Opaque"),
-        is_immutable: immutable == Some(true),
-        held_by: metadata.deletion_timestamp.and(metadata.finalizers),
-        owners: owners
-            .map(|owner| OwnerReference { kind: owner.kind, uid: owner.uid, ..Default::default() })
-            .collect(),
-        annotations: metadata.annotations.unwrap_or_default(),
-        data: data.into_iter().flatten().map(|(key, _)| (key, Hidden::new([]))).collect(),
-        ..StoredSecret::default()
     }
 }
 

@@ -4,16 +4,16 @@ use serde_json::{Value, json};
 
 use super::{Cluster, client};
 use crate::{
-    api::{Target, names::ObjectKey},
-    delivery::push::{NUDGE, Nudge, PushSecret, Readiness},
-    rotation::{Fault, Found},
+    api::names::ObjectKey,
+    rotation::{
+        Fault, Found,
+        state::confirmation::{NUDGE, Nudge, PushSecret, Readiness},
+    },
 };
 
 impl Cluster {
-    /// Nothing if the target names none.
-    pub async fn read_push_secret_of(&self, target: &ObjectKey, spec: Option<&Target>) -> Found<PushSecret> {
-        let Some(push) = spec.and_then(|spec| spec.push_secret.as_ref()) else { return Ok(None) };
-        Ok(self.get(path(&target.sibling(&push.name))).await?.as_ref().map(push_secret))
+    pub async fn read_push_secret(&self, key: &ObjectKey) -> Found<PushSecret> {
+        Ok(self.get(path(key)).await?.as_ref().map(push_secret))
     }
 
     /// Fails if the PushSecret is no longer `version`, and so perhaps no longer selects the target.

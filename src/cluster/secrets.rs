@@ -88,7 +88,7 @@ fn document(patch: &SecretPatch, version: &str) -> Value {
     body
 }
 
-fn stored(Secret { metadata, data, type_, immutable, .. }: Secret) -> StoredSecret {
+pub(super) fn stored(Secret { metadata, data, type_, immutable, .. }: Secret) -> StoredSecret {
     StoredSecret {
         uid: metadata.uid.unwrap_or_default(),
         version: metadata.resource_version.unwrap_or_default(),

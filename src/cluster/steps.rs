@@ -1,103 +1,93 @@
-//! Carries out the steps that the plan asks for.
+//! Carries out the steps that the plan asks for, each on the cluster that it is about.
 
-use futures::future::try_join_all;
-
-use super::{Access, Cluster, EndpointSource};
-use crate::{
-    api::names::ObjectKey,
-    delivery::{Role, SecretPatch},
-    rotation::{
-        Fault, Intent, Reply, Rotation, Step,
+use super::{Home, Issuer};
+use crate::rotation::{
+    Fault, Reply, Rotation, Step, ValidSpec,
+    state::{
         preflight::{Account, Preflight},
         rights::{self, Purpose},
     },
 };
 
-pub struct StepRunner {
-    pub cluster: Cluster,
-    pub access: Access,
-    pub endpoints: EndpointSource,
+#[derive(Clone, Copy)]
+pub struct StepRunner<'a> {
+    pub home: &'a Home,
+    pub issuer: &'a Issuer,
+    pub rotation: &'a Rotation,
 }
 
-impl StepRunner {
-    /// A preflight reads the ServiceAccount only if there is no `cached_account`.
-    pub async fn run(
-        &self,
-        rotation: &Rotation,
-        step: &Step,
-        cached_account: Option<&Account>,
-    ) -> Result<Reply, Fault> {
-        let (cluster, owner) = (&self.cluster, &rotation.owner);
-        match step {
-            Step::Note(_) => Ok(Reply::Noted),
-            Step::Preflight(intent) => {
-                self.preflight(&owner.key, intent, cached_account).await.map(Reply::Preflight)
+impl StepRunner<'_> {
+    pub async fn run(self, step: Step, cached_account: Option<&Account>) -> Result<Reply, Fault> {
+        let Self { home, issuer, rotation } = self;
+        Ok(match step {
+            Step::Preflight { spec, is_for_a_mint } => {
+                Reply::Preflight(self.preflight(&spec, cached_account.filter(|_| !is_for_a_mint)).await?)
             }
-            Step::SetFinalizers(finalizers) => {
-                cluster.set_finalizers(rotation, finalizers).await.map(Reply::Rotation)
+            Step::SetFinalizers(finalizers) => Reply::FinalizersSet {
+                version: home.cluster.set_finalizers(rotation, &finalizers).await?,
+                finalizers,
+            },
+            Step::WriteLedger { ledger, version, patch } => {
+                let secret =
+                    home.cluster.write_secret(&rotation.key().ledger(), version.as_deref(), &patch).await?;
+                Reply::LedgerWritten { ledger, secret }
             }
-            Step::Record { ledger, version, owners } => {
-                self.write(&owner.key.ledger(), version, &ledger.patch(owner, owners)).await
+            Step::KeepLedger(ledger) => Reply::LedgerKept(ledger),
+            Step::DeleteLedger { uid } => {
+                home.cluster.delete_secret(&rotation.key().ledger(), &uid).await?;
+                Reply::LedgerDeleted { uid }
             }
-            Step::DeleteLedger { uid } => self.delete(&owner.key.ledger(), uid).await,
-            Step::CreateMarker(slot) => {
-                self.write(&owner.key.marker(*slot), &None, &SecretPatch::owned_by(owner, Role::Marker)).await
+            Step::CreateMarker { slot, patch } => {
+                let secret = issuer.cluster.write_secret(&rotation.marker(slot), None, &patch).await?;
+                Reply::MarkerCreated { slot, secret }
             }
-            Step::DeleteMarker(marker) => self.delete(&owner.key.marker(marker.slot), &marker.uid).await,
-            Step::Mint(request) => cluster.mint(request).await.map(Reply::Token),
-            Step::Check(credential) => cluster.check(credential).await.map(Reply::Review),
-            Step::Probe { credential, .. } => cluster.probe(credential).await.map(Reply::Review),
-            Step::WriteTarget { key, version, patch } => self.write(key, version, patch).await,
-            Step::DeleteTarget { key, uid } => self.delete(key, uid).await,
-            Step::Nudge { target, push_secret, version, nudge } => {
-                cluster.nudge(&target.sibling(push_secret), version, nudge).await.map(Reply::PushSecret)
+            Step::DeleteMarker(marker) => {
+                let held = issuer.cluster.delete_secret(&rotation.marker(marker.slot), &marker.uid).await?;
+                Reply::MarkerDeleted { marker, held }
             }
-        }
+            Step::Mint(request) => Reply::Minted { token: issuer.cluster.mint(&request).await?, request },
+            Step::Check(credential) => Reply::Checked(issuer.cluster.check(&credential).await?),
+            Step::Probe { revision, credential } => {
+                Reply::Probed { revision, review: issuer.cluster.probe(&credential).await? }
+            }
+            Step::WriteTarget { key, version, patch } => Reply::TargetWritten {
+                secret: home.cluster.write_secret(&key, version.as_deref(), &patch).await?,
+                key,
+            },
+            Step::DeleteTarget { key, uid } => {
+                Reply::TargetDeleted { held: home.cluster.delete_secret(&key, &uid).await?, key, uid }
+            }
+            Step::Nudge { target, push_secret, version, nudge } => Reply::Nudged {
+                push_secret: home.cluster.nudge(&push_secret, &version, &nudge).await?,
+                target,
+                nudge,
+            },
+        })
     }
 
-    async fn write(
-        &self,
-        key: &ObjectKey,
-        version: &Option<String>,
-        patch: &SecretPatch,
-    ) -> Result<Reply, Fault> {
-        self.cluster.write_secret(key, version.as_deref(), patch).await.map(Some).map(Reply::Secret)
-    }
-
-    async fn delete(&self, key: &ObjectKey, uid: &str) -> Result<Reply, Fault> {
-        self.cluster.delete_secret(key, uid).await.map(Reply::Secret)
-    }
-
-    async fn preflight(
-        &self,
-        rotation: &ObjectKey,
-        intent: &Intent,
-        cached_account: Option<&Account>,
-    ) -> Result<Preflight, Fault> {
-        let cluster = &self.cluster;
+    async fn preflight(self, spec: &ValidSpec, cached_account: Option<&Account>) -> Result<Preflight, Fault> {
+        let Self { home, issuer, rotation } = self;
         let account = match cached_account {
             Some(account) => Ok(Some(account.clone())),
-            None => match cluster.read_account(&intent.service_account).await {
+            None => match issuer.cluster.read_account(&spec.service_account).await {
                 Err(fault) if !fault.is_forbidden() => return Err(fault),
                 found => found,
             },
         };
-
-        let mut needed = rights::needed(rotation, intent);
-        needed.retain(|(_, purpose)| *purpose != Purpose::Serve);
-        let allowed =
-            try_join_all(needed.iter().map(|(right, _)| self.access.allows(cluster, right))).await?;
-        let missing =
-            needed.into_iter().zip(allowed).filter_map(|(need, is_allowed)| (!is_allowed).then_some(need));
-        let webhook = match &intent.asked.webhook {
-            Some(webhook) => Some(cluster.webhook_binding(webhook, &intent.service_account).await?),
+        let mut at_home = rights::at_home(rotation.key(), spec);
+        at_home.retain(|(_, purpose)| *purpose != Purpose::Serve);
+        let (missing_at_issuer, missing_at_home) =
+            tokio::try_join!(issuer.missing(rights::at_issuer(rotation.key(), spec)), home.missing(at_home))?;
+        let webhook = match &spec.asked.webhook {
+            Some(webhook) => Some(issuer.cluster.webhook_binding(webhook, &spec.service_account).await?),
             None => None,
         };
         Ok(Preflight {
             account,
-            missing: missing.collect(),
+            is_account_cached: cached_account.is_some(),
+            missing: [missing_at_issuer, missing_at_home].concat(),
             webhook,
-            endpoints: self.endpoints.get(cluster).await?,
+            endpoints: home.endpoints().await?,
         })
     }
 }

@@ -8,8 +8,9 @@ use super::{Cluster, Subject};
 use crate::{
     api::{Webhook, names::ObjectKey},
     rotation::{
-        Fault, Problem, rights,
-        webhook::{self, Address, Configuration, Entry, WebhookBinding},
+        Fault, Problem,
+        state::rights,
+        state::webhook::{self, Address, Configuration, Entry, WebhookBinding},
     },
 };
 

@@ -1,13 +1,13 @@
 //! One record in the operator's log for each issue and each retirement, which outlives the history in the
 //! status. The target and the field names are part of the interface.
 
-use crate::rotation::{Notice, Rotation, ledger::Check, stamp};
+use crate::rotation::{Rotation, RotationEvent, Warning, ledger::Check, stamp};
 
 pub const TARGET: &str = "tokenrotor::audit";
 
-pub fn log(rotation: &Rotation, notice: &Notice) {
+pub fn log(rotation: &Rotation, event: &RotationEvent) {
     let key = rotation.key();
-    let service_account = rotation.intent.as_ref().ok().map(|intent| intent.service_account.name.as_str());
+    let service_account = rotation.spec.as_ref().ok().map(|spec| spec.service_account.name.as_str());
     macro_rules! record {
         ($event:literal, $token:ident, $($fields:tt)*) => {
             tracing::info!(
@@ -22,12 +22,12 @@ pub fn log(rotation: &Rotation, notice: &Notice) {
                 expires_at = stamp($token.expires_at),
                 $($fields)*
                 "{}",
-                notice.message(),
+                event.message(),
             )
         };
     }
-    match notice {
-        Notice::Issued { token, check } => {
+    match event {
+        RotationEvent::Issued { token, check } => {
             let check = match check {
                 Check::Passed => "Passed",
                 Check::Skipped(_) => "Skipped",
@@ -35,8 +35,8 @@ pub fn log(rotation: &Rotation, notice: &Notice) {
             };
             record!("issued", token, check,);
         }
-        Notice::RolledBack(token) => record!("rolled_back", token,),
-        Notice::Retired(token) => record!(
+        RotationEvent::RolledBack(token) => record!("rolled_back", token,),
+        RotationEvent::Retired(token) => record!(
             "retired",
             token,
             cause = token.cause.to_string(),
@@ -46,7 +46,7 @@ pub fn log(rotation: &Rotation, notice: &Notice) {
             rejected_at = token.evidence.rejected_at.map(stamp),
             probes = token.evidence.probes,
         ),
-        Notice::Warning { reason, message } => {
+        RotationEvent::Warning(Warning { reason, message }) => {
             tracing::warn!(namespace = key.namespace, rotation = key.name, reason, "{message}");
         }
     }

@@ -14,7 +14,7 @@ use crate::{
         names::{ObjectKey, ROLE_LABEL},
     },
     delivery::{Hidden, StoredSecret},
-    rotation::{Fault, Found, Reply, Rotation, Step, Time, preflight::Account},
+    rotation::{Fault, Found, Reply, Rotation, Time, state::preflight::Account},
 };
 
 /// A Secret past either limit is read each time, so that it costs no memory at rest.
@@ -95,7 +95,7 @@ impl ReadCache {
     /// Keeps only what a watch would report a change of, after a reconcile that got to its end.
     pub fn end(&mut self, rotation: &Rotation) {
         let key = rotation.key();
-        let targets = || rotation.intent.iter().flat_map(|spec| &spec.targets);
+        let targets = || rotation.spec.iter().flat_map(|spec| &spec.targets);
         // The ledger is the bulk of the cache, and at rest it is read before it is used again.
         let is_needed = |name: &ObjectKey| {
             is_slot(key, name)
@@ -126,10 +126,6 @@ impl ReadCache {
         self.account.as_ref().map(|(account, _)| account)
     }
 
-    pub fn forget_account(&mut self) {
-        self.account = None;
-    }
-
     /// Whether the entries go with this ledger. If not, someone else has written it, and the markers may
     /// be older than it is.
     pub fn agrees_with(&self, ledger: &Found) -> bool {
@@ -152,32 +148,22 @@ impl ReadCache {
         }
     }
 
-    pub fn apply_result(
-        &mut self,
-        rotation: &ObjectKey,
-        step: &Step,
-        result: &Result<Reply, Fault>,
-        now: Time,
-    ) {
-        match (result, written_secret(rotation, step)) {
+    pub fn apply_result(&mut self, rotation: &Rotation, result: &Result<Reply, Fault>, now: Time) {
+        let (key, left) = match result {
             // A write may have landed, and a conflict shows that something is outdated.
-            (Err(_), _) => self.clear(),
-            (Ok(Reply::Secret(left)), Some(key)) => self.store(rotation, &key, &Ok(left.clone()), now),
-            (Ok(Reply::Preflight(preflight)), _) if self.account.is_none() => {
-                self.account = preflight.account.clone().ok().flatten().map(|account| (account, now));
+            Err(_) => return self.clear(),
+            Ok(Reply::Preflight(preflight)) if !preflight.is_account_cached => {
+                return self.account = preflight.account.clone().ok().flatten().map(|account| (account, now));
             }
-            _ => {}
-        }
-    }
-}
-
-fn written_secret(rotation: &ObjectKey, step: &Step) -> Option<ObjectKey> {
-    match step {
-        Step::Record { .. } | Step::DeleteLedger { .. } => Some(rotation.ledger()),
-        Step::CreateMarker(slot) => Some(rotation.marker(*slot)),
-        Step::DeleteMarker(marker) => Some(rotation.marker(marker.slot)),
-        Step::WriteTarget { key, .. } | Step::DeleteTarget { key, .. } => Some(key.clone()),
-        _ => None,
+            Ok(Reply::LedgerWritten { secret, .. }) => (rotation.key().ledger(), Some(secret)),
+            Ok(Reply::LedgerDeleted { .. }) => (rotation.key().ledger(), None),
+            Ok(Reply::MarkerCreated { slot, secret }) => (rotation.marker(*slot), Some(secret)),
+            Ok(Reply::MarkerDeleted { marker, held }) => (rotation.marker(marker.slot), held.as_ref()),
+            Ok(Reply::TargetWritten { key, secret }) => (key.clone(), Some(secret)),
+            Ok(Reply::TargetDeleted { key, held, .. }) => (key.clone(), held.as_ref()),
+            Ok(_) => return,
+        };
+        self.store(rotation.key(), &key, &Ok(left.cloned()), now);
     }
 }
 
@@ -279,11 +265,14 @@ mod tests {
 
     #[test]
     fn a_failed_step_empties_it_and_a_write_updates_it() {
-        let (mut cache, owner) = (warm_cache(), key("deployer"));
-        let step = Step::CreateMarker(Slot::B);
-        cache.apply_result(&owner, &step, &Ok(Reply::Secret(Some(own_secret("9")))), Time::default());
+        let mut cache = warm_cache();
+        cache.apply_result(
+            &rotation(),
+            &Ok(Reply::MarkerCreated { slot: Slot::B, secret: own_secret("9") }),
+            Time::default(),
+        );
         assert_eq!(cache.secret(&key("deployer-slot-b")), Some(Some(own_secret("9"))));
-        cache.apply_result(&owner, &step, &Err(Fault::unanswered("")), Time::default());
+        cache.apply_result(&rotation(), &Err(Fault::unanswered("")), Time::default());
         assert_eq!(cache, ReadCache::default());
     }
 

@@ -13,7 +13,7 @@ use tokio::{sync::Notify, time::sleep};
 use super::{Context, fair_queue::FairQueue, tracker::Tenant};
 use crate::{
     delivery::Owner,
-    rotation::{Notice, Rotation, Time},
+    rotation::{Rotation, RotationEvent, Time},
 };
 
 /// Past this, the tenant with the most loses its oldest. The status and the log have all that they say.
@@ -23,7 +23,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 struct Event {
     owner: Owner,
-    notice: Notice,
+    event: RotationEvent,
     happened_at: Time,
 }
 
@@ -42,9 +42,9 @@ struct State {
 }
 
 impl Events {
-    pub fn send(&self, rotation: &Rotation, notice: Notice, happened_at: Time) {
+    pub fn send(&self, rotation: &Rotation, event: RotationEvent, happened_at: Time) {
         let backlog = &mut self.state().backlog;
-        backlog.push(&Tenant::of(rotation), Event { owner: rotation.owner.clone(), notice, happened_at });
+        backlog.push(&Tenant::of(rotation), Event { owner: rotation.owner.clone(), event, happened_at });
         if backlog.len() > BACKLOG
             && let Some(dropped) = backlog.shed()
         {
@@ -78,9 +78,9 @@ impl Events {
 }
 
 pub async fn publish(context: Arc<Context>) {
-    let Context { events, tracker, runner, instance, .. } = &*context;
-    let send = |(tenant, Event { owner, notice, happened_at })| async move {
-        if let Err(fault) = runner.cluster.publish(&owner, &notice, happened_at, instance).await {
+    let Context { events, tracker, home, instance, .. } = &*context;
+    let send = |(tenant, Event { owner, event, happened_at })| async move {
+        if let Err(fault) = home.cluster.publish(&owner, &event, happened_at, instance).await {
             tracing::warn!(rotation = %owner.key, %fault, "cannot create an Event");
         }
         events.state().sending.remove(&tenant);
@@ -114,8 +114,8 @@ mod tests {
 
     fn send(events: &Events, namespace: &str, count: usize) {
         let rotation = rotation_with(json!({"namespace": namespace}));
-        let notice = Notice::Warning { reason: String::new(), message: String::new() };
-        (0..count).for_each(|_| events.send(&rotation, notice.clone(), Time::default()));
+        let event = RotationEvent::Warning(crate::rotation::Warning::new("", ""));
+        (0..count).for_each(|_| events.send(&rotation, event.clone(), Time::default()));
     }
 
     fn taken(events: &Events, busy: &str) -> Vec<String> {

@@ -44,7 +44,7 @@ use self::{
 };
 use crate::{
     api::names::ObjectKey,
-    cluster::{Access, Cluster, Connection, EndpointSource, StepRunner},
+    cluster::{Cluster, Connection, Home, Issuer},
     rotation::Settings,
 };
 
@@ -57,7 +57,9 @@ type Error = Box<dyn std::error::Error>;
 struct Context {
     /// The Pod's name.
     instance: String,
-    runner: StepRunner,
+    home: Home,
+    /// For the rotations whose tokens are the home cluster's.
+    local_issuer: Issuer,
     settings: Settings,
     tracker: Arc<Tracker>,
     events: Events,
@@ -73,10 +75,10 @@ impl Context {
         let observer = metrics.clone();
         let cluster = cluster.observed_by(move |method, status| observer.called(method, status));
         let settings = options.settings();
-        let endpoints = EndpointSource::new(options.public.clone(), settings.check_interval.to_std()?);
         Ok(Self {
             instance: std::env::var("HOSTNAME").unwrap_or_else(|_| "tokenrotor".to_owned()),
-            runner: StepRunner { cluster, access: Access::default(), endpoints },
+            local_issuer: Issuer::new(cluster.clone()),
+            home: Home::new(cluster, options.public.clone(), settings.check_interval.to_std()?),
             settings,
             tracker,
             events: Events::default(),
@@ -128,7 +130,7 @@ async fn operate_when_elected(
     lease: ObjectKey,
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let mut elector = Elector::new(context.runner.cluster.clone(), lease, &context.instance);
+    let mut elector = Elector::new(context.home.cluster.clone(), lease, &context.instance);
     let (mut stop, scopes) = (pin!(stop), options.scopes());
     let term = tokio::select! {
         term = elector.campaign(&context.health) => Some(term),

@@ -30,7 +30,7 @@ impl PolicyState {
 }
 
 pub async fn check(context: Arc<Context>, interval: Duration) {
-    let cluster = &context.runner.cluster;
+    let cluster = &context.home.cluster;
     loop {
         let mut wait = interval;
         for policy in POLICIES {

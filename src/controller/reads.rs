@@ -1,27 +1,33 @@
-//! The reads with which a reconcile begins, in the order that [`Sighting`] demands: the targets, then the
+//! The reads with which a reconcile begins, in the order that [`SecretReads`] demands: the targets, then the
 //! ledger, then the rest. Pure: it names the reads that are due, and takes their results.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::cache::ReadCache;
 use crate::{
     api::{Binding, Slot, Target, names::ObjectKey},
-    delivery::push::PushSecret,
-    rotation::{Found, Rotation, Sighting, TargetView, Time},
+    rotation::{
+        Found, Rotation, SecretReads, TargetView, Time,
+        state::confirmation::{PushSecret, push_secret_of},
+    },
 };
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum Read {
+    /// A target or the ledger.
     Secret(ObjectKey),
-    /// The PushSecret that this target names.
-    PushSecretOf(ObjectKey, Box<Target>),
+    Marker(Slot, ObjectKey),
+    PushSecret(ObjectKey),
 }
 
-/// Each has the key of its [`Read`].
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum ReadResult {
     Secret(ObjectKey, Found),
-    PushSecretOf(ObjectKey, Found<PushSecret>),
+    Marker(Slot, Found),
+    PushSecret(ObjectKey, Found<PushSecret>),
 }
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -30,6 +36,8 @@ pub struct Reads {
     stage: Stage,
     due: Vec<Read>,
     secrets: BTreeMap<ObjectKey, Found>,
+    /// Those that came from the server.
+    markers: [Option<Found>; 2],
     push_secrets: BTreeMap<ObjectKey, Found<PushSecret>>,
     former_targets: Vec<ObjectKey>,
     /// The Secrets that came from the server, not from the cache.
@@ -51,6 +59,7 @@ impl Reads {
             stage: Stage::Start,
             due: Vec::new(),
             secrets: BTreeMap::new(),
+            markers: [None, None],
             push_secrets: BTreeMap::new(),
             former_targets: Vec::new(),
             fresh: Vec::new(),
@@ -64,6 +73,12 @@ impl Reads {
         &self.due
     }
 
+    /// Whether this target or ledger has been read, or taken from the cache.
+    #[cfg(test)]
+    pub fn has(&self, key: &ObjectKey) -> bool {
+        self.secrets.contains_key(key)
+    }
+
     pub fn apply_result(&mut self, result: ReadResult, cache: &mut ReadCache) {
         match result {
             ReadResult::Secret(key, found) => {
@@ -71,30 +86,42 @@ impl Reads {
                 self.fresh.push(key.clone());
                 self.secrets.insert(key, found);
             }
-            ReadResult::PushSecretOf(key, found) => {
-                self.due.retain(|read| !matches!(read, Read::PushSecretOf(due, _) if *due == key));
+            ReadResult::Marker(slot, found) => {
+                self.due.retain(|read| !matches!(read, Read::Marker(due, _) if *due == slot));
+                self.markers[slot as usize] = Some(found);
+            }
+            ReadResult::PushSecret(key, found) => {
+                self.due.retain(|read| !matches!(read, Read::PushSecret(due) if *due == key));
                 self.push_secrets.insert(key, found);
             }
         }
         self.advance(cache);
     }
 
-    pub fn finish(self, cache: &mut ReadCache, now: Time) -> Sighting {
-        let Self { rotation, mut secrets, mut push_secrets, former_targets, fresh, .. } = self;
+    pub fn finish(self, cache: &mut ReadCache, now: Time) -> SecretReads {
+        let Self { rotation, mut secrets, mut markers, push_secrets, former_targets, fresh, .. } = self;
         let owner = rotation.key();
         for (key, found) in secrets.iter().filter(|(key, _)| fresh.contains(key)) {
             cache.store(owner, key, found, now);
         }
-        // These are copied, since a forged ledger can also name them as former targets.
-        let own = |key| secrets.get(&key).cloned().unwrap_or(Ok(None));
-        let (ledger, markers) = (own(owner.ledger()), Slot::BOTH.map(|slot| own(owner.marker(slot))));
+        let markers = Slot::BOTH.map(|slot| match (markers[slot as usize].take(), rotation.marker(slot)) {
+            (Some(found), key) => {
+                cache.store(owner, &key, &found, now);
+                found
+            }
+            (None, key) => Ok(cache.secret(&key).flatten()),
+        });
+        // It is copied, since a forged ledger can also name itself as a former target.
+        let ledger = secrets.get(&owner.ledger()).cloned().unwrap_or(Ok(None));
         let listed = listed_targets(&rotation).map(|(key, spec)| (key.clone(), Some(spec.clone())));
-        let view = |(key, spec)| {
-            let (secret, push_secret) = (secrets.remove(&key), push_secrets.remove(&key));
+        let view = |(key, spec): (ObjectKey, Option<Target>)| {
+            let push_secret =
+                spec.as_ref().and_then(|spec| push_secrets.get(&push_secret_of(&key, spec)?)).cloned();
+            let secret = secrets.remove(&key);
             TargetView::new(key, spec, secret.unwrap_or(Ok(None)), push_secret.unwrap_or(Ok(None)))
         };
         let targets = listed.chain(former_targets.into_iter().map(|key| (key, None))).map(view).collect();
-        Sighting { targets, ledger, markers }
+        SecretReads { targets, ledger, markers }
     }
 
     /// Goes on to the first stage that the cache cannot answer.
@@ -133,13 +160,18 @@ impl Reads {
     }
 
     fn ask_for_the_rest(&mut self, rotation: &Rotation, cache: &ReadCache) {
-        let has_markers = rotation.intent.as_ref().ok().is_none_or(|spec| spec.binding == Binding::Marker);
-        let markers = Slot::BOTH.into_iter().filter(|_| has_markers).map(|slot| rotation.key().marker(slot));
-        for key in markers.chain(self.former_targets.clone()) {
+        let has_markers = rotation.spec.as_ref().ok().is_none_or(|spec| spec.binding == Binding::Marker);
+        let markers =
+            Slot::BOTH.into_iter().filter(|_| has_markers).map(|slot| (slot, rotation.marker(slot)));
+        self.due.extend(
+            markers.filter(|(_, key)| cache.secret(key).is_none()).map(|(slot, key)| Read::Marker(slot, key)),
+        );
+        for key in self.former_targets.clone() {
             self.look_up(key, cache);
         }
-        let pushed = listed_targets(rotation).filter(|(_, spec)| spec.push_secret.is_some());
-        self.due.extend(pushed.map(|(key, spec)| Read::PushSecretOf(key.clone(), Box::new(spec.clone()))));
+        let push_secrets: BTreeSet<_> =
+            listed_targets(rotation).filter_map(|(key, spec)| push_secret_of(key, spec)).collect();
+        self.due.extend(push_secrets.into_iter().map(Read::PushSecret));
     }
 
     /// Each Secret is read once, so that a forged list of targets cannot upset the order.
@@ -155,7 +187,7 @@ impl Reads {
 }
 
 fn listed_targets(rotation: &Rotation) -> impl Iterator<Item = &(ObjectKey, Target)> {
-    rotation.intent.iter().flat_map(|spec| &spec.targets)
+    rotation.spec.iter().flat_map(|spec| &spec.targets)
 }
 
 #[cfg(test)]
@@ -169,9 +201,14 @@ mod tests {
         while !reads.due().is_empty() {
             let mut names = Vec::new();
             for read in reads.due().to_vec() {
-                let Read::Secret(key) = read else { panic!("no target names a PushSecret") };
+                let found = Ok(Some(own_secret(version)));
+                let (key, result) = match read {
+                    Read::Secret(key) => (key.clone(), ReadResult::Secret(key, found)),
+                    Read::Marker(slot, key) => (key, ReadResult::Marker(slot, found)),
+                    Read::PushSecret(_) => panic!("no target names a PushSecret"),
+                };
                 names.push(key.name.replace("deployer-", ""));
-                reads.apply_result(ReadResult::Secret(key, Ok(Some(own_secret(version)))), cache);
+                reads.apply_result(result, cache);
             }
             batches.push(names.join(" "));
         }

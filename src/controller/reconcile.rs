@@ -14,9 +14,10 @@ use super::{
 };
 use crate::{
     api::{RequestStatus, rules::MAX_TARGETS},
-    cluster::Clock,
+    cluster::{Clock, Issuer, StepRunner},
     rotation::{
-        Fault, Memory, Notice, Observed, Reply, Rotation, Sighting, Stale, Step, Time, plan, summarize,
+        Fault, Reply, Rotation, RotationEvent, RuntimeState, SecretReads, Stale, State, Step, Time,
+        apply_result, plan, report, schedule,
     },
 };
 
@@ -41,11 +42,13 @@ enum Interruption {
 }
 
 pub async fn run(context: Arc<Context>, job: Job, carryover: Carryover) {
-    let Carryover { mut memory, cache, failures } = carryover;
-    let clock = context.runner.cluster.clock(CLOCK_STEADY_FOR).await;
+    let Carryover { mut runtime, cache, failures } = carryover;
+    let issuer = &context.local_issuer;
+    let clock = issuer.cluster.clock(CLOCK_STEADY_FOR).await;
     let started_at = Instant::now();
     let mut reconcile = Reconcile {
         context: &context,
+        issuer,
         job: &job,
         rotation: job.rotation.clone(),
         clock,
@@ -55,13 +58,14 @@ pub async fn run(context: Arc<Context>, job: Job, carryover: Carryover) {
         has_markers: true,
         is_issuing: false,
     };
-    let result = reconcile.run(&mut memory).await;
-    context.tracker.finish(&job, reconcile.conclude(result, memory, failures));
+    let result = reconcile.run(&mut runtime).await;
+    context.tracker.finish(&job, reconcile.conclude(result, runtime, failures));
     context.metrics.reconciled(started_at.elapsed());
 }
 
 struct Reconcile<'a> {
     context: &'a Context,
+    issuer: &'a Issuer,
     job: &'a Job,
     /// With this reconcile's own writes.
     rotation: Arc<Rotation>,
@@ -78,44 +82,44 @@ struct Reconcile<'a> {
 
 impl Reconcile<'_> {
     /// Returns the time until the next reconcile is due.
-    async fn run(&mut self, memory: &mut Option<Memory>) -> Result<Duration, Interruption> {
+    async fn run(&mut self, runtime: &mut Option<RuntimeState>) -> Result<Duration, Interruption> {
         let settings = self.context.settings;
         self.cache.begin(
             &self.rotation,
             self.job.watches,
-            memory.is_none(),
+            runtime.is_none(),
             settings.check_interval,
             self.now(),
         );
-        if let Some(memory) = memory.as_mut().filter(|_| self.job.follows_relist) {
-            memory.clear_backoffs();
+        if let Some(runtime) = runtime.as_mut().filter(|_| self.job.follows_relist) {
+            runtime.clear_backoffs();
         }
-        let sighting = self.read().await.ok_or(Interruption::Preempted)?;
-        let memory = memory.get_or_insert_with(|| Memory::new(&self.rotation, self.now()));
-        memory.follow_clock(self.clock.offset);
-        let mut observed = Observed::new(self.rotation.clone(), sighting, memory, settings, self.now())
+        let secret_reads = self.read().await.ok_or(Interruption::Preempted)?;
+        let runtime = runtime.get_or_insert_with(|| RuntimeState::new(&self.rotation, self.now()));
+        runtime.follow_clock(self.clock.offset);
+        let mut state = State::new(self.rotation.clone(), secret_reads, runtime, settings, self.now())
             .map_err(|fault| Interruption::Failed("read the rotation's Secrets", fault))?;
 
-        let mut result = self.converge(&mut observed).await;
+        let mut result = self.converge(&mut state).await;
         if let Ok(now) = result {
-            result = self.report(&mut observed, now).await.map(|()| now);
+            result = self.report(&mut state, now).await.map(|()| now);
         }
-        (self.rotation, self.has_markers) = (observed.rotation.clone(), observed.has_markers());
+        (self.rotation, self.has_markers) = (state.rotation.clone(), !state.markers().is_empty());
         let due_at;
-        (*memory, due_at) = observed.finish(*result.as_ref().unwrap_or(&self.now()));
+        (*runtime, due_at) = schedule::next_reconcile(state, *result.as_ref().unwrap_or(&self.now()));
         result.map(|_| (due_at - self.now()).to_std().unwrap_or_default())
     }
 
     /// Nothing if it is preempted.
-    async fn read(&mut self) -> Option<Sighting> {
-        let cluster = &self.context.runner.cluster;
+    async fn read(&mut self) -> Option<SecretReads> {
+        let (home, issuer) = (&self.context.home.cluster, &self.issuer.cluster);
         let read = |read| async move {
-            match read {
-                Read::Secret(key) => ReadResult::Secret(key.clone(), cluster.read_secret(&key).await),
-                Read::PushSecretOf(key, spec) => ReadResult::PushSecretOf(
-                    key.clone(),
-                    cluster.read_push_secret_of(&key, Some(&spec)).await,
-                ),
+            match &read {
+                Read::Secret(key) => ReadResult::Secret(key.clone(), home.read_secret(key).await),
+                Read::Marker(slot, key) => ReadResult::Marker(*slot, issuer.read_secret(key).await),
+                Read::PushSecret(key) => {
+                    ReadResult::PushSecret(key.clone(), home.read_push_secret(key).await)
+                }
             }
         };
         let mut reads = Reads::new(self.rotation.clone(), &mut self.cache);
@@ -129,50 +133,43 @@ impl Reconcile<'_> {
     }
 
     /// Returns the time at which nothing was left to do.
-    async fn converge(&mut self, observed: &mut Observed) -> Result<Time, Interruption> {
-        let mut is_consent_cached = self.cache.account().is_some();
+    async fn converge(&mut self, state: &mut State) -> Result<Time, Interruption> {
         let (mut has_revoked, mut has_met_slow_call) = (false, false);
         for _ in 0..MAX_STEPS {
-            let notices = observed.take_notices();
-            self.is_issuing &= !notices.iter().any(|notice| matches!(notice, Notice::Issued { .. }));
-            self.announce(notices);
+            let events = report::take_events(state);
+            self.is_issuing &= !events.iter().any(|event| matches!(event, RotationEvent::Issued { .. }));
+            self.announce(events);
             let now = self.now();
-            let Some(step) = plan(observed, now) else { return Ok(now) };
-            let is_issue = matches!(step, Step::CreateMarker(_) | Step::Mint(_));
+            let Some(step) = plan(state, now) else { return Ok(now) };
+            let is_issue = matches!(step, Step::CreateMarker { .. } | Step::Mint(_));
 
-            if has_revoked && !observed.has_markers() && self.must_give_way() {
+            if has_revoked && state.markers().is_empty() && self.must_give_way() {
                 return Err(Interruption::Requeued);
             }
             if is_issue || is_delivery(&step) {
-                self.leave_revocation(observed, std::mem::take(&mut has_met_slow_call), now).await?;
+                self.leave_revocation(state, std::mem::take(&mut has_met_slow_call), now).await?;
             }
-            // A watch can lag, and no token is minted on a consent that was not just read.
-            if is_issue && std::mem::take(&mut is_consent_cached) {
-                self.cache.forget_account();
-                observed.forget_preflight();
-                continue;
-            }
-
             self.is_issuing |= is_issue;
             has_revoked |= matches!(step, Step::DeleteMarker(_));
             let started_at = Instant::now();
-            self.run_step(observed, step).await?;
+            self.run_step(state, step).await?;
             has_met_slow_call |= started_at.elapsed() >= SLOW_CALL;
         }
         Err(Interruption::Failed("finish a reconcile", Fault::unanswered("it takes too many steps")))
     }
 
-    async fn run_step(&mut self, observed: &mut Observed, step: Step) -> Result<(), Interruption> {
-        let call = self.context.runner.run(&observed.rotation, &step, self.cache.account());
+    async fn run_step(&mut self, state: &mut State, step: Step) -> Result<(), Interruption> {
+        let call = StepRunner { home: &self.context.home, issuer: self.issuer, rotation: &state.rotation }
+            .run(step.clone(), self.cache.account());
         let answered = self.unless_preempted(call).await;
         let is_preempted = answered.is_none();
         // A call that is given up may still land, like one whose reply was lost.
         let result = answered.unwrap_or_else(|| Err(Fault::unanswered("interrupted by a revocation")));
         let fault = result.as_ref().err().map(ToString::to_string);
         tracing::debug!(rotation = %self.rotation.key(), %step, fault);
-        self.cache.apply_result(self.rotation.key(), &step, &result, self.clock.now());
-        self.writes.extend(change_made(&step, &result));
-        observed.fold(step, result, self.now()).map_err(|Stale| Interruption::Stale)?;
+        self.cache.apply_result(&self.rotation, &result, self.clock.now());
+        self.writes.extend(result.as_ref().ok().and_then(change_made));
+        apply_result(state, &step, result, self.now()).map_err(|Stale| Interruption::Stale)?;
         if is_preempted { Err(Interruption::Preempted) } else { Ok(()) }
     }
 
@@ -186,7 +183,7 @@ impl Reconcile<'_> {
     /// not be over soon, the status answers the `revoke` first.
     async fn leave_revocation(
         &mut self,
-        observed: &mut Observed,
+        state: &mut State,
         is_slow: bool,
         now: Time,
     ) -> Result<(), Interruption> {
@@ -194,8 +191,8 @@ impl Reconcile<'_> {
         let must_queue =
             self.is_on_revocation_worker && !scheduler.try_continue_as_replacement(&self.job.key);
         self.is_on_revocation_worker = must_queue;
-        if (must_queue || is_slow) && observed.rotation.is_urgent() {
-            self.report(observed, now).await?;
+        if (must_queue || is_slow) && state.rotation.is_urgent() {
+            self.report(state, now).await?;
         }
         if must_queue { Err(Interruption::Requeued) } else { Ok(()) }
     }
@@ -209,24 +206,24 @@ impl Reconcile<'_> {
         }
     }
 
-    async fn report(&self, observed: &mut Observed, now: Time) -> Result<(), Interruption> {
-        if observed.rotation.is_deleted && !observed.rotation.has_finalizer() {
-            self.announce(observed.parting_notice().filter(|_| self.rotation.has_finalizer()));
+    async fn report(&self, state: &mut State, now: Time) -> Result<(), Interruption> {
+        if state.rotation.is_released() {
+            self.announce(report::on_deletion(state).filter(|_| self.rotation.has_finalizer()));
             return Ok(());
         }
-        let status = summarize(observed, now);
-        if status == observed.rotation.status {
+        let status = report::status(state, now);
+        if status == state.rotation.status {
             return Ok(());
         }
-        let write = self.context.runner.cluster.write_status(&observed.rotation, &status);
+        let write = self.context.home.cluster.write_status(&state.rotation, &status);
         let version = match self.unless_preempted(write).await.ok_or(Interruption::Preempted)? {
             Ok(version) => version,
             Err(fault) if fault.is_conflict() || fault.is_not_found() => return Err(Interruption::Stale),
             Err(fault) => return Err(Interruption::Failed("write the status", fault)),
         };
-        self.announce(Notice::between(&observed.rotation.status, &status));
+        self.announce(RotationEvent::between(&state.rotation.status, &status));
         // This copy stays, and a clone has no spare capacity.
-        let rotation = Arc::make_mut(&mut observed.rotation);
+        let rotation = Arc::make_mut(&mut state.rotation);
         (rotation.status, rotation.version) = (status.clone(), version);
         Ok(())
     }
@@ -235,7 +232,7 @@ impl Reconcile<'_> {
     fn conclude(
         self,
         result: Result<Duration, Interruption>,
-        memory: Option<Memory>,
+        runtime: Option<RuntimeState>,
         failures: u32,
     ) -> Reconciled {
         let Self { context, job, rotation, mut cache, writes, has_markers, is_issuing, .. } = self;
@@ -269,15 +266,15 @@ impl Reconcile<'_> {
             // Short at first, since a conflict is over at once. At most 3 s for a revocation, else 51 s.
             Err(_) => Duration::from_millis(50 << failures.min(if is_urgent { 6 } else { 10 })),
         };
-        let (carryover, next) = (Carryover { memory, cache, failures }, (Instant::now() + wait, priority));
+        let (carryover, next) = (Carryover { runtime, cache, failures }, (Instant::now() + wait, priority));
         Reconciled { rotation, carryover, writes, is_revocation_served, next }
     }
 
-    fn announce(&self, notices: impl IntoIterator<Item = Notice>) {
-        for notice in notices {
-            audit::log(&self.rotation, &notice);
-            self.context.metrics.announced(&notice);
-            self.context.events.send(&self.rotation, notice, self.now());
+    fn announce(&self, events: impl IntoIterator<Item = RotationEvent>) {
+        for event in events {
+            audit::log(&self.rotation, &event);
+            self.context.metrics.announced(&event);
+            self.context.events.send(&self.rotation, event, self.now());
         }
     }
 
@@ -302,11 +299,17 @@ fn is_delivery(step: &Step) -> bool {
     matches!(step, Step::WriteTarget { .. } | Step::DeleteTarget { .. } | Step::Nudge { .. })
 }
 
-fn change_made(step: &Step, result: &Result<Reply, Fault>) -> Option<SecretChange> {
-    match (step, result) {
-        (_, Ok(Reply::Secret(Some(secret)))) => Some(SecretChange::new(&secret.uid, Some(&secret.version))),
-        (Step::DeleteMarker(marker), Ok(_)) => Some(SecretChange::new(&marker.uid, None)),
-        (Step::DeleteTarget { uid, .. } | Step::DeleteLedger { uid }, Ok(_)) => {
+fn change_made(reply: &Reply) -> Option<SecretChange> {
+    match reply {
+        Reply::LedgerWritten { secret, .. }
+        | Reply::MarkerCreated { secret, .. }
+        | Reply::TargetWritten { secret, .. }
+        | Reply::MarkerDeleted { held: Some(secret), .. }
+        | Reply::TargetDeleted { held: Some(secret), .. } => {
+            Some(SecretChange::new(&secret.uid, Some(&secret.version)))
+        }
+        Reply::MarkerDeleted { marker, held: None } => Some(SecretChange::new(&marker.uid, None)),
+        Reply::TargetDeleted { uid, held: None, .. } | Reply::LedgerDeleted { uid } => {
             Some(SecretChange::new(uid, None))
         }
         _ => None,

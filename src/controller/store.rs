@@ -133,7 +133,7 @@ fn version(rotation: &Rotation) -> u64 {
 }
 
 fn dependencies(rotation: &Rotation) -> impl Iterator<Item = u64> {
-    let (key, spec) = (rotation.key(), rotation.intent.as_ref().ok());
+    let (key, spec) = (rotation.key(), rotation.spec.as_ref().ok());
     let own =
         [key.ledger(), key.marker(Slot::A), key.marker(Slot::B)].map(|key| hash(Dependency::Secret, &key));
     let targets =

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{RequestKind, names::ObjectKey},
-    rotation::{Memory, Rotation},
+    rotation::{Rotation, RuntimeState},
 };
 
 /// More than a reconcile writes with 16 targets.
@@ -40,7 +40,7 @@ impl Tenant {
 /// What a rotation's reconciles hand on to each other. The tracker never looks inside.
 #[derive(Default)]
 pub struct Carryover {
-    pub memory: Option<Memory>,
+    pub runtime: Option<RuntimeState>,
     pub cache: ReadCache,
     /// How many reconciles in a row did not get to their end.
     pub failures: u32,
@@ -182,7 +182,7 @@ impl Tracker {
         state.live_watches.insert((kind, scope.clone()));
         self.disturb_all(state, scope, |rotation| {
             kind != Dependency::WebhookConfiguration
-                || rotation.intent.as_ref().is_ok_and(|spec| spec.asked.webhook.is_some())
+                || rotation.spec.as_ref().is_ok_and(|spec| spec.asked.webhook.is_some())
         });
     }
 

@@ -78,7 +78,7 @@ pub fn spawn(tasks: &mut JoinSet<()>, context: &Arc<Context>, scopes: &BTreeSet<
 
 /// Keeps a standby's health up to date with whether it could list and watch these rotations.
 pub async fn check_as_standby(context: &Context, scope: &Scope) -> Infallible {
-    let (cluster, collection) = (&context.runner.cluster, Collection::of::<TokenRotation>(scope.as_deref()));
+    let (cluster, collection) = (&context.home.cluster, Collection::of::<TokenRotation>(scope.as_deref()));
     loop {
         let check = async {
             cluster.watch::<IgnoredAny>(&collection, &cluster.latest_version(&collection).await?).await
@@ -133,7 +133,7 @@ impl RotationWatch {
             report_failure(&self.context, &self.scope, &fault);
             self.breaks = self.breaks.saturating_add(1);
             sleep(resync_backoff(self.breaks)).await;
-            while let Err(fault) = self.context.runner.cluster.latest_version(&self.collection).await {
+            while let Err(fault) = self.context.home.cluster.latest_version(&self.collection).await {
                 report_failure(&self.context, &self.scope, &fault);
                 sleep(RETRY).await;
             }
@@ -146,7 +146,7 @@ impl RotationWatch {
         let mut is_resumed = false;
         loop {
             let opened_at = Instant::now();
-            let mut watch = context.runner.cluster.watch(&self.collection, &self.version).await?;
+            let mut watch = context.home.cluster.watch(&self.collection, &self.version).await?;
             let result = tokio::try_join!(self.follow(&mut watch), self.check_version(is_resumed));
             self.version = watch.version;
             result?;
@@ -158,13 +158,12 @@ impl RotationWatch {
 
     /// Returns the version from which to watch.
     async fn list(&self) -> Result<String, Fault> {
-        let Context { runner, tracker, health, .. } = &*self.context;
+        let Context { home, tracker, health, .. } = &*self.context;
         let mut went_back = false;
         tracker.begin_list(&self.scope);
         let version = {
-            let mut list = pin!(
-                runner.cluster.list_each(&self.collection, |rotation| went_back |= tracker.put(rotation))
-            );
+            let mut list =
+                pin!(home.cluster.list_each(&self.collection, |rotation| went_back |= tracker.put(rotation)));
             tokio::select! {
                 version = &mut list => version?,
                 Err(error) = self.find_urgent_rotations() => {
@@ -186,9 +185,9 @@ impl RotationWatch {
     /// Serves revocations while a long list is under way, since the watch begins only after its last page.
     /// The server's cache may lag, so it only says where to look.
     async fn find_urgent_rotations(&self) -> Result<(), Fault> {
-        let Context { runner, tracker, .. } = &*self.context;
+        let Context { home, tracker, .. } = &*self.context;
         sleep(LONG_LIST).await;
-        let mut watch = runner.cluster.watch_from_cache::<Rotation>(&self.collection).await?;
+        let mut watch = home.cluster.watch_from_cache::<Rotation>(&self.collection).await?;
         while let Some(change) = watch.next().await? {
             if let Change::Applied(cached) = change
                 && cached.is_urgent()
@@ -196,7 +195,7 @@ impl RotationWatch {
                 // A list of one, since the operator has no right to `get`.
                 let ObjectKey { namespace, name } = cached.key();
                 let one = Collection::of::<TokenRotation>(Some(namespace)).named(name);
-                runner.cluster.list_each(&one, |fresh| tracker.changed(fresh)).await?;
+                home.cluster.list_each(&one, |fresh| tracker.changed(fresh)).await?;
             }
         }
         Ok(())
@@ -216,7 +215,7 @@ impl RotationWatch {
     /// does one on a server that has lost its etcd.
     async fn check_version(&self, is_resumed: bool) -> Result<(), Fault> {
         if is_resumed {
-            let latest = self.context.runner.cluster.latest_version(&self.collection).await?;
+            let latest = self.context.home.cluster.latest_version(&self.collection).await?;
             if is_before(&latest, &self.version) {
                 return Err(Fault::unanswered(format!(
                     "the server is at version {latest}, behind {}",
@@ -294,11 +293,11 @@ impl DependencyWatch {
     }
 
     async fn watch(&self, has_begun: &mut bool, breaks: &mut u32) -> Result<Infallible, Fault> {
-        let Context { runner, tracker, .. } = &*self.context;
-        let mut version = runner.cluster.latest_version(&self.collection).await?;
+        let Context { home, tracker, .. } = &*self.context;
+        let mut version = home.cluster.latest_version(&self.collection).await?;
         loop {
             let opened_at = Instant::now();
-            let mut watch = runner.cluster.watch::<Object>(&self.collection, &version).await?;
+            let mut watch = home.cluster.watch::<Object>(&self.collection, &version).await?;
             if !std::mem::replace(has_begun, true) {
                 tracker.watch_began(self.kind, &self.scope);
                 tracing::debug!(namespace = self.scope, "watching {}", self.collection.resource);

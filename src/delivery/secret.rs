@@ -112,7 +112,7 @@ impl Owner {
 
 /// What a Secret is for: the value of [`ROLE_LABEL`].
 #[derive(Clone, Copy, Debug)]
-pub enum Role {
+pub enum SecretRole {
     Marker,
     Ledger,
     Target,
@@ -131,28 +131,28 @@ pub struct SecretPatch {
 
 impl SecretPatch {
     /// The marks of a Secret that the operator writes to and does not own.
-    pub fn for_role(role: Role) -> Self {
+    pub fn for_role(role: SecretRole) -> Self {
         let role = match role {
-            Role::Marker => "marker",
-            Role::Ledger => "ledger",
-            Role::Target => "target",
+            SecretRole::Marker => "marker",
+            SecretRole::Ledger => "ledger",
+            SecretRole::Target => "target",
         };
         Self { labels: [(ROLE_LABEL.to_owned(), Some(role.to_owned()))].into(), ..Self::default() }
     }
 
     /// The marks of a rotation's own Secret. The rotation's labels are never copied: a GitOps tool
     /// that took a marker for its own and pruned it would revoke a token.
-    pub fn owned_by(owner: &Owner, role: Role) -> Self {
+    pub fn owned_by(owner: &Owner, role: SecretRole) -> Self {
         Self::also_owned_by(owner, role, &[])
     }
 
     /// The same for a Secret that exists and has these owners, which stay.
-    pub fn also_owned_by(owner: &Owner, role: Role, owners: &[OwnerReference]) -> Self {
+    pub fn also_owned_by(owner: &Owner, role: SecretRole, owners: &[OwnerReference]) -> Self {
         let mut patch = Self::for_role(role);
         patch.labels.insert(MANAGED_BY.0.to_owned(), Some(MANAGED_BY.1.to_owned()));
         patch.annotations.insert(annotation::ROTATION.to_owned(), Some(owner.key.to_string()));
         patch.owners = owner.added_to(owners);
-        patch.immutable = matches!(role, Role::Marker);
+        patch.immutable = matches!(role, SecretRole::Marker);
         patch
     }
 

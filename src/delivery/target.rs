@@ -6,7 +6,7 @@ use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Endpoints, Owner, Role, SecretPatch, Server, StoredSecret, formats};
+use super::{Endpoints, Owner, SecretPatch, SecretRole, Server, StoredSecret, formats};
 use crate::{
     api::{
         Target, annotation,
@@ -20,7 +20,7 @@ const MAX_CARRIED: usize = 16;
 
 /// On what terms a target is written.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Standing {
+pub enum Ownership {
     /// The operator creates it, and deletes it.
     Own,
     /// It is someone else's: only the format's entries are written, and removed again.
@@ -38,23 +38,27 @@ pub enum Refusal {
     TakenBy(ObjectKey),
 }
 
-pub fn standing(owner: &Owner, key: &ObjectKey, secret: Option<&StoredSecret>) -> Result<Standing, Refusal> {
+pub fn ownership(
+    owner: &Owner,
+    key: &ObjectKey,
+    secret: Option<&StoredSecret>,
+) -> Result<Ownership, Refusal> {
     let is_near = key.namespace == owner.key.namespace;
     let accepted = secret.and_then(|secret| ObjectKey::parse(secret.annotation(annotation::ACCEPT_FROM)?));
     if !is_near && accepted.as_ref() != Some(&owner.key) {
         return Err(Refusal::Elsewhere);
     }
-    let Some(secret) = secret else { return Ok(Standing::Own) };
+    let Some(secret) = secret else { return Ok(Ownership::Own) };
     if !secret.is_opaque {
         return Err(Refusal::NotOpaque);
     }
     if is_near && owner.owns(secret) {
-        return Ok(Standing::Own);
+        return Ok(Ownership::Own);
     }
     // A copy in another namespace, as replicators make them, keeps its original's annotation.
     let creator = secret.creator().filter(|creator| creator.namespace == key.namespace);
     match (creator, accepted) {
-        (None, Some(accepted)) if accepted == owner.key => Ok(Standing::Consenting),
+        (None, Some(accepted)) if accepted == owner.key => Ok(Ownership::Consenting),
         (Some(other), _) | (None, Some(other)) => Err(Refusal::TakenBy(other)),
         (None, None) => Err(Refusal::NoConsent),
     }
@@ -107,7 +111,7 @@ impl Delivery<'_> {
     pub fn patch(
         &self,
         target: &Target,
-        standing: Standing,
+        ownership: Ownership,
         secret: Option<&StoredSecret>,
         now: DateTime<Utc>,
     ) -> Option<SecretPatch> {
@@ -126,13 +130,15 @@ impl Delivery<'_> {
                 _ => data.insert(key.to_owned(), value),
             };
         }
-        let (mut labels, annotations, marks) = match standing {
-            Standing::Own => (
+        let (mut labels, annotations, marks) = match ownership {
+            Ownership::Own => (
                 target.labels.clone(),
                 target.annotations.clone(),
-                SecretPatch::also_owned_by(self.owner, Role::Target, &secret.owners),
+                SecretPatch::also_owned_by(self.owner, SecretRole::Target, &secret.owners),
             ),
-            Standing::Consenting => (BTreeMap::new(), BTreeMap::new(), SecretPatch::for_role(Role::Target)),
+            Ownership::Consenting => {
+                (BTreeMap::new(), BTreeMap::new(), SecretPatch::for_role(SecretRole::Target))
+            }
         };
         if let Some((key, value)) = formats::label(target.format) {
             let owner_set_it =
@@ -224,7 +230,7 @@ mod tests {
 
     fn patch(
         target: &Target,
-        standing: Standing,
+        ownership: Ownership,
         secret: &StoredSecret,
         handover: u64,
     ) -> Option<SecretPatch> {
@@ -236,18 +242,18 @@ mod tests {
             handover,
             endpoints: &Endpoints::default(),
         };
-        delivery.patch(target, standing, Some(secret), DateTime::UNIX_EPOCH)
+        delivery.patch(target, ownership, Some(secret), DateTime::UNIX_EPOCH)
     }
 
-    fn delivered(target: &Target, standing: Standing, secret: StoredSecret) -> StoredSecret {
-        let secret = patch(target, standing, &secret, 1).unwrap().applied_to(secret);
-        assert_eq!(patch(target, standing, &secret, 1), None, "a second delivery changes nothing");
+    fn delivered(target: &Target, ownership: Ownership, secret: StoredSecret) -> StoredSecret {
+        let secret = patch(target, ownership, &secret, 1).unwrap().applied_to(secret);
+        assert_eq!(patch(target, ownership, &secret, 1), None, "a second delivery changes nothing");
         secret
     }
 
     #[test]
     fn a_secret_is_written_only_if_it_is_ours_or_consents() {
-        use {Refusal::*, Standing::*, annotation::*};
+        use {Ownership::*, Refusal::*, annotation::*};
         let other = || Err(TakenBy(ObjectKey::new("ci", "other")));
         let typed = StoredSecret { is_opaque: false, ..annotated(ACCEPT_FROM, "ci/deployer") };
         let stripped = StoredSecret {
@@ -273,7 +279,7 @@ mod tests {
             ("cd", Some(typed), Err(NotOpaque)),
         ] {
             let key = ObjectKey::new(namespace, "t");
-            assert_eq!(standing(&owner(), &key, secret.as_ref()), expected, "{key} {secret:?}");
+            assert_eq!(ownership(&owner(), &key, secret.as_ref()), expected, "{key} {secret:?}");
         }
     }
 
@@ -285,7 +291,7 @@ mod tests {
         let labels = [("team".to_owned(), "ci".to_owned())].into();
         let target = Target { format: Format::ArgoCD, labels, ..Target::new("t") };
 
-        let secret = delivered(&target, Standing::Consenting, found.clone());
+        let secret = delivered(&target, Ownership::Consenting, found.clone());
         assert_eq!(secret.data["name"], Hidden::new("production"));
         assert!(!secret.labels.contains_key("team") && secret.owners.is_empty());
         assert_eq!(release(&secret).unwrap().applied_to(secret), found);
@@ -294,11 +300,11 @@ mod tests {
     #[test]
     fn a_cluster_name_that_the_owner_changes_becomes_the_owners() {
         let target = Target { format: Format::ArgoCD, ..Target::new("t") };
-        let mut secret = delivered(&target, Standing::Consenting, StoredSecret::default());
+        let mut secret = delivered(&target, Ownership::Consenting, StoredSecret::default());
         assert_eq!(secret.data["name"], Hidden::new("t"));
         secret.data.insert("name".into(), Hidden::new("production"));
 
-        let secret = delivered(&target, Standing::Consenting, secret);
+        let secret = delivered(&target, Ownership::Consenting, secret);
         let released = release(&secret).unwrap().applied_to(secret);
         assert_eq!(released.data, [("name".to_owned(), Hidden::new("production"))].into());
     }
@@ -307,9 +313,9 @@ mod tests {
     fn a_new_format_removes_the_entries_of_the_old_one() {
         let annotations = [("note".to_owned(), "x".to_owned())].into();
         let flux = Target { format: Format::Flux, annotations, ..Target::new("t") };
-        let secret = delivered(&flux, Standing::Own, StoredSecret::default());
+        let secret = delivered(&flux, Ownership::Own, StoredSecret::default());
 
-        let secret = delivered(&Target::new("t"), Standing::Own, secret);
+        let secret = delivered(&Target::new("t"), Ownership::Own, secret);
         assert_eq!(secret.data.keys().collect::<Vec<_>>(), ["namespace", "token"]);
         assert!(
             !secret.labels.contains_key("reconcile.fluxcd.io/watch") && secret.annotation("note").is_none()
@@ -322,7 +328,7 @@ mod tests {
             |kind: &str| OwnerReference { kind: kind.into(), controller: Some(true), ..Default::default() };
         let owners = vec![reference("TokenRotation"), reference("Application")];
         let secret =
-            delivered(&Target::new("t"), Standing::Own, StoredSecret { owners, ..Default::default() });
+            delivered(&Target::new("t"), Ownership::Own, StoredSecret { owners, ..Default::default() });
         let owners: Vec<_> =
             secret.owners.iter().map(|owner| (&*owner.kind, &*owner.uid, owner.controller)).collect();
         assert_eq!(owners, [("Application", "", Some(true)), ("TokenRotation", "uid", None)]);
@@ -330,8 +336,8 @@ mod tests {
 
     #[test]
     fn a_new_handover_of_the_same_token_writes_the_secret_but_not_its_data() {
-        let secret = delivered(&Target::new("t"), Standing::Own, StoredSecret::default());
-        let patch = patch(&Target::new("t"), Standing::Own, &secret, 2).unwrap();
+        let secret = delivered(&Target::new("t"), Ownership::Own, StoredSecret::default());
+        let patch = patch(&Target::new("t"), Ownership::Own, &secret, 2).unwrap();
         assert!(!patch.changes_data(&secret));
     }
 }

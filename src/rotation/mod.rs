@@ -1,64 +1,45 @@
 //! Every decision about a rotation. Pure: no client, no clock, no async.
 //!
-//! A pass starts from an [`Observed`]: the [`Rotation`], its targets, its [`Ledger`] and its markers.
-//! [`plan`] returns the next [`Step`], the caller performs it, and [`Observed::fold`] takes in the
-//! reply. When no step is left, [`summarize`] gives the status and [`Observed::finish`] says when to
+//! A reconcile starts from a [`State`]: the [`Rotation`], its targets, its ledger and its slots. [`plan`]
+//! returns the next [`Step`], the caller carries it out, and [`apply_result`] takes in the [`Reply`]. When
+//! no step is left, [`report::status`] gives the status and [`schedule::next_reconcile`] says when to
 //! come back.
 //!
 //! A token moves through the ledger in one direction, except for a rollback:
 //!
 //! ```text
-//! candidate ──commit──▶ current ──commit──▶ previous ──doom──▶ retired ──proof──▶ Revoked
-//!     └─▶ undone                            (in grace)         (marker deleted)
+//! candidate ──commit──▶ current ──commit──▶ previous ──retire──▶ retired ──proof──▶ Revoked
+//!     └─▶ undone                            (in grace)           (marker deleted)
 //! ```
 
-mod books;
-mod conditions;
-pub mod evidence;
-mod fold;
-mod grace;
-mod intent;
-mod issue;
-pub mod ledger;
-mod memory;
-mod notice;
-mod object;
-mod observed;
+// Each group imports only from those below it.
+mod apply;
 mod plan;
-pub mod preflight;
-mod problem;
-mod proof;
-mod recovery;
-mod requests;
-mod restore;
-pub mod rights;
-pub mod schedule;
+
+mod phases;
+
 mod step;
-mod summary;
-mod targets;
-pub mod warnings;
-pub mod webhook;
 
-#[cfg(test)]
-mod tests;
+pub mod report;
 
-pub use fold::Stale;
-pub use intent::Intent;
-pub use issue::MintRequest;
+pub mod schedule;
+
+pub mod state;
+
+pub mod ledger;
+
+pub mod evidence;
+
+mod problem;
+mod time;
+
+pub use apply::{Stale, apply_result};
 pub use ledger::Ledger;
-pub use memory::Memory;
-pub use notice::Notice;
-pub use object::Rotation;
-pub use observed::{Found, Observed, Settings, Sighting};
 pub use plan::plan;
-pub use problem::{Fault, Problem, Reason};
-pub use step::{Reply, Step};
-pub use summary::summarize;
-pub use targets::TargetView;
-
-pub type Time = chrono::DateTime<chrono::Utc>;
-
-/// A time as it stands in messages.
-pub fn stamp(time: Time) -> String {
-    time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
-}
+#[cfg(test)]
+pub use problem::Reason;
+pub use problem::{Fault, Found, Problem, Warning};
+pub use report::RotationEvent;
+pub use state::{Rotation, RuntimeState, SecretReads, Settings, State, TargetView, ValidSpec};
+pub use step::{MintRequest, Reply, Step};
+pub use time::{Time, stamp};

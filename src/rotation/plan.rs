@@ -1,124 +1,83 @@
-//! The order of work.
+//! The order of work. Each line is a phase, and the first one that has a step wins.
 
-use super::{Observed, Step, Time, evidence::SlotState, ledger::Check, memory::Task, observed::LedgerSecret};
-use crate::api::names::FINALIZER;
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::{
+    phases::{
+        confirm, delete, deliver, grace, issue, preflight, proof, repair, requests, revoke, rollback,
+        save::LedgerWriter,
+    },
+    schedule,
+    state::State,
+    step::Step,
+    time::Time,
+};
 
 /// The next step, or none if the rotation is at rest until something changes or falls due.
-pub fn plan(observed: &Observed, now: Time) -> Option<Step> {
-    if observed.rotation.is_deleted {
-        return observed.wind_up(now);
-    }
-    // A `revoke` does not wait for the preflight. Everything else does, to know what is still alive.
-    None.or_else(|| observed.continue_issue(now))
-        .or_else(|| observed.run_preflight().filter(|_| !observed.is_revoking()))
-        .or_else(|| observed.delete_doomed_marker().filter(|_| observed.is_fenced))
-        .or_else(|| observed.keep_books(now))
-        .or_else(|| observed.delete_doomed_marker())
-        .or_else(|| observed.run_preflight())
-        .or_else(|| observed.add_finalizer().filter(|_| observed.ledger_secret.is_intact()))
-        .or_else(|| observed.probe_for_rollback())
-        .or_else(|| observed.probe_current(now))
-        .or_else(|| observed.deliver(now))
-        .or_else(|| observed.nudge(now))
-        .or_else(|| observed.release())
-        .or_else(|| observed.clear_stray_marker())
-        .or_else(|| observed.begin_issue(now))
-        .or_else(|| observed.probe_retired(now))
+pub fn plan(state: &State, now: Time) -> Option<Step> {
+    if state.rotation.is_released() { None } else { phases(state, now).break_value() }
 }
 
-impl Observed {
-    fn run_preflight(&self) -> Option<Step> {
-        let intent = self.intent().filter(|_| self.preflight.is_none() && self.may_try(&Task::Preflight))?;
-        Some(Step::Preflight(Box::new(intent.clone())))
+fn phases(state: &State, now: Time) -> ControlFlow<Step> {
+    let State { rotation, ledger, stored, slots, reviews, runtime, .. } = state;
+    let (checks, backoffs, targets) = (state.preflight.as_ref(), &runtime.backoffs, state.targets());
+    let writer = LedgerWriter { rotation, ledger, stored, backoffs };
+    let (is_revoking, markers) = (state.is_revoking(), state.markers());
+    let due = schedule::due(rotation, ledger, checks, now);
+    let delivery = || deliver::next(targets, slots, checks?, now);
+    let revocation = || revoke::delete_marker(&writer, &markers, is_revoking);
+
+    run(issue::advance(state.candidate.as_ref(), &writer, targets, checks, due.clone()))?;
+    // A `revoke` does not wait for the preflight. Everything else does, to know what is still alive.
+    if !is_revoking {
+        run(preflight::next(rotation, checks, backoffs))?;
+    }
+    // The ledger was just written, so a marker can go before the next write.
+    if stored.is_fenced {
+        run(revocation())?;
     }
 
-    pub(super) fn add_finalizer(&self) -> Option<Step> {
-        (!self.rotation.has_finalizer() && self.may_try(&Task::Finalizer)).then(|| {
-            Step::SetFinalizers([self.rotation.finalizers.as_slice(), &[FINALIZER.to_owned()]].concat())
-        })
-    }
-
-    fn delete_doomed_marker(&self) -> Option<Step> {
-        // Without a ledger there is no telling which marker has the leaked token, and nothing to fence.
-        let all_must_go = self.rotation.is_deleted
-            || (self.is_revoking() && (self.is_fenced || !self.ledger_secret.is_intact()));
-        self.markers()
-            .find(|marker| {
-                (all_must_go || self.ledger.dooms(marker)) && self.may_try(&Task::Revoke(marker.slot))
-            })
-            .map(Step::DeleteMarker)
-    }
-
-    /// A marker that the ledger does not name is left over from a crash, or belongs to a paused
-    /// operator, whose commit a ledger write makes fail.
-    fn clear_stray_marker(&self) -> Option<Step> {
-        let stray = self
-            .markers()
-            .find(|marker| !self.ledger.uses(marker) && self.may_try(&Task::Revoke(marker.slot)))?;
-        // A target that could not be read, or is not known for want of a spec, may carry its token.
-        let is_unread =
-            |target: &super::TargetView| target.found.as_ref().is_err_and(|fault| !fault.is_refusal());
-        if !self.is_revoking() && (self.intent().is_none() || self.targets.iter().any(is_unread)) {
-            None
-        } else if self.is_fenced {
-            Some(Step::DeleteMarker(stray))
-        } else {
-            self.can_record().then(|| self.record(self.ledger.clone()))
-        }
-    }
-
-    /// Finds a token that died of a cause that shows nowhere else, such as a new signing key.
-    fn probe_current(&self, now: Time) -> Option<Step> {
-        let current = self.ledger.current.as_ref().filter(|current| now < current.expires_at)?;
-        let revision = current.revision;
-        let is_unchecked = current.check == Check::Unchecked && self.memory.rejected_once.is_none();
-        let is_due = (is_unchecked || self.next_check_at() <= self.started_at)
-            && !self.reviews.contains_key(&revision);
-        (is_due && self.can_record() && self.may_try(&Task::Probe(revision)))
-            .then_some(Step::Probe { revision, credential: current.credential()? })
-    }
-
-    /// Deletion: kill the tokens, wait for the proof, clean up, and only then let the object go.
-    fn wind_up(&self, now: Time) -> Option<Step> {
-        if !self.rotation.has_finalizer() {
-            return None;
-        }
-        let revoking =
-            self.keep_books(now).or_else(|| self.delete_doomed_marker()).or_else(|| self.probe_retired(now));
-        if revoking.is_some() || self.awaits_proof(now) || self.must_retry() {
-            return revoking;
-        }
-        self.release().or_else(|| self.delete_ledger().filter(|_| !self.must_retry())).or_else(|| {
-            let others = self.rotation.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER);
-            self.may_try(&Task::Finalizer).then(|| Step::SetFinalizers(others.cloned().collect()))
-        })
-    }
-
-    fn awaits_proof(&self, now: Time) -> bool {
-        self.proofs().any(|(proof, _)| now < proof.overdue_at())
-    }
-
-    /// A refusal does not hold the object: the rights may be gone for good, as in a namespace that is
-    /// being deleted, and letting go leaves the markers to the garbage collector.
-    fn must_retry(&self) -> bool {
-        let unread_slots = self.slots.iter().filter_map(|slot| match slot {
-            SlotState::Unread(fault) => Some(fault),
-            _ => None,
-        });
-        let unread_targets = self.targets.iter().filter_map(|target| target.found.as_ref().err());
-        let failed = self.memory.setbacks.keys().filter(|task| !matches!(task, Task::Probe(_)));
-        unread_slots.chain(unread_targets).any(|fault| !fault.is_refusal())
-            || failed.filter_map(|task| self.setback(task)).any(|setback| !setback.is_refusal)
-    }
-
-    fn delete_ledger(&self) -> Option<Step> {
-        match &self.ledger_secret {
-            LedgerSecret::Own { uid, .. } | LedgerSecret::Refused { uid, .. }
-                if self.may_try(&Task::Ledger) =>
-            {
-                Some(Step::DeleteLedger { uid: uid.clone() })
+    // All changes to the ledger that are due share one write.
+    let mut next = ledger.clone();
+    delete::retire_tokens(rotation, &mut next);
+    requests::enter(rotation, &mut next);
+    revoke::serve(rotation, slots, &mut next);
+    // Unless a person asked, retire a token only when the ledger can be written: that write makes a
+    // paused operator's commit fail.
+    if writer.can_write() {
+        repair::retire_dead_tokens(slots, checks, reviews, &mut next);
+        rollback::serve(rotation, reviews, &mut next, now);
+        repair::enter_check(rotation, reviews, &mut next);
+        deliver::track_targets(targets, &mut next);
+        // Grace depends on what the targets hold, so each gets its try at the current token first.
+        if next.current == ledger.current && delivery().is_none() {
+            grace::serve_finalize(&mut next);
+            if !rollback::is_about_to_happen(&next, backoffs) {
+                grace::advance(rotation, targets, runtime.grace_delay(), &mut next, now);
             }
-            _ => None,
         }
     }
+    proof::enter_evidence(slots, &runtime.proofs, &mut next, now);
+    run(writer.update_ledger(next, !markers.is_empty()))?;
+
+    run(revocation())?;
+    run(preflight::next(rotation, checks, backoffs))?;
+    run(preflight::restore_finalizer(rotation, stored, backoffs))?;
+    if writer.can_write() {
+        run(rollback::probe(ledger, reviews, backoffs))?;
+        run(repair::probe_current(ledger, reviews, runtime, schedule::is_check_due(state), now))?;
+    }
+    run(delivery())?;
+    run(confirm::nudge(targets, slots, now))?;
+    run(deliver::release_dropped(targets, &writer))?;
+    run(repair::clear_stray_marker(&writer, &markers, targets, is_revoking))?;
+    if due.is_some() {
+        run(issue::begin(&writer, slots, targets, checks))?;
+    }
+    run(proof::probe(ledger, reviews, runtime, now))?;
+    run(delete::next(targets, stored, slots, runtime, now))
+}
+
+fn run(step: Option<Step>) -> ControlFlow<Step> {
+    step.map_or(Continue(()), Break)
 }

@@ -1,6 +1,12 @@
 //! What can go wrong: a [`Fault`] is a failed call, and a [`Problem`] is what the user is told.
+//! A [`Warning`] stops nothing.
 
 use std::fmt;
+
+use crate::{api::names::ObjectKey, delivery::StoredSecret};
+
+/// The result of reading one object.
+pub type Found<T = StoredSecret> = Result<Option<T>, Fault>;
 
 /// A call to the API server that did not succeed. Its text holds no token.
 #[derive(Clone, Debug, Eq, Hash, PartialEq, thiserror::Error)]
@@ -45,7 +51,6 @@ pub enum Reason {
     NoConsent,
     SecretNameTaken,
     LedgerTooNew,
-    LedgerTooLarge,
     MarkerHeld,
     TargetNoConsent,
     TargetConflict,
@@ -79,6 +84,11 @@ impl Reason {
         )
     }
 
+    /// For an object that could not be read.
+    pub fn of_unread(fault: &Fault) -> Self {
+        if fault.is_forbidden() { Self::MissingPermission } else { Self::ApiError }
+    }
+
     pub fn because(self, message: impl Into<String>) -> Problem {
         Problem { reason: self, message: message.into() }
     }
@@ -96,4 +106,23 @@ impl fmt::Display for Reason {
 pub struct Problem {
     pub reason: Reason,
     pub message: String,
+}
+
+impl Problem {
+    pub fn unread(secret: &ObjectKey, fault: &Fault) -> Self {
+        Reason::of_unread(fault).because(format!("cannot read Secret {secret}: {fault}"))
+    }
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Warning {
+    /// The reason of its Event. These names are part of the interface.
+    pub reason: String,
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
 }

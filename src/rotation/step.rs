@@ -1,40 +1,49 @@
-//! What the planner can ask for, and what comes back. A step makes at most one write.
+//! What the plan can ask for, and what comes back. A step makes at most one write.
 
 use std::fmt;
 
 use super::{
-    Intent, Ledger, MintRequest,
     evidence::{Credential, Marker, Review},
-    preflight::Preflight,
+    ledger::Ledger,
+    problem::{Fault, Problem, Reason},
+    state::{
+        Task, ValidSpec,
+        confirmation::{Nudge, PushSecret},
+        preflight::Preflight,
+        webhook::WebhookBinding,
+    },
 };
 use crate::{
-    api::{Slot, names::ObjectKey},
-    delivery::{
-        OwnerReference, SecretPatch, StoredSecret,
-        push::{Nudge, PushSecret},
-    },
-    token::Token,
+    api::{Duration, Slot, names::ObjectKey},
+    delivery::{SecretPatch, StoredSecret},
+    token::{BoundObject, Token},
 };
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum Step {
     /// Read the ServiceAccount, the operator's rights and the server's address.
-    Preflight(Box<Intent>),
+    Preflight {
+        spec: Box<ValidSpec>,
+        /// The ServiceAccount must not come from a cache.
+        is_for_a_mint: bool,
+    },
     /// Replace the rotation's finalizers, if it is still the version that was read.
     SetFinalizers(Vec<String>),
     /// Write the ledger, if it is still `version`, or still absent.
-    Record {
+    WriteLedger {
         ledger: Box<Ledger>,
         version: Option<String>,
-        /// The Secret's owners as they were read.
-        owners: Vec<OwnerReference>,
+        patch: SecretPatch,
     },
     /// Go on with a ledger that cannot be stored, or need not be. This makes no call.
-    Note(Box<Ledger>),
+    KeepLedger(Box<Ledger>),
     DeleteLedger {
         uid: String,
     },
-    CreateMarker(Slot),
+    CreateMarker {
+        slot: Slot,
+        patch: SecretPatch,
+    },
     DeleteMarker(Marker),
     Mint(MintRequest),
     /// Ask who a new token is.
@@ -57,44 +66,137 @@ pub enum Step {
     /// Annotate a target's PushSecret, if it is still `version`.
     Nudge {
         target: ObjectKey,
-        push_secret: String,
+        push_secret: ObjectKey,
         version: String,
         nudge: Nudge,
     },
 }
 
+/// What a step that succeeded has done. There is one for each step, and each is complete by itself.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum Reply {
+    Preflight(Preflight),
+    FinalizersSet {
+        finalizers: Vec<String>,
+        version: String,
+    },
+    LedgerWritten {
+        ledger: Box<Ledger>,
+        secret: StoredSecret,
+    },
+    LedgerKept(Box<Ledger>),
+    LedgerDeleted {
+        uid: String,
+    },
+    MarkerCreated {
+        slot: Slot,
+        secret: StoredSecret,
+    },
+    /// `held` is the Secret if finalizers keep it.
+    MarkerDeleted {
+        marker: Marker,
+        held: Option<StoredSecret>,
+    },
+    Minted {
+        request: MintRequest,
+        token: Token,
+    },
+    Checked(Review),
+    Probed {
+        revision: i64,
+        review: Review,
+    },
+    TargetWritten {
+        key: ObjectKey,
+        secret: StoredSecret,
+    },
+    TargetDeleted {
+        key: ObjectKey,
+        uid: String,
+        held: Option<StoredSecret>,
+    },
+    Nudged {
+        target: ObjectKey,
+        nudge: Nudge,
+        push_secret: PushSecret,
+    },
+}
+
+impl Step {
+    /// What backs off if the step fails.
+    pub(super) fn task(&self) -> Option<Task> {
+        Some(match self {
+            Self::KeepLedger(_) => return None,
+            Self::Preflight { .. } => Task::Preflight,
+            Self::SetFinalizers(_) => Task::Finalizer,
+            Self::WriteLedger { .. } | Self::DeleteLedger { .. } => Task::Ledger,
+            Self::CreateMarker { .. } | Self::Mint(_) | Self::Check(_) => Task::Issue,
+            Self::DeleteMarker(marker) => Task::Revoke(marker.slot),
+            Self::Probe { revision, .. } => Task::Probe(*revision),
+            Self::WriteTarget { key, .. } | Self::DeleteTarget { key, .. } => Task::Target(key.clone()),
+            Self::Nudge { target, .. } => Task::Nudge(target.clone()),
+        })
+    }
+
+    /// What the user is told if the step fails.
+    pub(super) fn explain(&self, fault: &Fault) -> Problem {
+        let reason = match self {
+            Self::Mint(request) => return request.explain(fault),
+            Self::CreateMarker { .. } => Reason::MintFailed,
+            Self::DeleteMarker(_) => Reason::RevocationFailed,
+            Self::WriteTarget { .. } | Self::DeleteTarget { .. } => Reason::DeliveryFailed,
+            Self::Nudge { .. } => Reason::PushSecretFailing,
+            _ => Reason::ApiError,
+        };
+        reason.because(format!("cannot {self}: {fault}"))
+    }
+}
+
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Preflight(_) => write!(f, "run the preflight"),
+            Self::Preflight { .. } => write!(f, "run the preflight"),
             Self::SetFinalizers(_) => write!(f, "change the rotation's finalizers"),
-            Self::Record { .. } => write!(f, "write the ledger"),
-            Self::Note(_) => write!(f, "change the ledger in memory"),
+            Self::WriteLedger { .. } => write!(f, "write the ledger"),
+            Self::KeepLedger(_) => write!(f, "change the ledger in memory"),
             Self::DeleteLedger { .. } => write!(f, "delete the ledger"),
-            Self::CreateMarker(slot) => write!(f, "create the marker in slot {slot}"),
+            Self::CreateMarker { slot, .. } => write!(f, "create the marker in slot {slot}"),
             Self::DeleteMarker(marker) => write!(f, "delete the marker in slot {}", marker.slot),
             Self::Mint(request) => write!(f, "mint a token for ServiceAccount {}", request.service_account),
             Self::Check(_) => write!(f, "check the new token"),
             Self::Probe { revision, .. } => write!(f, "probe revision {revision}"),
             Self::WriteTarget { key, .. } => write!(f, "write Secret {key}"),
             Self::DeleteTarget { key, .. } => write!(f, "delete Secret {key}"),
-            Self::Nudge { target, push_secret, .. } => {
-                write!(f, "annotate the PushSecret {}", target.sibling(push_secret))
-            }
+            Self::Nudge { push_secret, .. } => write!(f, "annotate the PushSecret {push_secret}"),
         }
     }
 }
 
-/// The answer to a step that succeeded.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub enum Reply {
-    Noted,
-    Preflight(Preflight),
-    /// The rotation's new resourceVersion.
-    Rotation(String),
-    /// The Secret as the write left it.
-    Secret(Option<StoredSecret>),
-    Token(Token),
-    Review(Review),
-    PushSecret(PushSecret),
+pub struct MintRequest {
+    pub service_account: ObjectKey,
+    pub audiences: Vec<String>,
+    pub lifetime: Duration,
+    pub marker: Option<BoundObject>,
+    pub webhook: Option<WebhookBinding>,
+}
+
+impl MintRequest {
+    pub fn new(spec: &ValidSpec, marker: Option<BoundObject>, webhook: Option<WebhookBinding>) -> Self {
+        let derived = webhook.iter().map(|webhook| &webhook.audience);
+        Self {
+            service_account: spec.service_account.clone(),
+            audiences: spec.asked.audiences.iter().chain(derived).cloned().collect(),
+            lifetime: spec.asked.lifetime,
+            marker,
+            webhook,
+        }
+    }
+
+    pub fn explain(&self, fault: &Fault) -> Problem {
+        let account = &self.service_account;
+        self.webhook.as_ref().and_then(|webhook| webhook.explain(fault, account)).unwrap_or_else(|| {
+            Reason::MintFailed.because(format!("cannot mint a token for ServiceAccount {account}: {fault}"))
+        })
+    }
 }

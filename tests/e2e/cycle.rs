@@ -34,7 +34,7 @@ fn watch_the_handover(lab: &Lab, rotation: &Rotation, old: &str) -> Value {
 #[test]
 fn a_requested_rotation_keeps_the_old_token_through_grace_and_then_proves_it_dead() {
     let lab = Lab::new();
-    let operator = lab.start_operator();
+    let operator = lab.start_operator_at(&lab.plane.server.url, &["--public-server", &lab.plane.server.url]);
     let targets = json!([{"name": TARGET}, {"name": "config", "format": "Kubeconfig"}]);
     let rotation = lab.apply(json!({"gracePeriod": "15s", "secrets": targets}));
 

@@ -32,9 +32,9 @@ pub struct Args {
 pub async fn run(globals: &Globals, Args { name, revision, secret, output }: Args) -> Result<(), Error> {
     let session = globals.connect().await?;
     let rotation = session.get(&name).await?.rotation;
-    let intent = rotation.intent.clone()?;
+    let spec = rotation.spec.clone()?;
     let waiting: Vec<&ObjectKey> =
-        intent.targets.iter().filter(|(_, target)| target.await_ack).map(|(key, _)| key).collect();
+        spec.targets.iter().filter(|(_, target)| target.await_ack).map(|(key, _)| key).collect();
     let is_chosen = |key: &&&ObjectKey| {
         secret.as_ref().is_none_or(|chosen| *chosen == key.name || *chosen == key.to_string())
     };

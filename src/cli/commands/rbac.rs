@@ -12,7 +12,7 @@ use crate::{
         session::Globals,
         source::{Manifest, OperatorIdentity, Principal, Source},
     },
-    rotation::rights::{self, Right},
+    rotation::state::rights::{self, Right},
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -42,9 +42,9 @@ pub async fn run(globals: &Globals, Args { source, identity, output: encoding }:
     })
 }
 
-fn objects(Manifest { key, intent, .. }: &Manifest, operator: &Principal) -> Vec<Value> {
+fn objects(Manifest { key, spec, .. }: &Manifest, operator: &Principal) -> Vec<Value> {
     let mut by_namespace: BTreeMap<Option<String>, Vec<Right>> = BTreeMap::new();
-    for (right, _) in rights::needed(key, intent) {
+    for (right, _) in rights::needed(key, spec) {
         by_namespace.entry(right.namespace.clone()).or_default().push(right);
     }
     // Names of namespaces and rotations have no colons, so no two rotations share a role.
@@ -52,9 +52,9 @@ fn objects(Manifest { key, intent, .. }: &Manifest, operator: &Principal) -> Vec
     let for_operator = by_namespace
         .iter()
         .flat_map(|(namespace, rights)| grant(&name("tokenrotor"), namespace.as_deref(), rights, operator));
-    let account = Principal::ServiceAccount(intent.service_account.clone());
+    let account = Principal::ServiceAccount(spec.service_account.clone());
     let to_attest =
-        intent.asked.webhook.iter().flat_map(|webhook| {
+        spec.asked.webhook.iter().flat_map(|webhook| {
             grant(&name("tokenrotor-attest"), None, &[rights::to_attest(webhook)], &account)
         });
     for_operator.chain(to_attest).collect()

@@ -17,7 +17,7 @@ use prometheus_client::{
 use super::{health::Health, policies::PolicyState, tracker::Tracker};
 use crate::{
     api::{Outcome, names::ObjectKey},
-    rotation::Notice,
+    rotation::RotationEvent,
 };
 
 /// A proof takes 12 s by default, is overdue at 30 s, and takes over 70 s with a held marker.
@@ -102,11 +102,11 @@ impl Metrics {
         prometheus_text::encode(&mut text, &self.exported).map(|()| text)
     }
 
-    pub fn announced(&self, notice: &Notice) {
-        match notice {
-            Notice::Issued { .. } => self.count_rotation(ISSUED),
-            Notice::RolledBack(_) => self.count_rotation(ROLLED_BACK),
-            Notice::Retired(token) => {
+    pub fn announced(&self, event: &RotationEvent) {
+        match event {
+            RotationEvent::Issued { .. } => self.count_rotation(ISSUED),
+            RotationEvent::RolledBack(_) => self.count_rotation(ROLLED_BACK),
+            RotationEvent::Retired(token) => {
                 // The outcome comes from the ledger, where anything can be written.
                 if let Some(counter) = self.retirements.get(&[("outcome", token.outcome.to_string())]) {
                     counter.inc();

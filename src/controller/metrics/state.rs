@@ -47,7 +47,7 @@ const GAUGES: [RotationGauge; 9] = [
     RotationGauge {
         name: "rotation_suspended",
         help: "Whether minting is suspended.",
-        value: |rotation| Some(rotation.intent.as_ref().is_ok_and(|intent| intent.suspend).into()),
+        value: |rotation| Some(rotation.spec.as_ref().is_ok_and(|spec| spec.suspend).into()),
     },
     RotationGauge {
         name: "tokens_still_accepted",

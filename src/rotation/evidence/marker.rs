@@ -1,11 +1,13 @@
 //! Whether the Secret in a slot is a marker, and whether a token's marker is gone.
 
+use std::ops::{Index, IndexMut};
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     api::Slot,
     delivery::{Owner, StoredSecret},
-    rotation::{Fault, Found},
+    rotation::problem::{Fault, Found},
     token::Token,
 };
 
@@ -99,6 +101,44 @@ impl SlotState {
     }
 }
 
+/// Both slots of a rotation.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Slots([SlotState; 2]);
+
+impl Slots {
+    pub fn new(found: [Found; 2], owner: &Owner, is_known: impl Fn(&str) -> bool) -> Self {
+        Self(found.map(|found| SlotState::new(found, owner, &is_known)))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Slot, &SlotState)> {
+        Slot::BOTH.into_iter().zip(&self.0)
+    }
+
+    /// Whether this marker is known to stand.
+    pub fn have(&self, marker: &Marker) -> bool {
+        matches!(&self[marker.slot], SlotState::Marked { uid } if *uid == marker.uid)
+    }
+
+    /// Whether this marker is known to be deleted.
+    pub fn have_lost(&self, marker: &Marker) -> bool {
+        self[marker.slot].has_lost(marker)
+    }
+}
+
+impl Index<Slot> for Slots {
+    type Output = SlotState;
+
+    fn index(&self, slot: Slot) -> &SlotState {
+        &self.0[slot as usize]
+    }
+}
+
+impl IndexMut<Slot> for Slots {
+    fn index_mut(&mut self, slot: Slot) -> &mut SlotState {
+        &mut self.0[slot as usize]
+    }
+}
+
 fn is_empty(secret: &StoredSecret) -> bool {
     secret.is_opaque && secret.data.is_empty()
 }
@@ -113,14 +153,14 @@ mod tests {
     use super::*;
     use crate::{
         api::names::ObjectKey,
-        delivery::{Hidden, OwnerReference, Role, SecretPatch},
+        delivery::{Hidden, OwnerReference, SecretPatch, SecretRole},
     };
 
     #[test]
     fn a_marker_is_known_by_its_uid_and_without_that_only_an_empty_secret_can_be_one() {
         let owner = Owner { key: ObjectKey::new("ci", "deployer"), uid: "rotation".into() };
         let blank = StoredSecret { uid: "uid".into(), is_opaque: true, ..StoredSecret::default() };
-        let created = SecretPatch::owned_by(&owner, Role::Marker).applied_to(blank.clone());
+        let created = SecretPatch::owned_by(&owner, SecretRole::Marker).applied_to(blank.clone());
         let stripped = StoredSecret { is_immutable: true, ..blank.clone() };
         let account = OwnerReference { kind: "ServiceAccount".into(), ..OwnerReference::default() };
         let adopted = StoredSecret { owners: vec![account], ..stripped.clone() };

@@ -12,6 +12,6 @@ mod marker;
 mod proof;
 mod review;
 
-pub use marker::{Marker, SlotState, marker_uid};
+pub use marker::{Marker, SlotState, Slots, marker_uid};
 pub use proof::{LEEWAY, Proof, is_open, is_proven};
 pub use review::{Answer, Credential, Identity, Question, Review, Verdict};

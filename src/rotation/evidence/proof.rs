@@ -9,7 +9,7 @@ use chrono::TimeDelta;
 use super::Verdict;
 use crate::{
     api::{Outcome, RetiredToken},
-    rotation::Time,
+    rotation::time::Time,
 };
 
 /// How long the API server accepts a token past its expiry or its held marker's deletion, cache included.

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{rotation::Fault, token::Token};
+use crate::{rotation::problem::Fault, token::Token};
 
 /// A token, with what it takes to judge the answers about it.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]

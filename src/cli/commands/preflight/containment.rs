@@ -15,20 +15,20 @@ use crate::{
         source::{Manifest, Principal},
     },
     cluster::{Cluster, Subject},
-    rotation::rights::Right,
+    rotation::state::rights::Right,
 };
 
 pub async fn check(
     cluster: &Cluster,
-    Manifest { key, intent, .. }: &Manifest,
+    Manifest { key, spec, .. }: &Manifest,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
     let operator = match operator {
         Principal::ServiceAccount(key) => Some(key),
         Principal::User(_) => None,
     };
-    let (account, namespaces) = (&intent.service_account, routes::namespaces(intent, operator));
-    let mut routes = routes::all(key, intent, operator);
+    let (account, namespaces) = (&spec.service_account, routes::namespaces(spec, operator));
+    let mut routes = routes::all(key, spec, operator);
     let mut unchecked = add_routes_by_name(cluster, &mut routes, &namespaces).await?;
 
     let subject = Subject::service_account(account).authenticated();

@@ -22,7 +22,12 @@ use crate::{
     },
     cluster::{Cluster, PublicEndpoint},
     delivery::Owner,
-    rotation::{Fault, Intent, Problem, TargetView, preflight::account_problem, schedule, warnings},
+    rotation::{
+        Fault, Problem, TargetView, ValidSpec,
+        report::warnings,
+        schedule,
+        state::{confirmation::push_secret_of, preflight::account_problem},
+    },
 };
 
 const OLDEST_MINOR_VERSION: u32 = 30;
@@ -136,34 +141,34 @@ async fn check_rotation(
     manifest: &Manifest,
     operator: &Principal,
 ) -> Result<Vec<CheckResult>, Error> {
-    let Manifest { key, intent, .. } = manifest;
-    let account = &intent.service_account;
+    let Manifest { key, spec, .. } = manifest;
+    let account = &spec.service_account;
     let stored = cluster.read_account(account).await;
     let is_yet_to_be_applied = stored == Ok(None);
     let mut checks = vec![match (manifest.account.as_deref().cloned(), stored) {
         (Some(declared), _) => CheckResult::of(
             "consent",
-            account_problem(&Ok(Some(declared)), key, intent)
+            account_problem(&Ok(Some(declared)), key, spec)
                 .map(|problem| Problem { message: format!("in the file, {}", problem.message), ..problem }),
             format!("ServiceAccount {account} consents, in the file"),
         ),
         (None, Err(fault)) => CheckResult::not_made("consent", fault)?,
         (None, stored) => CheckResult::of(
             "consent",
-            account_problem(&stored, key, intent),
+            account_problem(&stored, key, spec),
             format!("ServiceAccount {account} consents"),
         ),
     }];
     checks.push(rights::check(cluster, manifest, operator).await?);
     checks.extend(check_secrets(cluster, manifest).await?);
-    checks.extend(check_address(cluster, intent).await?);
+    checks.extend(check_address(cluster, spec).await?);
     let trial = if is_yet_to_be_applied {
         let message = format!("not checked, since ServiceAccount {account} does not exist yet");
         CheckResult::new("token", Grade::Warning, message).into()
     } else {
         trial::run(cluster, manifest, operator).await?
     };
-    checks.extend(check_lifetime(intent, trial.granted));
+    checks.extend(check_lifetime(spec, trial.granted));
     checks.push(trial.result);
     checks.push(containment::check(cluster, manifest, operator).await?);
     checks.push(check_legacy_tokens(cluster, account).await?);
@@ -171,13 +176,13 @@ async fn check_rotation(
 }
 
 /// Without a trial's token, the spec is judged as if the server granted the lifetime that it asks for.
-fn check_lifetime(intent: &Intent, granted: Option<TimeDelta>) -> Vec<CheckResult> {
+fn check_lifetime(spec: &ValidSpec, granted: Option<TimeDelta>) -> Vec<CheckResult> {
     let result = |grade, message| CheckResult::new("lifetime", grade, message);
-    let warnings = warnings::about_timing(intent, granted.unwrap_or(intent.asked.lifetime.into()));
+    let warnings = warnings::about_timing(spec, granted.unwrap_or(spec.asked.lifetime.into()));
     match granted {
         Some(granted) if warnings.is_empty() => {
             let [granted, interval] =
-                [granted, schedule::interval(granted, intent.rotate_every)].map(Duration::saturating_from);
+                [granted, schedule::interval(granted, spec.rotate_every)].map(Duration::saturating_from);
             vec![result(
                 Grade::Passed,
                 format!("the server grants {granted}; a token is replaced every {interval}"),
@@ -188,9 +193,9 @@ fn check_lifetime(intent: &Intent, granted: Option<TimeDelta>) -> Vec<CheckResul
 }
 
 /// The operator's flags are not known here, so this goes by an operator that has none.
-async fn check_address(cluster: &Cluster, intent: &Intent) -> Result<Option<CheckResult>, Error> {
+async fn check_address(cluster: &Cluster, spec: &ValidSpec) -> Result<Option<CheckResult>, Error> {
     let endpoints = PublicEndpoint::default().resolve(cluster).await?;
-    Ok(warnings::about_address(intent, &endpoints).map(|warning| CheckResult {
+    Ok(warnings::about_address(spec, &endpoints).map(|warning| CheckResult {
         details: vec!["all is well if the operator already has --public-server".to_owned()],
         ..CheckResult::new("address", Grade::Warning, warning.message)
     }))
@@ -208,11 +213,11 @@ async fn check_legacy_tokens(cluster: &Cluster, account: &ObjectKey) -> Result<C
 
 async fn check_secrets(
     cluster: &Cluster,
-    Manifest { key, uid, intent, .. }: &Manifest,
+    Manifest { key, uid, spec, .. }: &Manifest,
 ) -> Result<Vec<CheckResult>, Error> {
     let owner = Owner { key: key.clone(), uid: uid.clone() };
     let markers =
-        Slot::BOTH.into_iter().filter(|_| intent.binding == Binding::Marker).map(|slot| key.marker(slot));
+        Slot::BOTH.into_iter().filter(|_| spec.binding == Binding::Marker).map(|slot| key.marker(slot));
     let mut checks = Vec::new();
     for own in markers.chain([key.ledger()]) {
         // A caller who may not read these can seldom read the targets, whose check then says so.
@@ -227,7 +232,7 @@ async fn check_secrets(
             checks.push(CheckResult::new("names", Grade::Failed, message));
         }
     }
-    for (target, spec) in &intent.targets {
+    for (target, spec) in &spec.targets {
         checks.push(check_target(cluster, &owner, target, spec).await?);
     }
     Ok(checks)
@@ -239,14 +244,17 @@ async fn check_target(
     key: &ObjectKey,
     spec: &crate::api::Target,
 ) -> Result<CheckResult, Error> {
-    let (secret, push_secret) =
-        (cluster.read_secret(key).await, cluster.read_push_secret_of(key, Some(spec)).await);
+    let secret = cluster.read_secret(key).await;
+    let push_secret = match push_secret_of(key, spec) {
+        Some(key) => cluster.read_push_secret(&key).await,
+        None => Ok(None),
+    };
     if let Some(fault) = secret.as_ref().err().or(push_secret.as_ref().err()) {
         return CheckResult::not_made("target", fault.clone());
     }
     let is_immutable = matches!(&secret, Ok(Some(secret)) if secret.is_immutable);
     let view = TargetView::new(key.clone(), Some(spec.clone()), secret, push_secret);
-    let problem = view.standing(owner).and_then(|_| view.usable_push_secret()).err();
+    let problem = view.ownership(owner).and_then(|_| view.confirmation.usable_push_secret()).err();
     if is_immutable && problem.is_none() {
         let message = format!(
             "Secret {key} is immutable, so no token can be written to it: create it again without `immutable`, \

@@ -13,7 +13,7 @@ use crate::{
         source::{Manifest, Principal},
     },
     cluster::{Cluster, Subject},
-    rotation::rights::{self, Right},
+    rotation::state::rights::{self, Right},
 };
 
 /// Questions about rights, sorted by their answers.
@@ -70,10 +70,10 @@ pub fn unchecked<'a>(unknown: impl Iterator<Item = &'a Right>) -> Vec<String> {
 
 pub async fn check(
     cluster: &Cluster,
-    Manifest { key, intent, .. }: &Manifest,
+    Manifest { key, spec, .. }: &Manifest,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
-    let needed: Vec<Right> = rights::needed(key, intent).into_iter().map(|(right, _)| right).collect();
+    let needed: Vec<Right> = rights::needed(key, spec).into_iter().map(|(right, _)| right).collect();
     let count = needed.len();
     let Answers { allowed, denied, unknown } =
         review(cluster, &operator.subject(), &key.namespace, needed, |right| right).await?;

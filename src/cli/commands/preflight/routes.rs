@@ -6,7 +6,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use crate::{
     api::{Binding, Slot, names::ObjectKey},
-    rotation::{Intent, rights::Right},
+    rotation::{ValidSpec, state::rights::Right},
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -72,13 +72,13 @@ enum Scope<'a> {
 }
 
 /// The namespaces in which a Pod can get the next token: those that store it, and the operator's.
-pub fn namespaces<'a>(intent: &'a Intent, operator: Option<&'a ObjectKey>) -> BTreeSet<&'a str> {
-    let targets = intent.targets.iter().map(|(target, _)| target);
-    targets.chain([&intent.service_account]).chain(operator).map(|key| key.namespace.as_str()).collect()
+pub fn namespaces<'a>(spec: &'a ValidSpec, operator: Option<&'a ObjectKey>) -> BTreeSet<&'a str> {
+    let targets = spec.targets.iter().map(|(target, _)| target);
+    targets.chain([&spec.service_account]).chain(operator).map(|key| key.namespace.as_str()).collect()
 }
 
 /// Within a way, the most direct route comes first. `operator` is absent if it is not a ServiceAccount.
-pub fn all(rotation: &ObjectKey, intent: &Intent, operator: Option<&ObjectKey>) -> Vec<Route> {
+pub fn all(rotation: &ObjectKey, spec: &ValidSpec, operator: Option<&ObjectKey>) -> Vec<Route> {
     use {Scope::*, Way::*};
     let mut routes = Vec::new();
     let mut add = |way, group, resource, scope: Scope<'_>, verbs: &[&'static str]| {
@@ -90,15 +90,15 @@ pub fn all(rotation: &ObjectKey, intent: &Intent, operator: Option<&ObjectKey>) 
         let right = |verb| Right { namespace: namespace.clone(), group, resource, name: name.clone(), verb };
         routes.extend(verbs.iter().map(|&verb| Route { way, right: right(verb) }));
     };
-    let (account, ledger) = (&intent.service_account, rotation.ledger());
+    let (account, ledger) = (&spec.service_account, rotation.ledger());
 
     add(Mint, "", "serviceaccounts/token", Object(account), &["create"]);
-    for secret in intent.targets.iter().map(|(target, _)| target).chain([&ledger]) {
+    for secret in spec.targets.iter().map(|(target, _)| target).chain([&ledger]) {
         // The reply to a write holds the whole Secret.
         add(Read, "", "secrets", Object(secret), &["get", "list", "watch", "patch", "update"]);
     }
     add(Tamper, "", "secrets", Object(&ledger), &["delete"]);
-    for slot in Slot::BOTH.into_iter().filter(|_| intent.binding == Binding::Marker) {
+    for slot in Slot::BOTH.into_iter().filter(|_| spec.binding == Binding::Marker) {
         add(Tamper, "", "secrets", Object(&rotation.marker(slot)), &["patch", "update", "delete"]);
     }
     add(Tamper, "", "serviceaccounts", Object(account), CHANGE);
@@ -106,7 +106,7 @@ pub fn all(rotation: &ObjectKey, intent: &Intent, operator: Option<&ObjectKey>) 
     add(Tamper, "tokenrotor.dev", "tokenrotations/status", Object(rotation), CHANGE);
     add(Tamper, "tokenrotor.dev", "tokenrotations", Namespace(&rotation.namespace), &["create"]);
 
-    for namespace in namespaces(intent, operator).into_iter().map(Namespace) {
+    for namespace in namespaces(spec, operator).into_iter().map(Namespace) {
         add(Mint, "", "serviceaccounts/token", namespace, &["create"]);
         // Kubernetes fills a Secret of type service-account-token with a token that never expires.
         add(Mint, "", "secrets", namespace, &["create"]);
@@ -166,7 +166,7 @@ mod tests {
     fn routes() -> Vec<Route> {
         let key = ObjectKey::new("ci", "deployer");
         let spec = json!({"serviceAccountName": "deployer", "secrets": [{"name": "far", "namespace": "cd"}]});
-        all(&key, &Intent::read(&key, spec).unwrap(), Some(&ObjectKey::new("ops", "tokenrotor")))
+        all(&key, &ValidSpec::read(&key, spec).unwrap(), Some(&ObjectKey::new("ops", "tokenrotor")))
     }
 
     #[test]

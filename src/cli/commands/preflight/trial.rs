@@ -15,12 +15,11 @@ use crate::{
         source::{Manifest, Principal},
     },
     cluster::{Cluster, Subject},
-    delivery::{Role, SecretPatch},
+    delivery::{SecretPatch, SecretRole},
     rotation::{
-        Fault, Intent, MintRequest,
+        Fault, MintRequest, ValidSpec,
         evidence::{Credential, Verdict},
-        rights::Right,
-        webhook::WebhookBinding,
+        state::{rights::Right, webhook::WebhookBinding},
     },
     token::{BoundObject, Token},
 };
@@ -40,21 +39,21 @@ impl From<CheckResult> for Trial {
 
 pub async fn run(
     cluster: &Cluster,
-    Manifest { key, intent, .. }: &Manifest,
+    Manifest { key, spec, .. }: &Manifest,
     operator: &Principal,
 ) -> Result<Trial, Error> {
-    if let Some(webhook) = &intent.asked.webhook {
-        return Ok(try_webhook(cluster, intent, webhook).await?.into());
+    if let Some(webhook) = &spec.asked.webhook {
+        return Ok(try_webhook(cluster, spec, webhook).await?.into());
     }
     let suffix = format!("-preflight-{:x}", cluster.now().timestamp_micros());
     let marker = key.sibling(names::with_suffix(&key.name, &suffix));
-    let uid = match cluster.write_secret(&marker, None, &SecretPatch::for_role(Role::Marker)).await {
+    let uid = match cluster.write_secret(&marker, None, &SecretPatch::for_role(SecretRole::Marker)).await {
         Ok(secret) => secret.uid,
         Err(fault) => return Ok(CheckResult::not_made("token", fault)?.into()),
     };
     let request =
-        MintRequest::new(intent, Some(BoundObject { name: marker.name.clone(), uid: uid.clone() }), None);
-    let trial = try_token(cluster, intent, &request, operator).await;
+        MintRequest::new(spec, Some(BoundObject { name: marker.name.clone(), uid: uid.clone() }), None);
+    let trial = try_token(cluster, spec, &request, operator).await;
     if let Err(fault) = cluster.delete_secret(&marker, &uid).await {
         return Err(Error::failed(format!(
             "the trial token was shown to nobody, but its marker is left: delete Secret {marker} ({fault})"
@@ -65,14 +64,14 @@ pub async fn run(
 
 async fn try_token(
     cluster: &Cluster,
-    intent: &Intent,
+    spec: &ValidSpec,
     request: &MintRequest,
     operator: &Principal,
 ) -> Result<Trial, Error> {
     match cluster.mint(request).await {
         Ok(token) => Ok(Trial {
             granted: token.expires_at().zip(token.issued_at()).map(|(expires, issued)| expires - issued),
-            result: reviews(cluster, intent, token, operator).await?,
+            result: reviews(cluster, spec, token, operator).await?,
         }),
         Err(fault) if is_about_the_caller(cluster, request, &fault).await? => {
             Ok(CheckResult::not_made("token", fault)?.into())
@@ -97,11 +96,11 @@ async fn is_about_the_caller(cluster: &Cluster, request: &MintRequest, fault: &F
 
 async fn reviews(
     cluster: &Cluster,
-    intent: &Intent,
+    spec: &ValidSpec,
     token: Token,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
-    let credential = Credential { token, own_audience: intent.has_own_audience(), has_control: false };
+    let credential = Credential { token, own_audience: spec.has_own_audience(), has_control: false };
     let review = cluster.check(&credential).await?;
     let needed_no_token_review = review.is_control() && review.answers().count() == 1;
     let (grade, message) = match (review.verdict(), review.gateway()) {
@@ -119,8 +118,8 @@ async fn reviews(
         _ if needed_no_token_review => {
             (Grade::Passed, "a new token is accepted, by SelfSubjectReview".to_owned())
         }
-        _ if lacks_token_reviews(cluster, intent, operator).await? => (
-            if intent.verification == Verification::Required { Grade::Failed } else { Grade::Warning },
+        _ if lacks_token_reviews(cluster, spec, operator).await? => (
+            if spec.verification == Verification::Required { Grade::Failed } else { Grade::Warning },
             "new tokens cannot be checked: allow the operator to create tokenreviews".to_owned(),
         ),
         (Verdict::Accepted, None) => (Grade::Passed, "a new token is accepted, by TokenReview".to_owned()),
@@ -131,7 +130,7 @@ async fn reviews(
 
 async fn lacks_token_reviews(
     cluster: &Cluster,
-    intent: &Intent,
+    spec: &ValidSpec,
     operator: &Principal,
 ) -> Result<bool, Error> {
     let right = Right {
@@ -141,20 +140,20 @@ async fn lacks_token_reviews(
         name: None,
         verb: "create",
     };
-    let home = &intent.service_account.namespace;
+    let home = &spec.service_account.namespace;
     Ok(cluster.review_access(&operator.subject(), &right, home).await? == Some(false))
 }
 
 /// A webhook-bound token cannot be revoked, so none is minted. The server compares the UID last: with a
 /// wrong one, a conflict means that every other check has passed.
-async fn try_webhook(cluster: &Cluster, intent: &Intent, webhook: &Webhook) -> Result<CheckResult, Error> {
-    let binding = match cluster.webhook_binding(webhook, &intent.service_account).await? {
+async fn try_webhook(cluster: &Cluster, spec: &ValidSpec, webhook: &Webhook) -> Result<CheckResult, Error> {
+    let binding = match cluster.webhook_binding(webhook, &spec.service_account).await? {
         Ok(binding) => binding,
         Err(problem) => return Ok(CheckResult::new("webhook", Grade::Failed, problem.message)),
     };
     let passed = format!("the server binds tokens to it, with the audience {}", binding.audience);
     let request =
-        MintRequest::new(intent, None, Some(WebhookBinding { uid: "preflight".to_owned(), ..binding }));
+        MintRequest::new(spec, None, Some(WebhookBinding { uid: "preflight".to_owned(), ..binding }));
     match cluster.mint(&request).await.err().filter(|fault| !fault.is_conflict()) {
         Some(fault) if is_about_the_caller(cluster, &request, &fault).await? => {
             CheckResult::not_made("webhook", fault)

@@ -71,7 +71,7 @@ pub async fn run(
 
 fn has_markers(rotation: &Rotation) -> bool {
     let status = &rotation.status;
-    rotation.intent.as_ref().map_or(true, |intent| intent.binding == Binding::Marker)
+    rotation.spec.as_ref().map_or(true, |spec| spec.binding == Binding::Marker)
         && status.current.iter().chain(&status.previous).all(|token| token.slot.is_some())
 }
 
@@ -103,6 +103,6 @@ async fn delete_markers<'a>(
 
 /// Whether it should have a live token that the API server itself accepts.
 fn could_be_a_control(rotation: &Rotation, clock: &Clock) -> bool {
-    rotation.intent.as_ref().is_ok_and(|intent| !intent.has_own_audience())
+    rotation.spec.as_ref().is_ok_and(|spec| !spec.has_own_audience())
         && rotation.status.current.as_ref().is_some_and(|current| clock.now() < current.expires_at)
 }

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use chrono::SubsecRound;
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, timeout_at},
 };
 
 use crate::{
-    api::RetiredToken,
     cli::selection::CONCURRENCY,
     cluster::{Clock, Cluster},
     rotation::{
@@ -68,14 +66,4 @@ impl<'a> Prover<'a> {
     async fn sleep_until(&self, time: Time) {
         sleep((time - self.clock.now()).to_std().unwrap_or_default()).await;
     }
-}
-
-/// The proof's record with its times in whole seconds, as in the status.
-pub fn record_of(proof: &Proof) -> RetiredToken {
-    let mut record = proof.record().clone();
-    let evidence = &mut record.evidence;
-    for time in [&mut evidence.marker_deleted_at, &mut evidence.last_accepted_at, &mut evidence.rejected_at] {
-        *time = time.map(|time| time.trunc_subsecs(0));
-    }
-    record
 }

@@ -7,8 +7,8 @@ use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    prover::{self, Prover},
-    slots::{Labelled, Slots},
+    prover::Prover,
+    slots::{Labelled, SlotDeletions},
     tokens::{self, RevokedToken},
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
     rotation::{
         Rotation,
         evidence::{Marker, Proof, SlotState},
+        report::in_whole_seconds,
     },
 };
 
@@ -26,7 +27,7 @@ const CONTROL_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Revocation<'a> {
     rotation: &'a Rotation,
-    slots: Slots<'a>,
+    slots: SlotDeletions<'a>,
     /// Absent until they are read.
     tokens: Option<Vec<RevokedToken>>,
     /// One of its tokens was accepted on this route, just before its marker was deleted.
@@ -44,7 +45,7 @@ impl<'a> Revocation<'a> {
         labelled: &Labelled,
         tries_control: bool,
     ) -> Self {
-        let slots = Slots::read(cluster, rotation, labelled).await;
+        let slots = SlotDeletions::read(cluster, rotation, labelled).await;
         let mut revocation =
             Self { rotation, slots, tokens: None, is_control: false, has_lost_a_probe: false };
         if tries_control {
@@ -93,7 +94,7 @@ impl<'a> Revocation<'a> {
             obstacle = join_all(proving).await.into_iter().flatten().next();
         }
         let (key, done) = (self.rotation.key(), self.what_was_done());
-        let proof = proofs.iter().map(|(proof, _)| prover::record_of(proof)).collect();
+        let proof = proofs.iter().map(|(proof, _)| in_whole_seconds(proof.record())).collect();
         let failures: Vec<String> = self.slots.failures().chain(self.unidentified()).collect();
         let failed =
             |proof, message: String| Report { proof, ..Report::new(key, RequestState::Failed, message) };

@@ -18,7 +18,7 @@ use crate::{
 /// The Secrets that had the marker's label before the first deletion.
 pub type Labelled = BTreeMap<ObjectKey, StoredSecret>;
 
-pub struct Slots<'a> {
+pub struct SlotDeletions<'a> {
     rotation: &'a Rotation,
     slots: [OneSlot; 2],
 }
@@ -37,7 +37,7 @@ struct OneSlot {
     seen_at: Option<Time>,
 }
 
-impl<'a> Slots<'a> {
+impl<'a> SlotDeletions<'a> {
     /// A slot without a labelled Secret is read at once if a marker is expected in it. Otherwise the read
     /// is left to [`Self::read_the_rest`], where it delays no deletion.
     pub async fn read(cluster: &Cluster, rotation: &'a Rotation, labelled: &Labelled) -> Self {

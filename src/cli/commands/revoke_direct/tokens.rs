@@ -39,14 +39,8 @@ pub async fn find(cluster: &Cluster, rotation: &Rotation, markers: &[Marker]) ->
     }
 
     // The rest are known only from the status, and cannot be probed.
-    search.add_in_use(in_status(rotation).map(|named| Issued {
-        revision: named.revision,
-        credential_id: named.credential_id.clone(),
-        issued_at: named.issued_at,
-        expires_at: named.expires_at,
-        marker: marker_without_uid(named),
-        ..Issued::default()
-    }));
+    search
+        .add_in_use(in_status(rotation).map(|named| Issued::without_token(named, marker_without_uid(named))));
     open_in_history(rotation).for_each(|record| search.add(record.clone(), None, None));
     search.found.sort_by_key(|token| std::cmp::Reverse(token.record.revision));
     search.found

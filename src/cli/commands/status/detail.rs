@@ -29,7 +29,7 @@ impl Findings {
             let issued = stored_tokens::read_current(cluster, rotation).await.ok().flatten();
             liveness::challenge(cluster, rotation, named, issued.as_ref()).await
         };
-        let account = rotation.intent.as_ref().ok().map(|intent| &intent.service_account);
+        let account = rotation.spec.as_ref().ok().map(|spec| &spec.service_account);
         let (objection, legacy) = tokio::join!(objection, LegacyTokens::find(cluster, account));
         Self { objection, has_expired, legacy_tokens: account.and_then(|account| legacy.warning(account)) }
     }
@@ -61,9 +61,9 @@ pub fn render(rotation: &Rotation, findings: &Findings, now: Time) -> Styled {
     let status = &rotation.status;
     let mut facts =
         vec![("Rotation:", Styled::new(BOLD, rotation.key())), ("Ready:", findings.readiness(rotation))];
-    if let Ok(intent) = &rotation.intent {
-        facts.push(("ServiceAccount:", Styled::from(&intent.service_account.name)));
-        facts.push(("Binding:", intent.binding.to_string().into()));
+    if let Ok(spec) = &rotation.spec {
+        facts.push(("ServiceAccount:", Styled::from(&spec.service_account.name)));
+        facts.push(("Binding:", spec.binding.to_string().into()));
     }
     facts.extend(status.granted_lifetime.map(|lifetime| ("Lifetime:", lifetime.to_string().into())));
 

@@ -79,7 +79,7 @@ fn overview(listed: &[Listed], shows_namespace: bool, now: Time) -> Styled {
 }
 
 fn is_suspended(rotation: &Rotation) -> bool {
-    rotation.intent.as_ref().is_ok_and(|intent| intent.suspend)
+    rotation.spec.as_ref().is_ok_and(|spec| spec.suspend)
 }
 
 fn readiness(rotation: &Rotation) -> ConditionStatus {

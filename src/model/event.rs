@@ -1,0 +1,269 @@
+//! Everything that can take a world off its course.
+
+use chrono::TimeDelta;
+
+use super::{
+    Call, LEDGER, SLOT_A, SLOT_B, TARGET, Violation, Witness, World, key,
+    server::{Answer, fault},
+    shared::Shared,
+    witness::is_foreign,
+    world::Process,
+};
+use crate::{
+    api::{Condition, RequestKind, Target},
+    controller::reads::Read,
+    rotation::Step,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Event {
+    /// The operator starts again, without its memory.
+    Crash,
+    /// The next call times out before it lands.
+    Fail,
+    /// The next write gets a 403.
+    Refuse,
+    /// The next call lands, and then times out.
+    LoseReply,
+    /// The operator is paused, and a second one takes its lease.
+    TakeOver,
+    /// The paused operator runs, and the running one is paused.
+    Switch,
+    /// The next reconcile begins before the watch has reported a change, and so uses its outdated cache.
+    LagWatch,
+    Request(RequestKind),
+    ChangeAudience,
+    /// A second target is added, or dropped.
+    ChangeTargets,
+    Suspend,
+    WithdrawConsent,
+    /// Someone puts a Secret of their own in the target's place.
+    TakeTarget,
+    Delete(&'static str),
+    /// Someone takes the labels, annotations and owners off a marker.
+    Strip(&'static str),
+    /// The operator's clock is corrected by this many seconds, wrongly.
+    ClockJump(i64),
+    /// A snapshot of etcd is taken.
+    Backup,
+    /// That snapshot is restored, while the operator is between two reconciles.
+    Restore,
+    /// This many seconds pass.
+    Wait(i64),
+}
+
+use Event::*;
+
+impl Event {
+    pub const ALL: &[Self] = &[
+        Crash,
+        Fail,
+        Refuse,
+        LoseReply,
+        TakeOver,
+        Switch,
+        LagWatch,
+        Request(RequestKind::Revoke),
+        Request(RequestKind::Rollback),
+        Request(RequestKind::Finalize),
+        Request(RequestKind::Rotate),
+        ChangeAudience,
+        ChangeTargets,
+        Suspend,
+        WithdrawConsent,
+        TakeTarget,
+        Delete(TARGET),
+        Delete(LEDGER),
+        Delete(SLOT_A),
+        Delete(SLOT_B),
+        Strip(SLOT_A),
+        Strip(SLOT_B),
+        ClockJump(90),
+        Wait(90),
+    ];
+}
+
+impl World {
+    pub fn allows(&self, event: Event) -> bool {
+        let call = self.next_call();
+        match event {
+            // The rotation comes from the watch's cache.
+            Fail => call.is_some_and(|call| !matches!(call, Call::GetRotation)),
+            Refuse | LoseReply => call.is_some_and(Call::is_write),
+            TakeOver => self.paused.is_none() && !self.operator().is_idle(),
+            Switch => self.paused.is_some(),
+            LagWatch => self.is_watched && self.running.has_seen_a_change && self.operator().is_idle(),
+            Delete(LEDGER) if self.is_about_to_restore_a_request() => false,
+            Delete(name) | Strip(name) => self.server.secret(&key(name)).is_some(),
+            // A clock that is wrong from the start cannot be told from a true one.
+            ClockJump(_) => self.operator().is_idle() && self.operator().has_run(),
+            Restore => self.backup.is_some() && self.operator().is_idle() && self.paused.is_none(),
+            _ => true,
+        }
+    }
+
+    /// A known limit: an overtaken operator's create of a lost ledger conflicts only while its
+    /// successor's ledger is there.
+    fn is_about_to_restore_a_request(&self) -> bool {
+        self.paused.iter().chain([&self.running]).any(|process| {
+            matches!(process.operator.next.step(), Some(Step::WriteLedger { ledger, version: None, .. })
+                if RequestKind::ALL.into_iter().any(|kind| ledger.is_pending(kind)))
+        })
+    }
+
+    /// Whether the next call could tell that the event has happened. If not, the two commute, and a
+    /// search that tries the event after the call misses nothing.
+    pub fn would_notice(&self, event: Event) -> bool {
+        let Some(call) = self.next_call() else { return true };
+        let touches = |name: &str| match (call, call.step()) {
+            // The watch's report comes with the rotation.
+            (Call::GetRotation, _) => self.is_watched,
+            (Call::Read(Read::Secret(key) | Read::Marker(_, key)), _)
+            | (_, Some(Step::WriteTarget { key, .. } | Step::DeleteTarget { key, .. })) => key.name == name,
+            (_, Some(Step::WriteLedger { .. })) => name == LEDGER,
+            (
+                _,
+                Some(
+                    Step::CreateMarker { .. }
+                    | Step::DeleteMarker(_)
+                    | Step::Mint(_)
+                    | Step::Check(_)
+                    | Step::Probe { .. },
+                ),
+            ) => name == SLOT_A || name == SLOT_B,
+            _ => false,
+        };
+        match event {
+            Request(_) | ChangeAudience | ChangeTargets | Suspend => {
+                matches!(call, Call::GetRotation | Call::WriteStatus { .. })
+                    || matches!(call.step(), Some(Step::SetFinalizers(_)))
+            }
+            WithdrawConsent => {
+                matches!(call, Call::GetRotation) || matches!(call.step(), Some(Step::Preflight { .. }))
+            }
+            TakeTarget => touches(TARGET),
+            Delete(name) => touches(name),
+            Strip(name) => touches(name) && call.step().is_none(),
+            // Reads are taken in together, at the time of the last one.
+            Wait(_) => {
+                self.is_watched
+                    || call.step().is_some()
+                    || matches!(call, Call::WriteStatus { .. })
+                    || touches(SLOT_B)
+            }
+            _ => true,
+        }
+    }
+
+    pub fn suffer(&mut self, event: Event) -> Result<(), Violation> {
+        match event {
+            Crash if self.running.is_deposed => self.running = self.paused.take().expect("its successor"),
+            Crash => self.running = Process::new(self.server.without),
+            Fail => self.time_out(),
+            Refuse => self.reply(Answer::Failed(fault(403))),
+            LoseReply => {
+                self.land()?;
+                self.time_out();
+            }
+            TakeOver => {
+                self.running.is_deposed = true;
+                self.paused = Some(std::mem::replace(&mut self.running, Process::new(self.server.without)));
+            }
+            Switch => self.switch(),
+            LagWatch => self.running.has_lagging_watch = true,
+            Wait(seconds) => self.server.now += TimeDelta::seconds(seconds),
+            Request(kind) => {
+                let last = self
+                    .server
+                    .rotation
+                    .as_ref()
+                    .and_then(|rotation| rotation.requests.get(&kind)?.parse().ok());
+                self.request(kind, &(last.unwrap_or(0) + 1).to_string());
+            }
+            ChangeAudience => self.server.edit_spec(|spec| toggle(&mut spec.audiences, "vault".to_owned())),
+            ChangeTargets => self.server.edit_spec(|spec| {
+                toggle(spec.secrets.get_or_insert_with(|| vec![Target::new(TARGET)]), Target::new("second"));
+            }),
+            Suspend => self.server.edit_spec(|spec| spec.suspend = true),
+            WithdrawConsent => self.server.account.iter_mut().for_each(|account| account.consent.clear()),
+            TakeTarget => {
+                self.delete(TARGET);
+                self.server.edit_secret(&key(TARGET), |secret| {
+                    _ = secret.annotations.insert("owner".into(), "someone".into())
+                });
+            }
+            Delete(name) => self.delete(name),
+            Strip(name) => self.server.edit_secret(&key(name), |secret| {
+                (secret.labels, secret.annotations, secret.owners) = Default::default();
+            }),
+            ClockJump(seconds) => {
+                self.running.operator.edit(|operator| operator.clock_offset += TimeDelta::seconds(seconds))
+            }
+            Backup => self.backup = Some(Shared::new(self.server.clone())),
+            Restore => {
+                self.server.restore(&self.backup.take().expect("a backup"));
+                self.witness.edit(Witness::etcd_was_restored);
+            }
+        }
+        match event {
+            Crash | Fail | Refuse | LoseReply | TakeOver | Switch | LagWatch | Wait(_) => {}
+            Request(_) | ChangeAudience | ChangeTargets | Suspend | ClockJump(_) | Backup => self.notify(),
+            WithdrawConsent | TakeTarget | Delete(_) | Strip(_) | Restore => self.notify_of_a_change(),
+        }
+        Ok(())
+    }
+
+    pub fn request(&mut self, kind: RequestKind, id: &str) {
+        self.server.edit_rotation(|rotation| _ = rotation.requests.insert(kind, id.to_owned()));
+        if kind == RequestKind::Revoke {
+            self.witness.edit(|witness| witness.revoke_was_requested(id));
+        }
+    }
+
+    fn delete(&mut self, name: &str) {
+        let key = key(name);
+        self.server.delete(&key);
+        for process in self.paused.iter_mut().chain([&mut self.running]) {
+            if process.operator.has_read(&key) && matches!(name, TARGET | LEDGER) {
+                process.caller.missed_deletions.push(key.clone());
+            }
+        }
+        if name == LEDGER {
+            self.witness.edit(|witness| witness.ledger_was_lost(&self.server));
+        }
+    }
+
+    /// Undoes one of the events that no operator can get past, if there is one.
+    pub(super) fn mend(&mut self) -> bool {
+        if self.server.spec.suspend {
+            self.server.edit_spec(|spec| spec.suspend = false);
+        } else if let Some(account) =
+            self.server.account.as_mut().filter(|account| account.consent.is_empty())
+        {
+            account.consent = "deployer".into();
+        } else if self.server.secret(&key(TARGET)).is_some_and(|secret| is_foreign(secret)) {
+            self.delete(TARGET);
+        } else if let Some(slot) =
+            [SLOT_A, SLOT_B].into_iter().find(|slot| self.is_reported_as_unclaimed(slot))
+        {
+            self.delete(slot);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn is_reported_as_unclaimed(&self, slot: &str) -> bool {
+        let stalled =
+            self.server.rotation.as_ref().and_then(|rotation| rotation.status.condition(Condition::STALLED));
+        stalled.is_some_and(|stalled| stalled.message.contains(&format!("{slot} looks like a marker")))
+            && self.server.secret(&key(slot)).is_some()
+    }
+}
+
+fn toggle<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    match list.iter().position(|other| *other == item) {
+        Some(index) => _ = list.remove(index),
+        None => list.push(item),
+    }
+}

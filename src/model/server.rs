@@ -1,0 +1,437 @@
+//! Two API servers on one store: Secrets, one ServiceAccount, one rotation, and tokens.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use chrono::TimeDelta;
+use serde_json::json;
+
+use super::{Call, CallKind, Fence, rotation_key, shared::Shared};
+use crate::{
+    api::{TokenRotationSpec, names::ObjectKey},
+    controller::reads::Read,
+    delivery::{Endpoints, Owner, SecretPatch, StoredSecret},
+    rotation::{
+        Fault, MintRequest, Reply, Rotation, Step, Time, ValidSpec,
+        evidence::{self, Credential, Identity, Question, Review},
+        state::{
+            confirmation::PushSecret,
+            preflight::{Account, Preflight},
+            rights::{self, Purpose},
+        },
+    },
+    token::{BoundObject, Token, username},
+};
+
+const CACHE_TTL: TimeDelta = TimeDelta::seconds(10);
+/// For a token past its expiry, or with a marker that a finalizer holds.
+const LEEWAY: TimeDelta = TimeDelta::seconds(60);
+
+pub fn start() -> Time {
+    "2030-01-01T00:00:00Z".parse().unwrap()
+}
+
+#[derive(Clone, Hash)]
+pub struct Server {
+    pub now: Time,
+    pub spec: Shared<TokenRotationSpec>,
+    pub rotation: Option<Shared<Arc<Rotation>>>,
+    pub account: Option<Account>,
+    pub push_secret: Option<PushSecret>,
+    pub quirks: Shared<Quirks>,
+    pub tokens: Shared<Vec<Minted>>,
+    /// Each name counts its own versions, so that writes to different Secrets commute.
+    secrets: Shared<BTreeMap<ObjectKey, (u32, Option<Shared<StoredSecret>>)>>,
+    pub without: Option<Fence>,
+}
+
+#[derive(Clone, Default, Hash)]
+pub struct Quirks {
+    /// These calls get this HTTP status.
+    pub failing: Vec<(CallKind, u16)>,
+    /// Rights that access reviews deny, as they are printed.
+    pub denied: Vec<&'static str>,
+    pub longest_lifetime: Option<TimeDelta>,
+    /// What every review says, whatever the token.
+    pub answer: Option<evidence::Answer>,
+    /// A gateway answers 401 to every ServiceAccount token.
+    pub has_gateway: bool,
+    pub refuses_token_reviews: bool,
+    pub ignores_binding: bool,
+    pub endpoints: Arc<Endpoints>,
+}
+
+#[derive(Clone, Hash)]
+pub struct Minted {
+    pub token: Shared<Token>,
+    /// When the store stops vouching for it.
+    pub valid_until: Time,
+    cached_until: [Time; 2],
+}
+
+#[derive(Clone, Hash)]
+pub enum Answer {
+    Rotation(Option<Shared<Arc<Rotation>>>),
+    Secret(Option<Shared<StoredSecret>>),
+    PushSecret(Option<PushSecret>),
+    Reply(Box<Reply>),
+    StatusWritten,
+    Failed(Fault),
+}
+
+pub fn fault(status: u16) -> Fault {
+    Fault { status: Some(status), message: format!("HTTP {status}") }
+}
+
+/// An unsigned token of a ServiceAccount in the rotation's namespace.
+pub fn token(id: usize, account: &BoundObject, request: &MintRequest, life: [Time; 2]) -> Token {
+    let bound = |object: &BoundObject| json!({"name": object.name, "uid": object.uid});
+    let secret = request.marker.as_ref().map(bound);
+    Token::with_claims(&json!({
+        "sub": username("ci", &account.name),
+        "aud": request.audiences,
+        "jti": id.to_string(),
+        "iat": life[0].timestamp(),
+        "exp": life[1].timestamp(),
+        "kubernetes.io": {"namespace": "ci", "serviceaccount": bound(account), "secret": secret},
+    }))
+}
+
+impl Server {
+    pub fn new(spec: TokenRotationSpec) -> Self {
+        let rotation = Rotation {
+            owner: Owner { key: rotation_key(), uid: "rotation-1".into() },
+            version: "1".into(),
+            generation: 1,
+            is_deleted: false,
+            finalizers: Vec::new(),
+            requests: BTreeMap::new(),
+            spec: ValidSpec::new(&rotation_key(), spec.clone()),
+            status: Default::default(),
+        };
+        Self {
+            now: start(),
+            spec: Shared::new(spec),
+            rotation: Some(Shared::new(Arc::new(rotation))),
+            account: Some(Account { uid: "account-1".into(), consent: "deployer".into() }),
+            push_secret: None,
+            quirks: Shared::new(Quirks::default()),
+            tokens: Shared::new(Vec::new()),
+            secrets: Shared::new(BTreeMap::new()),
+            without: None,
+        }
+    }
+
+    pub fn answer(&mut self, call: &Call) -> Answer {
+        if let Some((_, status)) = self.quirks.failing.iter().find(|(kind, _)| call.is(*kind)) {
+            return Answer::Failed(fault(*status));
+        }
+        let answer = match call {
+            Call::GetRotation => Ok(Answer::Rotation(self.rotation.clone())),
+            Call::Read(Read::Secret(key) | Read::Marker(_, key)) => {
+                Ok(Answer::Secret(self.secret(key).cloned()))
+            }
+            Call::Read(Read::PushSecret(_)) => Ok(Answer::PushSecret(self.push_secret.clone())),
+            Call::Run { rotation, step, cached_account } => self
+                .run(rotation, (**step).clone(), cached_account.clone())
+                .map(|reply| Answer::Reply(Box::new(reply))),
+            Call::WriteStatus { version, status } => self
+                .write_rotation(version, |rotation| rotation.status = (**status).clone())
+                .map(|_| Answer::StatusWritten),
+        };
+        answer.unwrap_or_else(Answer::Failed)
+    }
+
+    fn run(
+        &mut self,
+        rotation: &Rotation,
+        step: Step,
+        cached_account: Option<Account>,
+    ) -> Result<Reply, Fault> {
+        let ledger_key = rotation.key().ledger();
+        Ok(match step {
+            Step::KeepLedger(ledger) => Reply::LedgerKept(ledger),
+            Step::Preflight { spec, is_for_a_mint } => {
+                Reply::Preflight(self.preflight(&spec, cached_account.filter(|_| !is_for_a_mint)))
+            }
+            Step::SetFinalizers(finalizers) => {
+                let version = self.write_rotation(&rotation.version, |rotation| {
+                    rotation.finalizers.clone_from(&finalizers)
+                })?;
+                Reply::FinalizersSet { finalizers, version }
+            }
+            Step::WriteLedger { ledger, version, patch } => Reply::LedgerWritten {
+                ledger,
+                secret: self.write(&ledger_key, version, &patch, Some(Fence::LedgerVersion))?,
+            },
+            Step::CreateMarker { slot, patch } => {
+                Reply::MarkerCreated { slot, secret: self.write(&rotation.marker(slot), None, &patch, None)? }
+            }
+            Step::WriteTarget { key, version, patch } => Reply::TargetWritten {
+                secret: self.write(&key, version, &patch, Some(Fence::TargetVersion))?,
+                key,
+            },
+            Step::DeleteLedger { uid } => {
+                self.delete_if(&ledger_key, &uid, None).map(|_| Reply::LedgerDeleted { uid })?
+            }
+            Step::DeleteMarker(marker) => {
+                let held =
+                    self.delete_if(&rotation.marker(marker.slot), &marker.uid, Some(Fence::MarkerUid))?;
+                Reply::MarkerDeleted { marker, held }
+            }
+            Step::DeleteTarget { key, uid } => {
+                Reply::TargetDeleted { held: self.delete_if(&key, &uid, None)?, key, uid }
+            }
+            Step::Mint(request) => Reply::Minted { token: self.mint(&request)?, request },
+            Step::Check(credential) => Reply::Checked(self.review(Review::check(&credential), &credential)),
+            Step::Probe { revision, credential } => {
+                Reply::Probed { revision, review: self.review(Review::probe(&credential), &credential) }
+            }
+            Step::Nudge { target, nudge, .. } => {
+                let push = self.push_secret.as_mut().ok_or(fault(404))?;
+                push.nudge = Some(nudge.clone());
+                Reply::Nudged { target, nudge, push_secret: push.clone() }
+            }
+        })
+    }
+
+    fn preflight(&self, spec: &ValidSpec, cached_account: Option<Account>) -> Preflight {
+        let mut missing = Vec::new();
+        if !self.quirks.denied.is_empty() {
+            missing = rights::needed(&rotation_key(), spec);
+            missing.retain(|(right, purpose)| {
+                *purpose != Purpose::Serve && self.quirks.denied.contains(&right.to_string().as_str())
+            });
+        }
+        Preflight {
+            is_account_cached: cached_account.is_some(),
+            account: Ok(cached_account.or_else(|| self.account.clone())),
+            missing,
+            webhook: None,
+            endpoints: self.quirks.endpoints.clone(),
+        }
+    }
+
+    fn enforces(&self, fence: Option<Fence>) -> bool {
+        fence.is_none() || fence != self.without
+    }
+
+    fn write_rotation(&mut self, version: &str, change: impl FnOnce(&mut Rotation)) -> Result<String, Fault> {
+        let stored = self.rotation.as_ref().ok_or(fault(404))?;
+        if stored.version != version && self.enforces(Some(Fence::RotationVersion)) {
+            return Err(fault(409));
+        }
+        Ok(self.edit_rotation(change))
+    }
+
+    /// Returns its resourceVersion, which a write that changes nothing leaves as it is.
+    pub fn edit_rotation(&mut self, change: impl FnOnce(&mut Rotation)) -> String {
+        let Some(stored) = &self.rotation else { return String::new() };
+        let mut rotation = Rotation::clone(stored);
+        change(&mut rotation);
+        if rotation != ***stored {
+            rotation.version = (rotation.version.parse::<u32>().unwrap() + 1).to_string();
+        }
+        let version = rotation.version.clone();
+        let remains = !rotation.is_deleted || !rotation.finalizers.is_empty();
+        self.rotation = remains.then(|| Shared::new(Arc::new(rotation)));
+        version
+    }
+
+    pub fn edit_spec(&mut self, change: impl FnOnce(&mut TokenRotationSpec)) {
+        self.spec.edit(change);
+        let spec = ValidSpec::new(&rotation_key(), (*self.spec).clone());
+        self.edit_rotation(|rotation| (rotation.spec, rotation.generation) = (spec, rotation.generation + 1));
+    }
+
+    pub fn secret(&self, key: &ObjectKey) -> Option<&Shared<StoredSecret>> {
+        self.secrets.get(key)?.1.as_ref()
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = (&ObjectKey, &StoredSecret)> {
+        self.secrets.iter().filter_map(|(key, (_, secret))| Some((key, secret.as_deref()?)))
+    }
+
+    fn write(
+        &mut self,
+        key: &ObjectKey,
+        version: Option<String>,
+        patch: &SecretPatch,
+        fence: Option<Fence>,
+    ) -> Result<StoredSecret, Fault> {
+        if self.secret(key).map(|secret| &secret.version) != version.as_ref() && self.enforces(fence) {
+            return Err(fault(409));
+        }
+        self.edit_secret(key, |secret| *secret = patch.applied_to(std::mem::take(secret)));
+        Ok((**self.secret(key).unwrap()).clone())
+    }
+
+    /// Creates the Secret if need be. A write that changes nothing keeps the resourceVersion.
+    pub fn edit_secret(&mut self, key: &ObjectKey, change: impl FnOnce(&mut StoredSecret)) {
+        self.secrets.edit(|secrets| {
+            let (version, stored) = secrets.entry(key.clone()).or_default();
+            let blank =
+                || StoredSecret { uid: format!("{key}#{version}"), is_opaque: true, ..Default::default() };
+            let mut secret = stored.as_deref().cloned().unwrap_or_else(blank);
+            change(&mut secret);
+            if stored.as_deref() != Some(&secret) {
+                *version += 1;
+                secret.version = version.to_string();
+                *stored = Some(Shared::new(secret));
+            }
+        });
+    }
+
+    fn delete_if(
+        &mut self,
+        key: &ObjectKey,
+        uid: &str,
+        fence: Option<Fence>,
+    ) -> Result<Option<StoredSecret>, Fault> {
+        if self.secret(key).is_some_and(|secret| secret.uid != uid) && self.enforces(fence) {
+            return Err(fault(409));
+        }
+        self.delete(key);
+        Ok(self.secret(key).map(|secret| (**secret).clone()))
+    }
+
+    /// The annotation `finalizer` stands for someone's finalizer.
+    pub fn delete(&mut self, key: &ObjectKey) {
+        let Some(secret) = self.secret(key).cloned() else { return };
+        let finalizer = secret.annotation("finalizer");
+        match finalizer {
+            Some(finalizer) => self.edit_secret(key, |secret| secret.held_by = Some(vec![finalizer.into()])),
+            None => self.secrets.edit(|secrets| secrets.entry(key.clone()).or_default().1 = None),
+        }
+        let end = self.now + finalizer.map_or(TimeDelta::zero(), |_| LEEWAY);
+        self.invalidate(end, |token| marker_uid(token) == Some(&secret.uid));
+    }
+
+    /// Only the versions do not go back, since they also make the UIDs unique.
+    pub fn restore(&mut self, backup: &Self) {
+        let keys: Vec<ObjectKey> = self.secrets.keys().cloned().collect();
+        for key in &keys {
+            match backup.secret(key) {
+                Some(saved) => self.edit_secret(key, |secret| *secret = (**saved).clone()),
+                None => self.delete(key),
+            }
+        }
+        self.spec = backup.spec.clone();
+        self.edit_rotation(|rotation| {
+            *rotation = Rotation {
+                version: rotation.version.clone(),
+                ..Rotation::clone(backup.rotation.as_ref().unwrap())
+            }
+        });
+        let now = self.now;
+        self.tokens.edit(|tokens| {
+            for (id, minted) in tokens.iter_mut().enumerate() {
+                minted.valid_until = backup.tokens.get(id).map_or(now, |saved| saved.valid_until);
+                minted.cached_until = [start(); 2];
+            }
+        });
+    }
+
+    /// A consumer is taken to use each token at the last moment, on both servers.
+    pub fn invalidate(&mut self, end: Time, is_affected: impl Fn(&Token) -> bool) {
+        self.tokens.edit(|tokens| {
+            for minted in
+                tokens.iter_mut().filter(|minted| is_affected(&minted.token) && end < minted.valid_until)
+            {
+                minted.valid_until = end;
+                minted.cached_until = [end, end + CACHE_TTL];
+            }
+        });
+    }
+
+    fn mint(&mut self, request: &MintRequest) -> Result<Token, Fault> {
+        let uid = self.account.as_ref().ok_or(fault(404))?.uid.clone();
+        let account = BoundObject { name: request.service_account.name.clone(), uid };
+        if let Some(marker) = &request.marker
+            && self.secret(&super::key(&marker.name)).ok_or(fault(404))?.uid != marker.uid
+        {
+            return Err(fault(409));
+        }
+        let marker = request.marker.clone().filter(|_| !self.quirks.ignores_binding);
+        let lifetime =
+            TimeDelta::from(request.lifetime).min(self.quirks.longest_lifetime.unwrap_or(TimeDelta::MAX));
+        let life = [self.now, self.now + lifetime];
+        let token = token(self.tokens.len(), &account, &MintRequest { marker, ..request.clone() }, life);
+        let minted = Minted {
+            token: Shared::new(token.clone()),
+            valid_until: life[1] + LEEWAY,
+            cached_until: [start(); 2],
+        };
+        self.tokens.edit(|tokens| tokens.push(minted));
+        Ok(token)
+    }
+
+    pub fn id_of(&self, token: &Token) -> Option<usize> {
+        self.tokens.iter().position(|minted| *minted.token == *token)
+    }
+
+    fn review(&mut self, mut review: Review, credential: &Credential) -> Review {
+        while let Some(question) = review.next_question() {
+            let answer = match (&self.quirks.answer, question) {
+                (Some(answer), _) => answer.clone(),
+                (_, Question::Direct) if self.quirks.has_gateway => evidence::Answer::Rejected,
+                (_, Question::TokenReview) if self.quirks.refuses_token_reviews => {
+                    evidence::Answer::Refused(403)
+                }
+                _ => self.authenticate(&credential.token),
+            };
+            review.take(question, answer);
+        }
+        review
+    }
+
+    /// The load balancer goes to the other server each second.
+    fn authenticate(&mut self, token: &Token) -> evidence::Answer {
+        let (now, server) = (self.now, usize::from(self.now.timestamp() % 2 == 1));
+        let is_accepted =
+            |&id: &usize| now < self.tokens[id].valid_until.max(self.tokens[id].cached_until[server]);
+        let Some(id) = self.id_of(token).filter(is_accepted) else { return evidence::Answer::Rejected };
+        // An entry matters only if it outlives the token.
+        if self.tokens[id].cached_until[server] <= now && self.tokens[id].valid_until < now + CACHE_TTL {
+            self.tokens.edit(|tokens| tokens[id].cached_until[server] = now + CACHE_TTL);
+        }
+        evidence::Answer::Accepted(Some(Identity {
+            username: token.claims().sub.clone(),
+            ..Identity::default()
+        }))
+    }
+
+    /// Whether either server would accept the token.
+    pub fn accepts(&self, id: usize) -> bool {
+        let Minted { valid_until, cached_until, .. } = &self.tokens[id];
+        self.now < *valid_until.max(&cached_until[0]).max(&cached_until[1])
+    }
+
+    pub fn has_marker(&self, id: usize) -> bool {
+        let Some(marker) = &self.tokens[id].token.claims().kubernetes.secret else { return false };
+        self.secret(&super::key(&marker.name))
+            .is_some_and(|secret| secret.uid == marker.uid && secret.held_by.is_none())
+    }
+
+    /// The token in a Secret, by the order of minting.
+    pub fn carried_by(&self, key: &ObjectKey) -> Option<usize> {
+        let values = || self.secret(key).into_iter().flat_map(|secret| secret.data.values());
+        self.tokens.iter().position(|minted| {
+            values().any(|value| {
+                str::from_utf8(value.expose()).is_ok_and(|text| text.contains(minted.token.expose()))
+            })
+        })
+    }
+
+    /// The targets that the spec lists.
+    pub fn targets(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.rotation
+            .iter()
+            .flat_map(|rotation| &rotation.spec)
+            .flat_map(|spec| &spec.targets)
+            .map(|(key, _)| key)
+    }
+}
+
+pub fn marker_uid(token: &Token) -> Option<&String> {
+    token.claims().kubernetes.secret.as_ref().map(|marker| &marker.uid)
+}

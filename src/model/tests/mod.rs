@@ -1,0 +1,19 @@
+//! The plan against the model: by example, by random histories, and by exhaustive search.
+
+mod mutation;
+
+mod evidence;
+mod forgery;
+mod histories;
+mod issue;
+mod ledger;
+mod model_check;
+mod pauses;
+mod proof;
+mod repair;
+mod requests;
+mod schedule;
+mod spec;
+mod status;
+mod targets;
+mod warnings;

@@ -1,0 +1,131 @@
+//! Every history of up to a few events, with two operators. `MODEL_CHECK_DEPTH` allows more events.
+
+use serde_json::json;
+
+use crate::{
+    api::RequestKind::*,
+    model::{
+        Event::{self, *},
+        Fence, LEDGER, SLOT_A, TARGET, World,
+        scenario::{Scenario, assert_contains},
+        search::search,
+    },
+};
+
+/// Where a search starts.
+#[derive(Clone, Copy, Debug)]
+enum Start {
+    FirstIssue,
+    Rotation,
+    Revocation,
+    RollingBack,
+    /// A rotation and a revocation, after a snapshot of etcd.
+    BackedUp,
+}
+
+impl Start {
+    fn world(self, without: Option<Fence>, is_watched: bool) -> World {
+        let mut scenario = Scenario::new(json!({}));
+        scenario.world = World::new((*scenario.world.server.spec).clone(), without);
+        scenario.world.is_watched = is_watched;
+        match self {
+            Self::FirstIssue => &mut scenario,
+            Self::Rotation => scenario.run(0).ask(Rotate),
+            Self::Revocation => scenario.run(0).ask(Rotate).run(0).ask(Revoke),
+            Self::RollingBack => scenario.run(0).ask(Rotate).run(0).ask(Rollback),
+            Self::BackedUp => scenario.run(0).suffer(Backup).ask(Rotate).run(0).ask(Revoke),
+        };
+        scenario.world.clone()
+    }
+}
+
+/// Where Secrets cannot be watched, the operator has no cache.
+fn check_without_watches(start: Start, events: &[Event], budget: usize) {
+    check_in(&start.world(None, false), start, events, budget);
+}
+
+fn check(start: Start, events: &[Event], budget: usize) {
+    check_in(&start.world(None, true), start, events, budget);
+}
+
+fn check_in(world: &World, start: Start, events: &[Event], budget: usize) {
+    let depth = std::env::var("MODEL_CHECK_DEPTH").map_or(Ok(0), |depth| depth.parse::<usize>());
+    let budget = budget + depth.expect("MODEL_CHECK_DEPTH must be a number of further events");
+    let states = search(world, events, budget).unwrap_or_else(|found| panic!("{start:?}: {found}"));
+    let menu = if events == Event::ALL { "all events".to_owned() } else { format!("{events:?}") };
+    println!("{start:?}, up to {budget} of {menu}: {states} states");
+}
+
+#[test]
+fn a_first_issue_survives_any_event() {
+    check(Start::FirstIssue, Event::ALL, 1);
+}
+
+#[test]
+fn a_rotation_survives_any_event() {
+    check(Start::Rotation, Event::ALL, 1);
+    check_without_watches(Start::Rotation, Event::ALL, 1);
+}
+
+#[test]
+fn a_revocation_survives_any_event() {
+    check(Start::Revocation, Event::ALL, 1);
+}
+
+#[test]
+fn a_rollback_survives_any_event() {
+    check(Start::RollingBack, Event::ALL, 1);
+}
+
+#[test]
+fn a_rotation_survives_two_operators_and_a_lost_ledger() {
+    check_without_watches(Start::Rotation, &[TakeOver, Switch, Delete(LEDGER)], 2);
+}
+
+#[test]
+fn a_rotation_survives_requests_that_overtake_a_paused_operator() {
+    check(Start::Rotation, &[TakeOver, Request(Rotate), Request(Rollback)], 2);
+}
+
+#[test]
+fn a_revocation_survives_two_operators_and_a_lost_ledger() {
+    check(Start::Revocation, &[TakeOver, Switch, Delete(LEDGER)], 2);
+}
+
+#[test]
+fn a_revocation_survives_a_stripped_marker_and_the_loss_of_its_uid() {
+    check(Start::Revocation, &[Strip(SLOT_A), Delete(LEDGER), Delete(TARGET), Crash], 2);
+}
+
+#[test]
+fn an_outdated_cache_breaks_no_promise() {
+    for start in [Start::Rotation, Start::RollingBack] {
+        check(start, &[LagWatch, WithdrawConsent, Delete(TARGET), Delete(LEDGER), Delete(SLOT_A)], 2);
+    }
+}
+
+/// A crash is left out: only an operator that saw the later ledger can know of the restore.
+#[test]
+fn a_revocation_survives_a_restore_of_etcd() {
+    check(Start::BackedUp, &[Restore, Fail, LoseReply], 2);
+}
+
+/// With the fences in, the searches above cover each of these.
+#[test]
+fn without_any_one_fence_the_search_finds_a_broken_promise() {
+    let cases: [(Fence, &[Event], &str); 8] = [
+        (Fence::LedgerVersion, &[TakeOver], "once: "),
+        (Fence::TargetVersion, &[TakeOver, Request(Rollback)], "P2: a revoked token was delivered"),
+        (Fence::RotationVersion, &[TakeOver, Delete(LEDGER)], "once: "),
+        (Fence::MarkerUid, &[TakeOver], "P2: a token that a target carries"),
+        (Fence::WriteCounter, &[TakeOver, Switch], "P2: a token that a target carries"),
+        (Fence::Handover, &[TakeOver, Request(Rollback)], "P2: a revoked token was delivered"),
+        (Fence::TargetsBeforeLedger, &[TakeOver, Delete(LEDGER)], "P2: a revoked token was delivered"),
+        (Fence::LedgerBeforeMarkers, &[TakeOver], "P2: a token that a target carries"),
+    ];
+    for (fence, events, violation) in cases {
+        let found =
+            search(&Start::Rotation.world(Some(fence), false), events, 2).expect_err(&format!("{fence:?}"));
+        assert_contains(&found.violation, violation);
+    }
+}

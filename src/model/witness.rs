@@ -1,0 +1,282 @@
+//! The promises, judged by what reaches the server and never by what an operator believes.
+
+use std::collections::BTreeMap;
+
+use super::{Call, Server, server::Answer};
+use crate::{
+    api::{
+        Outcome, RequestKind, RequestResult, RequestStatus, TokenRotationStatus, annotation,
+        names::{ObjectKey, is_reserved},
+    },
+    delivery::StoredSecret,
+    rotation::{Ledger, Reply, Rotation, Step, Time, evidence::Verdict},
+};
+
+/// A broken promise, which starts with the promise's name.
+pub type Violation = String;
+
+pub fn require(holds: bool, violation: &str) -> Result<(), Violation> {
+    if holds { Ok(()) } else { Err(violation.to_owned()) }
+}
+
+#[derive(Clone, Default, Hash)]
+pub struct Witness {
+    /// By the order of minting.
+    tokens: Vec<Life>,
+    /// The first answer that a ledger gave to each request.
+    answers: BTreeMap<(RequestKind, String), RequestStatus>,
+}
+
+#[derive(Clone, Default, Hash)]
+struct Life {
+    was_checked: bool,
+    was_delivered: bool,
+    was_seen_rejected: bool,
+    /// A status said that its marker was deleted.
+    was_called_deleted: bool,
+    grace_ends_at: Option<Time>,
+    /// A person asked for its end.
+    may_die: bool,
+    /// It was out when this `revoke` was asked for.
+    must_die_for: Option<String>,
+    was_revoked_unasked: bool,
+    /// It reached a target through one of the two known windows.
+    was_delivered_late: bool,
+}
+
+/// What is known of the caller from its earlier calls in the reconcile.
+#[derive(Clone, Default, Hash)]
+pub struct Caller {
+    pub saw_consent: bool,
+    pub clock_offset: chrono::TimeDelta,
+    /// Secrets that a person deleted after the caller had read them.
+    pub missed_deletions: Vec<ObjectKey>,
+    /// The other operator has written something meanwhile.
+    pub was_overtaken: bool,
+}
+
+impl Caller {
+    /// A person has deleted the Secret on which the other operator could have fenced this one.
+    fn slipped_past(&self, key: &ObjectKey) -> bool {
+        self.was_overtaken && self.missed_deletions.contains(key)
+    }
+}
+
+/// Someone's own Secret that does not consent.
+pub fn is_foreign(secret: &StoredSecret) -> bool {
+    secret.annotation("owner").is_some() && secret.annotation(annotation::ACCEPT_FROM) != Some("ci/deployer")
+}
+
+impl Witness {
+    pub fn revoke_was_requested(&mut self, id: &str) {
+        for life in &mut self.tokens {
+            life.may_die = true;
+            life.must_die_for = life.was_delivered.then(|| id.to_owned());
+        }
+    }
+
+    /// An answer that is in neither the ledger nor the status is known to nobody.
+    pub fn ledger_was_lost(&mut self, server: &Server) {
+        let Some(rotation) = &server.rotation else { return };
+        let published = |kind| rotation.status.requests.get(kind);
+        self.answers.retain(|(kind, _), answer| published(*kind) == Some(answer));
+        if rotation.is_urgent() {
+            self.tokens.iter_mut().for_each(|life| life.may_die = true);
+        }
+    }
+
+    /// Requests that the restored rotation has are served again, and no token's life is promised.
+    pub fn etcd_was_restored(&mut self) {
+        self.answers.clear();
+        for life in &mut self.tokens {
+            (life.may_die, life.must_die_for, life.was_revoked_unasked) = (true, None, false);
+        }
+    }
+
+    /// Judges a call that succeeded, given the server before and after it.
+    pub fn see(
+        &mut self,
+        call: &Call,
+        answer: &Answer,
+        caller: &Caller,
+        [before, after]: [&Server; 2],
+    ) -> Result<(), Violation> {
+        let (rotation, step, reply) = match (call, answer) {
+            (Call::Run { rotation, step, .. }, Answer::Reply(reply)) => (rotation, step, reply),
+            (Call::WriteStatus { status, .. }, Answer::StatusWritten) => {
+                return self.see_status(status, caller, after);
+            }
+            _ => return Ok(()),
+        };
+        match (&**step, &**reply) {
+            (Step::Mint(_), _) => {
+                // A token that is minted in the knowledge of a revoke is its replacement.
+                let revoke = |rotation: &Rotation| rotation.requests.get(&RequestKind::Revoke).cloned();
+                let may_die = after.rotation.as_ref().is_none_or(|stored| revoke(stored) != revoke(rotation));
+                self.tokens.push(Life { may_die, ..Life::default() });
+                require(caller.saw_consent, "P6: a token was minted without consent")
+            }
+            (
+                Step::Check(credential) | Step::Probe { credential, .. },
+                Reply::Checked(review) | Reply::Probed { review, .. },
+            ) => {
+                if let Some(life) = after.id_of(&credential.token).map(|id| &mut self.tokens[id]) {
+                    life.was_seen_rejected |= review.verdict() == Verdict::Rejected;
+                    life.was_checked |= review.verdict() != Verdict::Rejected;
+                }
+                Ok(())
+            }
+            (Step::WriteLedger { ledger, .. }, _) => {
+                may_change(before, &rotation.key().ledger())?;
+                self.see_ledger(ledger, after)
+            }
+            (Step::DeleteMarker(marker), _) => {
+                may_change(before, &rotation.key().marker(marker.slot))?;
+                let mut revoked =
+                    (0..self.tokens.len()).filter(|&id| before.has_marker(id) && !after.has_marker(id));
+                revoked.try_for_each(|id| self.see_revocation(id, before))
+            }
+            (Step::WriteTarget { key, version, .. }, _) => {
+                may_change(before, key)?;
+                // A create cannot tell the absence that it read from a later one.
+                let is_late_create = version.is_none() && caller.slipped_past(key);
+                self.see_delivery(key, is_late_create || caller.slipped_past(&rotation.key().ledger()), after)
+            }
+            (Step::DeleteTarget { key, .. }, _) => {
+                let is_someones =
+                    before.secret(key).is_some_and(|secret| secret.annotation("owner").is_some());
+                require(
+                    !is_someones && !is_reserved(&key.name),
+                    "P6: a Secret that is no target of its own was deleted",
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn see_delivery(&mut self, key: &ObjectKey, is_late: bool, server: &Server) -> Result<(), Violation> {
+        let Some(id) = server.carried_by(key) else { return Ok(()) };
+        let life = &mut self.tokens[id];
+        life.was_delivered = true;
+        life.was_delivered_late |= is_late;
+        require(life.was_checked, "P1: a token was delivered unchecked")?;
+        require(!life.was_revoked_unasked || is_late, "P2: a revoked token was delivered")
+    }
+
+    fn see_revocation(&mut self, id: usize, server: &Server) -> Result<(), Violation> {
+        let minted = &server.tokens[id];
+        let is_dead = minted.valid_until.min(minted.token.expires_at().unwrap()) <= server.now;
+        let is_nearly_spent = |other: usize| {
+            let token = &server.tokens[other].token;
+            let (from, until) = (token.issued_at().unwrap(), token.expires_at().unwrap());
+            other != id && server.has_marker(other) && from + (until - from) * 9 / 10 <= server.now
+        };
+        let waited_in_vain = (0..self.tokens.len()).any(is_nearly_spent);
+        let is_deleted = server.rotation.as_ref().is_none_or(|rotation| rotation.is_deleted);
+        let life = &mut self.tokens[id];
+        if life.may_die || is_deleted || is_dead {
+            return Ok(());
+        }
+        require(
+            life.grace_ends_at.is_none_or(|end| end <= server.now),
+            "P2: a published grace period was cut short",
+        )?;
+        life.was_revoked_unasked = !waited_in_vain;
+        let carries = |key| server.carried_by(key) == Some(id) && may_change(server, key).is_ok();
+        require(
+            waited_in_vain || life.was_delivered_late || !server.targets().any(carries),
+            "P2: a token that a target carries was revoked",
+        )
+    }
+
+    fn see_ledger(&mut self, ledger: &Ledger, server: &Server) -> Result<(), Violation> {
+        for kind in RequestKind::ALL {
+            let Some(request) = ledger.request(kind) else { continue };
+            if let Some(first) = self.answers.get(&(kind, request.id.clone())) {
+                require(first == request, "once: a request that was answered was taken up again")?;
+            } else if !request.is_pending() {
+                self.answers.insert((kind, request.id.clone()), request.clone());
+                if kind == RequestKind::Finalize {
+                    let current =
+                        ledger.current.as_ref().and_then(|current| server.id_of(current.token.as_ref()?));
+                    (0..).zip(&mut self.tokens).for_each(|(id, life)| life.may_die |= Some(id) != current);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn see_status(
+        &mut self,
+        status: &TokenRotationStatus,
+        caller: &Caller,
+        server: &Server,
+    ) -> Result<(), Violation> {
+        if let Some(previous) = &status.previous
+            && let Some(life) = id_of(&previous.credential_id).and_then(|id| self.tokens.get_mut(id))
+        {
+            let by_the_true_time = previous.grace_ends_at.map(|end| end - caller.clock_offset);
+            life.grace_ends_at = life.grace_ends_at.max(by_the_true_time);
+        }
+        for record in status.history.iter().filter(|record| record.evidence.marker_deleted_at.is_some()) {
+            let Some(id) = id_of(&record.credential_id).filter(|&id| id < self.tokens.len()) else {
+                continue;
+            };
+            self.tokens[id].was_called_deleted = true;
+            require(!server.has_marker(id), "P4: a marker is called deleted that stands")?;
+            if record.outcome != Outcome::Revoked {
+                continue;
+            }
+            require(
+                self.tokens[id].was_seen_rejected,
+                "P4: a token is Revoked that was never seen rejected",
+            )?;
+            require(!server.accepts(id), "P4: a token is Revoked that a server accepts")?;
+        }
+        let Some(done) =
+            status.requests.revoke.as_ref().filter(|revoke| revoke.result == RequestResult::Done)
+        else {
+            return Ok(());
+        };
+        let survives = |(id, life): (usize, &Life)| {
+            life.must_die_for.as_ref() == Some(&done.id) && server.has_marker(id)
+        };
+        require(!self.tokens.iter().enumerate().any(survives), "revoke: it is Done, and a leaked token lives")
+    }
+
+    /// What must hold once nothing is left to do.
+    pub fn see_rest(&self, server: &Server) -> Result<(), Violation> {
+        let current = server
+            .rotation
+            .as_ref()
+            .and_then(|rotation| id_of(&rotation.status.current.as_ref()?.credential_id));
+        let is_revived = |(id, life): (usize, &Life)| life.was_called_deleted && server.has_marker(id);
+        require(!self.tokens.iter().enumerate().any(is_revived), "P4: a token that was revoked lives again")?;
+        let is_left = |id| server.has_marker(id) && Some(id) != current;
+        require(
+            !(0..server.tokens.len()).any(is_left),
+            "P3: a token lives that is neither current nor previous",
+        )?;
+        let markers = server.secrets().filter(|(key, _)| key.name.contains("-slot-")).count();
+        require(
+            markers == usize::from(current.is_some_and(|id| server.has_marker(id))),
+            "P3: a marker is left over",
+        )?;
+        let works = |key| {
+            server
+                .carried_by(key)
+                .is_some_and(|id| Some(id) == current && server.now < server.tokens[id].valid_until)
+        };
+        require(server.targets().all(works), "P8: a target does not hold the live, current token")
+    }
+}
+
+fn may_change(server: &Server, key: &ObjectKey) -> Result<(), Violation> {
+    let is_allowed = server.secret(key).map_or(key.namespace == "ci", |secret| !is_foreign(secret));
+    require(is_allowed, "P6: a Secret was changed that is not its own and does not consent")
+}
+
+/// The server numbers its tokens in their `jti`.
+fn id_of(credential_id: &Option<String>) -> Option<usize> {
+    credential_id.as_ref()?.strip_prefix("JTI=")?.parse().ok()
+}

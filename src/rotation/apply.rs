@@ -1,0 +1,201 @@
+//! Takes the result of a step into the state.
+
+use std::sync::Arc;
+
+use super::{
+    evidence::{Review, SlotState, Verdict},
+    ledger::Ledger,
+    phases::issue,
+    problem::{Fault, Problem, Warning},
+    state::{Candidate, LedgerSecret, State, TargetView, Task},
+    step::{Reply, Step},
+    time::Time,
+};
+use crate::{api::names::ObjectKey, delivery::StoredSecret};
+
+/// The ledger, a slot or the rotation may have changed. The reconcile ends, and a new one reads again.
+#[derive(Debug, Eq, PartialEq)]
+pub struct Stale;
+
+/// `now` is the time of the reply.
+pub fn apply_result(
+    state: &mut State,
+    step: &Step,
+    result: Result<Reply, Fault>,
+    now: Time,
+) -> Result<(), Stale> {
+    match result.map(|reply| (altered(step, &reply), reply)) {
+        Ok((None, reply)) => {
+            // An issue takes several steps, and has succeeded only with its commit.
+            if let Some(task) = step.task().filter(|task| *task != Task::Issue) {
+                state.runtime.backoffs.succeeded(&task);
+            }
+            apply_reply(state, reply, now)?;
+        }
+        Ok((Some(fault), reply)) => {
+            if let Reply::TargetWritten { key, secret } = reply {
+                target_written(state, &key, secret);
+            }
+            apply_fault(state, step, &fault, now)?;
+        }
+        Err(fault) => apply_fault(state, step, &fault, now)?,
+    }
+    state.runtime.proofs.track(&state.ledger, state.settings.auth_cache_ttl, now);
+    Ok(())
+}
+
+/// A write that an admission webhook changes counts as failed, or it would be repeated without end.
+fn altered(step: &Step, reply: &Reply) -> Option<Fault> {
+    let fields: Vec<String> = match (step, reply) {
+        (Step::WriteTarget { patch, .. }, Reply::TargetWritten { secret, .. }) => {
+            patch.changed_fields(secret).collect()
+        }
+        (Step::WriteLedger { patch, .. }, Reply::LedgerWritten { secret, .. })
+            if patch.changes_data(secret) =>
+        {
+            vec!["data".to_owned()]
+        }
+        _ => return None,
+    };
+    let fields = Some(fields.join(", ")).filter(|fields| !fields.is_empty())?;
+    Some(Fault::unanswered(format!("an admission webhook changed what was written, in {fields}")))
+}
+
+fn apply_reply(state: &mut State, reply: Reply, now: Time) -> Result<(), Stale> {
+    match reply {
+        Reply::Preflight(preflight) => state.preflight = Some(preflight),
+        Reply::FinalizersSet { finalizers, version } => {
+            let rotation = Arc::make_mut(&mut state.rotation);
+            (rotation.finalizers, rotation.version) = (finalizers, version);
+            state.stored.is_rotation_confirmed = true;
+        }
+        Reply::LedgerWritten { ledger, secret } => return ledger_written(state, *ledger, secret),
+        Reply::LedgerKept(ledger) => (state.ledger, state.stored.is_up_to_date) = (*ledger, false),
+        Reply::LedgerDeleted { .. } => state.stored.secret = LedgerSecret::Absent,
+        Reply::MarkerCreated { slot, secret } => {
+            state.slots[slot] = SlotState::new(Ok(Some(secret)), &state.rotation.owner, |_| true);
+            state.candidate = state.slots[slot].marker(slot).map(Candidate::Marked);
+            state.stored.is_fenced = false;
+        }
+        Reply::MarkerDeleted { marker, held } => {
+            state.slots[marker.slot] = SlotState::new(Ok(held), &state.rotation.owner, |_| true);
+            state.candidate = None;
+        }
+        Reply::Minted { request, token } => {
+            let revision = state.ledger.last_revision + 1;
+            let issued = issue::accept_token(
+                &state.rotation,
+                state.preflight.as_ref(),
+                &request,
+                token,
+                revision,
+                now,
+            );
+            advance_issue(state, issued.map(Candidate::Minted), now);
+        }
+        Reply::Checked(review) => {
+            let Some(Candidate::Minted(issued)) = &state.candidate else { return Err(Stale) };
+            let checked = issue::accept_review(&state.rotation, state.preflight.as_ref(), issued, &review);
+            advance_issue(state, checked.map(Candidate::Checked), now);
+        }
+        Reply::Probed { revision, review } => probed(state, revision, review, now),
+        Reply::TargetWritten { key, secret } => target_written(state, &key, secret),
+        Reply::TargetDeleted { key, held, .. } => with_target(state, &key, |target| target.set(Ok(held))),
+        Reply::Nudged { target, nudge, push_secret } => {
+            state.runtime.nudges.count(&target, &nudge);
+            with_target(state, &target, |target| target.confirmation.nudged(push_secret, nudge));
+        }
+    }
+    Ok(())
+}
+
+fn ledger_written(state: &mut State, ledger: Ledger, secret: StoredSecret) -> Result<(), Stale> {
+    let was_lost = !state.stored.secret.is_intact();
+    state.runtime.follow_ledger(&state.ledger, &ledger);
+    state.ledger = ledger;
+    state.stored.written(secret);
+    state.candidate = None;
+    // The targets were read while there was no ledger, so one may since have been given the token of a
+    // marker that now looks stray.
+    let has_a_stray = state.markers().iter().any(|marker| !state.ledger.uses(marker));
+    if was_lost && has_a_stray && !state.is_revoking() { Err(Stale) } else { Ok(()) }
+}
+
+fn target_written(state: &mut State, key: &ObjectKey, secret: StoredSecret) {
+    let mut warning = None;
+    with_target(state, key, |target| {
+        warning = target.address_change(&secret);
+        target.set(Ok(Some(secret)));
+    });
+    state.warnings.extend(warning);
+}
+
+fn probed(state: &mut State, revision: i64, review: Review, now: Time) {
+    let verdict = review.verdict();
+    if let Some(proof) = state.runtime.proofs.get_mut(revision) {
+        proof.take(verdict, now);
+        if verdict == Verdict::Unjudged {
+            let message = format!("cannot tell whether revision {revision} is dead: {}", review.obstacle());
+            state.warnings.push(Warning::new("ProbeInconclusive", message));
+        }
+    }
+    let is_current = state.ledger.current.as_ref().is_some_and(|current| current.revision == revision);
+    if !is_current || state.runtime.check.believes(revision, verdict, now) {
+        state.reviews.insert(revision, review);
+    }
+}
+
+fn apply_fault(state: &mut State, step: &Step, fault: &Fault, now: Time) -> Result<(), Stale> {
+    let problem = step.explain(fault);
+    match step {
+        // Someone else has changed the rotation or one of its own Secrets.
+        Step::WriteLedger { .. }
+        | Step::SetFinalizers(_)
+        | Step::CreateMarker { .. }
+        | Step::WriteTarget { version: None, .. }
+        | Step::DeleteMarker(_)
+        | Step::DeleteLedger { .. }
+            if fault.is_conflict() =>
+        {
+            return Err(Stale);
+        }
+        Step::Preflight { .. } => state.preflight = None,
+        Step::Mint(_) | Step::Check(_) => advance_issue(state, Err(problem.clone()), now),
+        Step::WriteLedger { .. } if state.candidate.is_some() => {
+            advance_issue(state, Err(problem.clone()), now);
+            // A commit that may have landed is not undone. The next reconcile reads what happened.
+            state.candidate.take_if(|_| !fault.is_refusal());
+        }
+        Step::DeleteMarker(_) => state.candidate = None,
+        Step::Probe { revision, .. } => {
+            state.runtime.proofs.get_mut(*revision).into_iter().for_each(|proof| proof.probe_was_lost())
+        }
+        _ => {}
+    }
+    if let Some(task) = step.task().filter(|task| state.runtime.backoffs.allow(task)) {
+        back_off(state, task, problem, fault.is_refusal(), now);
+    }
+    Ok(())
+}
+
+fn advance_issue(state: &mut State, next: Result<Candidate, Problem>, now: Time) {
+    match next {
+        Ok(candidate) => state.candidate = Some(candidate),
+        Err(problem) => {
+            state.candidate =
+                state.candidate.as_ref().and_then(Candidate::marker).cloned().map(Candidate::Abandoned);
+            back_off(state, Task::Issue, problem, false, now);
+        }
+    }
+}
+
+fn back_off(state: &mut State, task: Task, problem: Problem, is_refusal: bool, now: Time) {
+    let remaining_life = state.ledger.current.as_ref().map(|current| current.expires_at - now);
+    let target = state.target_views.iter().find(|target| task == Task::Target(target.key.clone()));
+    let version = target.and_then(TargetView::version);
+    state.runtime.backoffs.failed(task, problem, is_refusal, version, remaining_life, now);
+}
+
+fn with_target(state: &mut State, key: &ObjectKey, change: impl FnOnce(&mut TargetView)) {
+    state.target_views.iter_mut().find(|target| target.key == *key).map(change);
+}

@@ -1,0 +1,67 @@
+//! The ledger's log of requests and their answers.
+
+use serde_json::Map;
+
+use super::{
+    schema::{Ledger, REMEMBERED_REQUESTS, RequestLog},
+    validation,
+};
+use crate::api::{RequestKind, RequestResult, RequestStatus, Requests};
+
+impl Ledger {
+    pub fn request(&self, kind: RequestKind) -> Option<&RequestStatus> {
+        self.requests.get(&kind.to_string()).map(|log| &log.last)
+    }
+
+    pub fn is_pending(&self, kind: RequestKind) -> bool {
+        self.request(kind).is_some_and(RequestStatus::is_pending)
+    }
+
+    pub fn has_seen(&self, kind: RequestKind, id: &String) -> bool {
+        self.requests.get(&kind.to_string()).is_some_and(|log| log.last.id == *id || log.earlier.contains(id))
+    }
+
+    /// Enters a request as pending, unless it was seen before.
+    pub fn enter_request(&mut self, kind: RequestKind, id: &String) {
+        if !self.has_seen(kind, id) {
+            self.push(
+                kind,
+                RequestStatus { id: id.clone(), result: RequestResult::Pending, message: String::new() },
+            );
+        }
+    }
+
+    /// Answers the pending request of this kind, if there is one.
+    pub fn answer(&mut self, kind: RequestKind, result: RequestResult, message: impl Into<String>) {
+        if let Some(log) = self.requests.get_mut(&kind.to_string()).filter(|log| log.last.is_pending()) {
+            (log.last.result, log.last.message) = (result, message.into());
+        }
+    }
+
+    /// Takes over answers that only the status has, because the ledger was lost or could not be written.
+    pub(super) fn learn_answers(&mut self, published: &Requests) {
+        let is_an_answer =
+            |request: &&RequestStatus| !request.is_pending() && validation::is_short_request(request);
+        for kind in RequestKind::ALL {
+            match published.get(kind).filter(is_an_answer) {
+                Some(request) if !self.has_seen(kind, &request.id) => self.push(kind, request.clone()),
+                Some(request) if self.request(kind).is_some_and(|last| last.id == request.id) => {
+                    self.answer(kind, request.result, &request.message);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn push(&mut self, kind: RequestKind, request: RequestStatus) {
+        let log = match self.requests.remove(&kind.to_string()) {
+            Some(mut log) => {
+                log.earlier.insert(0, std::mem::replace(&mut log.last, request).id);
+                log.earlier.truncate(REMEMBERED_REQUESTS - 1);
+                log
+            }
+            None => RequestLog { last: request, earlier: Vec::new(), unknown: Map::new() },
+        };
+        self.requests.insert(kind.to_string(), log);
+    }
+}

@@ -1,0 +1,111 @@
+//! What follows from the ledger's entry for one token.
+
+use chrono::TimeDelta;
+
+use super::schema::{Check, Issued, OpenProof, Retired};
+use crate::{
+    api::{Outcome, TokenStatus, Verification},
+    rotation::{
+        evidence::{Answer, Credential, LEEWAY, Marker, Review, Slots, marker_uid},
+        problem::{Problem, Reason},
+        time::Time,
+    },
+    token::Token,
+};
+
+impl Issued {
+    /// A token of which only its entry in the status is known.
+    pub fn without_token(named: &TokenStatus, marker: Option<Marker>) -> Self {
+        let TokenStatus { revision, credential_id, issued_at, expires_at, .. } = named.clone();
+        Self { revision, marker, credential_id, issued_at, expires_at, ..Self::default() }
+    }
+
+    pub fn lifetime(&self) -> TimeDelta {
+        self.expires_at - self.issued_at
+    }
+
+    pub fn credential(&self) -> Option<Credential> {
+        let (own_audience, has_control) = (self.own_audience, self.has_control());
+        Some(Credential { token: self.token.clone()?, own_audience, has_control })
+    }
+
+    /// Whether it got through on the operator's route. That says nothing of anyone else's route.
+    pub fn has_control(&self) -> bool {
+        !self.own_audience && !self.lacks_control && self.check != Check::Unchecked
+    }
+
+    /// Whether its marker is known to be deleted.
+    pub fn has_lost_its_marker(&self, slots: &Slots) -> bool {
+        self.marker.as_ref().is_some_and(|marker| slots.have_lost(marker))
+    }
+
+    /// Whether this is the token, which its marker tells even if its bytes were lost.
+    pub fn is(&self, token: &Token) -> bool {
+        match (&self.token, &self.marker) {
+            (Some(own), _) => own == token,
+            (None, Some(marker)) => marker_uid(token) == Some(&marker.uid),
+            (None, None) => false,
+        }
+    }
+
+    pub fn status(&self, grace_ends_at: Option<Time>) -> TokenStatus {
+        TokenStatus {
+            revision: self.revision,
+            slot: self.marker.as_ref().map(|marker| marker.slot),
+            credential_id: self.credential_id.clone(),
+            issued_at: self.issued_at,
+            expires_at: self.expires_at,
+            grace_ends_at,
+        }
+    }
+
+    /// Whether an entry of the status is about this token, whatever revision it gives.
+    pub fn is_named_by(&self, named: &TokenStatus) -> bool {
+        *named == TokenStatus { revision: named.revision, ..self.status(named.grace_ends_at) }
+    }
+
+    /// The token with the result of its check, or why it must not be delivered, in words that follow "it".
+    pub fn checked(&self, review: &Review, verification: Verification) -> Result<Self, Problem> {
+        let rejected = |cause: String| Err(Reason::TokenRejected.because(cause));
+        let mut refusal = 403;
+        for answer in review.answers() {
+            match (answer, review.gateway()) {
+                // Even if a TokenReview accepts it: consumers may be sent the same way.
+                (Answer::Rejected, Some(gateway)) => {
+                    return rejected(format!("did not get through: {gateway}"));
+                }
+                (Answer::Rejected, None) => return rejected("was rejected by the API server".to_owned()),
+                (Answer::OtherUser(user), _) if review.identity().is_none() => {
+                    return rejected(format!("authenticates as {user:?}"));
+                }
+                (Answer::Refused(status), _) => refusal = *status,
+                (Answer::Accepted(_) | Answer::OtherUser(_), _) => {}
+            }
+        }
+        let check = match (review.identity(), verification) {
+            (Some(_), _) => Check::Passed,
+            (None, Verification::BestEffort) => Check::Skipped(refusal),
+            (None, Verification::Required) => {
+                return Err(Reason::ReviewRefused.because(format!(
+                    "cannot be checked, since the API server refused the review (HTTP {refusal}), and verification is \
+                     Required: allow the operator to create tokenreviews"
+                )));
+            }
+        };
+        Ok(Self { check, lacks_control: !self.own_audience && !review.is_control(), ..self.clone() })
+    }
+}
+
+impl OpenProof {
+    pub fn credential(&self) -> Option<Credential> {
+        let (own_audience, has_control) = (self.own_audience, !self.lacks_control);
+        Some(Credential { token: self.token.clone()?, own_audience, has_control })
+    }
+}
+
+impl Retired {
+    /// For a token without a marker: when the API server stops accepting it.
+    pub fn unrevocable_until(&self) -> Option<Time> {
+        (self.record.outcome == Outcome::ValidUntilExpiry).then(|| self.record.expires_at + LEEWAY)
+    }
+}

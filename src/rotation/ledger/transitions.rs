@@ -1,0 +1,139 @@
+//! How tokens move through the ledger.
+
+use serde_json::Map;
+
+use super::schema::{
+    Check, FORMAT, HISTORY_LENGTH, Issued, Ledger, MAX_RETIRED, MAX_TARGETS, OpenProof, Outgoing, Retired,
+};
+use crate::{
+    api::{Cause, Evidence, Outcome, RetiredToken, names::ObjectKey},
+    delivery::Owner,
+    rotation::{
+        evidence::{Marker, Slots},
+        time::Time,
+    },
+};
+
+impl Ledger {
+    pub fn new(owner: &Owner) -> Self {
+        Self { format: FORMAT, rotation_uid: owner.uid.clone(), ..Self::default() }
+    }
+
+    /// The current token, then the previous one.
+    pub fn in_use(&self) -> impl Iterator<Item = &Issued> {
+        self.current.iter().chain(self.previous.iter().map(|previous| &previous.issued))
+    }
+
+    /// The retired tokens, newest first.
+    pub fn history(&self) -> impl DoubleEndedIterator<Item = &RetiredToken> {
+        self.retired.iter().map(|retired| &retired.record)
+    }
+
+    pub fn open_proofs(&self) -> impl Iterator<Item = (&RetiredToken, &OpenProof)> {
+        self.retired.iter().filter_map(|retired| Some((&retired.record, retired.proof.as_ref()?)))
+    }
+
+    /// The last expiry among the retired tokens that have no marker.
+    pub fn unrevocable_until(&self) -> Option<Time> {
+        self.last_to_expire().map(|record| record.expires_at)
+    }
+
+    /// The markers of the tokens in use, and of those that await their proof.
+    pub fn markers(&self) -> impl Iterator<Item = &Marker> {
+        let in_use = self.in_use().filter_map(|issued| issued.marker.as_ref());
+        in_use.chain(self.open_proofs().map(|(_, proof)| &proof.marker))
+    }
+
+    pub fn uses(&self, marker: &Marker) -> bool {
+        self.in_use().any(|issued| issued.marker.as_ref() == Some(marker))
+    }
+
+    pub fn is_marked_for_deletion(&self, marker: &Marker) -> bool {
+        !self.uses(marker) && self.open_proofs().any(|(_, proof)| proof.marker == *marker)
+    }
+
+    /// The current token, if it is checked and alive.
+    pub fn deliverable(&self, slots: &Slots, now: Time) -> Option<&Issued> {
+        self.current.as_ref().filter(|current| {
+            current.check != Check::Unchecked
+                && now < current.expires_at
+                && !current.has_lost_its_marker(slots)
+        })
+    }
+
+    /// Makes a token current, and the current one previous.
+    pub fn hand_over(&mut self, issued: Issued, cause: Cause) {
+        self.forget_old_history();
+        self.last_revision = self.last_revision.max(issued.revision);
+        self.handover += 1;
+        if let Some(replaced) = self.current.replace(issued) {
+            // Only tokens without markers get here with a previous one: they take no slot.
+            self.retire_previous(None);
+            self.previous = Some(Outgoing { issued: replaced, cause, grace_ends_at: None });
+        }
+    }
+
+    pub fn retire_all(&mut self, cause: Cause) {
+        self.retire_previous(Some(cause.clone()));
+        self.retire_current(cause);
+    }
+
+    pub fn retire_current(&mut self, cause: Cause) {
+        if let Some(current) = self.current.take() {
+            self.retire(current, cause);
+        }
+    }
+
+    /// `cause` overrides the one for which it was replaced.
+    pub fn retire_previous(&mut self, cause: Option<Cause>) {
+        if let Some(previous) = self.previous.take() {
+            self.retire(previous.issued, cause.unwrap_or(previous.cause));
+        }
+    }
+
+    /// Records that the token's marker is to be deleted.
+    pub fn retire(&mut self, issued: Issued, cause: Cause) {
+        let lacks_control = !issued.own_audience && !issued.has_control();
+        let Issued { revision, token, marker, credential_id, issued_at, expires_at, own_audience, .. } =
+            issued;
+        let outcome = if marker.is_some() { Outcome::Revoking } else { Outcome::ValidUntilExpiry };
+        let evidence = Evidence::default();
+        let record =
+            RetiredToken { revision, credential_id, issued_at, expires_at, cause, outcome, evidence };
+        let proof = marker.map(|marker| OpenProof {
+            marker,
+            token,
+            own_audience,
+            lacks_control,
+            was_held: false,
+            last_probe_at: None,
+            first_rejected_at: None,
+            unknown: Map::new(),
+        });
+        self.retired.insert(0, Retired { record, proof, unknown: Map::new() });
+        self.retired.truncate(MAX_RETIRED);
+    }
+
+    pub fn remember_target(&mut self, key: &ObjectKey) {
+        if self.targets.len() < MAX_TARGETS {
+            self.targets.insert(key.clone());
+        }
+    }
+
+    fn last_to_expire(&self) -> Option<&RetiredToken> {
+        let valid = self.history().rev().filter(|record| record.outcome == Outcome::ValidUntilExpiry);
+        valid.max_by_key(|record| record.expires_at)
+    }
+
+    /// Keeps the history, the open proofs, and the token without a marker that will be the last to expire.
+    fn forget_old_history(&mut self) {
+        let last_to_expire = self.last_to_expire().map(|record| record.revision);
+        let mut position = 0;
+        self.retired.retain(|retired| {
+            position += 1;
+            position <= HISTORY_LENGTH
+                || retired.proof.is_some()
+                || Some(retired.record.revision) == last_to_expire
+        });
+    }
+}

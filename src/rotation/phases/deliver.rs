@@ -1,0 +1,72 @@
+//! Writing the current token to the targets, and letting go of a target.
+
+use super::save::LedgerWriter;
+use crate::{
+    api::names,
+    delivery::{
+        Owner,
+        target::{self, Delivery, Ownership},
+    },
+    rotation::{
+        evidence::Slots,
+        ledger::Ledger,
+        state::{LedgerSecret, TargetView, Targets, preflight::Preflight},
+        step::Step,
+        time::Time,
+    },
+};
+
+pub fn next(targets: Targets<'_>, slots: &Slots, checks: &Preflight, now: Time) -> Option<Step> {
+    let (ledger, owner) = (targets.ledger, &targets.rotation.owner);
+    let current = ledger.deliverable(slots, now)?;
+    let delivery = Delivery {
+        owner,
+        token: current.token.as_ref()?,
+        revision: current.revision,
+        expires_at: current.expires_at,
+        handover: ledger.handover,
+        endpoints: &checks.endpoints,
+    };
+    targets.not_backing_off().filter(|target| ledger.targets.contains(&target.key)).find_map(|target| {
+        let patch =
+            delivery.patch(target.spec.as_ref()?, target.ownership(owner).ok()?, target.secret(), now)?;
+        Some(Step::WriteTarget { key: target.key.clone(), version: target.version(), patch })
+    })
+}
+
+/// A target enters the ledger before it is first written, and leaves it once it is let go.
+pub fn track_targets(targets: Targets<'_>, ledger: &mut Ledger) {
+    for target in targets.all.iter().filter(|_| targets.rotation.spec.is_ok()) {
+        let may_be_ours = target.is_unread() || release(target, &targets.rotation.owner).is_some();
+        match target.spec {
+            Some(_) if ledger.current.is_some() => ledger.remember_target(&target.key),
+            None if !may_be_ours => _ = ledger.targets.remove(&target.key),
+            _ => {}
+        }
+    }
+}
+
+/// Lets go of a target that the spec no longer lists.
+pub fn release_dropped(targets: Targets<'_>, writer: &LedgerWriter<'_>) -> Option<Step> {
+    let rotation = targets.rotation;
+    let knows_the_spec = rotation.spec.is_ok()
+        && !rotation.is_deleted
+        && matches!(writer.stored.secret, LedgerSecret::Own { .. })
+        && !writer.rotation_may_be_outdated();
+    let mut dropped = targets.not_backing_off().filter(|target| knows_the_spec && target.spec.is_none());
+    dropped.find_map(|target| release(target, &rotation.owner))
+}
+
+/// Deletes a target of the rotation's own, or takes its entries out of someone else's.
+pub fn release(target: &TargetView, owner: &Owner) -> Option<Step> {
+    let (key, secret) = (target.key.clone(), target.secret()?);
+    match target.ownership(owner).ok()? {
+        // A forged ledger could name a marker as a target.
+        _ if names::is_reserved(&key.name) => None,
+        Ownership::Own if secret.held_by.is_some() => None,
+        Ownership::Own => Some(Step::DeleteTarget { key, uid: secret.uid.clone() }),
+        Ownership::Consenting => {
+            Some(Step::WriteTarget { key, version: target.version(), patch: target::release(secret)? })
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A new token, from its marker to the commit.
+//!
+//! A candidate lives only within one reconcile. Nobody else can commit it, so that reconcile may undo it
+//! without a ledger write. After a crash, the next one finds a stray marker: see [`super::repair`].
+
+use super::{deliver, preflight, save::LedgerWriter};
+use crate::{
+    api::{Binding, Cause, RequestKind, RequestResult, Slot},
+    delivery::{SecretPatch, SecretRole},
+    rotation::{
+        evidence::{Marker, Review, SlotState, Slots},
+        ledger::{Issued, Ledger},
+        problem::{Problem, Reason},
+        state::{Candidate, LedgerSecret, Rotation, Targets, Task, preflight::Preflight},
+        step::{MintRequest, Step},
+        time::Time,
+    },
+    token::{BoundObject, Token},
+};
+
+/// The first step towards a token that is due, if nothing stands in its way.
+pub fn begin(
+    writer: &LedgerWriter<'_>,
+    slots: &Slots,
+    targets: Targets<'_>,
+    checks: Option<&Preflight>,
+) -> Option<Step> {
+    let &LedgerWriter { rotation, ledger, stored, backoffs } = writer;
+    let (spec, checks) = (rotation.spec.as_ref().ok()?, checks?);
+    let has_somewhere_to_go = targets.listed().any(|target| target.ownership(&rotation.owner).is_ok());
+    let is_allowed = backoffs.allow(&Task::Issue)
+        && writer.can_write()
+        && !ledger.is_pending(RequestKind::Revoke)
+        && !ledger.is_pending(RequestKind::Rollback)
+        && checks.allows_minting(rotation.key(), spec)
+        && slots_are_usable(slots, ledger)
+        && (has_somewhere_to_go || ledger.current.is_some());
+    if !is_allowed {
+        return None;
+    }
+    let first = match spec.binding {
+        Binding::Marker => Step::CreateMarker {
+            slot: Slot::BOTH.into_iter().find(|&slot| slots[slot] == SlotState::Free)?,
+            patch: SecretPatch::owned_by(&rotation.owner, SecretRole::Marker),
+        },
+        Binding::None | Binding::Webhook => mint(rotation, checks, None)?,
+    };
+    if !rotation.has_finalizer() {
+        preflight::add_finalizer(rotation, backoffs)
+    } else if stored.secret == LedgerSecret::Absent {
+        // A commit always replaces a ledger and never creates one: a paused operator's create could succeed
+        // just because someone has deleted the ledger that would have stopped it.
+        Some(writer.write(ledger.clone()))
+    } else if checks.is_account_cached {
+        // A watch can lag, so no token is minted on a consent that was not just read.
+        Some(Step::Preflight { spec: Box::new(spec.clone()), is_for_a_mint: true })
+    } else {
+        Some(first)
+    }
+}
+
+/// With one slot taken by someone else, a token could never be rotated, so none is issued. But consumers
+/// that have just lost their token get another.
+fn slots_are_usable(slots: &Slots, ledger: &Ledger) -> bool {
+    let is_replacement = ledger.current.is_none() && ledger.last_revision > 0;
+    slots.iter().all(|(_, slot)| match slot {
+        SlotState::Foreign | SlotState::Unclaimed { .. } => is_replacement,
+        slot => !matches!(slot, SlotState::Unread(_)),
+    })
+}
+
+/// The next step of an issue that has begun. `cause` is why the token is due.
+pub fn advance(
+    candidate: Option<&Candidate>,
+    writer: &LedgerWriter<'_>,
+    targets: Targets<'_>,
+    checks: Option<&Preflight>,
+    cause: Option<Cause>,
+) -> Option<Step> {
+    match candidate? {
+        Candidate::Marked(marker) => mint(writer.rotation, checks?, Some(marker)),
+        Candidate::Minted(issued) => issued.credential().map(Step::Check),
+        Candidate::Checked(issued) => {
+            let mut ledger = writer.ledger.clone();
+            let message = format!("revision {} was issued", issued.revision);
+            ledger.answer(RequestKind::Rotate, RequestResult::Done, message);
+            ledger.hand_over(issued.clone(), cause.unwrap_or(Cause::Scheduled));
+            deliver::track_targets(targets, &mut ledger);
+            Some(writer.write(ledger))
+        }
+        Candidate::Abandoned(marker) => Some(Step::DeleteMarker(marker.clone())),
+    }
+}
+
+fn mint(rotation: &Rotation, checks: &Preflight, marker: Option<&Marker>) -> Option<Step> {
+    let marker =
+        marker.map(|marker| BoundObject { name: rotation.marker(marker.slot).name, uid: marker.uid.clone() });
+    Some(Step::Mint(MintRequest::new(
+        rotation.spec.as_ref().ok()?,
+        marker,
+        checks.webhook_binding().cloned(),
+    )))
+}
+
+/// Compares a new token's claims with what was asked for: a server that does not know a field, or an
+/// admission webhook, can hand out a token that would never die.
+pub fn accept_token(
+    rotation: &Rotation,
+    checks: Option<&Preflight>,
+    request: &MintRequest,
+    token: Token,
+    revision: i64,
+    now: Time,
+) -> Result<Issued, Problem> {
+    let spec = rotation.spec.as_ref().map_err(Clone::clone)?;
+    let flaw = |flaw: &str| {
+        Reason::TokenRejected
+            .because(format!("the new token of ServiceAccount {} {flaw}", request.service_account))
+    };
+    let (claims, expected) = (token.claims(), spec.expected_tokens(rotation.key()));
+    let is_bound = claims.kubernetes.secret == request.marker
+        && request.webhook.as_ref().is_none_or(|webhook| webhook.is_in(claims));
+    if !is_bound || expected.marker_of(&token).is_err() {
+        return Err(flaw("lacks the subject, binding or attestation that was asked for"));
+    }
+    let consenting = checks.and_then(|checks| checks.account.as_ref().ok()?.as_ref());
+    if claims.kubernetes.serviceaccount.as_ref().map(|bound| &bound.uid)
+        != consenting.map(|account| &account.uid)
+    {
+        return Err(flaw("is for a newer ServiceAccount than the one that consented"));
+    }
+    if !request.audiences.iter().all(|audience| claims.aud.contains(audience)) {
+        return Err(flaw("lacks an audience that was asked for"));
+    }
+    if token.expires_at().is_some_and(|expiry| expiry <= now) {
+        return Err(flaw("has expired already, by the Date header of the API server's replies"));
+    }
+    let issued = expected.record(revision, token).ok_or_else(|| flaw("has no expiry"))?;
+    Ok(Issued { asked: Some(spec.asked.clone()), ..issued })
+}
+
+/// The new token with the result of its check, or why it must not be delivered.
+pub fn accept_review(
+    rotation: &Rotation,
+    checks: Option<&Preflight>,
+    issued: &Issued,
+    review: &Review,
+) -> Result<Issued, Problem> {
+    let spec = rotation.spec.as_ref().map_err(Clone::clone)?;
+    let webhook = checks.and_then(Preflight::webhook_binding);
+    let result = match webhook
+        .zip(review.identity())
+        .and_then(|(webhook, identity)| webhook.unconfirmed_by(identity))
+    {
+        Some(key) => Err(Reason::TokenRejected.because(format!("has no matching {key} in its TokenReview"))),
+        None => issued.checked(review, spec.verification),
+    };
+    result.map_err(|Problem { reason, message }| {
+        let account = &spec.service_account;
+        reason.because(format!("the new token of ServiceAccount {account} was not delivered: it {message}"))
+    })
+}

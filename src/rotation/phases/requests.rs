@@ -1,0 +1,20 @@
+//! Taking in requests. Each enters the ledger as pending, and is answered in the same write that carries
+//! it out, so that a crash can neither lose it nor repeat it.
+
+use crate::{
+    api::{RequestKind, RequestResult},
+    rotation::{ledger::Ledger, state::Rotation},
+};
+
+pub fn enter(rotation: &Rotation, ledger: &mut Ledger) {
+    for (&kind, id) in &rotation.requests {
+        ledger.enter_request(kind, id);
+    }
+    if rotation.is_suspended() {
+        ledger.answer(
+            RequestKind::Rotate,
+            RequestResult::Refused,
+            "the rotation is suspended: resume it, then ask again",
+        );
+    }
+}

@@ -1,0 +1,70 @@
+//! The `revoke` request, and the deletion of a retired token's marker.
+
+use super::save::LedgerWriter;
+use crate::{
+    api::{
+        Binding, Cause,
+        RequestKind::Revoke,
+        RequestResult::{Done, Refused},
+    },
+    rotation::{
+        evidence::{Marker, SlotState, Slots},
+        ledger::Ledger,
+        state::{Rotation, Task},
+        step::Step,
+        time::stamp,
+    },
+};
+
+/// Retires both tokens, and answers once no marker is left. Nothing is minted while the request is
+/// pending, so it cannot kill the replacement.
+pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
+    if !ledger.is_pending(Revoke) {
+        return;
+    }
+    let has_no_markers = match &rotation.spec {
+        Ok(spec) => spec.binding != Binding::Marker,
+        Err(_) => ledger.in_use().any(|issued| issued.marker.is_none()),
+    };
+    if has_no_markers {
+        return ledger.answer(Revoke, Refused, why_it_cannot(ledger));
+    }
+    ledger.retire_all(Cause::RevokeRequested);
+    if slots.iter().all(|(_, slot)| slot.is_cleared()) {
+        ledger.answer(Revoke, Done, what_was_done(rotation, slots));
+    }
+}
+
+fn what_was_done(rotation: &Rotation, slots: &Slots) -> String {
+    let remarks = slots.iter().map(|(slot, state)| match (rotation.marker(slot), state) {
+        (key, SlotState::Held { .. }) => {
+            format!(", but a finalizer holds {key}, and its token works for up to 70 s more")
+        }
+        (key, SlotState::Foreign) => format!("; Secret {key} is no marker, and was left alone"),
+        _ => String::new(),
+    });
+    format!("the markers are deleted{}", remarks.collect::<String>())
+}
+
+/// The answer for a rotation without markers.
+pub fn why_it_cannot(ledger: &Ledger) -> String {
+    match ledger.in_use().map(|issued| issued.expires_at).chain(ledger.unrevocable_until()).max() {
+        Some(last) => format!(
+            "tokens without markers cannot be revoked, and stay valid until {}: \
+             to end them now, delete the ServiceAccount and create it again",
+            stamp(last)
+        ),
+        None => "this rotation uses no markers, and has no valid token".to_owned(),
+    }
+}
+
+pub fn delete_marker(writer: &LedgerWriter<'_>, markers: &[Marker], is_revoking: bool) -> Option<Step> {
+    let &LedgerWriter { rotation, ledger, stored, backoffs } = writer;
+    // Without a ledger there is no telling which marker has the leaked token, and no commit to stop.
+    let all_must_go =
+        rotation.is_deleted || (is_revoking && (stored.is_fenced || !stored.secret.is_intact()));
+    let is_due = |marker: &&Marker| {
+        (all_must_go || ledger.is_marked_for_deletion(marker)) && backoffs.allow(&Task::Revoke(marker.slot))
+    };
+    markers.iter().find(is_due).cloned().map(Step::DeleteMarker)
+}

@@ -1,0 +1,67 @@
+//! Writing the ledger, and whether that is safe.
+
+use crate::rotation::{
+    ledger::Ledger,
+    state::{Backoffs, LedgerSecret, Rotation, StoredLedger, Task},
+    step::Step,
+};
+
+pub struct LedgerWriter<'a> {
+    pub rotation: &'a Rotation,
+    pub ledger: &'a Ledger,
+    pub stored: &'a StoredLedger,
+    pub backoffs: &'a Backoffs,
+}
+
+impl LedgerWriter<'_> {
+    pub fn can_write(&self) -> bool {
+        matches!(self.stored.secret, LedgerSecret::Absent | LedgerSecret::Own { .. })
+            && self.backoffs.allow(&Task::Ledger)
+            && !self.rotation.is_deleted
+            && (self.backoffs.allow(&Task::Finalizer) || !self.rotation_may_be_outdated())
+    }
+
+    /// The rotation comes from a cache, and is read first. An outdated copy does harm if the ledger has
+    /// seen a later spec or request, or if the ledger is lost and only the status has the answers.
+    pub fn rotation_may_be_outdated(&self) -> bool {
+        let was_refused = self.backoffs.get(&Task::Finalizer).is_some_and(|backoff| backoff.is_refusal);
+        let is_in_doubt = self.ledger.generation > self.rotation.generation
+            || self.may_have_a_replaced_request()
+            || !self.stored.secret.is_intact();
+        is_in_doubt && !self.stored.is_rotation_confirmed && !was_refused
+    }
+
+    /// A request that looks new may be older than one that the ledger has and this status lacks.
+    fn may_have_a_replaced_request(&self) -> bool {
+        self.rotation.requests.iter().any(|(&kind, id)| {
+            let published = self.rotation.status.requests.get(kind).map(|request| &request.id);
+            !self.ledger.has_seen(kind, id) && self.ledger.request(kind).map(|last| &last.id) != published
+        })
+    }
+
+    /// Stores `next` if it differs from what is stored, or keeps it in memory if it cannot be stored.
+    pub fn update_ledger(&self, mut next: Ledger, has_markers: bool) -> Option<Step> {
+        if self.can_write() && self.rotation.spec.is_ok() {
+            next.generation = self.rotation.generation;
+        }
+        let is_changed = next != *self.ledger;
+        // A rotation that fails its preflight creates nothing, so its answers live in the status alone.
+        let is_worth_storing =
+            self.stored.secret != LedgerSecret::Absent || next.in_use().next().is_some() || has_markers;
+        if self.can_write() && is_worth_storing {
+            (is_changed || !self.stored.is_up_to_date).then(|| self.write(next))
+        } else {
+            is_changed.then(|| Step::KeepLedger(Box::new(next)))
+        }
+    }
+
+    pub fn write(&self, mut ledger: Ledger) -> Step {
+        if self.rotation_may_be_outdated() {
+            // This changes nothing, and is a conflict unless the rotation is still as it was read.
+            return Step::SetFinalizers(self.rotation.finalizers.clone());
+        }
+        ledger.writes += 1;
+        let patch = ledger.patch(&self.rotation.owner, self.stored.secret.owners());
+        Step::WriteLedger { ledger: Box::new(ledger), version: self.stored.secret.version(), patch }
+    }
+}

@@ -1,0 +1,279 @@
+//! The conditions: one function for each, which looks for the worst news first.
+
+use chrono::SubsecRound;
+
+use super::{MAX_MESSAGE, events, warnings};
+use crate::{
+    api::{
+        Cause, Condition,
+        ConditionStatus::{self, False, True, Unknown},
+        Outcome, RetiredToken,
+        names::shorten,
+    },
+    rotation::{
+        evidence::Slots,
+        ledger::{Check, Ledger, Outgoing},
+        problem::{Problem, Reason},
+        schedule,
+        state::{Backoffs, Rotation, State, TargetState, Targets, Task, preflight::Preflight, problems},
+        time::{Time, stamp},
+    },
+};
+
+/// A condition without its type and times.
+struct Finding(ConditionStatus, String, String);
+
+fn finding(status: ConditionStatus, reason: impl ToString, message: impl Into<String>) -> Finding {
+    Finding(status, reason.to_string(), message.into())
+}
+
+fn caused_by(status: ConditionStatus, problem: &Problem) -> Finding {
+    finding(status, problem.reason, &problem.message)
+}
+
+pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
+    let (State { rotation, ledger, slots, runtime, .. }, targets) = (state, state.targets());
+    let checks = state.preflight.as_ref();
+    let mismatch = schedule::mismatch(rotation, ledger, checks);
+    let stalled = problems.iter().find(|problem| problem.reason.stalls());
+    // Without a preflight, what depends on it stays as it was.
+    let by_the_preflight = |kind, found: &dyn Fn(&Preflight) -> Option<Finding>| match checks {
+        _ if rotation.spec.is_err() => None,
+        Some(checks) => found(checks),
+        None => rotation
+            .status
+            .condition(kind)
+            .map(|before| finding(before.status, &before.reason, &before.message)),
+    };
+    let findings = [
+        (Condition::READY, Some(ready(targets, slots, mismatch.as_ref(), problems, now))),
+        (
+            Condition::RECONCILING,
+            reconciling(rotation, ledger, mismatch.as_ref(), problems).filter(|_| stalled.is_none()),
+        ),
+        (Condition::STALLED, stalled.map(|problem| caused_by(True, problem))),
+        (
+            Condition::PREFLIGHT_PASSED,
+            by_the_preflight(Condition::PREFLIGHT_PASSED, &|_| {
+                Some(preflight_passed(problems::of_the_preflight(state)))
+            }),
+        ),
+        (Condition::VERIFIED, verified(ledger, &runtime.backoffs)),
+        (Condition::DELIVERED, delivered(targets)),
+        (Condition::PREVIOUS_REVOKED, previous_revoked(targets, now)),
+        (
+            Condition::WARNING,
+            by_the_preflight(Condition::WARNING, &|checks| {
+                warning(rotation, ledger, checks, mismatch.is_some())
+            }),
+        ),
+    ];
+    let condition = |(kind, finding): (&str, Option<Finding>)| {
+        let Finding(status, reason, message) = finding?;
+        let unchanged = rotation.status.condition(kind).filter(|before| before.status == status);
+        Some(Condition {
+            kind: kind.to_owned(),
+            status,
+            reason,
+            message: shorten(&message, MAX_MESSAGE),
+            observed_generation: rotation.generation,
+            last_transition_time: unchanged
+                .map_or(now.trunc_subsecs(0), |before| before.last_transition_time),
+        })
+    };
+    findings.into_iter().filter_map(condition).collect()
+}
+
+fn ready(
+    targets: Targets<'_>,
+    slots: &Slots,
+    mismatch: Option<&Cause>,
+    problems: &[Problem],
+    now: Time,
+) -> Finding {
+    let Targets { rotation, ledger, .. } = targets;
+    // A problem says more than the state that it causes.
+    let not_ready = |reason: &str, message: String| match problems.first() {
+        Some(problem) => caused_by(False, problem),
+        None => finding(False, reason, message),
+    };
+    if rotation.is_deleted {
+        return finding(False, "Deleting", "the tokens are being revoked");
+    }
+    if let Err(problem) = &rotation.spec {
+        return caused_by(False, problem);
+    }
+    let Some(current) = &ledger.current else {
+        if rotation.is_suspended() {
+            return finding(
+                False,
+                "Suspended",
+                "there is no token, and none is minted while the rotation is suspended",
+            );
+        }
+        return not_ready("NoToken", "there is no token yet".to_owned());
+    };
+    let revision = current.revision;
+    if current.expires_at <= now {
+        return finding(
+            False,
+            "Expired",
+            format!("revision {revision} expired at {}", stamp(current.expires_at)),
+        );
+    }
+    if current.has_lost_its_marker(slots) {
+        return not_ready("NoToken", format!("the marker of revision {revision} was deleted"));
+    }
+    if let Some(cause) = mismatch {
+        let wait = wait_for_slot(rotation, ledger);
+        return not_ready("Outdated", format!("revision {revision} is to be replaced ({cause}), {wait}"));
+    }
+    for target in targets.listed() {
+        match targets.state(target) {
+            TargetState::Failed(problem) => return caused_by(False, &problem),
+            TargetState::Pending => {
+                return not_ready(
+                    "NotDelivered",
+                    format!("Secret {} does not hold revision {revision}", target.key),
+                );
+            }
+            _ => {}
+        }
+    }
+    finding(True, "TokenDelivered", format!("every target holds revision {revision}"))
+}
+
+fn reconciling(
+    rotation: &Rotation,
+    ledger: &Ledger,
+    mismatch: Option<&Cause>,
+    problems: &[Problem],
+) -> Option<Finding> {
+    if let Some(problem) = problems.first() {
+        return Some(caused_by(True, problem));
+    }
+    let cause = mismatch.filter(|_| !rotation.is_suspended())?;
+    Some(finding(
+        True,
+        "WaitingForSlot",
+        format!("a new token is due ({cause}), {}", wait_for_slot(rotation, ledger)),
+    ))
+}
+
+pub fn wait_for_slot(rotation: &Rotation, ledger: &Ledger) -> String {
+    match &ledger.previous {
+        _ if rotation.is_suspended() => "but the rotation is suspended".to_owned(),
+        Some(previous) if previous.issued.marker.is_some() => {
+            let limit = schedule::delivery_limit(&previous.issued, ledger.current.as_ref());
+            let until = stamp(previous.grace_ends_at.unwrap_or(limit));
+            format!("but both slots are taken until {until}: `tokenrotor finalize` frees one now")
+        }
+        _ => "and is next in line".to_owned(),
+    }
+}
+
+fn preflight_passed(problem: Option<Problem>) -> Finding {
+    match problem {
+        Some(problem) => caused_by(False, &problem),
+        None => finding(
+            True,
+            "Passed",
+            "the ServiceAccount consents, and the operator has the rights that it needs",
+        ),
+    }
+}
+
+fn verified(ledger: &Ledger, backoffs: &Backoffs) -> Option<Finding> {
+    let failure = backoffs.get(&Task::Issue).map(|backoff| &backoff.problem);
+    if let Some(problem) =
+        failure.filter(|problem| matches!(problem.reason, Reason::TokenRejected | Reason::ReviewRefused))
+    {
+        return Some(caused_by(False, problem));
+    }
+    let current = ledger.current.as_ref()?;
+    let revision = current.revision;
+    Some(match current.check {
+        Check::Passed => finding(True, "Accepted", format!("the API server accepted revision {revision}")),
+        Check::Skipped(status) => finding(Unknown, "Skipped", events::skipped(revision, status)),
+        Check::Unchecked => finding(
+            Unknown,
+            "Recovered",
+            format!("the check of revision {revision} was lost with the ledger"),
+        ),
+    })
+}
+
+fn delivered(targets: Targets<'_>) -> Option<Finding> {
+    targets.rotation.spec.as_ref().ok().filter(|_| !targets.rotation.is_deleted)?;
+    let states: Vec<_> = targets.listed().map(|target| targets.state(target)).collect();
+    let failures = states.iter().filter_map(|state| match state {
+        TargetState::Failed(problem) | TargetState::NotPassedOn(problem) => Some(problem),
+        _ => None,
+    });
+    let failures: Vec<&Problem> = failures.collect();
+    Some(match (failures.first(), &targets.ledger.current) {
+        (Some(first), _) => {
+            let messages: Vec<&str> = failures.iter().map(|problem| problem.message.as_str()).collect();
+            finding(False, first.reason, messages.join("; "))
+        }
+        (None, Some(current)) if !states.contains(&TargetState::Pending) => {
+            finding(True, "Delivered", format!("every target holds revision {}", current.revision))
+        }
+        (None, _) => finding(False, "NoToken", "there is no token to deliver"),
+    })
+}
+
+/// The worst state among the tokens that were replaced.
+fn previous_revoked(targets: Targets<'_>, now: Time) -> Option<Finding> {
+    let ledger = targets.ledger;
+    let with_outcome = |outcome: Outcome| ledger.history().find(move |record| record.outcome == outcome);
+    let reporting =
+        |status, record: &RetiredToken| finding(status, &record.outcome, events::describe(record));
+    if let Some(record) = with_outcome(Outcome::StillAccepted) {
+        return Some(reporting(False, record));
+    }
+    let unbound =
+        ledger.previous.iter().map(|previous| &previous.issued).filter(|issued| issued.marker.is_none());
+    if let Some(last) = unbound.map(|issued| issued.expires_at).chain(ledger.unrevocable_until()).max() {
+        let message = format!("replaced tokens have no marker, and stay valid until {}", stamp(last));
+        return Some(finding(False, Outcome::ValidUntilExpiry, message));
+    }
+    if let Some(previous) = &ledger.previous {
+        return Some(outgoing(previous, targets, now));
+    }
+    let record = with_outcome(Outcome::Revoking).or_else(|| ledger.history().next())?;
+    let status = match record.outcome {
+        Outcome::Revoked | Outcome::Expired => True,
+        Outcome::Revoking => False,
+        _ => Unknown,
+    };
+    Some(reporting(status, record))
+}
+
+fn outgoing(previous: &Outgoing, targets: Targets<'_>, now: Time) -> Finding {
+    let revision = previous.issued.revision;
+    let awaited: Vec<String> =
+        targets.holding_back(previous).map(|target| format!("Secret {}", target.key)).collect();
+    match previous.grace_ends_at {
+        Some(end) if now < end || awaited.is_empty() => {
+            finding(False, "InGrace", format!("revision {revision} works until {}", stamp(end)))
+        }
+        _ => {
+            let awaited = if awaited.is_empty() { "a new token".to_owned() } else { awaited.join(", ") };
+            let limit = stamp(schedule::delivery_limit(&previous.issued, targets.ledger.current.as_ref()));
+            let message =
+                format!("revision {revision} is kept while waiting for {awaited}, at most until {limit}");
+            finding(False, "AwaitingDelivery", message)
+        }
+    }
+}
+
+fn warning(rotation: &Rotation, ledger: &Ledger, checks: &Preflight, is_outdated: bool) -> Option<Finding> {
+    let spec = rotation.spec.as_ref().ok()?;
+    // A token that was minted for an earlier spec says nothing of what the server grants for this one.
+    let current = ledger.current.iter().filter(|current| current.restored_until.is_none() && !is_outdated);
+    let timing = current.flat_map(|current| warnings::about_timing(spec, current.lifetime()));
+    let all: Vec<_> = warnings::about_address(spec, &checks.endpoints).into_iter().chain(timing).collect();
+    let messages: Vec<&str> = all.iter().map(|warning| warning.message.as_str()).collect();
+    Some(finding(True, &all.first()?.reason, messages.join("; ")))
+}

@@ -1,0 +1,170 @@
+//! What is worth an Event and a record in the operator's log.
+//!
+//! They come from comparing the ledger with what was announced, not from steps. So a write whose reply
+//! was lost, or that was followed by a crash, is still announced by a later reconcile.
+
+use super::{in_whole_seconds, warnings};
+use crate::{
+    api::{Condition, Outcome, RequestKind, RequestResult, RetiredToken, TokenRotationStatus, TokenStatus},
+    rotation::{
+        evidence,
+        ledger::{Check, Issued},
+        problem::{Reason, Warning},
+        state::{Announced, State, ValidSpec, problems},
+        time::stamp,
+    },
+};
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum RotationEvent {
+    Issued { token: TokenStatus, check: Check },
+    RolledBack(TokenStatus),
+    Retired(RetiredToken),
+    Warning(Warning),
+}
+
+fn warning(reason: impl Into<String>, message: impl Into<String>) -> RotationEvent {
+    RotationEvent::Warning(Warning::new(reason, message))
+}
+
+impl RotationEvent {
+    pub fn is_warning(&self) -> bool {
+        match self {
+            Self::Issued { .. } | Self::RolledBack(_) => false,
+            Self::Retired(record) => matches!(record.outcome, Outcome::StillAccepted | Outcome::Unconfirmed),
+            Self::Warning(_) => true,
+        }
+    }
+
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Issued { .. } => "Issued".to_owned(),
+            Self::RolledBack(_) => "RolledBack".to_owned(),
+            Self::Retired(record) => record.outcome.to_string(),
+            Self::Warning(warning) => warning.reason.clone(),
+        }
+    }
+
+    pub fn message(&self) -> String {
+        match self {
+            Self::Issued { token, .. } => {
+                format!("revision {} was issued, and expires at {}", token.revision, stamp(token.expires_at))
+            }
+            Self::RolledBack(token) => format!("revision {} is current again", token.revision),
+            Self::Retired(record) => describe(record),
+            Self::Warning(warning) => warning.message.clone(),
+        }
+    }
+
+    /// The problems and refusals that are new in a status.
+    pub fn between(before: &TokenRotationStatus, after: &TokenRotationStatus) -> Vec<Self> {
+        let is_worth_an_event = |condition: &&Condition| match condition.kind.as_str() {
+            Condition::STALLED | Condition::RECONCILING => condition.reason != "WaitingForSlot",
+            // The other warnings are announced with each token.
+            Condition::WARNING => condition.reason == warnings::NO_PUBLIC_ADDRESS,
+            _ => false,
+        };
+        let is_new =
+            |now: &&Condition| before.condition(&now.kind).is_none_or(|then| then.reason != now.reason);
+        let problems = after.conditions.iter().filter(is_worth_an_event).filter(is_new);
+        let refusals = RequestKind::ALL.into_iter().filter_map(|kind| {
+            let request =
+                after.requests.get(kind).filter(|request| request.result == RequestResult::Refused)?;
+            (before.requests.get(kind) != Some(request))
+                .then(|| warning("RequestRefused", format!("{kind} was refused: {}", request.message)))
+        });
+        problems.map(|now| warning(&now.reason, &now.message)).chain(refusals).collect()
+    }
+}
+
+/// What has happened to the tokens since this was last called.
+pub fn take_events(State { rotation, ledger, warnings, runtime, .. }: &mut State) -> Vec<RotationEvent> {
+    let announced = &mut runtime.announced;
+    let mut events: Vec<_> = warnings.drain(..).map(RotationEvent::Warning).collect();
+    let retired = ledger.history().rev().filter(|record| is_news(record, announced));
+    events.extend(retired.map(|record| RotationEvent::Retired(in_whole_seconds(record))));
+    if let Some(current) =
+        ledger.current.as_ref().filter(|current| announced.current != Some(current.revision))
+    {
+        events.extend(introduce(current, rotation.spec.as_ref().ok()));
+    }
+    announced.current = ledger.current.as_ref().map(|current| current.revision);
+    announced.outcomes = ledger.history().map(|record| (record.revision, record.outcome.clone())).collect();
+    events
+}
+
+fn is_news(record: &RetiredToken, announced: &Announced) -> bool {
+    match announced.outcomes.get(&record.revision) {
+        _ if record.outcome == Outcome::Revoking => false,
+        // Its expiry was announced with its retirement.
+        Some(Outcome::ValidUntilExpiry) => false,
+        Some(outcome) => *outcome != record.outcome,
+        None => record.revision >= announced.floor,
+    }
+}
+
+fn introduce(current: &Issued, spec: Option<&ValidSpec>) -> Vec<RotationEvent> {
+    let (token, check) = (current.status(None), current.check);
+    let mut events = vec![match current.restored_until {
+        Some(_) => RotationEvent::RolledBack(token),
+        None => RotationEvent::Issued { token, check },
+    }];
+    if let Check::Skipped(status) = check {
+        events.push(warning("VerificationSkipped", skipped(current.revision, status)));
+    }
+    let Some(spec) = spec.filter(|_| current.restored_until.is_none()) else { return events };
+    events.extend(warnings::about_timing(spec, current.lifetime()).into_iter().map(RotationEvent::Warning));
+    if spec.asked.webhook.as_ref().is_some_and(|webhook| webhook.api_group == "*") {
+        let message = "this token attests every API group, which is meant for kube-apiserver alone";
+        events.push(warning("WildcardAttestation", message));
+    }
+    events
+}
+
+/// What is left undone when a deleted rotation is let go.
+pub fn on_deletion(state: &State) -> Option<RotationEvent> {
+    let may_be_alive =
+        |record: &&RetiredToken| evidence::is_open(record) || record.outcome == Outcome::ValidUntilExpiry;
+    let problems = problems::all(state).into_iter().filter(|problem| problem.reason != Reason::InvalidSpec);
+    let tokens = state.ledger.history().filter(may_be_alive).map(describe);
+    let left: Vec<String> = tokens.chain(problems.map(|problem| problem.message)).collect();
+    (!left.is_empty()).then(|| warning("DeletedWithoutProof", left.join("; ")))
+}
+
+/// A retired token's outcome, in words.
+pub fn describe(record: &RetiredToken) -> String {
+    let RetiredToken { revision, evidence, .. } = record;
+    let at = |time: Option<_>| time.map_or("an unknown time".to_owned(), stamp);
+    let deleted = match evidence.marker_deleted_at {
+        Some(time) => format!("its marker was deleted at {}", stamp(time)),
+        None => "its marker was not seen deleted".to_owned(),
+    };
+    match &record.outcome {
+        Outcome::Revoking if evidence.marker_deleted_at.is_none() => {
+            format!("the marker of revision {revision} is to be deleted")
+        }
+        Outcome::Revoking => format!("revision {revision} awaits its proof; {deleted}"),
+        Outcome::Revoked => {
+            format!("revision {revision} was rejected at {}; {deleted}", at(evidence.rejected_at))
+        }
+        Outcome::StillAccepted => {
+            format!(
+                "revision {revision} was still accepted at {}, although {deleted}",
+                at(evidence.last_accepted_at)
+            )
+        }
+        Outcome::Unconfirmed => format!("revision {revision} could not be probed; {deleted}"),
+        Outcome::ValidUntilExpiry => {
+            format!("revision {revision} has no marker, and stays valid until {}", stamp(record.expires_at))
+        }
+        Outcome::Expired => format!("revision {revision} expired at {}", stamp(record.expires_at)),
+        Outcome::Other(outcome) => format!("revision {revision} is {outcome}"),
+    }
+}
+
+pub fn skipped(revision: i64, status: u16) -> String {
+    format!(
+        "revision {revision} was not checked, since the API server refused the review (HTTP {status}): \
+         allow the operator to create tokenreviews"
+    )
+}

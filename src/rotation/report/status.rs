@@ -1,0 +1,88 @@
+//! The status, derived from the end of a reconcile. No text in it depends on the time of that reconcile,
+//! so a rotation at rest gives the same status and is not written.
+
+use super::{MAX_MESSAGE, conditions, in_whole_seconds};
+use crate::{
+    api::{
+        Duration, RequestKind, RequestStatus, Requests, TargetStatus, TokenRotationStatus, names::shorten,
+    },
+    rotation::{
+        ledger::{HISTORY_LENGTH, Ledger},
+        problem::{Problem, Reason},
+        schedule,
+        state::{Rotation, State, TargetState, TargetView, Targets, problems},
+        time::Time,
+    },
+};
+
+pub fn status(state: &State, now: Time) -> TokenRotationStatus {
+    let (State { rotation, ledger, .. }, targets) = (state, state.targets());
+    let problems = problems::all(state);
+    let request = |kind| request_status(kind, rotation, ledger, &problems);
+    TokenRotationStatus {
+        observed_generation: Some(rotation.generation),
+        conditions: conditions::all(state, &problems, now),
+        granted_lifetime: ledger
+            .current
+            .as_ref()
+            .map(|current| Duration::saturating_from(current.lifetime())),
+        next_rotation_at: schedule::next_rotation_at(rotation, ledger),
+        current: ledger.current.as_ref().map(|current| current.status(None)),
+        previous: ledger.previous.as_ref().map(|previous| previous.issued.status(previous.grace_ends_at)),
+        targets: match rotation.spec {
+            Ok(_) => targets.listed().map(|target| target_status(target, targets)).collect(),
+            Err(_) => rotation.status.targets.clone(),
+        },
+        requests: Requests {
+            revoke: request(RequestKind::Revoke),
+            rollback: request(RequestKind::Rollback),
+            finalize: request(RequestKind::Finalize),
+            rotate: request(RequestKind::Rotate),
+        },
+        history: ledger.history().take(HISTORY_LENGTH).map(in_whole_seconds).collect(),
+    }
+}
+
+fn target_status(target: &TargetView, targets: Targets<'_>) -> TargetStatus {
+    let ledger = targets.ledger;
+    let (state, message) = match targets.state(target) {
+        TargetState::Pending => ("Pending", None),
+        TargetState::Failed(problem) | TargetState::NotPassedOn(problem) => ("Failed", Some(problem.message)),
+        TargetState::Awaiting(awaited) => {
+            let revision = ledger.current.as_ref().map_or(0, |current| current.revision);
+            let (state, message) = awaited.describe(targets.rotation.key(), revision);
+            (state, Some(message))
+        }
+        TargetState::Delivered => ("Delivered", None),
+    };
+    TargetStatus {
+        name: target.key.name.clone(),
+        namespace: target.key.namespace.clone(),
+        revision: ledger.in_use().find(|issued| target.carries(issued)).map(|issued| issued.revision),
+        state: state.to_owned(),
+        message,
+    }
+}
+
+/// The message of a pending request says what holds it up.
+fn request_status(
+    kind: RequestKind,
+    rotation: &Rotation,
+    ledger: &Ledger,
+    problems: &[Problem],
+) -> Option<RequestStatus> {
+    let mut request = ledger.request(kind)?.clone();
+    if request.is_pending() {
+        let has_both_slots_taken = ledger.in_use().filter(|issued| issued.marker.is_some()).count() == 2;
+        let cause =
+            problems.iter().find(|problem| problem.reason == Reason::RevocationFailed).or(problems.first());
+        request.message = match cause {
+            _ if kind == RequestKind::Rotate && has_both_slots_taken => {
+                format!("a new token is due, {}", conditions::wait_for_slot(rotation, ledger))
+            }
+            Some(problem) => shorten(&problem.message, MAX_MESSAGE),
+            None => "in progress".to_owned(),
+        };
+    }
+    Some(request)
+}

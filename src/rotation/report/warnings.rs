@@ -1,0 +1,98 @@
+//! Where a rotation works, but not as its author expects. The status, Events and `preflight` share these.
+
+use chrono::TimeDelta;
+
+use crate::{
+    api::{Binding, Duration, Endpoint},
+    delivery::{Endpoints, formats},
+    rotation::{
+        problem::Warning,
+        schedule::{self, Schedule},
+        state::{DEFAULT_LIFETIME, ValidSpec},
+        time::Time,
+    },
+};
+
+pub const NO_PUBLIC_ADDRESS: &str = "NoPublicAddress";
+
+/// What is shorter than the spec asks for, with a token that the server grants for `granted`.
+pub fn about_timing(spec: &ValidSpec, granted: TimeDelta) -> Vec<Warning> {
+    let interval = schedule::interval(granted, spec.rotate_every);
+    let lifetime = capped_lifetime(spec, granted, interval).or_else(|| shortened_rotation(spec, interval));
+    lifetime.into_iter().chain(shortened_grace(spec, granted, interval)).collect()
+}
+
+fn capped_lifetime(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) -> Option<Warning> {
+    let (asked, granted, interval) = (spec.asked.lifetime, in_words(granted), in_words(interval));
+    (granted < asked).then(|| Warning {
+        reason: "LifetimeCapped".to_owned(),
+        message: format!(
+            "the API server granted {granted} of the {asked} asked for; the token is replaced every {interval}. To end this warning, lower spec.lifetime"
+        ),
+    })
+}
+
+fn shortened_rotation(spec: &ValidSpec, interval: TimeDelta) -> Option<Warning> {
+    let (lifetime, interval) = (spec.asked.lifetime, in_words(interval));
+    let wanted = spec.rotate_every.filter(|wanted| interval < *wanted)?;
+    let default = if lifetime == DEFAULT_LIFETIME { ", the default" } else { "" };
+    let enough = in_whole_minutes(TimeDelta::from(wanted) * 10 / 9);
+    Some(Warning {
+        reason: "RotationShortened".to_owned(),
+        message: format!(
+            "the token is replaced every {interval}, not {wanted}, since spec.lifetime is {lifetime}{default}: \
+             raise spec.lifetime to at least {enough}"
+        ),
+    })
+}
+
+/// Only a grace period that was asked for, and that ends in a revocation, is worth a warning.
+fn shortened_grace(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) -> Option<Warning> {
+    let wanted = spec.grace_period.filter(|_| spec.binding == Binding::Marker)?;
+    let earliest = Schedule::new(Time::UNIX_EPOCH, granted, spec.rotate_every, "").earliest;
+    let (to_next_rotation, to_expiry) = (earliest - Time::UNIX_EPOCH, granted - interval);
+    let least = in_words(to_next_rotation.min(to_expiry));
+    let cause = if to_next_rotation <= to_expiry {
+        let enough = in_whole_minutes(TimeDelta::from(wanted) * 20 / 19);
+        format!("at the next rotation: raise spec.rotateEvery to at least {enough}")
+    } else {
+        "when the previous token expires: raise spec.lifetime".to_owned()
+    };
+    (least < wanted).then(|| Warning {
+        reason: "GraceShortened".to_owned(),
+        message: format!(
+            "the grace period can be as short as {least}, not {wanted}, since it ends {cause}, or lower spec.gracePeriod"
+        ),
+    })
+}
+
+/// Whether a consumer outside the cluster may get an address that it cannot reach.
+pub fn about_address(spec: &ValidSpec, endpoints: &Endpoints) -> Option<Warning> {
+    let fallback = endpoints.fallback.as_ref().filter(|fallback| fallback.has_own_url)?;
+    let public = spec
+        .targets
+        .iter()
+        .filter(|(_, target)| target.endpoint == Endpoint::Public && formats::has_address(target.format));
+    let names: Vec<String> = public.map(|(key, _)| key.to_string()).collect();
+    let cause = match &fallback.unreadable {
+        Some(cause) => format!("cannot be used ({cause}), so unless it has one already,"),
+        None => "does not exist, so".to_owned(),
+    };
+    (!names.is_empty()).then(|| Warning {
+        reason: NO_PUBLIC_ADDRESS.to_owned(),
+        message: format!(
+            "the ConfigMap kube-public/cluster-info {cause} Secret {} gets the address that the operator uses. \
+             In a Pod that is the Service's cluster IP, which is of no use outside the cluster: \
+             run the operator with --public-server, or set the target's endpoint to InCluster",
+            names.join(", "),
+        ),
+    })
+}
+
+fn in_words(time: TimeDelta) -> Duration {
+    Duration::saturating_from(time)
+}
+
+fn in_whole_minutes(time: TimeDelta) -> Duration {
+    in_words(TimeDelta::minutes((time + TimeDelta::milliseconds(59_999)).num_minutes()))
+}

@@ -1,0 +1,66 @@
+//! When a token is replaced, and when a rotation next needs attention.
+
+mod due;
+mod next_reconcile;
+
+use chrono::{SubsecRound, TimeDelta};
+
+pub use self::{
+    due::{due, mismatch, next_rotation_at},
+    next_reconcile::{is_check_due, next_reconcile},
+};
+use super::{ledger::Issued, time::Time};
+use crate::api::{Duration, names::stable_hash};
+
+/// The times at which a token can be replaced.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Schedule {
+    /// No token with this lifetime and interval is planned earlier.
+    pub earliest: Time,
+    /// This token's own time, up to 5% before the end of its interval, to spread the load.
+    pub planned: Time,
+    /// The token must be replaced by then, or it may expire in use.
+    pub last: Time,
+}
+
+impl Schedule {
+    /// `seed` chooses the planned time.
+    pub fn new(issued_at: Time, lifetime: TimeDelta, rotate_every: Option<Duration>, seed: &str) -> Self {
+        let interval = interval(lifetime, rotate_every);
+        let most_jitter = interval.num_seconds() / 20;
+        let jitter = (stable_hash(seed) % (most_jitter.unsigned_abs() + 1)).cast_signed();
+        Self {
+            earliest: issued_at + interval - TimeDelta::seconds(most_jitter),
+            planned: issued_at + interval - TimeDelta::seconds(jitter),
+            last: issued_at + usable_life(lifetime),
+        }
+    }
+
+    /// A rollback sets the time of the token that it restores.
+    pub fn of(issued: &Issued, rotate_every: Option<Duration>, rotation_uid: &str) -> Self {
+        let seed = format!("{rotation_uid}/{}", issued.revision);
+        let usual = Self::new(issued.issued_at, issued.lifetime(), rotate_every, &seed);
+        issued.restored_until.map_or(usual, |until| Self {
+            earliest: until,
+            planned: until,
+            last: usual.last.max(until),
+        })
+    }
+}
+
+fn usable_life(lifetime: TimeDelta) -> TimeDelta {
+    lifetime * 9 / 10
+}
+
+/// How long a token with this lifetime is used, before any is taken off to spread the load.
+pub fn interval(lifetime: TimeDelta, rotate_every: Option<Duration>) -> TimeDelta {
+    let wanted = rotate_every.map_or(lifetime * 2 / 3, TimeDelta::from);
+    TimeDelta::seconds(wanted.min(usable_life(lifetime)).num_seconds())
+}
+
+/// When the wait for delivery ends and the previous token is revoked regardless, because holding its
+/// slot any longer would let the current one expire too.
+pub fn delivery_limit(previous: &Issued, current: Option<&Issued>) -> Time {
+    let last = current.map(|current| Schedule::of(current, None, "").last);
+    last.map_or(previous.expires_at, |last| last.min(previous.expires_at)).trunc_subsecs(0)
+}

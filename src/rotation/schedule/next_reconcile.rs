@@ -1,0 +1,76 @@
+//! When to come back to a rotation.
+
+use chrono::TimeDelta;
+
+use super::{delivery_limit, next_rotation_at};
+use crate::{
+    api::names::stable_hash,
+    rotation::{
+        ledger::Retired,
+        state::{RuntimeState, State, TargetState, confirmation::Awaited, problems},
+        time::Time,
+    },
+};
+
+/// Between the two rejections that end a current token: longer than one API server lags another.
+const SECOND_OPINION: TimeDelta = TimeDelta::seconds(5);
+
+pub fn is_check_due(state: &State) -> bool {
+    next_check_at(state) <= state.started_at
+}
+
+/// Each rotation has its own point in the check interval, so that a restart does not line them up.
+fn next_check_at(State { rotation, runtime, settings, .. }: &State) -> Time {
+    let last = runtime.check.checked_at;
+    if runtime.check.rejected_once.is_some() {
+        return last + SECOND_OPINION;
+    }
+    let interval = settings.check_interval.num_milliseconds().max(1);
+    let phase = (stable_hash(&rotation.owner.uid) % interval.unsigned_abs()).cast_signed();
+    last + TimeDelta::milliseconds(interval - (last.timestamp_millis() - phase).rem_euclid(interval))
+}
+
+/// Ends a reconcile. Returns what to remember, and when the next one is due.
+pub fn next_reconcile(mut state: State, now: Time) -> (RuntimeState, Time) {
+    if is_check_due(&state) {
+        // There was no token to review.
+        (state.runtime.check.checked_at, state.runtime.check.rejected_once) = (now, None);
+    }
+    state.runtime.waiting_since = is_waiting(&state).then(|| state.runtime.waiting_since.unwrap_or(now));
+    let times = deadlines(&state).filter(|&time| time > now).chain(retries(&state, now));
+    let due_at = times.fold(next_check_at(&state), Time::min).max(now);
+    (state.into_runtime(), due_at)
+}
+
+/// Whether something that the operator may be unable to watch would let it go on.
+fn is_waiting(state: &State) -> bool {
+    let targets = state.targets();
+    let is_awaited = |target| match targets.state(target) {
+        TargetState::Awaiting(Awaited::Ack) => state.ledger.previous.is_some(),
+        state => matches!(state, TargetState::Awaiting(_)),
+    };
+    !problems::found_by_reading(state).is_empty()
+        || targets.all.iter().any(|target| target.found.is_err())
+        || targets.listed().any(is_awaited)
+}
+
+/// The times at which something changes by itself.
+fn deadlines(State { rotation, ledger, runtime, .. }: &State) -> impl Iterator<Item = Time> {
+    let grace = ledger.previous.iter().flat_map(|previous| {
+        [previous.grace_ends_at, Some(delivery_limit(&previous.issued, ledger.current.as_ref()))]
+    });
+    (grace.flatten().map(|end| end + runtime.grace_delay()))
+        .chain(next_rotation_at(rotation, ledger))
+        .chain(ledger.in_use().map(|issued| issued.expires_at))
+        .chain(ledger.retired.iter().filter_map(Retired::unrevocable_until))
+        .chain(runtime.proofs.deadlines(ledger))
+}
+
+/// The times of calls to come. These stay due if a slow reconcile has overrun them.
+fn retries(State { ledger, runtime, .. }: &State, now: Time) -> impl Iterator<Item = Time> {
+    // The longer a wait has lasted, the less a quick look is worth.
+    let pause = |since: Time| ((now - since) / 4).clamp(TimeDelta::seconds(1), TimeDelta::minutes(1));
+    (runtime.proofs.coming_probes(ledger, &runtime.backoffs).map(|probe| probe.at))
+        .chain(runtime.backoffs.iter().map(|(_, backoff)| backoff.retry_at))
+        .chain(runtime.waiting_since.map(|since| now + pause(since)))
+}

@@ -1,0 +1,196 @@
+//! What one reconcile knows: the rotation with its valid spec, what was read, and what the process
+//! remembers.
+
+mod backoff;
+pub mod confirmation;
+pub mod preflight;
+pub mod problems;
+mod proofs;
+mod reads;
+pub mod rights;
+mod rotation;
+mod runtime;
+mod spec;
+mod stored_ledger;
+mod targets;
+pub mod webhook;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use chrono::TimeDelta;
+
+pub use self::{
+    backoff::{Backoffs, Task},
+    proofs::Proofs,
+    reads::SecretReads,
+    rotation::Rotation,
+    runtime::{Announced, RuntimeState},
+    spec::{DEFAULT_LIFETIME, ValidSpec},
+    stored_ledger::{LedgerSecret, StoredLedger},
+    targets::{TargetState, TargetView, Targets},
+};
+use super::{
+    evidence::{Marker, Review, Slots, marker_uid},
+    ledger::{Issued, LastLedger, Ledger, Traces},
+    problem::{Fault, Warning},
+    time::Time,
+};
+use crate::api::RequestKind;
+
+/// A ledger that fails to load this often in a row is done without, so that it cannot hold up a `revoke`.
+const LEDGER_READ_TRIES: u32 = 3;
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Settings {
+    /// How long an API server remembers that it accepted a token.
+    pub auth_cache_ttl: TimeDelta,
+    pub check_interval: TimeDelta,
+}
+
+/// This reconcile's probes, by revision.
+pub type Reviews = BTreeMap<i64, Review>;
+
+/// A new token on its way to the ledger.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum Candidate {
+    Marked(Marker),
+    Minted(Issued),
+    Checked(Issued),
+    /// It failed before the commit. Deleting its marker kills any token that was minted.
+    Abandoned(Marker),
+}
+
+impl Candidate {
+    pub fn marker(&self) -> Option<&Marker> {
+        match self {
+            Self::Marked(marker) | Self::Abandoned(marker) => Some(marker),
+            Self::Minted(issued) | Self::Checked(issued) => issued.marker.as_ref(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct State {
+    pub rotation: Arc<Rotation>,
+    pub(super) settings: Settings,
+    pub(super) started_at: Time,
+    pub(super) target_views: Vec<TargetView>,
+    /// The ledger to work with, which is ahead of the stored one until it is written.
+    pub(super) ledger: Ledger,
+    pub(super) stored: StoredLedger,
+    pub(super) slots: Slots,
+    pub(super) preflight: Option<preflight::Preflight>,
+    pub(super) candidate: Option<Candidate>,
+    pub(super) reviews: Reviews,
+    /// Those that are yet to be announced.
+    pub(super) warnings: Vec<Warning>,
+    pub(super) runtime: RuntimeState,
+}
+
+impl State {
+    /// Fails, to be tried again soon, if a passing fault hides the ledger, or a marker that is needed to
+    /// rebuild it.
+    pub fn new(
+        rotation: Arc<Rotation>,
+        reads: SecretReads,
+        runtime: &mut RuntimeState,
+        settings: Settings,
+        now: Time,
+    ) -> Result<Self, Fault> {
+        runtime.begin(&rotation, &reads.targets, now);
+        let mut warnings = Vec::new();
+        let (secret, stored) = LedgerSecret::open(&rotation, &reads.ledger, &mut warnings);
+        wait_out_passing_faults(&rotation, &reads, stored.is_some(), runtime)?;
+        let SecretReads { targets, markers, .. } = reads;
+        let mut runtime = runtime.clone();
+
+        // Once the rotation is deleted nothing more is stored, and the garbage collector may take the ledger.
+        let unsaved =
+            runtime.unsaved.take().filter(|(base, _)| rotation.is_deleted || *base == secret.version());
+        let mut known = unsaved.map(|(_, ledger)| *ledger).or_else(|| stored.clone());
+        let slots = Slots::new(markers, &rotation.owner, |uid| {
+            let named = known.iter().flat_map(Ledger::markers).chain(&runtime.last_ledger.markers);
+            let carried = targets.iter().flat_map(|target| &target.carried).filter_map(marker_uid);
+            named.map(|marker| marker.uid.as_str()).chain(carried).any(|known| known == uid)
+        });
+        warnings
+            .extend(known.iter_mut().flat_map(|ledger| runtime.last_ledger.retire_revived(ledger, &slots)));
+        let mut ledger = traces(&rotation, &targets, &slots).complete(known);
+        runtime.last_ledger.continue_counting(&mut ledger);
+        runtime.proofs.track(&ledger, settings.auth_cache_ttl, now);
+        Ok(Self {
+            rotation,
+            settings,
+            started_at: now,
+            target_views: targets,
+            stored: StoredLedger::new(secret, stored.as_ref() == Some(&ledger)),
+            ledger,
+            slots,
+            preflight: None,
+            candidate: None,
+            reviews: Reviews::new(),
+            warnings,
+            runtime,
+        })
+    }
+
+    /// The markers that are not yet deleted. For a `revoke` or a deletion, unclaimed ones count too.
+    pub fn markers(&self) -> Vec<Marker> {
+        let all_must_go = self.rotation.is_deleted || self.is_revoking();
+        let markers = self
+            .slots
+            .iter()
+            .filter_map(|(slot, state)| if all_must_go { state.to_revoke(slot) } else { state.marker(slot) });
+        markers.collect()
+    }
+
+    pub(super) fn is_revoking(&self) -> bool {
+        let (ledger, revoke) = (&self.ledger, RequestKind::Revoke);
+        ledger.is_pending(revoke)
+            || self.rotation.requests.get(&revoke).is_some_and(|id| !ledger.has_seen(revoke, id))
+    }
+
+    pub(super) fn targets(&self) -> Targets<'_> {
+        let RuntimeState { backoffs, nudges, .. } = &self.runtime;
+        Targets { all: &self.target_views, rotation: &self.rotation, ledger: &self.ledger, backoffs, nudges }
+    }
+
+    pub(super) fn into_runtime(self) -> RuntimeState {
+        let Self { mut runtime, ledger, stored, .. } = self;
+        runtime.backoffs.forget_ended();
+        runtime.last_ledger = LastLedger::of(&ledger);
+        runtime.unsaved = (!stored.is_up_to_date).then(|| (stored.secret.version(), Box::new(ledger)));
+        runtime
+    }
+}
+
+fn wait_out_passing_faults(
+    rotation: &Rotation,
+    reads: &SecretReads,
+    has_ledger: bool,
+    runtime: &mut RuntimeState,
+) -> Result<(), Fault> {
+    let needed = reads.markers.iter().filter(|_| !has_ledger).chain([&reads.ledger]);
+    let Some(fault) = needed.filter_map(|found| found.as_ref().err()).find(|fault| !fault.is_refusal())
+    else {
+        runtime.failed_ledger_reads = 0;
+        return Ok(());
+    };
+    runtime.failed_ledger_reads = runtime.failed_ledger_reads.saturating_add(1);
+    // A `revoke` that did without the ledger has left its proofs in memory.
+    let cannot_wait = rotation.is_urgent() || runtime.unsaved.is_some();
+    if cannot_wait && runtime.failed_ledger_reads >= LEDGER_READ_TRIES { Ok(()) } else { Err(fault.clone()) }
+}
+
+fn traces<'a>(rotation: &'a Rotation, targets: &'a [TargetView], slots: &'a Slots) -> Traces<'a> {
+    Traces {
+        owner: &rotation.owner,
+        status: &rotation.status,
+        expected: rotation.spec.as_ref().ok().map(|spec| spec.expected_tokens(rotation.key())),
+        targets: targets
+            .iter()
+            .filter_map(|target| Some((target.writable_secret(&rotation.owner)?, &*target.carried)))
+            .collect(),
+        slots,
+    }
+}

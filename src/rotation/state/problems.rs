@@ -1,0 +1,80 @@
+//! What is wrong with a rotation, the most basic problem first.
+
+use super::{LedgerSecret, State, TargetState};
+use crate::{
+    api::names::ObjectKey,
+    rotation::{
+        evidence::SlotState,
+        problem::{Problem, Reason},
+    },
+};
+
+pub fn all(state: &State) -> Vec<Problem> {
+    let failures = state.runtime.backoffs.iter().map(|(_, backoff)| backoff.problem.clone());
+    state.rotation.spec.clone().err().into_iter().chain(found_by_reading(state)).chain(failures).collect()
+}
+
+/// Those that no failed step is needed to find.
+pub fn found_by_reading(state: &State) -> Vec<Problem> {
+    of_the_preflight(state)
+        .into_iter()
+        .chain(of_the_ledger(state))
+        .chain(of_the_slots(state))
+        .chain(of_the_targets(state))
+        .collect()
+}
+
+pub fn of_the_preflight(State { preflight, rotation, .. }: &State) -> Option<Problem> {
+    preflight.as_ref()?.problem(rotation.key(), rotation.spec.as_ref().ok()?)
+}
+
+fn of_the_ledger(State { stored, rotation, .. }: &State) -> Option<Problem> {
+    match &stored.secret {
+        LedgerSecret::Absent | LedgerSecret::Own { .. } => None,
+        LedgerSecret::Newer { format, .. } => Some(Reason::LedgerTooNew.because(format!(
+            "the ledger {} has format {format}, from a newer release: upgrade the operator",
+            rotation.key().ledger()
+        ))),
+        LedgerSecret::Foreign => Some(name_taken(&rotation.key().ledger())),
+        LedgerSecret::Unread(fault) => Some(Problem::unread(&rotation.key().ledger(), fault)),
+    }
+}
+
+fn of_the_slots(State { slots, rotation, .. }: &State) -> impl Iterator<Item = Problem> {
+    slots.iter().filter_map(|(slot, state)| of_a_slot(|| rotation.marker(slot), state))
+}
+
+fn of_a_slot(key: impl Fn() -> ObjectKey, state: &SlotState) -> Option<Problem> {
+    match state {
+        SlotState::Free | SlotState::Marked { .. } => None,
+        SlotState::Held { finalizers, .. } => Some(Reason::MarkerHeld.because(format!(
+            "the marker {} was deleted but is held by the finalizer {}, so its slot cannot be used: \
+             have the finalizer's owner remove it",
+            key(),
+            finalizers.join(", "),
+        ))),
+        SlotState::Unclaimed { .. } => Some(Reason::SecretNameTaken.because(format!(
+            "Secret {} looks like a marker, but nothing ties it to this rotation: \
+             delete it, or `tokenrotor revoke`, which kills any token that is bound to it",
+            key(),
+        ))),
+        SlotState::Foreign => Some(name_taken(&key())),
+        SlotState::Unread(fault) => Some(Problem::unread(&key(), fault)),
+    }
+}
+
+fn of_the_targets(state: &State) -> impl Iterator<Item = Problem> {
+    let targets = state.targets();
+    targets.listed().filter(|_| !state.rotation.is_deleted).filter_map(move |target| {
+        match (target.ownership(&state.rotation.owner), targets.state(target)) {
+            (Err(problem), _) | (_, TargetState::NotPassedOn(problem)) => Some(problem),
+            _ => None,
+        }
+    })
+}
+
+pub fn name_taken(key: &ObjectKey) -> Problem {
+    Reason::SecretNameTaken.because(format!(
+        "Secret {key} exists and is not this rotation's: remove it, or give the rotation another name"
+    ))
+}

@@ -1,0 +1,222 @@
+//! A TokenRotation as the operator reads it. Its parts are read one by one, so that an object whose
+//! spec does not parse can still be reported, revoked and deleted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, value::RawValue};
+
+use super::spec::ValidSpec;
+use crate::{
+    api::{
+        Condition, ConditionStatus, RequestKind, Slot, TokenRotationStatus,
+        names::{self, FINALIZER, ObjectKey},
+    },
+    delivery::Owner,
+    rotation::{
+        ledger::{Ledger, published_targets},
+        problem::{Found, Problem, Reason},
+    },
+};
+
+/// A longer request id is cut and given a hash, since the ledger remembers 128 of them.
+const MAX_REQUEST_ID: usize = 128;
+/// The most JSON of a spec, and of a status. The operator holds every tenant's rotations in memory.
+const MAX_PART: usize = 256 * 1024;
+/// More conditions, targets and retired tokens than the operator ever writes.
+const MAX_STATUS_ENTRIES: usize = 128;
+
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq)]
+#[serde(from = "Stored")]
+pub struct Rotation {
+    pub owner: Owner,
+    pub version: String,
+    pub generation: i64,
+    pub is_deleted: bool,
+    /// Ours, and those of others. Theirs are joined by spaces where they follow each other, since a great
+    /// many short strings would take ten times their size.
+    pub finalizers: Vec<String>,
+    /// The value of each request annotation.
+    pub requests: BTreeMap<RequestKind, String>,
+    pub spec: Result<ValidSpec, Problem>,
+    pub status: TokenRotationStatus,
+}
+
+/// The parts that are kept. The rest is skipped while parsing, since a parsed tree of small values takes
+/// a hundred times their size.
+#[derive(Deserialize)]
+struct Stored {
+    metadata: Metadata,
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+    generation: i64,
+    deletion_timestamp: Option<IgnoredAny>,
+    finalizers: Option<Vec<String>>,
+    annotations: Option<BTreeMap<String, String>>,
+}
+
+impl From<Stored> for Rotation {
+    fn from(Stored { metadata, spec, status }: Stored) -> Self {
+        let key = ObjectKey::new(metadata.namespace, metadata.name);
+        let annotations = metadata.annotations.unwrap_or_default();
+        let request = |kind: RequestKind| {
+            let id = annotations.get(&kind.annotation()).filter(|id| !id.trim().is_empty())?;
+            Some((kind, names::shorten(id, MAX_REQUEST_ID)))
+        };
+        let finalizers = metadata.finalizers.unwrap_or_default();
+        let runs = finalizers.chunk_by(|one, next| one != FINALIZER && next != FINALIZER);
+        Self {
+            version: metadata.resource_version,
+            generation: metadata.generation,
+            is_deleted: metadata.deletion_timestamp.is_some(),
+            finalizers: runs.map(|run| run.join(" ")).collect(),
+            requests: RequestKind::ALL.into_iter().filter_map(request).collect(),
+            spec: ValidSpec::parse(&key, spec.as_deref().map_or("null", RawValue::get)),
+            // One that cannot be used is rebuilt from the ledger.
+            status: status.and_then(|status| parse_status(status.get())).unwrap_or_default(),
+            owner: Owner { key, uid: metadata.uid },
+        }
+    }
+}
+
+fn parse_status(json: &str) -> Option<TokenRotationStatus> {
+    let status: TokenRotationStatus =
+        serde_json::from_str(Some(json).filter(|json| json.len() <= MAX_PART)?).ok()?;
+    (status.conditions.len() + status.targets.len() + status.history.len() <= MAX_STATUS_ENTRIES)
+        .then_some(status)
+}
+
+impl ValidSpec {
+    pub fn read(key: &ObjectKey, spec: Value) -> Result<Self, Problem> {
+        Self::parse(key, &spec.to_string())
+    }
+
+    fn parse(key: &ObjectKey, json: &str) -> Result<Self, Problem> {
+        let invalid = |message: String| Reason::InvalidSpec.because(message);
+        if json.len() > MAX_PART {
+            return Err(invalid(format!(
+                "spec: it takes {} KiB as JSON, and the limit is {} KiB: shorten the targets' annotations",
+                json.len().div_ceil(1024),
+                MAX_PART / 1024,
+            )));
+        }
+        // By way of a value, so that an error names the field and no column.
+        let spec: Value = serde_json::from_str(json).map_err(|error| invalid(format!("spec: {error}")))?;
+        let spec = serde_path_to_error::deserialize(spec).map_err(|error| {
+            let field = format!("spec.{}", error.path());
+            let cause = names::shorten(&error.inner().to_string(), 320);
+            invalid(format!("{}: {cause}", field.trim_end_matches('.')))
+        })?;
+        Self::new(key, spec)
+    }
+}
+
+impl Rotation {
+    pub fn key(&self) -> &ObjectKey {
+        &self.owner.key
+    }
+
+    pub fn marker(&self, slot: Slot) -> ObjectKey {
+        self.key().marker(slot)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.spec.as_ref().is_ok_and(|spec| spec.suspend)
+    }
+
+    /// It is deleted, and the operator no longer holds it.
+    pub fn is_released(&self) -> bool {
+        self.is_deleted && !self.has_finalizer()
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    /// Whether a person waits for tokens to die, as far as the object alone tells.
+    pub fn is_urgent(&self) -> bool {
+        let is_answered = |id: &String| {
+            self.status.requests.revoke.as_ref().is_some_and(|last| last.id == *id && !last.is_pending())
+        };
+        self.is_deleted || self.requests.get(&RequestKind::Revoke).is_some_and(|id| !is_answered(id))
+    }
+
+    /// Whether its status gives no reason to look at it soon.
+    pub fn looks_settled(&self) -> bool {
+        let is_true =
+            |kind| self.status.condition(kind).map(|condition| condition.status == ConditionStatus::True);
+        let is_answered = |(kind, id): (&RequestKind, &String)| {
+            self.status.requests.get(*kind).is_some_and(|last| last.id == *id)
+        };
+        self.status.observed_generation == Some(self.generation)
+            && is_true(Condition::READY) == Some(true)
+            && is_true(Condition::PREVIOUS_REVOKED) != Some(false)
+            && self.requests.iter().all(is_answered)
+    }
+
+    /// The Secrets that were delivered to and that the spec no longer lists.
+    pub fn former_targets(&self, ledger: &Found) -> BTreeSet<ObjectKey> {
+        let stored = ledger.iter().flatten().find_map(|secret| Ledger::read(secret).ok());
+        let mut former =
+            stored.map_or_else(|| published_targets(&self.status).collect(), |ledger| ledger.targets);
+        for (listed, _) in self.spec.iter().flat_map(|spec| &spec.targets) {
+            former.remove(listed);
+        }
+        former
+    }
+
+    /// Whether the two are alike in everything that a person changes.
+    pub fn asks_the_same_as(&self, other: &Self) -> bool {
+        (&self.owner, self.generation, self.is_deleted, &self.requests)
+            == (&other.owner, other.generation, other.is_deleted, &other.requests)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parsed(metadata: Value, spec: Value, status: Value) -> Rotation {
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn a_spec_past_the_limit_is_refused_by_its_size_and_its_revoke_is_still_read() {
+        let with_targets = |count| {
+            let notes: BTreeMap<_, _> =
+                (0..10).map(|index| (format!("n{index}"), "x".repeat(4000))).collect();
+            let secrets: Vec<_> =
+                (0..count).map(|index| json!({"name": format!("t{index}"), "annotations": notes})).collect();
+            let metadata =
+                json!({"namespace": "ci", "name": "a", "annotations": {"tokenrotor.dev/revoke": "1"}});
+            parsed(metadata, json!({"serviceAccountName": "a", "secrets": secrets}), Value::Null)
+        };
+        assert!(with_targets(6).spec.is_ok());
+        let large = with_targets(7);
+        assert!(large.is_urgent());
+        let message =
+            "spec: it takes 275 KiB as JSON, and the limit is 256 KiB: shorten the targets' annotations";
+        assert_eq!(large.spec, Err(Reason::InvalidSpec.because(message)));
+    }
+
+    #[test]
+    fn a_bloated_status_is_dropped_and_the_finalizers_of_others_are_packed() {
+        let target = |length| json!({"name": "x".repeat(length), "namespace": "", "state": ""});
+        let kept = |targets| parsed(json!({}), json!({}), json!({"targets": targets})).status.targets.len();
+        assert_eq!([vec![target(1); 16], vec![target(1); 129], vec![target(MAX_PART)]].map(kept), [16, 0, 0]);
+
+        let rotation = parsed(json!({"finalizers": ["a/b", "a/c", FINALIZER, "a/d"]}), json!({}), json!({}));
+        assert_eq!(rotation.finalizers, ["a/b a/c", FINALIZER, "a/d"]);
+    }
+}

@@ -1,0 +1,149 @@
+//! What one operator process remembers of a rotation between reconciles. Losing it costs time, and the
+//! chance to notice a restore of etcd.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+
+use super::{
+    backoff::{Backoffs, Task},
+    confirmation::Nudges,
+    proofs::Proofs,
+    rotation::Rotation,
+    targets::TargetView,
+};
+use crate::{
+    api::{Outcome, RequestKind, TokenRotationStatus},
+    rotation::{
+        evidence::Verdict,
+        ledger::{LastLedger, Ledger},
+        time::Time,
+    },
+};
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct RuntimeState {
+    pub(in crate::rotation) backoffs: Backoffs,
+    pub(in crate::rotation) nudges: Nudges,
+    pub(in crate::rotation) proofs: Proofs,
+    pub(in crate::rotation) check: PeriodicCheck,
+    pub(in crate::rotation) announced: Announced,
+    /// Since when something is awaited that no watch may report.
+    pub(in crate::rotation) waiting_since: Option<Time>,
+    pub(super) last_ledger: LastLedger,
+    /// A ledger that is ahead of the stored one, and the stored one's version.
+    pub(super) unsaved: Option<(Option<String>, Box<Ledger>)>,
+    pub(super) failed_ledger_reads: u32,
+    /// What the rotation asked for in the last reconcile. A change ends every backoff.
+    asked: (i64, bool, BTreeMap<RequestKind, String>),
+    clock_offset: Option<TimeDelta>,
+    /// How far the time has jumped since the previous token's wait began.
+    grace_jump: TimeDelta,
+}
+
+/// The review of the current token, once in each check interval.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct PeriodicCheck {
+    pub checked_at: Time,
+    /// The current revision, if its last review was a rejection.
+    pub rejected_once: Option<i64>,
+}
+
+/// What the Events last said of each token.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Announced {
+    pub current: Option<i64>,
+    pub outcomes: BTreeMap<i64, Outcome>,
+    /// The status had no room for revisions below this one, so they count as announced.
+    pub floor: i64,
+}
+
+impl RuntimeState {
+    pub fn new(rotation: &Rotation, now: Time) -> Self {
+        Self {
+            backoffs: Backoffs::default(),
+            nudges: Nudges::default(),
+            proofs: Proofs::default(),
+            check: PeriodicCheck { checked_at: now, rejected_once: None },
+            announced: Announced::by(&rotation.status),
+            waiting_since: None,
+            last_ledger: LastLedger::default(),
+            unsaved: None,
+            failed_ledger_reads: 0,
+            asked: asked_by(rotation),
+            clock_offset: None,
+            grace_jump: TimeDelta::zero(),
+        }
+    }
+
+    /// To be told the clock's offset before each reconcile. If that has changed, the time has jumped.
+    pub fn follow_clock(&mut self, offset: TimeDelta) {
+        let jump = offset - self.clock_offset.replace(offset).unwrap_or(offset);
+        if jump.is_zero() {
+            return;
+        }
+        self.proofs.clock_jumped(jump);
+        self.backoffs.clock_jumped(jump);
+        self.grace_jump += jump;
+        self.waiting_since.iter_mut().chain([&mut self.check.checked_at]).for_each(|time| *time += jump);
+    }
+
+    /// Ends every backoff, for when the API server is back after an outage.
+    pub fn clear_backoffs(&mut self) {
+        self.backoffs.forget(|_| true);
+    }
+
+    /// How much later than its published time a grace period ends, so that no jump cuts it short.
+    pub(in crate::rotation) fn grace_delay(&self) -> TimeDelta {
+        self.grace_jump.max(TimeDelta::zero())
+    }
+
+    pub(super) fn begin(&mut self, rotation: &Rotation, targets: &[TargetView], now: Time) {
+        let asked = asked_by(rotation);
+        if self.asked != asked {
+            (self.asked, self.nudges, self.waiting_since) = (asked, Nudges::default(), None);
+            self.clear_backoffs();
+        }
+        self.backoffs.begin(now);
+        targets.iter().for_each(|target| self.backoffs.see_target(&target.key, target.version()));
+    }
+
+    /// Forgets what was about a token that is no longer current, or a grace period that has changed.
+    pub(in crate::rotation) fn follow_ledger(&mut self, before: &Ledger, after: &Ledger) {
+        if before.handover != after.handover {
+            self.backoffs.forget(|task| matches!(task, Task::Issue | Task::Target(_) | Task::Nudge(_)));
+            (self.check.rejected_once, self.waiting_since) = (None, None);
+        }
+        let grace = |ledger: &Ledger| {
+            ledger.previous.as_ref().map(|previous| (previous.issued.revision, previous.grace_ends_at))
+        };
+        if grace(before) != grace(after) {
+            self.grace_jump = TimeDelta::zero();
+        }
+    }
+}
+
+fn asked_by(rotation: &Rotation) -> (i64, bool, BTreeMap<RequestKind, String>) {
+    (rotation.generation, rotation.is_deleted, rotation.requests.clone())
+}
+
+impl PeriodicCheck {
+    /// Takes a verdict on the current token. A first rejection is not believed: one server may lag.
+    pub fn believes(&mut self, revision: i64, verdict: Verdict, now: Time) -> bool {
+        self.checked_at = now;
+        let is_first_rejection = self.rejected_once.take() != Some(revision) && verdict == Verdict::Rejected;
+        self.rejected_once = is_first_rejection.then_some(revision);
+        !is_first_rejection
+    }
+}
+
+impl Announced {
+    /// Events go out before the status is written, so whatever the status shows was announced.
+    fn by(status: &TokenRotationStatus) -> Self {
+        let outcomes: BTreeMap<_, _> =
+            status.history.iter().map(|record| (record.revision, record.outcome.clone())).collect();
+        let in_use = status.current.iter().chain(&status.previous).map(|token| token.revision);
+        let floor = outcomes.keys().copied().chain(in_use).min().unwrap_or(0);
+        Self { current: status.current.as_ref().map(|current| current.revision), outcomes, floor }
+    }
+}

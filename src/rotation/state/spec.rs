@@ -1,0 +1,190 @@
+//! A spec that was checked and given its defaults.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+
+use crate::{
+    api::{
+        Binding, Duration, Format, Slot, Target, TokenRotationSpec, Verification,
+        names::{self, MANAGED_BY, ObjectKey},
+        rules::{self, message},
+    },
+    delivery::formats,
+    rotation::{
+        ledger::{Asked, ExpectedTokens},
+        problem::{Problem, Reason},
+    },
+};
+
+pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+const DEFAULT_GRACE: Duration = Duration::from_secs(3600);
+/// The API server cuts every webhook-bound token to this.
+const WEBHOOK_LIFETIME: Duration = Duration::from_secs(600);
+const WEBHOOK_ROTATE_EVERY: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct ValidSpec {
+    pub service_account: ObjectKey,
+    pub binding: Binding,
+    pub asked: Asked,
+    pub rotate_every: Option<Duration>,
+    /// Absent if it is left to the default: see [`Self::grace`].
+    pub grace_period: Option<Duration>,
+    pub verification: Verification,
+    pub suspend: bool,
+    pub targets: Vec<(ObjectKey, Target)>,
+}
+
+impl ValidSpec {
+    /// Repeats the schema's rules, since the spec may come from a file or from under an older CRD.
+    pub fn new(rotation: &ObjectKey, spec: TokenRotationSpec) -> Result<Self, Problem> {
+        check_token_fields(&spec)?;
+        let is_webhook = spec.binding == Binding::Webhook;
+        let listed = spec.secrets.unwrap_or_else(|| vec![Target::new(rotation.default_target().name)]);
+        let count = format!("must list 1 to {} Secrets", rules::MAX_TARGETS);
+        require((1..=rules::MAX_TARGETS).contains(&listed.len()), "secrets", &count)?;
+
+        let mut targets: Vec<(ObjectKey, Target)> = Vec::with_capacity(listed.len());
+        for (index, target) in listed.into_iter().enumerate() {
+            let field = format!("secrets[{index}]");
+            check_target(&field, &target)?;
+            require(
+                !is_webhook || target.format == Format::Token,
+                &format!("{field}.format"),
+                message::WEBHOOK_FORMAT,
+            )?;
+            let key = ObjectKey::new(target.namespace.as_ref().unwrap_or(&rotation.namespace), &target.name);
+            require(targets.iter().all(|(earlier, _)| *earlier != key), &field, message::DUPLICATE_TARGET)?;
+            targets.push((key, target));
+        }
+
+        Ok(Self {
+            service_account: rotation.sibling(spec.service_account_name),
+            binding: spec.binding,
+            asked: Asked {
+                audiences: spec.audiences.into_iter().collect(),
+                lifetime: spec.lifetime.unwrap_or(if is_webhook {
+                    WEBHOOK_LIFETIME
+                } else {
+                    DEFAULT_LIFETIME
+                }),
+                webhook: spec.webhook,
+            },
+            rotate_every: spec.rotate_every.or(is_webhook.then_some(WEBHOOK_ROTATE_EVERY)),
+            grace_period: spec.grace_period,
+            verification: spec.verification,
+            suspend: spec.suspend,
+            targets,
+        })
+    }
+
+    pub fn grace(&self) -> TimeDelta {
+        self.grace_period.unwrap_or(DEFAULT_GRACE).into()
+    }
+
+    pub fn expected_tokens(&self, rotation: &ObjectKey) -> ExpectedTokens {
+        ExpectedTokens {
+            username: crate::token::username(&self.service_account.namespace, &self.service_account.name),
+            binding: self.binding,
+            own_audience: self.has_own_audience(),
+            marker_names: Slot::BOTH.map(|slot| rotation.marker(slot).name),
+        }
+    }
+
+    /// Whether the token is for someone other than the API server, so that only a TokenReview can judge it.
+    pub fn has_own_audience(&self) -> bool {
+        !self.asked.audiences.is_empty() || self.binding == Binding::Webhook
+    }
+}
+
+fn require(holds: bool, field: &str, message: &str) -> Result<(), Problem> {
+    if holds { Ok(()) } else { Err(Reason::InvalidSpec.because(format!("spec.{field}: {message}"))) }
+}
+
+fn check_token_fields(spec: &TokenRotationSpec) -> Result<(), Problem> {
+    require(names::is_name(&spec.service_account_name), "serviceAccountName", message::NAME)?;
+    for (field, duration, least) in [
+        ("lifetime", spec.lifetime, rules::MIN_LIFETIME),
+        ("rotateEvery", spec.rotate_every, rules::MIN_ROTATE_EVERY),
+        ("gracePeriod", spec.grace_period, Duration::from_secs(0)),
+    ] {
+        let is_in_range = duration.is_none_or(|duration| (least..=rules::MAX_DURATION).contains(&duration));
+        require(is_in_range, field, &rules::duration_range(least))?;
+    }
+    let (most, longest) = (rules::MAX_AUDIENCES, rules::MAX_AUDIENCE_LENGTH);
+    require(
+        spec.audiences.len() <= most && spec.audiences.iter().all(|text| (1..=longest).contains(&text.len())),
+        "audiences",
+        &format!("must be at most {most} texts of 1 to {longest} bytes"),
+    )?;
+    require(spec.webhook.is_some() == (spec.binding == Binding::Webhook), "webhook", message::WEBHOOK)?;
+    if let Some(webhook) = &spec.webhook {
+        require(spec.audiences.is_empty() && spec.lifetime.is_none(), "binding", message::WEBHOOK_DERIVES)?;
+        require(names::is_name(&webhook.name), "webhook.name", message::NAME)?;
+        require(webhook.entry.as_deref().is_none_or(names::is_name), "webhook.entry", message::NAME)?;
+        let group = &webhook.api_group;
+        require(group == "*" || names::is_name(group), "webhook.apiGroup", message::API_GROUP)?;
+    }
+    Ok(())
+}
+
+fn check_target(field: &str, target: &Target) -> Result<(), Problem> {
+    let check = |holds, part, message: &str| require(holds, &format!("{field}.{part}"), message);
+    check(names::is_name(&target.name), "name", message::NAME)?;
+    check(!names::is_reserved(&target.name), "name", message::RESERVED_NAME)?;
+    check(target.namespace.as_deref().is_none_or(names::is_namespace), "namespace", message::NAMESPACE)?;
+    check(
+        target.push_secret.as_ref().is_none_or(|push| names::is_name(&push.name)),
+        "pushSecret.name",
+        message::NAME,
+    )?;
+    if let Some(key) = target.key.as_deref() {
+        check(names::is_secret_key(key), "key", message::KEY)?;
+        check(
+            matches!(target.format, Format::Token | Format::Kubeconfig | Format::Flux),
+            "key",
+            message::KEY_FORMAT,
+        )?;
+        check(
+            target.format != Format::Token || !matches!(key, "ca.crt" | "namespace"),
+            "key",
+            message::KEY_TAKEN,
+        )?;
+    }
+    if let Some((key, value)) = formats::label(target.format) {
+        let agrees = target.labels.get(key).is_none_or(|set| set == value);
+        check(agrees, "labels", &format!("the format {} sets {key} to {value}", target.format))?;
+    }
+    let label_rule = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end";
+    check_metadata(&format!("{field}.labels"), &target.labels, names::is_label_value, label_rule)?;
+    let longest = rules::MAX_ANNOTATION_LENGTH;
+    let is_short = |value: &str| value.chars().count() <= longest;
+    check_metadata(
+        &format!("{field}.annotations"),
+        &target.annotations,
+        is_short,
+        &format!("at most {longest} characters"),
+    )
+}
+
+fn check_metadata(
+    field: &str,
+    entries: &BTreeMap<String, String>,
+    is_value: impl Fn(&str) -> bool,
+    value_rule: &str,
+) -> Result<(), Problem> {
+    let most = rules::MAX_METADATA_ENTRIES;
+    require(entries.len() <= most, field, &format!("must have at most {most} entries"))?;
+    for (key, value) in entries {
+        let field = format!("{field}[{:?}]", names::shorten(key, 320));
+        require(names::is_metadata_key(key), &field, "must be a key such as team or example.com/team")?;
+        require(
+            !key.starts_with(rules::RESERVED_PREFIX) && key != MANAGED_BY.0,
+            &field,
+            message::RESERVED_METADATA,
+        )?;
+        require(is_value(value), &field, &format!("the value must be {value_rule}"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! The targets as they were read, and how far the current token got with each.
+
+use super::{
+    backoff::{Backoffs, Task},
+    confirmation::{Awaited, Confirmation, Nudges, PushSecret},
+    rotation::Rotation,
+};
+use crate::{
+    api::{
+        Target, annotation,
+        names::{self, ObjectKey},
+    },
+    delivery::{
+        Owner, StoredSecret,
+        target::{self, Ownership, Receipt, Refusal},
+    },
+    rotation::{
+        ledger::{Check, Issued, Ledger, Outgoing},
+        problem::{Found, Problem, Reason, Warning},
+    },
+    token::Token,
+};
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct TargetView {
+    pub key: ObjectKey,
+    /// Absent if only the ledger or the status names it.
+    pub spec: Option<Target>,
+    pub found: Found,
+    pub confirmation: Confirmation,
+    pub(super) carried: Vec<Token>,
+}
+
+#[derive(Debug, Eq, PartialEq)]
+pub enum TargetState {
+    /// There is no token to deliver, or it was not tried yet.
+    Pending,
+    Failed(Problem),
+    /// It holds the token, but that cannot reach its consumer.
+    NotPassedOn(Problem),
+    /// It holds the token, and its consumer has yet to confirm that.
+    Awaiting(Awaited),
+    Delivered,
+}
+
+impl TargetView {
+    pub fn new(key: ObjectKey, spec: Option<Target>, found: Found, push_secret: Found<PushSecret>) -> Self {
+        let confirmation = Confirmation::new(&key, spec.as_ref(), push_secret);
+        let mut view = Self { key, spec, found: Ok(None), confirmation, carried: Vec::new() };
+        view.set(found);
+        view
+    }
+
+    pub fn set(&mut self, found: Found) {
+        self.found = found;
+        self.carried = self.secret().map(target::carried_tokens).unwrap_or_default();
+    }
+
+    pub fn secret(&self) -> Option<&StoredSecret> {
+        self.found.as_ref().ok()?.as_ref()
+    }
+
+    pub fn version(&self) -> Option<String> {
+        self.secret().map(|secret| secret.version.clone())
+    }
+
+    /// Whether a passing fault hides it.
+    pub fn is_unread(&self) -> bool {
+        self.found.as_ref().is_err_and(|fault| !fault.is_refusal())
+    }
+
+    /// On what terms it is written, or why it is not.
+    pub fn ownership(&self, owner: &Owner) -> Result<Ownership, Problem> {
+        let secret = self.found.as_ref().map_err(|fault| Problem::unread(&self.key, fault))?;
+        target::ownership(owner, &self.key, secret.as_ref())
+            .map_err(|refusal| explain(&refusal, &self.key, owner))
+    }
+
+    pub fn carries(&self, issued: &Issued) -> bool {
+        self.carried.iter().any(|token| issued.is(token))
+    }
+
+    /// Whoever can edit `cluster-info` chooses where consumers send their tokens, so a change is announced.
+    pub fn address_change(&self, written: &StoredSecret) -> Option<Warning> {
+        let server = |secret| target::delivered_server(self.spec.as_ref()?, secret);
+        let (before, after) = (server(self.secret()?)?, server(written)?);
+        let change = match () {
+            () if before == after || self.carried.is_empty() => return None,
+            () if before.url == after.url => "another CA or TLS name".to_owned(),
+            () => format!("the address {:?}, in place of {:?}", after.url, names::shorten(&before.url, 256)),
+        };
+        Some(Warning::new("AddressChanged", format!("Secret {} was given {change}", self.key)))
+    }
+
+    pub(super) fn writable_secret(&self, owner: &Owner) -> Option<&StoredSecret> {
+        self.secret().filter(|secret| target::ownership(owner, &self.key, Some(secret)).is_ok())
+    }
+}
+
+fn explain(refusal: &Refusal, key: &ObjectKey, owner: &Owner) -> Problem {
+    let ObjectKey { namespace, name } = key;
+    let consent = format!(
+        "kubectl -n {namespace} annotate --overwrite secret {name} {}={}",
+        annotation::ACCEPT_FROM,
+        owner.key
+    );
+    match refusal {
+        Refusal::Elsewhere => Reason::TargetNoConsent.because(format!(
+            "Secret {key} does not exist or has not consented to be written. It is in another namespace, so its \
+             owner must create it and consent: {consent}"
+        )),
+        Refusal::NoConsent => Reason::TargetNoConsent
+            .because(format!("Secret {key} exists and has not consented to be written: {consent}")),
+        Refusal::NotOpaque => Reason::TargetConflict
+            .because(format!("Secret {key} is not of type Opaque and is never written: choose another name")),
+        Refusal::TakenBy(other) => Reason::TargetConflict
+            .because(format!("Secret {key} belongs to the rotation {other}: choose another name")),
+    }
+}
+
+/// The targets, with what it takes to judge them.
+#[derive(Clone, Copy)]
+pub struct Targets<'a> {
+    pub all: &'a [TargetView],
+    pub rotation: &'a Rotation,
+    pub ledger: &'a Ledger,
+    pub(super) backoffs: &'a Backoffs,
+    pub(super) nudges: &'a Nudges,
+}
+
+impl<'a> Targets<'a> {
+    /// Those in the spec.
+    pub fn listed(self) -> impl Iterator<Item = &'a TargetView> {
+        self.all.iter().filter(|target| target.spec.is_some())
+    }
+
+    pub fn not_backing_off(self) -> impl Iterator<Item = &'a TargetView> {
+        self.all.iter().filter(move |target| self.backoffs.allow(&Task::Target(target.key.clone())))
+    }
+
+    pub fn state(self, target: &TargetView) -> TargetState {
+        if let Err(problem) = target.ownership(&self.rotation.owner) {
+            return TargetState::Failed(problem);
+        }
+        if let Some(backoff) = self.backoffs.get(&Task::Target(target.key.clone())) {
+            return TargetState::Failed(backoff.problem.clone());
+        }
+        let (Some(current), Some(secret), Some(receipt)) =
+            (&self.ledger.current, target.secret(), self.receipt(target))
+        else {
+            return TargetState::Pending;
+        };
+        let failed_nudge = self.backoffs.get(&Task::Nudge(target.key.clone()));
+        match target.confirmation.awaited(secret, current.revision, receipt.written_at, self.nudges) {
+            Err(problem) => TargetState::NotPassedOn(problem),
+            Ok(awaited) => match failed_nudge {
+                Some(backoff) => TargetState::NotPassedOn(backoff.problem.clone()),
+                None => awaited.map_or(TargetState::Delivered, TargetState::Awaiting),
+            },
+        }
+    }
+
+    /// The targets for which the previous token is kept.
+    pub fn holding_back(self, previous: &Outgoing) -> impl Iterator<Item = &'a TargetView> {
+        self.all.iter().filter(move |target| {
+            self.may_carry(target, &previous.issued)
+                || (previous.grace_ends_at.is_none() && self.is_unconfirmed(target))
+        })
+    }
+
+    /// The receipt of a target that holds the current token, from its latest handover.
+    fn receipt(self, target: &TargetView) -> Option<Receipt> {
+        let current = self.ledger.current.as_ref()?;
+        Receipt::of(target.secret()?)
+            .filter(|receipt| receipt.handover == self.ledger.handover && target.carries(current))
+    }
+
+    /// Whether the target may still hand out the previous token, which must then not be revoked.
+    fn may_carry(self, target: &TargetView, previous: &Issued) -> bool {
+        if target.spec.is_none() && self.rotation.spec.is_ok() {
+            return false;
+        }
+        if target.found.is_err() {
+            return true;
+        }
+        if target.ownership(&self.rotation.owner).is_err() || self.receipt(target).is_some() {
+            return false;
+        }
+        // Until our own write has landed or was refused, a paused operator's write of that token can land.
+        let is_deliverable =
+            self.ledger.current.as_ref().is_some_and(|current| current.check != Check::Unchecked);
+        let was_refused =
+            self.backoffs.get(&Task::Target(target.key.clone())).is_some_and(|backoff| backoff.is_refusal);
+        target.carries(previous) || (target.spec.is_some() && is_deliverable && !was_refused)
+    }
+
+    fn is_unconfirmed(self, target: &TargetView) -> bool {
+        target.confirmation.is_wanted()
+            && target.ownership(&self.rotation.owner).is_ok()
+            && self.state(target) != TargetState::Delivered
+    }
+}
