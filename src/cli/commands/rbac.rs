@@ -31,15 +31,41 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, Args { source, identity, output: encoding }: Args) -> Result<(), Error> {
-    let manifests = source.read(globals).await?;
-    let objects: Vec<Value> =
-        manifests.iter().flat_map(|manifest| objects(manifest, &identity.operator)).collect();
+    let grants = Grants { manifests: source.read(globals).await?, operator: identity.operator };
     output::print_document(&match encoding {
-        Encoding::Json => encoding.encode(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?,
-        Encoding::Yaml => {
-            objects.iter().map(|object| encoding.encode(object)).collect::<Result<Vec<_>, _>>()?.join("---\n")
-        }
+        Encoding::Json => encoding.encode(&List { api_version: "v1", items: grants, kind: "List" })?,
+        Encoding::Yaml => grants
+            .objects()
+            .map(|object| encoding.encode(&object))
+            .collect::<Result<Vec<_>, _>>()?
+            .join("---\n"),
     })
+}
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct List {
+    api_version: &'static str,
+    items: Grants,
+    kind: &'static str,
+}
+
+/// Builds each rotation's objects only as they are encoded, since a tree is far larger than its text.
+struct Grants {
+    manifests: Vec<Manifest>,
+    operator: Principal,
+}
+
+impl Grants {
+    fn objects(&self) -> impl Iterator<Item = Value> {
+        self.manifests.iter().flat_map(|manifest| objects(manifest, &self.operator))
+    }
+}
+
+impl serde::Serialize for Grants {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.objects())
+    }
 }
 
 fn objects(Manifest { key, spec, .. }: &Manifest, operator: &Principal) -> Vec<Value> {
