@@ -1,7 +1,7 @@
 //! Files that are generated from the source must match it. `make generate` writes them again.
 
 use kube::CustomResourceExt;
-use tokenrotor::api::TokenRotation;
+use tokenrotor::api::{RemoteCluster, TokenRotation};
 
 fn assert_generated(file: &str, content: &str) {
     let path = testbed::repository(file);
@@ -12,12 +12,12 @@ fn assert_generated(file: &str, content: &str) {
 }
 
 #[test]
-fn the_committed_crd_is_that_of_the_types() {
-    let yaml = serde_saphyr::to_string(&TokenRotation::crd()).unwrap();
-    assert_generated(
-        "crds/tokenrotations.yaml",
-        &format!("# Generated from src/api by `make generate`.\n{yaml}"),
-    );
+fn the_committed_crds_are_those_of_the_types() {
+    for crd in [TokenRotation::crd(), RemoteCluster::crd()] {
+        let (file, yaml) =
+            (format!("crds/{}.yaml", crd.spec.names.plural), serde_saphyr::to_string(&crd).unwrap());
+        assert_generated(&file, &format!("# Generated from src/api by `make generate`.\n{yaml}"));
+    }
 }
 
 /// Helm reads nothing outside a chart, so the chart has copies of what its values do not change.

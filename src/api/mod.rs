@@ -1,4 +1,4 @@
-//! The `TokenRotation` custom resource.
+//! The `TokenRotation` and `RemoteCluster` custom resources.
 //!
 //! Later releases add fields, so the types are `#[non_exhaustive]`: start from a constructor.
 //!
@@ -20,15 +20,17 @@
 mod duration;
 #[cfg(feature = "operator")]
 pub(crate) mod names;
+mod remote_cluster;
 mod requests;
 pub(crate) mod rules;
 mod spec;
 mod status;
 
 pub use duration::{Duration, ParseDurationError};
+pub use remote_cluster::{PublicServer, RemoteCluster, RemoteClusterSpec, RemoteClusterStatus};
 pub use requests::{RequestKind, RequestResult, RequestStatus, Requests};
 pub use spec::{
-    Binding, Endpoint, Format, PushSecretRef, Target, TokenRotation, TokenRotationSpec, Verification,
+    Binding, Endpoint, Format, PushSecretRef, Remote, Target, TokenRotation, TokenRotationSpec, Verification,
     Webhook, WebhookKind,
 };
 pub use status::{
@@ -38,7 +40,8 @@ pub use status::{
 
 /// The annotations that people and consumers set or read. Those of requests are in [`RequestKind`].
 pub mod annotation {
-    /// On a ServiceAccount: the rotations that may mint its tokens, comma-separated, or `*`.
+    /// On a ServiceAccount: the rotations that may mint its tokens, comma-separated. A local one is
+    /// named by its name or by `*`, and a hub's as `<hub>/<namespace>/<name>`.
     pub const ROTATIONS: &str = "tokenrotor.dev/rotations";
     /// On someone's own Secret: the `<namespace>/<name>` of the rotation that may write to it.
     pub const ACCEPT_FROM: &str = "tokenrotor.dev/accept-from";

@@ -8,6 +8,18 @@ use sha2::{Digest, Sha256};
 use super::Slot;
 
 pub const FINALIZER: &str = "tokenrotor.dev/revoke-tokens";
+/// A remote rotation's. A release that does not know `spec.remote` cannot remove it.
+pub const REMOTE_FINALIZER: &str = "tokenrotor.dev/revoke-remote-tokens";
+/// Holds a RemoteCluster while rotations name it.
+pub const CLUSTER_FINALIZER: &str = "tokenrotor.dev/rotations";
+/// On a RemoteCluster: its deleted rotations go without waiting for their tokens to die.
+pub const FORCE_REMOVAL: &str = "tokenrotor.dev/force-removal";
+/// On a remote cluster: the namespace with a ServiceAccount for each hub.
+pub const HUBS_NAMESPACE: &str = "tokenrotor-hubs";
+/// On such a ServiceAccount: the UID of its hub's kube-system.
+pub const HUB_ID: &str = "tokenrotor.dev/hub-id";
+/// On a remote cluster's marker: the `<hub>/<namespace>/<name>` of its rotation.
+pub const HUB_ROTATION: &str = "tokenrotor.dev/hub-rotation";
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "tokenrotor");
 /// The label on every Secret that the operator writes, so that one watch sees them all and no other.
 pub const ROLE_LABEL: &str = "tokenrotor.dev/role";
@@ -62,6 +74,42 @@ impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
     }
+}
+
+/// What a rotation is called in the cluster of its ServiceAccount.
+#[derive(Clone, Copy, Debug)]
+pub struct RotationNames<'a> {
+    pub key: &'a ObjectKey,
+    /// Absent for a local rotation.
+    pub hub: Option<&'a str>,
+    /// That of the ServiceAccount.
+    namespace: &'a str,
+}
+
+impl<'a> RotationNames<'a> {
+    pub fn local(key: &'a ObjectKey) -> Self {
+        Self { key, hub: None, namespace: &key.namespace }
+    }
+
+    pub fn remote(key: &'a ObjectKey, hub: &'a str, namespace: &'a str) -> Self {
+        Self { key, hub: Some(hub), namespace }
+    }
+
+    pub fn marker(self, slot: Slot) -> ObjectKey {
+        let ObjectKey { namespace, name } = self.key;
+        let name = self.hub.map_or_else(|| name.clone(), |hub| format!("{hub}.{namespace}.{name}"));
+        ObjectKey::new(self.namespace, name).marker(slot)
+    }
+
+    /// The entry by which a ServiceAccount consents to it.
+    pub fn consent(self) -> String {
+        self.hub.map_or_else(|| self.key.name.clone(), |hub| format!("{hub}/{}", self.key))
+    }
+}
+
+/// The name of the rotation that keeps the hub's credential for a cluster fresh.
+pub fn feeding_rotation(cluster: &str) -> String {
+    shorten(&format!("cluster-{cluster}"), MAX_NAME_LENGTH)
 }
 
 pub fn with_suffix(name: &str, suffix: &str) -> String {
@@ -142,6 +190,18 @@ mod tests {
         assert_eq!(rotation.marker(Slot::B).to_string(), "ci/deployer-slot-b");
         assert_eq!(rotation.ledger().to_string(), "ci/deployer-ledger");
         assert_eq!(rotation.default_target().to_string(), "ci/deployer-token");
+    }
+
+    #[test]
+    fn a_remote_marker_is_in_the_accounts_namespace_and_keeps_its_prefix_however_long_its_name() {
+        let rotation = ObjectKey::new("argocd", "prod");
+        let names = RotationNames::remote(&rotation, "ops", "kube-system");
+        assert_eq!(names.marker(Slot::A).to_string(), "kube-system/ops.argocd.prod-slot-a");
+        assert_eq!(names.consent(), "ops/argocd/prod");
+
+        let (hub, longest) = ("h".repeat(63), ObjectKey::new("n".repeat(63), "r".repeat(253)));
+        let marker = RotationNames::remote(&longest, &hub, "ci").marker(Slot::B);
+        assert!(marker.is_valid() && marker.name.starts_with(&format!("{hub}.{}.r", longest.namespace)));
     }
 
     #[test]

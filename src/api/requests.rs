@@ -84,6 +84,10 @@ pub struct RequestStatus {
     pub result: RequestResult,
     /// What was done, what is awaited, or why it was refused.
     pub message: String,
+    /// With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
+    /// contact. An answer without it is from a release that does not know spec.remote, and does not count.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
 }
 
 impl RequestStatus {

@@ -9,6 +9,9 @@ pub const MAX_AUDIENCES: usize = 16;
 pub const MAX_AUDIENCE_LENGTH: usize = 512;
 pub const MAX_METADATA_ENTRIES: usize = 32;
 pub const MAX_ANNOTATION_LENGTH: usize = 4096;
+pub const MAX_SERVER_LENGTH: usize = 2048;
+pub const MAX_CA_LENGTH: usize = 64 * 1024;
+pub const MAX_NAMESPACES: usize = 256;
 /// The least that the TokenRequest API grants.
 pub const MIN_LIFETIME: Duration = Duration::from_secs(600);
 pub const MIN_ROTATE_EVERY: Duration = Duration::from_secs(10);
@@ -26,6 +29,10 @@ pub mod message {
     pub const WEBHOOK_DERIVES: &str =
         "remove audiences and lifetime: with binding: Webhook they follow from the webhook configuration";
     pub const WEBHOOK_FORMAT: &str = "with binding: Webhook the only format is Token";
+    pub const REMOTE_BINDING: &str = "with remote the only binding is Marker";
+    pub const REMOTE_ENDPOINT: &str = "with remote the only endpoint is Public";
+    pub const SERVER: &str =
+        "must be an address such as https://prod.example.com:6443, without a user, a query or spaces";
     pub const DUPLICATE_TARGET: &str = "each Secret may be listed only once";
     pub const RESERVED_NAME: &str = "names that end in -slot-a, -slot-b or -ledger are the operator's own";
     pub const RESERVED_METADATA: &str =
@@ -56,6 +63,36 @@ pub(super) fn spec() -> Value {
             "self.binding != 'Webhook' || !has(self.secrets) || self.secrets.all(s, s.format == 'Token')",
             message::WEBHOOK_FORMAT,
         ),
+        rule("!has(self.remote) || self.binding == 'Marker'", message::REMOTE_BINDING),
+        rule(
+            "!has(self.remote) || !has(self.secrets) || self.secrets.all(s, s.endpoint == 'Public')",
+            message::REMOTE_ENDPOINT,
+        ),
+        rule("has(self.remote) == has(oldSelf.remote)", format!("remote {REMOTE_IS_FIXED}")),
+    ])
+}
+
+const REMOTE_IS_FIXED: &str = "cannot be changed: create another rotation for another cluster";
+
+pub(super) fn remote() -> Value {
+    json!([rule("self == oldSelf", REMOTE_IS_FIXED)])
+}
+
+pub(super) fn server() -> Value {
+    json!([rule("self.matches('^https://[^/@?#[:space:]]+(/[^?#[:space:]]*)?$')", message::SERVER)])
+}
+
+pub(super) fn certificates() -> Value {
+    json!([rule(
+        "self.contains('-----BEGIN CERTIFICATE-----') && !self.contains('PRIVATE KEY')",
+        "must be certificates in PEM, without a key: decode a kubeconfig's certificate-authority-data from base64",
+    )])
+}
+
+pub(super) fn hub() -> Value {
+    json!([
+        rule(format!("self.matches('^{LABEL}$')"), "must be lowercase letters, digits and '-'"),
+        rule("self == oldSelf", "cannot be changed: the markers on that cluster are named after it"),
     ])
 }
 

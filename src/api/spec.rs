@@ -39,6 +39,7 @@ use super::{Duration, TokenRotationStatus, rules};
         type_ = "string",
         json_path = r#".status.conditions[?(@.type=="PreviousRevoked")].reason"#
     ),
+    printcolumn(name = "Cluster", type_ = "string", priority = 1, json_path = ".spec.remote.cluster"),
     printcolumn(
         name = "Status",
         type_ = "string",
@@ -51,10 +52,16 @@ use super::{Duration, TokenRotationStatus, rules};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TokenRotationSpec {
-    /// The ServiceAccount, in the rotation's namespace. It must consent, by naming this rotation in its
-    /// annotation tokenrotor.dev/rotations. Cannot be changed.
+    /// The ServiceAccount, in the rotation's namespace unless remote is set. It must consent, by naming
+    /// this rotation in its annotation tokenrotor.dev/rotations. Cannot be changed.
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = rules::service_account_name()))]
     pub service_account_name: String,
+
+    /// Where the ServiceAccount is, if it is in another cluster. The targets stay in this one. Cannot be
+    /// changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = rules::remote()))]
+    pub remote: Option<Remote>,
 
     /// Who the token is for. The default is the API server. A change rotates the token.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -111,6 +118,7 @@ impl TokenRotationSpec {
     pub fn new(service_account_name: impl Into<String>) -> Self {
         Self {
             service_account_name: service_account_name.into(),
+            remote: None,
             audiences: Vec::new(),
             lifetime: None,
             rotate_every: None,
@@ -121,6 +129,27 @@ impl TokenRotationSpec {
             suspend: false,
             secrets: None,
         }
+    }
+}
+
+/// A namespace of another cluster.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Remote {
+    /// The name of a RemoteCluster that allows this rotation's namespace.
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = rules::name()))]
+    pub cluster: String,
+
+    /// The ServiceAccount's namespace in that cluster. The default has the name of the rotation's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), extend("x-kubernetes-validations" = rules::namespace()))]
+    pub namespace: Option<String>,
+}
+
+impl Remote {
+    /// The namespace of this cluster that has the name of the rotation's.
+    pub fn new(cluster: impl Into<String>) -> Self {
+        Self { cluster: cluster.into(), namespace: None }
     }
 }
 

@@ -23,6 +23,10 @@ pub struct TokenRotationStatus {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 
+    /// With spec.remote: the ID of the cluster that the tokens come from.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+
     /// The lifetime that the server granted to the current token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub granted_lifetime: Option<Duration>,
@@ -232,6 +236,8 @@ pub enum Cause {
     RotationDeleted,
     /// It was retired before, and a restore of etcd brought its marker back.
     Revived,
+    /// Another cluster has taken the place of the one that it came from.
+    ClusterChanged,
     /// A cause that a later release knows.
     #[serde(untagged)]
     Other(String),
@@ -247,7 +253,7 @@ pub enum Outcome {
     Revoked,
     /// It was still accepted when it should have been dead.
     StillAccepted,
-    /// Its marker is gone, but no probe was possible, or none was judged.
+    /// No probe was possible, or none was judged. The evidence says whether its marker was seen deleted.
     Unconfirmed,
     /// It has no marker.
     ValidUntilExpiry,

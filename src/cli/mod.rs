@@ -8,6 +8,7 @@ mod legacy;
 mod liveness;
 mod output;
 mod pasted;
+mod remote;
 mod report;
 mod retired;
 mod selection;

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::Error;
+pub use super::remote::RemoteAccess;
 use crate::{
     api::names::{self, ObjectKey},
     cluster::{Cluster, Connection},

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{
         TokenRotationSpec,
-        names::{self, ObjectKey},
+        names::{self, HUBS_NAMESPACE, ObjectKey, RotationNames},
         rules,
     },
     cluster::Subject,
@@ -52,6 +52,10 @@ pub struct OperatorIdentity {
     /// The operator's ServiceAccount as NAMESPACE/NAME, or its user name
     #[arg(long, value_name = "IDENTITY", default_value = "tokenrotor-system/tokenrotor", value_parser = Principal::parse)]
     pub operator: Principal,
+
+    /// Who the operator is on a remote cluster, in the same form [default: tokenrotor-hubs/<hub>]
+    #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
+    pub remote_operator: Option<Principal>,
 }
 
 impl Principal {
@@ -93,6 +97,22 @@ pub struct Manifest {
     pub spec: ValidSpec,
     /// Its ServiceAccount, if the files hold that too. Shared, since many rotations may name a large one.
     pub account: Option<Arc<Account>>,
+    /// For a remote rotation, once its RemoteCluster is read.
+    pub hub: Option<String>,
+}
+
+impl Manifest {
+    pub fn names(&self) -> RotationNames<'_> {
+        match &self.hub {
+            Some(hub) => RotationNames::remote(&self.key, hub, &self.spec.service_account.namespace),
+            None => RotationNames::local(&self.key),
+        }
+    }
+
+    /// Who the hub is on the remote cluster, if it joined with `cluster add`.
+    pub fn hub_account(&self) -> Option<Principal> {
+        Some(Principal::ServiceAccount(ObjectKey::new(HUBS_NAMESPACE, self.hub.as_ref()?)))
+    }
 }
 
 impl Source {
@@ -104,6 +124,7 @@ impl Source {
                 uid: rotation.owner.uid,
                 spec: rotation.spec?,
                 account: None,
+                hub: None,
             }]);
         }
         let (mut reader, mut rotations, mut accounts) = (files::Reader::new(), Vec::new(), Vec::new());
@@ -147,7 +168,7 @@ impl Source {
                 return Err(in_file(path, files::over_the_limit(format!("{MAX_TARGETS} targets"))));
             }
             let account = by_key.get(&spec.service_account).cloned();
-            manifests.push(Manifest { key, uid: String::new(), spec, account });
+            manifests.push(Manifest { key, uid: String::new(), spec, account, hub: None });
         }
         Ok(manifests)
     }

@@ -24,7 +24,7 @@ pub async fn read_current(cluster: &Cluster, rotation: &Rotation) -> Result<Opti
 pub async fn read_ledger(cluster: &Cluster, rotation: &Rotation) -> Option<Ledger> {
     let key = rotation.key();
     let ledger = Ledger::read(&cluster.read_secret(&key.ledger()).await.ok()??).ok()?;
-    rotation.spec.iter().all(|spec| spec.expected_tokens(key).are_all_in_use(&ledger)).then_some(ledger)
+    rotation.can_use(&ledger).then_some(ledger)
 }
 
 /// This rotation's tokens in its targets. It fails only if there are none and a target could not be read.
@@ -38,7 +38,8 @@ pub async fn read_targets(cluster: &Cluster, rotation: &Rotation) -> Result<Vec<
         }
     }
     let targets: Vec<_> = secrets.iter().map(|(tokens, secret)| (secret, tokens.as_slice())).collect();
-    let found = ledger::tokens_in_targets(&spec.expected_tokens(rotation.key()), &rotation.status, &targets);
+    let found =
+        ledger::tokens_in_targets(&spec.expected_tokens(rotation.names()), &rotation.status, &targets);
     match refusal {
         Some(fault) if found.is_empty() => Err(fault.into()),
         _ => Ok(found),

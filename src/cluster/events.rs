@@ -18,7 +18,7 @@ const MAX_NOTE: usize = 1024;
 impl Cluster {
     pub async fn publish(
         &self,
-        Owner { key, uid }: &Owner,
+        Owner { key, uid, .. }: &Owner,
         notice: &RotationEvent,
         happened_at: Time,
         instance: &str,

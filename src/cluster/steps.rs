@@ -76,8 +76,10 @@ impl StepRunner<'_> {
         };
         let mut at_home = rights::at_home(rotation.key(), spec);
         at_home.retain(|(_, purpose)| *purpose != Purpose::Serve);
-        let (missing_at_issuer, missing_at_home) =
-            tokio::try_join!(issuer.missing(rights::at_issuer(rotation.key(), spec)), home.missing(at_home))?;
+        let (missing_at_issuer, missing_at_home) = tokio::try_join!(
+            issuer.missing(rights::at_issuer(rotation.names(), spec)),
+            home.missing(at_home)
+        )?;
         let webhook = match &spec.asked.webhook {
             Some(webhook) => Some(issuer.cluster.webhook_binding(webhook, &spec.service_account).await?),
             None => None,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{
     TokenRotation, annotation,
-    names::{MANAGED_BY, ObjectKey, ROLE_LABEL},
+    names::{HUB_ROTATION, MANAGED_BY, ObjectKey, ROLE_LABEL},
 };
 
 /// The value of a Secret's key.
@@ -74,9 +74,17 @@ impl StoredSecret {
 pub struct Owner {
     pub key: ObjectKey,
     pub uid: String,
+    /// Its Secrets get an ownerReference, so that the garbage collector takes them with it.
+    pub is_referenced: bool,
+    /// The `<hub>/<namespace>/<name>` by which a remote cluster knows it.
+    pub name_on_remote: Option<String>,
 }
 
 impl Owner {
+    pub fn new(key: ObjectKey, uid: impl Into<String>) -> Self {
+        Self { key, uid: uid.into(), is_referenced: true, name_on_remote: None }
+    }
+
     /// The annotation survives a restore from backup, which changes UIDs. The ownerReference
     /// survives a tool that strips annotations.
     pub fn owns(&self, secret: &StoredSecret) -> bool {
@@ -92,7 +100,7 @@ impl Owner {
 
     /// These owners with this rotation among them, in place of any earlier one. Nothing if it is there.
     fn added_to(&self, owners: &[OwnerReference]) -> Option<Vec<OwnerReference>> {
-        if self.is_among(owners) {
+        if !self.is_referenced || self.is_among(owners) {
             return None;
         }
         let kind = TokenRotation::kind(&());
@@ -146,7 +154,23 @@ impl SecretPatch {
         Self::also_owned_by(owner, role, &[])
     }
 
-    /// The same for a Secret that exists and has these owners, which stay.
+    /// A marker on a remote cluster. It lacks the marks by which a tokenrotor there knows its own, and goes
+    /// with the ServiceAccount, since no rotation there can own it.
+    pub fn remote_marker(rotation: &str, account_name: &str, account_uid: &str) -> Self {
+        let mut patch = Self { immutable: true, ..Self::for_role(SecretRole::Marker) };
+        patch.labels.insert(MANAGED_BY.0.to_owned(), Some(MANAGED_BY.1.to_owned()));
+        patch.annotations.insert(HUB_ROTATION.to_owned(), Some(rotation.to_owned()));
+        patch.owners = Some(vec![OwnerReference {
+            api_version: "v1".to_owned(),
+            kind: "ServiceAccount".to_owned(),
+            name: account_name.to_owned(),
+            uid: account_uid.to_owned(),
+            ..OwnerReference::default()
+        }]);
+        patch
+    }
+
+    /// The marks of a rotation's own Secret that exists and has these owners, which stay.
     pub fn also_owned_by(owner: &Owner, role: SecretRole, owners: &[OwnerReference]) -> Self {
         let mut patch = Self::for_role(role);
         patch.labels.insert(MANAGED_BY.0.to_owned(), Some(MANAGED_BY.1.to_owned()));

@@ -217,7 +217,7 @@ mod tests {
     };
 
     fn owner() -> Owner {
-        Owner { key: ObjectKey::new("ci", "deployer"), uid: "uid".into() }
+        Owner::new(ObjectKey::new("ci", "deployer"), "uid")
     }
 
     fn annotated(key: &str, value: &str) -> StoredSecret {

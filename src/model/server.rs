@@ -7,7 +7,10 @@ use serde_json::json;
 
 use super::{Call, CallKind, Fence, rotation_key, shared::Shared};
 use crate::{
-    api::{TokenRotationSpec, names::ObjectKey},
+    api::{
+        TokenRotationSpec,
+        names::{ObjectKey, RotationNames},
+    },
     controller::reads::Read,
     delivery::{Endpoints, Owner, SecretPatch, StoredSecret},
     rotation::{
@@ -99,7 +102,8 @@ pub fn token(id: usize, account: &BoundObject, request: &MintRequest, life: [Tim
 impl Server {
     pub fn new(spec: TokenRotationSpec) -> Self {
         let rotation = Rotation {
-            owner: Owner { key: rotation_key(), uid: "rotation-1".into() },
+            owner: Owner::new(rotation_key(), "rotation-1"),
+            remote: None,
             version: "1".into(),
             generation: 1,
             is_deleted: false,
@@ -197,7 +201,7 @@ impl Server {
     fn preflight(&self, spec: &ValidSpec, cached_account: Option<Account>) -> Preflight {
         let mut missing = Vec::new();
         if !self.quirks.denied.is_empty() {
-            missing = rights::needed(&rotation_key(), spec);
+            missing = rights::needed(RotationNames::local(&rotation_key()), spec);
             missing.retain(|(right, purpose)| {
                 *purpose != Purpose::Serve && self.quirks.denied.contains(&right.to_string().as_str())
             });

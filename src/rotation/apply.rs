@@ -63,7 +63,12 @@ fn altered(step: &Step, reply: &Reply) -> Option<Fault> {
 
 fn apply_reply(state: &mut State, reply: Reply, now: Time) -> Result<(), Stale> {
     match reply {
-        Reply::Preflight(preflight) => state.preflight = Some(preflight),
+        Reply::Preflight(mut preflight) => {
+            if let Some(link) = state.rotation.link() {
+                preflight.endpoints = link.endpoints.clone();
+            }
+            state.preflight = Some(preflight);
+        }
         Reply::FinalizersSet { finalizers, version } => {
             let rotation = Arc::make_mut(&mut state.rotation);
             (rotation.finalizers, rotation.version) = (finalizers, version);

@@ -36,9 +36,7 @@ mod time;
 pub use apply::{Stale, apply_result};
 pub use ledger::Ledger;
 pub use plan::plan;
-#[cfg(test)]
-pub use problem::Reason;
-pub use problem::{Fault, Found, Problem, Warning};
+pub use problem::{Fault, Found, Problem, Reason, Warning};
 pub use report::RotationEvent;
 pub use state::{Rotation, RuntimeState, SecretReads, Settings, State, TargetView, ValidSpec};
 pub use step::{MintRequest, Reply, Step};

@@ -22,7 +22,8 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
     let State { rotation, ledger, stored, slots, reviews, runtime, .. } = state;
     let (checks, backoffs, targets) = (state.preflight.as_ref(), &runtime.backoffs, state.targets());
     let writer = LedgerWriter { rotation, ledger, stored, backoffs };
-    let (is_revoking, markers) = (state.is_revoking(), state.markers());
+    let (is_revoking, markers) =
+        (state.is_revoking(), delete::spare_the_credential(state.markers(), targets));
     let due = schedule::due(rotation, ledger, checks, now);
     let delivery = || deliver::next(targets, slots, checks?, now);
     let revocation = || revoke::delete_marker(&writer, &markers, is_revoking);
@@ -58,6 +59,7 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
         }
     }
     proof::enter_evidence(slots, &runtime.proofs, &mut next, now);
+    delete::give_up_proofs(rotation, &mut next);
     run(writer.update_ledger(next, !markers.is_empty()))?;
 
     run(revocation())?;

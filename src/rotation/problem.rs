@@ -59,8 +59,16 @@ pub enum Reason {
     WebhookMismatch,
     AttestationNotAllowed,
     WebhookBindingUnsupported,
+    RemoteClusterNotFound,
+    NamespaceNotAllowed,
+    Untrusted,
+    Unauthorized,
+    CredentialMissing,
+    ClusterChanged,
+    HubChanged,
 
     ApiError,
+    Unreachable,
     MintFailed,
     TokenRejected,
     ReviewRefused,
@@ -75,6 +83,7 @@ impl Reason {
         !matches!(
             self,
             Self::ApiError
+                | Self::Unreachable
                 | Self::MintFailed
                 | Self::TokenRejected
                 | Self::ReviewRefused

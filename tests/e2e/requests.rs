@@ -89,9 +89,9 @@ fn revoke_works_with_a_ledger_of_a_newer_format_and_does_not_touch_it() {
     let tokens = in_grace(&lab, &rotation);
     let ledger = lab
         .admin
-        .patch(&lab.path("secrets", LEDGER), &json!({"stringData": {"ledger.json": "{\"format\": 2}"}}))
+        .patch(&lab.path("secrets", LEDGER), &json!({"stringData": {"ledger.json": "{\"format\": 3}"}}))
         .ok();
-    assert_message(&rotation.reports("Stalled", "LedgerTooNew"), "format 2");
+    assert_message(&rotation.reports("Stalled", "LedgerTooNew"), "format 3");
 
     assert_revoke_kills(&lab, &rotation, &tokens);
     assert_eq!(lab.secret(LEDGER), Some(ledger));

@@ -8,11 +8,12 @@ use crate::{
     api::names::{ObjectKey, shorten},
     cli::{
         Error,
-        output::{self, Encoding},
+        output::{self, Encoding, some_of},
+        remote::{self, RemoteAccess},
         session::Globals,
         source::{Manifest, OperatorIdentity, Principal, Source},
     },
-    rotation::state::rights::{self, Right},
+    rotation::state::rights::{self, Need, Right},
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -25,13 +26,27 @@ pub struct Args {
     #[command(flatten)]
     identity: OperatorIdentity,
 
+    /// Print the part for a remote rotation's cluster, in place of the part for this one
+    #[arg(long)]
+    on_remote: bool,
+
+    #[command(flatten)]
+    access: RemoteAccess,
+
     /// The format of the manifests
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: Encoding,
 }
 
-pub async fn run(globals: &Globals, Args { source, identity, output: encoding }: Args) -> Result<(), Error> {
-    let grants = Grants { manifests: source.read(globals).await?, operator: identity.operator };
+pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
+    let Args { source, identity, on_remote, access, output: encoding } = args;
+    let mut manifests = source.read(globals).await?;
+    if on_remote {
+        name_the_hub(globals, &access, &mut manifests).await?;
+    } else if manifests.iter().any(|manifest| manifest.spec.cluster.is_some()) {
+        output::note("a remote rotation also needs rights on its cluster, which --on-remote prints");
+    }
+    let grants = Grants { manifests, identity, on_remote };
     output::print_document(&match encoding {
         Encoding::Json => encoding.encode(&List { api_version: "v1", items: grants, kind: "List" })?,
         Encoding::Yaml => grants
@@ -40,6 +55,51 @@ pub async fn run(globals: &Globals, Args { source, identity, output: encoding }:
             .collect::<Result<Vec<_>, _>>()?
             .join("---\n"),
     })
+}
+
+/// Only the rotations of one cluster get their hub, since the output must grant nothing there that was
+/// meant for another.
+async fn name_the_hub(
+    globals: &Globals,
+    access: &RemoteAccess,
+    manifests: &mut [Manifest],
+) -> Result<(), Error> {
+    let names: BTreeSet<&String> =
+        manifests.iter().filter_map(|manifest| manifest.spec.cluster.as_ref()).collect();
+    if names.is_empty() {
+        return Err(Error::WrongCall("--on-remote needs a rotation with spec.remote".to_owned()));
+    }
+    let session = globals.connect().await?;
+    let id = match access.connect(globals).await? {
+        Some(remote) => Some(remote::read_id(&remote).await?),
+        None => None,
+    };
+    let mut hubs = BTreeMap::new();
+    for name in &names {
+        let cluster = remote::read_cluster(&session.cluster, name).await?;
+        if id.is_none() || cluster.status.and_then(|status| status.cluster_id) == id {
+            hubs.insert((*name).clone(), cluster.spec.hub);
+        }
+    }
+    let names = some_of(names);
+    match id {
+        None if hubs.len() > 1 => {
+            return Err(Error::WrongCall(format!(
+                "the rotations are for {names}: choose one with --remote-context"
+            )));
+        }
+        Some(_) if hubs.is_empty() => {
+            return Err(Error::failed(format!(
+                "{} is not the cluster that the hub knows as {names}",
+                access.as_typed()
+            )));
+        }
+        _ => {}
+    }
+    for manifest in manifests {
+        manifest.hub = manifest.spec.cluster.as_ref().and_then(|name| hubs.get(name)).cloned();
+    }
+    Ok(())
 }
 
 #[derive(serde::Serialize)]
@@ -53,12 +113,17 @@ struct List {
 /// Builds each rotation's objects only as they are encoded, since a tree is far larger than its text.
 struct Grants {
     manifests: Vec<Manifest>,
-    operator: Principal,
+    identity: OperatorIdentity,
+    on_remote: bool,
 }
 
 impl Grants {
     fn objects(&self) -> impl Iterator<Item = Value> {
-        self.manifests.iter().flat_map(|manifest| objects(manifest, &self.operator))
+        self.manifests.iter().flat_map(|manifest| match (self.on_remote, &self.identity.remote_operator) {
+            (false, _) => at_home(manifest, &self.identity.operator),
+            (true, None) => on_remote(manifest),
+            (true, Some(operator)) => on_remote_for(manifest, operator),
+        })
     }
 }
 
@@ -68,22 +133,45 @@ impl serde::Serialize for Grants {
     }
 }
 
-fn objects(Manifest { key, spec, .. }: &Manifest, operator: &Principal) -> Vec<Value> {
+/// What a rotation needs in the cluster where it is applied.
+pub fn at_home(manifest: &Manifest, operator: &Principal) -> Vec<Value> {
+    let Manifest { key, spec, .. } = manifest;
+    let needs = match spec.cluster {
+        Some(_) => rights::at_home(key, spec),
+        None => rights::needed(manifest.names(), spec),
+    };
+    let account = Principal::ServiceAccount(spec.service_account.clone());
+    let to_attest = spec.asked.webhook.iter().flat_map(|webhook| {
+        grant(&role_name("tokenrotor-attest", key), None, &[rights::to_attest(webhook)], &account)
+    });
+    grants(&role_name("tokenrotor", key), needs, operator).into_iter().chain(to_attest).collect()
+}
+
+/// What the hub's own account needs on the remote cluster. Nothing for a local rotation.
+pub fn on_remote(manifest: &Manifest) -> Vec<Value> {
+    manifest.hub_account().map(|account| on_remote_for(manifest, &account)).unwrap_or_default()
+}
+
+fn on_remote_for(manifest: &Manifest, operator: &Principal) -> Vec<Value> {
+    let Some(hub) = &manifest.hub else { return Vec::new() };
+    let name = role_name(&format!("tokenrotor-hub:{hub}"), &manifest.key);
+    grants(&name, rights::at_issuer(manifest.names(), &manifest.spec), operator)
+}
+
+/// Names of hubs, namespaces and rotations have no colons, so no two rotations share a role.
+fn role_name(prefix: &str, ObjectKey { namespace, name }: &ObjectKey) -> String {
+    shorten(&format!("{prefix}:{namespace}:{name}"), 253)
+}
+
+fn grants(name: &str, needs: Vec<Need>, to: &Principal) -> Vec<Value> {
     let mut by_namespace: BTreeMap<Option<String>, Vec<Right>> = BTreeMap::new();
-    for (right, _) in rights::needed(key, spec) {
+    for (right, _) in needs {
         by_namespace.entry(right.namespace.clone()).or_default().push(right);
     }
-    // Names of namespaces and rotations have no colons, so no two rotations share a role.
-    let name = |role: &str| shorten(&format!("{role}:{}:{}", key.namespace, key.name), 253);
-    let for_operator = by_namespace
+    by_namespace
         .iter()
-        .flat_map(|(namespace, rights)| grant(&name("tokenrotor"), namespace.as_deref(), rights, operator));
-    let account = Principal::ServiceAccount(spec.service_account.clone());
-    let to_attest =
-        spec.asked.webhook.iter().flat_map(|webhook| {
-            grant(&name("tokenrotor-attest"), None, &[rights::to_attest(webhook)], &account)
-        });
-    for_operator.chain(to_attest).collect()
+        .flat_map(|(namespace, rights)| grant(name, namespace.as_deref(), rights, to))
+        .collect()
 }
 
 /// A role and its binding.

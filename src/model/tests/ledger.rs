@@ -40,7 +40,7 @@ fn a_ledger_of_format_1_opens_with_every_field_understood() {
     assert!(
         ValidSpec::new(&rotation_key(), spec(json!({})))
             .unwrap()
-            .expected_tokens(&rotation_key())
+            .expected_tokens(crate::api::names::RotationNames::local(&rotation_key()))
             .are_all_in_use(&ledger)
     );
 
@@ -55,7 +55,7 @@ fn a_ledger_that_cannot_be_used_is_ruined_or_newer() {
     for text in ["", "[]", "{}", r#"{"format": 0}"#, r#"{"format": 1}"#, r#"{"format": "2"}"#] {
         assert_eq!(read(text), Err(Unreadable::Ruined), "{text}");
     }
-    assert_eq!(read(r#"{"format": 2, "current": 7}"#), Err(Unreadable::Newer(2)));
+    assert_eq!(read(r#"{"format": 3, "current": 7}"#), Err(Unreadable::Newer(3)));
 }
 
 #[test]

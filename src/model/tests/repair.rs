@@ -101,12 +101,12 @@ fn a_lost_ledger_replays_no_request() {
 #[test]
 fn a_ledger_of_a_newer_format_stalls_and_only_revoke_touches_anything() {
     let mut scenario = Scenario::rotated(json!({}));
-    scenario.edit_ledger(|ledger| ledger["format"] = json!(2)).suffer(Event::Delete(TARGET)).ask(Rotate);
+    scenario.edit_ledger(|ledger| ledger["format"] = json!(3)).suffer(Event::Delete(TARGET)).ask(Rotate);
     let ledger = scenario.ledger_json();
     assert!(scenario.run(600).take_writes().iter().all(|write| write == "write the status"));
     assert_contains(
         &scenario.condition("Stalled"),
-        "LedgerTooNew: the ledger ci/deployer-ledger has format 2",
+        "LedgerTooNew: the ledger ci/deployer-ledger has format 3",
     );
     scenario.ask(Revoke).run(0).assert_answer(Revoke, Done, "deleted");
     assert!(scenario.secret_names() == [LEDGER] && scenario.ledger_json() == ledger);

@@ -37,7 +37,7 @@ fn revoke_works_whatever_else_is_broken() {
         |scenario| scenario.fail(CallKind::Read(LEDGER), 500),
         |scenario| scenario.fail(CallKind::Read(TARGET), 500),
         |scenario| scenario.put(LEDGER, "ledger.json", "{"),
-        |scenario| scenario.put(LEDGER, "ledger.json", r#"{"format": 2}"#),
+        |scenario| scenario.put(LEDGER, "ledger.json", r#"{"format": 3}"#),
         |scenario| {
             scenario.server().edit_spec(|spec| spec.secrets = Some(Vec::new()));
             scenario

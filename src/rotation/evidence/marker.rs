@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::Slot,
+    api::{Slot, names::HUB_ROTATION},
     delivery::{Owner, StoredSecret},
     rotation::problem::{Fault, Found},
     token::Token,
@@ -55,8 +55,14 @@ impl SlotState {
             Err(fault) => return Self::Unread(fault),
         };
         // After a crash before the commit, nothing has the new marker's UID, and its annotation must do.
-        let is_ours = is_known(&secret.uid) || (is_empty(&secret) && owner.owns(&secret));
-        let has_the_shape = is_empty(&secret) && secret.is_immutable && !is_owned_by_an_account(&secret);
+        let (is_annotated, is_anothers) = match &owner.name_on_remote {
+            None => (owner.owns(&secret), is_owned_by(&secret, "ServiceAccount")),
+            Some(name) => {
+                (secret.annotation(HUB_ROTATION) == Some(name), is_owned_by(&secret, "TokenRotation"))
+            }
+        };
+        let is_ours = is_known(&secret.uid) || (is_empty(&secret) && is_annotated);
+        let has_the_shape = is_empty(&secret) && secret.is_immutable && !is_anothers;
         let StoredSecret { uid, held_by, .. } = secret;
         match held_by {
             _ if !is_ours && !has_the_shape => Self::Foreign,
@@ -114,6 +120,10 @@ impl Slots {
         Slot::BOTH.into_iter().zip(&self.0)
     }
 
+    pub fn are_cleared(&self) -> bool {
+        self.0.iter().all(SlotState::is_cleared)
+    }
+
     /// Whether this marker is known to stand.
     pub fn have(&self, marker: &Marker) -> bool {
         matches!(&self[marker.slot], SlotState::Marked { uid } if *uid == marker.uid)
@@ -143,9 +153,9 @@ fn is_empty(secret: &StoredSecret) -> bool {
     secret.is_opaque && secret.data.is_empty()
 }
 
-/// Such a marker is another operator's, which rotates this cluster's tokens from outside.
-fn is_owned_by_an_account(secret: &StoredSecret) -> bool {
-    secret.owners.iter().any(|owner| owner.kind == "ServiceAccount")
+/// A hub's marker is owned by its ServiceAccount, and a local one by its rotation.
+fn is_owned_by(secret: &StoredSecret, kind: &str) -> bool {
+    secret.owners.iter().any(|owner| owner.kind == kind)
 }
 
 #[cfg(test)]
@@ -158,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_marker_is_known_by_its_uid_and_without_that_only_an_empty_secret_can_be_one() {
-        let owner = Owner { key: ObjectKey::new("ci", "deployer"), uid: "rotation".into() };
+        let owner = Owner::new(ObjectKey::new("ci", "deployer"), "rotation");
         let blank = StoredSecret { uid: "uid".into(), is_opaque: true, ..StoredSecret::default() };
         let created = SecretPatch::owned_by(&owner, SecretRole::Marker).applied_to(blank.clone());
         let stripped = StoredSecret { is_immutable: true, ..blank.clone() };
@@ -179,6 +189,21 @@ mod tests {
         ] {
             assert_eq!(&SlotState::new(Ok(Some(secret.clone())), &owner, |_| is_known), expected, "{case}");
         }
+    }
+
+    #[test]
+    fn a_hub_and_a_local_operator_whose_names_collide_leave_each_others_marker_alone() {
+        let local = Owner::new(ObjectKey::new("ci", "ops.argocd.prod"), "local");
+        let name_on_remote = Some("ops/argocd/prod".to_owned());
+        let hub = Owner { name_on_remote, ..Owner::new(ObjectKey::new("argocd", "prod"), "hub") };
+        let seen_by = |owner, patch: &SecretPatch| {
+            let secret = patch.applied_to(StoredSecret { is_opaque: true, ..StoredSecret::default() });
+            SlotState::new(Ok(Some(secret)), owner, |_| false)
+        };
+        let of_the_hub = SecretPatch::remote_marker("ops/argocd/prod", "deployer", "account");
+        assert_eq!(seen_by(&hub, &of_the_hub), SlotState::Marked { uid: String::new() });
+        assert_eq!(seen_by(&local, &of_the_hub), SlotState::Foreign);
+        assert_eq!(seen_by(&hub, &SecretPatch::owned_by(&local, SecretRole::Marker)), SlotState::Foreign);
     }
 
     #[test]

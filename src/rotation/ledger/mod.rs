@@ -1,6 +1,7 @@
 //! The ledger: the one place where a rotation's state is decided, by compare-and-swap.
 
 mod expected;
+mod origin;
 mod recovery;
 mod requests;
 mod restore;
@@ -12,5 +13,7 @@ mod validation;
 pub use expected::ExpectedTokens;
 pub use recovery::{Traces, published_targets, tokens_in_targets};
 pub use restore::LastLedger;
-pub use schema::{Asked, Check, HISTORY_LENGTH, Issued, Ledger, OpenProof, Outgoing, Retired};
+pub use schema::{
+    Asked, Check, HISTORY_LENGTH, Issued, Ledger, OpenProof, Origin, Outgoing, REMOTE_FORMAT, Retired,
+};
 pub use validation::Unreadable;

@@ -8,7 +8,7 @@ use std::{cmp::Reverse, ops::RangeInclusive};
 
 use super::{
     expected::ExpectedTokens,
-    schema::{HISTORY_LENGTH, Issued, Ledger, Outgoing, Retired},
+    schema::{HISTORY_LENGTH, Issued, Ledger, Origin, Outgoing, Retired},
     validation,
 };
 use crate::{
@@ -28,7 +28,9 @@ const BELIEVABLE_REVISIONS: RangeInclusive<i64> = 1..=i32::MAX as i64;
 pub struct Traces<'a> {
     pub owner: &'a Owner,
     pub status: &'a TokenRotationStatus,
-    /// Absent if the spec is invalid.
+    /// Present for a remote rotation.
+    pub hub: Option<&'a str>,
+    /// Absent if the spec is invalid, or the names of the markers are not known.
     pub expected: Option<ExpectedTokens>,
     /// The targets that the rotation may write, each with the tokens in it.
     pub targets: Vec<(&'a StoredSecret, &'a [Token])>,
@@ -100,11 +102,13 @@ impl Traces<'_> {
     }
 
     fn ledger_without_tokens(&self) -> Ledger {
+        let cluster_id = self.status.cluster_id.clone().filter(validation::is_short);
+        let origin = self.hub.map(|hub| Origin { cluster_id, hub: hub.to_owned() });
         Ledger {
             last_revision: self.last_revision(),
             retired: self.status.history.iter().take(HISTORY_LENGTH).filter_map(closed).collect(),
             targets: published_targets(self.status).collect(),
-            ..Ledger::new(self.owner)
+            ..Ledger::new(self.owner, origin)
         }
     }
 

@@ -24,10 +24,8 @@ impl Ledger {
     /// Enters a request as pending, unless it was seen before.
     pub fn enter_request(&mut self, kind: RequestKind, id: &String) {
         if !self.has_seen(kind, id) {
-            self.push(
-                kind,
-                RequestStatus { id: id.clone(), result: RequestResult::Pending, message: String::new() },
-            );
+            let (result, message) = (RequestResult::Pending, String::new());
+            self.push(kind, RequestStatus { id: id.clone(), result, message, cluster_id: None });
         }
     }
 

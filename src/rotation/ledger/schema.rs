@@ -16,6 +16,8 @@ use crate::{
 };
 
 pub const FORMAT: u64 = 1;
+/// A remote rotation's, so that a release that does not know `spec.remote` leaves it alone.
+pub const REMOTE_FORMAT: u64 = 2;
 /// The key in the Secret.
 pub const KEY: &str = "ledger.json";
 pub const HISTORY_LENGTH: usize = 10;
@@ -35,6 +37,9 @@ pub struct Ledger {
     pub writes: u64,
     #[serde(rename = "rotationUID")]
     pub rotation_uid: String,
+    /// Present in [`REMOTE_FORMAT`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
     /// The rotation's generation at the last write. An operator that has read an earlier one is behind.
     #[serde(default)]
     pub generation: i64,
@@ -56,6 +61,16 @@ pub struct Ledger {
     pub requests: BTreeMap<String, RequestLog>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
+}
+
+/// Where a remote rotation's tokens come from.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+pub struct Origin {
+    /// Absent if it is not known.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// The start of their markers' names.
+    pub hub: String,
 }
 
 /// A token in use.

@@ -3,20 +3,26 @@
 use serde_json::Map;
 
 use super::schema::{
-    Check, FORMAT, HISTORY_LENGTH, Issued, Ledger, MAX_RETIRED, MAX_TARGETS, OpenProof, Outgoing, Retired,
+    Check, FORMAT, HISTORY_LENGTH, Issued, Ledger, MAX_RETIRED, MAX_TARGETS, OpenProof, Origin, Outgoing,
+    REMOTE_FORMAT, Retired,
 };
 use crate::{
     api::{Cause, Evidence, Outcome, RetiredToken, names::ObjectKey},
     delivery::Owner,
     rotation::{
-        evidence::{Marker, Slots},
+        evidence::{LEEWAY, Marker, Slots},
         time::Time,
     },
 };
 
 impl Ledger {
-    pub fn new(owner: &Owner) -> Self {
-        Self { format: FORMAT, rotation_uid: owner.uid.clone(), ..Self::default() }
+    pub fn new(owner: &Owner, origin: Option<Origin>) -> Self {
+        let format = if origin.is_some() { REMOTE_FORMAT } else { FORMAT };
+        Self { format, origin, rotation_uid: owner.uid.clone(), ..Self::default() }
+    }
+
+    pub fn cluster_id(&self) -> Option<&String> {
+        self.origin.as_ref()?.cluster_id.as_ref()
     }
 
     /// The current token, then the previous one.
@@ -36,6 +42,12 @@ impl Ledger {
     /// The last expiry among the retired tokens that have no marker.
     pub fn unrevocable_until(&self) -> Option<Time> {
         self.last_to_expire().map(|record| record.expires_at)
+    }
+
+    /// When the last of the retired tokens whose marker was not seen deleted stops working by itself.
+    pub fn unrevoked_until(&self) -> Option<Time> {
+        let unrevoked = self.history().filter(|record| record.evidence.marker_deleted_at.is_none());
+        unrevoked.map(|record| record.expires_at + LEEWAY).max()
     }
 
     /// The markers of the tokens in use, and of those that await their proof.

@@ -5,7 +5,8 @@ use chrono::Datelike;
 use serde::Deserialize;
 
 use super::schema::{
-    FORMAT, Issued, KEY, Ledger, MAX_RETIRED, MAX_TARGETS, Outgoing, REMEMBERED_REQUESTS, Retired,
+    FORMAT, Issued, KEY, Ledger, MAX_RETIRED, MAX_TARGETS, Outgoing, REMEMBERED_REQUESTS, REMOTE_FORMAT,
+    Retired,
 };
 use crate::{
     api::{RequestStatus, RetiredToken, names::ObjectKey},
@@ -37,10 +38,10 @@ impl Ledger {
         }
         let json = secret.data.get(KEY).ok_or(Unreadable::Ruined)?.expose();
         match serde_json::from_slice(json) {
-            Ok(Header { format: FORMAT }) if count_values(json) > MAX_VALUES => {
+            Ok(Header { format: FORMAT | REMOTE_FORMAT }) if count_values(json) > MAX_VALUES => {
                 Err(Unreadable::TooLarge(format!("more than {MAX_VALUES} JSON values")))
             }
-            Ok(Header { format: FORMAT }) => {
+            Ok(Header { format: FORMAT | REMOTE_FORMAT }) => {
                 let ledger = serde_json::from_slice(json)
                     .ok()
                     .filter(Self::is_within_limits)
@@ -53,7 +54,7 @@ impl Ledger {
                 }
                 Ok(ledger)
             }
-            Ok(Header { format }) if format > FORMAT => Err(Unreadable::Newer(format)),
+            Ok(Header { format }) if format > REMOTE_FORMAT => Err(Unreadable::Newer(format)),
             _ => Err(Unreadable::Ruined),
         }
     }
@@ -75,6 +76,8 @@ impl Ledger {
             |previous: &Outgoing| previous.grace_ends_at.is_none_or(is_time) && is_short(&previous.cause);
         counts.iter().all(|&count| count < MAX_COUNT)
             && revisions.all(|revision| (1..=self.last_revision).contains(&revision))
+            && self.origin.is_some() == (self.format == REMOTE_FORMAT)
+            && self.origin.iter().all(|origin| origin.cluster_id.iter().chain([&origin.hub]).all(is_short))
             && self.retired.len() <= MAX_RETIRED
             && self.targets.len() <= MAX_TARGETS
             && self.targets.iter().all(ObjectKey::is_valid)
@@ -103,12 +106,12 @@ pub(super) fn is_time(time: Time) -> bool {
     (1970..9100).contains(&time.year())
 }
 
-fn is_short(text: &impl ToString) -> bool {
+pub(super) fn is_short(text: &impl ToString) -> bool {
     text.to_string().len() <= MAX_TEXT
 }
 
 pub(super) fn is_short_request(request: &RequestStatus) -> bool {
-    request.id.len() + request.message.len() <= 4096
+    request.id.len() + request.message.len() <= 4096 && request.cluster_id.iter().all(is_short)
 }
 
 impl Issued {

@@ -32,7 +32,7 @@ pub fn begin(
         && writer.can_write()
         && !ledger.is_pending(RequestKind::Revoke)
         && !ledger.is_pending(RequestKind::Rollback)
-        && checks.allows_minting(rotation.key(), spec)
+        && checks.allows_minting(rotation, spec)
         && slots_are_usable(slots, ledger)
         && (has_somewhere_to_go || ledger.current.is_some());
     if !is_allowed {
@@ -41,7 +41,12 @@ pub fn begin(
     let first = match spec.binding {
         Binding::Marker => Step::CreateMarker {
             slot: Slot::BOTH.into_iter().find(|&slot| slots[slot] == SlotState::Free)?,
-            patch: SecretPatch::owned_by(&rotation.owner, SecretRole::Marker),
+            patch: match &rotation.owner.name_on_remote {
+                None => SecretPatch::owned_by(&rotation.owner, SecretRole::Marker),
+                Some(name) => {
+                    SecretPatch::remote_marker(name, &spec.service_account.name, checks.account_uid()?)
+                }
+            },
         },
         Binding::None | Binding::Webhook => mint(rotation, checks, None)?,
     };
@@ -117,15 +122,14 @@ pub fn accept_token(
         Reason::TokenRejected
             .because(format!("the new token of ServiceAccount {} {flaw}", request.service_account))
     };
-    let (claims, expected) = (token.claims(), spec.expected_tokens(rotation.key()));
+    let (claims, expected) = (token.claims(), spec.expected_tokens(rotation.names()));
     let is_bound = claims.kubernetes.secret == request.marker
         && request.webhook.as_ref().is_none_or(|webhook| webhook.is_in(claims));
     if !is_bound || expected.marker_of(&token).is_err() {
         return Err(flaw("lacks the subject, binding or attestation that was asked for"));
     }
-    let consenting = checks.and_then(|checks| checks.account.as_ref().ok()?.as_ref());
     if claims.kubernetes.serviceaccount.as_ref().map(|bound| &bound.uid)
-        != consenting.map(|account| &account.uid)
+        != checks.and_then(Preflight::account_uid)
     {
         return Err(flaw("is for a newer ServiceAccount than the one that consented"));
     }

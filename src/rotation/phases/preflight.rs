@@ -1,11 +1,8 @@
 //! What comes before any change: the checks, and the rotation's finalizer.
 
-use crate::{
-    api::names::FINALIZER,
-    rotation::{
-        state::{Backoffs, Rotation, StoredLedger, Task, preflight::Preflight},
-        step::Step,
-    },
+use crate::rotation::{
+    state::{Backoffs, Rotation, StoredLedger, Task, preflight::Preflight},
+    step::Step,
 };
 
 pub fn next(rotation: &Rotation, done: Option<&Preflight>, backoffs: &Backoffs) -> Option<Step> {
@@ -20,6 +17,7 @@ pub fn restore_finalizer(rotation: &Rotation, stored: &StoredLedger, backoffs: &
 }
 
 pub fn add_finalizer(rotation: &Rotation, backoffs: &Backoffs) -> Option<Step> {
-    (!rotation.has_finalizer() && backoffs.allow(&Task::Finalizer))
-        .then(|| Step::SetFinalizers([rotation.finalizers.as_slice(), &[FINALIZER.to_owned()]].concat()))
+    let with_ours = rotation.finalizers_of_others().chain([rotation.finalizer().to_owned()]);
+    (!rotation.has_finalizer() && !rotation.is_deleted && backoffs.allow(&Task::Finalizer))
+        .then(|| Step::SetFinalizers(with_ours.collect()))
 }

@@ -19,8 +19,12 @@ use crate::{
 /// Retires both tokens, and answers once no marker is left. Nothing is minted while the request is
 /// pending, so it cannot kill the replacement.
 pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
-    if !ledger.is_pending(Revoke) {
+    // Without its RemoteCluster, there is no telling whether it feeds the hub.
+    if !ledger.is_pending(Revoke) || rotation.lacks_its_link() {
         return;
+    }
+    if let Some(refusal) = rotation.why_not_to_revoke() {
+        return ledger.answer(Revoke, Refused, refusal);
     }
     let has_no_markers = match &rotation.spec {
         Ok(spec) => spec.binding != Binding::Marker,
@@ -30,7 +34,7 @@ pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
         return ledger.answer(Revoke, Refused, why_it_cannot(ledger));
     }
     ledger.retire_all(Cause::RevokeRequested);
-    if slots.iter().all(|(_, slot)| slot.is_cleared()) {
+    if slots.are_cleared() {
         ledger.answer(Revoke, Done, what_was_done(rotation, slots));
     }
 }

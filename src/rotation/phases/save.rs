@@ -18,6 +18,8 @@ impl LedgerWriter<'_> {
         matches!(self.stored.secret, LedgerSecret::Absent | LedgerSecret::Own { .. })
             && self.backoffs.allow(&Task::Ledger)
             && !self.rotation.is_deleted
+            && !self.rotation.lacks_its_link()
+            && !self.stored.is_provisional
             && (self.backoffs.allow(&Task::Finalizer) || !self.rotation_may_be_outdated())
     }
 

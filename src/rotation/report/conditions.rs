@@ -98,7 +98,7 @@ fn ready(
         None => finding(False, reason, message),
     };
     if rotation.is_deleted {
-        return finding(False, "Deleting", "the tokens are being revoked");
+        return finding(False, "Deleting", deleting(rotation, ledger, problems));
     }
     if let Err(problem) = &rotation.spec {
         return caused_by(False, problem);
@@ -143,6 +143,18 @@ fn ready(
     finding(True, "TokenDelivered", format!("every target holds revision {revision}"))
 }
 
+fn deleting(rotation: &Rotation, ledger: &Ledger, problems: &[Problem]) -> String {
+    match (&rotation.remote, problems.first(), ledger.unrevoked_until()) {
+        (Some(remote), Some(problem), Some(until)) => format!(
+            "the deletion waits until the tokens are revoked, or have expired at {}: {problem}. \
+             If the cluster is gone for good, run `tokenrotor cluster remove {} --force`",
+            stamp(until),
+            remote.cluster,
+        ),
+        _ => "the tokens are being revoked".to_owned(),
+    }
+}
+
 fn reconciling(
     rotation: &Rotation,
     ledger: &Ledger,
@@ -151,6 +163,10 @@ fn reconciling(
 ) -> Option<Finding> {
     if let Some(problem) = problems.first() {
         return Some(caused_by(True, problem));
+    }
+    if let Some(remote) = rotation.remote.as_ref().filter(|remote| remote.is_deletion_deferred) {
+        let message = format!("it is deleted, and goes on until no other rotation names {}", remote.cluster);
+        return Some(finding(True, "DeletionDeferred", message));
     }
     let cause = mismatch.filter(|_| !rotation.is_suspended())?;
     Some(finding(

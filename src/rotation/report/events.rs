@@ -5,12 +5,14 @@
 
 use super::{in_whole_seconds, warnings};
 use crate::{
-    api::{Condition, Outcome, RequestKind, RequestResult, RetiredToken, TokenRotationStatus, TokenStatus},
+    api::{
+        Condition, Outcome, RequestKind, RequestResult, RetiredToken, Slot, TokenRotationStatus, TokenStatus,
+    },
     rotation::{
         evidence,
         ledger::{Check, Issued},
         problem::{Reason, Warning},
-        state::{Announced, State, ValidSpec, problems},
+        state::{Announced, State, ValidSpec, problems, remote::RemoteIssuer},
         time::stamp,
     },
 };
@@ -127,8 +129,18 @@ pub fn on_deletion(state: &State) -> Option<RotationEvent> {
         |record: &&RetiredToken| evidence::is_open(record) || record.outcome == Outcome::ValidUntilExpiry;
     let problems = problems::all(state).into_iter().filter(|problem| problem.reason != Reason::InvalidSpec);
     let tokens = state.ledger.history().filter(may_be_alive).map(describe);
-    let left: Vec<String> = tokens.chain(problems.map(|problem| problem.message)).collect();
+    let left: Vec<String> =
+        tokens.chain(problems.map(|problem| problem.message)).chain(how_to_revoke(state)).collect();
     (!left.is_empty()).then(|| warning("DeletedWithoutProof", left.join("; ")))
+}
+
+fn how_to_revoke(State { rotation, slots, .. }: &State) -> Option<String> {
+    let remote = rotation.remote.as_ref().filter(|remote| remote.link.is_some() && !slots.are_cleared())?;
+    let [a, b] = Slot::BOTH.map(|slot| rotation.marker(slot).name);
+    let RemoteIssuer { cluster, namespace, .. } = &**remote;
+    Some(format!(
+        "to revoke its tokens, run on {cluster}: kubectl -n {namespace} delete secret --ignore-not-found {a} {b}"
+    ))
 }
 
 /// A retired token's outcome, in words.

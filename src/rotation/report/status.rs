@@ -22,6 +22,7 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
     TokenRotationStatus {
         observed_generation: Some(rotation.generation),
         conditions: conditions::all(state, &problems, now),
+        cluster_id: ledger.cluster_id().cloned(),
         granted_lifetime: ledger
             .current
             .as_ref()
@@ -72,6 +73,9 @@ fn request_status(
     problems: &[Problem],
 ) -> Option<RequestStatus> {
     let mut request = ledger.request(kind)?.clone();
+    if rotation.remote.is_some() {
+        request.cluster_id = Some(ledger.cluster_id().map_or("unknown", String::as_str).to_owned());
+    }
     if request.is_pending() {
         let has_both_slots_taken = ledger.in_use().filter(|issued| issued.marker.is_some()).count() == 2;
         let cause =

@@ -63,6 +63,7 @@ fn deadlines(State { rotation, ledger, runtime, .. }: &State) -> impl Iterator<I
         .chain(next_rotation_at(rotation, ledger))
         .chain(ledger.in_use().map(|issued| issued.expires_at))
         .chain(ledger.retired.iter().filter_map(Retired::unrevocable_until))
+        .chain(ledger.unrevoked_until().filter(|_| rotation.is_deleted))
         .chain(runtime.proofs.deadlines(ledger))
 }
 

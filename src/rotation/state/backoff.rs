@@ -37,15 +37,25 @@ pub struct Backoffs {
     tasks: BTreeMap<Task, Backoff>,
     /// The start of the reconcile. Waits are judged as of then, so that it tries each task once and ends.
     as_of: Time,
+    /// The remote cluster cannot be used, so no task that calls it is tried.
+    is_cut_off: bool,
+}
+
+impl Task {
+    pub fn calls_the_issuer(&self) -> bool {
+        matches!(self, Self::Revoke(_) | Self::Preflight | Self::Issue | Self::Probe(_))
+    }
 }
 
 impl Backoffs {
-    pub(super) fn begin(&mut self, now: Time) {
-        self.as_of = now;
+    pub(super) fn begin(&mut self, is_cut_off: bool, now: Time) {
+        // A failure from before the outage says nothing of the cluster that comes back.
+        self.forget(|task| is_cut_off && task.calls_the_issuer());
+        (self.is_cut_off, self.as_of) = (is_cut_off, now);
     }
 
     pub fn allow(&self, task: &Task) -> bool {
-        self.get(task).is_none()
+        self.get(task).is_none() && !(self.is_cut_off && task.calls_the_issuer())
     }
 
     pub fn get(&self, task: &Task) -> Option<&Backoff> {

@@ -7,6 +7,7 @@ pub mod preflight;
 pub mod problems;
 mod proofs;
 mod reads;
+pub mod remote;
 pub mod rights;
 mod rotation;
 mod runtime;
@@ -92,15 +93,21 @@ impl State {
     /// rebuild it.
     pub fn new(
         rotation: Arc<Rotation>,
-        reads: SecretReads,
+        mut reads: SecretReads,
         runtime: &mut RuntimeState,
-        settings: Settings,
+        mut settings: Settings,
         now: Time,
     ) -> Result<Self, Fault> {
+        settings.auth_cache_ttl = rotation.link().map_or(settings.auth_cache_ttl, |link| link.auth_cache_ttl);
+        let origin = rotation.remote.as_ref().map(|remote| remote.origin());
+        let is_cut_off = matches!(origin, Some(Err(_)));
+        if let Some(Err(problem)) = &origin {
+            reads.markers = [(); 2].map(|()| Err(Fault::unanswered(&problem.message)));
+        }
         runtime.begin(&rotation, &reads.targets, now);
         let mut warnings = Vec::new();
         let (secret, stored) = LedgerSecret::open(&rotation, &reads.ledger, &mut warnings);
-        wait_out_passing_faults(&rotation, &reads, stored.is_some(), runtime)?;
+        wait_out_passing_faults(&rotation, &reads, stored.is_none() && !is_cut_off, runtime)?;
         let SecretReads { targets, markers, .. } = reads;
         let mut runtime = runtime.clone();
 
@@ -115,7 +122,11 @@ impl State {
         });
         warnings
             .extend(known.iter_mut().flat_map(|ledger| runtime.last_ledger.retire_revived(ledger, &slots)));
+        let is_provisional = is_cut_off && known.is_none();
         let mut ledger = traces(&rotation, &targets, &slots).complete(known);
+        if let Some(Ok(origin)) = origin {
+            ledger.move_to(origin, &slots);
+        }
         runtime.last_ledger.continue_counting(&mut ledger);
         runtime.proofs.track(&ledger, settings.auth_cache_ttl, now);
         Ok(Self {
@@ -123,7 +134,7 @@ impl State {
             settings,
             started_at: now,
             target_views: targets,
-            stored: StoredLedger::new(secret, stored.as_ref() == Some(&ledger)),
+            stored: StoredLedger::new(secret, stored.as_ref() == Some(&ledger), is_provisional),
             ledger,
             slots,
             preflight: None,
@@ -146,8 +157,8 @@ impl State {
 
     pub(super) fn is_revoking(&self) -> bool {
         let (ledger, revoke) = (&self.ledger, RequestKind::Revoke);
-        ledger.is_pending(revoke)
-            || self.rotation.requests.get(&revoke).is_some_and(|id| !ledger.has_seen(revoke, id))
+        let is_new = self.rotation.requests.get(&revoke).is_some_and(|id| !ledger.has_seen(revoke, id));
+        (is_new || ledger.is_pending(revoke)) && !self.rotation.is_feeding()
     }
 
     pub(super) fn targets(&self) -> Targets<'_> {
@@ -158,8 +169,10 @@ impl State {
     pub(super) fn into_runtime(self) -> RuntimeState {
         let Self { mut runtime, ledger, stored, .. } = self;
         runtime.backoffs.forget_ended();
-        runtime.last_ledger = LastLedger::of(&ledger);
-        runtime.unsaved = (!stored.is_up_to_date).then(|| (stored.secret.version(), Box::new(ledger)));
+        if !stored.is_provisional {
+            runtime.last_ledger = LastLedger::of(&ledger);
+            runtime.unsaved = (!stored.is_up_to_date).then(|| (stored.secret.version(), Box::new(ledger)));
+        }
         runtime
     }
 }
@@ -167,10 +180,10 @@ impl State {
 fn wait_out_passing_faults(
     rotation: &Rotation,
     reads: &SecretReads,
-    has_ledger: bool,
+    needs_markers: bool,
     runtime: &mut RuntimeState,
 ) -> Result<(), Fault> {
-    let needed = reads.markers.iter().filter(|_| !has_ledger).chain([&reads.ledger]);
+    let needed = reads.markers.iter().filter(|_| needs_markers).chain([&reads.ledger]);
     let Some(fault) = needed.filter_map(|found| found.as_ref().err()).find(|fault| !fault.is_refusal())
     else {
         runtime.failed_ledger_reads = 0;
@@ -186,7 +199,8 @@ fn traces<'a>(rotation: &'a Rotation, targets: &'a [TargetView], slots: &'a Slot
     Traces {
         owner: &rotation.owner,
         status: &rotation.status,
-        expected: rotation.spec.as_ref().ok().map(|spec| spec.expected_tokens(rotation.key())),
+        hub: rotation.names().hub,
+        expected: rotation.expected_tokens(),
         targets: targets
             .iter()
             .filter_map(|target| Some((target.writable_secret(&rotation.owner)?, &*target.carried)))

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use super::{
-    rights::{Purpose, Right},
+    rights::{self, Purpose, Right},
+    rotation::Rotation,
     spec::ValidSpec,
     webhook::WebhookBinding,
 };
 use crate::{
-    api::{Verification, annotation, names::ObjectKey},
+    api::{
+        Verification, annotation,
+        names::{self, ObjectKey, RotationNames},
+    },
     delivery::Endpoints,
     rotation::problem::{Found, Problem, Reason},
 };
@@ -35,31 +39,44 @@ impl Account {
     fn consented_names(&self) -> impl Iterator<Item = &str> {
         self.consent.split(|c: char| c == ',' || c.is_whitespace()).filter(|name| !name.is_empty())
     }
+
+    /// A `*` stands for the cluster's own rotations, and never for a hub's.
+    pub fn consents_to(&self, rotation: RotationNames<'_>) -> bool {
+        let entry = rotation.consent();
+        self.consented_names().any(|name| name == entry || (name == "*" && rotation.hub.is_none()))
+    }
+
+    /// Its consent with this rotation added. People paste it into a shell, so only names go into it.
+    pub fn consent_with(&self, rotation: RotationNames<'_>) -> String {
+        let entry = rotation.consent();
+        let is_kept = |name: &&str| *name != entry && (*name == "*" || name.split('/').all(names::is_name));
+        self.consented_names().filter(is_kept).chain([entry.as_str()]).collect::<Vec<_>>().join(",")
+    }
 }
 
 /// Why the ServiceAccount's tokens may not be minted for this rotation.
-pub fn account_problem(found: &Found<Account>, rotation: &ObjectKey, spec: &ValidSpec) -> Option<Problem> {
+pub fn account_problem(
+    found: &Found<Account>,
+    rotation: RotationNames<'_>,
+    spec: &ValidSpec,
+) -> Option<Problem> {
     let key = &spec.service_account;
     let ObjectKey { namespace, name } = key;
+    let there = if rotation.hub.is_some() { " on the remote cluster" } else { "" };
     match found {
-        Err(fault) => {
-            Some(Reason::MissingPermission.because(format!("cannot read ServiceAccount {key}: {fault}")))
-        }
+        Err(fault) => Some(
+            Reason::MissingPermission.because(format!("cannot read ServiceAccount {key}{there}: {fault}")),
+        ),
         Ok(None) => Some(Reason::ServiceAccountNotFound.because(format!(
-            "ServiceAccount {key} does not exist: kubectl -n {namespace} create serviceaccount {name}"
+            "ServiceAccount {key} does not exist{there}: kubectl -n {namespace} create serviceaccount {name}"
         ))),
-        Ok(Some(account)) if account.consented_names().any(|name| name == "*" || name == rotation.name) => {
-            None
-        }
+        Ok(Some(account)) if account.consents_to(rotation) => None,
         Ok(Some(account)) => {
-            // People paste this into a shell, so only names go into it.
-            let others = account.consented_names().filter(|name| crate::api::names::is_name(name));
-            let names: Vec<&str> = others.chain([rotation.name.as_str()]).collect();
+            let entry = format!("{}={}", annotation::ROTATIONS, account.consent_with(rotation));
+            let quote = if entry.contains('*') { "'" } else { "" };
             Some(Reason::NoConsent.because(format!(
-                "ServiceAccount {key} has not consented to this rotation: \
-                 kubectl -n {namespace} annotate --overwrite serviceaccount {name} {}={}",
-                annotation::ROTATIONS,
-                names.join(","),
+                "ServiceAccount {key}{there} has not consented to this rotation: \
+                 kubectl -n {namespace} annotate --overwrite serviceaccount {name} {quote}{entry}{quote}"
             )))
         }
     }
@@ -67,23 +84,36 @@ pub fn account_problem(found: &Found<Account>, rotation: &ObjectKey, spec: &Vali
 
 impl Preflight {
     /// What `PreflightPassed` reports.
-    pub fn problem(&self, rotation: &ObjectKey, spec: &ValidSpec) -> Option<Problem> {
-        let missing: Vec<String> = self.lacking(spec).map(|(right, _)| right.to_string()).collect();
-        if missing.is_empty() {
-            return self.subject_problem(rotation, spec);
-        }
-        Some(Reason::MissingPermission.because(format!(
-            "the operator may not {}: apply the output of `tokenrotor rbac -n {} {}`",
-            missing.join(", "),
-            rotation.namespace,
-            rotation.name,
-        )))
+    pub fn problem(&self, rotation: &Rotation, spec: &ValidSpec) -> Option<Problem> {
+        rotation
+            .refused_by_the_hub()
+            .or_else(|| self.rights_problem(rotation, spec))
+            .or_else(|| self.subject_problem(rotation, spec))
+    }
+
+    fn rights_problem(&self, rotation: &Rotation, spec: &ValidSpec) -> Option<Problem> {
+        let lacking: Vec<&(Right, Purpose)> = self.lacking(spec).collect();
+        lacking.first()?;
+        let ObjectKey { namespace, name } = rotation.key();
+        let at_issuer = rights::at_issuer(rotation.names(), spec);
+        let (remote, local): (Vec<_>, Vec<_>) =
+            lacking.into_iter().partition(|need| rotation.remote.is_some() && at_issuer.contains(need));
+        let sides = [(local, "", ""), (remote, " on the remote cluster", " --on-remote")];
+        let parts = sides.iter().filter(|(needs, ..)| !needs.is_empty()).map(|(needs, there, flag)| {
+            let rights: Vec<String> = needs.iter().map(|(right, _)| right.to_string()).collect();
+            format!(
+                "the operator may not {}{there}: apply the output of `tokenrotor rbac -n {namespace} {name}{flag}`{there}",
+                rights.join(", "),
+            )
+        });
+        Some(Reason::MissingPermission.because(parts.collect::<Vec<_>>().join("; ")))
     }
 
     /// Rights that only some targets lack stop no mint: the others must not be left to expire.
-    pub fn allows_minting(&self, rotation: &ObjectKey, spec: &ValidSpec) -> bool {
+    pub fn allows_minting(&self, rotation: &Rotation, spec: &ValidSpec) -> bool {
         let lacks = |wanted: &Purpose| self.lacking(spec).any(|(_, purpose)| purpose == wanted);
-        !lacks(&Purpose::Cycle)
+        rotation.refused_by_the_hub().is_none()
+            && !lacks(&Purpose::Cycle)
             && !lacks(&Purpose::Review)
             && spec.targets.iter().any(|(key, _)| !lacks(&Purpose::Deliver(key.clone())))
             && self.subject_problem(rotation, spec).is_none()
@@ -94,8 +124,12 @@ impl Preflight {
         self.missing.iter().filter(move |(_, purpose)| !(may_skip_check && *purpose == Purpose::Review))
     }
 
-    fn subject_problem(&self, rotation: &ObjectKey, spec: &ValidSpec) -> Option<Problem> {
-        account_problem(&self.account, rotation, spec).or_else(|| self.webhook.clone()?.err())
+    fn subject_problem(&self, rotation: &Rotation, spec: &ValidSpec) -> Option<Problem> {
+        account_problem(&self.account, rotation.names(), spec).or_else(|| self.webhook.clone()?.err())
+    }
+
+    pub fn account_uid(&self) -> Option<&String> {
+        Some(&self.account.as_ref().ok()?.as_ref()?.uid)
     }
 
     pub fn webhook_binding(&self) -> Option<&WebhookBinding> {

@@ -16,16 +16,18 @@ pub fn all(state: &State) -> Vec<Problem> {
 
 /// Those that no failed step is needed to find.
 pub fn found_by_reading(state: &State) -> Vec<Problem> {
-    of_the_preflight(state)
-        .into_iter()
+    let cut_off = state.rotation.cut_off_by();
+    let of_the_slots = of_the_slots(state).filter(|_| cut_off.is_none());
+    (cut_off.clone().into_iter())
+        .chain(of_the_preflight(state))
         .chain(of_the_ledger(state))
-        .chain(of_the_slots(state))
+        .chain(of_the_slots)
         .chain(of_the_targets(state))
         .collect()
 }
 
 pub fn of_the_preflight(State { preflight, rotation, .. }: &State) -> Option<Problem> {
-    preflight.as_ref()?.problem(rotation.key(), rotation.spec.as_ref().ok()?)
+    preflight.as_ref()?.problem(rotation, rotation.spec.as_ref().ok()?)
 }
 
 fn of_the_ledger(State { stored, rotation, .. }: &State) -> Option<Problem> {

@@ -5,7 +5,10 @@ use std::fmt;
 
 use self::{Purpose::*, Scope::*};
 use super::{confirmation::push_secret_of, spec::ValidSpec};
-use crate::api::{Binding, Slot, Webhook, WebhookKind, names::ObjectKey};
+use crate::api::{
+    Binding, Slot, Webhook, WebhookKind,
+    names::{ObjectKey, RotationNames},
+};
 
 /// One verb on one resource.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -37,8 +40,8 @@ const OWN_SECRET: &[&str] = &["get", "create", "patch", "delete"];
 
 pub type Need = (Right, Purpose);
 
-pub fn needed(rotation: &ObjectKey, spec: &ValidSpec) -> Vec<Need> {
-    [at_issuer(rotation, spec), at_home(rotation, spec)].concat()
+pub fn needed(rotation: RotationNames<'_>, spec: &ValidSpec) -> Vec<Need> {
+    [at_issuer(rotation, spec), at_home(rotation.key, spec)].concat()
 }
 
 /// In the cluster that holds the rotation, its ledger and its targets.
@@ -68,7 +71,7 @@ pub fn at_home(rotation: &ObjectKey, spec: &ValidSpec) -> Vec<Need> {
 }
 
 /// In the cluster that holds the ServiceAccount and the markers.
-pub fn at_issuer(rotation: &ObjectKey, spec: &ValidSpec) -> Vec<Need> {
+pub fn at_issuer(rotation: RotationNames<'_>, spec: &ValidSpec) -> Vec<Need> {
     let mut needs = vec![
         need(Cycle, "", "serviceaccounts", Object(&spec.service_account), &["get"]),
         need(Cycle, "", "serviceaccounts/token", Object(&spec.service_account), &["create"]),

@@ -6,15 +6,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
-use super::spec::ValidSpec;
+use super::{
+    remote::{self, RemoteIssuer},
+    spec::ValidSpec,
+};
 use crate::{
     api::{
         Condition, ConditionStatus, RequestKind, Slot, TokenRotationStatus,
-        names::{self, FINALIZER, ObjectKey},
+        names::{self, FINALIZER, ObjectKey, REMOTE_FINALIZER, RotationNames},
     },
     delivery::Owner,
     rotation::{
-        ledger::{Ledger, published_targets},
+        ledger::{ExpectedTokens, Ledger, published_targets},
         problem::{Found, Problem, Reason},
     },
 };
@@ -39,6 +42,7 @@ pub struct Rotation {
     /// The value of each request annotation.
     pub requests: BTreeMap<RequestKind, String>,
     pub spec: Result<ValidSpec, Problem>,
+    pub remote: Option<Box<RemoteIssuer>>,
     pub status: TokenRotationStatus,
 }
 
@@ -73,19 +77,27 @@ impl From<Stored> for Rotation {
             Some((kind, names::shorten(id, MAX_REQUEST_ID)))
         };
         let finalizers = metadata.finalizers.unwrap_or_default();
-        let runs = finalizers.chunk_by(|one, next| one != FINALIZER && next != FINALIZER);
+        let runs = finalizers.chunk_by(|one, next| !is_ours(one) && !is_ours(next));
+        let spec = spec.as_deref().map_or("null", RawValue::get);
+        let remote = RemoteIssuer::parse(&key, spec).map(Box::new);
+        // One that cannot be used is rebuilt from the ledger.
+        let status = status.and_then(|status| parse_status(status.get())).unwrap_or_default();
         Self {
             version: metadata.resource_version,
             generation: metadata.generation,
             is_deleted: metadata.deletion_timestamp.is_some(),
             finalizers: runs.map(|run| run.join(" ")).collect(),
             requests: RequestKind::ALL.into_iter().filter_map(request).collect(),
-            spec: ValidSpec::parse(&key, spec.as_deref().map_or("null", RawValue::get)),
-            // One that cannot be used is rebuilt from the ledger.
-            status: status.and_then(|status| parse_status(status.get())).unwrap_or_default(),
-            owner: Owner { key, uid: metadata.uid },
+            spec: ValidSpec::parse(&key, spec),
+            status: if remote.is_some() { remote::without_local_findings(status) } else { status },
+            remote,
+            owner: Owner::new(key, metadata.uid),
         }
     }
+}
+
+fn is_ours(finalizer: &str) -> bool {
+    [FINALIZER, REMOTE_FINALIZER].contains(&finalizer)
 }
 
 fn parse_status(json: &str) -> Option<TokenRotationStatus> {
@@ -125,8 +137,28 @@ impl Rotation {
         &self.owner.key
     }
 
+    /// While it [lacks its link](Self::lacks_its_link), these name nothing that can exist.
+    pub fn names(&self) -> RotationNames<'_> {
+        let Some(remote) = &self.remote else { return RotationNames::local(self.key()) };
+        RotationNames::remote(self.key(), self.link().map_or("", |link| &link.hub), &remote.namespace)
+    }
+
     pub fn marker(&self, slot: Slot) -> ObjectKey {
-        self.key().marker(slot)
+        self.names().marker(slot)
+    }
+
+    pub fn expected_tokens(&self) -> Option<ExpectedTokens> {
+        let spec = self.spec.as_ref().ok().filter(|_| !self.lacks_its_link())?;
+        Some(spec.expected_tokens(self.names()))
+    }
+
+    /// Whether the ledger is of this rotation's kind, and has only its tokens in use.
+    pub fn can_use(&self, ledger: &Ledger) -> bool {
+        let hub = ledger.origin.as_ref().map(|origin| origin.hub.as_str());
+        // Tokens from under another name of the hub are not checked, since they are retired unused.
+        let expected = self.expected_tokens().filter(|_| hub == self.names().hub);
+        hub.is_some() == self.remote.is_some()
+            && expected.is_none_or(|expected| expected.are_all_in_use(ledger))
     }
 
     pub fn is_suspended(&self) -> bool {
@@ -135,11 +167,19 @@ impl Rotation {
 
     /// It is deleted, and the operator no longer holds it.
     pub fn is_released(&self) -> bool {
-        self.is_deleted && !self.has_finalizer()
+        self.is_deleted && !self.finalizers.iter().any(|finalizer| is_ours(finalizer))
+    }
+
+    pub fn finalizer(&self) -> &'static str {
+        if self.remote.is_some() { REMOTE_FINALIZER } else { FINALIZER }
+    }
+
+    pub fn finalizers_of_others(&self) -> impl Iterator<Item = String> {
+        self.finalizers.iter().filter(|finalizer| !is_ours(finalizer)).cloned()
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+        self.finalizers.iter().any(|finalizer| finalizer == self.finalizer())
     }
 
     /// Whether a person waits for tokens to die, as far as the object alone tells.
@@ -176,8 +216,8 @@ impl Rotation {
 
     /// Whether the two are alike in everything that a person changes.
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
-        (&self.owner, self.generation, self.is_deleted, &self.requests)
-            == (&other.owner, other.generation, other.is_deleted, &other.requests)
+        (&self.owner.uid, self.generation, self.is_deleted, &self.requests)
+            == (&other.owner.uid, other.generation, other.is_deleted, &other.requests)
     }
 }
 

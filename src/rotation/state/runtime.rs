@@ -104,7 +104,7 @@ impl RuntimeState {
             (self.asked, self.nudges, self.waiting_since) = (asked, Nudges::default(), None);
             self.clear_backoffs();
         }
-        self.backoffs.begin(now);
+        self.backoffs.begin(rotation.cut_off_by().is_some(), now);
         targets.iter().for_each(|target| self.backoffs.see_target(&target.key, target.version()));
     }
 

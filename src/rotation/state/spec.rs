@@ -6,8 +6,8 @@ use chrono::TimeDelta;
 
 use crate::{
     api::{
-        Binding, Duration, Format, Slot, Target, TokenRotationSpec, Verification,
-        names::{self, MANAGED_BY, ObjectKey},
+        Binding, Duration, Endpoint, Format, Slot, Target, TokenRotationSpec, Verification,
+        names::{self, MANAGED_BY, ObjectKey, RotationNames},
         rules::{self, message},
     },
     delivery::formats,
@@ -26,6 +26,8 @@ const WEBHOOK_ROTATE_EVERY: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct ValidSpec {
     pub service_account: ObjectKey,
+    /// The RemoteCluster that has the ServiceAccount.
+    pub cluster: Option<String>,
     pub binding: Binding,
     pub asked: Asked,
     pub rotate_every: Option<Duration>,
@@ -54,13 +56,21 @@ impl ValidSpec {
                 &format!("{field}.format"),
                 message::WEBHOOK_FORMAT,
             )?;
+            let is_for_the_hub = spec.remote.is_some() && target.endpoint != Endpoint::Public;
+            require(!is_for_the_hub, &format!("{field}.endpoint"), message::REMOTE_ENDPOINT)?;
             let key = ObjectKey::new(target.namespace.as_ref().unwrap_or(&rotation.namespace), &target.name);
             require(targets.iter().all(|(earlier, _)| *earlier != key), &field, message::DUPLICATE_TARGET)?;
             targets.push((key, target));
         }
 
+        let (cluster, namespace) =
+            spec.remote.map_or((None, None), |remote| (Some(remote.cluster), remote.namespace));
         Ok(Self {
-            service_account: rotation.sibling(spec.service_account_name),
+            service_account: ObjectKey::new(
+                namespace.as_ref().unwrap_or(&rotation.namespace),
+                spec.service_account_name,
+            ),
+            cluster,
             binding: spec.binding,
             asked: Asked {
                 audiences: spec.audiences.into_iter().collect(),
@@ -83,7 +93,7 @@ impl ValidSpec {
         self.grace_period.unwrap_or(DEFAULT_GRACE).into()
     }
 
-    pub fn expected_tokens(&self, rotation: &ObjectKey) -> ExpectedTokens {
+    pub fn expected_tokens(&self, rotation: RotationNames<'_>) -> ExpectedTokens {
         ExpectedTokens {
             username: crate::token::username(&self.service_account.namespace, &self.service_account.name),
             binding: self.binding,
@@ -104,6 +114,12 @@ fn require(holds: bool, field: &str, message: &str) -> Result<(), Problem> {
 
 fn check_token_fields(spec: &TokenRotationSpec) -> Result<(), Problem> {
     require(names::is_name(&spec.service_account_name), "serviceAccountName", message::NAME)?;
+    if let Some(remote) = &spec.remote {
+        require(names::is_name(&remote.cluster), "remote.cluster", message::NAME)?;
+        let namespace = remote.namespace.as_deref();
+        require(namespace.is_none_or(names::is_namespace), "remote.namespace", message::NAMESPACE)?;
+        require(spec.binding == Binding::Marker, "binding", message::REMOTE_BINDING)?;
+    }
     for (field, duration, least) in [
         ("lifetime", spec.lifetime, rules::MIN_LIFETIME),
         ("rotateEvery", spec.rotate_every, rules::MIN_ROTATE_EVERY),

@@ -4,7 +4,7 @@ use super::rotation::Rotation;
 use crate::{
     delivery::{OwnerReference, StoredSecret},
     rotation::{
-        ledger::{Ledger, Unreadable},
+        ledger::{Ledger, REMOTE_FORMAT, Unreadable},
         problem::{Fault, Found, Warning},
     },
 };
@@ -18,6 +18,8 @@ pub struct StoredLedger {
     pub is_fenced: bool,
     /// A conditional write of the rotation has shown that this reconcile has its latest version.
     pub is_rotation_confirmed: bool,
+    /// The ledger was rebuilt while the remote's markers could not be read. It serves this reconcile alone.
+    pub is_provisional: bool,
 }
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -41,8 +43,8 @@ pub enum LedgerSecret {
 }
 
 impl StoredLedger {
-    pub fn new(secret: LedgerSecret, is_up_to_date: bool) -> Self {
-        Self { secret, is_up_to_date, is_fenced: false, is_rotation_confirmed: false }
+    pub fn new(secret: LedgerSecret, is_up_to_date: bool, is_provisional: bool) -> Self {
+        Self { secret, is_up_to_date, is_provisional, is_fenced: false, is_rotation_confirmed: false }
     }
 
     pub fn written(&mut self, StoredSecret { uid, version, owners, .. }: StoredSecret) {
@@ -61,9 +63,11 @@ impl LedgerSecret {
             Err(fault) => return (Self::Unread(fault.clone()), None),
         };
         let (uid, version) = (secret.uid.clone(), secret.version.clone());
-        let expected = rotation.spec.as_ref().ok().map(|spec| spec.expected_tokens(rotation.key()));
         let ledger = match Ledger::read(secret) {
-            Ok(ledger) => expected.is_none_or(|expected| expected.are_all_in_use(&ledger)).then_some(ledger),
+            Ok(Ledger { format: format @ REMOTE_FORMAT, .. }) if rotation.remote.is_none() => {
+                return (Self::Newer { uid, version, format }, None);
+            }
+            Ok(ledger) => rotation.can_use(&ledger).then_some(ledger),
             Err(Unreadable::Newer(format)) => return (Self::Newer { uid, version, format }, None),
             Err(Unreadable::Ruined) => None,
             Err(Unreadable::TooLarge(limit)) => {

@@ -15,6 +15,7 @@ use crate::{
         target::{self, Ownership, Receipt, Refusal},
     },
     rotation::{
+        evidence::{Marker, marker_uid},
         ledger::{Check, Issued, Ledger, Outgoing},
         problem::{Found, Problem, Reason, Warning},
     },
@@ -78,6 +79,10 @@ impl TargetView {
 
     pub fn carries(&self, issued: &Issued) -> bool {
         self.carried.iter().any(|token| issued.is(token))
+    }
+
+    pub fn carries_a_token_of(&self, marker: &Marker) -> bool {
+        self.carried.iter().any(|token| marker_uid(token) == Some(&marker.uid))
     }
 
     /// Whoever can edit `cluster-info` chooses where consumers send their tokens, so a change is announced.

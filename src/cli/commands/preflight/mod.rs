@@ -148,14 +148,14 @@ async fn check_rotation(
     let mut checks = vec![match (manifest.account.as_deref().cloned(), stored) {
         (Some(declared), _) => CheckResult::of(
             "consent",
-            account_problem(&Ok(Some(declared)), key, spec)
+            account_problem(&Ok(Some(declared)), crate::api::names::RotationNames::local(key), spec)
                 .map(|problem| Problem { message: format!("in the file, {}", problem.message), ..problem }),
             format!("ServiceAccount {account} consents, in the file"),
         ),
         (None, Err(fault)) => CheckResult::not_made("consent", fault)?,
         (None, stored) => CheckResult::of(
             "consent",
-            account_problem(&stored, key, spec),
+            account_problem(&stored, crate::api::names::RotationNames::local(key), spec),
             format!("ServiceAccount {account} consents"),
         ),
     }];
@@ -215,7 +215,7 @@ async fn check_secrets(
     cluster: &Cluster,
     Manifest { key, uid, spec, .. }: &Manifest,
 ) -> Result<Vec<CheckResult>, Error> {
-    let owner = Owner { key: key.clone(), uid: uid.clone() };
+    let owner = Owner::new(key.clone(), uid);
     let markers =
         Slot::BOTH.into_iter().filter(|_| spec.binding == Binding::Marker).map(|slot| key.marker(slot));
     let mut checks = Vec::new();

@@ -73,7 +73,10 @@ pub async fn check(
     Manifest { key, spec, .. }: &Manifest,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
-    let needed: Vec<Right> = rights::needed(key, spec).into_iter().map(|(right, _)| right).collect();
+    let needed: Vec<Right> = rights::needed(crate::api::names::RotationNames::local(key), spec)
+        .into_iter()
+        .map(|(right, _)| right)
+        .collect();
     let count = needed.len();
     let Answers { allowed, denied, unknown } =
         review(cluster, &operator.subject(), &key.namespace, needed, |right| right).await?;

@@ -1,0 +1,160 @@
+//! Another cluster, whose tokens this one rotates. The doc comments are what `kubectl explain` prints.
+
+#![allow(clippy::duplicated_attributes, reason = "printer columns repeat their keys")]
+
+use chrono::{DateTime, Utc};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Duration, rules};
+
+/// Where the operator connects, with which credential, and for whom.
+#[derive(Clone, CustomResource, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
+#[kube(
+    group = "tokenrotor.dev",
+    version = "v1alpha1",
+    kind = "RemoteCluster",
+    status = "RemoteClusterStatus",
+    derive = "PartialEq",
+    attr = "allow(missing_docs)",
+    doc = "RemoteCluster is another cluster whose ServiceAccount tokens the operator may rotate. Nothing runs on that cluster."
+)]
+#[kube(
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+    ),
+    printcolumn(name = "Server", type_ = "string", json_path = ".spec.server"),
+    printcolumn(name = "Version", type_ = "string", json_path = ".status.version"),
+    printcolumn(name = "Credential Expires", type_ = "string", json_path = ".status.credentialExpiresAt"),
+    printcolumn(
+        name = "Status",
+        type_ = "string",
+        priority = 1,
+        json_path = r#".status.conditions[?(@.type=="Ready")].message"#
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RemoteClusterSpec {
+    /// The API server's address, such as `https://prod.example.com:6443`. A path prefix is allowed.
+    #[schemars(length(max = rules::MAX_SERVER_LENGTH), extend("x-kubernetes-validations" = rules::server()))]
+    pub server: String,
+
+    /// The CA that signed the server's certificate, in PEM. The default is the public roots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = rules::MAX_CA_LENGTH), extend("x-kubernetes-validations" = rules::certificates()))]
+    pub certificate_authority: Option<String>,
+
+    /// The name in the server's certificate, if it is not the one in its address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub tls_server_name: Option<String>,
+
+    /// The address and CA that targets get, if they are not those that the operator uses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public: Option<PublicServer>,
+
+    /// The Secret in the operator's namespace that holds its credential for this cluster: the key token,
+    /// or tls.crt and tls.key.
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = rules::name()))]
+    pub credential_secret_name: String,
+
+    /// This hub's name on that cluster. It starts the name of each marker there. Cannot be changed.
+    #[schemars(length(max = 63), extend("x-kubernetes-validations" = rules::hub()))]
+    pub hub: String,
+
+    /// The namespaces whose rotations may use this cluster, or "*" for all. The operator's own always may.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = rules::MAX_NAMESPACES),
+        inner(length(max = 63), pattern(r"^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$"))
+    )]
+    pub namespaces: Vec<String>,
+
+    /// How long that cluster's API servers remember an accepted token: by default 10s.
+    #[serde(rename = "authCacheTTL", skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = rules::duration(Duration::from_secs(0))))]
+    pub auth_cache_ttl: Option<Duration>,
+}
+
+impl RemoteClusterSpec {
+    /// A cluster with a publicly trusted certificate, which only the operator's namespace may use.
+    pub fn new(
+        server: impl Into<String>,
+        credential_secret_name: impl Into<String>,
+        hub: impl Into<String>,
+    ) -> Self {
+        Self {
+            server: server.into(),
+            certificate_authority: None,
+            tls_server_name: None,
+            public: None,
+            credential_secret_name: credential_secret_name.into(),
+            hub: hub.into(),
+            namespaces: Vec::new(),
+            auth_cache_ttl: None,
+        }
+    }
+}
+
+/// How consumers reach a remote cluster.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PublicServer {
+    /// The address, which is written to targets as it stands here.
+    #[schemars(length(max = rules::MAX_SERVER_LENGTH), extend("x-kubernetes-validations" = rules::server()))]
+    pub server: String,
+
+    /// The CA that signed the certificate at that address, in PEM. The default is the public roots.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = rules::MAX_CA_LENGTH), extend("x-kubernetes-validations" = rules::certificates()))]
+    pub certificate_authority: Option<String>,
+}
+
+impl PublicServer {
+    /// An address with a publicly trusted certificate.
+    pub fn new(server: impl Into<String>) -> Self {
+        Self { server: server.into(), certificate_authority: None }
+    }
+}
+
+/// What the operator found at that address. It holds no credential.
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
+#[schemars(extend("default" = {"observedGeneration": -1}))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RemoteClusterStatus {
+    /// The generation that this status describes, or -1 until the operator has seen the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+
+    /// The UID of the cluster's namespace kube-system, as it was at the first contact.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+
+    /// The cluster's Kubernetes version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+
+    /// When the operator's credential expires. It is locked out then, unless that is replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential_expires_at: Option<DateTime<Utc>>,
+
+    /// Ready. Its reasons for False are Unreachable, Untrusted, Unauthorized, CredentialMissing,
+    /// ClusterChanged and HubChanged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl RemoteClusterStatus {
+    /// The condition of this type, if it is present.
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+}

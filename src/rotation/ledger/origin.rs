@@ -1,0 +1,40 @@
+//! Notices that a remote rotation's tokens came from another cluster than the one that now answers. That one
+//! has none of their markers and rejects them all, which says nothing of whether they are alive.
+
+use super::schema::{Issued, Ledger, Origin};
+use crate::{
+    api::{Cause, Outcome, RequestKind, RequestResult},
+    rotation::evidence::{Marker, Slots},
+};
+
+impl Ledger {
+    /// Notes where tokens now come from, and ends as `Unconfirmed` those that came from elsewhere.
+    pub fn move_to(&mut self, origin: Origin, slots: &Slots) {
+        let Some(before) = self.origin.replace(origin.clone()).filter(|before| *before != origin) else {
+            return;
+        };
+        // A marker that stands here shows that its token is from here.
+        let is_here = |marker: &Marker| before.hub == origin.hub && slots.have(marker);
+        let is_elsewhere = |issued: &Issued| !issued.marker.as_ref().is_some_and(is_here);
+        let cause = if before.cluster_id.is_some() { Cause::ClusterChanged } else { Cause::Recovered };
+        if self.previous.as_ref().is_some_and(|previous| is_elsewhere(&previous.issued)) {
+            self.retire_previous(Some(cause.clone()));
+        }
+        if self.current.as_ref().is_some_and(is_elsewhere) {
+            self.retire_current(cause);
+        }
+
+        let mut may_be_alive = false;
+        for retired in &mut self.retired {
+            if retired.proof.take_if(|proof| !is_here(&proof.marker)).is_some() {
+                retired.record.outcome = Outcome::Unconfirmed;
+                may_be_alive |= retired.record.evidence.marker_deleted_at.is_none();
+            }
+        }
+        if may_be_alive && self.markers().next().is_none() {
+            let message = "the tokens came from another cluster than the one that now answers, and may be \
+                           alive: if that cluster still exists, delete their markers there";
+            self.answer(RequestKind::Revoke, RequestResult::Refused, message);
+        }
+    }
+}
