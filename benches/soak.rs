@@ -1,9 +1,5 @@
 //! `make soak`: 200 rotations every 30 s, consumers that never stop, and replicas killed at random.
 
-#[path = "scale/fleet.rs"]
-#[allow(dead_code, reason = "the benchmark uses the rest")]
-mod fleet;
-
 use std::{
     collections::HashSet,
     hash::{BuildHasher, RandomState},
@@ -13,9 +9,10 @@ use std::{
 };
 
 use serde_json::json;
-use testbed::{path, within};
-
-use crate::fleet::{Fleet, Member, Operator, is_true, side_by_side};
+use testbed::{
+    fleet::{Fleet, Member, Operator, is_true, side_by_side},
+    path, within,
+};
 
 const GROUP: &str = "soak";
 const ROTATIONS: usize = 200;

@@ -3,8 +3,6 @@
 //! Each scenario first runs undisturbed, to count its calls. Then it runs once for each call and each
 //! fault, in rotations of their own, side by side.
 
-mod lab;
-
 use std::{
     collections::BTreeSet,
     sync::{Arc, Mutex, mpsc},
@@ -12,9 +10,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use testbed::{Action, Call, Proxy, eventually};
-
-use crate::lab::*;
+use testbed::{Action, Call, Proxy, eventually, lab::*};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Scenario {

@@ -1,17 +1,10 @@
 //! The alerts, the dashboard and the Argo CD health check, as kustomize builds them, against the real
 //! binary. They need promtool and lua5.1, so `make test-monitoring` runs them and `cargo test` does not.
 
-mod lab;
-#[allow(dead_code)]
-#[path = "e2e/scrape.rs"]
-mod scrape;
-
 use std::{collections::BTreeSet, fs, process::Command};
 
-use lab::*;
-use scrape::Endpoints;
 use serde_json::{Value, json};
-use testbed::{Action, eventually, repository, run};
+use testbed::{Action, eventually, lab::*, repository, run, scrape::Endpoints};
 
 /// The object of this kind that a component yields, on top of `base`.
 fn built(component: &str, base: &Value, kind: &str) -> Value {

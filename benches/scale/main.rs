@@ -6,7 +6,6 @@ mod audit;
 mod baselines;
 mod fairness;
 mod first_tokens;
-mod fleet;
 mod inputs;
 mod large;
 mod outage;
@@ -18,10 +17,10 @@ use std::{ops::Range, sync::LazyLock};
 
 use chrono::{DateTime, Utc};
 use serde_json::json;
+use testbed::fleet::{self, Fleet, Operator, side_by_side};
 
 use crate::{
     audit::{Audit, Call},
-    fleet::{Fleet, Operator, side_by_side},
     outage::Outage,
     report::Report,
 };

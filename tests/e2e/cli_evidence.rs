@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use testbed::{Action, Identity, Proxy, Reply, eventually};
+use testbed::{Action, Proxy, Reply, eventually};
 
 use crate::{lab::*, requests::in_grace};
 
@@ -22,37 +22,6 @@ fn unattended() -> (Lab<'static>, String) {
     drop(operator);
     let token = lab.token();
     (lab, token)
-}
-
-impl Lab<'_> {
-    fn change_metadata(&self, secret: &str, metadata: Value) {
-        self.admin.patch(&self.path("secrets", secret), &json!({"metadata": metadata})).ok();
-    }
-
-    fn strip(&self, secret: &str) {
-        self.change_metadata(secret, json!({"annotations": null, "labels": null, "ownerReferences": null}));
-    }
-
-    fn forget_current(&self, ledger: &str) {
-        let mut stored: Value = self.value(ledger, "ledger.json").unwrap().parse().unwrap();
-        stored.as_object_mut().unwrap().remove("current");
-        self.admin
-            .patch(&self.path("secrets", ledger), &json!({"stringData": {"ledger.json": stored.to_string()}}))
-            .ok();
-    }
-
-    /// A user who may do everything in the namespace, and so may not create TokenReviews.
-    fn namespace_admin(&self, url: &str) -> PathBuf {
-        self.user_with(url, json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))
-    }
-
-    fn cluster_admin(&self, url: &str) -> PathBuf {
-        self.kubeconfig(url, Identity::Token(&self.operator_token))
-    }
-
-    fn proxy(&self) -> Proxy {
-        Proxy::start(&self.plane.server.anonymous)
-    }
 }
 
 /// The ways in which a gateway answers a token itself.

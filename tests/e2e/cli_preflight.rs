@@ -1,78 +1,9 @@
 //! `tokenrotor preflight` and `rbac`, and the files that they read.
 
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 use testbed::{Action, Identity, Proxy, eventually, path};
 
 use crate::{external_secrets, lab::*};
-
-impl Lab<'_> {
-    /// Applies what `tokenrotor rbac` prints for this manifest, and returns it.
-    pub fn grant_least(&self, manifest: &Value) -> Vec<Value> {
-        let rbac =
-            self.cli(&format!("rbac -f - --operator {}", self.operator_user), manifest.to_string()).ok();
-        self.plane.kubectl(&["apply", "-f", "-"], &rbac).ok();
-        serde_saphyr::from_multiple(&rbac).unwrap()
-    }
-
-    /// The kubeconfig of a new user who has these rules in the lab's namespace, and talks to `url`.
-    pub fn user_with(&self, url: &str, rules: Value) -> PathBuf {
-        let user = Lab::without_rights(self.plane);
-        user.grant(Some(&self.namespace), &rules);
-        user.await_right(&self.namespace, &rules[0]);
-        self.kubeconfig(url, Identity::Token(&user.operator_token))
-    }
-
-    /// Waits until RBAC gives this lab's operator the first verb of `rule`.
-    fn await_right(&self, namespace: &str, rule: &Value) {
-        let attributes = json!({
-            "namespace": namespace,
-            "group": rule["apiGroups"][0],
-            "resource": rule["resources"][0],
-            "name": rule["resourceNames"][0],
-            "verb": rule["verbs"][0],
-        });
-        let review = json!({"spec": {"user": self.operator_user, "resourceAttributes": attributes}});
-        let reviews = path("authorization.k8s.io/v1", "", "subjectaccessreviews", "");
-        eventually("the grant", || {
-            (self.admin.post(&reviews, &review).ok()["status"]["allowed"] == true).then_some(())
-        });
-    }
-
-    pub fn create_legacy_token(&self, name: &str, account: &str, labels: Value) {
-        let metadata =
-            json!({"annotations": {"kubernetes.io/service-account.name": account}, "labels": labels});
-        let data = json!({"token": self.admin.mint(&self.namespace, account)});
-        let secret =
-            json!({"type": "kubernetes.io/service-account-token", "metadata": metadata, "stringData": data});
-        self.create("v1", "Secret", name, secret);
-    }
-
-    /// Grants the rotation's own ServiceAccount these rules in a namespace, or everywhere.
-    fn grant_the_account(&self, namespace: Option<&str>, rules: Value) {
-        let (namespace_of_lab, operator_token) = (self.namespace.clone(), String::new());
-        Lab { operator_user: self.username(), namespace: namespace_of_lab, operator_token, ..*self }
-            .grant(namespace, &rules);
-    }
-
-    pub fn preflight(&self, manifest: &Value) -> testbed::Output {
-        self.cli(&format!("preflight -f - --operator {}", self.operator_user), manifest.to_string())
-    }
-
-    /// Repeats the preflight until it ends with this code and says this, since RBAC changes take a moment.
-    #[track_caller]
-    pub fn preflight_says(&self, manifest: &Value, code: i32, expected: &str) -> String {
-        let mut tries = 0;
-        eventually("the preflight", || {
-            let output = self.preflight(manifest);
-            tries += 1;
-            let is_as_expected = output.code == Some(code) && output.stdout.contains(expected);
-            assert!(is_as_expected || tries < 20, "expected {code} and {expected:?}: {output:#?}");
-            is_as_expected.then_some(output.stdout)
-        })
-    }
-}
 
 #[test]
 fn exactly_the_output_of_rbac_runs_a_full_cycle_and_preflight_names_each_verb_that_is_taken_away() {

@@ -5,16 +5,6 @@ use testbed::{eventually, path};
 
 use crate::lab::*;
 
-impl Lab<'_> {
-    /// Someone's own Secret that accepts the lab's rotation.
-    pub fn create_consenting(&self, namespace: &str, name: &str, mut rest: Value) -> Value {
-        rest["metadata"]["namespace"] = json!(namespace);
-        rest["metadata"]["annotations"]["tokenrotor.dev/accept-from"] =
-            json!(format!("{}/{NAME}", self.namespace));
-        self.create("v1", "Secret", name, rest)
-    }
-}
-
 fn content(secret: &Value) -> Value {
     let metadata = &secret["metadata"];
     json!([

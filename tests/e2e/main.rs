@@ -21,17 +21,16 @@ mod external_secrets;
 mod fairness;
 mod formats;
 mod interference;
-#[path = "../lab/mod.rs"]
-mod lab;
 mod preflight;
 mod proof;
 mod quiet;
 mod repair;
 mod requests;
 mod schema;
-mod scrape;
 mod signer;
 mod watches;
 mod webhook_callers;
 mod webhook_stand_in;
 mod webhook_tokens;
+
+use testbed::{lab, scrape};

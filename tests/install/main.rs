@@ -4,9 +4,6 @@
 mod artifacts;
 mod cascade;
 mod clock;
-mod installation;
-#[path = "../lab/mod.rs"]
-mod lab;
 mod markers;
 mod namespace_deletion;
 mod policies;
@@ -14,6 +11,5 @@ mod profiles;
 mod removal;
 mod rendering;
 mod rights;
-#[allow(dead_code, reason = "shared with the end-to-end tests, which use the rest")]
-#[path = "../e2e/scrape.rs"]
-mod scrape;
+
+use testbed::{installation, lab, scrape};

@@ -1,14 +1,21 @@
 //! A throwaway etcd and kube-apiserver on loopback, for the tests, the benchmarks and the demo.
 //!
+//! A test takes a namespace and an operator from [`lab`], or installs the manifests with [`installation`].
+//! A benchmark takes many rotations from [`fleet`].
+//!
 //! Everything here blocks, and panics on failure. Objects are plain JSON, so that the tests see the
 //! interface as users do and share no types with the product.
 
 mod api;
 mod control_plane;
+pub mod fleet;
 mod https;
+pub mod installation;
+pub mod lab;
 mod pki;
 mod process;
 mod proxy;
+pub mod scrape;
 mod wait;
 
 use std::{path::Path, sync::LazyLock};

@@ -1,7 +1,8 @@
 //! The operator's process, and its log.
 
 use serde_json::Value;
-use testbed::{Process, eventually};
+
+use crate::{Process, eventually};
 
 /// A running operator. It logs at `trace`, and every test ends by finding no token in that log.
 pub struct Operator(pub Process);
@@ -15,12 +16,12 @@ impl Operator {
         self.records().into_iter().filter(|record| record["event"].is_string()).collect()
     }
 
-    /// Each pass runs a preflight.
+    /// Each reconcile runs a preflight.
     pub fn passes(&self) -> usize {
         self.0.log().matches(r#""step":"run the preflight""#).count()
     }
 
-    /// Waits until this many whole passes have begun and ended.
+    /// Waits until this many whole reconciles have begun and ended.
     pub fn await_passes(&self, count: usize) {
         let before = self.passes();
         eventually("more passes", || (self.passes() > before + count).then_some(()));

@@ -4,9 +4,8 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use testbed::{Api, ControlPlane, Identity, Output, Process, eventually, path, repository, run};
 
-use crate::lab::*;
+use crate::{Api, ControlPlane, Identity, Output, Process, eventually, lab::*, path, repository, run};
 
 pub const NAMESPACE: &str = "tokenrotor-system";
 pub const IMAGE: &str = "localhost/tokenrotor:dev";

@@ -1,9 +1,9 @@
 //! A rotation in the cluster: changing it, and waiting on its status.
 
 use serde_json::{Value, json};
-use testbed::{Api, eventually};
 
 use super::{condition, retired, unique};
+use crate::{Api, eventually};
 
 pub struct Rotation<'a> {
     pub(super) admin: &'a Api,
@@ -51,7 +51,7 @@ impl Rotation<'_> {
     #[track_caller]
     pub fn until(&self, what: &str, passes: impl Fn(&Value) -> bool) -> Value {
         let mut object = Value::Null;
-        let has_passed = testbed::patiently(|| {
+        let has_passed = crate::patiently(|| {
             object = self.get().expect("the rotation exists");
             object["status"]["observedGeneration"] == object["metadata"]["generation"]
                 && passes(&object["status"])

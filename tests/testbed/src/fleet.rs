@@ -10,7 +10,8 @@ use std::{
 
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
-use testbed::{Api, ControlPlane, Identity, Process, eventually, path};
+
+use crate::{Api, ControlPlane, Identity, Process, eventually, lab::binary, path};
 
 pub const API: &str = "tokenrotor.dev/v1alpha1";
 /// The operator's default, which the baselines use too.
@@ -108,7 +109,7 @@ impl Fleet {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let name = format!("tokenrotor-{}", STARTED.fetch_add(1, Ordering::Relaxed));
         let kubeconfig = self.plane.write_kubeconfig(&name, url, Identity::Token(&self.token));
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tokenrotor"));
+        let mut command = binary();
         command.args(args).env("KUBECONFIG", kubeconfig);
         command.env("HOSTNAME", &name).env("RUST_LOG", "info,tokenrotor::controller::watches=debug");
         Process::start(&mut command, &self.plane.file(&format!("{name}.log")))
@@ -167,7 +168,7 @@ impl Operator {
     /// As Prometheus would, since the reply counts towards the peak of memory.
     pub fn scrape(&self) -> String {
         let url = format!("http://{}/metrics", self.address());
-        testbed::run(Command::new("curl").args(["--silent", "--fail", &url]), "").ok()
+        crate::run(Command::new("curl").args(["--silent", "--fail", &url]), "").ok()
     }
 }
 

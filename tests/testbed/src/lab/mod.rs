@@ -1,10 +1,11 @@
 //! One test's namespace, operator and rotation.
 
-#![allow(dead_code, reason = "each test program uses a part of it")]
-
 mod json;
 mod operator;
+mod preflight;
 mod rotation;
+mod secrets;
+mod users;
 
 use std::{
     path::{Path, PathBuf},
@@ -16,9 +17,9 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use testbed::{Api, ControlPlane, Identity, Output, Process, Proxy, eventually, path};
 
 pub use self::{json::*, operator::*, rotation::*};
+use crate::{Api, ControlPlane, Identity, Output, Process, Proxy, eventually, path};
 
 /// The name of the lab's rotation and of its ServiceAccount.
 pub const NAME: &str = "deployer";
@@ -45,6 +46,7 @@ pub struct Lab<'a> {
 
 impl Lab<'static> {
     /// On the shared control plane, with an operator identity that may do everything it could need.
+    #[expect(clippy::new_without_default, reason = "it creates a namespace, which no default should")]
     pub fn new() -> Self {
         let lab = Lab::without_rights(&SHARED);
         lab.grant_everything();
@@ -113,9 +115,13 @@ impl<'a> Lab<'a> {
         self.start_operator_at(&self.plane.server.url, &[])
     }
 
+    pub fn proxy(&self) -> Proxy {
+        Proxy::start(&self.plane.server.anonymous)
+    }
+
     /// An operator whose every call passes the returned proxy.
     pub fn start_proxied_operator(&self) -> (Operator, Proxy) {
-        let proxy = Proxy::start(&self.plane.server.anonymous);
+        let proxy = self.proxy();
         (self.start_operator_at(&proxy.url, &["--public-server", &self.plane.server.url]), proxy)
     }
 
@@ -165,7 +171,7 @@ impl<'a> Lab<'a> {
     pub fn cli_as(&self, kubeconfig: &Path, words: &str, stdin: impl AsRef<[u8]>) -> Output {
         let mut command = binary();
         command.env("KUBECONFIG", kubeconfig).env("RUST_LOG", "trace").args(["-n", &self.namespace]);
-        let output = testbed::run(command.args(words.split(' ')), stdin);
+        let output = crate::run(command.args(words.split(' ')), stdin);
         assert_no_token(&output.stderr);
         if !words.starts_with("token ") {
             assert_no_token(&output.stdout);
@@ -182,7 +188,7 @@ impl<'a> Lab<'a> {
         let file = self.plane.file(&unique("delivered"));
         std::fs::write(&file, kubeconfig).unwrap();
         let whoami = ["auth", "whoami", "-o", "jsonpath={.status.userInfo.username}"];
-        testbed::run(self.plane.kubectl_command().env("KUBECONFIG", file).args(whoami), "").ok()
+        crate::run(self.plane.kubectl_command().env("KUBECONFIG", file).args(whoami), "").ok()
     }
 
     pub fn username(&self) -> String {
@@ -291,8 +297,9 @@ impl<'a> Lab<'a> {
     }
 }
 
+/// Cargo names the binary in the environment of each test and benchmark that it runs.
 pub fn binary() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_tokenrotor"))
+    Command::new(std::env::var_os("CARGO_BIN_EXE_tokenrotor").expect("run this through cargo"))
 }
 
 pub fn create_namespace(admin: &Api) -> String {

@@ -1,9 +1,8 @@
 //! An operator's HTTP endpoints, as the kubelet and Prometheus see them.
 
 use serde_json::Value;
-use testbed::{Api, Identity, eventually};
 
-use crate::lab::*;
+use crate::{Api, Identity, eventually, lab::*};
 
 pub struct Endpoints(Api);
 
