@@ -32,6 +32,10 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="PreviousRevoked")].reason
       name: Previous
       type: string
+    - jsonPath: .spec.remote.cluster
+      name: Cluster
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
       priority: 1
@@ -105,6 +109,36 @@ spec:
                     *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')
                 - message: must be between 10m and 3650d
                   rule: "!(self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')) || [(self.contains('d') ? duration(self.split('d')[0].trim() + 'h').getSeconds() * 24 : 0) + duration('0s' + self.substring(self.indexOf('d') + 1).replace(' ', '')).getSeconds()].all(s, s >= 600 && s <= 315360000)"
+              remote:
+                description: |-
+                  Where the ServiceAccount is, if it is in another cluster. The targets stay in this one. Cannot be
+                  changed.
+                nullable: true
+                properties:
+                  cluster:
+                    description: The name of a RemoteCluster that allows this rotation's namespace.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "must be an object name: lowercase letters, digits, '-' and '.'"
+                      rule: >-
+                        self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  namespace:
+                    description: >-
+                      The ServiceAccount's namespace in that cluster. The default has the name of the
+                      rotation's.
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "must be a namespace name: lowercase letters, digits and '-'"
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                required:
+                - cluster
+                type: object
+                x-kubernetes-validations:
+                - message: "cannot be changed: create another rotation for another cluster"
+                  rule: self == oldSelf
               rotateEvery:
                 description: |-
                   How long a token is used before it is replaced: at least 10s, by default 2/3 of the granted
@@ -250,8 +284,8 @@ spec:
                   rule: "self.all(a, self.exists_one(b, a.name == b.name && (has(a.__namespace__) ? a.__namespace__ : '') == (has(b.__namespace__) ? b.__namespace__ : '')))"
               serviceAccountName:
                 description: |-
-                  The ServiceAccount, in the rotation's namespace. It must consent, by naming this rotation in its
-                  annotation tokenrotor.dev/rotations. Cannot be changed.
+                  The ServiceAccount, in the rotation's namespace unless remote is set. It must consent, by naming
+                  this rotation in its annotation tokenrotor.dev/rotations. Cannot be changed.
                 maxLength: 253
                 type: string
                 x-kubernetes-validations:
@@ -332,6 +366,12 @@ spec:
               rule: >-
                 self.binding != 'Webhook' || !has(self.secrets) || self.secrets.all(s, s.format
                 == 'Token')
+            - message: with remote the only binding is Marker
+              rule: "!has(self.remote) || self.binding == 'Marker'"
+            - message: with remote the only endpoint is Public
+              rule: "!has(self.remote) || !has(self.secrets) || self.secrets.all(s, s.endpoint == 'Public')"
+            - message: "remote cannot be changed: create another rotation for another cluster"
+              rule: has(self.remote) == has(oldSelf.remote)
           status:
             default:
               observedGeneration: -1
@@ -340,6 +380,10 @@ spec:
               no token.
             nullable: true
             properties:
+              clusterID:
+                description: "With spec.remote: the ID of the cluster that the tokens come from."
+                nullable: true
+                type: string
               conditions:
                 description: >-
                   Ready, Reconciling, Stalled, PreflightPassed, Verified, Delivered,
@@ -542,6 +586,12 @@ spec:
                     description: The answer to the annotation tokenrotor.dev/finalize.
                     nullable: true
                     properties:
+                      clusterID:
+                        description: |-
+                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
+                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        nullable: true
+                        type: string
                       id:
                         description: The annotation's value.
                         type: string
@@ -564,6 +614,12 @@ spec:
                     description: The answer to the annotation tokenrotor.dev/revoke.
                     nullable: true
                     properties:
+                      clusterID:
+                        description: |-
+                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
+                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        nullable: true
+                        type: string
                       id:
                         description: The annotation's value.
                         type: string
@@ -586,6 +642,12 @@ spec:
                     description: The answer to the annotation tokenrotor.dev/rollback.
                     nullable: true
                     properties:
+                      clusterID:
+                        description: |-
+                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
+                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        nullable: true
+                        type: string
                       id:
                         description: The annotation's value.
                         type: string
@@ -608,6 +670,12 @@ spec:
                     description: The answer to the annotation tokenrotor.dev/rotate.
                     nullable: true
                     properties:
+                      clusterID:
+                        description: |-
+                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
+                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        nullable: true
+                        type: string
                       id:
                         description: The annotation's value.
                         type: string
