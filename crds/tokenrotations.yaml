@@ -466,6 +466,11 @@ spec:
                 - issuedAt
                 - revision
                 type: object
+              feedsHub:
+                description: >-
+                  The token is the hub's own credential for the remote cluster, so a revoke is
+                  refused.
+                type: boolean
               grantedLifetime:
                 description: The lifetime that the server granted to the current token.
                 maxLength: 32

@@ -83,7 +83,7 @@ pub struct RotationNames<'a> {
     /// Absent for a local rotation.
     pub hub: Option<&'a str>,
     /// That of the ServiceAccount.
-    namespace: &'a str,
+    pub namespace: &'a str,
 }
 
 impl<'a> RotationNames<'a> {

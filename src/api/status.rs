@@ -27,6 +27,10 @@ pub struct TokenRotationStatus {
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
 
+    /// The token is the hub's own credential for the remote cluster, so a revoke is refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub feeds_hub: bool,
+
     /// The lifetime that the server granted to the current token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub granted_lifetime: Option<Duration>,

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::future::OptionFuture;
 use serde::Serialize;
 
 use super::{
@@ -45,13 +46,20 @@ struct Pod {
 
 /// Adds the aftermath to the report of each rotation whose tokens were revoked. It lists Pods and Secrets
 /// by namespace, not by rotation. Call it after the deletions, so that it does not delay them.
-pub async fn add(cluster: &Cluster, revoked: Vec<(&Rotation, &mut Report)>) {
+/// `remote` is the cluster of the remote rotations among them, if the caller can reach it.
+pub async fn add(cluster: &Cluster, remote: Option<&Cluster>, revoked: Vec<(&Rotation, &mut Report)>) {
     let rotations = || revoked.iter().map(|(rotation, _)| *rotation);
     let targets: Vec<ObjectKey> = rotations().flat_map(targets_of).collect();
     let namespaces = targets.iter().map(|target| target.namespace.as_str()).collect();
-    let accounts = rotations().flat_map(|rotation| &rotation.spec).map(|spec| &spec.service_account);
-    let (uses, legacy) =
-        tokio::join!(cluster.list_secret_uses(&namespaces), LegacyTokens::find(cluster, accounts));
+    let accounts = |are_remote| {
+        let specs = rotations().flat_map(|rotation| &rotation.spec);
+        specs.filter(move |spec| spec.cluster.is_some() == are_remote).map(|spec| &spec.service_account)
+    };
+    let (uses, legacy, remote_legacy) = tokio::join!(
+        cluster.list_secret_uses(&namespaces),
+        LegacyTokens::find(cluster, accounts(false)),
+        OptionFuture::from(remote.map(|remote| LegacyTokens::find(remote, accounts(true)))),
+    );
     let pods = Pods::new(uses.items, uses.unlisted);
 
     for (rotation, report) in revoked {
@@ -59,7 +67,8 @@ pub async fn add(cluster: &Cluster, revoked: Vec<(&Rotation, &mut Report)>) {
         report.remarks.extend(on_targets(rotation, &dead));
         report.aftermath.targets.clone_from(&rotation.status.targets);
         pods.add_to(report, targets_of(rotation));
-        if let Ok(spec) = &rotation.spec {
+        let legacy = if rotation.remote.is_some() { remote_legacy.as_ref() } else { Some(&legacy) };
+        if let (Ok(spec), Some(legacy)) = (&rotation.spec, legacy) {
             report.remarks.extend(legacy.warning(&spec.service_account).map(Remark::Warning));
             report.aftermath.legacy_tokens = legacy.of(&spec.service_account).ok().map(<[_]>::to_vec);
         }

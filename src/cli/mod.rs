@@ -162,6 +162,9 @@ impl Command {
         match self {
             Self::Status(args) => status::run(globals, args).await,
             Self::Revoke(args) if args.direct => revoke_direct::run(globals, args).await,
+            Self::Revoke(args) if args.access.is_given() => Err(Error::WrongCall(
+                "the operator revokes with its own credential: leave out the remote's context, or add --direct".to_owned(),
+            )),
             Self::Revoke(args) => request::run(globals, RequestKind::Revoke, args.request).await,
             Self::Rotate(args) => request::run(globals, RequestKind::Rotate, args).await,
             Self::Finalize(args) => request::run(globals, RequestKind::Finalize, args).await,

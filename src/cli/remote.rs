@@ -12,17 +12,16 @@ use crate::{
     rotation::{Rotation, state::remote::Link},
 };
 
-const OPERATOR_NAMESPACE: &str = "tokenrotor-system";
+pub const OPERATOR_NAMESPACE: &str = "tokenrotor-system";
 
 #[derive(Debug, Default, clap::Args)]
-#[command(next_help_heading = "Cluster")]
 pub struct RemoteAccess {
     /// The kubeconfig's context for the remote cluster
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = "Cluster")]
     remote_context: Option<String>,
 
     /// The kubeconfig for the remote cluster [default: the one for the hub]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
     remote_kubeconfig: Option<PathBuf>,
 }
 
@@ -39,6 +38,11 @@ impl RemoteAccess {
         let kubeconfig = self.remote_kubeconfig.clone().or_else(|| globals.connection.kubeconfig.clone());
         let connected = Connection { kubeconfig, context: self.remote_context.clone() }.connect().await;
         connected.map(Some).map_err(|error| Error::failed(format!("for the remote cluster: {error}")))
+    }
+
+    pub async fn identify(&self, globals: &Globals) -> Result<Option<CallersRemote>, Error> {
+        let Some(cluster) = self.connect(globals).await? else { return Ok(None) };
+        Ok(Some(CallersRemote { id: read_id(&cluster).await?, cluster }))
     }
 
     /// The flags, for a command that is printed to be run next.
@@ -62,7 +66,7 @@ pub async fn read_cluster(hub: &Cluster, name: &str) -> Result<RemoteCluster, Er
 }
 
 /// The UID of a cluster's kube-system.
-pub async fn read_id(cluster: &Cluster) -> Result<String, Error> {
+async fn read_id(cluster: &Cluster) -> Result<String, Error> {
     let namespace: Option<Value> = cluster.get("/api/v1/namespaces/kube-system").await.map_err(|fault| {
         Error::failed(format!("cannot tell which cluster is at {}: {fault}", cluster.url()))
     })?;
@@ -71,15 +75,50 @@ pub async fn read_id(cluster: &Cluster) -> Result<String, Error> {
         .ok_or_else(|| Error::failed(format!("{} has no namespace kube-system", cluster.url())))
 }
 
-/// The rotation with what its RemoteCluster says, as if the cluster with this ID answered.
-pub fn link(rotation: &Rotation, cluster: &RemoteCluster, id: &str) -> Rotation {
-    rotation.linked(Link::new(cluster, operator_namespace(rotation, cluster), Ok(id.to_owned()), 0))
+/// The cluster that the caller named with the flags.
+pub struct CallersRemote {
+    pub cluster: Cluster,
+    pub id: String,
 }
 
-/// The operator's flags are not known here. So a rotation that writes a Secret with the credential's name,
-/// from a namespace that the cluster does not list, is taken to be in the operator's.
-fn operator_namespace<'a>(rotation: &'a Rotation, cluster: &RemoteCluster) -> &'a str {
-    let namespace = &rotation.key().namespace;
-    let is_listed = cluster.spec.namespaces.iter().any(|listed| listed == namespace || listed == "*");
-    if is_listed { OPERATOR_NAMESPACE } else { namespace }
+impl CallersRemote {
+    /// Another cluster has none of a rotation's markers and rejects its tokens, which would look like proof.
+    pub fn must_be(&self, name: &str, id: Option<&String>) -> Result<(), Error> {
+        let url = self.cluster.url();
+        match id {
+            Some(id) if *id == self.id => Ok(()),
+            Some(id) => Err(Error::failed(format!(
+                "the cluster at {url} has the ID {}, and {name} has {id}: choose another --remote-context",
+                self.id
+            ))),
+            None => Err(Error::failed(format!(
+                "the operator has not reached {name} yet, so there is no telling whether it is the cluster at {url}"
+            ))),
+        }
+    }
+}
+
+/// The rotation with what its RemoteCluster says.
+pub fn link(rotation: &Rotation, cluster: &RemoteCluster) -> Rotation {
+    // The operator's flags are not known here, but only a rotation in its namespace can feed the hub.
+    let namespace = if rotation.status.feeds_hub { &rotation.key().namespace } else { OPERATOR_NAMESPACE };
+    let id = rotation.status.cluster_id.clone().unwrap_or_default();
+    rotation.linked(Link::new(cluster, namespace, Ok(id), 0))
+}
+
+/// Links a remote rotation. Returns it with the cluster of its ServiceAccount, if the caller can reach that.
+pub async fn resolve(
+    globals: &Globals,
+    access: &RemoteAccess,
+    home: &Cluster,
+    rotation: &Rotation,
+) -> Result<(Rotation, Option<Cluster>), Error> {
+    let Some(name) = rotation.remote.as_ref().map(|remote| &remote.cluster) else {
+        return Ok((rotation.clone(), Some(home.clone())));
+    };
+    let remote = access.identify(globals).await?;
+    if let Some(remote) = &remote {
+        remote.must_be(name, rotation.status.cluster_id.as_ref())?;
+    }
+    Ok((link(rotation, &read_cluster(home, name).await?), remote.map(|remote| remote.cluster)))
 }

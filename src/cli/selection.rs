@@ -13,7 +13,7 @@ pub const CONCURRENCY: usize = 16;
 #[derive(Debug, clap::Args)]
 pub struct Selection {
     /// The rotation's name
-    #[arg(value_parser = session::parse_name, conflicts_with_all = ["selector", "all_namespaces"])]
+    #[arg(value_parser = session::parse_name, conflicts_with_all = ["selector", "all_namespaces", "remote"])]
     pub name: Option<String>,
 
     /// The rotations with these labels, such as team=payments
@@ -23,18 +23,24 @@ pub struct Selection {
     /// The rotations of every namespace
     #[arg(short = 'A', long)]
     pub all_namespaces: bool,
+
+    /// The rotations for this RemoteCluster
+    #[arg(long, value_name = "CLUSTER", value_parser = session::parse_name)]
+    remote: Option<String>,
 }
 
 impl Selection {
     pub async fn fetch(&self, session: &Session) -> Result<Vec<Listed>, Error> {
-        match &self.name {
-            Some(name) => Ok(vec![session.get(name).await?]),
-            None => {
-                session
-                    .list((!self.all_namespaces).then_some(&session.namespace), self.selector.as_deref())
-                    .await
-            }
+        if let Some(name) = &self.name {
+            return Ok(vec![session.get(name).await?]);
         }
+        let namespace = (!self.all_namespaces).then_some(session.namespace.as_str());
+        let mut listed = session.list(namespace, self.selector.as_deref()).await?;
+        listed.retain(|Listed { rotation, .. }| {
+            self.remote.is_none()
+                || self.remote.as_ref() == rotation.remote.as_ref().map(|remote| &remote.cluster)
+        });
+        Ok(listed)
     }
 
     /// Like [`Self::fetch`], but it is no error if the named rotation is gone.
@@ -48,18 +54,19 @@ impl Selection {
     pub fn nothing_found(&self, session: &Session) -> String {
         let matching =
             self.selector.as_ref().map(|selector| format!(" matching {selector}")).unwrap_or_default();
+        let remote = self.remote.as_ref().map(|cluster| format!(" for {cluster}")).unwrap_or_default();
         let place = if self.all_namespaces {
             "any namespace"
         } else {
             &format!("the namespace {}", session.namespace)
         };
-        format!("there are no rotations{matching} in {place}")
+        format!("there are no rotations{matching}{remote} in {place}")
     }
 }
 
 /// The rotations that a command changes. They must be given, and more than a name must be confirmed.
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("which").args(["name", "selector", "all_namespaces", "all"]).required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("which").args(["name", "selector", "all_namespaces", "remote", "all"]).required(true).multiple(true))]
 pub struct Subjects {
     #[command(flatten)]
     pub selection: Selection,
@@ -79,8 +86,28 @@ impl Subjects {
         session: &Session,
         verb: impl std::fmt::Display,
     ) -> Result<Vec<Listed>, Error> {
+        self.confirm(session, verb, self.selection.fetch(session).await?)
+    }
+
+    /// Like [`Self::confirmed`], but passes over the hub's own credentials unless one is named.
+    pub async fn to_revoke(&self, session: &Session) -> Result<Vec<Listed>, Error> {
+        let mut listed = self.selection.fetch(session).await?;
+        let is_spared =
+            |listed: &mut Listed| self.selection.name.is_none() && listed.rotation.status.feeds_hub;
+        for Listed { rotation, .. } in listed.extract_if(.., is_spared) {
+            let cause = rotation.remote.as_ref().map(|remote| remote.why_its_credential_is_spared());
+            output::warn(&format!("skipped {}: {}", rotation.key(), cause.unwrap_or_default()));
+        }
+        self.confirm(session, "revoke", listed)
+    }
+
+    fn confirm(
+        &self,
+        session: &Session,
+        verb: impl std::fmt::Display,
+        listed: Vec<Listed>,
+    ) -> Result<Vec<Listed>, Error> {
         const SHOWN: usize = 20;
-        let listed = self.selection.fetch(session).await?;
         let count = listed.len();
         if count == 0 {
             return Err(Error::Failed(self.selection.nothing_found(session)));

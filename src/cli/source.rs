@@ -20,6 +20,7 @@ use crate::{
         rules,
     },
     cluster::Subject,
+    delivery::Owner,
     rotation::{ValidSpec, state::preflight::Account},
 };
 
@@ -107,6 +108,11 @@ impl Manifest {
             Some(hub) => RotationNames::remote(&self.key, hub, &self.spec.service_account.namespace),
             None => RotationNames::local(&self.key),
         }
+    }
+
+    pub fn owner(&self) -> Owner {
+        let name_on_remote = self.hub.as_ref().map(|_| self.names().consent());
+        Owner { name_on_remote, ..Owner::new(self.key.clone(), &self.uid) }
     }
 
     /// Who the hub is on the remote cluster, if it joined with `cluster add`.

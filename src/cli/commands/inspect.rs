@@ -83,6 +83,14 @@ async fn ask(cluster: &Cluster, token: Token) -> Result<(Option<bool>, String), 
     let is_for_the_server = claims.aud.is_empty() || claims.aud.contains(&claims.iss);
     Ok(match cluster.probe(&credential(true)).await?.verdict() {
         Verdict::Accepted => (Some(true), format!("yes, for its audiences, by a TokenReview at {url}")),
+        Verdict::Rejected
+            if claims.kubernetes.secret.iter().any(|marker| on_a_hub(&marker.name).is_some()) =>
+        {
+            (
+                Some(false),
+                format!("not by {url}; if it is another cluster's token, ask that one, with --context"),
+            )
+        }
         Verdict::Rejected => (Some(false), format!("no, {url} rejects it")),
         Verdict::Unjudged if is_for_the_server => (None, format!("cannot tell: {}", review.obstacle())),
         Verdict::Unjudged => (
@@ -150,14 +158,35 @@ impl Findings {
         let Some(BoundTo { kind, name }) = &self.bound_to else {
             return "no, only by deleting the ServiceAccount".to_owned();
         };
-        let rotation = Slot::BOTH.into_iter().find_map(|slot| name.strip_suffix(&format!("-slot-{slot}")));
         // Only valid names go into the command: it will be pasted into a shell, and claims can be forged.
-        match rotation
+        match without_slot(name)
             .map(|rotation| self.service_account.sibling(rotation))
             .filter(|key| *kind == "Secret" && key.is_valid())
         {
-            Some(ObjectKey { namespace, name }) => format!("yes: tokenrotor revoke -n {namespace} {name}"),
+            Some(local) => {
+                let revoke =
+                    |ObjectKey { namespace, name }| format!("tokenrotor revoke -n {namespace} {name}");
+                match on_a_hub(name) {
+                    Some((hub, key)) => format!(
+                        "yes, on the hub {hub}: {}; or if this cluster rotates it: {}",
+                        revoke(key),
+                        revoke(local)
+                    ),
+                    None => format!("yes: {}", revoke(local)),
+                }
+            }
             None => format!("yes, by deleting that {kind}"),
         }
     }
+}
+
+fn without_slot(marker: &str) -> Option<&str> {
+    Slot::BOTH.into_iter().find_map(|slot| marker.strip_suffix(&format!("-slot-{slot}")))
+}
+
+/// The hub and the rotation that a marker's name stands for, unless it is a local rotation's with dots in it.
+fn on_a_hub(marker: &str) -> Option<(&str, ObjectKey)> {
+    let (hub, rest) = without_slot(marker)?.split_once('.')?;
+    let (namespace, name) = rest.split_once('.')?;
+    Some((hub, ObjectKey::new(namespace, name)))
 }

@@ -70,10 +70,7 @@ async fn name_the_hub(
         return Err(Error::WrongCall("--on-remote needs a rotation with spec.remote".to_owned()));
     }
     let session = globals.connect().await?;
-    let id = match access.connect(globals).await? {
-        Some(remote) => Some(remote::read_id(&remote).await?),
-        None => None,
-    };
+    let id = access.identify(globals).await?.map(|remote| remote.id);
     let mut hubs = BTreeMap::new();
     for name in &names {
         let cluster = remote::read_cluster(&session.cluster, name).await?;

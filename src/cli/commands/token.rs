@@ -7,6 +7,7 @@ use crate::{
         Error,
         liveness::{self, Objection},
         output,
+        remote::{self, RemoteAccess},
         session::{self, Globals},
         stored_tokens,
     },
@@ -20,6 +21,9 @@ pub struct Args {
     #[arg(value_parser = session::parse_name)]
     name: String,
 
+    #[command(flatten)]
+    access: RemoteAccess,
+
     /// What to print
     #[arg(short, long, value_name = "FORMAT", default_value = "token")]
     output: Shape,
@@ -29,15 +33,16 @@ pub struct Args {
 enum Shape {
     /// The token alone
     Token,
-    /// A kubeconfig for the server that you are talking to
+    /// A kubeconfig for the server that you are talking to, or for a remote rotation's cluster
     Kubeconfig,
     /// For a kubeconfig's exec plugin
     ExecCredential,
 }
 
-pub async fn run(globals: &Globals, Args { name, output: shape }: Args) -> Result<(), Error> {
+pub async fn run(globals: &Globals, Args { name, access, output: shape }: Args) -> Result<(), Error> {
     let session = globals.connect().await?;
     let (cluster, rotation) = (&session.cluster, session.get(&name).await?.rotation);
+    let (rotation, issuer) = remote::resolve(globals, &access, cluster, &rotation).await?;
     let has_none =
         |cause: &str| Error::failed(format!("{} {cause}: see `tokenrotor status {name}`", rotation.key()));
     let named = rotation.status.current.as_ref().ok_or_else(|| has_none("has no token"))?;
@@ -47,7 +52,11 @@ pub async fn run(globals: &Globals, Args { name, output: shape }: Args) -> Resul
     if expires_at <= cluster.now() {
         return Err(has_none(&format!("has a token that expired at {}", stamp(expires_at))));
     }
-    match liveness::challenge(cluster, &rotation, named, Some(&current)).await {
+    let objection = match &issuer {
+        Some(issuer) => liveness::challenge(issuer, &rotation, named, Some(&current)).await,
+        None => None,
+    };
+    match objection {
         Some(Objection::Dead(cause) | Objection::ProbablyDead(cause)) => {
             return Err(has_none(&format!("has no token to print, since {cause}")));
         }
@@ -56,7 +65,10 @@ pub async fn run(globals: &Globals, Args { name, output: shape }: Args) -> Resul
     }
     output::print_document(&match shape {
         Shape::Token => format!("{}\n", token.expose()),
-        Shape::Kubeconfig => formats::kubeconfig(token, &cluster.own_server().await?),
+        Shape::Kubeconfig => match rotation.link() {
+            Some(link) => formats::kubeconfig(token, &link.endpoints.public),
+            None => formats::kubeconfig(token, &cluster.own_server().await?),
+        },
         Shape::ExecCredential => {
             // Clients cache the token until this time, and after the next rotation it may be revoked.
             let ask_again_at = rotation.status.next_rotation_at.unwrap_or(expires_at);

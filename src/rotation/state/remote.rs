@@ -71,9 +71,16 @@ impl Link {
         }
     }
 
-    pub fn allows(&self, namespace: &str) -> bool {
-        namespace == self.credential.namespace
-            || self.namespaces.iter().any(|allowed| allowed == "*" || allowed == namespace)
+    /// Why rotations in this namespace may not use the cluster.
+    pub fn refusal(&self, cluster: &str, namespace: &str) -> Option<Problem> {
+        let is_allowed = namespace == self.credential.namespace
+            || self.namespaces.iter().any(|allowed| allowed == "*" || allowed == namespace);
+        (!is_allowed).then(|| {
+            Reason::NamespaceNotAllowed.because(format!(
+                "RemoteCluster {cluster} does not allow rotations in the namespace {namespace}: have an \
+                 administrator add it to spec.namespaces, with `kubectl edit remotecluster {cluster}`"
+            ))
+        })
     }
 }
 
@@ -110,6 +117,14 @@ impl RemoteIssuer {
         let Named { cluster, namespace } = named.filter(is_valid).unwrap_or_default();
         let namespace = namespace.unwrap_or_else(|| rotation.namespace.clone());
         Some(Self { cluster, namespace, link: None, is_feeding: false, is_deletion_deferred: false })
+    }
+
+    pub fn why_its_credential_is_spared(&self) -> String {
+        let cluster = &self.cluster;
+        format!(
+            "its token is the hub's own credential for {cluster}, so revoking it would lock the hub out and \
+             evict nobody: if it was stolen, run `tokenrotor cluster add {cluster} --replace`"
+        )
     }
 
     /// Where tokens now come from, or why the cluster cannot be used.
@@ -183,21 +198,14 @@ impl Rotation {
     }
 
     pub fn why_not_to_revoke(&self) -> Option<String> {
-        let cluster = &self.remote.as_ref().filter(|remote| remote.is_feeding)?.cluster;
-        Some(format!(
-            "its token is the hub's own credential for {cluster}, so revoking it would lock the hub out and \
-             evict nobody: if it was stolen, run `tokenrotor cluster add {cluster} --replace`"
-        ))
+        Some(self.remote.as_ref().filter(|remote| remote.is_feeding)?.why_its_credential_is_spared())
     }
 
     /// Why the hub mints nothing for it. Its tokens are still revoked.
     pub fn refused_by_the_hub(&self) -> Option<Problem> {
-        let (cluster, namespace) = (&self.remote.as_ref()?.cluster, &self.key().namespace);
-        if !self.link()?.allows(namespace) {
-            return Some(Reason::NamespaceNotAllowed.because(format!(
-                "RemoteCluster {cluster} does not allow rotations in the namespace {namespace}: have an \
-                 administrator add it to spec.namespaces, with `kubectl edit remotecluster {cluster}`"
-            )));
+        let cluster = &self.remote.as_ref()?.cluster;
+        if let Some(refusal) = self.link()?.refusal(cluster, &self.key().namespace) {
+            return Some(refusal);
         }
         (self.is_feeding() && self.spec.as_ref().is_ok_and(|spec| spec.has_own_audience())).then(|| {
             Reason::InvalidSpec.because(format!(

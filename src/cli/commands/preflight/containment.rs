@@ -20,19 +20,20 @@ use crate::{
 
 pub async fn check(
     cluster: &Cluster,
-    Manifest { key, spec, .. }: &Manifest,
+    manifest: &Manifest,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
+    let spec = &manifest.spec;
     let operator = match operator {
         Principal::ServiceAccount(key) => Some(key),
         Principal::User(_) => None,
     };
     let (account, namespaces) = (&spec.service_account, routes::namespaces(spec, operator));
-    let mut routes = routes::all(key, spec, operator);
+    let mut routes = routes::all(manifest.names(), spec, operator);
     let mut unchecked = add_routes_by_name(cluster, &mut routes, &namespaces).await?;
 
     let subject = Subject::service_account(account).authenticated();
-    let answers = rights::review(cluster, &subject, &key.namespace, routes, |route| &route.right).await?;
+    let answers = rights::review(cluster, &subject, &account.namespace, routes, |route| &route.right).await?;
     let Answers { allowed, unknown, .. } = answers;
     unchecked.splice(..0, rights::unchecked(unknown.iter().map(|route| &route.right)));
     Ok(judge(account, &namespaces, &allowed, &unchecked))

@@ -1,6 +1,7 @@
 //! `tokenrotor preflight`: the checks that the operator makes, a trial mint, and what a thief could do.
 
 mod containment;
+mod remote;
 mod rights;
 mod routes;
 mod trial;
@@ -17,16 +18,22 @@ use crate::{
         Error,
         legacy::LegacyTokens,
         output::{BOLD, Grade, Output, Spinner, Styled},
+        remote::RemoteAccess,
         session::{Globals, MISSING_CRD},
         source::{Manifest, OperatorIdentity, Principal, Source},
     },
     cluster::{Cluster, PublicEndpoint},
     delivery::Owner,
     rotation::{
-        Fault, Problem, TargetView, ValidSpec,
+        Fault, Found, Problem, TargetView, ValidSpec,
+        evidence::SlotState,
         report::warnings,
         schedule,
-        state::{confirmation::push_secret_of, preflight::account_problem},
+        state::{
+            confirmation::push_secret_of,
+            preflight::{Account, account_problem},
+            problems::name_taken,
+        },
     },
 };
 
@@ -39,6 +46,9 @@ pub struct Args {
 
     #[command(flatten)]
     identity: OperatorIdentity,
+
+    #[command(flatten)]
+    access: RemoteAccess,
 
     #[command(flatten)]
     output: Output,
@@ -87,16 +97,29 @@ impl CheckResult {
     }
 }
 
-pub async fn run(globals: &Globals, Args { source, identity, output }: Args) -> Result<(), Error> {
+pub async fn run(globals: &Globals, Args { source, identity, access, output }: Args) -> Result<(), Error> {
     let manifests = source.read(globals).await?;
     let cluster = &globals.connect().await?.cluster;
+    let remote = access.identify(globals).await?;
     let spinner = Spinner::start();
     // Ctrl-C takes effect between rotations, so that no trial's marker is left.
     let mut interrupts = signal(SignalKind::interrupt()).map_err(Error::failed)?;
     let mut sections = vec![Section { subject: cluster.url(), checks: check_cluster(cluster).await? }];
-    for manifest in &manifests {
+    for mut manifest in manifests {
         spinner.show(format!("checking {}", manifest.key));
-        let checks = check_rotation(cluster, manifest, &identity.operator).await?;
+        let operator = &identity.operator;
+        let checks = match manifest.spec.cluster.clone() {
+            None => check_rotation(cluster, &manifest, operator, Some((cluster, operator))).await?,
+            Some(name) => {
+                let (mut checks, issuer) =
+                    remote::check(cluster, &name, &mut manifest, remote.as_ref()).await;
+                let on_remote = identity.remote_operator.clone().or_else(|| manifest.hub_account());
+                checks.extend(
+                    check_rotation(cluster, &manifest, operator, issuer.zip(on_remote.as_ref())).await?,
+                );
+                checks
+            }
+        };
         sections.push(Section { subject: manifest.key.to_string(), checks });
         if interrupts.recv().now_or_never().is_some() {
             return Err(Error::failed("interrupted"));
@@ -136,32 +159,28 @@ async fn check_cluster(cluster: &Cluster) -> Result<Vec<CheckResult>, Error> {
     Ok(vec![version, crd])
 }
 
+/// `issuer` is the cluster of the ServiceAccount, and the operator's identity there.
 async fn check_rotation(
-    cluster: &Cluster,
+    home: &Cluster,
     manifest: &Manifest,
     operator: &Principal,
+    issuer: Option<(&Cluster, &Principal)>,
 ) -> Result<Vec<CheckResult>, Error> {
-    let Manifest { key, spec, .. } = manifest;
-    let account = &spec.service_account;
+    let (spec, account) = (&manifest.spec, &manifest.spec.service_account);
+    let mut checks = vec![rights::check_at_home(home, manifest, operator).await?];
+    checks.extend(check_names(home, issuer.map(|(issuer, _)| issuer), manifest).await);
+    for (target, wanted) in &spec.targets {
+        checks.push(check_target(home, &manifest.owner(), target, wanted).await?);
+    }
+    let Some((cluster, operator)) = issuer else { return Ok(checks) };
+
     let stored = cluster.read_account(account).await;
     let is_yet_to_be_applied = stored == Ok(None);
-    let mut checks = vec![match (manifest.account.as_deref().cloned(), stored) {
-        (Some(declared), _) => CheckResult::of(
-            "consent",
-            account_problem(&Ok(Some(declared)), crate::api::names::RotationNames::local(key), spec)
-                .map(|problem| Problem { message: format!("in the file, {}", problem.message), ..problem }),
-            format!("ServiceAccount {account} consents, in the file"),
-        ),
-        (None, Err(fault)) => CheckResult::not_made("consent", fault)?,
-        (None, stored) => CheckResult::of(
-            "consent",
-            account_problem(&stored, crate::api::names::RotationNames::local(key), spec),
-            format!("ServiceAccount {account} consents"),
-        ),
-    }];
-    checks.push(rights::check(cluster, manifest, operator).await?);
-    checks.extend(check_secrets(cluster, manifest).await?);
-    checks.extend(check_address(cluster, spec).await?);
+    checks.insert(0, check_consent(manifest, stored)?);
+    checks.extend(match spec.cluster {
+        Some(_) => Some(rights::check_on_remote(cluster, manifest, operator).await?),
+        None => check_address(cluster, spec).await?,
+    });
     let trial = if is_yet_to_be_applied {
         let message = format!("not checked, since ServiceAccount {account} does not exist yet");
         CheckResult::new("token", Grade::Warning, message).into()
@@ -173,6 +192,24 @@ async fn check_rotation(
     checks.push(containment::check(cluster, manifest, operator).await?);
     checks.push(check_legacy_tokens(cluster, account).await?);
     Ok(checks)
+}
+
+fn check_consent(manifest: &Manifest, stored: Found<Account>) -> Result<CheckResult, Error> {
+    let (names, spec, account) = (manifest.names(), &manifest.spec, &manifest.spec.service_account);
+    Ok(match (manifest.account.as_deref().cloned(), stored) {
+        (Some(declared), _) => CheckResult::of(
+            "consent",
+            account_problem(&Ok(Some(declared)), names, spec)
+                .map(|problem| Problem { message: format!("in the file, {}", problem.message), ..problem }),
+            format!("ServiceAccount {account} consents, in the file"),
+        ),
+        (None, Err(fault)) => CheckResult::not_made("consent", fault)?,
+        (None, stored) => CheckResult::of(
+            "consent",
+            account_problem(&stored, names, spec),
+            format!("ServiceAccount {account} consents"),
+        ),
+    })
 }
 
 /// Without a trial's token, the spec is judged as if the server granted the lifetime that it asks for.
@@ -211,31 +248,20 @@ async fn check_legacy_tokens(cluster: &Cluster, account: &ObjectKey) -> Result<C
     }
 }
 
-async fn check_secrets(
-    cluster: &Cluster,
-    Manifest { key, uid, spec, .. }: &Manifest,
-) -> Result<Vec<CheckResult>, Error> {
-    let owner = Owner::new(key.clone(), uid);
-    let markers =
-        Slot::BOTH.into_iter().filter(|_| spec.binding == Binding::Marker).map(|slot| key.marker(slot));
-    let mut checks = Vec::new();
-    for own in markers.chain([key.ledger()]) {
-        // A caller who may not read these can seldom read the targets, whose check then says so.
-        if cluster
-            .read_secret(&own)
-            .await
-            .is_ok_and(|secret| secret.is_some_and(|secret| !owner.owns(&secret)))
-        {
-            let message = format!(
-                "Secret {own} exists and is not this rotation's: remove it, or give the rotation another name"
-            );
-            checks.push(CheckResult::new("names", Grade::Failed, message));
+/// A caller who may not read these can seldom read the targets, whose check then says so.
+async fn check_names(home: &Cluster, issuer: Option<&Cluster>, manifest: &Manifest) -> Vec<CheckResult> {
+    let (owner, ledger) = (manifest.owner(), manifest.key.ledger());
+    let mut taken = Vec::new();
+    if let Some(issuer) = issuer.filter(|_| manifest.spec.binding == Binding::Marker) {
+        for marker in Slot::BOTH.map(|slot| manifest.names().marker(slot)) {
+            let slot = SlotState::new(issuer.read_secret(&marker).await, &owner, |_| false);
+            taken.extend(matches!(slot, SlotState::Foreign | SlotState::Unclaimed { .. }).then_some(marker));
         }
     }
-    for (target, spec) in &spec.targets {
-        checks.push(check_target(cluster, &owner, target, spec).await?);
+    if home.read_secret(&ledger).await.is_ok_and(|secret| secret.is_some_and(|secret| !owner.owns(&secret))) {
+        taken.push(ledger);
     }
-    Ok(checks)
+    taken.iter().map(|key| CheckResult::new("names", Grade::Failed, name_taken(key).message)).collect()
 }
 
 async fn check_target(

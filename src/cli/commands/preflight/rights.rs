@@ -13,7 +13,7 @@ use crate::{
         source::{Manifest, Principal},
     },
     cluster::{Cluster, Subject},
-    rotation::state::rights::{self, Right},
+    rotation::state::rights::{self, Need, Right},
 };
 
 /// Questions about rights, sorted by their answers.
@@ -68,22 +68,47 @@ pub fn unchecked<'a>(unknown: impl Iterator<Item = &'a Right>) -> Vec<String> {
     unchecked
 }
 
-pub async fn check(
+/// The rights in the cluster where the rotation is applied.
+pub async fn check_at_home(
     cluster: &Cluster,
-    Manifest { key, spec, .. }: &Manifest,
+    manifest: &Manifest,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
-    let needed: Vec<Right> = rights::needed(crate::api::names::RotationNames::local(key), spec)
-        .into_iter()
-        .map(|(right, _)| right)
-        .collect();
+    let Manifest { key, spec, .. } = manifest;
+    let needs = match spec.cluster {
+        Some(_) => rights::at_home(key, spec),
+        None => rights::needed(manifest.names(), spec),
+    };
+    check(cluster, needs, &key.namespace, operator, ("tokenrotor rbac", "--operator")).await
+}
+
+pub async fn check_on_remote(
+    cluster: &Cluster,
+    manifest: &Manifest,
+    operator: &Principal,
+) -> Result<CheckResult, Error> {
+    let (names, fix) = (manifest.names(), ("tokenrotor rbac --on-remote", "--remote-operator"));
+    let result =
+        check(cluster, rights::at_issuer(names, &manifest.spec), names.namespace, operator, fix).await?;
+    Ok(CheckResult { check: "rights on the remote", ..result })
+}
+
+/// `command` prints the grant, and `flag` names another operator.
+async fn check(
+    cluster: &Cluster,
+    needs: Vec<Need>,
+    home: &str,
+    operator: &Principal,
+    (command, flag): (&str, &str),
+) -> Result<CheckResult, Error> {
+    let needed: Vec<Right> = needs.into_iter().map(|(right, _)| right).collect();
     let count = needed.len();
     let Answers { allowed, denied, unknown } =
-        review(cluster, &operator.subject(), &key.namespace, needed, |right| right).await?;
-    let fix = "apply the output of `tokenrotor rbac`";
+        review(cluster, &operator.subject(), home, needed, |right| right).await?;
+    let fix = format!("apply the output of `{command}`");
     let (grade, message) = if denied.len() == count {
         let message = format!(
-            "{operator} has none of the {count} that it needs: {fix}, or name the operator with --operator"
+            "{operator} has none of the {count} that it needs: {fix}, or name the operator with {flag}"
         );
         (Grade::Failed, message)
     } else if !denied.is_empty() {

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use crate::{
-    api::{Binding, Slot, names::ObjectKey},
+    api::{
+        Binding, Slot,
+        names::{ObjectKey, RotationNames},
+    },
     rotation::{ValidSpec, state::rights::Right},
 };
 
@@ -71,14 +74,18 @@ enum Scope<'a> {
     Cluster,
 }
 
+/// A remote rotation's are on the hub, where its token has no rights.
+fn targets(spec: &ValidSpec) -> impl Iterator<Item = &ObjectKey> {
+    spec.targets.iter().map(|(target, _)| target).filter(|_| spec.cluster.is_none())
+}
+
 /// The namespaces in which a Pod can get the next token: those that store it, and the operator's.
 pub fn namespaces<'a>(spec: &'a ValidSpec, operator: Option<&'a ObjectKey>) -> BTreeSet<&'a str> {
-    let targets = spec.targets.iter().map(|(target, _)| target);
-    targets.chain([&spec.service_account]).chain(operator).map(|key| key.namespace.as_str()).collect()
+    targets(spec).chain([&spec.service_account]).chain(operator).map(|key| key.namespace.as_str()).collect()
 }
 
 /// Within a way, the most direct route comes first. `operator` is absent if it is not a ServiceAccount.
-pub fn all(rotation: &ObjectKey, spec: &ValidSpec, operator: Option<&ObjectKey>) -> Vec<Route> {
+pub fn all(names: RotationNames<'_>, spec: &ValidSpec, operator: Option<&ObjectKey>) -> Vec<Route> {
     use {Scope::*, Way::*};
     let mut routes = Vec::new();
     let mut add = |way, group, resource, scope: Scope<'_>, verbs: &[&'static str]| {
@@ -90,21 +97,26 @@ pub fn all(rotation: &ObjectKey, spec: &ValidSpec, operator: Option<&ObjectKey>)
         let right = |verb| Right { namespace: namespace.clone(), group, resource, name: name.clone(), verb };
         routes.extend(verbs.iter().map(|&verb| Route { way, right: right(verb) }));
     };
-    let (account, ledger) = (&spec.service_account, rotation.ledger());
+    let (account, rotation) = (&spec.service_account, names.key);
+    let ledger = spec.cluster.is_none().then(|| rotation.ledger());
 
     add(Mint, "", "serviceaccounts/token", Object(account), &["create"]);
-    for secret in spec.targets.iter().map(|(target, _)| target).chain([&ledger]) {
+    for secret in targets(spec).chain(&ledger) {
         // The reply to a write holds the whole Secret.
         add(Read, "", "secrets", Object(secret), &["get", "list", "watch", "patch", "update"]);
     }
-    add(Tamper, "", "secrets", Object(&ledger), &["delete"]);
+    if let Some(ledger) = &ledger {
+        add(Tamper, "", "secrets", Object(ledger), &["delete"]);
+    }
     for slot in Slot::BOTH.into_iter().filter(|_| spec.binding == Binding::Marker) {
-        add(Tamper, "", "secrets", Object(&rotation.marker(slot)), &["patch", "update", "delete"]);
+        add(Tamper, "", "secrets", Object(&names.marker(slot)), &["patch", "update", "delete"]);
     }
     add(Tamper, "", "serviceaccounts", Object(account), CHANGE);
-    add(Tamper, "tokenrotor.dev", "tokenrotations", Object(rotation), &["patch", "update", "delete"]);
-    add(Tamper, "tokenrotor.dev", "tokenrotations/status", Object(rotation), CHANGE);
-    add(Tamper, "tokenrotor.dev", "tokenrotations", Namespace(&rotation.namespace), &["create"]);
+    if spec.cluster.is_none() {
+        add(Tamper, "tokenrotor.dev", "tokenrotations", Object(rotation), &["patch", "update", "delete"]);
+        add(Tamper, "tokenrotor.dev", "tokenrotations/status", Object(rotation), CHANGE);
+        add(Tamper, "tokenrotor.dev", "tokenrotations", Namespace(&rotation.namespace), &["create"]);
+    }
 
     for namespace in namespaces(spec, operator).into_iter().map(Namespace) {
         add(Mint, "", "serviceaccounts/token", namespace, &["create"]);
@@ -166,7 +178,11 @@ mod tests {
     fn routes() -> Vec<Route> {
         let key = ObjectKey::new("ci", "deployer");
         let spec = json!({"serviceAccountName": "deployer", "secrets": [{"name": "far", "namespace": "cd"}]});
-        all(&key, &ValidSpec::read(&key, spec).unwrap(), Some(&ObjectKey::new("ops", "tokenrotor")))
+        all(
+            RotationNames::local(&key),
+            &ValidSpec::read(&key, spec).unwrap(),
+            Some(&ObjectKey::new("ops", "tokenrotor")),
+        )
     }
 
     #[test]

@@ -46,7 +46,7 @@ pub async fn run(
         return Ok(try_webhook(cluster, spec, webhook).await?.into());
     }
     let suffix = format!("-preflight-{:x}", cluster.now().timestamp_micros());
-    let marker = key.sibling(names::with_suffix(&key.name, &suffix));
+    let marker = spec.service_account.sibling(names::with_suffix(&key.name, &suffix));
     let uid = match cluster.write_secret(&marker, None, &SecretPatch::for_role(SecretRole::Marker)).await {
         Ok(secret) => secret.uid,
         Err(fault) => return Ok(CheckResult::not_made("token", fault)?.into()),

@@ -16,6 +16,7 @@ use crate::{
     cli::{
         Error, aftermath,
         output::{Output, Spinner},
+        remote::RemoteAccess,
         report::{self, Report, RequestState},
         selection::{CONCURRENCY, Subjects},
         session::{Globals, Session},
@@ -56,6 +57,9 @@ pub struct RevokeArgs {
     /// How long the API servers remember that they accepted a token
     #[arg(long, value_name = "DURATION", default_value = "10s", requires = "direct")]
     pub auth_cache_ttl: api::Duration,
+
+    #[command(flatten)]
+    pub access: RemoteAccess,
 }
 
 impl Args {
@@ -66,7 +70,10 @@ impl Args {
 
 pub async fn run(globals: &Globals, kind: RequestKind, args: Args) -> Result<(), Error> {
     let session = globals.connect().await?;
-    let listed = args.subjects.confirmed(&session, kind).await?;
+    let listed = match kind {
+        RequestKind::Revoke => args.subjects.to_revoke(&session).await?,
+        _ => args.subjects.confirmed(&session, kind).await?,
+    };
     let id = session.cluster.now().to_rfc3339_opts(SecondsFormat::Micros, true);
     let patch = json!({"metadata": {"annotations": {kind.annotation(): id}}});
 
@@ -91,7 +98,7 @@ pub async fn run(globals: &Globals, kind: RequestKind, args: Args) -> Result<(),
     }
     let revoked = reports.iter_mut().filter(|(_, report)| report.has_revoked());
     let revoked = revoked.filter_map(|(key, report)| Some((last_seen.get(key)?, report)));
-    aftermath::add(&session.cluster, revoked.collect()).await;
+    aftermath::add(&session.cluster, None, revoked.collect()).await;
     report::print_revocations(&args.output, reports.into_values().collect())
 }
 

@@ -4,6 +4,7 @@
 //! written: the operator finds the markers gone when it returns, and issues new tokens.
 
 mod prover;
+mod reachable;
 mod revocation;
 mod slots;
 mod tokens;
@@ -33,29 +34,37 @@ const CONCURRENCY: usize = 32;
 const NO_MARKERS: &str =
     "its tokens have no markers: to end them, delete the ServiceAccount and create it again";
 
-pub async fn run(
-    globals: &Globals,
-    RevokeArgs { request: args, auth_cache_ttl, .. }: RevokeArgs,
-) -> Result<(), Error> {
+pub async fn run(globals: &Globals, args: RevokeArgs) -> Result<(), Error> {
+    let RevokeArgs { request: args, auth_cache_ttl, access, .. } = args;
     let session = globals.connect().await?;
-    let listed = args.subjects.confirmed(&session, "revoke").await?;
-    let (cluster, deadline) = (&session.cluster, args.deadline());
-    let clock = cluster.clock(Duration::ZERO).await;
-    let rotations = listed.iter().map(|listed| &listed.rotation);
-    let (bound, unbound): (Vec<_>, Vec<_>) = rotations.partition(|rotation| has_markers(rotation));
-
+    let listed = args.subjects.to_revoke(&session).await?;
+    let (home, deadline) = (&session.cluster, args.deadline());
+    let remote = access.identify(globals).await?;
+    let rotations = || listed.iter().map(|listed| &listed.rotation);
+    let (local, mut reports) = sort_out_local(rotations());
     let spinner = Spinner::start();
-    spinner.show("deleting the markers");
-    let revocations = delete_markers(cluster, &clock, bound).await;
 
-    spinner.show("waiting for the proof");
-    let has_control = revocations.iter().any(|revocation| revocation.is_control);
-    let prover = (!args.no_wait).then(|| Prover::new(cluster, clock, has_control, deadline));
-    let reports =
-        revocations.iter().map(|revocation| revocation.report(auth_cache_ttl.into(), prover.as_ref()));
-    let mut reports = join_all(reports).await;
-    reports
-        .extend(unbound.iter().map(|rotation| Report::new(rotation.key(), RequestState::Failed, NO_MARKERS)));
+    let revoke = async |cluster: &Cluster, rotations: Vec<&Rotation>| {
+        let clock = cluster.clock(Duration::ZERO).await;
+        spinner.show("deleting the markers");
+        let revocations = delete_markers(home, cluster, &clock, rotations).await;
+        spinner.show("waiting for the proof");
+        let has_control = revocations.iter().any(|revocation| revocation.is_control);
+        let prover = (!args.no_wait).then(|| Prover::new(cluster, clock, has_control, deadline));
+        let report = async |revocation: &Revocation<'_>| {
+            revocation.report(auth_cache_ttl.into(), prover.as_ref()).await
+        };
+        join_all(revocations.iter().map(report)).await
+    };
+    let revoke_remote = async {
+        let (linked, mut reports) = reachable::sort_out(home, remote.as_ref(), rotations()).await;
+        if let Some(remote) = &remote {
+            reports.extend(revoke(&remote.cluster, linked.iter().collect()).await);
+        }
+        reports
+    };
+    let (at_home, on_remote) = tokio::join!(revoke(home, local), revoke_remote);
+    reports.extend(at_home.into_iter().chain(on_remote));
     reports.sort_by(|one, other| one.rotation.cmp(&other.rotation));
 
     // A running operator has delivered new tokens by now.
@@ -64,9 +73,17 @@ pub async fn run(
         listed.iter().chain(&latest).map(|listed| (listed.rotation.key(), &listed.rotation)).collect();
     let revoked = reports.iter_mut().filter(|report| report.has_revoked());
     let revoked = revoked.filter_map(|report| Some((*rotations.get(&report.rotation)?, report)));
-    aftermath::add(cluster, revoked.collect()).await;
+    aftermath::add(home, remote.as_ref().map(|remote| &remote.cluster), revoked.collect()).await;
     drop(spinner);
     report::print_revocations(&args.output, reports)
+}
+
+/// The local rotations that have markers, and a report for each of the other local ones.
+fn sort_out_local<'a>(rotations: impl Iterator<Item = &'a Rotation>) -> (Vec<&'a Rotation>, Vec<Report>) {
+    let local = rotations.filter(|rotation| rotation.remote.is_none());
+    let (bound, unbound): (Vec<_>, Vec<_>) = local.partition(|rotation| has_markers(rotation));
+    let failed = |rotation: &Rotation| Report::new(rotation.key(), RequestState::Failed, NO_MARKERS);
+    (bound, unbound.into_iter().map(failed).collect())
 }
 
 fn has_markers(rotation: &Rotation) -> bool {
@@ -76,6 +93,7 @@ fn has_markers(rotation: &Rotation) -> bool {
 }
 
 async fn delete_markers<'a>(
+    home: &'a Cluster,
     cluster: &Cluster,
     clock: &Clock,
     mut rotations: Vec<&'a Rotation>,
@@ -83,14 +101,14 @@ async fn delete_markers<'a>(
     // Where the list is refused, the slots are read one by one, as they are for a single rotation.
     let mut labelled = Labelled::new();
     if rotations.len() > 1 {
-        let namespaces = rotations.iter().map(|rotation| rotation.key().namespace.as_str()).collect();
+        let namespaces = rotations.iter().map(|rotation| rotation.names().namespace).collect();
         labelled.extend(cluster.list_markers(&namespaces).await.items);
     }
     rotations.sort_by_key(|rotation| !could_be_a_control(rotation, clock));
     let mut revocations: Vec<Revocation> = stream::iter(rotations)
         .enumerate()
         .map(|(index, rotation)| {
-            Revocation::begin(cluster, clock, rotation, &labelled, index < CONTROL_TRIES)
+            Revocation::begin(home, cluster, clock, rotation, &labelled, index < CONTROL_TRIES)
         })
         .buffer_unordered(CONCURRENCY)
         .collect()

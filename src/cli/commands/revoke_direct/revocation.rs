@@ -27,6 +27,8 @@ const CONTROL_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Revocation<'a> {
     rotation: &'a Rotation,
+    /// It has the ledger and the targets. Every other call goes to the cluster of the markers.
+    home: &'a Cluster,
     slots: SlotDeletions<'a>,
     /// Absent until they are read.
     tokens: Option<Vec<RevokedToken>>,
@@ -39,6 +41,7 @@ pub struct Revocation<'a> {
 impl<'a> Revocation<'a> {
     /// Deletes the markers that can be told without reading a token.
     pub async fn begin(
+        home: &'a Cluster,
         cluster: &Cluster,
         clock: &Clock,
         rotation: &'a Rotation,
@@ -47,7 +50,7 @@ impl<'a> Revocation<'a> {
     ) -> Self {
         let slots = SlotDeletions::read(cluster, rotation, labelled).await;
         let mut revocation =
-            Self { rotation, slots, tokens: None, is_control: false, has_lost_a_probe: false };
+            Self { rotation, home, slots, tokens: None, is_control: false, has_lost_a_probe: false };
         if tries_control {
             _ = timeout_at(Instant::now() + CONTROL_PATIENCE, revocation.try_control(cluster)).await;
         }
@@ -58,7 +61,8 @@ impl<'a> Revocation<'a> {
     /// Only a token whose marker stands is sent: any other could be accepted and cached anew.
     async fn try_control(&mut self, cluster: &Cluster) {
         self.slots.read_the_rest(cluster).await;
-        let tokens = self.tokens.insert(tokens::find(cluster, self.rotation, &self.slots.candidates()).await);
+        let tokens =
+            self.tokens.insert(tokens::find(self.home, self.rotation, &self.slots.candidates()).await);
         let stands =
             |marker: &Marker| self.slots.state(marker.slot).to_revoke(marker.slot).as_ref() == Some(marker);
         let live = tokens.iter().filter(|token| token.marker.as_ref().is_some_and(stands));
@@ -76,7 +80,7 @@ impl<'a> Revocation<'a> {
         self.slots.read_the_rest(cluster).await;
         let tokens = match self.tokens.take() {
             Some(tokens) => tokens,
-            None => tokens::find(cluster, self.rotation, &self.slots.candidates()).await,
+            None => tokens::find(self.home, self.rotation, &self.slots.candidates()).await,
         };
         let known: Vec<&Marker> = tokens.iter().filter_map(|token| token.marker.as_ref()).collect();
         self.slots.delete_the_rest(cluster, clock, &known).await;
@@ -85,6 +89,7 @@ impl<'a> Revocation<'a> {
 
     /// Without a prover, it reports the deletions and does not wait for the proof.
     pub async fn report(&self, cache_ttl: TimeDelta, prover: Option<&Prover<'_>>) -> Report {
+        let cache_ttl = self.rotation.link().map_or(cache_ttl, |link| link.auth_cache_ttl.max(cache_ttl));
         let mut proofs: Vec<_> =
             self.tokens().filter_map(|token| Some((self.begin_proof(token, cache_ttl)?, token))).collect();
         let mut obstacle = None;
@@ -125,7 +130,10 @@ impl<'a> Revocation<'a> {
         }
         let foreign = Slot::BOTH.into_iter().filter(|&slot| *self.slots.state(slot) == SlotState::Foreign);
         report.remarks.extend(foreign.map(|slot| {
-            Remark::Warning(format!("Secret {} is not a marker, and was left alone", key.marker(slot)))
+            Remark::Warning(format!(
+                "Secret {} is not a marker, and was left alone",
+                self.rotation.marker(slot)
+            ))
         }));
         report
     }
@@ -165,7 +173,7 @@ impl<'a> Revocation<'a> {
         markers
             .filter(|marker| marker.uid.is_empty() && *self.slots.state(marker.slot) == SlotState::Foreign)
             .map(|marker| {
-                let key = self.rotation.key().marker(marker.slot);
+                let key = self.rotation.marker(marker.slot);
                 format!(
                     "Secret {key} is where a marker should be, and does not look like one: check it yourself"
                 )
@@ -175,7 +183,7 @@ impl<'a> Revocation<'a> {
     fn what_was_done(&self) -> String {
         let held = Slot::BOTH.into_iter().filter_map(|slot| match self.slots.state(slot) {
             SlotState::Held { finalizers, .. } => {
-                Some(format!("{} is held by {}", self.rotation.key().marker(slot), finalizers.join(", ")))
+                Some(format!("{} is held by {}", self.rotation.marker(slot), finalizers.join(", ")))
             }
             _ => None,
         });

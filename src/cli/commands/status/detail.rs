@@ -21,16 +21,18 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub async fn gather(cluster: &Cluster, rotation: &Rotation, now: Time) -> Self {
+    /// `issuer` is the cluster of the ServiceAccount, if the caller can reach it.
+    pub async fn gather(home: &Cluster, issuer: Option<&Cluster>, rotation: &Rotation, now: Time) -> Self {
         let current = rotation.status.current.as_ref();
         let has_expired = current.is_some_and(|current| current.expires_at <= now);
+        let Some(issuer) = issuer else { return Self { objection: None, has_expired, legacy_tokens: None } };
         let objection = async {
             let named = current.filter(|_| !has_expired)?;
-            let issued = stored_tokens::read_current(cluster, rotation).await.ok().flatten();
-            liveness::challenge(cluster, rotation, named, issued.as_ref()).await
+            let issued = stored_tokens::read_current(home, rotation).await.ok().flatten();
+            liveness::challenge(issuer, rotation, named, issued.as_ref()).await
         };
         let account = rotation.spec.as_ref().ok().map(|spec| &spec.service_account);
-        let (objection, legacy) = tokio::join!(objection, LegacyTokens::find(cluster, account));
+        let (objection, legacy) = tokio::join!(objection, LegacyTokens::find(issuer, account));
         Self { objection, has_expired, legacy_tokens: account.and_then(|account| legacy.warning(account)) }
     }
 
@@ -62,7 +64,13 @@ pub fn render(rotation: &Rotation, findings: &Findings, now: Time) -> Styled {
     let mut facts =
         vec![("Rotation:", Styled::new(BOLD, rotation.key())), ("Ready:", findings.readiness(rotation))];
     if let Ok(spec) = &rotation.spec {
-        facts.push(("ServiceAccount:", Styled::from(&spec.service_account.name)));
+        facts.push((
+            "ServiceAccount:",
+            match &spec.cluster {
+                Some(cluster) => format!("{} on the cluster {cluster}", spec.service_account).into(),
+                None => Styled::from(&spec.service_account.name),
+            },
+        ));
         facts.push(("Binding:", spec.binding.to_string().into()));
     }
     facts.extend(status.granted_lifetime.map(|lifetime| ("Lifetime:", lifetime.to_string().into())));

@@ -10,6 +10,7 @@ use crate::{
     cli::{
         Error,
         output::{self, BAD, GOOD, Grade, Output, Styled, WARN, cell, header, relative},
+        remote::{self, RemoteAccess},
         selection::Selection,
         session::{Globals, Listed},
     },
@@ -22,15 +23,23 @@ pub struct Args {
     selection: Selection,
 
     #[command(flatten)]
+    access: RemoteAccess,
+
+    #[command(flatten)]
     output: Output,
 }
 
-pub async fn run(globals: &Globals, Args { selection, output }: Args) -> Result<(), Error> {
+pub async fn run(globals: &Globals, Args { selection, access, output }: Args) -> Result<(), Error> {
     let session = globals.connect().await?;
     let listed = selection.fetch(&session).await?;
     let now = session.cluster.now();
     if let (Some(_), [Listed { rotation, object }]) = (&selection.name, listed.as_slice()) {
-        let findings = detail::Findings::gather(&session.cluster, rotation, now).await;
+        // The status can be read without any right on the remote cluster, or to its RemoteCluster.
+        let (rotation, issuer) = &match rotation.remote.is_none() || access.is_given() {
+            true => remote::resolve(globals, &access, &session.cluster, rotation).await?,
+            false => (rotation.clone(), None),
+        };
+        let findings = detail::Findings::gather(&session.cluster, issuer.as_ref(), rotation, now).await;
         // The object is printed as it is stored, so what speaks against it goes to standard error.
         if output.encoding.is_some() {
             findings.problems().for_each(|(_, problem)| output::warn(problem));

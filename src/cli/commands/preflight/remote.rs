@@ -1,0 +1,56 @@
+//! Whether a remote rotation may use its cluster, and whether the caller can look at that cluster.
+
+use super::CheckResult;
+use crate::{
+    api::{Condition, ConditionStatus, RemoteCluster},
+    cli::{
+        output::Grade,
+        remote::{self, CallersRemote, OPERATOR_NAMESPACE},
+        source::Manifest,
+    },
+    cluster::Cluster,
+    rotation::state::remote::Link,
+};
+
+/// Gives the manifest its hub. Returns the caller's remote too, if that is the rotation's.
+pub async fn check<'a>(
+    home: &Cluster,
+    name: &str,
+    manifest: &mut Manifest,
+    remote: Option<&'a CallersRemote>,
+) -> (Vec<CheckResult>, Option<&'a Cluster>) {
+    let cluster = match remote::read_cluster(home, name).await {
+        Ok(cluster) => cluster,
+        Err(error) => return (vec![CheckResult::new("cluster", Grade::Failed, error.to_string())], None),
+    };
+    manifest.hub = Some(cluster.spec.hub.clone());
+    let mut checks = vec![check_reach(name, &cluster), check_namespace(&cluster, &manifest.key.namespace)];
+
+    let id = cluster.status.and_then(|status| status.cluster_id);
+    let (grade, cause) = match remote.map(|remote| (remote, remote.must_be(name, id.as_ref()))) {
+        Some((remote, Ok(()))) => return (checks, Some(&remote.cluster)),
+        Some((_, Err(error))) => (Grade::Failed, error.to_string()),
+        None => (Grade::Warning, "pass --remote-context".to_owned()),
+    };
+    let message = format!("the consent, the rights and a trial token on {name} are not checked: {cause}");
+    checks.push(CheckResult::new("remote", grade, message));
+    (checks, None)
+}
+
+fn check_reach(name: &str, cluster: &RemoteCluster) -> CheckResult {
+    let (grade, message) = match cluster.status.as_ref().and_then(|status| status.condition(Condition::READY))
+    {
+        Some(ready) if ready.status == ConditionStatus::True => {
+            (Grade::Passed, format!("the operator reaches {name}"))
+        }
+        Some(ready) => (Grade::Failed, format!("the operator cannot use {name}: {}", ready.message)),
+        None => (Grade::Warning, format!("the operator has not seen {name} yet: is it running?")),
+    };
+    CheckResult::new("cluster", grade, message)
+}
+
+fn check_namespace(cluster: &RemoteCluster, namespace: &str) -> CheckResult {
+    let name = cluster.metadata.name.as_deref().unwrap_or_default();
+    let problem = Link::new(cluster, OPERATOR_NAMESPACE, Ok(String::new()), 0).refusal(name, namespace);
+    CheckResult::of("namespace", problem, format!("RemoteCluster {name} allows rotations in {namespace}"))
+}

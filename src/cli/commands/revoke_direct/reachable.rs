@@ -1,0 +1,48 @@
+//! Which remote rotations the caller can revoke, on the one remote cluster that the flags name.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    api::RemoteCluster,
+    cli::{
+        remote::{self, CallersRemote},
+        report::{Report, RequestState},
+    },
+    cluster::Cluster,
+    rotation::Rotation,
+};
+
+/// Those rotations, linked, and a report for each of the other remote ones.
+pub async fn sort_out(
+    home: &Cluster,
+    remote: Option<&CallersRemote>,
+    rotations: impl Iterator<Item = &Rotation>,
+) -> (Vec<Rotation>, Vec<Report>) {
+    let mut clusters: BTreeMap<&String, Result<RemoteCluster, String>> = BTreeMap::new();
+    let (mut linked, mut reports) = (Vec::new(), Vec::new());
+    for rotation in rotations {
+        let Some(name) = rotation.remote.as_ref().map(|remote| &remote.cluster) else { continue };
+        let mut report = |state, message: &str| reports.push(Report::new(rotation.key(), state, message));
+        let is_reached = match remote {
+            Some(remote) => {
+                remote.must_be(name, rotation.status.cluster_id.as_ref()).map_err(|error| error.to_string())
+            }
+            None => Err(format!("its markers are on the cluster {name}: pass --remote-context")),
+        };
+        if is_reached.is_ok() && !clusters.contains_key(name) {
+            clusters.insert(name, remote::read_cluster(home, name).await.map_err(|error| error.to_string()));
+        }
+        match is_reached
+            .as_ref()
+            .and_then(|()| clusters[name].as_ref())
+            .map(|cluster| remote::link(rotation, cluster))
+        {
+            Err(cause) => report(RequestState::Failed, &format!("nothing was revoked: {cause}")),
+            Ok(rotation) => match rotation.why_not_to_revoke() {
+                Some(refusal) => report(RequestState::Refused, &refusal),
+                None => linked.push(rotation),
+            },
+        }
+    }
+    (linked, reports)
+}
