@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{Condition, RequestKind, Target},
     controller::reads::Read,
-    rotation::Step,
+    rotation::{Reason, Step},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +48,10 @@ pub enum Event {
     Backup,
     /// That snapshot is restored, while the operator is between two reconciles.
     Restore,
+    /// The remote cluster stops answering.
+    RemoteDown,
+    /// Another cluster has taken the remote's address, and an administrator has accepted it.
+    SwapCluster,
     /// This many seconds pass.
     Wait(i64),
 }
@@ -79,6 +83,8 @@ impl Event {
         Strip(SLOT_A),
         Strip(SLOT_B),
         ClockJump(90),
+        RemoteDown,
+        SwapCluster,
         Wait(90),
     ];
 }
@@ -94,7 +100,10 @@ impl World {
             Switch => self.paused.is_some(),
             LagWatch => self.is_watched && self.running.has_seen_a_change && self.operator().is_idle(),
             Delete(LEDGER) if self.is_about_to_restore_a_request() => false,
-            Delete(name) | Strip(name) => self.server.secret(&key(name)).is_some(),
+            Delete(name) | Strip(name) => self.server.secret(&self.server.key(name)).is_some(),
+            RemoteDown => self.server.remote.as_ref().is_some_and(|remote| remote.outage.is_none()),
+            // Within a reconcile, the other cluster would refuse the hub's credential.
+            SwapCluster => self.server.remote.is_some() && self.operator().is_idle() && self.paused.is_none(),
             // A clock that is wrong from the start cannot be told from a true one.
             ClockJump(_) => self.operator().is_idle() && self.operator().has_run(),
             Restore => self.backup.is_some() && self.operator().is_idle() && self.paused.is_none(),
@@ -119,7 +128,9 @@ impl World {
             // The watch's report comes with the rotation.
             (Call::GetRotation, _) => self.is_watched,
             (Call::Read(Read::Secret(key) | Read::Marker(_, key)), _)
-            | (_, Some(Step::WriteTarget { key, .. } | Step::DeleteTarget { key, .. })) => key.name == name,
+            | (_, Some(Step::WriteTarget { key, .. } | Step::DeleteTarget { key, .. })) => {
+                *key == self.server.key(name)
+            }
             (_, Some(Step::WriteLedger { .. })) => name == LEDGER,
             (
                 _,
@@ -193,12 +204,16 @@ impl World {
                 });
             }
             Delete(name) => self.delete(name),
-            Strip(name) => self.server.edit_secret(&key(name), |secret| {
+            Strip(name) => self.server.edit_secret(&self.server.key(name), |secret| {
                 (secret.labels, secret.annotations, secret.owners) = Default::default();
             }),
             ClockJump(seconds) => {
                 self.running.operator.edit(|operator| operator.clock_offset += TimeDelta::seconds(seconds))
             }
+            RemoteDown => {
+                self.server.remote.iter_mut().for_each(|remote| remote.outage = Some(Reason::Unreachable))
+            }
+            SwapCluster => self.server.swap_cluster(),
             Backup => self.backup = Some(Shared::new(self.server.clone())),
             Restore => {
                 self.server.restore(&self.backup.take().expect("a backup"));
@@ -207,8 +222,12 @@ impl World {
         }
         match event {
             Crash | Fail | Refuse | LoseReply | TakeOver | Switch | LagWatch | Wait(_) => {}
-            Request(_) | ChangeAudience | ChangeTargets | Suspend | ClockJump(_) | Backup => self.notify(),
-            WithdrawConsent | TakeTarget | Delete(_) | Strip(_) | Restore => self.notify_of_a_change(),
+            Request(_) | ChangeAudience | ChangeTargets | Suspend | ClockJump(_) | Backup | RemoteDown => {
+                self.notify()
+            }
+            WithdrawConsent | TakeTarget | Delete(_) | Strip(_) | Restore | SwapCluster => {
+                self.notify_of_a_change()
+            }
         }
         Ok(())
     }
@@ -221,7 +240,7 @@ impl World {
     }
 
     fn delete(&mut self, name: &str) {
-        let key = key(name);
+        let key = self.server.key(name);
         self.server.delete(&key);
         for process in self.paused.iter_mut().chain([&mut self.running]) {
             if process.operator.has_read(&key) && matches!(name, TARGET | LEDGER) {
@@ -235,12 +254,15 @@ impl World {
 
     /// Undoes one of the events that no operator can get past, if there is one.
     pub(super) fn mend(&mut self) -> bool {
-        if self.server.spec.suspend {
+        let consent = self.server.consent();
+        if let Some(remote) = self.server.remote.as_mut().filter(|remote| remote.outage.is_some()) {
+            remote.outage = None;
+        } else if self.server.spec.suspend {
             self.server.edit_spec(|spec| spec.suspend = false);
         } else if let Some(account) =
             self.server.account.as_mut().filter(|account| account.consent.is_empty())
         {
-            account.consent = "deployer".into();
+            account.consent = consent;
         } else if self.server.secret(&key(TARGET)).is_some_and(|secret| is_foreign(secret)) {
             self.delete(TARGET);
         } else if let Some(slot) =
@@ -257,7 +279,7 @@ impl World {
         let stalled =
             self.server.rotation.as_ref().and_then(|rotation| rotation.status.condition(Condition::STALLED));
         stalled.is_some_and(|stalled| stalled.message.contains(&format!("{slot} looks like a marker")))
-            && self.server.secret(&key(slot)).is_some()
+            && self.server.secret(&self.server.key(slot)).is_some()
     }
 }
 

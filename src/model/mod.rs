@@ -9,6 +9,7 @@
 mod call;
 mod event;
 mod operator;
+mod remote;
 mod scenario;
 mod search;
 mod server;

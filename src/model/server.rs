@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use chrono::TimeDelta;
 use serde_json::json;
 
-use super::{Call, CallKind, Fence, rotation_key, shared::Shared};
+use super::{Call, CallKind, Fence, remote::Remote, rotation_key, shared::Shared};
 use crate::{
     api::{
-        TokenRotationSpec,
+        Slot, TokenRotationSpec,
         names::{ObjectKey, RotationNames},
     },
     controller::reads::Read,
@@ -19,6 +19,7 @@ use crate::{
         state::{
             confirmation::PushSecret,
             preflight::{Account, Preflight},
+            remote::RemoteIssuer,
             rights::{self, Purpose},
         },
     },
@@ -39,6 +40,7 @@ pub struct Server {
     pub spec: Shared<TokenRotationSpec>,
     pub rotation: Option<Shared<Arc<Rotation>>>,
     pub account: Option<Account>,
+    pub remote: Option<Remote>,
     pub push_secret: Option<PushSecret>,
     pub quirks: Shared<Quirks>,
     pub tokens: Shared<Vec<Minted>>,
@@ -68,6 +70,8 @@ pub struct Minted {
     pub token: Shared<Token>,
     /// When the store stops vouching for it.
     pub valid_until: Time,
+    /// For a token of a cluster that was swapped out: whether its marker stands there.
+    pub marker_elsewhere: Option<bool>,
     cached_until: [Time; 2],
 }
 
@@ -103,7 +107,7 @@ impl Server {
     pub fn new(spec: TokenRotationSpec) -> Self {
         let rotation = Rotation {
             owner: Owner::new(rotation_key(), "rotation-1"),
-            remote: None,
+            remote: RemoteIssuer::parse(&rotation_key(), &json!(spec).to_string()).map(Box::new),
             version: "1".into(),
             generation: 1,
             is_deleted: false,
@@ -112,25 +116,74 @@ impl Server {
             spec: ValidSpec::new(&rotation_key(), spec.clone()),
             status: Default::default(),
         };
-        Self {
+        let mut server = Self {
             now: start(),
+            remote: spec.remote.as_ref().map(|_| Remote::default()),
             spec: Shared::new(spec),
             rotation: Some(Shared::new(Arc::new(rotation))),
-            account: Some(Account { uid: "account-1".into(), consent: "deployer".into() }),
+            account: None,
             push_secret: None,
             quirks: Shared::new(Quirks::default()),
             tokens: Shared::new(Vec::new()),
             secrets: Shared::new(BTreeMap::new()),
             without: None,
+        };
+        server.account = Some(Account { uid: "account-1".into(), consent: server.consent() });
+        server
+    }
+
+    fn names<'a>(&self, key: &'a ObjectKey) -> RotationNames<'a> {
+        match self.remote {
+            Some(_) => RotationNames::remote(key, super::remote::HUB, &key.namespace),
+            None => RotationNames::local(key),
         }
+    }
+
+    pub fn consent(&self) -> String {
+        self.names(&rotation_key()).consent()
+    }
+
+    /// Like [`super::key`], but a slot's name stands for the marker wherever that is.
+    pub fn key(&self, name: &str) -> ObjectKey {
+        match name {
+            super::SLOT_A => self.names(&rotation_key()).marker(Slot::A),
+            super::SLOT_B => self.names(&rotation_key()).marker(Slot::B),
+            _ => super::key(name),
+        }
+    }
+
+    /// Another cluster answers at the remote's address. The old one lives on, with its markers and tokens.
+    pub fn swap_cluster(&mut self) {
+        let standing: Vec<bool> = (0..self.tokens.len()).map(|id| self.has_marker(id)).collect();
+        self.tokens.edit(|tokens| {
+            tokens
+                .iter_mut()
+                .zip(standing)
+                .for_each(|(minted, stands)| minted.marker_elsewhere = Some(stands));
+        });
+        for key in [super::SLOT_A, super::SLOT_B].map(|slot| self.key(slot)) {
+            self.secrets.edit(|secrets| secrets.entry(key).or_default().1 = None);
+        }
+        self.remote.iter_mut().for_each(|remote| remote.swaps += 1);
+        self.account.iter_mut().for_each(|account| account.uid += "'");
+    }
+
+    fn linked_rotation(&self) -> Option<Shared<Arc<Rotation>>> {
+        let (Some(remote), Some(rotation)) = (&self.remote, &self.rotation) else {
+            return self.rotation.clone();
+        };
+        Some(Shared::new(Arc::new(rotation.linked(remote.link()))))
     }
 
     pub fn answer(&mut self, call: &Call) -> Answer {
         if let Some((_, status)) = self.quirks.failing.iter().find(|(kind, _)| call.is(*kind)) {
             return Answer::Failed(fault(*status));
         }
+        if self.remote.as_ref().is_some_and(|remote| remote.misses(call)) {
+            return Answer::Failed(Fault::unanswered("no answer"));
+        }
         let answer = match call {
-            Call::GetRotation => Ok(Answer::Rotation(self.rotation.clone())),
+            Call::GetRotation => Ok(Answer::Rotation(self.linked_rotation())),
             Call::Read(Read::Secret(key) | Read::Marker(_, key)) => {
                 Ok(Answer::Secret(self.secret(key).cloned()))
             }
@@ -201,7 +254,7 @@ impl Server {
     fn preflight(&self, spec: &ValidSpec, cached_account: Option<Account>) -> Preflight {
         let mut missing = Vec::new();
         if !self.quirks.denied.is_empty() {
-            missing = rights::needed(RotationNames::local(&rotation_key()), spec);
+            missing = rights::needed(self.names(&rotation_key()), spec);
             missing.retain(|(right, purpose)| {
                 *purpose != Purpose::Serve && self.quirks.denied.contains(&right.to_string().as_str())
             });
@@ -363,6 +416,7 @@ impl Server {
         let minted = Minted {
             token: Shared::new(token.clone()),
             valid_until: life[1] + LEEWAY,
+            marker_elsewhere: None,
             cached_until: [start(); 2],
         };
         self.tokens.edit(|tokens| tokens.push(minted));
@@ -393,7 +447,11 @@ impl Server {
         let (now, server) = (self.now, usize::from(self.now.timestamp() % 2 == 1));
         let is_accepted =
             |&id: &usize| now < self.tokens[id].valid_until.max(self.tokens[id].cached_until[server]);
-        let Some(id) = self.id_of(token).filter(is_accepted) else { return evidence::Answer::Rejected };
+        let Some(id) =
+            self.id_of(token).filter(|&id| self.tokens[id].marker_elsewhere.is_none()).filter(is_accepted)
+        else {
+            return evidence::Answer::Rejected;
+        };
         // An entry matters only if it outlives the token.
         if self.tokens[id].cached_until[server] <= now && self.tokens[id].valid_until < now + CACHE_TTL {
             self.tokens.edit(|tokens| tokens[id].cached_until[server] = now + CACHE_TTL);
@@ -412,8 +470,10 @@ impl Server {
 
     pub fn has_marker(&self, id: usize) -> bool {
         let Some(marker) = &self.tokens[id].token.claims().kubernetes.secret else { return false };
-        self.secret(&super::key(&marker.name))
-            .is_some_and(|secret| secret.uid == marker.uid && secret.held_by.is_none())
+        let stands = |secret: &Shared<StoredSecret>| secret.uid == marker.uid && secret.held_by.is_none();
+        self.tokens[id]
+            .marker_elsewhere
+            .unwrap_or_else(|| self.secret(&super::key(&marker.name)).is_some_and(stands))
     }
 
     /// The token in a Secret, by the order of minting.

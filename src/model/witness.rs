@@ -131,7 +131,7 @@ impl Witness {
                 self.see_ledger(ledger, after)
             }
             (Step::DeleteMarker(marker), _) => {
-                may_change(before, &rotation.key().marker(marker.slot))?;
+                may_change(before, &rotation.marker(marker.slot))?;
                 let mut revoked =
                     (0..self.tokens.len()).filter(|&id| before.has_marker(id) && !after.has_marker(id));
                 revoked.try_for_each(|id| self.see_revocation(id, before))
@@ -239,7 +239,9 @@ impl Witness {
             return Ok(());
         };
         let survives = |(id, life): (usize, &Life)| {
-            life.must_die_for.as_ref() == Some(&done.id) && server.has_marker(id)
+            life.must_die_for.as_ref() == Some(&done.id)
+                && server.has_marker(id)
+                && !(server.tokens[id].marker_elsewhere.is_some() && done.message.contains("another cluster"))
         };
         require(!self.tokens.iter().enumerate().any(survives), "revoke: it is Done, and a leaked token lives")
     }
@@ -252,7 +254,9 @@ impl Witness {
             .and_then(|rotation| id_of(&rotation.status.current.as_ref()?.credential_id));
         let is_revived = |(id, life): (usize, &Life)| life.was_called_deleted && server.has_marker(id);
         require(!self.tokens.iter().enumerate().any(is_revived), "P4: a token that was revoked lives again")?;
-        let is_left = |id| server.has_marker(id) && Some(id) != current;
+        let is_left = |id: usize| {
+            server.has_marker(id) && Some(id) != current && server.tokens[id].marker_elsewhere.is_none()
+        };
         require(
             !(0..server.tokens.len()).any(is_left),
             "P3: a token lives that is neither current nor previous",

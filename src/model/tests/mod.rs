@@ -10,6 +10,7 @@ mod ledger;
 mod model_check;
 mod pauses;
 mod proof;
+mod remote;
 mod repair;
 mod requests;
 mod schedule;

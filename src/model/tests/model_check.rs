@@ -1,6 +1,6 @@
 //! Every history of up to a few events, with two operators. `MODEL_CHECK_DEPTH` allows more events.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     api::RequestKind::*,
@@ -25,7 +25,11 @@ enum Start {
 
 impl Start {
     fn world(self, without: Option<Fence>, is_watched: bool) -> World {
-        let mut scenario = Scenario::new(json!({}));
+        self.world_of(json!({}), without, is_watched)
+    }
+
+    fn world_of(self, spec: Value, without: Option<Fence>, is_watched: bool) -> World {
+        let mut scenario = Scenario::new(spec);
         scenario.world = World::new((*scenario.world.server.spec).clone(), without);
         scenario.world.is_watched = is_watched;
         match self {
@@ -46,6 +50,10 @@ fn check_without_watches(start: Start, events: &[Event], budget: usize) {
 
 fn check(start: Start, events: &[Event], budget: usize) {
     check_in(&start.world(None, true), start, events, budget);
+}
+
+fn check_remote(start: Start, events: &[Event], budget: usize) {
+    check_in(&start.world_of(json!({"remote": {"cluster": "prod"}}), None, false), start, events, budget);
 }
 
 fn check_in(world: &World, start: Start, events: &[Event], budget: usize) {
@@ -102,6 +110,23 @@ fn an_outdated_cache_breaks_no_promise() {
     for start in [Start::Rotation, Start::RollingBack] {
         check(start, &[LagWatch, WithdrawConsent, Delete(TARGET), Delete(LEDGER), Delete(SLOT_A)], 2);
     }
+}
+
+#[test]
+fn a_remote_rotation_survives_any_event_on_either_cluster() {
+    for start in [Start::FirstIssue, Start::Rotation, Start::Revocation, Start::RollingBack] {
+        check_remote(start, Event::ALL, 1);
+    }
+}
+
+#[test]
+fn a_remote_revocation_survives_an_outage_or_another_cluster_together_with_a_loss() {
+    check_remote(Start::Revocation, &[RemoteDown, SwapCluster, Delete(LEDGER), Crash], 2);
+}
+
+#[test]
+fn a_remote_rotation_survives_a_long_outage_with_a_request_in_it() {
+    check_remote(Start::Rotation, &[RemoteDown, Wait(90), Request(Revoke)], 2);
 }
 
 /// A crash is left out: only an operator that saw the later ledger can know of the restore.

@@ -1,9 +1,9 @@
 //! Notices that a remote rotation's tokens came from another cluster than the one that now answers. That one
 //! has none of their markers and rejects them all, which says nothing of whether they are alive.
 
-use super::schema::{Issued, Ledger, Origin};
+use super::schema::{Issued, Ledger, Origin, Retired};
 use crate::{
-    api::{Cause, Outcome, RequestKind, RequestResult},
+    api::{Cause, Outcome},
     rotation::evidence::{Marker, Slots},
 };
 
@@ -21,20 +21,16 @@ impl Ledger {
             self.retire_previous(Some(cause.clone()));
         }
         if self.current.as_ref().is_some_and(is_elsewhere) {
-            self.retire_current(cause);
+            self.retire_current(cause.clone());
         }
 
-        let mut may_be_alive = false;
-        for retired in &mut self.retired {
-            if retired.proof.take_if(|proof| !is_here(&proof.marker)).is_some() {
-                retired.record.outcome = Outcome::Unconfirmed;
-                may_be_alive |= retired.record.evidence.marker_deleted_at.is_none();
+        for Retired { record, proof, .. } in &mut self.retired {
+            if proof.take_if(|proof| !is_here(&proof.marker)).is_some() {
+                record.outcome = Outcome::Unconfirmed;
+                if record.evidence.marker_deleted_at.is_none() {
+                    record.cause = cause.clone();
+                }
             }
-        }
-        if may_be_alive && self.markers().next().is_none() {
-            let message = "the tokens came from another cluster than the one that now answers, and may be \
-                           alive: if that cluster still exists, delete their markers there";
-            self.answer(RequestKind::Revoke, RequestResult::Refused, message);
         }
     }
 }

@@ -16,6 +16,9 @@ use crate::{
     },
 };
 
+const ARE_ELSEWHERE: &str = "came from another cluster than the one that now answers, and live until they \
+                             expire: if that cluster still exists, delete their markers there";
+
 /// Retires both tokens, and answers once no marker is left. Nothing is minted while the request is
 /// pending, so it cannot kill the replacement.
 pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
@@ -34,8 +37,18 @@ pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
         return ledger.answer(Revoke, Refused, why_it_cannot(ledger));
     }
     ledger.retire_all(Cause::RevokeRequested);
-    if slots.are_cleared() {
-        ledger.answer(Revoke, Done, what_was_done(rotation, slots));
+    if !slots.are_cleared() {
+        return;
+    }
+    let position_of_foreign = ledger.history().position(|record| record.cause == Cause::ClusterChanged);
+    match position_of_foreign {
+        None => ledger.answer(Revoke, Done, what_was_done(rotation, slots)),
+        Some(0) => ledger.answer(Revoke, Refused, format!("the tokens {ARE_ELSEWHERE}")),
+        Some(_) => ledger.answer(
+            Revoke,
+            Done,
+            format!("{}; earlier tokens {ARE_ELSEWHERE}", what_was_done(rotation, slots)),
+        ),
     }
 }
 
