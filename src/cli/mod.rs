@@ -2,6 +2,8 @@
 
 mod aftermath;
 mod commands;
+mod consent;
+mod draft;
 mod error;
 mod files;
 mod legacy;
@@ -13,8 +15,10 @@ mod report;
 mod retired;
 mod selection;
 mod session;
+mod setup;
 mod source;
 mod stored_tokens;
+mod wait;
 
 use std::{path::Path, process::ExitCode};
 
@@ -22,8 +26,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::{
     commands::{
-        ack, history, inspect, manifests, preflight, rbac, request, revoke_direct, status, suspend, token,
-        verify,
+        ack, cluster, create, history, inspect, manifests, preflight, rbac, request, revoke_direct, status,
+        suspend, token, verify,
     },
     error::Error,
     session::Globals,
@@ -53,6 +57,21 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Create a rotation with its consent and grants, and wait until it is ready
+    #[command(after_help = "\
+Examples:
+  tokenrotor create deployer -n ci --service-account deployer --format Kubeconfig
+  tokenrotor create prod -n argocd --remote prod --remote-context prod \\
+      --service-account kube-system/argocd-manager --format ArgoCD")]
+    Create(create::Args),
+
+    /// Add, list and remove the clusters whose tokens this one rotates
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  tokenrotor cluster add prod --remote-context prod --allow-namespace argocd"
+    )]
+    Cluster(cluster::Command),
+
     /// Show rotations, or one in detail
     #[command(after_help = "Examples:\n  tokenrotor status -A\n  tokenrotor status -n ci deployer")]
     Status(status::Args),
@@ -160,6 +179,8 @@ fn name_as_typed() -> &'static str {
 impl Command {
     async fn run(self, globals: &Globals) -> Result<(), Error> {
         match self {
+            Self::Create(args) => create::run(globals, args).await,
+            Self::Cluster(command) => cluster::run(globals, command).await,
             Self::Status(args) => status::run(globals, args).await,
             Self::Revoke(args) if args.direct => revoke_direct::run(globals, args).await,
             Self::Revoke(args) if args.access.is_given() => Err(Error::WrongCall(

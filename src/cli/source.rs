@@ -60,7 +60,7 @@ pub struct OperatorIdentity {
 }
 
 impl Principal {
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
         let as_key =
             text.trim().strip_prefix("system:serviceaccount:").map(|rest| rest.replacen(':', "/", 1));
         match ObjectKey::parse(as_key.as_deref().unwrap_or(text)).filter(ObjectKey::is_valid) {

@@ -151,7 +151,7 @@ impl Cluster {
     }
 }
 
-async fn read_ca(path: &Path) -> Result<Option<String>, Fault> {
+pub async fn read_ca(path: &Path) -> Result<Option<String>, Fault> {
     let unusable =
         |cause: String| Fault::unanswered(format!("cannot use the CA file {}: {cause}", path.display()));
     let text = tokio::fs::read(path).await.map_err(|error| unusable(error.to_string()))?;

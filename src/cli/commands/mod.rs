@@ -1,6 +1,8 @@
 //! A module per command, each with its `Args` and its `run`.
 
 pub mod ack;
+pub mod cluster;
+pub mod create;
 pub mod history;
 pub mod inspect;
 pub mod manifests;

@@ -149,7 +149,7 @@ pub fn on_remote(manifest: &Manifest) -> Vec<Value> {
     manifest.hub_account().map(|account| on_remote_for(manifest, &account)).unwrap_or_default()
 }
 
-fn on_remote_for(manifest: &Manifest, operator: &Principal) -> Vec<Value> {
+pub fn on_remote_for(manifest: &Manifest, operator: &Principal) -> Vec<Value> {
     let Some(hub) = &manifest.hub else { return Vec::new() };
     let name = role_name(&format!("tokenrotor-hub:{hub}"), &manifest.key);
     grants(&name, rights::at_issuer(manifest.names(), &manifest.spec), operator)

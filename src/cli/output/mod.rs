@@ -44,7 +44,7 @@ fn document(text: &str) -> Styled {
     text.lines().map(Styled::line).collect()
 }
 
-fn print(text: &Styled) -> Result<(), Error> {
+pub fn print(text: &Styled) -> Result<(), Error> {
     match write!(anstream::stdout(), "{text}") {
         // A broken pipe means that the reader, such as `head`, has seen enough.
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {

@@ -1,0 +1,84 @@
+//! `tokenrotor cluster list`
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Condition, ConditionStatus, RemoteCluster},
+    cli::{
+        Error,
+        output::{self, BAD, GOOD, Grade, Output, Styled, WARN, cell, header, relative, some_of},
+        session::Globals,
+        setup::Site,
+    },
+    rotation::Time,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(globals: &Globals, Args { output }: Args) -> Result<(), Error> {
+    let hub = globals.connect().await?.cluster;
+    let mut items: Vec<Value> = super::list_all(Site::hub(&hub)).await?;
+    for metadata in items.iter_mut().filter_map(|item| item.get_mut("metadata")?.as_object_mut()) {
+        metadata.remove("managedFields");
+    }
+    let clusters =
+        items.iter().map(RemoteCluster::deserialize).collect::<Result<Vec<_>, _>>().map_err(Error::failed)?;
+    output.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), || {
+        if clusters.is_empty() {
+            output::note("there are no remote clusters: `tokenrotor cluster add` adds one");
+            return Styled::default();
+        }
+        overview(&clusters, hub.now())
+    })
+}
+
+fn overview(clusters: &[RemoteCluster], now: Time) -> Styled {
+    let mut rows =
+        vec![header(["NAME", "READY", "SERVER", "VERSION", "CREDENTIAL EXPIRES", "HUB", "NAMESPACES"])];
+    let mut notes = Styled::default();
+    for RemoteCluster { metadata, spec, status } in clusters {
+        let (name, status) =
+            (metadata.name.as_deref().unwrap_or_default(), status.clone().unwrap_or_default());
+        let is_up_to_date = status.observed_generation == metadata.generation;
+        let ready =
+            status.conditions.iter().find(|condition| is_up_to_date && condition.kind == Condition::READY);
+        let expired_at = status.credential_expires_at.filter(|expiry| *expiry <= now);
+        let (readiness, trouble) = match (ready, expired_at) {
+            (Some(ready), _) if ready.status != ConditionStatus::True => (
+                Styled::new(BAD, ready.status),
+                Some((Grade::Failed, format!("{}: {}", ready.reason, ready.message))),
+            ),
+            // If the operator is down, the status says Ready even after the credential has expired.
+            (_, Some(expiry)) => {
+                let fix = format!(
+                    "the credential expired {}: run `tokenrotor cluster add` again",
+                    relative(expiry, now)
+                );
+                (Styled::new(BAD, ConditionStatus::False), Some((Grade::Failed, fix)))
+            }
+            (Some(ready), None) => (Styled::new(GOOD, ready.status), None),
+            (None, None) => (
+                Styled::new(WARN, ConditionStatus::Unknown),
+                Some((Grade::Warning, "the operator has not seen this spec yet: is it running?".to_owned())),
+            ),
+        };
+        if let Some((grade, trouble)) = trouble {
+            notes = notes + grade.line(&format!("{name}: {trouble}"));
+        }
+        rows.push(vec![
+            name.into(),
+            readiness,
+            Styled::from(&spec.server),
+            cell(status.version),
+            cell(status.credential_expires_at.map(|expiry| relative(expiry, now))),
+            Styled::from(&spec.hub),
+            cell((!spec.namespaces.is_empty()).then(|| some_of(&spec.namespaces))),
+        ]);
+    }
+    if notes.is_empty() { Styled::table(rows) } else { Styled::table(rows) + Styled::line("") + notes }
+}

@@ -1,0 +1,98 @@
+//! `tokenrotor cluster`: the remote clusters of this hub.
+
+mod account;
+mod add;
+mod address;
+mod credential;
+mod list;
+mod markers;
+mod policy;
+mod remove;
+
+use serde::de::IgnoredAny;
+
+use crate::{
+    api::{RemoteCluster, names, rules},
+    cli::{Error, draft::API_VERSION, session::Globals, setup::Site},
+    cluster::ObjectRef,
+};
+
+const KIND: &str = "RemoteCluster";
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Let this hub rotate the tokens of another cluster, or mend its credential
+    #[command(after_help = "\
+Examples:
+  tokenrotor cluster add prod --remote-context prod --allow-namespace argocd
+  tokenrotor cluster add prod --remote-context prod --replace     the hub's credential was stolen")]
+    Add(Box<add::Args>),
+
+    /// Show the remote clusters, and whether the operator reaches them
+    #[command(after_help = "Examples:\n  tokenrotor cluster list\n  tokenrotor cluster list -o json")]
+    List(list::Args),
+
+    /// Delete a cluster's rotations, and then all that this hub has there
+    #[command(after_help = "\
+Examples:
+  tokenrotor cluster remove prod --remote-context prod
+  tokenrotor cluster remove prod --force                          the cluster is gone for good")]
+    Remove(remove::Args),
+}
+
+pub async fn run(globals: &Globals, command: Command) -> Result<(), Error> {
+    match command {
+        Command::Add(args) => add::run(globals, *args).await,
+        Command::List(args) => list::run(globals, args).await,
+        Command::Remove(args) => remove::run(globals, args).await,
+    }
+}
+
+/// Where the operator keeps its credentials for remote clusters.
+#[derive(Debug, clap::Args)]
+struct CredentialNamespace {
+    /// The operator's namespace on the hub
+    #[arg(long, value_name = "NAME", default_value = "tokenrotor-system", value_parser = names::parse_namespace)]
+    credential_namespace: String,
+}
+
+/// For an argument: a RemoteCluster's name, also as kubectl prints it.
+pub fn parse_name(text: &str) -> Result<String, &'static str> {
+    let kinds = ["remotecluster.tokenrotor.dev/", "remoteclusters/", "remotecluster/"];
+    let name = kinds.iter().find_map(|kind| text.trim().strip_prefix(kind)).unwrap_or(text.trim());
+    names::is_name(name).then(|| name.to_owned()).ok_or(rules::message::NAME)
+}
+
+fn cluster_ref(name: &str) -> ObjectRef {
+    ObjectRef::new(API_VERSION, KIND, None, name)
+}
+
+pub async fn find(hub: Site<'_>, name: &str) -> Result<Option<RemoteCluster>, Error> {
+    let found = hub.read(&cluster_ref(name)).await?;
+    if found.is_none() {
+        list_all::<IgnoredAny>(hub).await?;
+    }
+    Ok(found)
+}
+
+async fn list_all<T: serde::de::DeserializeOwned>(hub: Site<'_>) -> Result<Vec<T>, Error> {
+    hub.cluster.list_objects(API_VERSION, KIND, None).await.map_err(|fault| match fault.is_not_found() {
+        true => Error::failed(format!(
+            "the RemoteCluster CRD is not installed on {hub}: apply the output of `tokenrotor manifests`"
+        )),
+        false => hub.cannot("list RemoteClusters")(fault),
+    })
+}
+
+/// The ID that the operator recorded at its first contact.
+pub fn recorded_id(cluster: &RemoteCluster) -> Option<&str> {
+    cluster.status.as_ref()?.cluster_id.as_deref()
+}
+
+/// Another RemoteCluster that uses the same account in the same cluster.
+async fn other_user(hub: Site<'_>, name: &str, hub_name: &str, id: &str) -> Result<Option<String>, Error> {
+    let clusters: Vec<RemoteCluster> = list_all(hub).await?;
+    let users =
+        clusters.into_iter().filter(|other| other.spec.hub == hub_name && recorded_id(other) == Some(id));
+    Ok(users.filter_map(|other| other.metadata.name).find(|other| other != name))
+}

@@ -1,0 +1,71 @@
+//! A rotation that a command is about to create, with the grants that go with it.
+
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::{
+    Error,
+    commands::rbac,
+    output,
+    setup::Site,
+    source::{Manifest, Principal},
+};
+use crate::{
+    api::names::{ObjectKey, RotationNames},
+    cluster::ObjectRef,
+    rotation::{ValidSpec, state::rights},
+};
+
+pub const API_VERSION: &str = "tokenrotor.dev/v1alpha1";
+
+pub struct Draft {
+    pub object: Value,
+    pub manifest: Manifest,
+}
+
+pub fn rotation_ref(key: &ObjectKey) -> ObjectRef {
+    ObjectRef::new(API_VERSION, "TokenRotation", Some(&key.namespace), &key.name)
+}
+
+impl Draft {
+    /// `hub` is this cluster's name on the remote, for a remote rotation. Null fields of `spec` are left out.
+    pub fn new(key: ObjectKey, mut spec: Value, hub: Option<&str>) -> Result<Self, Error> {
+        if let Value::Object(fields) = &mut spec {
+            fields.retain(|_, value| !value.is_null());
+        }
+        let object =
+            json!({"apiVersion": API_VERSION, "kind": "TokenRotation", "metadata": key, "spec": spec});
+        let spec = ValidSpec::read(&key, spec)?;
+        Ok(Self {
+            object,
+            manifest: Manifest { key, uid: String::new(), spec, account: None, hub: hub.map(str::to_owned) },
+        })
+    }
+
+    pub fn key(&self) -> &ObjectKey {
+        &self.manifest.key
+    }
+
+    /// What `tokenrotor rbac` prints, unless the operator has those rights already.
+    pub async fn grant_at_home(&self, home: Site<'_>, operator: &Principal) -> Result<Vec<Value>, Error> {
+        let (Manifest { key, spec, .. }, subject) = (&self.manifest, operator.subject());
+
+        let needs = if spec.cluster.is_some() {
+            rights::at_home(key, spec)
+        } else {
+            rights::needed(RotationNames::local(key), spec)
+        };
+        let reviews =
+            needs.iter().map(|(right, _)| home.cluster.review_access(&subject, right, &key.namespace));
+        let answers = try_join_all(reviews).await.map_err(home.cannot("review the operator's rights"))?;
+        if answers.contains(&Some(false)) {
+            return Ok(rbac::at_home(&self.manifest, operator));
+        }
+        if answers.contains(&None) {
+            output::warn(&format!(
+                "you may not review the rights of the operator {operator}, so it is granted none"
+            ));
+        }
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,151 @@
+//! Objects of any kind, for the commands that set things up and take them down with the caller's rights.
+
+use std::fmt;
+
+use http::Method;
+use kube::core::{ApiResource, GroupVersionKind};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{Cluster, lists::Query, secrets::stored};
+use crate::{
+    api::names::ObjectKey,
+    delivery::StoredSecret,
+    rotation::{Fault, Found},
+};
+
+const WRITE: &str = "fieldManager=tokenrotor-cli&fieldValidation=Strict";
+
+/// One object, printed as `Role ci/deployer`.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct ObjectRef {
+    api_version: String,
+    kind: String,
+    namespace: Option<String>,
+    name: String,
+}
+
+impl ObjectRef {
+    pub fn new(api_version: &str, kind: &str, namespace: Option<&str>, name: &str) -> Self {
+        Self {
+            api_version: api_version.to_owned(),
+            kind: kind.to_owned(),
+            namespace: namespace.map(str::to_owned),
+            name: name.to_owned(),
+        }
+    }
+
+    /// A namespaced object of the core group.
+    pub fn core(kind: &str, key: &ObjectKey) -> Self {
+        Self::new("v1", kind, Some(&key.namespace), &key.name)
+    }
+
+    pub fn of(object: &Value) -> Self {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+        let [api_version, kind, name] =
+            ["/apiVersion", "/kind", "/metadata/name"].map(|pointer| text(pointer).unwrap_or_default());
+        Self::new(api_version, kind, text("/metadata/namespace"), name)
+    }
+
+    fn path(&self) -> String {
+        let scope = self.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+        format!("{}{scope}/{}/{}", root(&self.api_version), resource(&self.kind), self.name)
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+fn root(api_version: &str) -> String {
+    format!("{}/{api_version}", if api_version == "v1" { "/api" } else { "/apis" })
+}
+
+fn resource(kind: &str) -> String {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("", "", kind)).plural
+}
+
+impl Cluster {
+    pub async fn read_object<T: DeserializeOwned>(&self, object: &ObjectRef) -> Found<T> {
+        self.get(object.path()).await
+    }
+
+    /// Without a namespace, in the whole cluster.
+    pub async fn list_objects<T: DeserializeOwned>(
+        &self,
+        api_version: &str,
+        kind: &str,
+        namespace: Option<&str>,
+    ) -> Result<Vec<T>, Fault> {
+        let query = Query { root: &root(api_version), resource: &resource(kind), labels: None, fields: None };
+        self.list(query, namespace).await
+    }
+
+    /// The Opaque Secrets that `keep` picks by name. The data of the others is not held in memory.
+    pub async fn list_opaque_secrets(
+        &self,
+        namespace: Option<&str>,
+        labels: Option<&str>,
+        keep: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(ObjectKey, StoredSecret)>, Fault> {
+        #[derive(serde::Deserialize)]
+        struct Named {
+            metadata: ObjectKey,
+        }
+        let query = Query { root: "/api/v1", resource: "secrets", labels, fields: Some("type=Opaque") };
+        let mut secrets = Vec::new();
+        for Named { metadata: key } in self.list(query, namespace).await? {
+            if keep(&key.name) {
+                let secret = self.read_object(&ObjectRef::core("Secret", &key)).await?;
+                secrets.extend(secret.map(|secret| (key, stored(secret))));
+            }
+        }
+        Ok(secrets)
+    }
+
+    /// Creates the object, or sets the fields that it names. Returns it as it is stored.
+    pub async fn apply_object(&self, object: &Value) -> Result<Value, Fault> {
+        self.send_apply(object, "").await
+    }
+
+    /// Whether admission would let the object be applied.
+    pub async fn try_object(&self, object: &Value) -> Result<(), Fault> {
+        self.send_apply(object, "&dryRun=All").await.map(drop)
+    }
+
+    async fn send_apply(&self, object: &Value, options: &str) -> Result<Value, Fault> {
+        let path = format!("{}?{WRITE}&force=true{options}", ObjectRef::of(object).path());
+        self.call(Method::PATCH, path).body("application/apply-patch+yaml", object).send().await
+    }
+
+    pub async fn patch_object(&self, object: &ObjectRef, patch: &Value) -> Result<(), Fault> {
+        self.merge_patch(format!("{}?{WRITE}", object.path()), patch).send::<IgnoredAny>().await.map(drop)
+    }
+
+    pub async fn patch_object_status(&self, object: &ObjectRef, status: &Value) -> Result<(), Fault> {
+        let path = format!("{}/status?{WRITE}", object.path());
+        self.merge_patch(path, &json!({"status": status})).send::<IgnoredAny>().await.map(drop)
+    }
+
+    /// Returns whether it was there.
+    pub async fn delete_object(&self, object: &ObjectRef) -> Result<bool, Fault> {
+        match self.call(Method::DELETE, object.path()).send::<IgnoredAny>().await {
+            Err(fault) if fault.is_not_found() => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
+    /// Whether the kubeconfig says `insecure-skip-tls-verify`.
+    pub fn skips_tls_verification(&self) -> bool {
+        self.config.accept_invalid_certs
+    }
+
+    pub fn uses_proxy(&self) -> bool {
+        self.config.proxy_url.is_some()
+    }
+}
