@@ -134,11 +134,11 @@ fn another_cluster_at_the_address_gives_no_proof_even_without_a_ledger() {
 #[test]
 fn a_deletion_waits_until_the_tokens_are_revoked_or_have_expired() {
     for outage in [Reason::Unreachable, Reason::Unauthorized, Reason::ClusterChanged] {
-        let mut scenario = Scenario::issued(remote());
-        scenario.change_remote(|remote| remote.outage = Some(outage)).delete_rotation().run(3600);
+        let mut scenario = Scenario::issued(json!({"remote": {"cluster": "prod"}, "lifetime": "1h"}));
+        scenario.change_remote(|remote| remote.outage = Some(outage)).delete_rotation().run(600);
         assert_contains(&scenario.condition(Condition::READY), "tokenrotor cluster remove prod --force");
         // As in a foreground deletion.
-        scenario.suffer(Delete(LEDGER)).suffer(Crash).run(23 * 3600);
+        scenario.suffer(Delete(LEDGER)).suffer(Crash).run(3000);
         assert!(!scenario.is_gone() && scenario.run(70).is_gone(), "{outage}");
     }
     let mut scenario = Scenario::issued(remote());

@@ -5,6 +5,7 @@ use super::schema::{Issued, Ledger, Origin, Retired};
 use crate::{
     api::{Cause, Outcome},
     rotation::evidence::{Marker, Slots},
+    token::Token,
 };
 
 impl Ledger {
@@ -13,9 +14,12 @@ impl Ledger {
         let Some(before) = self.origin.replace(origin.clone()).filter(|before| *before != origin) else {
             return;
         };
-        // A marker that stands here shows that its token is from here.
-        let is_here = |marker: &Marker| before.hub == origin.hub && slots.have(marker);
-        let is_elsewhere = |issued: &Issued| !issued.marker.as_ref().is_some_and(is_here);
+        // A marker that stands here shows that its token is from here. That of a lost token is only a guess.
+        let is_here = |marker: &Marker, token: &Option<Token>| {
+            before.hub == origin.hub && token.is_some() && slots.have(marker)
+        };
+        let is_elsewhere =
+            |issued: &Issued| !issued.marker.as_ref().is_some_and(|marker| is_here(marker, &issued.token));
         let cause = if before.cluster_id.is_some() { Cause::ClusterChanged } else { Cause::Recovered };
         if self.previous.as_ref().is_some_and(|previous| is_elsewhere(&previous.issued)) {
             self.retire_previous(Some(cause.clone()));
@@ -25,7 +29,7 @@ impl Ledger {
         }
 
         for Retired { record, proof, .. } in &mut self.retired {
-            if proof.take_if(|proof| !is_here(&proof.marker)).is_some() {
+            if proof.take_if(|proof| !is_here(&proof.marker, &proof.token)).is_some() {
                 record.outcome = Outcome::Unconfirmed;
                 if record.evidence.marker_deleted_at.is_none() {
                     record.cause = cause.clone();
