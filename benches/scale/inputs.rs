@@ -29,8 +29,8 @@ impl Bench<'_> {
         let bomb = (1..5).fold("a0: &a0 [x,x,x,x,x,x,x,x,x]\n".to_owned(), |document, level| {
             document + &format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 9].join(","))
         }) + "---\n";
-        self.large_file("224 kB of alias bombs", &bomb.repeat(224_000 / bomb.len()));
-        self.large_file("15 MB of small maps", &"- {a: 1}\n".repeat(scaled(15_000_000) / 9));
+        self.large_file("alias bombs", &bomb.repeat(224_000 / bomb.len()));
+        self.large_file("small maps", &"- {a: 1}\n".repeat(scaled(15_000_000) / 9));
     }
 
     fn unfinished_headers(&mut self) {
@@ -99,6 +99,11 @@ impl Bench<'_> {
             sleep(Duration::from_millis(1));
         }
         let detail = format!("it ends after {:.1} s", started_at.elapsed().as_secs_f64());
-        self.report.add(&format!("Peak memory of rbac -f on {what}, MiB"), peak, AtMost(256.0), detail);
+        self.report.add(
+            &format!("Peak memory of rbac -f on {} kB of {what}, MiB", content.len() / 1000),
+            peak,
+            AtMost(256.0),
+            detail,
+        );
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     audit::Call,
     count,
     fairness::{BYSTANDERS, Waits},
-    fleet::{Member, side_by_side},
+    fleet::{Member, PER_NAMESPACE, side_by_side},
     report::Target::AtMost,
     scaled, since,
 };
@@ -134,8 +134,12 @@ impl Bench<'_> {
 
         for (namespaces, most) in [(1, 25.0), (6, 40.0)] {
             let names: Vec<_> = (0..namespaces).map(|index| format!("{GROUP}-{index}")).collect();
-            let operator = self.start_operator(&[NO_CHECKS, "--namespace", &names.join(",")]);
-            let served = operator.scrape().matches("tokenrotor_rotation_ready{").count();
+            let operator = self.fleet.start_operator(&[NO_CHECKS, "--namespace", &names.join(",")]);
+            let served = total.min(namespaces * PER_NAMESPACE);
+            testbed::eventually("every namespace to be listed", || {
+                (operator.scrape().matches("tokenrotor_rotation_ready{").count() == served).then_some(())
+            });
+            self.audit.until_quiet();
             let measure = format!("Peak memory with {served} of those, MiB");
             self.report.add(&measure, operator.mebibytes("VmHWM"), AtMost(most), "");
         }

@@ -16,7 +16,7 @@ use crate::{Api, ControlPlane, Identity, Process, eventually, lab::binary, path}
 pub const API: &str = "tokenrotor.dev/v1alpha1";
 /// The operator's default, which the baselines use too.
 pub const CONCURRENCY: usize = 16;
-const PER_NAMESPACE: usize = 100;
+pub const PER_NAMESPACE: usize = 100;
 
 pub struct Fleet {
     pub plane: ControlPlane,
