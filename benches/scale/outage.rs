@@ -73,7 +73,7 @@ impl Bench<'_> {
         let proxy = Proxy::start(&self.fleet.plane.server.anonymous);
         let flags = [NO_CHECKS, "--public-server", &self.fleet.plane.server.url];
         let _operator = start_with_one_rotation(&self.fleet, &proxy.url, GROUP, &flags);
-        proxy.silence_watches();
+        proxy.silence_connections();
         let asked_at = self.fleet.request(&Member::new(GROUP, 0), "revoke");
         let (_, gone_at) = self.audit.until(1, Call::is_marker_deletion);
         let detail = "the watch goes silent 2 s after an event, and the wait counts from that event";

@@ -133,6 +133,9 @@ impl RotationWatch {
             report_failure(&self.context, &self.scope, &fault);
             self.breaks = self.breaks.saturating_add(1);
             sleep(resync_backoff(self.breaks)).await;
+            if fault.status.is_none() {
+                self.context.home.cluster.shed_dead_connections(&self.collection).await;
+            }
             while let Err(fault) = self.context.home.cluster.latest_version(&self.collection).await {
                 report_failure(&self.context, &self.scope, &fault);
                 sleep(RETRY).await;

@@ -126,7 +126,10 @@ fn the_periodic_check_finds_damage_that_a_running_watch_never_reported() {
 fn a_watch_that_goes_silent_is_noticed_and_replaced_and_one_that_is_merely_idle_is_not() {
     let lab = Lab::new();
     let (operator, proxy) = lab.start_proxied_operator();
-    let (endpoints, rotation) = (Endpoints::of(&lab, &operator), lab.apply(json!({})));
+    // Its targets are read at once, which leaves many idle connections.
+    let others = (1..16).map(|index| format!("target-{index}"));
+    let targets: Value = others.chain([TARGET.to_owned()]).map(|name| json!({"name": name})).collect();
+    let (endpoints, rotation) = (Endpoints::of(&lab, &operator), lab.apply(json!({"secrets": targets})));
     rotation.ready_at(1);
     let staleness = || endpoints.value("watch_staleness_seconds").unwrap();
     let mut before = 0.0;
@@ -135,10 +138,18 @@ fn a_watch_that_goes_silent_is_noticed_and_replaced_and_one_that_is_merely_idle_
     });
     assert!(!operator.0.log().contains("cannot watch"));
 
-    proxy.silence_watches();
-    rotation.ask("revoke", "Done");
+    let token = lab.token();
+    proxy.silence_connections();
+    rotation.request("revoke");
+    await_marker_gone(&lab, &token);
     let warning = await_record(&operator, "cannot watch rotations");
-    assert_eq!(warning["level"], "WARN");
+    assert_eq!((text(&warning["level"]), text(&warning["error"])), ("WARN", "the watch was silent for 20s"));
+    let waited_in_vain = |record: &Value| {
+        let is_list = record["message"] == "cannot watch rotations" && *record != warning;
+        let is_about_a_secret = record["path"].as_str().is_some_and(|path| path.contains("/secrets/"));
+        is_list || (is_about_a_secret && record["status"].is_null())
+    };
+    assert_eq!(operator.records().into_iter().find(waited_in_vain), None, "an idle connection was dead too");
     endpoints.await_readiness(200, "leading");
 }
 

@@ -6,7 +6,10 @@ mod page;
 
 use std::{error::Error, io, marker::PhantomData, time::Duration};
 
-use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{
+    AsyncBufReadExt, StreamExt, TryStreamExt,
+    stream::{BoxStream, FuturesUnordered},
+};
 use http::StatusCode;
 use http_body_util::BodyExt;
 use kube::{
@@ -32,6 +35,8 @@ const WATCH_PERIOD: Duration = Duration::from_secs(15);
 /// Longer than any list.
 const CACHE_WATCH_PERIOD: Duration = Duration::from_secs(290);
 const OVERDUE_AFTER: Duration = Duration::from_secs(5);
+const SHED_EVERY: Duration = Duration::from_millis(100);
+const MAX_SHED: u32 = 64;
 
 /// The objects of one kind, in one namespace or in all.
 #[derive(Clone)]
@@ -111,6 +116,16 @@ impl Cluster {
             parse(&body.collect().await.map_err(|error| broken(&error))?.to_bytes())
         };
         within(DEADLINE, call).await.map(Versioned::version)
+    }
+
+    /// What silenced a watch may have silenced the idle connections too, and kube's pool cannot be emptied.
+    /// So this starts calls until one ends, which takes a new connection. Dropping the others closes theirs.
+    pub async fn shed_dead_connections(&self, collection: &Collection) {
+        let call = |index| async move {
+            sleep(SHED_EVERY * index).await;
+            self.latest_version(collection).await
+        };
+        (0..MAX_SHED).map(call).collect::<FuturesUnordered<_>>().next().await;
     }
 
     /// Hands over each object as it arrives, and returns the version from which to watch.

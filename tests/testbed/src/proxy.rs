@@ -36,7 +36,7 @@ pub struct Proxy {
     rule: Arc<RwLock<Rule>>,
     dating: Arc<RwLock<Dating>>,
     connections: Arc<Mutex<JoinSet<hyper::Result<()>>>>,
-    /// How often the open watches were silenced.
+    /// How often the open connections were silenced.
     silences: Arc<AtomicU32>,
     server: JoinHandle<()>,
 }
@@ -124,12 +124,7 @@ impl Proxy {
             while let Ok((stream, _)) = listener.accept().await {
                 _ = stream.set_nodelay(true);
                 let (upstream, rule, dating) = (upstream.clone(), shared_rule.clone(), shared_dating.clone());
-                // While the connection carries a watch: the number of silences at its start.
-                let watch = Arc::new(AtomicU32::new(u32::MAX));
-                let (began, silences) = (watch.clone(), shared_silences.clone());
-                let service = service_fn(move |request: Request<Incoming>| {
-                    let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
-                    began.store(if is_watch { silences.load(SeqCst) } else { u32::MAX }, SeqCst);
+                let service = service_fn(move |request| {
                     serve(
                         request,
                         upstream.clone(),
@@ -139,9 +134,9 @@ impl Proxy {
                 });
                 let mut connection =
                     Box::pin(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-                let silences = shared_silences.clone();
+                let (silences, at_start) = (shared_silences.clone(), shared_silences.load(SeqCst));
                 open.lock().unwrap().spawn(poll_fn(move |context| {
-                    let is_silenced = watch.load(SeqCst) < silences.load(SeqCst);
+                    let is_silenced = silences.load(SeqCst) > at_start;
                     if is_silenced { Poll::Pending } else { connection.as_mut().poll(context) }
                 }));
             }
@@ -187,8 +182,8 @@ impl Proxy {
         self.connections.lock().unwrap().abort_all();
     }
 
-    /// The open watches stay open, and carry nothing more. New ones work.
-    pub fn silence_watches(&self) {
+    /// The open connections, watches among them, stay open and carry nothing more. New ones work.
+    pub fn silence_connections(&self) {
         self.silences.fetch_add(1, SeqCst);
     }
 
