@@ -70,7 +70,7 @@ fn preflight_tells_the_lifetime_that_the_server_really_grants() {
         lab.cli_as(&kubeconfig, &format!("preflight -f - --operator {}", lab.operator_user), manifest).ok();
     assert_says(
         &report,
-        "! lifetime: the API server granted 1h of the 30d in spec.lifetime, so the token is replaced every 40m",
+        "! lifetime: the API server granted 1h of the 30d asked for; the token is replaced every 40m",
     );
     assert_says(&report, "✔ reviews: a new token is accepted, by SelfSubjectReview");
     assert_eq!(lab.secret_names(), [""; 0]);

@@ -13,7 +13,7 @@ fn a_missing_delete_verb_is_named_before_anything_is_created() {
 
     // The first answers may be from before the grant took effect.
     let missing = format!(
-        "may not delete secrets {0}/deployer-ledger, delete secrets {0}/deployer-slot-a",
+        "may not delete secrets {0}/deployer-slot-a, delete secrets {0}/deployer-slot-b",
         lab.namespace
     );
     let status =
