@@ -66,7 +66,7 @@ pub async fn read_cluster(hub: &Cluster, name: &str) -> Result<RemoteCluster, Er
 }
 
 /// The UID of a cluster's kube-system.
-async fn read_id(cluster: &Cluster) -> Result<String, Error> {
+pub async fn read_id(cluster: &Cluster) -> Result<String, Error> {
     let namespace: Option<Value> = cluster.get("/api/v1/namespaces/kube-system").await.map_err(|fault| {
         Error::failed(format!("cannot tell which cluster is at {}: {fault}", cluster.url()))
     })?;
