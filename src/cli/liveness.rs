@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-/// What the caller's own look says against a token. Each text is a sentence about it.
+/// Why the command's own check doubts a token. Each text is a full sentence for the user.
 pub enum Objection {
     Dead(String),
     /// It was answered with 401, by the API server or by a gateway, and no marker was seen.

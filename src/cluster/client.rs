@@ -225,8 +225,8 @@ fn refusal(response: &Response<Bytes>) -> Fault {
     Fault { status: Some(code.as_u16()), message }
 }
 
-/// The one door by which text from the cluster comes into a message. The server, or an admission webhook,
-/// may quote what it was sent, so whatever looks like base64 stays outside.
+/// Makes text from the cluster safe for a message; all such text goes through here. The server, or an
+/// admission webhook, may quote a token that it was sent, so whatever looks like base64 is left out.
 pub fn printable(text: &str) -> String {
     let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/-_=".contains(c);
     let pieces = text.split_inclusive(|c| !is_base64(c)).map(|piece| {

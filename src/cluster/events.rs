@@ -1,4 +1,4 @@
-//! Kubernetes Events. kube's recorder is not used, as it folds repeats into the first one's text, and
+//! Kubernetes Events. kube's recorder is not used, as it merges repeats and keeps the first one's text, and
 //! each of ours names another revision.
 
 use chrono::SecondsFormat;
@@ -19,7 +19,7 @@ impl Cluster {
     pub async fn publish(
         &self,
         Owner { key, uid }: &Owner,
-        notice: &RotationEvent,
+        rotation_event: &RotationEvent,
         happened_at: Time,
         instance: &str,
     ) -> Result<(), Fault> {
@@ -28,10 +28,10 @@ impl Cluster {
             "kind": "Event",
             "metadata": {"generateName": shorten(&key.name, 56) + "-"},
             "eventTime": happened_at.to_rfc3339_opts(SecondsFormat::Micros, true),
-            "type": if notice.is_warning() { "Warning" } else { "Normal" },
+            "type": if rotation_event.is_warning() { "Warning" } else { "Normal" },
             "action": "Rotate",
-            "reason": shorten(&notice.reason(), 128),
-            "note": shorten(&notice.message(), MAX_NOTE),
+            "reason": shorten(&rotation_event.reason(), 128),
+            "note": shorten(&rotation_event.message(), MAX_NOTE),
             "regarding": {
                 "apiVersion": TokenRotation::api_version(&()),
                 "kind": TokenRotation::kind(&()),

@@ -1,8 +1,8 @@
 //! What earlier reconciles of one rotation read and wrote, so that the next need not read it again.
 //! Pure: the time is passed in. Every rule on what is kept, and for how long, is in this file.
 //!
-//! To act on an old snapshot is what a paused operator does, and the same fences make it safe. So the
-//! rules here are about noticing damage soon, and about memory.
+//! Acting on an outdated cache is safe: the fences that stop a paused operator stop it too. So the rules
+//! here only serve to find damage soon, and to save memory.
 
 use std::mem::take;
 
@@ -92,7 +92,7 @@ impl ReadCache {
         self.account.take_if(|(_, read_at)| !is_within(long, *read_at));
     }
 
-    /// Keeps only what a watch would report a change of, after a reconcile that got to its end.
+    /// Call this after a complete reconcile. It drops each entry whose change no watch would report.
     pub fn end(&mut self, rotation: &Rotation) {
         let key = rotation.key();
         let targets = || rotation.spec.iter().flat_map(|spec| &spec.targets);
@@ -107,7 +107,8 @@ impl ReadCache {
             Some(secret) => {
                 is_needed(name) && name.namespace == key.namespace && rotation.owner.owns(&secret.unpacked())
             }
-            // Anyone's Secret can appear unseen. In a slot that does no harm: it is only ever created into.
+            // The watch misses someone else's new Secret, so only a slot's absence stays cached. That is
+            // safe, since the only write to a free slot is a create, which then fails.
             None => is_slot(key, name) && read_at.is_some(),
         });
     }

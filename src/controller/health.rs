@@ -64,7 +64,7 @@ impl Health {
         self.state().renewal_fault = fault.map(ToString::to_string);
     }
 
-    /// A list is up to date, but only a watch ends a failure.
+    /// A list makes the view current. A failure stays recorded until a watch works too.
     pub fn listed(&self, scope: &Scope) {
         self.update(scope, |view, now| {
             view.current_at = now;

@@ -149,7 +149,7 @@ async fn operate_when_elected(
             result = operate(context, options, Some(&term), stop) => result?,
         }
     }
-    // A standby too: its claim may have landed just as it was stopped.
+    // A standby resigns too, since its claim of the Lease may have landed just as it was stopped.
     elector.resign().await;
     Ok(())
 }

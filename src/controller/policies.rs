@@ -56,7 +56,8 @@ pub async fn check(context: Arc<Context>, interval: Duration) {
     }
 }
 
-/// A part that is seen to be missing settles it, even if the other could not be read.
+/// If the policy or its binding is seen to be missing, the state is `Absent`, even if the other could not
+/// be read.
 fn judge(name: &str, policy: Found<()>, binding: Found<PolicyBinding>) -> (PolicyState, String) {
     let absent = |cause: &str| (PolicyState::Absent, cause.to_owned());
     match (policy, binding) {

@@ -135,8 +135,9 @@ impl Reads {
                     Stage::Targets
                 }
                 Stage::Targets => {
-                    // A ledger must not be older than a target. The absence of a new rotation's ledger may
-                    // be, since nothing is delivered before a create-only write has confirmed it.
+                    // If a target was read from the server, the ledger must be too, or it could be the
+                    // older of the two. A cached absence may stay: the ledger is created before any
+                    // delivery, and that fails if one exists.
                     if self.fresh.is_empty() || cache.secret(&ledger_key) == Some(None) {
                         self.look_up(ledger_key.clone(), cache);
                     } else {

@@ -74,7 +74,7 @@ struct Reconcile<'a> {
     cache: ReadCache,
     writes: Vec<SecretChange>,
     is_on_revocation_worker: bool,
-    /// It has not seen both slots without a marker at its end.
+    /// False only if the reconcile ended with both slots seen to have no marker.
     has_markers: bool,
     /// It has begun on a new token, and not committed it.
     is_issuing: bool,

@@ -115,7 +115,8 @@ impl Elector {
                         last_fault = Some(fault);
                     }
                 }
-                // A conflict is only a renewal whose reply was lost, or an edit by someone else.
+                // A conflict does not make this replica unready: it means that an earlier reply was lost,
+                // or that someone edited the Lease.
                 health.set_renewal_fault(last_fault.as_ref().filter(|fault| !fault.is_conflict()));
             }
         };

@@ -245,7 +245,8 @@ impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
             && !(priority == Priority::Replacement && (is_held() || is_too_soon()))
     }
 
-    /// Its own, or one of several tenants. One alone cannot slow another: it holds at most half of a pool.
+    /// Whether the tenant is in a mass revocation, or several tenants together are. One other tenant does
+    /// not count, since it holds at most half of the pool.
     fn is_in_mass_revocation(&self, tenant: &T) -> bool {
         let pool = &self.pools[Priority::Revocation.pool()];
         self.mass_revocations.contains_key(tenant) || pool.busy > pool.size.div_ceil(2) + 1

@@ -66,6 +66,6 @@ fn each_issue_and_retirement_is_announced_once_across_restarts() {
         .settle()
         .suffer(Event::Crash)
         .run(0);
-    let reasons: Vec<&str> = scenario.events.iter().filter_map(|notice| notice.split(':').next()).collect();
+    let reasons: Vec<&str> = scenario.events.iter().filter_map(|event| event.split(':').next()).collect();
     assert_eq!(reasons, ["Issued", "Issued", "RolledBack", "Revoked"]);
 }

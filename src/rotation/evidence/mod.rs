@@ -5,8 +5,7 @@
 //! 3. An acceptance counts only as the token's own ServiceAccount: [`Answer`].
 //! 4. Waits are measured on one monotonic clock, and a jump of the time is a doubt: [`Proof`].
 //! 5. There is no proof without a probe: [`is_proven`].
-//!
-//! What a proof does not cover, such as the account's legacy tokens, is for the caller to say.
+//! 6. The caller says what a proof does not cover, such as the account's legacy tokens.
 
 mod marker;
 mod proof;

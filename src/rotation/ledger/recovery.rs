@@ -21,7 +21,7 @@ use crate::{
     token::Token,
 };
 
-/// Half of what an annotation can hold, which leaves room for the revisions to come.
+/// An annotation can hold a `u32`. Only half of that range is believed, so that later revisions still fit.
 const BELIEVABLE_REVISIONS: RangeInclusive<i64> = 1..=i32::MAX as i64;
 
 /// Everything but the ledger that tells of a rotation's tokens.
@@ -137,7 +137,8 @@ impl Traces<'_> {
         }
         ledger.last_revision = ledger.last_revision.max(issued.revision);
         match &issued.marker {
-            // Only one of the two tokens is bound to it, and either may be: this one's proof waits for it.
+            // Two tokens name this marker, and it is unknown which one is bound to it. Retire this one; its
+            // proof begins when the marker is deleted.
             Some(marker) if ledger.uses(marker) => return ledger.retire(issued, Cause::Recovered),
             Some(marker) if self.slots.have(marker) => self.make_room(ledger),
             Some(marker) if self.slots.have_lost(marker) => {
@@ -158,7 +159,8 @@ impl Traces<'_> {
         }
     }
 
-    /// There are two slots, so a token whose marker exists always finds room once the dead are out.
+    /// Retires the tokens in use whose markers are gone. With only two slots, that always leaves room for a
+    /// token whose marker exists.
     fn make_room(&self, ledger: &mut Ledger) {
         let is_dead = |issued: &Issued| !issued.marker.as_ref().is_some_and(|marker| self.slots.have(marker));
         if ledger.previous.as_ref().is_some_and(|previous| is_dead(&previous.issued)) {

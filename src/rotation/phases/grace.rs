@@ -1,4 +1,4 @@
-//! The previous token's last stretch: the wait for delivery, then the grace period.
+//! The end of the previous token: the wait for delivery, then the grace period.
 
 use chrono::{SubsecRound, TimeDelta};
 

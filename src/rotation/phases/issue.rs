@@ -59,8 +59,8 @@ pub fn begin(
     }
 }
 
-/// With one slot taken by someone else, a token could never be rotated, so none is issued. But consumers
-/// that have just lost their token get another.
+/// If someone else's Secret takes a slot, a new token could not be rotated, so none is issued. The
+/// exception is a replacement for consumers whose token has just died.
 fn slots_are_usable(slots: &Slots, ledger: &Ledger) -> bool {
     let is_replacement = ledger.current.is_none() && ledger.last_revision > 0;
     slots.iter().all(|(_, slot)| match slot {

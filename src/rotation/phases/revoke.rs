@@ -60,7 +60,9 @@ pub fn why_it_cannot(ledger: &Ledger) -> String {
 
 pub fn delete_marker(writer: &LedgerWriter<'_>, markers: &[Marker], is_revoking: bool) -> Option<Step> {
     let &LedgerWriter { rotation, ledger, stored, backoffs } = writer;
-    // Without a ledger there is no telling which marker has the leaked token, and no commit to stop.
+    // A `revoke` deletes every marker once a ledger write has fenced other operators. If the ledger is lost
+    // it does not wait: either marker may have the leaked token, and no commit can succeed without a
+    // ledger.
     let all_must_go =
         rotation.is_deleted || (is_revoking && (stored.is_fenced || !stored.secret.is_intact()));
     let is_due = |marker: &&Marker| {

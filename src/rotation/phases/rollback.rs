@@ -45,7 +45,8 @@ pub fn serve(rotation: &Rotation, reviews: &Reviews, ledger: &mut Ledger, now: T
     };
     let until = (now + (issued.expires_at - now) / 2).trunc_subsecs(0);
     let message = format!("revision {} is current again, until {}", issued.revision, stamp(until));
-    // It stands for today's spec, or the change that caused the rotation would cause another.
+    // Record the restored token as matching today's spec. Otherwise the spec change that replaced it would
+    // replace it again.
     let asked = rotation.spec.as_ref().ok().map(|spec| spec.asked.clone());
     ledger.previous = None;
     ledger.hand_over(Issued { asked, restored_until: Some(until), ..issued }, Cause::RolledBack);

@@ -42,7 +42,7 @@ pub fn next_reconcile(mut state: State, now: Time) -> (RuntimeState, Time) {
     (state.into_runtime(), due_at)
 }
 
-/// Whether something that the operator may be unable to watch would let it go on.
+/// Whether the rotation waits for a change that no watch may report, and so must poll.
 fn is_waiting(state: &State) -> bool {
     let targets = state.targets();
     let is_awaited = |target| match targets.state(target) {
@@ -68,7 +68,7 @@ fn deadlines(State { rotation, ledger, runtime, .. }: &State) -> impl Iterator<I
 
 /// The times of calls to come. These stay due if a slow reconcile has overrun them.
 fn retries(State { ledger, runtime, .. }: &State, now: Time) -> impl Iterator<Item = Time> {
-    // The longer a wait has lasted, the less a quick look is worth.
+    // Poll less often as the wait grows, from each second to each minute.
     let pause = |since: Time| ((now - since) / 4).clamp(TimeDelta::seconds(1), TimeDelta::minutes(1));
     (runtime.proofs.coming_probes(ledger, &runtime.backoffs).map(|probe| probe.at))
         .chain(runtime.backoffs.iter().map(|(_, backoff)| backoff.retry_at))

@@ -37,7 +37,7 @@ use super::{
 };
 use crate::api::RequestKind;
 
-/// A ledger that fails to load this often in a row is done without, so that it cannot hold up a `revoke`.
+/// After this many failed reads of the ledger in a row, a `revoke` goes on without it.
 const LEDGER_READ_TRIES: u32 = 3;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]

@@ -14,7 +14,7 @@ pub fn all(state: &State) -> Vec<Problem> {
     state.rotation.spec.clone().err().into_iter().chain(found_by_reading(state)).chain(failures).collect()
 }
 
-/// Those that no failed step is needed to find.
+/// The problems that show in what was read, before any step has failed.
 pub fn found_by_reading(state: &State) -> Vec<Problem> {
     of_the_preflight(state)
         .into_iter()

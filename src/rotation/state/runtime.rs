@@ -54,7 +54,7 @@ pub struct PeriodicCheck {
 pub struct Announced {
     pub current: Option<i64>,
     pub outcomes: BTreeMap<i64, Outcome>,
-    /// The status had no room for revisions below this one, so they count as announced.
+    /// Revisions below this one have left the status, and count as announced.
     pub floor: i64,
 }
 

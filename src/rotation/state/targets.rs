@@ -186,7 +186,8 @@ impl<'a> Targets<'a> {
         if target.ownership(&self.rotation.owner).is_err() || self.receipt(target).is_some() {
             return false;
         }
-        // Until our own write has landed or was refused, a paused operator's write of that token can land.
+        // A paused operator can still write the previous token here, until our own write has landed or was
+        // refused.
         let is_deliverable =
             self.ledger.current.as_ref().is_some_and(|current| current.check != Check::Unchecked);
         let was_refused =

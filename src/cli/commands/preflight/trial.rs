@@ -144,8 +144,8 @@ async fn lacks_token_reviews(
     Ok(cluster.review_access(&operator.subject(), &right, home).await? == Some(false))
 }
 
-/// A webhook-bound token cannot be revoked, so none is minted. The server compares the UID last: with a
-/// wrong one, a conflict means that every other check has passed.
+/// A webhook-bound token cannot be revoked, so none is minted: the request names a wrong UID. The server
+/// compares the UID last, so a conflict means that every other check has passed.
 async fn try_webhook(cluster: &Cluster, spec: &ValidSpec, webhook: &Webhook) -> Result<CheckResult, Error> {
     let binding = match cluster.webhook_binding(webhook, &spec.service_account).await? {
         Ok(binding) => binding,
