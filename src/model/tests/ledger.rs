@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::mutation::{absurd_value, mutate};
 use crate::{
     api::RequestKind::{Finalize, Revoke, Rotate},
+    api::names::RotationNames,
     delivery::{Hidden, StoredSecret},
     model::{
         rotation_key,
@@ -17,8 +18,9 @@ use crate::{
     },
 };
 
-/// Users hold ledgers like this one, so the file never changes. Its tokens are unsigned.
+/// Users hold ledgers like these, so the files never change. Their tokens are unsigned.
 const FORMAT_1: &str = include_str!("ledger-format-1.json");
+const FORMAT_2: &str = include_str!("ledger-format-2.json");
 
 fn read(json: impl Into<Vec<u8>>) -> Result<Ledger, Unreadable> {
     Ledger::read(&StoredSecret {
@@ -32,22 +34,25 @@ fn fixture() -> Value {
 }
 
 #[test]
-fn a_ledger_of_format_1_opens_with_every_field_understood() {
-    let ledger = read(FORMAT_1).unwrap();
-    let checks: Vec<_> = ledger.in_use().map(|issued| (issued.revision, issued.check)).collect();
-    assert_eq!(checks, [(3, Check::Passed), (4, Check::Skipped(403))]);
-    assert!(ledger.is_pending(Rotate));
-    assert!(
-        ValidSpec::new(&rotation_key(), spec(json!({})))
-            .unwrap()
-            .expected_tokens(crate::api::names::RotationNames::local(&rotation_key()))
-            .are_all_in_use(&ledger)
-    );
+fn a_ledger_of_each_format_opens_with_every_field_understood() {
+    let key = rotation_key();
+    for (text, names) in
+        [(FORMAT_1, RotationNames::local(&key)), (FORMAT_2, RotationNames::remote(&key, "ops", "ci"))]
+    {
+        let ledger = read(text).unwrap();
+        let checks: Vec<_> = ledger.in_use().map(|issued| (issued.revision, issued.check)).collect();
+        assert_eq!(checks, [(3, Check::Passed), (4, Check::Skipped(403))]);
+        assert!(ledger.is_pending(Rotate));
+        assert!(
+            ValidSpec::new(&key, spec(json!({}))).unwrap().expected_tokens(names).are_all_in_use(&ledger)
+        );
 
-    let (_, proof) = ledger.open_proofs().next().unwrap();
-    let mut unknown = ledger.in_use().map(|issued| &issued.unknown).chain([&ledger.unknown, &proof.unknown]);
-    assert!(unknown.all(|fields| fields.is_empty()));
-    assert_eq!(json!(ledger), fixture());
+        let (_, proof) = ledger.open_proofs().next().unwrap();
+        let mut unknown =
+            ledger.in_use().map(|issued| &issued.unknown).chain([&ledger.unknown, &proof.unknown]);
+        assert!(unknown.all(|fields| fields.is_empty()));
+        assert_eq!(json!(ledger), serde_json::from_str::<Value>(text).unwrap());
+    }
 }
 
 #[test]

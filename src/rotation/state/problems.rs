@@ -14,7 +14,7 @@ pub fn all(state: &State) -> Vec<Problem> {
     state.rotation.spec.clone().err().into_iter().chain(found_by_reading(state)).chain(failures).collect()
 }
 
-/// Those that no failed step is needed to find.
+/// The problems that show in what was read, before any step has failed.
 pub fn found_by_reading(state: &State) -> Vec<Problem> {
     let cut_off = state.rotation.cut_off_by();
     let of_the_slots = of_the_slots(state).filter(|_| cut_off.is_none());
