@@ -11,7 +11,7 @@ pub const CLUSTER: &str = "prod";
 pub const HUB: &str = "ops";
 
 #[derive(Clone, Debug, Default, Hash)]
-pub struct Remote {
+pub struct OtherCluster {
     /// Why the operator cannot use it.
     pub outage: Option<Reason>,
     /// How often another cluster has taken its place.
@@ -23,7 +23,7 @@ pub struct Remote {
     pub other_rotations: usize,
 }
 
-impl Remote {
+impl OtherCluster {
     pub fn link(&self) -> Link {
         let mut spec = RemoteClusterSpec::new("https://prod.example.com", super::TARGET, HUB);
         spec.namespaces.extend((!self.is_closed_to_the_namespace).then(|| "ci".to_owned()));

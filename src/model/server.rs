@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use chrono::TimeDelta;
 use serde_json::json;
 
-use super::{Call, CallKind, Fence, remote::Remote, rotation_key, shared::Shared};
+use super::{Call, CallKind, Fence, remote::OtherCluster, rotation_key, shared::Shared};
 use crate::{
     api::{
         Slot, TokenRotationSpec,
@@ -40,7 +40,7 @@ pub struct Server {
     pub spec: Shared<TokenRotationSpec>,
     pub rotation: Option<Shared<Arc<Rotation>>>,
     pub account: Option<Account>,
-    pub remote: Option<Remote>,
+    pub remote: Option<OtherCluster>,
     pub push_secret: Option<PushSecret>,
     pub quirks: Shared<Quirks>,
     pub tokens: Shared<Vec<Minted>>,
@@ -118,7 +118,7 @@ impl Server {
         };
         let mut server = Self {
             now: start(),
-            remote: spec.remote.as_ref().map(|_| Remote::default()),
+            remote: spec.remote.as_ref().map(|_| OtherCluster::default()),
             spec: Shared::new(spec),
             rotation: Some(Shared::new(Arc::new(rotation))),
             account: None,

@@ -14,7 +14,7 @@ use crate::{
         CallKind,
         Event::*,
         LEDGER, TARGET,
-        remote::Remote,
+        remote::OtherCluster,
         scenario::{Scenario, assert_contains},
     },
     rotation::{Reason, Rotation},
@@ -27,7 +27,7 @@ fn remote() -> Value {
 }
 
 impl Scenario {
-    fn change_remote(&mut self, change: impl FnOnce(&mut Remote)) -> &mut Self {
+    fn change_remote(&mut self, change: impl FnOnce(&mut OtherCluster)) -> &mut Self {
         change(self.server().remote.as_mut().expect("a remote rotation"));
         self
     }

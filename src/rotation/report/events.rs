@@ -135,7 +135,7 @@ pub fn on_deletion(state: &State) -> Option<RotationEvent> {
 }
 
 fn how_to_revoke(State { rotation, slots, .. }: &State) -> Option<String> {
-    let remote = rotation.remote.as_ref().filter(|remote| remote.link.is_some() && !slots.are_cleared())?;
+    let remote = rotation.remote.as_ref().filter(|_| !rotation.lacks_its_link() && !slots.are_cleared())?;
     let [a, b] = Slot::BOTH.map(|slot| rotation.marker(slot).name);
     let RemoteIssuer { cluster, namespace, .. } = &**remote;
     Some(format!(

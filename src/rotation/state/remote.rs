@@ -189,7 +189,7 @@ impl Rotation {
 
     /// It is remote, and its RemoteCluster is not known. Nor then are the names of its markers.
     pub fn lacks_its_link(&self) -> bool {
-        self.remote.is_some() && self.link().is_none()
+        self.names().hub == Some("")
     }
 
     /// Why its remote cluster cannot be used.
