@@ -92,19 +92,28 @@ pub enum Identity<'a> {
 }
 
 impl ControlPlane {
-    /// With the TokenRotation CRD installed. `flags` go to the API server.
+    /// With the CRDs installed. `flags` go to the API server.
     pub fn start(flags: &[&str]) -> Self {
-        let plane = Self::without_crd(flags);
+        Self::start_on(Port::reserve(), flags)
+    }
+
+    pub(crate) fn start_on(port: Port, flags: &[&str]) -> Self {
+        let plane = Self::new(port, flags);
         plane.kubectl(&["apply", "-f", repository("crds").to_str().unwrap()], "").ok();
-        let rotations = crate::path("tokenrotor.dev/v1alpha1", "", "tokenrotations", "");
-        eventually("the CRD to be served", || {
-            (plane.admin.call("GET", &rotations, "application/json", &Value::Null).status == 200)
-                .then_some(())
-        });
+        for resource in ["tokenrotations", "remoteclusters"] {
+            let list = crate::path("tokenrotor.dev/v1alpha1", "", resource, "");
+            eventually("the CRDs to be served", || {
+                (plane.admin.call("GET", &list, "application/json", &Value::Null).status == 200).then_some(())
+            });
+        }
         plane
     }
 
     pub fn without_crd(flags: &[&str]) -> Self {
+        Self::new(Port::reserve(), flags)
+    }
+
+    fn new(port: Port, flags: &[&str]) -> Self {
         let directory = tempfile::Builder::new().prefix("tokenrotor-").tempdir().unwrap().keep();
         // The second try is for a server that was still writing while it was killed.
         let cleanup = Undertaker::new(r#"rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#, &directory);
@@ -136,7 +145,7 @@ impl ControlPlane {
         let etcd = Service::new(etcd, directory.join("etcd.log"));
         etcd.start();
 
-        let server = ApiServer::start(&directory, &etcd_url, flags);
+        let server = ApiServer::start(&directory, &etcd_url, port, flags);
         let admin = server.anonymous.bearer(&admin_token);
         let plane = Self {
             server,
@@ -155,7 +164,7 @@ impl ControlPlane {
 
     /// Another API server on the same etcd, with its own token cache.
     pub fn add_api_server(&self, flags: &[&str]) -> ApiServer {
-        ApiServer::start(&self.directory, &self.etcd_url, flags)
+        ApiServer::start(&self.directory, &self.etcd_url, Port::reserve(), flags)
     }
 
     /// Restarts the API server with another key, which kills every ServiceAccount token.
@@ -234,8 +243,7 @@ impl ControlPlane {
 }
 
 impl ApiServer {
-    fn start(directory: &Path, etcd_url: &str, flags: &[&str]) -> Self {
-        let port = Port::reserve();
+    fn start(directory: &Path, etcd_url: &str, port: Port, flags: &[&str]) -> Self {
         let url = format!("https://127.0.0.1:{}", port.number);
         let [log, audit_log] =
             ["apiserver", "audit"].map(|name| directory.join(format!("{name}-{}.log", port.number)));
@@ -254,13 +262,14 @@ impl ApiServer {
                 "--tls-private-key-file=serving.key",
                 "--client-ca-file=ca.crt",
                 "--token-auth-file=tokens.csv",
-                "--service-account-issuer=https://kubernetes.default.svc",
                 "--service-account-key-file=signing.pub",
                 "--service-account-signing-key-file=signing.key",
                 "--audit-policy-file=audit.yaml",
                 "--audit-log-maxsize=4096",
             ])
             .args(flags);
+        // Of several issuers, the first signs.
+        command.arg("--service-account-issuer=https://kubernetes.default.svc");
         let ca = fs::read_to_string(directory.join("ca.crt")).unwrap();
         let anonymous = Api::from_kubeconfig(&kubeconfig(&url, &ca, Identity::Anonymous));
         let server = Self { url, anonymous, service: Service::new(command, log), audit_log, _port: port };
@@ -326,13 +335,13 @@ fn kubeconfig(url: &str, ca: &str, identity: Identity<'_>) -> String {
 
 /// A TCP port that stays ours while a server starts or restarts on it. It lies below the range of
 /// outgoing connections, and holding the same UDP port keeps other test processes off it.
-struct Port {
-    number: u16,
+pub(crate) struct Port {
+    pub(crate) number: u16,
     _claim: UdpSocket,
 }
 
 impl Port {
-    fn reserve() -> Self {
+    pub(crate) fn reserve() -> Self {
         static NEXT: AtomicU16 = AtomicU16::new(0);
         let candidates = std::iter::repeat_with(|| 20_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 10_000);
         let claim = |number| {

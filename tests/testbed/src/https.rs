@@ -24,17 +24,7 @@ pub fn serve_https(
     authority: &Authority,
     answer: impl Fn(Value) -> Value + Clone + Send + Sync + 'static,
 ) -> String {
-    let identity = authority.issue("webhook");
-    let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap()];
-    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
-    let tls = TlsAcceptor::from(Arc::new(
-        ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, key)
-            .unwrap(),
-    ));
+    let tls = acceptor(authority);
     let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("https://{}", listener.local_addr().unwrap());
     let service = service_fn(move |request: Request<Incoming>| {
@@ -61,4 +51,18 @@ pub fn serve_https(
         }
     });
     url
+}
+
+pub(crate) fn acceptor(authority: &Authority) -> TlsAcceptor {
+    let identity = authority.issue("server");
+    let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap()];
+    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
+    TlsAcceptor::from(Arc::new(
+        ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, key)
+            .unwrap(),
+    ))
 }

@@ -10,11 +10,13 @@ mod api;
 mod control_plane;
 pub mod fleet;
 mod https;
+pub mod hub;
 pub mod installation;
 pub mod lab;
 mod pki;
 mod process;
 mod proxy;
+mod remote;
 pub mod scrape;
 mod wait;
 
@@ -26,6 +28,7 @@ pub use https::serve_https;
 pub use pki::{Authority, KeyAndCertificate};
 pub use process::{Output, Process, run};
 pub use proxy::{Action, Call, Proxy};
+pub use remote::{Remote, cluster_id};
 pub use wait::{eventually, patiently, throughout, within};
 
 /// Runs the testbed's clients and proxies.

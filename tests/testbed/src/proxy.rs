@@ -4,8 +4,9 @@
 use std::{
     future::poll_fn,
     io,
+    pin::pin,
     sync::{
-        Arc, Mutex, RwLock,
+        Arc, Mutex, RwLock, RwLockWriteGuard,
         atomic::{AtomicU32, Ordering::SeqCst},
         mpsc,
     },
@@ -21,24 +22,43 @@ use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use serde_json::{Value, json};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::TcpListener,
     task::{JoinHandle, JoinSet},
 };
+use tokio_rustls::TlsAcceptor;
 
-use crate::{Api, RUNTIME, Reply, eventually};
+use crate::{Api, Authority, RUNTIME, Reply, control_plane::Port, eventually, https::acceptor};
 
 type Rule = Arc<dyn Fn(&Call) -> Action + Send + Sync>;
 type Dating = Arc<dyn Fn(&Call) -> Option<SystemTime> + Send + Sync>;
 
-/// Speaks plain HTTP on loopback, and passes the caller's bearer token on.
+/// Listens on loopback, and passes the caller's bearer token on.
 pub struct Proxy {
     pub url: String,
-    rule: Arc<RwLock<Rule>>,
-    dating: Arc<RwLock<Dating>>,
-    connections: Arc<Mutex<JoinSet<hyper::Result<()>>>>,
+    shared: Arc<Shared>,
+    port: Port,
+    server: Mutex<Option<JoinHandle<()>>>,
+}
+
+struct Shared {
+    tls: Option<TlsAcceptor>,
+    route: RwLock<Route>,
+    connections: Mutex<JoinSet<io::Result<()>>>,
     /// How often the open connections were silenced.
-    silences: Arc<AtomicU32>,
-    server: JoinHandle<()>,
+    silences: AtomicU32,
+}
+
+/// What becomes of a call.
+#[derive(Clone)]
+struct Route {
+    upstream: Api,
+    rule: Rule,
+    dating: Dating,
+    /// The path under which the API is served.
+    prefix: String,
+    /// A selector that is added to lists and watches of RemoteClusters.
+    cluster_selector: Option<String>,
 }
 
 /// A request that is on its way.
@@ -51,6 +71,8 @@ pub struct Call {
 pub enum Action {
     Forward,
     Answer(Reply),
+    /// Send the caller to this URL.
+    Redirect(String),
     /// Close the connection without an answer.
     Disconnect,
     /// Never answer.
@@ -76,6 +98,10 @@ impl Call {
 
     pub fn query(&self) -> &str {
         self.head.uri.query().unwrap_or_default()
+    }
+
+    pub fn bearer(&self) -> Option<&str> {
+        self.head.headers.get(header::AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")
     }
 
     pub fn is(&self, method: &str, path_end: &str) -> bool {
@@ -110,48 +136,87 @@ impl Call {
 }
 
 impl Proxy {
-    /// `upstream` must have no credentials of its own.
+    /// Speaks plain HTTP. `upstream` must have no credentials of its own.
     pub fn start(upstream: &Api) -> Self {
-        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let rule: Arc<RwLock<Rule>> = Arc::new(RwLock::new(Arc::new(|_| Action::Forward)));
-        let dating: Arc<RwLock<Dating>> = Arc::new(RwLock::new(Arc::new(|_| None)));
-        let (upstream, shared_rule, shared_dating) = (upstream.clone(), rule.clone(), dating.clone());
-        let connections = Arc::<Mutex<JoinSet<_>>>::default();
-        let silences = Arc::<AtomicU32>::default();
-        let (open, shared_silences) = (connections.clone(), silences.clone());
-        let server = RUNTIME.spawn(async move {
+        Self::new(upstream, None)
+    }
+
+    /// Speaks HTTPS, as a remote cluster must.
+    pub fn start_https(upstream: &Api, authority: &Authority) -> Self {
+        Self::new(upstream, Some(acceptor(authority)))
+    }
+
+    fn new(upstream: &Api, tls: Option<TlsAcceptor>) -> Self {
+        let port = Port::reserve();
+        let url = format!("{}://127.0.0.1:{}", if tls.is_some() { "https" } else { "http" }, port.number);
+        let route = RwLock::new(Route {
+            upstream: upstream.clone(),
+            rule: Arc::new(|_| Action::Forward),
+            dating: Arc::new(|_| None),
+            prefix: String::new(),
+            cluster_selector: None,
+        });
+        let shared = Shared { tls, route, connections: Mutex::default(), silences: AtomicU32::new(0) };
+        let proxy = Self { url, shared: Arc::new(shared), port, server: Mutex::default() };
+        proxy.listen();
+        proxy
+    }
+
+    /// Accepts connections again after [`Self::refuse_connections`].
+    pub fn listen(&self) {
+        let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", self.port.number))).unwrap();
+        let shared = self.shared.clone();
+        *self.server.lock().unwrap() = Some(RUNTIME.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 _ = stream.set_nodelay(true);
-                let (upstream, rule, dating) = (upstream.clone(), shared_rule.clone(), shared_dating.clone());
-                let service = service_fn(move |request| {
-                    serve(
-                        request,
-                        upstream.clone(),
-                        rule.read().unwrap().clone(),
-                        dating.read().unwrap().clone(),
-                    )
+                let (connections, shared) = (&shared.connections, shared.clone());
+                connections.lock().unwrap().spawn(async move {
+                    match &shared.tls {
+                        Some(tls) => serve_connection(tls.accept(stream).await?, &shared).await,
+                        None => serve_connection(stream, &shared).await,
+                    }
                 });
-                let mut connection =
-                    Box::pin(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-                let (silences, at_start) = (shared_silences.clone(), shared_silences.load(SeqCst));
-                open.lock().unwrap().spawn(poll_fn(move |context| {
-                    let is_silenced = silences.load(SeqCst) > at_start;
-                    if is_silenced { Poll::Pending } else { connection.as_mut().poll(context) }
-                }));
             }
-        });
-        Self { url, rule, dating, connections, silences, server }
+        }));
+    }
+
+    /// Closes the port, and breaks every open connection.
+    pub fn refuse_connections(&self) {
+        if let Some(server) = self.server.lock().unwrap().take() {
+            server.abort();
+            _ = RUNTIME.block_on(server);
+        }
+        self.cut_connections();
     }
 
     /// Decides every call from now on. The rule may block.
     pub fn set_rule(&self, rule: impl Fn(&Call) -> Action + Send + Sync + 'static) {
-        *self.rule.write().unwrap() = Arc::new(rule);
+        self.route().rule = Arc::new(rule);
     }
 
     /// Chooses the `Date` header of each reply from now on. With `None` it stays true.
     pub fn set_date(&self, date: impl Fn(&Call) -> Option<SystemTime> + Send + Sync + 'static) {
-        *self.dating.write().unwrap() = Arc::new(date);
+        self.route().dating = Arc::new(date);
+    }
+
+    /// Puts another cluster behind the same address.
+    pub fn set_upstream(&self, upstream: &Api) {
+        self.route().upstream = upstream.clone();
+    }
+
+    /// Serves the API under this path, and nothing elsewhere. Rules see a call's path without it.
+    pub fn set_prefix(&self, prefix: &str) {
+        self.route().prefix = prefix.to_owned();
+    }
+
+    /// Hides the RemoteClusters of other tests from an operator. `selector` is a query parameter, such
+    /// as `fieldSelector=metadata.name=prod`.
+    pub fn show_only_clusters(&self, selector: &str) {
+        self.route().cluster_selector = Some(selector.to_owned());
+    }
+
+    fn route(&self) -> RwLockWriteGuard<'_, Route> {
+        self.shared.route.write().unwrap()
     }
 
     /// Lets the chosen calls land, and returns once `provoke` has caused one. Their replies wait until
@@ -179,12 +244,12 @@ impl Proxy {
 
     /// Breaks every open connection, watches among them.
     pub fn cut_connections(&self) {
-        self.connections.lock().unwrap().abort_all();
+        self.shared.connections.lock().unwrap().abort_all();
     }
 
     /// The open connections, watches among them, stay open and carry nothing more. New ones work.
     pub fn silence_connections(&self) {
-        self.silences.fetch_add(1, SeqCst);
+        self.shared.silences.fetch_add(1, SeqCst);
     }
 
     pub fn clear_rule(&self) {
@@ -194,17 +259,31 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.server.abort();
+        self.server.lock().unwrap().iter().for_each(JoinHandle::abort);
     }
 }
 
-async fn serve(
-    request: Request<Incoming>,
-    upstream: Api,
-    rule: Rule,
-    dating: Dating,
-) -> io::Result<Response<Body>> {
-    let (head, body) = request.into_parts();
+async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, shared: &Shared) -> io::Result<()> {
+    let at_start = shared.silences.load(SeqCst);
+    let service = service_fn(|request| serve(request, shared.route.read().unwrap().clone()));
+    let mut connection = pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    let served = poll_fn(|context| {
+        let is_silenced = shared.silences.load(SeqCst) > at_start;
+        if is_silenced { Poll::Pending } else { connection.as_mut().poll(context) }
+    });
+    served.await.map_err(io::Error::other)
+}
+
+async fn serve(request: Request<Incoming>, route: Route) -> io::Result<Response<Body>> {
+    let Route { upstream, rule, dating, prefix, cluster_selector } = route;
+    let (mut head, body) = request.into_parts();
+    let Some(mut target) = head.uri.to_string().strip_prefix(&prefix).map(str::to_owned) else {
+        return Response::builder().status(404).body(Body::empty()).map_err(io::Error::other);
+    };
+    if let Some(selector) = cluster_selector.filter(|_| target.contains("/remoteclusters?")) {
+        target = format!("{target}&{selector}");
+    }
+    head.uri = target.parse().map_err(io::Error::other)?;
     let call = Call { head, bytes: body.collect().await.map_err(io::Error::other)?.to_bytes(), upstream };
     let (action, call) = tokio::task::spawn_blocking(move || (rule(&call), call)).await?;
     let mut response = carry_out(action, &call).await?;
@@ -229,6 +308,10 @@ async fn carry_out(action: Action, call: &Call) -> io::Result<Response<Body>> {
                 response = response.header(header::RETRY_AFTER, "1");
             }
             response.body(body.to_string().into_bytes().into()).map_err(io::Error::other)
+        }
+        Action::Redirect(url) => {
+            let response = Response::builder().status(307).header(header::LOCATION, url);
+            response.body(Body::empty()).map_err(io::Error::other)
         }
         Action::Hang => std::future::pending().await,
     }
