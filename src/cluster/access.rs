@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Cluster, lists::Query};
+use super::{Cluster, lists::Query, remote::MAX_IDLE_CONNECTIONS};
 use crate::{
     api::names::ObjectKey,
     rotation::{
@@ -25,6 +26,17 @@ const AUTHORIZATION: &str = "/apis/authorization.k8s.io/v1";
 const ANSWER_LIFETIME: Duration = Duration::from_secs(60);
 /// Short, since someone is probably granting the right, and waits to see that it works.
 const DENIAL_LIFETIME: Duration = Duration::from_secs(2);
+
+#[derive(Deserialize)]
+struct AccessReview {
+    status: Decision,
+}
+
+#[derive(Deserialize)]
+struct Decision {
+    #[serde(default)]
+    allowed: bool,
+}
 
 /// Whose rights are in question.
 #[derive(Clone, Debug)]
@@ -111,8 +123,8 @@ impl Cluster {
             (spec["user"], spec["groups"]) = (json!(name), json!(groups));
         }
         let body = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
-        match self.post(path, &body).send::<Value>().await {
-            Ok(review) => Ok(Some(review["status"]["allowed"] == true)),
+        match self.post(path, &body).send::<AccessReview>().await {
+            Ok(review) => Ok(Some(review.status.allowed)),
             Err(fault) if fault.is_forbidden() => Ok(None),
             Err(fault) => Err(fault),
         }
@@ -143,8 +155,9 @@ pub struct Access {
 impl Access {
     /// Those of `needs` that the caller lacks.
     pub async fn missing(&self, cluster: &Cluster, needs: Vec<Need>) -> Result<Vec<Need>, Fault> {
-        let allowed =
-            futures::future::try_join_all(needs.iter().map(|(right, _)| self.allows(cluster, right))).await?;
+        // More at once would open connections only to close them again.
+        let questions: Vec<_> = needs.iter().map(|(right, _)| self.allows(cluster, right)).collect();
+        let allowed: Vec<bool> = stream::iter(questions).buffered(MAX_IDLE_CONNECTIONS).try_collect().await?;
         Ok(needs
             .into_iter()
             .zip(allowed)

@@ -24,8 +24,8 @@ use crate::{
     token::Token,
 };
 
-const DEADLINE: Duration = Duration::from_secs(10);
-const USER_AGENT: &str = concat!("tokenrotor/", env!("CARGO_PKG_VERSION"));
+pub(super) const DEADLINE: Duration = Duration::from_secs(10);
+pub(super) const USER_AGENT: &str = concat!("tokenrotor/", env!("CARGO_PKG_VERSION"));
 const MAX_FAULT_LENGTH: usize = 700;
 
 /// Which cluster to talk to.
@@ -93,13 +93,30 @@ impl Cluster {
         config.headers = vec![(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))];
         let own = config.clone().try_into()?;
         config.auth_info = AuthInfo::default();
-        Ok(Self {
+        let anonymous = config.clone().try_into()?;
+        Ok(Self::with_clients(config, own, anonymous))
+    }
+
+    /// `config` only describes the server: the clients hold the connections.
+    pub(super) fn with_clients(config: Config, own: Client, anonymous: Client) -> Self {
+        Self {
             own,
-            anonymous: config.clone().try_into()?,
+            anonymous,
             config: Arc::new(config),
             server_clock: Arc::default(),
             observer: Arc::new(|_, _| ()),
-        })
+        }
+    }
+
+    /// The same server and clock, as someone else.
+    pub(super) fn with_own_client(&self, own: Client) -> Self {
+        Self { own, ..self.clone() }
+    }
+
+    /// Present if the process talks to the cluster with its Pod's identity.
+    pub fn pod_namespace(&self) -> Option<&str> {
+        let ca_file = self.config.root_cert_file.as_ref()?;
+        ca_file.starts_with("/var/run/secrets/kubernetes.io").then_some(&self.config.default_namespace)
     }
 
     pub fn observed_by(self, observer: impl Fn(&Method, Option<u16>) + Send + Sync + 'static) -> Self {

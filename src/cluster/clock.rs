@@ -5,11 +5,12 @@
 //! by the same amount for a while: one reply, a glitch, a frozen clock or one server of several may lie.
 
 use std::{
+    ops::Range,
     sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Datelike, TimeDelta, Utc};
 use http::{HeaderMap, Method, header};
 use serde::de::IgnoredAny;
 
@@ -20,6 +21,8 @@ use crate::rotation::Time;
 const TOLERANCE: TimeDelta = TimeDelta::seconds(2);
 /// How long replies must be off before a clock that is in use is corrected.
 const STEADY_FOR: Duration = Duration::from_secs(30);
+/// Any other date is ignored. These leave room for all arithmetic, whatever a remote cluster claims.
+const YEARS: Range<i32> = 1970..9000;
 const LEAST_REPLIES: u32 = 3;
 const POLL: Duration = Duration::from_millis(250);
 
@@ -108,7 +111,8 @@ impl Default for ServerClock {
 impl ServerClock {
     pub fn see(&self, reply: &HeaderMap, sent_at: Instant) {
         let date = reply.get(header::DATE).and_then(|date| date.to_str().ok());
-        match date.and_then(|date| DateTime::parse_from_rfc2822(date).ok()) {
+        let date = date.and_then(|date| DateTime::parse_from_rfc2822(date).ok());
+        match date.filter(|date| YEARS.contains(&date.year())) {
             Some(date) => self.estimate().see(date.to_utc(), sent_at, Instant::now()),
             None => self.estimate().is_set = true,
         }
@@ -122,7 +126,12 @@ impl ServerClock {
 impl Cluster {
     /// The time for a message or a label. To measure a wait, keep one [`Self::clock`].
     pub fn now(&self) -> Time {
-        self.server_clock.estimate().clock.now()
+        self.last_clock().now()
+    }
+
+    /// The clock as it is, without a call.
+    pub fn last_clock(&self) -> Clock {
+        self.server_clock.estimate().clock
     }
 
     /// The clock, once it has been compared with the server's. If the first reply disagrees with it, this
@@ -144,7 +153,7 @@ impl Cluster {
             tokio::time::sleep(std::mem::replace(&mut pause, POLL.min(steady_for))).await;
             let reply = self.call(Method::GET, "/version").send::<IgnoredAny>().await;
             if reply.is_err_and(|fault| fault.status.is_none()) {
-                return self.server_clock.estimate().clock;
+                return self.last_clock();
             }
         }
     }

@@ -1,5 +1,5 @@
-//! The I/O: a file per job, and no decisions. Every call goes through [`client`], to the one API server
-//! in the process's own configuration.
+//! The I/O: a file per job, and no decisions. Every call goes through [`client`], to the API server in
+//! the process's own configuration or to that of a RemoteCluster.
 
 mod access;
 mod accounts;
@@ -17,6 +17,8 @@ mod objects;
 mod pods;
 mod policies;
 mod push_secrets;
+mod remote;
+mod remote_clusters;
 mod reviewer;
 mod rotations;
 mod secrets;
@@ -35,5 +37,6 @@ pub use markers::has_marker_label;
 pub use objects::ObjectRef;
 pub use pods::{SecretUse, Via};
 pub use policies::PolicyBinding;
+pub use remote::{HubCredential, RemoteServer};
 pub use steps::StepRunner;
 pub use watch::{Change, Collection, Watch};

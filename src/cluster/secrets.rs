@@ -10,10 +10,12 @@ use serde_json::{Value, json};
 
 use super::{Cluster, client};
 use crate::{
-    api::names::ObjectKey,
+    api::names::{ObjectKey, shorten},
     delivery::{Hidden, OwnerReference, SecretPatch, StoredSecret},
     rotation::{Fault, Found},
 };
+
+const MAX_UID: usize = 128;
 
 impl Cluster {
     pub async fn read_secret(&self, key: &ObjectKey) -> Found {
@@ -90,7 +92,8 @@ fn document(patch: &SecretPatch, version: &str) -> Value {
 
 pub(super) fn stored(Secret { metadata, data, type_, immutable, .. }: Secret) -> StoredSecret {
     StoredSecret {
-        uid: metadata.uid.unwrap_or_default(),
+        // It goes into the ledger, and a remote cluster can send anything.
+        uid: shorten(&metadata.uid.unwrap_or_default(), MAX_UID),
         version: metadata.resource_version.unwrap_or_default(),
         is_opaque: type_.as_deref() == Some("Opaque"),
         is_immutable: immutable == Some(true),

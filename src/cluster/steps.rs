@@ -89,7 +89,10 @@ impl StepRunner<'_> {
             is_account_cached: cached_account.is_some(),
             missing: [missing_at_issuer, missing_at_home].concat(),
             webhook,
-            endpoints: home.endpoints().await?,
+            endpoints: match rotation.link() {
+                Some(link) => link.endpoints.clone(),
+                None => home.endpoints().await?,
+            },
         })
     }
 }

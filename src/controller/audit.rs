@@ -8,6 +8,7 @@ pub const TARGET: &str = "tokenrotor::audit";
 pub fn log(rotation: &Rotation, event: &RotationEvent) {
     let key = rotation.key();
     let service_account = rotation.spec.as_ref().ok().map(|spec| spec.service_account.name.as_str());
+    let cluster = rotation.remote.as_ref().map(|remote| remote.cluster.as_str());
     macro_rules! record {
         ($event:literal, $token:ident, $($fields:tt)*) => {
             tracing::info!(
@@ -15,6 +16,7 @@ pub fn log(rotation: &Rotation, event: &RotationEvent) {
                 event = $event,
                 namespace = key.namespace,
                 rotation = key.name,
+                cluster,
                 service_account,
                 revision = $token.revision,
                 credential_id = $token.credential_id,

@@ -2,7 +2,8 @@
 //! Pure: the time is passed in. Every rule on what is kept, and for how long, is in this file.
 //!
 //! Acting on an outdated cache is safe: the fences that stop a paused operator stop it too. So the rules
-//! here only serve to find damage soon, and to save memory.
+//! here only serve to find damage soon, and to save memory. Nothing of a remote cluster is kept, since nothing
+//! there is watched.
 
 use std::mem::take;
 
@@ -123,6 +124,10 @@ impl ReadCache {
         Some(entry.secret.as_deref().map(Packed::unpacked))
     }
 
+    pub fn marker(&self, rotation: &Rotation, slot: Slot) -> Option<Option<StoredSecret>> {
+        self.secret(&rotation.marker(slot)).filter(|_| rotation.remote.is_none())
+    }
+
     pub fn account(&self) -> Option<&Account> {
         self.account.as_ref().map(|(account, _)| account)
     }
@@ -149,17 +154,27 @@ impl ReadCache {
         }
     }
 
+    pub fn store_marker(&mut self, rotation: &Rotation, slot: Slot, found: &Found, now: Time) {
+        if rotation.remote.is_none() {
+            self.store(rotation.key(), &rotation.marker(slot), found, now);
+        }
+    }
+
     pub fn apply_result(&mut self, rotation: &Rotation, result: &Result<Reply, Fault>, now: Time) {
         let (key, left) = match result {
             // A write may have landed, and a conflict shows that something is outdated.
             Err(_) => return self.clear(),
-            Ok(Reply::Preflight(preflight)) if !preflight.is_account_cached => {
+            Ok(Reply::Preflight(preflight)) if !preflight.is_account_cached && rotation.remote.is_none() => {
                 return self.account = preflight.account.clone().ok().flatten().map(|account| (account, now));
             }
             Ok(Reply::LedgerWritten { secret, .. }) => (rotation.key().ledger(), Some(secret)),
             Ok(Reply::LedgerDeleted { .. }) => (rotation.key().ledger(), None),
-            Ok(Reply::MarkerCreated { slot, secret }) => (rotation.marker(*slot), Some(secret)),
-            Ok(Reply::MarkerDeleted { marker, held }) => (rotation.marker(marker.slot), held.as_ref()),
+            Ok(Reply::MarkerCreated { slot, secret }) => {
+                return self.store_marker(rotation, *slot, &Ok(Some(secret.clone())), now);
+            }
+            Ok(Reply::MarkerDeleted { marker, held }) => {
+                return self.store_marker(rotation, marker.slot, &Ok(held.clone()), now);
+            }
             Ok(Reply::TargetWritten { key, secret }) => (key.clone(), Some(secret)),
             Ok(Reply::TargetDeleted { key, held, .. }) => (key.clone(), held.as_ref()),
             Ok(_) => return,

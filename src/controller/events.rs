@@ -119,7 +119,7 @@ mod tests {
     }
 
     fn taken(events: &Events, busy: &str) -> Vec<String> {
-        let take = || events.take(|Tenant::Namespace(namespace)| namespace == busy);
+        let take = || events.take(|tenant| *tenant == Tenant::Namespace(busy.to_owned()));
         std::iter::from_fn(take).map(|(_, event)| event.owner.key.namespace).collect()
     }
 

@@ -2,8 +2,9 @@
 //!
 //! The [`watches`] report changes to the [`tracker`], which keeps the rotations in the [`store`] and wakes
 //! them in the [`scheduler`]. That shares the workers between tenants. A worker makes one [`reconcile`],
-//! whose [`reads`] go through the rotation's [`cache`]. With an [`election`], only the leader does any of
-//! that; every replica serves [`http`] and checks the [`policies`].
+//! whose [`reads`] go through the rotation's [`cache`]. Each of the [`remotes`] has a monitor beside the
+//! workers. With an [`election`], only the leader does any of that; every replica serves [`http`] and
+//! checks the [`policies`].
 
 mod audit;
 pub mod cache;
@@ -18,6 +19,7 @@ mod options;
 mod policies;
 pub mod reads;
 mod reconcile;
+mod remotes;
 mod scheduler;
 mod store;
 #[cfg(test)]
@@ -40,6 +42,7 @@ use self::{
     events::Events,
     health::{Health, Leadership},
     metrics::Metrics,
+    remotes::Remotes,
     tracker::Tracker,
 };
 use crate::{
@@ -60,6 +63,7 @@ struct Context {
     home: Home,
     /// For the rotations whose tokens are the home cluster's.
     local_issuer: Issuer,
+    remotes: Arc<Remotes>,
     settings: Settings,
     tracker: Arc<Tracker>,
     events: Events,
@@ -69,9 +73,10 @@ struct Context {
 
 impl Context {
     fn new(cluster: Cluster, options: &Options, lease: Option<&ObjectKey>) -> Result<Self, Error> {
-        let tracker = Arc::new(Tracker::new(options.concurrency.get().into()));
+        let remotes = Arc::new(Remotes::new(options.credential_namespace(&cluster), options.scopes()));
+        let tracker = Arc::new(Tracker::new(options.concurrency.get().into(), remotes.clone()));
         let health = Arc::new(Health::new(options.scopes()));
-        let metrics = Arc::new(Metrics::new(tracker.clone(), health.clone(), lease));
+        let metrics = Arc::new(Metrics::new(tracker.clone(), remotes.clone(), health.clone(), lease));
         let observer = metrics.clone();
         let cluster = cluster.observed_by(move |method, status| observer.called(method, status));
         let settings = options.settings();
@@ -79,6 +84,7 @@ impl Context {
             instance: std::env::var("HOSTNAME").unwrap_or_else(|_| "tokenrotor".to_owned()),
             local_issuer: Issuer::new(cluster.clone()),
             home: Home::new(cluster, options.public.clone(), settings.check_interval.to_std()?),
+            remotes,
             settings,
             tracker,
             events: Events::default(),
@@ -100,6 +106,10 @@ async fn serve(connection: &Connection, options: &Options) -> Result<(), Error> 
     options.public.check_files().await?;
     let listener = http::bind(options.listen).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = cluster.url(), "starting");
+    // The usual soft limit is less than the connections to a large fleet.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
     let lease = options
         .leader_elect
         .then(|| cluster.lease_key(options.lease_namespace.as_deref(), &options.lease_name));
@@ -164,6 +174,7 @@ async fn operate(
     context.health.set_leadership(Leadership::Leader);
     let mut watches = JoinSet::new();
     watches::spawn(&mut watches, context, &options.scopes());
+    watches.spawn(within(term.cloned(), remotes::run(context.clone())));
     let mut publisher = JoinSet::new();
     publisher.spawn(within(term.cloned(), events::publish(context.clone())));
     let mut reconciles = JoinSet::new();

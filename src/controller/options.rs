@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::SocketAddr, num::NonZeroU8, path::PathBuf}
 use super::{logging::LogFormat, store::Scope};
 use crate::{
     api::{Duration, names},
-    cluster::PublicEndpoint,
+    cluster::{Cluster, PublicEndpoint},
     rotation::Settings,
 };
 
@@ -14,6 +14,11 @@ pub struct Options {
     /// Serve only this namespace; repeat it for several [default: all]
     #[arg(short, long = "namespace", value_name = "NAME", value_delimiter = ',', value_parser = names::parse_namespace)]
     pub namespaces: Vec<String>,
+
+    /// Where the credentials for remote clusters are; the operator that serves this namespace also writes
+    /// the RemoteClusters' status [default: the Pod's, else tokenrotor-system]
+    #[arg(long, value_name = "NAME", value_parser = names::parse_namespace)]
+    pub credential_namespace: Option<String>,
 
     #[command(flatten)]
     pub public: PublicEndpoint,
@@ -58,6 +63,14 @@ pub struct Options {
 impl Options {
     pub fn settings(&self) -> Settings {
         Settings { auth_cache_ttl: self.auth_cache_ttl.into(), check_interval: self.check_interval.into() }
+    }
+
+    pub fn credential_namespace(&self, home: &Cluster) -> String {
+        self.credential_namespace
+            .as_deref()
+            .or(home.pod_namespace())
+            .unwrap_or("tokenrotor-system")
+            .to_owned()
     }
 
     pub fn scopes(&self) -> BTreeSet<Scope> {

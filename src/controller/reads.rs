@@ -104,12 +104,12 @@ impl Reads {
         for (key, found) in secrets.iter().filter(|(key, _)| fresh.contains(key)) {
             cache.store(owner, key, found, now);
         }
-        let markers = Slot::BOTH.map(|slot| match (markers[slot as usize].take(), rotation.marker(slot)) {
-            (Some(found), key) => {
-                cache.store(owner, &key, &found, now);
+        let markers = Slot::BOTH.map(|slot| match markers[slot as usize].take() {
+            Some(found) => {
+                cache.store_marker(&rotation, slot, &found, now);
                 found
             }
-            (None, key) => Ok(cache.secret(&key).flatten()),
+            None => Ok(cache.marker(&rotation, slot).flatten()),
         });
         // It is copied, since a forged ledger can also name itself as a former target.
         let ledger = secrets.get(&owner.ledger()).cloned().unwrap_or(Ok(None));
@@ -162,11 +162,9 @@ impl Reads {
 
     fn ask_for_the_rest(&mut self, rotation: &Rotation, cache: &ReadCache) {
         let has_markers = rotation.spec.as_ref().ok().is_none_or(|spec| spec.binding == Binding::Marker);
-        let markers =
-            Slot::BOTH.into_iter().filter(|_| has_markers).map(|slot| (slot, rotation.marker(slot)));
-        self.due.extend(
-            markers.filter(|(_, key)| cache.secret(key).is_none()).map(|(slot, key)| Read::Marker(slot, key)),
-        );
+        let unknown =
+            Slot::BOTH.into_iter().filter(|&slot| has_markers && cache.marker(rotation, slot).is_none());
+        self.due.extend(unknown.map(|slot| Read::Marker(slot, rotation.marker(slot))));
         for key in self.former_targets.clone() {
             self.look_up(key, cache);
         }

@@ -1,23 +1,31 @@
 //! One reconcile of one rotation: read, then plan and run steps until none is left, then write the status.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     Context, audit,
     cache::ReadCache,
     reads::{Read, ReadResult, Reads},
+    remotes::{self, Lookup},
     scheduler::Priority,
-    tracker::{Carryover, Job, Reconciled, SecretChange, Tenant},
+    tracker::{Carryover, Job, Reconciled, SecretChange},
 };
 use crate::{
     api::{RequestStatus, rules::MAX_TARGETS},
     cluster::{Clock, Issuer, StepRunner},
     rotation::{
         Fault, Reply, Rotation, RotationEvent, RuntimeState, SecretReads, Stale, State, Step, Time,
-        apply_result, plan, report, schedule,
+        apply_result, evidence::Verdict, plan, report, schedule,
     },
 };
 
@@ -29,6 +37,12 @@ const CLOCK_STEADY_FOR: Duration = Duration::from_secs(5);
 const PREEMPT_AFTER: Duration = Duration::from_millis(250);
 /// After a call this slow, the answer to a `revoke` is published before the deliveries.
 const SLOW_CALL: Duration = Duration::from_secs(3);
+/// A remote cluster that takes longer is waited for without a worker.
+const PARK_AFTER: Duration = Duration::from_millis(250);
+/// The least time between two reconciles while the cluster is out of reach. Its return wakes them.
+const CUT_OFF_PAUSE: Duration = Duration::from_secs(60);
+/// How often a feeding rotation whose deletion waits counts the others, which other shards may serve.
+const RECOUNT: Duration = Duration::from_secs(10);
 
 /// Why a reconcile did not get to its end.
 enum Interruption {
@@ -43,12 +57,19 @@ enum Interruption {
 
 pub async fn run(context: Arc<Context>, job: Job, carryover: Carryover) {
     let Carryover { mut runtime, cache, failures } = carryover;
-    let issuer = &context.local_issuer;
-    let clock = issuer.cluster.clock(CLOCK_STEADY_FOR).await;
+    let remote = job.rotation.remote.as_ref().map(|remote| context.remotes.look_up(&remote.cluster));
+    let issuer = remote.as_ref().map_or(Some(&context.local_issuer), Lookup::issuer);
+    // A remote cluster's clock is set by its monitor.
+    let clock = match issuer.filter(|_| remote.is_some()) {
+        Some(issuer) => issuer.cluster.last_clock(),
+        None => context.home.cluster.clock(CLOCK_STEADY_FOR).await,
+    };
     let started_at = Instant::now();
     let mut reconcile = Reconcile {
         context: &context,
+        remote: remote.as_ref(),
         issuer,
+        is_remote_slow: AtomicBool::new(false),
         job: &job,
         rotation: job.rotation.clone(),
         clock,
@@ -65,9 +86,13 @@ pub async fn run(context: Arc<Context>, job: Job, carryover: Carryover) {
 
 struct Reconcile<'a> {
     context: &'a Context,
-    issuer: &'a Issuer,
+    /// Absent for a local rotation.
+    remote: Option<&'a Lookup>,
+    /// Absent if its remote cluster is not to be called.
+    issuer: Option<&'a Issuer>,
+    is_remote_slow: AtomicBool,
     job: &'a Job,
-    /// With this reconcile's own writes.
+    /// With this reconcile's own writes, and linked to its remote cluster.
     rotation: Arc<Rotation>,
     /// One for the whole reconcile, so that the time cannot jump within it.
     clock: Clock,
@@ -84,6 +109,7 @@ impl Reconcile<'_> {
     /// Returns the time until the next reconcile is due.
     async fn run(&mut self, runtime: &mut Option<RuntimeState>) -> Result<Duration, Interruption> {
         let settings = self.context.settings;
+        self.link().await?;
         self.cache.begin(
             &self.rotation,
             self.job.watches,
@@ -91,7 +117,7 @@ impl Reconcile<'_> {
             settings.check_interval,
             self.now(),
         );
-        if let Some(runtime) = runtime.as_mut().filter(|_| self.job.follows_relist) {
+        if let Some(runtime) = runtime.as_mut().filter(|_| self.job.follows_outage) {
             runtime.clear_backoffs();
         }
         let secret_reads = self.read().await.ok_or(Interruption::Preempted)?;
@@ -110,13 +136,31 @@ impl Reconcile<'_> {
         result.map(|_| (due_at - self.now()).to_std().unwrap_or_default())
     }
 
+    async fn link(&mut self) -> Result<(), Interruption> {
+        let Some(remote) = self.remote else { return Ok(()) };
+        let linked = self
+            .call(true, remote.link(self.context, &self.rotation))
+            .await
+            .ok_or(Interruption::Preempted)?;
+        self.rotation =
+            linked.map_err(|fault| Interruption::Failed("begin with the remote cluster", fault))?;
+        self.issuer.take_if(|_| self.rotation.cut_off_by().is_some());
+        Ok(())
+    }
+
     /// Nothing if it is preempted.
     async fn read(&mut self) -> Option<SecretReads> {
-        let (home, issuer) = (&self.context.home.cluster, &self.issuer.cluster);
+        let (home, issuer) = (&self.context.home.cluster, self.issuer);
         let read = |read| async move {
             match &read {
                 Read::Secret(key) => ReadResult::Secret(key.clone(), home.read_secret(key).await),
-                Read::Marker(slot, key) => ReadResult::Marker(*slot, issuer.read_secret(key).await),
+                Read::Marker(slot, key) => ReadResult::Marker(
+                    *slot,
+                    match issuer {
+                        Some(issuer) => issuer.cluster.read_secret(key).await,
+                        None => Err(out_of_reach()),
+                    },
+                ),
                 Read::PushSecret(key) => {
                     ReadResult::PushSecret(key.clone(), home.read_push_secret(key).await)
                 }
@@ -124,8 +168,9 @@ impl Reconcile<'_> {
         };
         let mut reads = Reads::new(self.rotation.clone(), &mut self.cache);
         while !reads.due().is_empty() {
+            let asks_the_issuer = reads.due().iter().any(|read| matches!(read, Read::Marker(..)));
             let batch = stream::iter(reads.due().to_vec()).map(read).buffer_unordered(MAX_TARGETS);
-            for result in self.unless_preempted(batch.collect::<Vec<_>>()).await? {
+            for result in self.call(asks_the_issuer, batch.collect::<Vec<_>>()).await? {
                 reads.apply_result(result, &mut self.cache);
             }
         }
@@ -159,9 +204,7 @@ impl Reconcile<'_> {
     }
 
     async fn run_step(&mut self, state: &mut State, step: Step) -> Result<(), Interruption> {
-        let call = StepRunner { home: &self.context.home, issuer: self.issuer, rotation: &state.rotation }
-            .run(step.clone(), self.cache.account());
-        let answered = self.unless_preempted(call).await;
+        let answered = self.call(asks_the_issuer(&step), self.carry_out(&state.rotation, &step)).await;
         let is_preempted = answered.is_none();
         // A call that is given up may still land, like one whose reply was lost.
         let result = answered.unwrap_or_else(|| Err(Fault::unanswered("interrupted by a revocation")));
@@ -173,10 +216,31 @@ impl Reconcile<'_> {
         if is_preempted { Err(Interruption::Preempted) } else { Ok(()) }
     }
 
+    async fn carry_out(&self, rotation: &Rotation, step: &Step) -> Result<Reply, Fault> {
+        let Context { home, local_issuer, remotes, .. } = self.context;
+        let issuer = if asks_the_issuer(step) { self.issuer.ok_or_else(out_of_reach)? } else { local_issuer };
+        let result = StepRunner { home, issuer, rotation }.run(step.clone(), self.cache.account()).await;
+        match (&result, self.remote) {
+            (Ok(Reply::TargetWritten { key, secret }), _) => remotes.delivered(rotation, key, secret),
+            // Another cluster may have taken the address since this reconcile began, and its 401 is no proof.
+            (Ok(Reply::Probed { review, .. }), Some(Lookup::Found(remote, _)))
+                if review.verdict() == Verdict::Rejected =>
+            {
+                remotes::confirm(self.context, remote)
+                    .await
+                    .map_err(|problem| Fault::unanswered(problem.message))?;
+            }
+            (Err(fault), Some(Lookup::Found(remote, _))) if asks_the_issuer(step) && !fault.is_refusal() => {
+                remote.recheck()
+            }
+            _ => {}
+        }
+        result
+    }
+
     /// Whether it should free its worker at once, now that its own markers are deleted.
     fn must_give_way(&self) -> bool {
-        self.is_on_revocation_worker
-            && self.context.tracker.scheduler.is_in_mass_revocation(&Tenant::of(&self.rotation))
+        self.is_on_revocation_worker && self.context.tracker.scheduler.is_in_mass_revocation(&self.job.key)
     }
 
     /// Issues and deliveries can take long, so they never run on a worker for revocations. If they will
@@ -195,6 +259,21 @@ impl Reconcile<'_> {
             self.report(state, now).await?;
         }
         if must_queue { Err(Interruption::Requeued) } else { Ok(()) }
+    }
+
+    /// Nothing if it is preempted. Once a remote cluster has been slow, no worker waits for it again.
+    async fn call<T>(&self, asks_the_issuer: bool, call: impl Future<Output = T>) -> Option<T> {
+        let mut call = pin!(self.unless_preempted(call));
+        if self.remote.is_none() || !asks_the_issuer {
+            return call.await;
+        }
+        let patience = if self.is_remote_slow.load(Relaxed) { Duration::ZERO } else { PARK_AFTER };
+        if let Ok(result) = timeout(patience, &mut call).await {
+            return result;
+        }
+        self.is_remote_slow.store(true, Relaxed);
+        let _parked = self.context.tracker.scheduler.park(&self.job.key);
+        call.await
     }
 
     async fn unless_preempted<T>(&self, call: impl Future<Output = T>) -> Option<T> {
@@ -254,20 +333,31 @@ impl Reconcile<'_> {
             _ => is_sound && !has_markers,
         };
         let is_urgent = rotation.is_urgent() && !is_revocation_served;
+        let is_cut_off = rotation.cut_off_by().is_some();
+        let is_deletion_deferred = rotation.remote.as_ref().is_some_and(|remote| remote.is_deletion_deferred);
         let priority = match result {
             Err(Interruption::Requeued) => Priority::Replacement,
+            Ok(_) if is_cut_off => Priority::Routine,
             _ if is_urgent => Priority::Revocation,
             Err(_) if job.priority <= Priority::Replacement => Priority::Replacement,
             _ => Priority::Normal,
         };
         let wait = match result.inspect_err(|cause| cause.log(&rotation)) {
+            Ok(wait) if is_deletion_deferred => wait.min(RECOUNT),
+            Ok(wait) if is_cut_off => wait.max(CUT_OFF_PAUSE),
             Ok(wait) => wait,
             Err(Interruption::Requeued) => Duration::ZERO,
             // Short at first, since a conflict is over at once. At most 3 s for a revocation, else 51 s.
             Err(_) => Duration::from_millis(50 << failures.min(if is_urgent { 6 } else { 10 })),
         };
         let (carryover, next) = (Carryover { runtime, cache, failures }, (Instant::now() + wait, priority));
-        Reconciled { rotation, carryover, writes, is_revocation_served, next }
+        Reconciled {
+            rotation: unlinked(rotation, &job.rotation),
+            carryover,
+            writes,
+            is_revocation_served,
+            next,
+        }
     }
 
     fn announce(&self, events: impl IntoIterator<Item = RotationEvent>) {
@@ -293,6 +383,31 @@ impl Interruption {
             Self::Failed(attempt, fault) => tracing::warn!(%rotation, %fault, "cannot {attempt}"),
         }
     }
+}
+
+/// The copy to keep: a link holds only for the reconcile that made it.
+fn unlinked(written: Arc<Rotation>, read: &Rotation) -> Arc<Rotation> {
+    if written.link().is_none() {
+        return written;
+    }
+    let Rotation { version, finalizers, status, .. } = Arc::unwrap_or_clone(written);
+    Arc::new(Rotation { version, finalizers, status, ..read.clone() })
+}
+
+fn out_of_reach() -> Fault {
+    Fault::unanswered("the remote cluster is out of reach")
+}
+
+fn asks_the_issuer(step: &Step) -> bool {
+    matches!(
+        step,
+        Step::Preflight { .. }
+            | Step::CreateMarker { .. }
+            | Step::DeleteMarker(_)
+            | Step::Mint(_)
+            | Step::Check(_)
+            | Step::Probe { .. }
+    )
 }
 
 fn is_delivery(step: &Step) -> bool {

@@ -23,6 +23,7 @@ pub enum Dependency {
     Secret,
     ServiceAccount,
     WebhookConfiguration,
+    RemoteCluster,
 }
 
 #[derive(Default)]
@@ -66,10 +67,14 @@ impl Store {
         within.map(|(key, stored)| (key, &stored.rotation))
     }
 
-    pub fn dependents(&self, kind: Dependency, object: &ObjectKey) -> Vec<Key> {
+    pub fn dependents(&self, kind: Dependency, object: &ObjectKey) -> impl Iterator<Item = &Key> + use<'_> {
         let wanted = hash(kind, object);
         let from = self.dependents.range((wanted, Arc::new(ObjectKey::new("", "")))..);
-        from.take_while(|(hash, _)| *hash == wanted).map(|(_, key)| key.clone()).collect()
+        from.take_while(move |(hash, _)| *hash == wanted).map(|(_, key)| key)
+    }
+
+    pub fn rotations_of(&self, cluster: &str) -> impl Iterator<Item = &Key> + use<'_> {
+        self.dependents(Dependency::RemoteCluster, &ObjectKey::new("", cluster))
     }
 
     pub fn put(&mut self, rotation: Arc<Rotation>) -> Put {
@@ -134,15 +139,21 @@ fn version(rotation: &Rotation) -> u64 {
 
 fn dependencies(rotation: &Rotation) -> impl Iterator<Item = u64> {
     let (key, spec) = (rotation.key(), rotation.spec.as_ref().ok());
-    let own =
-        [key.ledger(), key.marker(Slot::A), key.marker(Slot::B)].map(|key| hash(Dependency::Secret, &key));
-    let targets =
-        spec.into_iter().flat_map(|spec| &spec.targets).map(|(key, _)| hash(Dependency::Secret, key));
-    let account = spec.map(|spec| hash(Dependency::ServiceAccount, &spec.service_account));
+    let targets = spec.into_iter().flat_map(|spec| &spec.targets).map(|(key, _)| key.clone());
+    let own = targets.chain([key.ledger()]).map(|key| hash(Dependency::Secret, &key));
+    // Nothing on a remote cluster is watched.
+    let at_issuer: Vec<u64> = match &rotation.remote {
+        Some(remote) => vec![hash(Dependency::RemoteCluster, &ObjectKey::new("", &remote.cluster))],
+        None => {
+            let markers = Slot::BOTH.map(|slot| hash(Dependency::Secret, &rotation.marker(slot)));
+            let account = spec.map(|spec| hash(Dependency::ServiceAccount, &spec.service_account));
+            markers.into_iter().chain(account).collect()
+        }
+    };
     let webhook = spec.and_then(|spec| spec.asked.webhook.as_ref());
     let webhook =
         webhook.map(|webhook| hash(Dependency::WebhookConfiguration, &ObjectKey::new("", &webhook.name)));
-    own.into_iter().chain(targets).chain(account).chain(webhook)
+    own.chain(at_issuer).chain(webhook)
 }
 
 /// A collision costs one needless reconcile.

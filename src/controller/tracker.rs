@@ -14,7 +14,8 @@ use tokio::{sync::SetOnce, time::Instant};
 
 use super::{
     cache::{ReadCache, WatchReport},
-    scheduler::{Priority, Scheduler},
+    remotes::Remotes,
+    scheduler::{Party, Priority, Scheduler},
     store::{Dependency, Key, Put, Scope, Store},
 };
 use crate::{
@@ -29,6 +30,14 @@ const ECHOES_KEPT: usize = 32;
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Tenant {
     Namespace(String),
+    /// Only for workers: Events are all written at home.
+    Cluster(String),
+}
+
+impl Party for Tenant {
+    fn is_remote(&self) -> bool {
+        matches!(self, Self::Cluster(_))
+    }
 }
 
 impl Tenant {
@@ -52,8 +61,8 @@ pub struct Job {
     pub rotation: Arc<Rotation>,
     pub priority: Priority,
     pub watches: WatchReport,
-    /// The rotations were listed again, so an outage may be over that made calls back off.
-    pub follows_relist: bool,
+    /// The rotations were listed again, or its cluster has changed, so what made calls back off may be over.
+    pub follows_outage: bool,
     /// Since when a new revocation waits for this reconcile to end.
     pub preempted: Arc<SetOnce<Instant>>,
 }
@@ -82,6 +91,7 @@ impl SecretChange {
 
 pub struct Tracker {
     state: Mutex<State>,
+    remotes: Arc<Remotes>,
     pub scheduler: Scheduler<Tenant, Key>,
 }
 
@@ -98,7 +108,7 @@ struct Tracked {
     own_writes: VecDeque<SecretChange>,
     /// Something that it depends on may have changed since its last reconcile began.
     is_disturbed: bool,
-    follows_relist: bool,
+    follows_outage: bool,
     /// The status cannot always tell: it names only the last request, and a GitOps tool may have
     /// restored an earlier one.
     is_revocation_served: bool,
@@ -115,12 +125,16 @@ struct Running {
 }
 
 impl Tracker {
-    pub fn new(workers: usize) -> Self {
-        Self { state: Mutex::default(), scheduler: Scheduler::new(workers) }
+    pub fn new(workers: usize, remotes: Arc<Remotes>) -> Self {
+        Self { state: Mutex::default(), remotes, scheduler: Scheduler::new(workers) }
     }
 
     pub fn snapshot(&self) -> Vec<Arc<Rotation>> {
         self.state().store.within(&None).map(|(_, rotation)| rotation.clone()).collect()
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<Arc<Rotation>> {
+        self.state().store.get(key).map(|(_, rotation)| rotation.clone())
     }
 
     pub fn begin_list(&self, scope: &Scope) {
@@ -134,6 +148,7 @@ impl Tracker {
         let Some((key, _)) = state.store.get(rotation.key()) else { return false };
         let tracked = state.tracked.entry(key.clone()).or_default();
         let went_back = matches!(put, Put::Relisted { went_back: true, .. });
+        let is_added = matches!(put, Put::Added);
         let is_due = match put {
             Put::Ignored => false,
             Put::Added => {
@@ -147,6 +162,9 @@ impl Tracker {
                 tracked.update(&before, &rotation) || rotation.is_urgent()
             }
         };
+        if is_added {
+            self.recount(state, &rotation);
+        }
         if is_due || went_back {
             // A restore may have brought a revoked token back.
             let priority = if went_back { Priority::Revocation } else { Priority::Normal };
@@ -166,13 +184,13 @@ impl Tracker {
     }
 
     pub fn remove(&self, key: &ObjectKey) {
-        self.state().remove(key);
+        self.forget(&mut self.state(), key);
     }
 
     /// Forgets the rotations that the list did not show, wakes the others, and returns their number.
     pub fn end_list(&self, scope: &Scope) -> usize {
         let state = &mut *self.state();
-        state.store.unlisted(scope).iter().for_each(|key| state.remove(key));
+        state.store.unlisted(scope).iter().for_each(|key| self.forget(state, key));
         self.disturb_all(state, scope, |_| true)
     }
 
@@ -190,10 +208,37 @@ impl Tracker {
         self.state().live_watches.remove(&(kind, scope.clone()));
     }
 
+    /// For a change of a RemoteCluster, or of its reach.
+    pub fn cluster_changed(&self, cluster: &str) {
+        let state = &mut *self.state();
+        for key in state.store.rotations_of(cluster).cloned().collect::<Vec<_>>() {
+            state.tracked.entry(key.clone()).or_default().follows_outage = true;
+            self.wake(state, &key, Priority::Normal);
+        }
+    }
+
+    /// The RemoteClusters were listed, or cannot be.
+    pub fn clusters_listed(&self) {
+        self.disturb_all(&mut self.state(), &None, |rotation| rotation.remote.is_some());
+    }
+
+    pub fn count_rotations_of(&self, cluster: &str) -> usize {
+        let store = &self.state().store;
+        let is_held = |key: &&Key| store.get(key).is_some_and(|(_, rotation)| !rotation.is_released());
+        store.rotations_of(cluster).filter(is_held).count()
+    }
+
+    pub fn has_remote_rotations(&self) -> bool {
+        self.state().store.within(&None).any(|(_, rotation)| rotation.remote.is_some())
+    }
+
     /// `change` tells an echo from someone else's write. The operator writes only Secrets.
     pub fn dependency_changed(&self, kind: Dependency, object: &ObjectKey, change: SecretChange) {
+        if kind == Dependency::Secret {
+            self.remotes.secret_changed(object);
+        }
         let state = &mut *self.state();
-        for key in state.store.dependents(kind, object) {
+        for key in state.store.dependents(kind, object).cloned().collect::<Vec<_>>() {
             let Some(tracked) = state.tracked.get_mut(&key) else { continue };
             match &mut tracked.running {
                 _ if tracked.own_writes.contains(&change) => {}
@@ -243,6 +288,23 @@ impl Tracker {
         self.scheduler.finish(&job.key, Some(next));
     }
 
+    fn forget(&self, state: &mut State, key: &ObjectKey) {
+        let rotation = state.store.get(key).map(|(_, rotation)| rotation.clone());
+        state.store.remove(key);
+        state.tracked.remove(key);
+        rotation.inspect(|rotation| self.recount(state, rotation));
+    }
+
+    /// Tells those who count a cluster's rotations that this one has come or gone.
+    fn recount(&self, state: &State, rotation: &Rotation) {
+        let Some(remote) = &rotation.remote else { return };
+        // A cluster is probed and held from its first rotation to its last.
+        if state.store.rotations_of(&remote.cluster).nth(1).is_none() {
+            self.remotes.recheck(&remote.cluster);
+        }
+        self.wake(state, &self.remotes.feeding_rotation(&remote.cluster), Priority::Routine);
+    }
+
     fn disturb_all(&self, state: &mut State, scope: &Scope, is_chosen: impl Fn(&Rotation) -> bool) -> usize {
         let chosen = state.store.within(scope).filter(|(_, rotation)| is_chosen(rotation));
         let keys: Vec<Key> = chosen.map(|(key, _)| key.clone()).collect();
@@ -257,12 +319,9 @@ impl Tracker {
         let (Some((key, rotation)), Some(tracked)) = (state.store.get(key), state.tracked.get(key)) else {
             return;
         };
+        let Some(tenant) = self.remotes.tenant_of(rotation) else { return };
         let is_urgent = rotation.is_urgent() && !tracked.is_revocation_served;
-        self.scheduler.wake(
-            Tenant::of(rotation),
-            key,
-            if is_urgent { Priority::Revocation } else { priority },
-        );
+        self.scheduler.wake(tenant, key, if is_urgent { Priority::Revocation } else { priority });
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -271,11 +330,6 @@ impl Tracker {
 }
 
 impl State {
-    fn remove(&mut self, key: &ObjectKey) {
-        self.store.remove(key);
-        self.tracked.remove(key);
-    }
-
     fn start(&mut self, key: &Key, priority: Priority) -> Option<(Job, Carryover)> {
         let is_watched = [Dependency::Secret, Dependency::ServiceAccount].into_iter().all(|kind| {
             [None, Some(key.namespace.clone())]
@@ -288,9 +342,9 @@ impl State {
             (true, true) => WatchReport::Changed,
             (true, false) => WatchReport::Unchanged,
         };
-        let follows_relist = std::mem::take(&mut tracked.follows_relist);
+        let follows_outage = std::mem::take(&mut tracked.follows_outage);
         let preempted = tracked.running.insert(Running::default()).preempted.clone();
-        let job = Job { key: key.clone(), rotation, priority, watches, follows_relist, preempted };
+        let job = Job { key: key.clone(), rotation, priority, watches, follows_outage, preempted };
         Some((job, std::mem::take(&mut tracked.carryover)))
     }
 }
@@ -312,7 +366,7 @@ impl Tracked {
     /// The rotation's memory stays: it may be all that knows of a `revoke`.
     fn relist(&mut self) {
         self.own_writes.clear();
-        (self.is_disturbed, self.follows_relist, self.is_revocation_served) = (true, true, false);
+        (self.is_disturbed, self.follows_outage, self.is_revocation_served) = (true, true, false);
         self.running.iter_mut().for_each(|running| running.is_relisted = true);
     }
 }
@@ -345,7 +399,7 @@ mod tests {
 
     /// With `ci/deployer` in its first reconcile.
     fn watching() -> (Tracker, Job) {
-        let tracker = Tracker::new(16);
+        let tracker = Tracker::new(16, Arc::new(Remotes::new(String::new(), [None].into())));
         tracker.watch_began(Dependency::Secret, &None);
         tracker.watch_began(Dependency::ServiceAccount, &None);
         tracker.changed(rotation());
@@ -404,7 +458,7 @@ mod tests {
 
         let (job, carryover) = tracker.next_job().now_or_never().unwrap();
         assert_eq!((job.rotation.version.as_str(), job.priority), ("5", Priority::Revocation));
-        assert_eq!((job.watches, job.follows_relist, carryover.failures), (WatchReport::Changed, true, 7));
+        assert_eq!((job.watches, job.follows_outage, carryover.failures), (WatchReport::Changed, true, 7));
 
         tracker.begin_list(&None);
         assert_eq!((tracker.end_list(&None), tracker.snapshot().len()), (0, 0));

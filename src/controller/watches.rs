@@ -240,7 +240,7 @@ impl RotationWatch {
     }
 }
 
-fn is_before(one: &str, other: &str) -> bool {
+pub fn is_before(one: &str, other: &str) -> bool {
     matches!((one.parse::<u64>(), other.parse::<u64>()), (Ok(one), Ok(other)) if one < other)
 }
 

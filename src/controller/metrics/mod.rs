@@ -14,7 +14,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{health::Health, policies::PolicyState, tracker::Tracker};
+use super::{health::Health, policies::PolicyState, remotes::Remotes, tracker::Tracker};
 use crate::{
     api::{Outcome, names::ObjectKey},
     rotation::RotationEvent,
@@ -48,7 +48,12 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(tracker: Arc<Tracker>, health: Arc<Health>, lease: Option<&ObjectKey>) -> Self {
+    pub fn new(
+        tracker: Arc<Tracker>,
+        remotes: Arc<Remotes>,
+        health: Arc<Health>,
+        lease: Option<&ObjectKey>,
+    ) -> Self {
         let mut metrics = Self {
             exported: Registry::with_prefix("tokenrotor"),
             rotations: Family::default(),
@@ -93,7 +98,7 @@ impl Metrics {
             metrics.policies.clone(),
         );
         let lease = lease.map(ToString::to_string).unwrap_or_default();
-        exported.register_collector(Box::new(state::State { tracker, health, lease }));
+        exported.register_collector(Box::new(state::State { tracker, remotes, health, lease }));
         metrics
     }
 

@@ -7,7 +7,11 @@ use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metri
 
 use crate::{
     api::{Condition, ConditionStatus, Outcome},
-    controller::{health::Health, tracker::Tracker},
+    controller::{
+        health::Health,
+        remotes::{Observation, Remotes},
+        tracker::Tracker,
+    },
     rotation::Rotation,
 };
 
@@ -18,7 +22,7 @@ struct RotationGauge {
     value: fn(&Rotation) -> Option<i64>,
 }
 
-const GAUGES: [RotationGauge; 9] = [
+const GAUGES: [RotationGauge; 10] = [
     RotationGauge {
         name: "token_issue_timestamp_seconds",
         help: "When the current token was minted.",
@@ -66,10 +70,35 @@ const GAUGES: [RotationGauge; 9] = [
             if is_last_token_dead(rotation) { unconfirmed(rotation) } else { 0 }.try_into().ok()
         },
     },
+    RotationGauge {
+        name: "revocation_pending",
+        help: "Present while a revoke has been received and not carried out.",
+        value: |rotation| rotation.status.requests.revoke.as_ref()?.is_pending().then_some(1),
+    },
+];
+
+struct ClusterGauge {
+    name: &'static str,
+    help: &'static str,
+    value: fn(&Observation) -> Option<i64>,
+}
+
+const CLUSTER_GAUGES: [ClusterGauge; 2] = [
+    ClusterGauge {
+        name: "remote_cluster_ready",
+        help: "Whether the remote cluster answers, is the recorded one, and accepts the hub's credential.",
+        value: |seen| Some(seen.problem.is_none().into()),
+    },
+    ClusterGauge {
+        name: "remote_cluster_credential_expiration_timestamp_seconds",
+        help: "When the hub is locked out of the remote cluster, unless its credential is renewed first.",
+        value: |seen| Some(seen.locked_out_at?.timestamp()),
+    },
 ];
 
 pub struct State {
     pub tracker: Arc<Tracker>,
+    pub remotes: Arc<Remotes>,
     pub health: Arc<Health>,
     /// Empty without an election.
     pub lease: String,
@@ -95,6 +124,15 @@ impl Collector for State {
                 // Prometheus gives `namespace` to the operator's own Pod.
                 let labels = [("rotation_namespace", &key.namespace), ("rotation", &key.name)];
                 gauge.encode_family(&labels)?.encode_gauge(&value)?;
+            }
+        }
+        let remotes = self.remotes.all();
+        for ClusterGauge { name, help, value } in CLUSTER_GAUGES {
+            let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (cluster, value) in
+                remotes.iter().filter_map(|remote| Some((&remote.name, value(&remote.observation()?)?)))
+            {
+                gauge.encode_family(&[("cluster", cluster)])?.encode_gauge(&value)?;
             }
         }
         Ok(())

@@ -5,6 +5,8 @@
 //! - In each pool a tenant gets another worker only while it holds fewer than are idle. So one tenant
 //!   holds at most half of them, and leaves the others room however slow its calls are.
 //! - Within a priority, tenants take turns. A lower priority is passed over only a few times in a row.
+//! - A key that waits for a slow remote cluster is parked: its worker serves others, and it counts only
+//!   against its own tenant's share. Parked keys are limited, and shared out by the same rule as workers.
 //! - A key is queued at most once and runs on one worker at a time, however often it is woken.
 
 #[cfg(test)]
@@ -22,6 +24,8 @@ use super::fair_queue::{FairQueue, Ticket};
 
 /// With fewer, one tenant could hold them all.
 const MIN_REVOCATION_WORKERS: usize = 4;
+/// How many keys may be parked for each worker of a pool. Each holds memory and a connection or two.
+const PARKED_PER_WORKER: usize = 16;
 /// After this many starts of other work, a priority goes first.
 const MAX_PASSED_OVER: u32 = 8;
 /// This many of a tenant's keys at once begin a mass revocation, which lasts until none is left.
@@ -49,6 +53,12 @@ impl Priority {
     fn pool(self) -> usize {
         usize::from(self != Self::Revocation)
     }
+}
+
+/// Who gets a share of the workers.
+pub trait Party: Clone + Ord {
+    /// Whether its keys may come to be parked.
+    fn is_remote(&self) -> bool;
 }
 
 /// Shares the workers between tenants `T`, each of which has keys `K`.
@@ -85,12 +95,26 @@ enum Place {
 }
 
 struct Pool<T> {
+    workers: Places<T>,
+    parking: Places<T>,
+}
+
+/// A number of places, and who holds them. More than there are may be taken for a while, since a key
+/// that has started is never made to wait.
+struct Places<T> {
     size: usize,
-    busy: usize,
+    taken: usize,
     holders: BTreeMap<T, usize>,
 }
 
-impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
+/// Gives the key a worker again when it is dropped.
+pub struct Parked<'a, T: Party, K: Clone + Ord> {
+    scheduler: &'a Scheduler<T, K>,
+    tenant: T,
+    pool: usize,
+}
+
+impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
     /// `workers` is the size of each pool.
     pub fn new(workers: usize) -> Self {
         let state = State {
@@ -105,9 +129,16 @@ impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
         Self { state: Mutex::new(state), changed: Notify::new() }
     }
 
+    /// A key that is asleep may change its tenant.
     pub fn wake(&self, tenant: T, key: &K, priority: Priority) {
         let mut state = self.state();
-        state.entries.entry(key.clone()).or_insert(Entry { tenant, place: Place::Asleep, timer: None });
+        match state.entries.get_mut(key) {
+            Some(entry @ Entry { place: Place::Asleep, .. }) => entry.tenant = tenant,
+            Some(_) => {}
+            None => {
+                _ = state.entries.insert(key.clone(), Entry { tenant, place: Place::Asleep, timer: None })
+            }
+        }
         state.wake(key, priority);
         self.changed.notify_one();
     }
@@ -148,6 +179,20 @@ impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
         self.changed.notify_one();
     }
 
+    /// Lets others use a running key's worker.
+    pub fn park(&self, key: &K) -> Option<Parked<'_, T, K>> {
+        let state = &mut *self.state();
+        let Some(Entry { tenant, place: Place::Running { started_as, .. }, .. }) = state.entries.get(key)
+        else {
+            return None;
+        };
+        let pool = started_as.pool();
+        state.pools[pool].workers.give_back(tenant);
+        state.pools[pool].parking.take(tenant);
+        self.changed.notify_one();
+        Some(Parked { scheduler: self, tenant: tenant.clone(), pool })
+    }
+
     /// Moves a running revocation to a worker of the other pool, if a replacement may start right now.
     pub fn try_continue_as_replacement(&self, key: &K) -> bool {
         let (state, now) = (&mut *self.state(), Instant::now());
@@ -166,9 +211,10 @@ impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
         true
     }
 
-    /// Whether the tenant's replacements should give way to revocations.
-    pub fn is_in_mass_revocation(&self, tenant: &T) -> bool {
-        self.state().is_in_mass_revocation(tenant)
+    /// Whether the replacements of this key's tenant should give way to revocations.
+    pub fn is_in_mass_revocation(&self, key: &K) -> bool {
+        let state = self.state();
+        state.entries.get(key).is_some_and(|entry| state.is_in_mass_revocation(&entry.tenant))
     }
 
     /// Whether more than routine work of the tenant waits for a worker.
@@ -181,7 +227,15 @@ impl<T: Clone + Ord, K: Clone + Ord> Scheduler<T, K> {
     }
 }
 
-impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
+impl<T: Party, K: Clone + Ord> Drop for Parked<'_, T, K> {
+    fn drop(&mut self) {
+        let pool = &mut self.scheduler.state().pools[self.pool];
+        pool.parking.give_back(&self.tenant);
+        pool.workers.take(&self.tenant);
+    }
+}
+
+impl<T: Party, K: Clone + Ord> State<T, K> {
     fn wake(&mut self, key: &K, priority: Priority) {
         let Some(Entry { tenant, place, .. }) = self.entries.get_mut(key) else { return };
         match place {
@@ -200,7 +254,7 @@ impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
     }
 
     fn free_worker(&mut self, tenant: &T, started_as: Priority) {
-        self.pools[started_as.pool()].give_back(tenant);
+        self.pools[started_as.pool()].workers.give_back(tenant);
         if self.revocations_of(tenant) == 0 {
             self.mass_revocations.remove(tenant);
         }
@@ -229,7 +283,7 @@ impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
 
     fn pop(&mut self, priority: Priority, now: Instant) -> Option<K> {
         // This spares a look at every tenant.
-        if self.pools[priority.pool()].idle() == 0 {
+        if self.pools[priority.pool()].workers.free() == 0 {
             return None;
         }
         let mut queue = std::mem::take(&mut self.queues[priority as usize]);
@@ -248,8 +302,8 @@ impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
     /// Whether the tenant is in a mass revocation, or several tenants together are. One other tenant does
     /// not count, since it holds at most half of the pool.
     fn is_in_mass_revocation(&self, tenant: &T) -> bool {
-        let pool = &self.pools[Priority::Revocation.pool()];
-        self.mass_revocations.contains_key(tenant) || pool.busy > pool.size.div_ceil(2) + 1
+        let workers = &self.pools[Priority::Revocation.pool()].workers;
+        self.mass_revocations.contains_key(tenant) || workers.taken > workers.size.div_ceil(2) + 1
     }
 
     fn run(&mut self, key: &K, priority: Priority, woken_as: Option<Priority>, now: Instant) {
@@ -258,7 +312,7 @@ impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
         if let Some((at, _)) = entry.timer.take() {
             self.timers.remove(&(at, key.clone()));
         }
-        self.pools[priority.pool()].take(&entry.tenant);
+        self.pools[priority.pool()].workers.take(&entry.tenant);
         if priority == Priority::Replacement {
             self.next_paced_start = now + REPLACEMENT_PACE;
         }
@@ -270,30 +324,41 @@ impl<T: Clone + Ord, K: Clone + Ord> State<T, K> {
     }
 }
 
-impl<T: Clone + Ord> Pool<T> {
+impl<T: Party> Pool<T> {
     fn new(size: usize) -> Self {
-        Self { size, busy: 0, holders: BTreeMap::new() }
+        Self { workers: Places::new(size), parking: Places::new(size * PARKED_PER_WORKER) }
     }
 
-    fn idle(&self) -> usize {
-        self.size - self.busy
+    fn held_by(&self, tenant: &T) -> usize {
+        self.workers.held_by(tenant) + self.parking.held_by(tenant)
+    }
+
+    fn has_room_for(&self, tenant: &T) -> bool {
+        let held = self.held_by(tenant);
+        held < self.workers.free() && (!tenant.is_remote() || held < self.parking.free())
+    }
+}
+
+impl<T: Clone + Ord> Places<T> {
+    fn new(size: usize) -> Self {
+        Self { size, taken: 0, holders: BTreeMap::new() }
+    }
+
+    fn free(&self) -> usize {
+        self.size.saturating_sub(self.taken)
     }
 
     fn held_by(&self, tenant: &T) -> usize {
         self.holders.get(tenant).copied().unwrap_or(0)
     }
 
-    fn has_room_for(&self, tenant: &T) -> bool {
-        self.held_by(tenant) < self.idle()
-    }
-
     fn take(&mut self, tenant: &T) {
-        self.busy += 1;
+        self.taken += 1;
         *self.holders.entry(tenant.clone()).or_default() += 1;
     }
 
     fn give_back(&mut self, tenant: &T) {
-        self.busy -= 1;
+        self.taken -= 1;
         self.holders.retain(|holder, held| {
             *held -= usize::from(holder == tenant);
             *held > 0

@@ -6,7 +6,10 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use proptest::prelude::*;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{MAX_PASSED_OVER, Priority, Priority::*, REPLACEMENT_HOLD, REPLACEMENT_PACE, Scheduler};
+use super::{
+    MAX_PASSED_OVER, PARKED_PER_WORKER, Party, Priority, Priority::*, REPLACEMENT_HOLD, REPLACEMENT_PACE,
+    Scheduler,
+};
 
 const WORKERS: usize = 16;
 /// How long a reconcile takes when its calls are prompt.
@@ -16,6 +19,15 @@ const SLOW: Duration = Duration::from_secs(80);
 
 type Tenant = u32;
 type Key = (Tenant, u32);
+
+/// Tenants from this one on are remote clusters.
+const REMOTE: Tenant = 1000;
+
+impl Party for Tenant {
+    fn is_remote(&self) -> bool {
+        *self >= REMOTE
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 struct Arrival {
@@ -198,4 +210,28 @@ async fn a_timer_starts_its_key_on_time_even_if_that_is_queued_behind_routine_wo
     sleep(QUICK).await;
     scheduler.finish(&2, None);
     assert_eq!(start_all(&scheduler), [1]);
+}
+
+#[tokio::test]
+async fn clusters_that_hang_hold_no_worker_and_leave_room_for_other_clusters_unless_they_are_very_many() {
+    const PARKING: u32 = (WORKERS * PARKED_PER_WORKER) as u32;
+    let cases = [(1, true), (50, true), (2 * PARKING, false)];
+    for (priority, (hanging, has_room)) in
+        [Revocation, Normal].into_iter().flat_map(|p| cases.map(|c| (p, c)))
+    {
+        let scheduler = Scheduler::new(WORKERS);
+        (0..hanging * 40).for_each(|key| scheduler.wake(REMOTE + key % hanging, &(key + 10), priority));
+        let start_and_park = || scheduler.park(&scheduler.next().now_or_never()?.0);
+        let parked: Vec<_> = std::iter::from_fn(start_and_park).collect();
+        assert!((WORKERS..=PARKING as usize).contains(&parked.len()), "{} are parked", parked.len());
+
+        scheduler.wake(0, &1, priority);
+        scheduler.wake(REMOTE + hanging, &2, priority);
+        assert_eq!(start_all(&scheduler), if has_room { vec![1, 2] } else { vec![1] }, "{hanging} hang");
+
+        // Their answers come all at once, and nothing starts until they have had their turn.
+        drop(parked);
+        scheduler.wake(1, &3, priority);
+        assert_eq!(start_all(&scheduler), [0; 0]);
+    }
 }

@@ -1,0 +1,89 @@
+//! The way to a remote cluster's API server. A credential goes only to the address and CA that the
+//! RemoteCluster names: no kubeconfig is read, no proxy is used and no redirect is followed.
+
+mod credential;
+mod identity;
+mod transport;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use credential::HubCredential;
+pub(super) use transport::MAX_IDLE_CONNECTIONS;
+
+use self::transport::{Address, Transport};
+use super::{Cluster, Issuer};
+use crate::{api::RemoteClusterSpec, rotation::Fault};
+
+pub struct RemoteServer {
+    /// Each of its calls shows the credential of that moment, so a reconcile that is under way outlives
+    /// the revocation of the one that it began with.
+    pub issuer: Issuer,
+    anonymous: Transport,
+    in_use: Arc<Mutex<Option<Login>>>,
+}
+
+/// A credential, ready for use.
+#[derive(Clone)]
+pub struct Login {
+    pub credential: HubCredential,
+    transport: Transport,
+}
+
+impl RemoteServer {
+    /// It has no credential yet. An error names the field that is wrong.
+    pub fn new(spec: &RemoteClusterSpec) -> Result<Self, String> {
+        let address = Address::new(
+            &spec.server,
+            spec.certificate_authority.as_deref(),
+            spec.tls_server_name.as_deref(),
+        )?;
+        let uri = address.uri();
+        let anonymous = Transport::anonymous(address).map_err(|error| error.to_string())?;
+        let in_use = Arc::<Mutex<Option<Login>>>::default();
+        let (login, nobody) = (in_use.clone(), anonymous.clone());
+        let own = Transport::client(move || {
+            lock(&login).as_ref().map_or(&nobody, |login| &login.transport).clone()
+        });
+        let cluster = Cluster::with_clients(kube::Config::new(uri), own, client_of(&anonymous));
+        Ok(Self { issuer: Issuer::new(cluster), anonymous, in_use })
+    }
+
+    pub fn in_use(&self) -> Option<Login> {
+        lock(&self.in_use).clone()
+    }
+
+    pub fn login(&self, credential: HubCredential) -> Result<Login, Fault> {
+        if let Some(login) = self.in_use().filter(|login| login.credential == credential) {
+            return Ok(login);
+        }
+        let transport =
+            self.anonymous.with(&credential).map_err(|error| Fault::unanswered(error.to_string()))?;
+        Ok(Login { credential, transport })
+    }
+
+    /// The cluster as this login sees it, to try a credential before the reconciles get it.
+    pub fn trying(&self, login: &Login) -> Cluster {
+        self.issuer.cluster.with_own_client(client_of(&login.transport))
+    }
+
+    /// Puts `login` to use, unless someone has replaced `before` meanwhile: that one is newer.
+    pub fn replace(&self, before: Option<&Login>, login: Login) {
+        let mut in_use = lock(&self.in_use);
+        if in_use.as_ref().map(|login| &login.credential) == before.map(|login| &login.credential) {
+            *in_use = Some(login);
+        }
+    }
+
+    pub fn put_to_use(&self, login: Login) {
+        *lock(&self.in_use) = Some(login);
+    }
+}
+
+fn client_of(transport: &Transport) -> kube::Client {
+    let transport = transport.clone();
+    Transport::client(move || transport.clone())
+}
+
+fn lock(in_use: &Mutex<Option<Login>>) -> MutexGuard<'_, Option<Login>> {
+    in_use.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,188 @@
+//! The connections to one remote API server. They are built from a RemoteCluster alone: kube's own
+//! client has no bound on idle connections, and cannot change its credential.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use http::{HeaderValue, Request, Uri, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
+use hyper_timeout::TimeoutConnector;
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::client::Body;
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::aws_lc_rs,
+    pki_types::{CertificateDer, ServerName, pem::PemObject},
+    sign::SingleCertAndKey,
+};
+use tower::BoxError;
+
+use super::HubCredential;
+use crate::cluster::client::{DEADLINE, USER_AGENT};
+
+/// Twice what an object's annotations may take. Nothing that is read on a remote cluster has data.
+const MAX_REPLY: usize = 512 * 1024;
+const MAX_HEADERS: usize = 32 * 1024;
+pub(in crate::cluster) const MAX_IDLE_CONNECTIONS: usize = 4;
+/// Short, so that a large fleet at rest has few connections, and none that a firewall has forgotten.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+static PUBLIC_ROOTS: LazyLock<Arc<RootCertStore>> =
+    LazyLock::new(|| Arc::new(RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() }));
+
+type Pool = legacy::Client<TimeoutConnector<HttpsConnector<HttpConnector>>, Body>;
+
+/// A server, and how to recognize it.
+pub struct Address {
+    /// Without a final slash.
+    url: String,
+    roots: Arc<RootCertStore>,
+    tls_name: Option<ServerName<'static>>,
+}
+
+/// Sends requests to one address, as one identity.
+#[derive(Clone)]
+pub struct Transport {
+    address: Arc<Address>,
+    pool: Pool,
+    authorization: Option<HeaderValue>,
+}
+
+impl Address {
+    /// An error names the RemoteCluster's field.
+    pub fn new(server: &str, ca: Option<&str>, tls_name: Option<&str>) -> Result<Self, &'static str> {
+        let url = server.trim().trim_end_matches('/');
+        let is_plain_https =
+            |uri: Uri| uri.scheme_str() == Some("https") && uri.host().is_some_and(|host| !host.is_empty());
+        if url.contains(['@', '?', '#']) || !url.parse().is_ok_and(is_plain_https) {
+            return Err(
+                "spec.server must be a URL such as https://k8s.example.com:6443, with no user or query",
+            );
+        }
+        let roots = match ca.filter(|ca| !ca.trim().is_empty()) {
+            Some(pem) => {
+                roots(pem).ok_or("spec.certificateAuthority must be certificates in PEM, not in base64")?
+            }
+            None => PUBLIC_ROOTS.clone(),
+        };
+        let tls_name = tls_name.map(str::trim).filter(|name| !name.is_empty());
+        let tls_name = tls_name.map(|name| ServerName::try_from(name.to_owned())).transpose();
+        let tls_name = tls_name.map_err(|_| "spec.tlsServerName must be a DNS name or an IP address")?;
+        Ok(Self { url: url.to_owned(), roots, tls_name })
+    }
+
+    pub fn uri(&self) -> Uri {
+        self.url.parse().unwrap_or_default()
+    }
+
+    fn pool(&self, certificate: Option<SingleCertAndKey>) -> Result<Pool, rustls::Error> {
+        let tls = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(self.roots.clone());
+        let tls = match certificate {
+            Some(certificate) => tls.with_client_cert_resolver(Arc::new(certificate)),
+            None => tls.with_no_client_auth(),
+        };
+        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only();
+        if let Some(name) = &self.tls_name {
+            https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
+        }
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        // A handshake can outlive the call that began it, and with it that call's deadline.
+        let mut connector = TimeoutConnector::new(https.enable_http1().wrap_connector(tcp));
+        connector.set_connect_timeout(Some(2 * DEADLINE));
+        Ok(legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
+            .http1_max_buf_size(MAX_HEADERS)
+            .build(connector))
+    }
+}
+
+fn roots(pem: &str) -> Option<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').trim().as_bytes()) {
+        roots.add(certificate.ok()?).ok()?;
+    }
+    (!roots.is_empty()).then(|| Arc::new(roots))
+}
+
+impl Transport {
+    pub fn anonymous(address: Address) -> Result<Self, rustls::Error> {
+        Ok(Self { pool: address.pool(None)?, address: Arc::new(address), authorization: None })
+    }
+
+    /// For an anonymous transport. A token shares its connections, and a certificate needs its own.
+    pub fn with(&self, credential: &HubCredential) -> Result<Self, rustls::Error> {
+        Ok(match credential {
+            HubCredential::Bearer { header, .. } => {
+                Self { authorization: Some(header.clone()), ..self.clone() }
+            }
+            HubCredential::Certificate(pair) => {
+                Self { pool: self.address.pool(Some(pair.clone().into()))?, ..self.clone() }
+            }
+        })
+    }
+
+    /// Each request goes through the transport that `current` gives at that moment.
+    pub fn client(current: impl Fn() -> Self + Send + 'static) -> kube::Client {
+        let send = move |mut request: Request<Body>| {
+            let Self { address, pool, authorization } = current();
+            async move {
+                *request.uri_mut() = format!("{}{}", address.url, request.uri()).parse()?;
+                request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+                request.headers_mut().extend(authorization.map(|value| (header::AUTHORIZATION, value)));
+                let response = pool.request(request).await?;
+                Ok::<_, BoxError>(response.map(|body| Limited::new(body, MAX_REPLY).map_err(explain)))
+            }
+        };
+        kube::Client::new(tower::service_fn(send), "")
+    }
+}
+
+fn explain(error: BoxError) -> BoxError {
+    if error.is::<LengthLimitError>() {
+        format!("its reply is larger than {} KiB", MAX_REPLY / 1024).into()
+    } else {
+        error
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+
+    use super::*;
+
+    #[test]
+    fn an_address_is_https_with_at_most_a_path_and_a_refusal_names_the_field() {
+        let url = |server| Address::new(server, None, None).map(|address| address.url);
+        assert_eq!(url(" https://[::1]:6443/k8s/c-1/\n"), Ok("https://[::1]:6443/k8s/c-1".to_owned()));
+        for server in
+            ["", "http://a", "a:6443", "https://:1", "https://u:p@a", "https://a/?b", "https://a/#b"]
+        {
+            assert!(url(server).is_err_and(|error| error.starts_with("spec.server")), "{server}");
+        }
+        let refusal = |ca, name| Address::new("https://a", ca, name).err().unwrap_or_default();
+        let encoded = BASE64_STANDARD.encode(testbed::Authority::new("ca").pem());
+        assert!(refusal(Some(&encoded), None).starts_with("spec.certificateAuthority"));
+        assert!(refusal(None, Some("a b")).starts_with("spec.tlsServerName"));
+    }
+
+    #[test]
+    fn a_named_ca_is_trusted_alone_and_without_one_the_public_roots_are() {
+        let count = |ca| Address::new("https://a", ca, None).unwrap().roots.len();
+        let saved = format!("\u{feff}{}", testbed::Authority::new("ca").pem()).replace('\n', "\r\n");
+        assert_eq!(count(Some(&saved)), 1);
+        assert!(count(None) > 100 && count(Some("\n")) == count(None));
+    }
+}

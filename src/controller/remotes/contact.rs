@@ -1,0 +1,110 @@
+//! Finds out whether the cluster that answers is the RemoteCluster's, and is still this hub's to write to.
+
+use kube::ResourceExt;
+
+use super::{Remote, remote::recorded_id};
+use crate::{
+    api::{
+        RemoteCluster, TokenRotation,
+        names::{HUBS_NAMESPACE, ObjectKey},
+    },
+    cluster::{Cluster, Collection},
+    controller::Context,
+    rotation::{Fault, Problem, Reason, Rotation},
+};
+
+/// The cluster's ID, read now and found to be the recorded one. A failure has the cluster probed.
+pub async fn confirm(context: &Context, remote: &Remote) -> Result<String, Problem> {
+    let (object, server) = (remote.object(), remote.server.as_ref().map_err(Clone::clone)?);
+    let id = identify(context, &object, &server.issuer.cluster).await;
+    id.and_then(|id| require_record(context, &object).map(|()| id)).inspect_err(|_| remote.recheck())
+}
+
+/// The cluster's ID, if no other is recorded.
+pub(super) async fn identify(
+    context: &Context,
+    object: &RemoteCluster,
+    cluster: &Cluster,
+) -> Result<String, Problem> {
+    let (name, hub) = (object.name_any(), &object.spec.hub);
+    let (id, joined_hub) = tokio::join!(cluster.id(), cluster.recorded_hub_id(hub));
+    let id = id.map_err(|fault| explain(&name, &fault))?;
+    if let Some(recorded) = recorded_id(object).filter(|recorded| *recorded != id) {
+        return Err(Reason::ClusterChanged.because(format!(
+            "cluster {name} has the ID {recorded}, but one with the ID {id} answers at {}: correct the address, \
+             or if the cluster was rebuilt, run `tokenrotor cluster add {name} --replace`",
+            cluster.url(),
+        )));
+    }
+    let Some(joined_hub) = joined_hub.map_err(|fault| explain(&name, &fault))? else { return Ok(id) };
+    let own =
+        context.remotes.hub_id.get_or_try_init(|| context.home.cluster.id()).await.map_err(|fault| {
+            let message =
+                format!("cannot tell whether this is the hub that cluster {name} has joined: {fault}");
+            Reason::of_unread(&fault).because(message)
+        })?;
+    if joined_hub == *own {
+        return Ok(id);
+    }
+    Err(Reason::HubChanged.because(format!(
+        "on cluster {name}, ServiceAccount {} belongs to the hub with the ID {joined_hub}, and this one has \
+         {own}: to take its place, run `tokenrotor cluster add {name} --replace`",
+        ObjectKey::new(HUBS_NAMESPACE, hub),
+    )))
+}
+
+/// Without a recorded ID, nothing would tell the next cluster at that address from this one.
+pub(super) fn require_record(context: &Context, object: &RemoteCluster) -> Result<(), Problem> {
+    recorded_id(object).map(drop).ok_or_else(|| {
+        Reason::Unreachable.because(format!(
+            "RemoteCluster {} has no status.clusterID yet: the operator that serves the namespace {} records it",
+            object.name_any(),
+            context.remotes.credential_namespace,
+        ))
+    })
+}
+
+pub(super) fn explain(cluster: &str, fault: &Fault) -> Problem {
+    let (reason, advice) = match fault.status {
+        None if fault.message.contains("invalid peer certificate") => {
+            (Reason::Untrusted, "; check the RemoteCluster's certificateAuthority and tlsServerName")
+        }
+        Some(401) => {
+            (Reason::Unauthorized, "; it refuses the hub's credential: run `tokenrotor cluster add` again")
+        }
+        Some(403) => (Reason::Unauthorized, "; run `tokenrotor cluster add` again, which grants that"),
+        Some(300..=399) => {
+            (Reason::Unreachable, "; no redirect is followed: check the RemoteCluster's server")
+        }
+        Some(404) => (Reason::Unreachable, "; no Kubernetes API is there: check the RemoteCluster's server"),
+        _ => (Reason::Unreachable, ""),
+    };
+    reason.because(format!("cluster {cluster}: {fault}{advice}"))
+}
+
+/// How many rotations other than `except` name the cluster, by a new list. The store will not do for a
+/// decision that none is left: it may be incomplete, and lacks the namespaces of other shards.
+pub(super) async fn count_rotations(
+    context: &Context,
+    cluster: &str,
+    except: Option<&ObjectKey>,
+) -> Result<usize, Fault> {
+    let count_in = async |namespace: Option<&str>| {
+        let mut count = 0;
+        let take = |rotation: Rotation| {
+            let is_named = rotation.remote.as_ref().is_some_and(|issuer| issuer.cluster == cluster);
+            count += usize::from(is_named && !rotation.is_released() && Some(rotation.key()) != except);
+        };
+        context.home.cluster.list_each(&Collection::of::<TokenRotation>(namespace), take).await?;
+        Ok::<_, Fault>(count)
+    };
+    match count_in(None).await {
+        Err(fault) if fault.is_forbidden() && context.remotes.is_shard() => {}
+        everywhere => return everywhere,
+    }
+    let mut count = 0;
+    for scope in &context.remotes.scopes {
+        count += count_in(scope.as_deref()).await?;
+    }
+    Ok(count)
+}

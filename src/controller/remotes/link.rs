@@ -1,0 +1,53 @@
+//! Gives a remote rotation what one reconcile must know of its cluster.
+
+use std::sync::Arc;
+
+use super::{
+    Lookup,
+    contact::{confirm, count_rotations},
+    remote::stand_in,
+};
+use crate::{
+    api::RemoteCluster,
+    cluster::Issuer,
+    controller::Context,
+    rotation::{Fault, Rotation, state::remote::Link},
+};
+
+impl Lookup {
+    pub fn issuer(&self) -> Option<&Issuer> {
+        let Self::Found(remote, _) = self else { return None };
+        remote.server.as_ref().ok().map(|server| &server.issuer)
+    }
+
+    /// The copy of the rotation to reconcile with. It reads the ID of a cluster that is thought to be in
+    /// reach, and fails if that is not the recorded one: the monitor then finds out why.
+    pub async fn link(&self, context: &Context, rotation: &Arc<Rotation>) -> Result<Arc<Rotation>, Fault> {
+        let Some(name) = rotation.remote.as_ref().map(|remote| &remote.cluster) else {
+            return Ok(rotation.clone());
+        };
+        let (cluster, reach) = match self {
+            Self::Pending => return Err(Fault::unanswered(format!("cluster {name} has yet to be probed"))),
+            Self::NotFound => return Ok(rotation.clone()),
+            Self::Unlistable(problem) => {
+                (Arc::new(RemoteCluster::new(name, stand_in(""))), Err(problem.clone()))
+            }
+            Self::Found(remote, seen) => {
+                let reach = match &seen.problem {
+                    Some(problem) => Err(problem.clone()),
+                    None => Ok(confirm(context, remote)
+                        .await
+                        .map_err(|problem| Fault::unanswered(problem.message))?),
+                };
+                (remote.object(), reach)
+            }
+        };
+        let namespace = &context.remotes.credential_namespace;
+        let with = |others| rotation.linked(Link::new(&cluster, namespace, reach.clone(), others));
+        let linked = with(context.tracker.count_rotations_of(name).saturating_sub(1));
+        if linked.is_feeding() && linked.is_deleted && !linked.is_released() {
+            return Ok(Arc::new(with(count_rotations(context, name, Some(rotation.key())).await?)));
+        }
+        Ok(Arc::new(linked))
+    }
+}

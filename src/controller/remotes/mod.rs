@@ -1,0 +1,159 @@
+//! The remote clusters, and whether each can be used.
+//!
+//! The [`watch`] keeps one [`Remote`] for each RemoteCluster. Its [`monitor`] makes a [`probe`] from time
+//! to time, writes the [`status`], and wakes the cluster's rotations when its reach changes. While a
+//! cluster is out of reach, only the monitor calls it. Otherwise each reconcile makes its own [`contact`],
+//! for the [`link`] that it works with.
+
+mod contact;
+mod link;
+mod monitor;
+mod probe;
+mod remote;
+mod status;
+mod watch;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::sync::{OnceCell, Semaphore};
+
+pub use self::{
+    contact::confirm,
+    remote::{Observation, Remote},
+    watch::run,
+};
+use super::{store::Scope, tracker::Tenant};
+use crate::{
+    api::names::{ObjectKey, feeding_rotation},
+    delivery::StoredSecret,
+    rotation::{Problem, Rotation},
+};
+
+/// How many calls the monitors make at home at once, so that a whole fleet does not delay a `revoke`.
+const HOME_CALLS: usize = 8;
+
+pub struct Remotes {
+    credential_namespace: String,
+    /// The namespaces that this operator serves.
+    scopes: BTreeSet<Scope>,
+    registry: Mutex<Registry>,
+    /// The ID of the home cluster.
+    hub_id: OnceCell<String>,
+    home_calls: Semaphore,
+}
+
+#[derive(Default)]
+struct Registry {
+    /// Whether the RemoteClusters could be listed. Absent until that is known.
+    listing: Option<Result<(), Problem>>,
+    clusters: BTreeMap<String, Arc<Remote>>,
+}
+
+/// What is known of the cluster that a rotation names.
+pub enum Lookup {
+    /// It has yet to be listed or probed. Its rotations are woken then.
+    Pending,
+    Unlistable(Problem),
+    NotFound,
+    Found(Arc<Remote>, Observation),
+}
+
+impl Remotes {
+    pub fn new(credential_namespace: String, scopes: BTreeSet<Scope>) -> Self {
+        Self {
+            credential_namespace,
+            scopes,
+            registry: Mutex::default(),
+            hub_id: OnceCell::new(),
+            home_calls: Semaphore::new(HOME_CALLS),
+        }
+    }
+
+    pub fn feeding_rotation(&self, cluster: &str) -> ObjectKey {
+        ObjectKey::new(&self.credential_namespace, feeding_rotation(cluster))
+    }
+
+    /// Whether other operators may serve other namespaces.
+    fn is_shard(&self) -> bool {
+        !self.scopes.contains(&None)
+    }
+
+    /// Whether this operator writes the RemoteClusters' status and finalizer.
+    fn is_keeper(&self) -> bool {
+        !self.is_shard() || self.scopes.contains(&Some(self.credential_namespace.clone()))
+    }
+
+    pub fn look_up(&self, cluster: &str) -> Lookup {
+        let registry = self.registry();
+        match (&registry.listing, registry.clusters.get(cluster)) {
+            (_, Some(remote)) => {
+                remote.observation().map_or(Lookup::Pending, |seen| Lookup::Found(remote.clone(), seen))
+            }
+            (None, None) => Lookup::Pending,
+            (Some(Err(problem)), None) => Lookup::Unlistable(problem.clone()),
+            (Some(Ok(())), None) => Lookup::NotFound,
+        }
+    }
+
+    pub fn all(&self) -> Vec<Arc<Remote>> {
+        self.registry().clusters.values().cloned().collect()
+    }
+
+    /// Whose share of the workers a rotation runs on, or nothing while it has to wait for its cluster's
+    /// first probe. To name a cluster gains a namespace no share unless the cluster is open to it.
+    pub fn tenant_of(&self, rotation: &Rotation) -> Option<Tenant> {
+        let Some(issuer) = &rotation.remote else { return Some(Tenant::of(rotation)) };
+        let namespace = &rotation.key().namespace;
+        match self.look_up(&issuer.cluster) {
+            Lookup::Pending => None,
+            Lookup::Found(remote, _)
+                if *namespace == self.credential_namespace || remote.is_open_to(namespace) =>
+            {
+                Some(Tenant::Cluster(issuer.cluster.clone()))
+            }
+            _ => Some(Tenant::of(rotation)),
+        }
+    }
+
+    /// Has the cluster probed now.
+    pub fn recheck(&self, cluster: &str) {
+        self.registry().clusters.get(cluster).inspect(|remote| remote.recheck());
+    }
+
+    /// Has the clusters probed whose credential is in this Secret.
+    pub fn secret_changed(&self, key: &ObjectKey) {
+        self.users_of(key).iter().for_each(|remote| remote.recheck());
+    }
+
+    /// If `rotation` feeds a cluster, its new token is put to use before the old one can be revoked.
+    pub fn delivered(&self, rotation: &Rotation, key: &ObjectKey, secret: &StoredSecret) {
+        for remote in self.users_of(key) {
+            if rotation
+                .remote
+                .as_ref()
+                .is_some_and(|issuer| issuer.is_feeding && issuer.cluster == remote.name)
+            {
+                remote.use_credential(secret);
+            }
+            remote.recheck();
+        }
+    }
+
+    fn users_of(&self, secret: &ObjectKey) -> Vec<Arc<Remote>> {
+        let mut users = if secret.namespace == self.credential_namespace { self.all() } else { Vec::new() };
+        users.retain(|remote| remote.object().spec.credential_secret_name == secret.name);
+        users
+    }
+
+    async fn at_home<T>(&self, call: impl Future<Output = T>) -> T {
+        let _turn = self.home_calls.acquire().await;
+        call.await
+    }
+
+    fn registry(&self) -> MutexGuard<'_, Registry> {
+        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,195 @@
+//! Probes one remote cluster, on no worker, and tells its rotations and its RemoteCluster what it finds.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use kube::ResourceExt;
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::{
+    Observation, Remote,
+    contact::{count_rotations, require_record},
+    probe::{Finding, knock, probe},
+    remote::{Received, recorded_id},
+    status::status,
+};
+use crate::{
+    api::{
+        RemoteCluster,
+        names::{CLUSTER_FINALIZER, stable_hash},
+    },
+    controller::Context,
+    rotation::{Fault, Problem, Reason},
+};
+
+/// The longest time between two probes of a healthy cluster.
+const AT_REST: Duration = Duration::from_secs(60);
+/// From the start of one probe to the next while something is wrong. A `revoke` may be waiting.
+const RETRY: Duration = Duration::from_secs(3);
+const SECOND_OPINION: Duration = Duration::from_millis(500);
+/// However often a probe is asked for.
+const LEAST_PAUSE: Duration = Duration::from_millis(200);
+/// Between two lists of all rotations, for a deleted RemoteCluster that other shards' rotations name.
+const RECOUNT: Duration = Duration::from_secs(10);
+
+pub async fn run(context: &Context, remote: Arc<Remote>) {
+    let remote = &*remote;
+    let longest = context.settings.check_interval.to_std().unwrap_or(AT_REST).min(AT_REST);
+    // Each cluster has its own period, so that the probes of a fleet drift apart.
+    let period = longest - longest / 1024 * u32::from(stable_hash(&remote.name).to_le_bytes()[0]);
+    let monitor =
+        Monitor { context, remote, period, believed: None, suspected: None, recount_at: Instant::now() };
+    tokio::select! {
+        biased;
+        _ = remote.ended.wait() => {}
+        _ = monitor.run() => {}
+    }
+}
+
+struct Monitor<'a> {
+    context: &'a Context,
+    remote: &'a Remote,
+    period: Duration,
+    /// With the time of the whole probe that it comes from.
+    believed: Option<(Finding, Instant)>,
+    /// A failure that one probe has shown.
+    suspected: Option<Reason>,
+    recount_at: Instant,
+}
+
+impl Monitor<'_> {
+    async fn run(mut self) -> Infallible {
+        let (Context { remotes, tracker, .. }, remote) = (self.context, self.remote);
+        loop {
+            let started_at = Instant::now();
+            let pause = if remotes.is_keeper() || tracker.count_rotations_of(&remote.name) > 0 {
+                let is_kept = !remotes.is_keeper() || self.keep_finalizer().await;
+                let pause = self.look().await;
+                if is_kept { pause } else { pause.min(RETRY) }
+            } else {
+                self.believed = None;
+                remote.observe(None);
+                self.period
+            };
+            _ = timeout_at(started_at + pause, remote.rechecks.notified()).await;
+            sleep_until(started_at + LEAST_PAUSE).await;
+        }
+    }
+
+    /// Returns how long after its start the next look is due.
+    async fn look(&mut self) -> Duration {
+        let (Context { remotes, tracker, .. }, remote) = (self.context, self.remote);
+        let (object, started_at) = (remote.object(), Instant::now());
+        let Some(finding) = self.find().await else { return RETRY };
+
+        // One quick failure may be a broken connection, or a credential that was replaced just then.
+        let is_new = self.believed.as_ref().is_none_or(|(known, _)| known.reason() != finding.reason());
+        let is_repeated = std::mem::replace(&mut self.suspected, finding.reason()) == finding.reason();
+        if finding.reach.is_err() && is_new && !is_repeated && started_at.elapsed() < RETRY {
+            return SECOND_OPINION;
+        }
+        let written = if remotes.is_keeper() { self.write_status(&object, &finding).await } else { Ok(()) };
+        if written.as_ref().is_err_and(Fault::is_conflict) && finding.reach.is_ok() {
+            return SECOND_OPINION;
+        }
+        let problem = finding.problem().cloned().or_else(|| self.lack_of_record(written.as_ref().err()));
+        let locked_out_at = finding.credential_expires_at.filter(|_| !finding.is_renewed_at_home);
+        let pause = if problem.is_none() && written.is_ok() { self.period } else { RETRY.min(self.period) };
+        if remote.observe(Some(Observation { problem: problem.clone(), locked_out_at })) {
+            let cluster = &remote.name;
+            match problem {
+                Some(Problem { reason, message }) => tracing::warn!(cluster, %reason, "{message}"),
+                None => tracing::info!(cluster, "a remote cluster is ready"),
+            }
+            tracker.cluster_changed(cluster);
+        }
+        self.believed = Some((finding, Instant::now()));
+        pause
+    }
+
+    /// Nothing if the cluster is as silent as it was. The words for that may differ each time, and are
+    /// renewed only once in a period, since each of its rotations repeats them.
+    async fn find(&self) -> Option<Finding> {
+        let is_reported = !self.context.remotes.is_keeper() || self.is_status_current();
+        let silence = self.believed.as_ref().filter(|(finding, found_at)| {
+            matches!(finding.reason(), Some(Reason::Unreachable | Reason::Untrusted))
+                && found_at.elapsed() < self.period
+                && is_reported
+        });
+        let Some((known, _)) = silence else { return Some(probe(self.context, self.remote).await) };
+        match knock(self.remote).await {
+            Some(problem) if Some(problem.reason) == known.reason() => None,
+            Some(problem) => Some(Finding { reach: Err(problem), ..known.clone() }),
+            None => Some(probe(self.context, self.remote).await),
+        }
+    }
+
+    fn is_status_current(&self) -> bool {
+        let (object, now) = (self.remote.object(), self.context.home.cluster.now());
+        self.believed
+            .as_ref()
+            .is_some_and(|(finding, _)| object.status == Some(status(&object, finding, now)))
+    }
+
+    /// `object` is the copy that was probed.
+    async fn write_status(&self, object: &RemoteCluster, finding: &Finding) -> Result<(), Fault> {
+        let Context { home, remotes, .. } = self.context;
+        let status = status(object, finding, home.cluster.now());
+        if object.status.as_ref() == Some(&status) {
+            return Ok(());
+        }
+        self.take(
+            "write a RemoteCluster's status",
+            remotes.at_home(home.cluster.write_cluster_status(object, &status)).await,
+        )
+    }
+
+    fn lack_of_record(&self, failed_write: Option<&Fault>) -> Option<Problem> {
+        let object = self.remote.object();
+        match failed_write.filter(|_| recorded_id(&object).is_none()) {
+            Some(fault) => Some(Reason::of_unread(fault).because(format!(
+                "cannot record the cluster's ID in the status of RemoteCluster {}: {fault}",
+                self.remote.name,
+            ))),
+            None => require_record(self.context, &object).err(),
+        }
+    }
+
+    /// Returns whether that is settled until something changes.
+    async fn keep_finalizer(&mut self) -> bool {
+        let (Context { home, remotes, tracker, .. }, name) = (self.context, &self.remote.name);
+        let object = self.remote.object();
+        let mut finalizers: Vec<&str> = object.finalizers().iter().map(String::as_str).collect();
+        let (is_held, is_deleted) =
+            (finalizers.contains(&CLUSTER_FINALIZER), object.metadata.deletion_timestamp.is_some());
+        // A shard does not hear of the rotations of the others, so it holds every cluster until its deletion.
+        let is_needed = tracker.count_rotations_of(name) > 0 || (remotes.is_shard() && !is_deleted);
+        match (is_held, is_needed) {
+            (false, true) if !is_deleted => finalizers.push(CLUSTER_FINALIZER),
+            (true, false) if Instant::now() < self.recount_at => return false,
+            (true, false) => {
+                if remotes.at_home(count_rotations(self.context, name, None)).await != Ok(0) {
+                    self.recount_at = Instant::now() + RECOUNT;
+                    return false;
+                }
+                finalizers.retain(|finalizer| *finalizer != CLUSTER_FINALIZER);
+            }
+            _ => return true,
+        }
+        let written = remotes.at_home(home.cluster.set_cluster_finalizers(&object, &finalizers)).await;
+        self.take("change a RemoteCluster's finalizers", written).is_ok()
+    }
+
+    /// Takes the result of a write, before the watch reports it.
+    fn take(&self, attempt: &str, written: Result<Value, Fault>) -> Result<(), Fault> {
+        let json = written.inspect_err(|fault| {
+            if !fault.is_conflict() && !fault.is_not_found() {
+                tracing::warn!(cluster = self.remote.name, %fault, "cannot {attempt}");
+            }
+        })?;
+        if Received::try_from(json).is_ok_and(|received| self.remote.update(received.object, false)) {
+            self.context.tracker.cluster_changed(&self.remote.name);
+        }
+        Ok(())
+    }
+}

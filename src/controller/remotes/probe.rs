@@ -1,0 +1,126 @@
+//! One look at a remote cluster: finds a credential that it accepts, and puts that to use.
+
+use std::time::Duration;
+
+use super::{
+    Remote,
+    contact::{explain, identify},
+};
+use crate::{
+    api::{RemoteCluster, annotation, names::ObjectKey},
+    cluster::{HubCredential, RemoteServer},
+    controller::Context,
+    rotation::{Ledger, Problem, Reason, Time},
+};
+
+/// How long a new cluster's clock must be off from ours, before it is believed.
+const CLOCK_STEADY_FOR: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub reach: Result<Answer, Problem>,
+    pub credential_expires_at: Option<Time>,
+    /// A local rotation fills the Secret, and needs no credential for that.
+    pub is_renewed_at_home: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answer {
+    pub id: String,
+    pub version: Option<String>,
+}
+
+impl Finding {
+    pub fn problem(&self) -> Option<&Problem> {
+        self.reach.as_ref().err()
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        self.problem().map(|problem| problem.reason)
+    }
+
+    fn failed(problem: Problem) -> Self {
+        Self { reach: Err(problem), credential_expires_at: None, is_renewed_at_home: false }
+    }
+}
+
+pub async fn probe(context: &Context, remote: &Remote) -> Finding {
+    let server = match &remote.server {
+        Ok(server) => server,
+        Err(problem) => return Finding::failed(problem.clone()),
+    };
+    let object = &remote.object();
+    let secret = ObjectKey::new(&context.remotes.credential_namespace, &object.spec.credential_secret_name);
+    let feeding = context.remotes.feeding_rotation(&remote.name);
+    Probe { context, name: &remote.name, object, server, secret, feeding }.run().await
+}
+
+/// One call, and none at home, for a cluster that did not answer last time. Nothing if it answers now.
+pub async fn knock(remote: &Remote) -> Option<Problem> {
+    let fault = remote.server.as_ref().ok()?.issuer.cluster.id().await.err()?;
+    Some(explain(&remote.name, &fault)).filter(|problem| problem.reason != Reason::Unauthorized)
+}
+
+struct Probe<'a> {
+    context: &'a Context,
+    name: &'a str,
+    object: &'a RemoteCluster,
+    server: &'a RemoteServer,
+    secret: ObjectKey,
+    feeding: ObjectKey,
+}
+
+impl Probe<'_> {
+    async fn run(self) -> Finding {
+        let Context { home, remotes, .. } = self.context;
+        let before = self.server.in_use();
+        let stored = remotes.at_home(home.cluster.read_secret(&self.secret)).await;
+        let owner = stored.iter().flatten().find_map(|secret| secret.annotations.get(annotation::ROTATION));
+        let is_renewed_at_home = owner.is_some_and(|owner| {
+            let key = owner.split_once('/').map(|(namespace, name)| ObjectKey::new(namespace, name));
+            key.and_then(|key| self.context.tracker.get(&key))
+                .is_some_and(|rotation| rotation.remote.is_none())
+        });
+        let credential = match (stored, &before) {
+            (Ok(Some(secret)), _) => HubCredential::read(&secret).map_err(str::to_owned),
+            (Ok(None), _) => Err("does not exist".to_owned()),
+            (Err(fault), Some(login)) if !fault.is_refusal() => Ok(login.credential.clone()),
+            (Err(fault), _) => Err(format!("cannot be read: {fault}")),
+        };
+
+        let try_out = async |credential: HubCredential| {
+            let credential_expires_at = credential.expires_at();
+            let reach = async {
+                let login = self.server.login(credential).map_err(|fault| explain(self.name, &fault))?;
+                let cluster = self.server.trying(&login);
+                let id = identify(self.context, self.object, &cluster).await?;
+                self.server.replace(before.as_ref(), login);
+                cluster.clock(CLOCK_STEADY_FOR).await;
+                Ok(Answer { id, version: cluster.version().await.ok() })
+            };
+            Finding { reach: reach.await, credential_expires_at, is_renewed_at_home }
+        };
+        let finding = match credential.clone() {
+            Ok(credential) => try_out(credential).await,
+            Err(cause) => Finding::failed(Reason::CredentialMissing.because(format!(
+                "Secret {}, the hub's credential for cluster {}, {cause}",
+                self.secret, self.name,
+            ))),
+        };
+        if matches!(finding.reason(), Some(Reason::CredentialMissing | Reason::Unauthorized))
+            && let Some(spare) = self.read_ledger().await.filter(|spare| credential.as_ref() != Ok(spare))
+        {
+            return try_out(spare).await;
+        }
+        finding
+    }
+
+    /// The feeding rotation's current token, if it is meant for the credential Secret. Whoever writes a
+    /// RemoteCluster may read that Secret, but perhaps no ledger.
+    async fn read_ledger(&self) -> Option<HubCredential> {
+        let Context { home, remotes, .. } = self.context;
+        let secret = remotes.at_home(home.cluster.read_secret(&self.feeding.ledger())).await.ok()??;
+        let ledger = Ledger::read(&secret).ok().filter(|ledger| ledger.targets.contains(&self.secret))?;
+        HubCredential::bearer(ledger.current?.token?.expose().as_bytes())
+    }
+}

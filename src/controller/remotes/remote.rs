@@ -1,0 +1,157 @@
+//! One RemoteCluster at one address: its latest copy, the way to it, and what its monitor last saw.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use kube::ResourceExt;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::{Notify, SetOnce};
+
+use crate::{
+    api::{RemoteCluster, RemoteClusterSpec, names::shorten},
+    cluster::{HubCredential, RemoteServer},
+    delivery::StoredSecret,
+    rotation::{Problem, Reason, Time},
+};
+
+pub struct Remote {
+    pub name: String,
+    pub server: Result<RemoteServer, Problem>,
+    state: Mutex<State>,
+    pub(super) rechecks: Notify,
+    /// The RemoteCluster is gone, or has another address.
+    pub(super) ended: SetOnce<()>,
+}
+
+struct State {
+    object: Arc<RemoteCluster>,
+    observation: Option<Observation>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Observation {
+    /// Why the cluster cannot be used.
+    pub problem: Option<Problem>,
+    /// When the hub loses its way in, unless the credential is renewed first.
+    pub locked_out_at: Option<Time>,
+}
+
+/// A RemoteCluster as the server sent it.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Received {
+    /// With a stand-in for a spec that does not parse, so that the object can still be reported on.
+    pub object: RemoteCluster,
+    unparsed: Option<String>,
+}
+
+impl TryFrom<Value> for Received {
+    type Error = serde_json::Error;
+
+    fn try_from(mut json: Value) -> Result<Self, Self::Error> {
+        if let Some(metadata) = json.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata.remove("managedFields");
+        }
+        let error = match serde_path_to_error::deserialize(&json) {
+            Ok(object) => return Ok(Self { object, unparsed: None }),
+            Err(error) => format!("{}: {}", error.path(), shorten(&error.inner().to_string(), 320)),
+        };
+        let object = RemoteCluster {
+            metadata: Deserialize::deserialize(&json["metadata"])?,
+            spec: stand_in(json["spec"]["hub"].as_str().unwrap_or_default()),
+            status: Deserialize::deserialize(&json["status"]).ok(),
+        };
+        Ok(Self { object, unparsed: Some(error) })
+    }
+}
+
+impl Remote {
+    pub(super) fn new(Received { object, unparsed }: Received) -> Self {
+        let name = object.name_any();
+        let server = unparsed.map_or_else(|| RemoteServer::new(&object.spec), Err);
+        Self {
+            server: server
+                .map_err(|cause| Reason::InvalidSpec.because(format!("RemoteCluster {name}: {cause}"))),
+            name,
+            state: Mutex::new(State { object: Arc::new(object), observation: None }),
+            rechecks: Notify::new(),
+            ended: SetOnce::new(),
+        }
+    }
+
+    pub fn object(&self) -> Arc<RemoteCluster> {
+        self.state().object.clone()
+    }
+
+    pub fn observation(&self) -> Option<Observation> {
+        self.state().observation.clone()
+    }
+
+    pub fn recheck(&self) {
+        self.rechecks.notify_one();
+    }
+
+    pub(super) fn is_open_to(&self, namespace: &str) -> bool {
+        self.object().spec.namespaces.iter().any(|listed| listed == "*" || listed == namespace)
+    }
+
+    /// Whether the connections, the clock and the credential in use also serve this copy.
+    pub(super) fn serves(&self, Received { object, unparsed }: &Received) -> bool {
+        fn way(RemoteCluster { metadata, spec, .. }: &RemoteCluster) -> impl PartialEq {
+            let address = (&spec.server, &spec.certificate_authority, &spec.tls_server_name);
+            (&metadata.uid, address, &spec.credential_secret_name)
+        }
+        let known = self.object();
+        way(&known) == way(object)
+            && (unparsed.is_none() || known.metadata.generation == object.metadata.generation)
+    }
+
+    /// Takes a copy unless a later one is known. A list is always taken, since a restore of etcd takes
+    /// versions back. Returns whether more has changed than the monitor's own report.
+    pub(super) fn update(&self, object: RemoteCluster, is_listed: bool) -> bool {
+        fn asked(cluster: &RemoteCluster) -> impl PartialEq {
+            let metadata = &cluster.metadata;
+            let is_deleted = metadata.deletion_timestamp.is_some();
+            (metadata.generation, is_deleted, &metadata.annotations, recorded_id(cluster))
+        }
+        let version = |cluster: &RemoteCluster| cluster.resource_version()?.parse::<u64>().ok();
+        let known = &mut self.state().object;
+        if !is_listed && version(known) > version(&object) {
+            return false;
+        }
+        let is_news = asked(known) != asked(&object);
+        *known = Arc::new(object);
+        is_news
+    }
+
+    /// Returns whether the reach has changed.
+    pub(super) fn observe(&self, observation: Option<Observation>) -> bool {
+        let known = &mut self.state().observation;
+        let is_news =
+            known.as_ref().map(|seen| &seen.problem) != observation.as_ref().map(|seen| &seen.problem);
+        *known = observation;
+        is_news
+    }
+
+    pub(super) fn use_credential(&self, secret: &StoredSecret) {
+        if let Ok(server) = &self.server
+            && let Ok(credential) = HubCredential::read(secret)
+            && let Ok(login) = server.login(credential)
+        {
+            server.put_to_use(login);
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// For a spec that cannot be read. It names no address and no credential, so nothing is called.
+pub(super) fn stand_in(hub: &str) -> RemoteClusterSpec {
+    RemoteClusterSpec::new("", "", hub)
+}
+
+pub(super) fn recorded_id(cluster: &RemoteCluster) -> Option<&str> {
+    cluster.status.as_ref()?.cluster_id.as_deref().filter(|id| !id.is_empty())
+}
