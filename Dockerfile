@@ -12,7 +12,7 @@ COPY --chmod=755 dist/tokenrotor-linux-${TARGETARCH} /tokenrotor
 
 FROM ${BINARY} AS binary
 
-# There are no CA roots: the operator trusts only the CA of its Pod or its kubeconfig.
+# There is no CA bundle: the public roots, for remote clusters that name no CA, are in the binary.
 FROM scratch
 LABEL org.opencontainers.image.title=tokenrotor org.opencontainers.image.licenses=Apache-2.0
 COPY LICENSE /LICENSE

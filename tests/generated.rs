@@ -26,6 +26,7 @@ fn the_charts_copies_are_those_of_the_kustomization() {
     for (template, source, condition) in [
         ("cluster-wide", "default/cluster-role", Some(r#"eq .Values.profile "cluster-wide""#)),
         ("least-privilege", "least-privilege/cluster-role", Some(r#"eq .Values.profile "least-privilege""#)),
+        ("credentials", "least-privilege/credentials", Some(r#"eq .Values.profile "least-privilege""#)),
         ("identity", "base/identity", None),
         ("policies", "base/policies", Some(".Values.policies.enabled")),
         ("user-roles", "base/user-roles", None),
@@ -52,11 +53,12 @@ fn the_charts_monitoring_is_that_of_the_component() {
 
 /// A template, because Helm never upgrades what is in a chart's `crds` directory.
 #[test]
-fn the_charts_crd_is_that_of_the_types_and_outlives_its_release() {
-    let mut crd = TokenRotation::crd();
-    crd.metadata.annotations = Some([("helm.sh/resource-policy".to_owned(), "keep".to_owned())].into());
-    let body = as_template(&serde_saphyr::to_string(&crd).unwrap());
-    assert_template("crd", "src/api", Some(".Values.crd.enabled"), &body);
+fn the_charts_crds_are_those_of_the_types_and_outlive_their_release() {
+    let crds = [TokenRotation::crd(), RemoteCluster::crd()].map(|mut crd| {
+        crd.metadata.annotations = Some([("helm.sh/resource-policy".to_owned(), "keep".to_owned())].into());
+        as_template(&serde_saphyr::to_string(&crd).unwrap())
+    });
+    assert_template("crd", "src/api", Some(".Values.crd.enabled"), &crds.join("---\n"));
 }
 
 fn read(file: &str) -> String {
@@ -67,6 +69,7 @@ fn read(file: &str) -> String {
 fn as_template(yaml: &str) -> String {
     yaml.replace("{{", r#"{{ "{{" }}"#)
         .replace("namespace: tokenrotor-system", "namespace: {{ .Release.Namespace | quote }}")
+        .replace("'tokenrotor-system'", "'{{ .Release.Namespace }}'")
 }
 
 fn assert_template(name: &str, source: &str, condition: Option<&str>, body: &str) {

@@ -10,6 +10,10 @@ rules:
   - apiGroups: [tokenrotor.dev]
     resources: [tokenrotations]
     verbs: [get, list, watch]
+  # A RemoteCluster holds no credential. It has no namespace, so only a ClusterRoleBinding grants this.
+  - apiGroups: [tokenrotor.dev]
+    resources: [remoteclusters]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -3,16 +3,17 @@ image: ""
 imagePullSecrets: []
 
 # cluster-wide: rotations work in every namespace, and the operator is as good as cluster-admin.
-# least-privilege: no right on Secrets or tokens until you apply the output of `tokenrotor rbac`.
+# least-privilege: it may read the Secrets of its own namespace, and has no other right on Secrets
+# or tokens until you apply the output of `tokenrotor rbac`.
 profile: cluster-wide
 
 crd:
-  # The CRD is upgraded with the release, and kept when the release is uninstalled.
+  # The CRDs are upgraded with the release, and kept when the release is uninstalled.
   enabled: true
 
 policies:
   # Without them, whoever may create a rotation gets the token of any consenting ServiceAccount
-  # in its namespace.
+  # in its namespace, and whoever may write a RemoteCluster gets the credential of any other.
   enabled: true
 
 monitoring:
@@ -28,11 +29,15 @@ networkPolicy:
     - namespaceSelector:
         matchLabels:
           kubernetes.io/metadata.name: monitoring
-  # The API server. Add `to` with an ipBlock to narrow it.
+  # The API server, and remote ones on the same ports. Add `to` with an ipBlock to narrow it.
   egress:
     - ports:
         - port: 443
         - port: 6443
+  # Port 53, for the names of remote clusters.
+  dns: true
+  # More egress rules, for remote clusters that those above do not cover: [{ports: [{port: 8443}]}].
+  remoteEgress: []
 
 replicas: 2
 

@@ -4,3 +4,4 @@ kind: Kustomization
 resources:
   - ../base
   - cluster-role.yaml
+  - credentials.yaml

@@ -36,7 +36,8 @@ fn the_least_privilege_profile_waits_for_a_grant_and_uses_every_right() {
     for right in &granted {
         let is_sensitive =
             ["secrets", "serviceaccounts", "tokenreviews"].map(|kind| right.resource.starts_with(kind));
-        assert!(!is_sensitive.contains(&true), "{right:?}");
+        let is_for_credentials = right.verb == "get" && right.namespace.as_deref() == Some(NAMESPACE);
+        assert!(!is_sensitive.contains(&true) || is_for_credentials, "{right:?}");
     }
     let _operator = start_healthy_operator(&installation);
     let lab = installation.lab();

@@ -6,7 +6,7 @@ use testbed::{eventually, repository, run};
 use crate::installation::*;
 
 #[test]
-fn uninstalling_the_chart_leaves_only_the_crd() {
+fn uninstalling_the_chart_leaves_only_the_crds() {
     let Installation { plane, .. } = Installation::from_chart(NAMESPACE, "cluster-wide");
     run(helm_on(&plane).args(["uninstall", "tokenrotor", "--namespace", NAMESPACE]), "").ok();
 
@@ -14,7 +14,7 @@ fn uninstalling_the_chart_leaves_only_the_crd() {
                  validatingadmissionpolicies,validatingadmissionpolicybindings";
     let names = "--output=jsonpath={.items[*].metadata.name}";
     let left = plane.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/managed-by=Helm", names], "");
-    assert_eq!(left.ok(), "tokenrotations.tokenrotor.dev");
+    assert_eq!(left.ok(), "remoteclusters.tokenrotor.dev tokenrotations.tokenrotor.dev");
 }
 
 #[test]

@@ -58,12 +58,13 @@ fn assert_same(actual: &Objects, expected: &Objects) {
     }
 }
 
-/// Helm makes no namespace, and must be told to keep the CRD.
+/// Helm makes no namespace, and must be told to keep the CRDs.
 #[track_caller]
 fn assert_chart_matches(values: &Value, mut expected: Objects) {
     expected.remove("Namespace/tokenrotor-system").unwrap();
-    let crd = expected.get_mut("CustomResourceDefinition/tokenrotations.tokenrotor.dev").unwrap();
-    crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    for crd in expected.values_mut().filter(|object| object["kind"] == "CustomResourceDefinition") {
+        crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+    }
     assert_same(&read(template(values)), &expected);
 }
 
@@ -136,11 +137,27 @@ fn the_charts_values_reach_the_pod() {
 }
 
 #[test]
-fn the_chart_can_leave_out_the_crd_and_the_policies() {
+fn the_charts_network_policy_takes_rules_for_remote_clusters_and_can_do_without_dns() {
+    let own = json!({"to": [{"ipBlock": {"cidr": "192.0.2.1/32"}}], "ports": [{"port": 6443}]});
+    let remote = json!({"ports": [{"port": 8443}]});
+    let dns = json!({"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP"}]});
+    for (policy, expected) in [
+        (json!({"enabled": true, "egress": [own], "remoteEgress": [remote]}), json!([own, dns, remote])),
+        (json!({"enabled": true, "egress": [own], "dns": false}), json!([own])),
+        // What `helm upgrade --reuse-values` passes for values that are newer than the release.
+        (json!({"enabled": true, "egress": [own], "dns": null, "remoteEgress": null}), json!([own])),
+    ] {
+        let objects = read(template(&json!({"image": IMAGE, "networkPolicy": policy})));
+        assert_eq!(objects["NetworkPolicy/tokenrotor"]["spec"]["egress"], expected, "{policy}");
+    }
+}
+
+#[test]
+fn the_chart_can_leave_out_the_crds_and_the_policies() {
     let all = read(template(&json!({"image": IMAGE})));
     let mut expected = all.clone();
     expected.retain(|key, _| !key.starts_with("CustomResourceDefinition") && !key.starts_with("Validating"));
-    assert_eq!(all.len() - expected.len(), 5);
+    assert_eq!(all.len() - expected.len(), 6);
     let values = json!({"image": IMAGE, "crd": {"enabled": false}, "policies": {"enabled": false}});
     assert_same(&read(template(&values)), &expected);
 }

@@ -7,11 +7,11 @@ use crate::{installation::Installation, lab::*};
 
 #[derive(Debug)]
 pub struct Right {
-    namespace: Option<String>,
+    pub namespace: Option<String>,
     group: String,
     pub resource: String,
     name: Option<String>,
-    verb: String,
+    pub verb: String,
 }
 
 impl Right {

@@ -15,5 +15,14 @@ spec:
     - from: {{- toYaml .Values.networkPolicy.metricsFrom | nindent 8 }}
       ports:
         - port: metrics
-  egress: {{- toYaml .Values.networkPolicy.egress | nindent 4 }}
+  egress:
+    {{- toYaml .Values.networkPolicy.egress | nindent 4 }}
+    {{- if .Values.networkPolicy.dns }}
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+    {{- end }}
+    {{- with .Values.networkPolicy.remoteEgress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
 {{- end }}

@@ -17,9 +17,13 @@ spec:
               kubernetes.io/metadata.name: monitoring
       ports:
         - port: metrics
-  # The operator calls only the API server, by its IP address. No selector can name that server, so
-  # this allows its usual ports: add `to` with an ipBlock to narrow it.
   egress:
+    # The API servers of this cluster and of remote ones. No selector can name them, so this allows
+    # their usual ports. Add a remote's port if it differs, or `to` with an ipBlock to narrow it.
     - ports:
         - port: 443
         - port: 6443
+    # DNS, for the names of remote clusters.
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}

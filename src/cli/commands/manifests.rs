@@ -5,7 +5,8 @@ use serde_json::json;
 use crate::cli::{Error, output};
 
 const NAMESPACE: &str = include_str!("../../../config/base/namespace.yaml");
-const CRD: &str = include_str!("../../../crds/tokenrotations.yaml");
+const CRDS: [&str; 2] =
+    [include_str!("../../../crds/tokenrotations.yaml"), include_str!("../../../crds/remoteclusters.yaml")];
 const POLICIES: &str = include_str!("../../../config/base/policies.yaml");
 const USER_ROLES: &str = include_str!("../../../config/base/user-roles.yaml");
 const IDENTITY: &str = include_str!("../../../config/base/identity.yaml");
@@ -27,19 +28,23 @@ pub struct Args {
 enum Profile {
     /// Every Secret and every ServiceAccount's tokens: as good as cluster-admin
     ClusterWide,
-    /// None of those, until the output of `tokenrotor rbac` is applied
+    /// Reading its own namespace's Secrets, and no more until the output of `tokenrotor rbac` is applied
     LeastPrivilege,
 }
 
 pub fn run(Args { image, profile }: Args) -> Result<(), Error> {
-    let role = match profile {
-        Profile::ClusterWide => include_str!("../../../config/default/cluster-role.yaml"),
-        Profile::LeastPrivilege => include_str!("../../../config/least-privilege/cluster-role.yaml"),
+    let roles: &[&str] = match profile {
+        Profile::ClusterWide => &[include_str!("../../../config/default/cluster-role.yaml")],
+        Profile::LeastPrivilege => &[
+            include_str!("../../../config/least-privilege/cluster-role.yaml"),
+            include_str!("../../../config/least-privilege/credentials.yaml"),
+        ],
     };
     // A JSON string of printable ASCII is the same text in every YAML dialect.
     let deployment = DEPLOYMENT.replace(PLACEHOLDER_IMAGE, &json!(image).to_string());
     // kubectl applies in this order, so the policies exist before the operator has a right.
-    output::print_document(&[NAMESPACE, CRD, POLICIES, USER_ROLES, role, IDENTITY, &deployment].join("---\n"))
+    let files = [&[NAMESPACE], &CRDS[..], &[POLICIES, USER_ROLES], roles, &[IDENTITY, &deployment]].concat();
+    output::print_document(&files.join("---\n"))
 }
 
 fn image_reference(text: &str) -> Result<String, &'static str> {

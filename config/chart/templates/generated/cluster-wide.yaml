@@ -19,6 +19,18 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # To connect to remote clusters, hold them while rotations name them, and report on them.
+  - apiGroups: [tokenrotor.dev]
+    resources: [remoteclusters]
+    verbs: [list, watch, patch]
+  - apiGroups: [tokenrotor.dev]
+    resources: [remoteclusters/status]
+    verbs: [patch]
+  # Its UID tells this hub from a restored clone.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
   # To warn when a policy is absent.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
@@ -31,7 +43,7 @@ rules:
   - apiGroups: [""]
     resources: [serviceaccounts/token]
     verbs: [create]
-  # Markers, ledgers and targets. The policy tokenrotor-secrets narrows the writes.
+  # Markers, ledgers, targets and remote clusters' credentials. The policy tokenrotor-secrets narrows the writes.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]

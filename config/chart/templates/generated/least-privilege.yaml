@@ -20,6 +20,18 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # To connect to remote clusters, hold them while rotations name them, and report on them.
+  - apiGroups: [tokenrotor.dev]
+    resources: [remoteclusters]
+    verbs: [list, watch, patch]
+  - apiGroups: [tokenrotor.dev]
+    resources: [remoteclusters/status]
+    verbs: [patch]
+  # Its UID tells this hub from a restored clone.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
   # To warn when a policy is absent.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]

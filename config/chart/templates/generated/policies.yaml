@@ -13,28 +13,54 @@ spec:
     resourceRules:
       - apiGroups: [tokenrotor.dev]
         apiVersions: ["*"]
-        resources: [tokenrotations]
+        resources: [tokenrotations, remoteclusters]
         operations: [CREATE, UPDATE]
   matchConditions:
     # Requests, finalizers and suspending give nobody a token, so they need only the right to patch.
     - name: asks-for-something-new
       expression: >-
         oldObject == null
-        || (oldObject.spec.suspend && !object.spec.suspend)
+        || (oldObject.spec.?suspend.orValue(false) && !object.spec.suspend)
         || [dyn(object.spec), dyn(oldObject.spec)].exists(spec, spec.exists(field,
           field != 'suspend' && dyn(object.spec)[?field] != dyn(oldObject.spec)[?field]))
+  variables:
+    - name: isRotation
+      expression: request.resource.resource == 'tokenrotations'
+    - name: isRemote
+      expression: has(object.spec.remote)
+    # The operator's --credential-namespace, which by default is that of its Pod.
+    - name: credentialNamespace
+      expression: "'{{ .Release.Namespace }}'"
   validations:
     - expression: >-
-        authorizer.group('').resource('serviceaccounts').subresource('token')
+        !variables.isRotation || variables.isRemote
+        || authorizer.group('').resource('serviceaccounts').subresource('token')
         .namespace(request.namespace).name(object.spec.serviceAccountName).check('create').allowed()
       messageExpression: >-
         'to create, change or resume this rotation you need the right to create serviceaccounts/token for '
         + request.namespace + '/' + object.spec.serviceAccountName
       reason: Forbidden
+    # The remote cluster does not know the author. It trusts this namespace, and so whoever reads its Secrets.
     - expression: >-
-        authorizer.group('').resource('secrets').namespace(request.namespace).check('create').allowed()
+        !variables.isRemote
+        || authorizer.group('').resource('secrets').namespace(request.namespace).check('get').allowed()
+      messageExpression: >-
+        'to create, change or resume a remote rotation you need the right to get secrets in ' + request.namespace
+      reason: Forbidden
+    - expression: >-
+        !variables.isRotation
+        || authorizer.group('').resource('secrets').namespace(request.namespace).check('create').allowed()
       messageExpression: >-
         'to create, change or resume this rotation you need the right to create secrets in ' + request.namespace
+      reason: Forbidden
+    # The operator sends that Secret's credential to the address that the author chose.
+    - expression: >-
+        variables.isRotation
+        || authorizer.group('').resource('secrets').namespace(variables.credentialNamespace)
+        .name(object.spec.credentialSecretName).check('get').allowed()
+      messageExpression: >-
+        'to create or change this RemoteCluster you need the right to get the secret '
+        + variables.credentialNamespace + '/' + object.spec.credentialSecretName
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
