@@ -6,3 +6,4 @@ configMapGenerator:
   behavior: merge
   files:
   - resource.customizations.health.tokenrotor.dev_TokenRotation=health.lua
+  - resource.customizations.health.tokenrotor.dev_RemoteCluster=remote-cluster-health.lua

@@ -100,6 +100,68 @@ tests:
     - exp_labels: {severity: warning, rotation_namespace: ci, rotation: silent}
       exp_annotations: {summary: A consumer of ci/silent has not confirmed the current token.}
 
+- name: a revoke that stays pending alerts, and one that is served at once does not
+  interval: 30s
+  input_series:
+  - {series: 'tokenrotor_revocation_pending{rotation_namespace="argocd",rotation="waiting"}', values: 1x5 stale}
+  - {series: 'tokenrotor_revocation_pending{rotation_namespace="argocd",rotation="served"}', values: 1 stale}
+  alert_rule_test:
+  - {alertname: TokenrotorRevocationPending, eval_time: 0m}
+  - alertname: TokenrotorRevocationPending
+    eval_time: 1m
+    exp_alerts:
+    - exp_labels: {severity: critical, rotation_namespace: argocd, rotation: waiting}
+      exp_annotations: {summary: "A revoke of argocd/waiting is pending, so its tokens may still work."}
+  - {alertname: TokenrotorRevocationPending, eval_time: 3m}
+
+- name: a remote cluster's outage is timed across a failover, and a restart does not alert
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_remote_cluster_ready{pod="a",cluster="down"}', values: 0x2 stale}
+  - {series: 'tokenrotor_remote_cluster_ready{pod="b",cluster="down"}', values: _x3 0x5}
+  - {series: 'tokenrotor_remote_cluster_ready{pod="b",cluster="restarted"}', values: 0x2 1x5}
+  alert_rule_test:
+  - {alertname: TokenrotorRemoteClusterNotReady, eval_time: 4m}
+  - alertname: TokenrotorRemoteClusterNotReady
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: warning, cluster: down}
+      exp_annotations: {summary: The tokens of the remote cluster down can be neither replaced nor revoked; its Ready condition says why.}
+
+- name: a credential capped at 24 hours alerts with 6 hours left, and not while it rotates
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_remote_cluster_credential_expiration_timestamp_seconds{cluster="stuck"}', values: 86400x1440}
+  - {series: 'tokenrotor_remote_cluster_credential_expiration_timestamp_seconds{cluster="fine"}', values: 86400x479 115200x479 144000x479}
+  alert_rule_test:
+  - {alertname: TokenrotorHubCredentialExpiring, eval_time: 17h59m}
+  - alertname: TokenrotorHubCredentialExpiring
+    eval_time: 18h1m
+    exp_alerts:
+    - exp_labels: {severity: critical, cluster: stuck}
+      exp_annotations: {summary: "The credential for the remote cluster stuck was not replaced, and the hub is locked out when it expires."}
+
+- name: short credentials alert before or at their expiry, and not while they rotate
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_remote_cluster_credential_expiration_timestamp_seconds{cluster="hour"}', values: 3600x60}
+  - {series: 'tokenrotor_remote_cluster_credential_expiration_timestamp_seconds{cluster="minutes"}', values: 600x60}
+  - {series: 'tokenrotor_remote_cluster_credential_expiration_timestamp_seconds{cluster="fine"}', values: 600+60x60}
+  alert_rule_test:
+  - {alertname: TokenrotorHubCredentialExpiring, eval_time: 9m}
+  - alertname: TokenrotorHubCredentialExpiring
+    eval_time: 44m
+    exp_alerts:
+    - exp_labels: {severity: critical, cluster: minutes}
+      exp_annotations: {summary: "The credential for the remote cluster minutes was not replaced, and the hub is locked out when it expires."}
+  - alertname: TokenrotorHubCredentialExpiring
+    eval_time: 46m
+    exp_alerts:
+    - exp_labels: {severity: critical, cluster: hour}
+      exp_annotations: {summary: "The credential for the remote cluster hour was not replaced, and the hub is locked out when it expires."}
+    - exp_labels: {severity: critical, cluster: minutes}
+      exp_annotations: {summary: "The credential for the remote cluster minutes was not replaced, and the hub is locked out when it expires."}
+
 - name: a leader with a stale view alerts, and a standby with one does not
   interval: 1m
   input_series:

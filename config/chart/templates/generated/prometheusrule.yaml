@@ -67,6 +67,40 @@ spec:
         severity: critical
       annotations:
         summary: A consumer of {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} has not confirmed the current token, and the one before is dead.
+    - alert: TokenrotorRevocationPending
+      expr: max by (rotation_namespace, rotation) (tokenrotor_revocation_pending) == 1
+      for: 1m
+      labels:
+        severity: critical
+      annotations:
+        summary: A revoke of {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} is pending, so its tokens may still work.
+    - alert: TokenrotorRemoteClusterNotReady
+      expr: max by (cluster) (tokenrotor_remote_cluster_ready) == 0
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: The tokens of the remote cluster {{ "{{" }} $labels.cluster }} can be neither replaced nor revoked; its Ready condition says why.
+    # A credential lives from minutes to a month, so no fixed time left suits all. Each comparison finds one
+    # that has been the same for three times as long as it has left, which a rotating one never is.
+    - alert: TokenrotorHubCredentialExpiring
+      expr: |
+        group by (cluster) (
+          max by (cluster) (tokenrotor_remote_cluster_credential_expiration_timestamp_seconds < time() + 4 * 86400)
+            == max by (cluster) (tokenrotor_remote_cluster_credential_expiration_timestamp_seconds offset 12d)
+          or
+          max by (cluster) (tokenrotor_remote_cluster_credential_expiration_timestamp_seconds < time() + 6 * 3600)
+            == max by (cluster) (tokenrotor_remote_cluster_credential_expiration_timestamp_seconds offset 18h)
+          or
+          max by (cluster) (tokenrotor_remote_cluster_credential_expiration_timestamp_seconds < time() + 15 * 60)
+            == max by (cluster) (tokenrotor_remote_cluster_credential_expiration_timestamp_seconds offset 45m)
+          or
+          tokenrotor_remote_cluster_credential_expiration_timestamp_seconds < time()
+        )
+      labels:
+        severity: critical
+      annotations:
+        summary: The credential for the remote cluster {{ "{{" }} $labels.cluster }} was not replaced, and the hub is locked out when it expires.
     # Joined by Pod, since a standby that could not take over is no outage yet.
     - alert: TokenrotorWatchStale
       expr: group by (lease) (tokenrotor_leader == 1 and ignoring (lease) tokenrotor_watch_staleness_seconds > 60)
