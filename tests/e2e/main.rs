@@ -24,6 +24,7 @@ mod interference;
 mod preflight;
 mod proof;
 mod quiet;
+mod remote_operator;
 mod repair;
 mod requests;
 mod schema;
