@@ -1,7 +1,7 @@
 //! Each way to install gives an operator that can do its whole job, and has no right to spare.
 
 use serde_json::{Value, json};
-use testbed::{eventually, path};
+use testbed::{ControlPlane, admin_of_both, eventually, path, run};
 
 use crate::{installation::*, lab::*, rights, scrape::Endpoints};
 
@@ -21,7 +21,10 @@ fn the_cluster_wide_profile_does_the_whole_job_and_uses_every_right() {
     let _operator = start_healthy_operator(&installation);
     let lab = installation.lab();
     use_the_optional_features(&lab);
-    run_a_life_cycle(&lab, |_| ());
+    std::thread::scope(|scope| {
+        scope.spawn(|| run_a_remote_life_cycle(&installation.lab()));
+        run_a_life_cycle(&lab, |_| ());
+    });
 
     rights::assert_all_used(&installation, &granted);
     let refused: Vec<_> =
@@ -41,10 +44,13 @@ fn the_least_privilege_profile_waits_for_a_grant_and_uses_every_right() {
     }
     let _operator = start_healthy_operator(&installation);
     let lab = installation.lab();
-    run_a_life_cycle(&lab, |rotation| {
-        assert_message(&rotation.reports("PreflightPassed", "MissingPermission"), "tokenrotor rbac");
-        assert_eq!(lab.secret_names(), [""; 0]);
-        installation.grant(&lab);
+    std::thread::scope(|scope| {
+        scope.spawn(|| run_a_remote_life_cycle(&installation.lab()));
+        run_a_life_cycle(&lab, |rotation| {
+            assert_message(&rotation.reports("PreflightPassed", "MissingPermission"), "tokenrotor rbac");
+            assert_eq!(lab.secret_names(), [""; 0]);
+            installation.grant(&lab);
+        });
     });
     rights::assert_all_used(&installation, &granted);
 }
@@ -136,6 +142,36 @@ fn run_a_life_cycle(lab: &Lab<'_>, once_applied: impl FnOnce(&Rotation<'_>)) {
     assert!(
         shared_token().is_none() && lab.admin.get(&path("v1", &elsewhere, "secrets", "shared")).is_some()
     );
+}
+
+/// A cluster is added, its token is issued and replaced with proof, and the cluster is removed.
+fn run_a_remote_life_cycle(lab: &Lab<'_>) {
+    let remote = ControlPlane::without_crd(&[]);
+    remote.kubectl(&["-n", "kube-system", "create", "serviceaccount", NAME], "").ok();
+    let kubeconfig = admin_of_both(lab.plane, &remote, "prod");
+    let tokenrotor = |words: &str| {
+        let mut command = binary();
+        command.env("KUBECONFIG", &kubeconfig).args(words.split(' '));
+        run(command.arg("--remote-context=prod"), "").ok()
+    };
+    let is_accepted = |token: &str| remote.server.anonymous.bearer(token).knock() == 200;
+
+    tokenrotor(&format!("cluster add prod --allow-namespace {}", lab.namespace));
+    tokenrotor(&format!(
+        "create {NAME} -n {} --remote prod --service-account kube-system/{NAME} --grace-period 0s",
+        lab.namespace
+    ));
+    let (rotation, first) = (lab.rotation(NAME), lab.token());
+    assert!(is_accepted(&first));
+    rotation.request("rotate");
+    rotation.outcome(1, "Revoked");
+    let second = lab.token();
+    assert!(!is_accepted(&first) && is_accepted(&second));
+
+    tokenrotor("cluster remove prod --yes");
+    assert!(!is_accepted(&second));
+    assert_eq!(lab.secret_names(), [""; 0]);
+    assert_eq!(lab.kubectl(&["get", "remoteclusters", "--output=name"], "").ok(), "");
 }
 
 /// Own audiences, a PushSecret and both kinds of webhook configuration, in a namespace of their own.

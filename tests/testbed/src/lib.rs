@@ -7,6 +7,7 @@
 //! interface as users do and share no types with the product.
 
 mod api;
+mod contexts;
 mod control_plane;
 pub mod fleet;
 mod https;
@@ -23,6 +24,7 @@ mod wait;
 use std::{path::Path, sync::LazyLock};
 
 pub use api::{Api, Reply, path};
+pub use contexts::admin_of_both;
 pub use control_plane::{ApiServer, ControlPlane, Identity};
 pub use https::serve_https;
 pub use pki::{Authority, KeyAndCertificate};
