@@ -1,10 +1,10 @@
 //! The alerts, the dashboard and the Argo CD health check, as kustomize builds them, against the real
 //! binary. They need promtool and lua5.1, so `make test-monitoring` runs them and `cargo test` does not.
 
-use std::{collections::BTreeSet, fs, process::Command};
+use std::{collections::BTreeSet, fs, process::Command, sync::LazyLock};
 
 use serde_json::{Value, json};
-use testbed::{Action, eventually, lab::*, repository, run, scrape::Endpoints};
+use testbed::{Action, eventually, hub::Hub, lab::*, repository, run, scrape::Endpoints};
 
 /// The object of this kind that a component yields, on top of `base`.
 fn built(component: &str, base: &Value, kind: &str) -> Value {
@@ -37,18 +37,22 @@ fn dashboard_queries() -> Vec<String> {
     targets.map(|target| text(&target["expr"]).replace("$__rate_interval", "5m")).collect()
 }
 
-/// What the real binary exports once it serves a rotation.
-fn scrape() -> String {
-    let lab = Lab::new();
-    let operator = lab.start_operator();
-    let endpoints = Endpoints::of(&lab, &operator);
-    lab.apply(json!({})).ready_at(1);
+/// What the real binary exports while it serves a rotation, and cannot revoke a remote one.
+static METRICS: LazyLock<String> = LazyLock::new(|| {
+    let hub = Hub::default();
+    let (operator, front) = (hub.start_operator(&[]), hub.front());
+    let endpoints = Endpoints::of(&hub.lab, &operator);
+    let cluster = hub.join(json!({"server": front.url}));
+    let remote_rotation = hub.apply(&cluster, "remote", json!({}));
+    remote_rotation.ready_at(1);
+    hub.lab.apply(json!({})).ready_at(1);
+    front.set_rule(|_| Action::Disconnect);
+    remote_rotation.ask("revoke", "Pending");
     eventually("every metric to have a sample", || {
-        Some(endpoints.metrics()).filter(|metrics| {
-            metrics.contains("expiration_timestamp_seconds{") && metrics.contains("policy_state{")
-        })
+        let late = ["token_expiration_timestamp_seconds{", "policy_state{", "revocation_pending{"];
+        Some(endpoints.metrics()).filter(|metrics| late.iter().all(|name| metrics.contains(name)))
     })
-}
+});
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty())
@@ -57,10 +61,13 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 #[test]
 fn each_alert_fires_when_it_should_and_not_before() {
     let directory = tempfile::tempdir().unwrap();
-    let cases = fs::read_to_string(repository("tests/monitoring/alerts.yaml")).unwrap();
-    fs::write(directory.path().join("alerts.yaml"), &cases).unwrap();
     fs::write(directory.path().join("rules.json"), monitoring("PrometheusRule")["spec"].to_string()).unwrap();
-    run(Command::new("promtool").current_dir(&directory).args(["test", "rules", "alerts.yaml"]), "").ok();
+    let mut cases = String::new();
+    for file in ["alerts.yaml", "month.yaml"] {
+        fs::copy(repository("tests/monitoring").join(file), directory.path().join(file)).unwrap();
+        run(Command::new("promtool").current_dir(&directory).args(["test", "rules", file]), "").ok();
+        cases += &fs::read_to_string(directory.path().join(file)).unwrap();
+    }
     for alert in alerts() {
         assert!(cases.contains(text(&alert["alert"])), "{} has no test", alert["alert"]);
     }
@@ -78,14 +85,14 @@ fn the_dashboards_queries_are_valid_promql() {
 
 #[test]
 fn the_metrics_follow_the_prometheus_conventions() {
-    run(Command::new("promtool").args(["check", "metrics"]), scrape()).ok();
+    run(Command::new("promtool").args(["check", "metrics"]), &*METRICS).ok();
 }
 
 #[test]
 fn the_alerts_and_the_dashboard_use_only_metrics_and_labels_that_the_binary_exports() {
     const PROMQL: &str = "absent and bottomk by count group histogram_quantile ignoring increase \
-                          last_over_time max on or rate sort sum time unless vector";
-    let (metrics, mut queries) = (scrape(), dashboard_queries());
+                          last_over_time max offset on or rate sort sum time unless vector";
+    let (metrics, mut queries) = (&*METRICS, dashboard_queries());
     queries.extend(alerts().iter().map(|alert| text(&alert["expr"]).to_owned()));
     for query in &queries {
         let names: BTreeSet<&str> = words(query).filter(|word| word.starts_with("tokenrotor_")).collect();
@@ -102,7 +109,7 @@ fn the_alerts_and_the_dashboard_use_only_metrics_and_labels_that_the_binary_expo
 
 #[test]
 fn the_manual_names_every_flag_metric_and_alert() {
-    let (metrics, alerts) = (scrape(), alerts());
+    let (metrics, alerts) = (&*METRICS, alerts());
     let help = run(binary().args(["run", "--help"]), "").ok();
     let flags = help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help");
     let metrics =
@@ -130,7 +137,8 @@ fn lua(value: &Value) -> String {
 fn argocd_health(object: &Value) -> String {
     let base = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}});
     let settings = built("config/argocd", &base, "ConfigMap");
-    let script = &settings["data"]["resource.customizations.health.tokenrotor.dev_TokenRotation"];
+    let script =
+        &settings["data"][format!("resource.customizations.health.tokenrotor.dev_{}", text(&object["kind"]))];
     let program = format!(
         "local health = setfenv(assert(loadstring({})), {{obj = {}, ipairs = ipairs}})()
          io.write(health.status, ': ', health.message)",
@@ -174,6 +182,26 @@ fn argo_cd_reads_the_health_of_a_rotation_from_its_real_status() {
     let orphan = lab.apply_named("orphan", json!({"serviceAccountName": "nobody"}));
     let stalled = orphan.reports("Stalled", "ServiceAccountNotFound");
     assert_eq!(argocd_health(&orphan.get().unwrap()), format!("Degraded: {}", text(&stalled["message"])));
+}
+
+#[test]
+fn argo_cd_reads_the_health_of_a_remote_cluster_from_its_real_status() {
+    let hub = Hub::default();
+    let cluster = hub.join(json!({}));
+    let health = || argocd_health(&hub.lab.admin.get(&cluster.path()).unwrap());
+    assert_eq!(health(), "Progressing: waiting for the operator");
+
+    let operator = hub.start_operator(&[]);
+    let ready = cluster.await_reason(None);
+    assert_eq!(health(), format!("Healthy: {}", text(&condition(&ready, "Ready")["message"])));
+
+    cluster.change(&json!({"credentialSecretName": "absent"}));
+    let missing = cluster.await_reason(Some("CredentialMissing"));
+    assert_eq!(health(), format!("Degraded: {}", text(&condition(&missing, "Ready")["message"])));
+
+    drop(operator);
+    cluster.change(&json!({"credentialSecretName": cluster.credential_name()}));
+    assert_eq!(health(), "Progressing: waiting for the operator");
 }
 
 #[test]
