@@ -5,6 +5,7 @@ mod cycle;
 mod help;
 mod library;
 mod output;
+mod remote;
 mod schemas;
 mod version;
 
