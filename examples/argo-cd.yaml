@@ -1,37 +1,38 @@
-# An Argo CD cluster Secret for this cluster, under an identity of its own. Needs the namespaces ci
-# and argocd. Do not run `argocd cluster rotate-auth` on it.
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: argocd-deployer
-  namespace: ci
-  annotations:
-    tokenrotor.dev/rotations: argocd-deployer
----
+# Argo CD runs on this cluster, and deploys to the cluster prod as kube-system/argocd-manager, the
+# ServiceAccount that `argocd cluster add` makes there. Apply this file, and then run:
+#
+#   tokenrotor cluster add prod --remote-context prod --hub ops --allow-namespace argocd
+#   tokenrotor rbac --on-remote -f argo-cd.yaml | kubectl --context prod apply -f -
+#   kubectl --context prod -n kube-system annotate sa argocd-manager tokenrotor.dev/rotations=ops/argocd/prod
+#
+# If Argo CD already has a Secret for that cluster, `tokenrotor create --format ArgoCD` takes it over.
 apiVersion: tokenrotor.dev/v1alpha1
 kind: TokenRotation
 metadata:
-  name: argocd-deployer
-  namespace: ci
+  name: prod
+  namespace: argocd
 spec:
-  serviceAccountName: argocd-deployer
+  serviceAccountName: argocd-manager
+  remote:
+    cluster: prod
+    namespace: kube-system
   # Each new token makes Argo CD rebuild its cache of the cluster, as it does every 12 hours anyway.
   lifetime: 7d
   rotateEvery: 3d
   gracePeriod: 30m
   secrets:
-    - name: cluster-production
-      namespace: argocd
+    - name: cluster-prod
       format: ArgoCD
 ---
-# The Secret is in another namespace, so its owner creates it and consents.
+# You create this Secret and consent, so that it can have keys of your own. Do not run
+# `argocd cluster rotate-auth` on it.
 apiVersion: v1
 kind: Secret
 metadata:
-  name: cluster-production
+  name: cluster-prod
   namespace: argocd
   annotations:
-    tokenrotor.dev/accept-from: ci/argocd-deployer
+    tokenrotor.dev/accept-from: argocd/prod
 # The operator keeps these keys as you set them.
 stringData:
   name: production

@@ -1,33 +1,21 @@
-# A kubeconfig for a Flux Kustomization or HelmRelease, which names it in
-# spec.kubeConfig.secretRef.name. Needs the namespaces ci and flux-system.
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: flux-deployer
-  namespace: ci
-  annotations:
-    tokenrotor.dev/rotations: flux-deployer
----
+# Flux runs on this cluster, and deploys to the cluster prod as its ServiceAccount ci/flux-deployer. A
+# Kustomization or HelmRelease names the Secret in spec.kubeConfig.secretRef.name. Apply this file, and then run:
+#
+#   tokenrotor cluster add prod --remote-context prod --hub ops --allow-namespace flux-system
+#   tokenrotor rbac --on-remote -f flux.yaml | kubectl --context prod apply -f -
+#   kubectl --context prod -n ci annotate sa flux-deployer tokenrotor.dev/rotations=ops/flux-system/prod
 apiVersion: tokenrotor.dev/v1alpha1
 kind: TokenRotation
 metadata:
-  name: flux-deployer
-  namespace: ci
+  name: prod
+  namespace: flux-system
 spec:
   serviceAccountName: flux-deployer
+  remote:
+    cluster: prod
+    namespace: ci
   # Flux reads the Secret at each reconciliation, so make this longer than Flux's timeout.
   gracePeriod: 30m
   secrets:
-    - name: deployer-kubeconfig
-      namespace: flux-system
+    - name: prod-kubeconfig
       format: Flux
-      endpoint: InCluster
----
-# The Secret is in another namespace, so its owner creates it and consents.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: deployer-kubeconfig
-  namespace: flux-system
-  annotations:
-    tokenrotor.dev/accept-from: ci/flux-deployer

@@ -1,44 +1,23 @@
-# Two Jenkins credentials, for the plugin kubernetes-credentials-provider. Each Secret's name is its
-# credential ID. Needs the namespaces ci and jenkins.
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: jenkins
-  namespace: ci
-  annotations:
-    tokenrotor.dev/rotations: jenkins
----
+# Jenkins runs on this cluster with the plugin kubernetes-credentials-provider, and deploys to the cluster prod as
+# its ServiceAccount ci/jenkins. Each Secret's name is its credential ID. Apply this file, and then run:
+#
+#   tokenrotor cluster add prod --remote-context prod --hub ops --allow-namespace jenkins
+#   tokenrotor rbac --on-remote -f jenkins.yaml | kubectl --context prod apply -f -
+#   kubectl --context prod -n ci annotate sa jenkins tokenrotor.dev/rotations=ops/jenkins/prod
 apiVersion: tokenrotor.dev/v1alpha1
 kind: TokenRotation
 metadata:
-  name: jenkins
-  namespace: ci
+  name: prod
+  namespace: jenkins
 spec:
   serviceAccountName: jenkins
+  remote:
+    cluster: prod
+    namespace: ci
   # A build keeps the credential that it started with, so make this as long as your longest build.
   gracePeriod: 2h
   secrets:
-    - name: deployer-token
-      namespace: jenkins
+    - name: prod-token
       format: JenkinsText
-    - name: deployer-kubeconfig
-      namespace: jenkins
+    - name: prod-kubeconfig
       format: JenkinsFile
-      endpoint: InCluster
----
-# The Secret is in another namespace, so its owner creates it and consents.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: deployer-token
-  namespace: jenkins
-  annotations:
-    tokenrotor.dev/accept-from: ci/jenkins
----
-apiVersion: v1
-kind: Secret
-metadata:
-  name: deployer-kubeconfig
-  namespace: jenkins
-  annotations:
-    tokenrotor.dev/accept-from: ci/jenkins

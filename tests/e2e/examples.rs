@@ -1,6 +1,7 @@
 //! Every file in `examples/` is applied as it stands.
 
 use std::{
+    ffi::OsStr,
     fs,
     path::Path,
     process::Command,
@@ -8,15 +9,51 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use testbed::{Action, Identity, Proxy, Reply, eventually, path, repository, run};
+use testbed::{
+    Action, ControlPlane, Identity, Proxy, Reply, admin_of_both, eventually, installation::Installation,
+    path, repository, run,
+};
 
 use crate::{external_secrets, lab::*};
 
+/// Each with its namespace on the hub, its ServiceAccount on the remote, and a Secret and key with the token.
+const HUB_EXAMPLES: [[&str; 6]; 3] = [
+    ["argo-cd.yaml", "argocd", "kube-system", "argocd-manager", "cluster-prod", "config"],
+    ["flux.yaml", "flux-system", "ci", "flux-deployer", "prod-kubeconfig", "value"],
+    ["jenkins.yaml", "jenkins", "ci", "jenkins", "prod-kubeconfig", "data"],
+];
+
 #[test]
-fn every_example_becomes_ready_and_confirms_its_deliveries() {
+fn each_hub_example_delivers_a_token_of_the_remote_after_the_commands_in_its_comment() {
+    let (installation, remote) = (Installation::printed_by(binary()), ControlPlane::without_crd(&[]));
+    let _operator = installation.start_operator();
+    remote.kubectl(&["create", "namespace", "ci"], "").ok();
+    let kubeconfig = admin_of_both(&installation.plane, &remote, "prod");
+
+    for [file, namespace, account_namespace, account, secret, key] in HUB_EXAMPLES {
+        let lab = Lab { namespace: namespace.to_owned(), ..installation.lab() };
+        lab.plane.kubectl(&["create", "namespace", namespace], "").ok();
+        remote.kubectl(&["-n", account_namespace, "create", "serviceaccount", account], "").ok();
+
+        let example = fs::read_to_string(repository("examples").join(file)).unwrap();
+        let commands: Vec<_> = example.lines().filter_map(|line| line.strip_prefix("#   ")).collect();
+        let script = format!("kubectl apply --validate=strict -f {file}\n{}", commands.join("\n"));
+        let mut shell = with_programs(&lab, "bash", &kubeconfig);
+        run(shell.current_dir(repository("examples")).args(["-eo", "pipefail", "-c", &script]), "").ok();
+
+        lab.rotation("prod").ready_at(1);
+        let delivered = lab.value(secret, key).unwrap();
+        let token = delivered.split('"').find(|part| claims(part)["sub"].is_string()).expect("a token");
+        assert_eq!(claims(token)["sub"], format!("system:serviceaccount:{account_namespace}:{account}"));
+        assert_eq!(remote.server.anonymous.bearer(token).knock(), 200, "{file}");
+    }
+}
+
+#[test]
+fn every_local_example_becomes_ready_and_confirms_its_deliveries() {
     external_secrets::install_crds();
     let mut lab = Lab::new();
-    for namespace in ["ci", "argocd", "flux-system", "jenkins", "monitoring"] {
+    for namespace in ["ci", "monitoring"] {
         lab.plane.kubectl(&["create", "namespace", namespace], "").ok();
     }
     lab.namespace = "ci".to_owned();
@@ -24,22 +61,15 @@ fn every_example_becomes_ready_and_confirms_its_deliveries() {
 
     let mut applied = 0;
     for file in fs::read_dir(repository("examples")).unwrap().map(|entry| entry.unwrap().path()) {
-        if file.extension().is_some_and(|extension| extension == "yaml") {
+        let is_local = !HUB_EXAMPLES.iter().any(|[name, ..]| file.ends_with(name));
+        if is_local && file.extension().is_some_and(|extension| extension == "yaml") {
             lab.plane.kubectl(&["apply", "--validate=strict", "-f", file.to_str().unwrap()], "").ok();
             let preflight = ["preflight", "--operator", &lab.operator_user, "-f", file.to_str().unwrap()];
             run(binary().args(preflight).env("KUBECONFIG", lab.plane.admin_kubeconfig()), "").ok();
             applied += 1;
         }
     }
-    let names = [
-        "argocd-deployer",
-        "deployer",
-        "flux-deployer",
-        "github-actions",
-        "gitlab-ci",
-        "jenkins",
-        "tekton-deployer",
-    ];
+    let names = ["deployer", "github-actions", "gitlab-ci", "tekton-deployer"];
     assert_eq!(applied, names.len() + 1);
     for name in names {
         lab.rotation(name).ready_at(1);
@@ -55,14 +85,15 @@ fn every_example_becomes_ready_and_confirms_its_deliveries() {
     run_the_gitlab_job(&lab);
 }
 
-/// A command that finds the control plane's kubectl on its PATH.
-fn with_kubectl(lab: &Lab, program: &str, kubeconfig: &Path) -> Command {
-    let kubectl = lab.plane.kubectl_command();
-    let programs = Path::new(kubectl.get_program()).parent().unwrap();
+/// A command that finds tokenrotor and the control plane's kubectl on its PATH.
+fn with_programs(lab: &Lab, program: &str, kubeconfig: impl AsRef<OsStr>) -> Command {
+    let (kubectl, tokenrotor) = (lab.plane.kubectl_command(), binary());
+    let [first, second] =
+        [&tokenrotor, &kubectl].map(|command| Path::new(command.get_program()).parent().unwrap().display());
     let mut command = Command::new(program);
     command
         .envs(kubectl.get_envs().map(|(name, value)| (name, value.unwrap())))
-        .env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()))
+        .env("PATH", format!("{first}:{second}:{}", std::env::var("PATH").unwrap()))
         .env("KUBECONFIG", kubeconfig);
     command
 }
@@ -81,7 +112,7 @@ fn run_the_github_step(lab: &Lab) {
     assert_eq!(step["env"]["KUBE_TOKEN"], secret);
 
     let runner = tempfile::tempdir().unwrap();
-    let mut script = with_kubectl(lab, "bash", &runner.path().join("kubeconfig"));
+    let mut script = with_programs(lab, "bash", runner.path().join("kubeconfig"));
     script
         .args(["-ec", &format!("{}kubectl auth whoami", text(&step["run"]))])
         .env("RUNNER_TEMP", runner.path())
@@ -100,7 +131,7 @@ fn run_the_gitlab_job(lab: &Lab) {
         lab.kubeconfig(&lab.plane.server.url, Identity::Token(&lab.admin.mint("ci", "gitlab-sync")));
     let sync = || {
         run(
-            with_kubectl(lab, text(&command[0]), &kubeconfig)
+            with_programs(lab, text(&command[0]), &kubeconfig)
                 .args(command[1..].iter().map(text))
                 .env("VARIABLE_URL", format!("{}/variables/KUBE_TOKEN", gitlab.url))
                 .env("GITLAB_TOKEN", "secret"),
