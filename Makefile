@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo dev test test-monitoring test-upgrade bench soak model-check lint generate
+.PHONY: help demo demo-fleet dev test test-consumers test-monitoring test-upgrade bench soak model-check lint generate
 .PHONY: static image test-install test-image test-cargo-install lint-packaging
 
 help: ## List the targets
@@ -9,12 +9,21 @@ demo: ## Watch a real token be issued, replaced, revoked and proven dead
 	@cargo build --locked --bin tokenrotor --example demo
 	@cargo run --locked --quiet --example demo
 
+demo-fleet: ## Join a second cluster to a hub, then rotate and revoke its token from there
+	@cargo build --locked --bin tokenrotor --example demo
+	@cargo run --locked --quiet --example demo -- --fleet
+
 dev: ## Keep the demo's cluster and operator running, and print its KUBECONFIG
 	@cargo build --locked --bin tokenrotor --example demo
 	@cargo run --locked --quiet --example demo -- --stay
 
 test: ## Run all tests; KUBERNETES_VERSION chooses the control plane
 	cargo test --locked
+
+test-consumers: ## Run the real Argo CD and Prometheus against a remote cluster while their tokens rotate
+	@hack/consumer-tools.sh >/dev/null
+	CONSUMER_TOOLS=$$(hack/consumer-tools.sh) cargo test --locked --test consumers \
+		--config 'target."cfg(unix)".runner="hack/loopback-only.sh"' -- --nocapture
 
 test-monitoring: ## Test the alerts, the dashboard and the Argo CD health check
 	@for tool in promtool lua5.1; do command -v $$tool >/dev/null || \
@@ -38,7 +47,7 @@ model-check: ## Search every history of the planner with DEPTH (default 1) more 
 
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test install --test monitoring --test upgrade -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test consumers --test install --test monitoring --test upgrade -- -D warnings
 	shellcheck .ci/run hack/*.sh
 
 generate: ## Write the generated files again, after a change to the API types or config/

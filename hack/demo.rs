@@ -1,6 +1,8 @@
-//! `make demo` and `make dev`: the real operator against a throwaway control plane.
+//! `make demo`, `make demo-fleet` and `make dev`: the real operator against a throwaway control plane.
 
-use std::{process::Command, time::Instant};
+mod demo_fleet;
+
+use std::{path::PathBuf, process::Command, time::Instant};
 
 use serde_json::{Value, json};
 use testbed::{ControlPlane, Process, eventually, path, repository};
@@ -15,8 +17,7 @@ fn main() {
     println!("Starting etcd and kube-apiserver on loopback...");
     let demo = Demo { plane: ControlPlane::start(&[]), started_at };
 
-    // This program is <target>/examples/demo.
-    let binary = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("tokenrotor");
+    let binary = binary();
     let log = demo.plane.file("operator.log");
     let mut operator = Process::start(
         Command::new(&binary)
@@ -38,7 +39,16 @@ fn main() {
             std::thread::sleep(std::time::Duration::from_secs(1));
         }
     }
-    demo.tell_the_story();
+    if std::env::args().any(|argument| argument == "--fleet") {
+        demo_fleet::tell_the_story(&demo);
+    } else {
+        demo.tell_the_story();
+    }
+}
+
+/// This program is <target>/examples/demo.
+fn binary() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("tokenrotor")
 }
 
 impl Demo {
@@ -117,14 +127,16 @@ impl Demo {
     }
 
     fn expect(&self, answers: &[(u32, &str, u16)]) {
-        for &(revision, token, expected) in answers {
-            let status = self.knock(token);
-            println!(
-                "          GET /api with revision {revision}: {}",
-                http::StatusCode::from_u16(status).unwrap()
-            );
-            assert_eq!(status, expected, "the answer to revision {revision}");
-        }
+        expect(&self.plane, "/api", answers);
+    }
+}
+
+/// Each answer is a revision, its token, and the HTTP status that the token must get.
+fn expect(plane: &ControlPlane, what: &str, answers: &[(u32, &str, u16)]) {
+    for &(revision, token, expected) in answers {
+        let status = http::StatusCode::from_u16(plane.server.anonymous.bearer(token).knock()).unwrap();
+        println!("          GET {what} with revision {revision}: {status}");
+        assert_eq!(status, expected, "the answer to revision {revision}");
     }
 }
 
