@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{
-        Duration, RemoteCluster, RequestKind,
+        Condition, Duration, RemoteCluster, RequestKind,
         names::{self, ObjectKey},
         rules,
     },
@@ -31,7 +31,7 @@ use crate::{
         wait::{Patience, Progress},
     },
     cluster::ObjectRef,
-    rotation::Rotation,
+    rotation::{Reason, Rotation},
     token::Token,
 };
 
@@ -324,8 +324,12 @@ impl<'a> Join<'a> {
         };
         let status = cluster.status.unwrap_or_default();
         let is_up_to_date = status.observed_generation == cluster.metadata.generation;
+        let is_out_of_reach = status.condition(Condition::READY).is_some_and(|ready| {
+            [Reason::Unreachable, Reason::Untrusted].iter().any(|reason| reason.to_string() == ready.reason)
+        });
         for progress in [
-            Progress::of_conditions(&name.to_string(), &status.conditions, is_up_to_date),
+            Progress::of_conditions(&name.to_string(), &status.conditions, is_up_to_date)
+                .stuck_if(is_up_to_date && is_out_of_reach),
             Progress::of_rotation(&rotation),
         ] {
             if !matches!(progress, Progress::Done) {
