@@ -98,13 +98,12 @@ impl std::fmt::Display for Site<'_> {
     }
 }
 
-/// An object without what the server and the operator change by themselves.
-fn content(object: &Value) -> Value {
-    let mut object = object.clone();
-    for pointer in ["/status", "/metadata/resourceVersion", "/metadata/managedFields"] {
-        object.pointer_mut(pointer).map(Value::take);
-    }
-    object
+/// The parts of an object that an apply can change.
+fn content(object: &Value) -> Vec<&Value> {
+    let fields = object.as_object().into_iter().flatten();
+    let own =
+        fields.filter(|(name, _)| !matches!(name.as_str(), "metadata" | "status")).map(|(_, value)| value);
+    own.chain([&object["metadata"]["labels"], &object["metadata"]["annotations"]]).collect()
 }
 
 /// Asks whether to go on. `action` completes "this would".
