@@ -1,0 +1,109 @@
+//! Gets the operator connected to the remote, with a credential of its own.
+
+use chrono::SecondsFormat;
+use serde_json::json;
+
+use super::Join;
+use crate::{
+    api::{Condition, Duration, RemoteCluster, RequestKind},
+    cli::{
+        Error,
+        commands::cluster::{cluster_ref, credential},
+        draft::rotation_ref,
+        wait::Progress,
+    },
+    rotation::{Reason, Rotation},
+    token::Token,
+};
+
+impl Join<'_> {
+    /// Hands out a first token unless the hub has a credential that works, and waits until the operator has
+    /// replaced it.
+    pub(super) async fn connect(&self) -> Result<(), Error> {
+        let (hub, remote, account) = (self.hub, self.remote, &self.account);
+        let is_working = match self.stored_token().await? {
+            Some(token) if self.is_feeding_stored => credential::works(remote, account, token).await?,
+            _ => false,
+        };
+        // The address changes before the credential, so that a first token never goes to the old one.
+        hub.apply(&self.cluster).await?;
+        if self.has_changed {
+            let cleared = hub
+                .cluster
+                .patch_object_status(&cluster_ref(&self.args.name), &json!({"clusterID": null}))
+                .await;
+            cleared.map_err(hub.cannot("clear the recorded clusterID"))?;
+        }
+        if is_working {
+            return self.args.patience.until(async || self.progress(None).await).await;
+        }
+
+        let first = credential::mint(remote, account, credential::FIRST_LIFETIME).await?;
+        credential::store(hub, &self.secret, self.feeding.key(), &first).await?;
+        if self.is_feeding_stored {
+            let id = hub.cluster.now().to_rfc3339_opts(SecondsFormat::Micros, true);
+            let request = json!({"metadata": {"annotations": {RequestKind::Rotate.annotation(): id}}});
+            let requested = hub.cluster.patch_rotation(self.feeding.key(), &request).await;
+            requested.map_err(hub.cannot("ask for a new credential"))?;
+        } else {
+            // The only way to learn what the remote grants. This token is shown to nobody.
+            let trial = credential::mint(remote, account, credential::LIFETIME).await?;
+            let granted = trial
+                .expires_at()
+                .zip(trial.issued_at())
+                .map(|(end, start)| Duration::saturating_from(end - start));
+            hub.apply(&credential::feeding_rotation(&self.args.name, account, &self.secret, granted)?.object)
+                .await?;
+        }
+        self.args.patience.until(async || self.progress(Some(&first)).await).await
+    }
+
+    async fn stored_token(&self) -> Result<Option<Token>, Error> {
+        let secret = self.hub.cluster.read_secret(&self.secret).await;
+        let secret = secret.map_err(self.hub.cannot(format!("read Secret {}", self.secret)))?;
+        Ok(secret.as_ref().and_then(credential::token_in))
+    }
+
+    async fn progress(&self, first: Option<&Token>) -> Result<Progress, Error> {
+        let (name, feeding) = (cluster_ref(&self.args.name), rotation_ref(self.feeding.key()));
+        let cluster: Option<RemoteCluster> = self.hub.read(&name).await?;
+        let (Some(cluster), Some(rotation)) = (cluster, self.hub.read::<Rotation>(&feeding).await?) else {
+            return Ok(Progress::Stuck(format!("{name} or {feeding} was deleted meanwhile")));
+        };
+        let status = cluster.status.unwrap_or_default();
+        let is_up_to_date = status.observed_generation == cluster.metadata.generation;
+        let is_out_of_reach = status.condition(Condition::READY).is_some_and(|ready| {
+            [Reason::Unreachable, Reason::Untrusted].iter().any(|reason| reason.to_string() == ready.reason)
+        });
+        for progress in [
+            Progress::of_conditions(&name.to_string(), &status.conditions, is_up_to_date)
+                .stuck_if(is_up_to_date && is_out_of_reach),
+            Progress::of_rotation(&rotation),
+        ] {
+            if !matches!(progress, Progress::Done) {
+                return Ok(progress);
+            }
+        }
+        // Both may be Ready from before, so the credential itself has to tell.
+        let is_served = first.is_none()
+            || rotation.requests.get(&RequestKind::Rotate).is_none_or(|id| {
+                rotation
+                    .status
+                    .requests
+                    .rotate
+                    .as_ref()
+                    .is_some_and(|answer| answer.id == *id && !answer.is_pending())
+            });
+        Ok(match self.stored_token().await? {
+            Some(token)
+                if is_served && credential::works(self.remote, &self.account, token.clone()).await? =>
+            {
+                Progress::Done
+            }
+            _ => Progress::Waiting(format!(
+                "the operator has not put a token of its own in Secret {}",
+                self.secret
+            )),
+        })
+    }
+}

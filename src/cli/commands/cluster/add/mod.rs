@@ -1,0 +1,220 @@
+//! `tokenrotor cluster add`. Every check comes before the first change, and every step can be repeated.
+
+mod check;
+mod connect;
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+use serde_json::Value;
+
+use super::{
+    CredentialNamespace,
+    account::{self, HubAccount},
+    address::Address,
+    credential,
+    markers::{self, CacheExpiry},
+    policy,
+};
+use crate::{
+    api::{
+        Duration,
+        names::{self, ObjectKey},
+    },
+    cli::{
+        Error,
+        commands::rbac,
+        draft::Draft,
+        output::{self, Styled, some_of},
+        session::{Globals, RemoteAccess},
+        setup::{Export, Site},
+        source::Principal,
+        wait::Patience,
+    },
+    cluster::ObjectRef,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The cluster's name on this hub
+    #[arg(value_parser = super::parse_name)]
+    name: String,
+
+    /// A namespace whose rotations may use the cluster, or '*'; those allowed before stay
+    #[arg(long = "allow-namespace", value_name = "NAME", value_delimiter = ',', value_parser = parse_allowed)]
+    namespaces: Vec<String>,
+
+    /// This hub's name on the remote [default: derived from the hub's ID]
+    #[arg(long, value_name = "NAME", value_parser = account::parse_name)]
+    hub: Option<String>,
+
+    /// First revoke the hub's credential and every token minted with it; also to take over from another hub,
+    /// or to accept another cluster under this name
+    #[arg(long, conflicts_with = "part")]
+    replace: bool,
+
+    /// How long the remote's API servers remember that they accepted a token [default: 10s]
+    #[arg(long, value_name = "DURATION")]
+    auth_cache_ttl: Option<Duration>,
+
+    #[command(flatten)]
+    install: CredentialNamespace,
+
+    /// The operator's ServiceAccount as NAMESPACE/NAME, or its user name [default: tokenrotor in its namespace]
+    #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
+    operator: Option<Principal>,
+
+    #[command(flatten)]
+    export: Export,
+
+    #[command(flatten)]
+    patience: Patience,
+
+    #[command(flatten)]
+    remote: RemoteAccess,
+
+    #[command(flatten)]
+    address: Address,
+}
+
+fn parse_allowed(text: &str) -> Result<String, &'static str> {
+    if text.trim() == "*" { Ok("*".to_owned()) } else { names::parse_namespace(text) }
+}
+
+/// What was found in both clusters, and what is to be there.
+struct Join<'a> {
+    args: &'a Args,
+    hub: Site<'a>,
+    remote: Site<'a>,
+    account: HubAccount,
+    stored_account: Option<ServiceAccount>,
+    /// The RemoteCluster to apply.
+    cluster: Value,
+    /// The RemoteCluster records the ID of another cluster.
+    has_changed: bool,
+    cache_ttl: Duration,
+    secret: ObjectKey,
+    feeding: Draft,
+    is_feeding_stored: bool,
+    grant_on_hub: Vec<Value>,
+}
+
+pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
+    let Some(remote) = args.remote.connect(globals).await? else {
+        return Err(Error::WrongCall(
+            "name the remote with --remote-context or --remote-kubeconfig".to_owned(),
+        ));
+    };
+    let hub = globals.connect().await?.cluster;
+    let join = Join::check(&args, Site::hub(&hub), Site::remote(&remote)).await?;
+    if let Some(part) = args.export.part {
+        let on_remote = [join.identity().to_vec(), policy::objects()?, join.grants_on_remote()].concat();
+        let on_hub = [&join.grant_on_hub[..], &[join.cluster.clone(), join.feeding.object.clone()]].concat();
+        output::note(
+            "These hold no token. Once they are applied, run this without --export to hand out the first.",
+        );
+        return part.print(&on_remote, &on_hub);
+    }
+    let revoked = if args.replace { Some(join.revoke_all().await?) } else { None };
+    join.set_up().await?;
+    if let Some(cache) = revoked {
+        cache.wait("the revoked tokens").await;
+    }
+    output::print(&join.summary())
+}
+
+impl Join<'_> {
+    fn identity(&self) -> [Value; 2] {
+        let stored = self.stored_account.as_ref().filter(|_| !self.args.replace);
+        [HubAccount::namespace(), self.account.object(self.feeding.key(), stored)]
+    }
+
+    fn grants_on_remote(&self) -> Vec<Value> {
+        [self.account.grant().to_vec(), rbac::on_remote(&self.feeding.manifest)].concat()
+    }
+
+    /// RBAC binds by name and a stolen token is cached, so the thief can mint until the cache has dropped it.
+    /// Only then is the list of markers final, and only after that may the name be used again.
+    async fn revoke_all(&self) -> Result<CacheExpiry, Error> {
+        let (remote, account) = (self.remote, &self.account);
+        remote.delete(&account.object_ref()).await?;
+        let is_held = account.read(remote).await?.is_some();
+        CacheExpiry::from_now(self.cache_ttl, is_held).wait("the old credential").await;
+        let is_any_marker_held = markers::delete_all(remote, account).await?;
+        if let Some(held) = account.read(remote).await? {
+            return Err(Error::failed(format!(
+                "{} on {remote} is still there, held by [{}]: remove its finalizers, and run this again",
+                account.object_ref(),
+                some_of(held.metadata.finalizers.unwrap_or_default())
+            )));
+        }
+        Ok(CacheExpiry::from_now(self.cache_ttl, is_any_marker_held))
+    }
+
+    async fn set_up(&self) -> Result<(), Error> {
+        let (hub, remote) = (self.hub, self.remote);
+        remote.apply_all(&self.identity()).await?;
+        policy::install(remote, self.args.patience).await?;
+        remote.apply_all(&self.grants_on_remote()).await?;
+        hub.apply_all(&self.grant_on_hub).await?;
+
+        let joined = tokio::select! {
+            joined = self.connect() => joined,
+            () = interruption() => Err(Error::failed("interrupted")),
+        };
+        let deleted =
+            remote.delete(&ObjectRef::core("Secret", &credential::first_marker(&self.account))).await;
+        if let (Err(_), Err(error)) = (&joined, &deleted) {
+            output::warn(&error.to_string());
+        }
+        joined.map_err(|error| Error::failed(format!("{error}; it is safe to run this again"))).and(deleted)
+    }
+
+    fn summary(&self) -> Styled {
+        let name = &self.args.name;
+        let mut lines = vec![format!(
+            "Cluster {name} is ready. The hub is {} there, and TokenRotation {} renews its credential.",
+            self.account.object_ref(),
+            self.feeding.key()
+        )];
+        if self.has_changed {
+            lines.push(
+                "The tokens of the earlier cluster were not revoked. For each rotation of this cluster, run \
+                        `tokenrotor create` again, which makes its consent and its grant here."
+                    .to_owned(),
+            );
+        } else if self.args.replace {
+            lines.push(format!(
+                "The old account and all its markers are deleted, which revokes every token that was minted with \
+                 the old credential. What those tokens did or created stays. `tokenrotor status -A` shows the \
+                 rotations of {name} getting new ones."
+            ));
+        } else {
+            let namespace = match self.cluster["spec"]["namespaces"][0].as_str() {
+                Some("*") => "NAMESPACE",
+                Some(namespace) => namespace,
+                None => {
+                    lines.push("Only rotations in the operator's namespace may use it: --allow-namespace adds others.".to_owned());
+                    &self.secret.namespace
+                }
+            };
+            lines.push("To rotate a token there:".to_owned());
+            lines.push(format!(
+                "  tokenrotor create {name} -n {namespace} --remote {name} {} --service-account NAMESPACE/NAME \
+                 --format Kubeconfig",
+                self.args.remote.as_typed()
+            ));
+        }
+        lines.iter().map(Styled::line).collect()
+    }
+}
+
+/// Ctrl-C or SIGTERM.
+async fn interruption() {
+    use tokio::signal::unix::{SignalKind, signal};
+    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
+        (Ok(mut interrupt), Ok(mut terminate)) => tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        },
+        _ => std::future::pending().await,
+    }
+}
