@@ -177,6 +177,7 @@ fn replace_kills_every_token_that_a_thief_minted_also_while_it_ran() {
     assert_eq!(loot.iter().filter(|token| hub.is_accepted(token)).count(), 0, "of {}", loot.len());
     assert!(hub.is_accepted(&hub.credential()));
     eventually("the consumer's new token", || hub.is_accepted(&hub.token("app")).then_some(()));
+    hub.rotation("app").outcome(1, "Revoked");
 }
 
 /// Copies a hub's objects as a restore into another cluster does: with new UIDs, and without a status.
@@ -237,4 +238,22 @@ fn a_restored_clone_changes_nothing_on_the_remote_until_it_replaces_the_hub() {
     let before = clone.markers();
     assert_says(hub.cli_on_both("cluster remove prod --force --yes").stderr, "so nothing there is deleted");
     assert_eq!((hub.cluster(), clone.markers()), (None, before));
+}
+
+#[test]
+fn a_rebuilt_cluster_is_accepted_only_with_replace_and_proves_nothing_about_the_old_tokens() {
+    let (plane, rebuilt) = (ControlPlane::start(&[]), ControlPlane::without_crd(&[]));
+    let mut hub = Hub::install(&plane, &REMOTE, "rebuilt");
+    let _operator = hub.start_operator();
+    hub.add("").ok();
+    hub.create("app", "").ok();
+
+    hub.remote = &rebuilt;
+    rebuilt.kubectl(&["create", "namespace", "rebuilt"], "").ok();
+    rebuilt.kubectl(&["-n", "rebuilt", "create", "serviceaccount", NAME], "").ok();
+    assert_says(hub.add("").failed(1), "pass --replace if the cluster was rebuilt");
+    assert_says(hub.add("--replace").ok(), "The tokens of the earlier cluster were not revoked");
+    hub.create("app", "").ok();
+    assert!(hub.is_accepted(&hub.token("app")) && hub.is_accepted(&hub.credential()));
+    hub.rotation("app").outcome(1, "Unconfirmed");
 }

@@ -5,11 +5,11 @@ use serde_json::json;
 
 use super::Join;
 use crate::{
-    api::{Condition, Duration, RemoteCluster, RequestKind},
+    api::{Condition, Duration, RemoteCluster, RequestKind, names::ObjectKey},
     cli::{
         Error,
         commands::cluster::{cluster_ref, credential},
-        draft::rotation_ref,
+        draft::{API_VERSION, rotation_ref},
         wait::Progress,
     },
     rotation::{Reason, Rotation},
@@ -41,10 +41,7 @@ impl Join<'_> {
         let first = credential::mint(remote, account, credential::FIRST_LIFETIME).await?;
         credential::store(hub, &self.secret, self.feeding.key(), &first).await?;
         if self.is_feeding_stored {
-            let id = hub.cluster.now().to_rfc3339_opts(SecondsFormat::Micros, true);
-            let request = json!({"metadata": {"annotations": {RequestKind::Rotate.annotation(): id}}});
-            let requested = hub.cluster.patch_rotation(self.feeding.key(), &request).await;
-            requested.map_err(hub.cannot("ask for a new credential"))?;
+            self.request(RequestKind::Rotate, self.feeding.key()).await?;
         } else {
             // The only way to learn what the remote grants. This token is shown to nobody.
             let trial = credential::mint(remote, account, credential::LIFETIME).await?;
@@ -56,6 +53,27 @@ impl Join<'_> {
                 .await?;
         }
         self.args.patience.until(async || self.progress(Some(&first)).await).await
+    }
+
+    /// The operator watches nothing on a remote, and would notice the deleted markers only at its next check.
+    /// A `revoke` is served as soon as the hub has a credential again, and leaves a proof.
+    pub(super) async fn request_new_tokens(&self) -> Result<(), Error> {
+        for rotation in self.hub.list::<Rotation>(API_VERSION, "TokenRotation", None).await? {
+            let (key, cluster) = (rotation.key(), rotation.remote.as_ref().map(|remote| &remote.cluster));
+            if cluster == Some(&self.args.name) && key != self.feeding.key() {
+                self.request(RequestKind::Revoke, key).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn request(&self, kind: RequestKind, key: &ObjectKey) -> Result<(), Error> {
+        let id = self.hub.cluster.now().to_rfc3339_opts(SecondsFormat::Micros, true);
+        let patch = json!({"metadata": {"annotations": {kind.annotation(): id}}});
+        let requested = self.hub.cluster.patch_rotation(key, &patch).await;
+        requested.map_err(self.hub.cannot(format!("ask TokenRotation {key} to {kind}")))?;
+        self.hub.did(format!("asked TokenRotation {key} to {kind}"));
+        Ok(())
     }
 
     async fn stored_token(&self) -> Result<Option<Token>, Error> {

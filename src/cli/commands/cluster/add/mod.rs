@@ -114,6 +114,9 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         return part.print(&on_remote, &on_hub);
     }
     let revoked = if args.replace { Some(join.revoke_all().await?) } else { None };
+    if args.replace && !join.has_changed {
+        join.request_new_tokens().await?;
+    }
     join.set_up().await?;
     if let Some(cache) = revoked {
         cache.wait("the revoked tokens").await;
