@@ -344,7 +344,7 @@ impl Reconcile<'_> {
         };
         let wait = match result.inspect_err(|cause| cause.log(&rotation)) {
             Ok(wait) if is_deletion_deferred => wait.min(RECOUNT),
-            Ok(wait) if is_cut_off => wait.max(CUT_OFF_PAUSE),
+            Ok(wait) if is_cut_off && !rotation.is_deleted => wait.max(CUT_OFF_PAUSE),
             Ok(wait) => wait,
             Err(Interruption::Requeued) => Duration::ZERO,
             // Short at first, since a conflict is over at once. At most 3 s for a revocation, else 51 s.

@@ -155,3 +155,37 @@ pub(super) fn stand_in(hub: &str) -> RemoteClusterSpec {
 pub(super) fn recorded_id(cluster: &RemoteCluster) -> Option<&str> {
     cluster.status.as_ref()?.cluster_id.as_deref().filter(|id| !id.is_empty())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn received(generation: i64, changed: &Value) -> Received {
+        let mut spec =
+            json!({"server": "https://prod.example.com", "credentialSecretName": "c", "hub": "ops"});
+        spec.as_object_mut().unwrap().extend(changed.as_object().unwrap().clone());
+        let metadata = json!({"name": "prod", "uid": "u", "generation": generation});
+        json!({"metadata": metadata, "spec": spec, "status": {"clusterID": "id"}}).try_into().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_spec_that_does_not_parse_is_named_by_its_field_and_keeps_the_hub_and_the_recorded_id() {
+        let remote = Remote::new(received(1, &json!({"authCacheTTL": "soon"})));
+        let problem = remote.server.as_ref().err().unwrap();
+        assert_eq!(problem.reason, Reason::InvalidSpec);
+        assert!(problem.message.starts_with("RemoteCluster prod: spec.authCacheTTL: "), "{problem}");
+        assert_eq!((remote.object().spec.hub.as_str(), recorded_id(&remote.object())), ("ops", Some("id")));
+        assert!(!remote.serves(&received(2, &json!({}))));
+    }
+
+    #[tokio::test]
+    async fn a_credential_in_use_is_not_taken_along_to_another_address() {
+        let remote = Remote::new(received(1, &json!({})));
+        assert!(remote.serves(&received(2, &json!({"namespaces": ["ci"], "authCacheTTL": "1m"}))));
+        for field in ["server", "certificateAuthority", "tlsServerName", "credentialSecretName"] {
+            assert!(!remote.serves(&received(2, &json!({field: "other"}))), "{field}");
+        }
+    }
+}
