@@ -29,6 +29,7 @@ mod proof;
 mod quiet;
 mod remote_locks;
 mod remote_operator;
+mod remote_outages;
 mod repair;
 mod requests;
 mod schema;
