@@ -7,16 +7,23 @@ use std::{
     collections::BTreeSet,
     sync::{Arc, Mutex, mpsc},
     thread,
+    time::{Duration, SystemTime},
 };
 
 use serde_json::{Value, json};
-use testbed::{Action, Call, Proxy, eventually, lab::*};
+use testbed::{
+    Action, Call, Proxy, Remote, eventually,
+    hub::{Hub, REMOTE},
+    lab::*,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Scenario {
     FirstIssue,
     /// With no grace, so that it runs on to the revocation and the proof.
     Rotation,
+    /// The same on a remote cluster, whose clock is ahead while the hub's is behind. Either can fail.
+    RemoteRotation,
     Rollback,
     Revoke,
     Deletion,
@@ -45,15 +52,20 @@ struct Record {
 /// Calls that all rotations share, or whose number depends on timing, are not part of a cycle.
 fn is_part_of_the_cycle(call: &Call) -> bool {
     let is_list = call.query().contains("watch=") || call.query().contains("limit=");
-    let is_shared =
-        ["accessreviews", "cluster-info", "admissionpolic"].iter().any(|part| call.path().contains(part));
+    let is_shared = ["accessreviews", "cluster-info", "admissionpolic", "remoteclusters"]
+        .iter()
+        .any(|part| call.path().contains(part));
     !is_list && !is_shared
 }
+
+const SKEW: Duration = Duration::from_secs(600);
 
 struct Case {
     lab: Lab<'static>,
     scenario: Scenario,
     proxy: Proxy,
+    /// With the proxy in front of it.
+    remote: Option<(Remote, Proxy)>,
     record: Arc<Mutex<Record>>,
     operator: Operator,
     /// The proxy asks for the operator's death, and waits to hear of it.
@@ -62,12 +74,23 @@ struct Case {
 
 impl Case {
     fn start(scenario: Scenario, fault: Option<(usize, Fault)>) -> Self {
-        let lab = Lab::new();
-        let (proxy, record) = (Proxy::start(&lab.plane.server.anonymous), Arc::<Mutex<Record>>::default());
+        let (lab, proxy, remote) = if scenario == Scenario::RemoteRotation {
+            let hub = Hub::default();
+            let front = hub.front();
+            front.set_date(|_| Some(SystemTime::now() + SKEW));
+            hub.proxy.set_date(|_| Some(SystemTime::now() - SKEW));
+            let remote = hub.join(json!({"server": front.url}));
+            (hub.lab, hub.proxy, Some((remote, front)))
+        } else {
+            let lab = Lab::new();
+            let proxy = Proxy::start(&lab.plane.server.anonymous);
+            (lab, proxy, None)
+        };
+        let (record, admin) = (Arc::<Mutex<Record>>::default(), lab.admin);
         let (executioner, executions) = mpsc::channel();
         let (seen, namespace) = (record.clone(), lab.namespace.clone());
         let may_kill_a_delivered_token = matches!(scenario, Scenario::Revoke | Scenario::Deletion);
-        proxy.set_rule(move |call| {
+        let rule = move |call: &Call| {
             if !is_part_of_the_cycle(call) {
                 return Action::Forward;
             }
@@ -88,7 +111,7 @@ impl Case {
                 _ => {}
             }
             if call.method() == "DELETE" && !may_kill_a_delivered_token {
-                let delivered = SHARED.admin.secret_value(&namespace, TARGET, "token").unwrap_or_default();
+                let delivered = admin.secret_value(&namespace, TARGET, "token").unwrap_or_default();
                 if claims(&delivered)["kubernetes.io"]["secret"]["uid"] == call.body()["preconditions"]["uid"]
                 {
                     seen.lock()
@@ -104,14 +127,30 @@ impl Case {
                 _ = executioner.send(done).map(|()| is_dead.recv());
             }
             if fault.is_some() { Action::Disconnect } else { Action::Answer(reply) }
-        });
-        Self { operator: Self::start_operator(&lab, &proxy), lab, scenario, proxy, record, executions }
+        };
+        remote.iter().for_each(|(_, front)| front.set_rule(rule.clone()));
+        proxy.set_rule(rule);
+        Self {
+            operator: Self::start_operator(&lab, &proxy),
+            lab,
+            scenario,
+            proxy,
+            remote,
+            record,
+            executions,
+        }
     }
 
     fn start_operator(lab: &Lab, proxy: &Proxy) -> Operator {
         let operator = lab.start_operator_at(
             &proxy.url,
-            &["--public-server", &lab.plane.server.url, "--check-interval=24h"],
+            &[
+                "--public-server",
+                &lab.plane.server.url,
+                "--check-interval=24h",
+                "--credential-namespace",
+                &lab.namespace,
+            ],
         );
         operator.await_watches();
         operator
@@ -152,18 +191,21 @@ impl Case {
     /// Returns the calls that the scenario made.
     fn run(mut self) -> Vec<String> {
         let scenario = self.scenario;
-        let spec = json!({"gracePeriod": if scenario == Scenario::Rotation { "0s" } else { "1h" }});
+        let is_rotation = matches!(scenario, Scenario::Rotation | Scenario::RemoteRotation);
+        let key = (self.lab.namespace.as_str(), NAME);
+        let mut spec = self.remote.as_ref().map_or(json!({}), |(remote, _)| remote.admit(key, key));
+        spec["gracePeriod"] = json!(if is_rotation { "0s" } else { "1h" });
         self.record.lock().unwrap().is_armed = scenario == Scenario::FirstIssue;
         self.lab.apply(spec);
         self.until_settled_at(1, None);
-        if !matches!(scenario, Scenario::FirstIssue | Scenario::Rotation) {
+        if scenario != Scenario::FirstIssue && !is_rotation {
             self.lab.rotation(NAME).request("rotate");
             self.until_settled_at(2, Some("InGrace"));
         }
         self.record.lock().unwrap().is_armed = true;
         let (request, revision, previous) = match scenario {
             Scenario::FirstIssue => (None, 1, None),
-            Scenario::Rotation => (Some("rotate"), 2, Some("Revoked")),
+            Scenario::Rotation | Scenario::RemoteRotation => (Some("rotate"), 2, Some("Revoked")),
             Scenario::Rollback => (Some("rollback"), 1, Some("InGrace")),
             // Revision 4 would mean that the replacement was killed.
             Scenario::Revoke => (Some("revoke"), 3, Some("Revoked")),
@@ -190,12 +232,16 @@ impl Case {
         calls
     }
 
-    /// A touch of the ServiceAccount makes the operator look at everything again.
+    /// A touch of the ServiceAccount, or of the RemoteCluster, makes the operator look at everything again.
     fn assert_silence(&mut self, revision: i64, previous: Option<&str>) {
         let look_again = |case: &mut Self| {
             let (passes, touch) =
-                (case.operator.passes(), json!({"metadata": {"labels": {"touch": unique("t")}}}));
-            case.lab.admin.patch(&case.lab.path("serviceaccounts", NAME), &touch).ok();
+                (case.operator.passes(), json!({"metadata": {"annotations": {"touch": unique("t")}}}));
+            let account = case.lab.path("serviceaccounts", NAME);
+            case.lab
+                .admin
+                .patch(&case.remote.as_ref().map_or(account, |(remote, _)| remote.path()), &touch)
+                .ok();
             eventually("another pass", || (case.operator.passes() > passes).then_some(()));
         };
         // An Event's call can come after the status that it is about, and be the one to break.
@@ -215,6 +261,22 @@ impl Case {
         );
     }
 
+    /// The rotation's, on both clusters. A remote marker is named as a local one would be.
+    fn secret_names(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::from_iter(self.lab.secret_names());
+        if let Some((remote, _)) = &self.remote {
+            names.remove(&remote.credential_name());
+            let list = remote.admin.get(&self.lab.path("secrets", "")).unwrap();
+            let prefix = format!("{}.{}.", remote.name, self.lab.namespace);
+            names.extend(
+                items(&list["items"])
+                    .iter()
+                    .map(|secret| text(&secret["metadata"]["name"]).replace(&prefix, "")),
+            );
+        }
+        names
+    }
+
     fn assert_promises(&self) {
         let (lab, record) = (&self.lab, self.record.lock().unwrap());
         let context = format!("after breaking {:?}", record.broken);
@@ -229,20 +291,30 @@ impl Case {
         let mut expected: BTreeSet<_> =
             in_use.iter().map(|token| format!("deployer-slot-{}", text(&token["slot"]))).collect();
         expected.extend([LEDGER, TARGET].map(String::from).into_iter().filter(|_| !status.is_null()));
-        assert_eq!(BTreeSet::from_iter(lab.secret_names()), expected, "{context}");
+        assert_eq!(self.secret_names(), expected, "{context}");
+        if self.remote.is_some() {
+            let deleted_at = SystemTime::from(time(&retired(&status, 1)["markerDeletedAt"]));
+            assert!(deleted_at > SystemTime::now(), "it did not go by the remote's clock {context}");
+        }
+        let issuer = if self.remote.is_some() { &*REMOTE } else { lab.plane };
+        let accepts = |token| match issuer.server.anonymous.bearer(token).knock() {
+            200 => true,
+            401 => false,
+            status => panic!("the API server answered {status}"),
+        };
 
         let id = |token: &str| json!(format!("JTI={}", text(&claims(token)["jti"])));
         assert!(status.is_null() || id(&lab.token()) == status["current"]["credentialID"], "{context}");
         for token in &record.minted {
             if in_use.iter().any(|used| used["credentialID"] == id(token)) {
-                assert!(lab.accepts(token), "a token in use is dead {context}");
+                assert!(accepts(token), "a token in use is dead {context}");
             } else if status.is_null()
                 || items(&status["history"]).iter().any(|entry| entry["credentialID"] == id(token))
             {
-                assert!(!lab.accepts(token), "a retired token is alive {context}");
+                assert!(!accepts(token), "a retired token is alive {context}");
             } else {
                 // It was undone, and its own check may have put it in the server's cache.
-                eventually("an undone token to die", || (!lab.accepts(token)).then_some(()));
+                eventually("an undone token to die", || (!accepts(token)).then_some(()));
             }
         }
     }
@@ -256,7 +328,14 @@ fn break_every_call(scenario: Scenario) {
     assert!(calls.len() >= 8, "{calls:#?}");
     // A read has no effect that could land, and a 429 or a hang is handled below the planner, alike for all calls.
     let faults_of = |(index, call): (usize, &String)| {
+        let is_remote = scenario == Scenario::RemoteRotation;
         let faults: &[Fault] = match (call.starts_with("GET"), index % 5) {
+            // Each reconcile repeats the same reads of the remote. The local scenarios try a lost reply
+            // and a kill on every write, so here they take turns.
+            (true, _) if is_remote && calls[..index].contains(call) => &[],
+            (true, _) if is_remote => &[Fault::Fail],
+            (false, _) if is_remote && index % 2 == 0 => &[Fault::Fail, Fault::LoseReply],
+            (false, _) if is_remote => &[Fault::Fail, Fault::Kill],
             (true, _) => &[Fault::Fail, Fault::Kill],
             (false, 0) => &[Fault::Fail, Fault::LoseReply, Fault::Kill, Fault::Hang],
             (false, 1) => &[Fault::Fail, Fault::LoseReply, Fault::Kill, Fault::Throttle],
@@ -309,4 +388,9 @@ fn a_revoke_survives_a_fault_at_every_call_and_never_kills_the_replacement() {
 #[test]
 fn a_deletion_survives_a_fault_at_every_call() {
     break_every_call(Scenario::Deletion);
+}
+
+#[test]
+fn a_remote_rotation_survives_a_fault_at_every_call_to_either_server_while_their_clocks_differ() {
+    break_every_call(Scenario::RemoteRotation);
 }
