@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use testbed::{Identity, path};
+use testbed::{Api, Identity, path};
 
 use crate::fleet::{Fleet, Member, side_by_side};
 
@@ -58,26 +58,32 @@ fn status() -> Value {
     json!({"status": {"observedGeneration": 1, "conditions": [ready], "current": {"revision": 1, "issuedAt": now, "expiresAt": now}}})
 }
 
-fn five_calls(fleet: &Fleet, member @ Member { namespace, name }: &Member) {
+fn five_calls(fleet: &Fleet, member: &Member) {
     let anonymous = &fleet.plane.server.anonymous;
-    let (client, secrets) = (anonymous.bearer(&fleet.token), path("v1", namespace, "secrets", ""));
-    let marker =
-        client.post(&secrets, &json!({"metadata": {"name": format!("{name}-marker")}})).ok()["metadata"]
-            .take();
+    deliver(fleet, member, &issue(&anonymous.bearer(&fleet.token), anonymous, member, &member.name));
+}
+
+/// The three calls to the issuer, for a token of this ServiceAccount.
+pub fn issue(client: &Api, anonymous: &Api, Member { namespace, name }: &Member, rotation: &str) -> String {
+    let marker = json!({"metadata": {"name": format!("{rotation}-marker")}});
+    let marker = client.post(&path("v1", namespace, "secrets", ""), &marker).ok()["metadata"].take();
     let bound = json!({"apiVersion": "v1", "kind": "Secret", "name": marker["name"], "uid": marker["uid"]});
-    let minted = client
-        .post(
-            &(path("v1", namespace, "serviceaccounts", name) + "/token"),
-            &json!({"spec": {"boundObjectRef": bound}}),
-        )
-        .ok();
+    let request = json!({"spec": {"boundObjectRef": bound}});
+    let minted = client.post(&(path("v1", namespace, "serviceaccounts", name) + "/token"), &request).ok();
     let token = minted["status"]["token"].as_str().unwrap();
     anonymous
         .bearer(token)
         .post(&path("authentication.k8s.io/v1", "", "selfsubjectreviews", ""), &json!({}))
         .ok();
+    token.to_owned()
+}
+
+/// The two calls at home.
+pub fn deliver(fleet: &Fleet, member @ Member { namespace, name }: &Member, token: &str) {
+    let client = fleet.plane.server.anonymous.bearer(&fleet.token);
     let data = json!({"token": token, "ca.crt": fleet.plane.authority.pem(), "namespace": namespace});
-    client.post(&secrets, &json!({"metadata": {"name": format!("{name}-token")}, "stringData": data})).ok();
+    let target = json!({"metadata": {"name": format!("{name}-token")}, "stringData": data});
+    client.post(&path("v1", namespace, "secrets", ""), &target).ok();
     client.patch(&(member.rotation() + "/status"), &status()).ok();
 }
 

@@ -9,6 +9,8 @@ mod first_tokens;
 mod inputs;
 mod large;
 mod outage;
+mod relay;
+mod remotes;
 mod report;
 mod revoke;
 mod single;
@@ -32,7 +34,7 @@ const NO_CHECKS: &str = "--check-interval=24h";
 type Section = (&'static str, fn(&mut Bench));
 
 /// Each has a control plane of its own.
-const SECTIONS: [Section; 7] = [
+const SECTIONS: [Section; 8] = [
     ("single", |bench| bench.single()),
     ("first", |bench| bench.first_tokens()),
     ("revoke", |bench| bench.revoke_all()),
@@ -40,6 +42,7 @@ const SECTIONS: [Section; 7] = [
     ("silence", |bench| bench.silent_watch()),
     ("inputs", |bench| bench.inputs()),
     ("large", |bench| bench.large()),
+    ("remotes", |bench| bench.remotes()),
 ];
 /// This one mostly waits, so the others run meanwhile.
 const OUTAGE: &str = "outage";
@@ -66,6 +69,8 @@ fn main() {
     let chosen: Vec<&str> = chosen.split(',').map(str::trim).collect();
     assert!(chosen.iter().all(|name| all.contains(name)), "BENCH takes some of {}", all.join(","));
 
+    // Each connection to a remote cluster takes two files here.
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
     let mut report = Report::start();
     let mut outage = chosen.contains(&OUTAGE).then(Outage::begin);
     for (_, section) in SECTIONS.iter().filter(|(name, _)| chosen.contains(name)) {
