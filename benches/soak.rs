@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::json;
 use testbed::{
-    fleet::{Fleet, Member, Operator, is_true, side_by_side},
+    fleet::{Fleet, MeasuredOperator, Member, is_true, side_by_side},
     path, within,
 };
 
@@ -48,7 +48,10 @@ fn main() {
         while Instant::now() + Duration::from_secs(30) < end {
             sleep(Duration::from_secs(30));
             memory.push(
-                replicas.iter().map(|replica: &Operator| replica.mebibytes("VmRSS")).fold(0.0, f64::max),
+                replicas
+                    .iter()
+                    .map(|replica: &MeasuredOperator| replica.mebibytes("VmRSS"))
+                    .fold(0.0, f64::max),
             );
         }
         consumers

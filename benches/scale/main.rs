@@ -19,7 +19,7 @@ use std::{ops::Range, sync::LazyLock};
 
 use chrono::{DateTime, Utc};
 use serde_json::json;
-use testbed::fleet::{self, Fleet, Operator, side_by_side};
+use testbed::fleet::{self, Fleet, MeasuredOperator, side_by_side};
 
 use crate::{
     audit::{Audit, Call},
@@ -107,20 +107,20 @@ fn percentile(values: &[f64], percent: usize) -> f64 {
 }
 
 impl Bench<'_> {
-    fn start_operator(&mut self, flags: &[&str]) -> Operator {
+    fn start_operator(&mut self, flags: &[&str]) -> MeasuredOperator {
         let operator = self.fleet.start_operator(flags).await_watches();
         self.audit.until_quiet();
         operator
     }
 
-    fn issue(&mut self, operator: &Operator, group: &str, indices: Range<usize>) -> Cost {
+    fn issue(&mut self, operator: &MeasuredOperator, group: &str, indices: Range<usize>) -> Cost {
         self.issue_while(operator, group, indices, |_| ()).0
     }
 
     /// The operator is paused while the rotations are applied, as the floor's are applied beforehand too.
     fn issue_while<T: Send>(
         &mut self,
-        operator: &Operator,
+        operator: &MeasuredOperator,
         group: &str,
         indices: Range<usize>,
         meanwhile: impl FnOnce(&Fleet) -> T + Send,

@@ -11,7 +11,7 @@ use testbed::Proxy;
 use crate::{
     Bench, GROUP, NO_CHECKS,
     audit::{Audit, Call},
-    fleet::{Fleet, Member, Operator},
+    fleet::{Fleet, MeasuredOperator, Member},
     report::{Report, Target::AtMost},
     scaled, since,
 };
@@ -20,7 +20,7 @@ use crate::{
 pub struct Outage {
     fleet: Fleet,
     began_at: Instant,
-    _operators: [Operator; 2],
+    _operators: [MeasuredOperator; 2],
 }
 
 const ELECTED: &str = "elected";
@@ -86,7 +86,7 @@ impl Bench<'_> {
     }
 }
 
-fn start_with_one_rotation(fleet: &Fleet, url: &str, group: &str, flags: &[&str]) -> Operator {
+fn start_with_one_rotation(fleet: &Fleet, url: &str, group: &str, flags: &[&str]) -> MeasuredOperator {
     let member = Member::new(group, 0);
     fleet.create_accounts(group, 0..1);
     let operator = fleet.start_operator_at(url, flags).await_watches();

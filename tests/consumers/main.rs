@@ -33,10 +33,9 @@ fn argo_cd_and_prometheus_go_from_a_legacy_token_through_several_rotations_witho
     hub.kubectl(&["create", "namespace", prometheus::NAMESPACE], "").ok();
     create_account(&remote, "scraper", "system:monitoring");
     for command in [
-        "cluster add prod --remote-context prod --allow-namespace argocd",
+        "cluster add prod --remote-context prod --allow-namespace argocd --allow-namespace monitoring",
         "create prod -n argocd --remote prod --remote-context prod --yes \
          --service-account kube-system/argocd-manager --secret cluster-prod --format ArgoCD",
-        "cluster add prod --remote-context prod --allow-namespace monitoring",
         "create prod -n monitoring --remote prod --remote-context prod \
          --service-account kube-system/scraper --secret scraper-token",
     ] {

@@ -27,6 +27,7 @@ mod interference;
 mod preflight;
 mod proof;
 mod quiet;
+mod remote_commands;
 mod remote_locks;
 mod remote_operator;
 mod remote_outages;

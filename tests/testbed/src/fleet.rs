@@ -94,12 +94,12 @@ impl Fleet {
         asked_at
     }
 
-    pub fn start_operator(&self, flags: &[&str]) -> Operator {
+    pub fn start_operator(&self, flags: &[&str]) -> MeasuredOperator {
         self.start_operator_at(&self.plane.server.url, flags)
     }
 
-    pub fn start_operator_at(&self, url: &str, flags: &[&str]) -> Operator {
-        Operator(
+    pub fn start_operator_at(&self, url: &str, flags: &[&str]) -> MeasuredOperator {
+        MeasuredOperator(
             self.start_binary(url, &[&["run", "--listen=127.0.0.1:0", "--log-format=json"], flags].concat()),
         )
     }
@@ -139,9 +139,9 @@ pub fn is_true(rotation: &Value, kind: &str) -> bool {
 }
 
 /// Measured through Linux's /proc.
-pub struct Operator(pub Process);
+pub struct MeasuredOperator(pub Process);
 
-impl Operator {
+impl MeasuredOperator {
     pub fn await_watches(self) -> Self {
         let has_begun =
             |log: String| log.contains("watching secrets") && log.contains("watching serviceaccounts");

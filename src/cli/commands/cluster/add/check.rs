@@ -85,7 +85,7 @@ impl<'a> Join<'a> {
 
         let cache_ttl = args.auth_cache_ttl.or(known.and_then(|spec| spec.auth_cache_ttl));
         let namespaces: BTreeSet<_> =
-            known.iter().flat_map(|spec| &spec.namespaces).chain(&args.namespaces).collect();
+            known.iter().flat_map(|spec| &spec.namespaces).chain(&args.allowed_namespaces).collect();
         // An address at which the operator has never met this cluster may be the mistake that is being mended.
         let mut spec =
             args.address.resolve(remote.cluster, known.filter(|_| recorded == Some(&remote_id))).await?;

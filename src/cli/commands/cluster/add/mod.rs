@@ -40,7 +40,7 @@ pub struct Args {
 
     /// A namespace whose rotations may use the cluster, or '*'; those allowed before stay
     #[arg(long = "allow-namespace", value_name = "NAME", value_delimiter = ',', value_parser = parse_allowed)]
-    namespaces: Vec<String>,
+    allowed_namespaces: Vec<String>,
 
     /// This hub's name on the remote [default: derived from the hub's ID]
     #[arg(long, value_name = "NAME", value_parser = account::parse_name)]

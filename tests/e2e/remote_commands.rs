@@ -1,0 +1,77 @@
+//! The commands that are not about clusters, given a remote rotation.
+
+use serde_json::{Value, json};
+use testbed::ControlPlane;
+
+use crate::{fleet::*, lab::*};
+
+#[test]
+fn each_command_works_on_a_remote_rotation_or_says_what_it_needs() {
+    let plane = ControlPlane::start(&[]);
+    let hub = Hub::install(&plane, &REMOTE, "commands");
+    let operator = hub.start_operator();
+    hub.add("--allow-namespace team -n other").ok();
+    assert_eq!(hub.cluster().unwrap()["spec"]["namespaces"], json!(["commands", "team"]));
+    hub.create("app", "").ok();
+    // It has neither the markers nor the signing key, so every token would look dead there.
+    let wrong_cluster = format!("--remote-kubeconfig {}", plane.admin_kubeconfig().display());
+
+    assert_says(hub.cli("preflight app").ok(), "are not checked: pass --remote-context");
+    let checked = hub.cli_on_both("preflight app").ok();
+    for line in ["✔ namespace", "✔ consent", "✔ rights on the remote", "✔ reviews", "✔ containment"]
+    {
+        assert_says(&checked, line);
+    }
+    assert_eq!(hub.markers().len(), 2, "the trial left a marker");
+    let manifest = json!({
+        "apiVersion": GROUP, "kind": "TokenRotation", "metadata": {"name": "new", "namespace": "commands"},
+        "spec": {"serviceAccountName": NAME, "remote": {"cluster": "prod"}},
+    });
+    let file = format!("-f {}", hub.write_file(&manifest.to_string()).display());
+    let lacking = hub.cli_on_both(&format!("preflight {file}")).stdout;
+    assert_says(&lacking, "tokenrotor.dev/rotations=commands/commands/app,commands/commands/new");
+    assert_says(&lacking, "apply the output of `tokenrotor rbac --on-remote`");
+    REMOTE.kubectl(&["apply", "-f", "-"], &hub.cli_on_both(&format!("rbac {file} --on-remote")).ok()).ok();
+    assert_says(hub.cli_on_both(&format!("preflight {file}")).stdout, "✔ rights on the remote");
+    assert!(!hub.cli(&format!("rbac {file}")).ok().contains("serviceaccounts"));
+
+    let token = hub.token("app");
+    let as_hub_admin = |words: &[&str], input: &str| {
+        testbed::run(binary().env("KUBECONFIG", plane.admin_kubeconfig()).args(words), input)
+    };
+    let kubeconfig = as_hub_admin(&["token", "-n", "commands", "app", "-o", "kubeconfig"], "").ok();
+    assert!(kubeconfig.contains(&REMOTE.server.url) && kubeconfig.contains(&token));
+    let inspected = as_hub_admin(&["inspect"], &token).ok();
+    assert_says(&inspected, "on the hub commands: tokenrotor revoke -n commands app");
+    assert_says(&inspected, "ask that one, with --context");
+    assert_says(hub.cli("status app").ok(), "commands/deployer on the cluster prod");
+    assert_says(hub.cli("status -A --remote other").stderr, "there are no rotations for other");
+
+    drop(operator);
+    for (flags, need) in [("", "pass --remote-context"), (&*wrong_cluster, "choose another --remote-context")]
+    {
+        let refused = hub.cli(&format!("revoke app --direct {flags} -o json"));
+        let reports: Value = serde_json::from_str(&refused.stdout).unwrap();
+        assert_eq!((&reports[0]["result"], &reports[0]["proof"]), (&json!("Failed"), &Value::Null));
+        assert_says(text(&reports[0]["message"]), need);
+    }
+    assert_says(hub.cli(&format!("status app {wrong_cluster}")).stderr, "choose another --remote-context");
+    assert_says(
+        hub.cli_on_both(&format!("revoke -n {SYSTEM} {FEEDING} --direct")).stdout,
+        "lock the hub out",
+    );
+    assert!(hub.is_accepted(&token));
+
+    let revoked = hub.cli_on_both("revoke -A --remote prod --direct --yes");
+    assert_says(&revoked.stderr, &format!("skipped {SYSTEM}/{FEEDING}"));
+    assert_says(revoked.ok(), "the proof is in");
+    assert!(!hub.is_accepted(&token) && hub.is_accepted(&hub.credential()));
+    assert_says(
+        hub.cli_on_both("status app").ok(),
+        "revision 1 is revoked: its marker commands/commands.commands.app-slot-a",
+    );
+
+    let _operator = hub.start_operator();
+    hub.rotation("app").ready_at(2);
+    assert!(hub.is_accepted(&hub.token("app")));
+}
