@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use testbed::{Api, ControlPlane, eventually, path};
+use testbed::{Api, ControlPlane, Process, eventually, path};
 
 use crate::{fleet::*, lab::*, signer::Signer};
 
@@ -173,9 +173,23 @@ fn what_cannot_work_is_refused_before_any_change_and_a_failed_add_leaves_no_toke
     assert_eq!(all, format!("{on_remote}---\n{on_hub}"));
     assert_eq!(everything(&hub), before);
 
-    // No operator runs.
+    // No operator runs, so the first attempt is interrupted and the second times out.
+    let mut command = binary();
+    command.env("KUBECONFIG", plane.admin_kubeconfig()).args([
+        "cluster",
+        "add",
+        "prod",
+        "--hub=refused",
+        "--remote-kubeconfig",
+    ]);
+    let mut adding = Process::start(command.arg(REMOTE.admin_kubeconfig()), &plane.file("add.log"));
+    eventually("the feeding rotation", || hub.feeding().get());
+    assert_eq!(names(&hub.markers()), ["refused.first-token"]);
+    adding.signal("INT");
+    assert_eq!((adding.wait().code(), hub.markers()), (Some(1), Vec::new()));
     assert_says(hub.add("--timeout 5s").failed(1), "the operator has not seen it yet: is it running?");
-    assert!(hub.markers().is_empty() && !hub.is_accepted(&hub.credential()));
+    assert!(hub.markers().is_empty());
+    eventually("the first token to be rejected", || (!hub.is_accepted(&hub.credential())).then_some(()));
     let admin: Value = serde_json::from_slice(&std::fs::read(REMOTE.admin_kubeconfig()).unwrap()).unwrap();
     assert!(!hub.cluster().unwrap().to_string().contains(text(&admin["users"][0]["user"]["token"])));
 

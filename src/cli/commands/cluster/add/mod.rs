@@ -119,7 +119,11 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     }
     join.set_up().await?;
     if let Some(cache) = revoked {
-        cache.wait("the revoked tokens").await;
+        // A signal no longer ends the process by itself, once it has been listened for.
+        tokio::select! {
+            () = cache.wait("the revoked tokens") => {}
+            () = interruption() => return Err(Error::failed("interrupted: the hub has joined, but the revoked tokens may still be cached")),
+        }
     }
     output::print(&join.summary())
 }
