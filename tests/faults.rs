@@ -235,14 +235,14 @@ impl Case {
     /// A touch of the ServiceAccount, or of the RemoteCluster, makes the operator look at everything again.
     fn assert_silence(&mut self, revision: i64, previous: Option<&str>) {
         let look_again = |case: &mut Self| {
-            let (passes, touch) =
-                (case.operator.passes(), json!({"metadata": {"annotations": {"touch": unique("t")}}}));
+            let (before, touch) =
+                (case.operator.reconciles(), json!({"metadata": {"annotations": {"touch": unique("t")}}}));
             let account = case.lab.path("serviceaccounts", NAME);
             case.lab
                 .admin
                 .patch(&case.remote.as_ref().map_or(account, |(remote, _)| remote.path()), &touch)
                 .ok();
-            eventually("another pass", || (case.operator.passes() > passes).then_some(()));
+            eventually("another reconcile", || (case.operator.reconciles() > before).then_some(()));
         };
         // An Event's call can come after the status that it is about, and be the one to break.
         self.until_settled_at(revision, previous);

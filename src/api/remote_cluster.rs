@@ -145,8 +145,8 @@ pub struct RemoteClusterStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential_expires_at: Option<DateTime<Utc>>,
 
-    /// Ready. Its reasons for False are Unreachable, Untrusted, Unauthorized, CredentialMissing,
-    /// ClusterChanged and HubChanged.
+    /// Ready. If it is False, the reason says why, such as Unreachable, Untrusted, Unauthorized,
+    /// CredentialMissing or ClusterChanged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Endpoints, Owner, SecretPatch, SecretRole, Server, StoredSecret, formats};
 use crate::{
     api::{
-        Target, annotation,
+        Format, Target, annotation,
         names::{ObjectKey, ROLE_LABEL},
     },
     token::Token,
@@ -130,6 +130,10 @@ impl Delivery<'_> {
                 _ => data.insert(key.to_owned(), value),
             };
         }
+        // Argo CD's Applications name their cluster by this, so one that the owner wrote outlives the rotation.
+        if target.format == Format::ArgoCD && !last.keys.contains("server") {
+            data.retain(|key, value| key != "server" || secret.data.get(key) != Some(value));
+        }
         let (mut labels, annotations, marks) = match ownership {
             Ownership::Own => (
                 target.labels.clone(),
@@ -211,10 +215,7 @@ pub fn annotated_revision(secret: &StoredSecret, key: &str) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        api::Format,
-        delivery::{Hidden, OwnerReference},
-    };
+    use crate::delivery::{Hidden, OwnerReference};
 
     fn owner() -> Owner {
         Owner::new(ObjectKey::new("ci", "deployer"), "uid")
@@ -288,6 +289,7 @@ mod tests {
         let mut found = annotated(annotation::ACCEPT_FROM, "ci/deployer");
         found.labels.insert("argocd.argoproj.io/secret-type".into(), "cluster".into());
         found.data.insert("name".into(), Hidden::new("production"));
+        found.data.insert("server".into(), Hidden::new(Endpoints::default().public.url));
         let labels = [("team".to_owned(), "ci".to_owned())].into();
         let target = Target { format: Format::ArgoCD, labels, ..Target::new("t") };
 

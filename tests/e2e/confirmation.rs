@@ -15,7 +15,7 @@ fn held_back<'a>(lab: &'a Lab, operator: &Operator, target: Value) -> Rotation<'
 }
 
 fn assert_still_held(lab: &Lab, operator: &Operator, rotation: &Rotation) {
-    operator.await_passes(1);
+    operator.await_reconciles(1);
     let status = rotation.status();
     assert_message(
         condition(&status, "PreviousRevoked"),

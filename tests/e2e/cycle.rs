@@ -148,7 +148,7 @@ fn a_server_that_caps_lifetimes_gets_one_mint_and_a_rotation_before_the_expiry()
         &lab.await_event("LifetimeCapped"),
         "granted 1h of the 30d asked for; the token is replaced every 54m",
     );
-    operator.await_passes(3);
+    operator.await_reconciles(3);
     let calls = capped.calls_by(&lab.operator_user);
     assert_eq!(calls.iter().filter(|call| call["objectRef"]["subresource"] == "token").count(), 1);
 

@@ -44,7 +44,7 @@ fn a_date_that_is_an_hour_ahead_for_a_moment_or_for_good_ends_no_grace_period() 
         eventually("the glitch to end, or to be believed", || {
             (until < Instant::now() || is_believed()).then_some(())
         });
-        operator.await_passes(2);
+        operator.await_reconciles(2);
         assert_eq!(is_believed(), lasts == HOUR);
         assert_eq!(rotation.status()["previous"]["graceEndsAt"], grace_ends_at);
         assert!(lab.secret("deployer-slot-a").is_some() && lab.accepts(&old));

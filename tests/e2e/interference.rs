@@ -162,7 +162,7 @@ fn a_webhook_that_refuses_or_changes_our_secrets_is_reported_and_causes_no_loop(
         rotation.request("rotate");
         let status = rotation.until(cause, |status| says(condition(status, "Reconciling"), cause));
         assert_no_token(&status.to_string());
-        operator.await_passes(4);
+        operator.await_reconciles(4);
         assert!(lab.writes().len() - writes_before <= 20, "{role}: {:#?}", lab.writes());
         assert!(lab.secret("deployer-slot-a").is_some() && lab.accepts(&old));
 

@@ -15,16 +15,16 @@ fn at_rest_and_after_a_restart_nothing_is_written() {
     rotation.ask("rotate", "Done");
     rotation.outcome(1, "Revoked");
     lab.await_event("Revoked");
-    operator.await_passes(1);
+    operator.await_reconciles(1);
     let writes = lab.writes();
 
-    operator.await_passes(3);
+    operator.await_reconciles(3);
     operator.0.signal("TERM");
     assert!(operator.0.wait().success());
     assert_eq!(operator.records().last().unwrap()["message"], "stopped");
 
     let operator = start();
-    operator.await_passes(3);
+    operator.await_reconciles(3);
     assert_eq!(lab.writes(), writes);
     assert_eq!(operator.audit_records().len(), 0);
 }

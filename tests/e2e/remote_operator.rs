@@ -117,10 +117,10 @@ fn a_wrong_address_ca_credential_or_hub_is_named_and_changes_nothing() {
     endpoints.await_value(&gauge("ready"), 1.0);
 
     remote.await_reason(None);
-    operator.await_passes(1);
+    operator.await_reconciles(1);
     let at_rest = || (lab.admin.get(&remote.path()), rotation.get(), hub.remote_writes(&remote));
     let before = at_rest();
-    operator.await_passes(3);
+    operator.await_reconciles(3);
     assert!(at_rest() == before, "it writes at rest");
 }
 

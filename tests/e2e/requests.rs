@@ -143,9 +143,9 @@ fn an_old_request_that_gitops_restores_is_not_replayed() {
     let status = rotation.ready_at(3);
 
     rotation.annotate("revoke", text(&first));
-    operator.await_passes(2);
+    operator.await_reconciles(2);
     drop(operator);
-    lab.start_operator_at(&lab.plane.server.url, &["--check-interval=1s"]).await_passes(2);
+    lab.start_operator_at(&lab.plane.server.url, &["--check-interval=1s"]).await_reconciles(2);
     assert_eq!(
         (&rotation.status()["current"], &rotation.status()["requests"]),
         (&status["current"], &status["requests"])
@@ -172,7 +172,7 @@ fn rollback_restores_the_old_token_and_it_stays_although_the_spec_changed() {
     assert!(lab.token() == old && lab.accepts(&new));
 
     assert_says(lab.cli("finalize deployer", "").ok(), "2    RolledBack  Revoked");
-    operator.await_passes(2);
+    operator.await_reconciles(2);
     rotation.ready_at(1);
     assert!(lab.accepts(&old) && !lab.accepts(&new));
     assert_eq!(lab.mints(), 2);

@@ -904,8 +904,8 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Ready. Its reasons for False are Unreachable, Untrusted, Unauthorized, CredentialMissing,
-                  ClusterChanged and HubChanged.
+                  Ready. If it is False, the reason says why, such as Unreachable, Untrusted, Unauthorized,
+                  CredentialMissing or ClusterChanged.
                 items:
                   description: One aspect of a rotation's state.
                   properties:

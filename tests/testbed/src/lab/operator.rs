@@ -17,14 +17,14 @@ impl Operator {
     }
 
     /// Each reconcile runs a preflight.
-    pub fn passes(&self) -> usize {
+    pub fn reconciles(&self) -> usize {
         self.0.log().matches(r#""step":"run the preflight""#).count()
     }
 
     /// Waits until this many whole reconciles have begun and ended.
-    pub fn await_passes(&self, count: usize) {
-        let before = self.passes();
-        eventually("more passes", || (self.passes() > before + count).then_some(()));
+    pub fn await_reconciles(&self, count: usize) {
+        let before = self.reconciles();
+        eventually("more reconciles", || (self.reconciles() > before + count).then_some(()));
     }
 
     /// Waits until it watches Secrets and ServiceAccounts.
