@@ -97,7 +97,8 @@ fn two_hubs_and_a_local_operator_share_a_service_account_and_leave_each_others_m
 #[test]
 fn the_policy_lets_a_hub_with_every_right_make_only_markers_and_tokens_that_die_with_them() {
     let policy = testbed::repository("config/remote/policy.yaml");
-    REMOTE.kubectl(&["apply", "--server-side", "-f", policy.to_str().unwrap()], "").ok();
+    // This fails if another test's `cluster add` was first, and the wait below covers both cases.
+    REMOTE.kubectl(&["create", "-f", policy.to_str().unwrap()], "");
     let lab = Lab::without_rights(&REMOTE);
     let namespace = &lab.namespace;
     REMOTE.kubectl(&["-n", HUBS, "create", "serviceaccount", "almighty"], "").ok();
