@@ -32,6 +32,7 @@ jobs:
       # make test-consumers needs a user namespace, which Ubuntu keeps from unconfined programs.
       - run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+      - run: make test-consumers
       - run: make test-cargo-install
       - run: docker build --tag tokenrotor . && docker run --rm tokenrotor --version
 
