@@ -179,7 +179,7 @@ impl<'a> Call<'a> {
             }
         };
         if !response.status().is_success() {
-            return Err(refusal(&response));
+            return Err(refusal(&self.path, &response));
         }
         serde_json::from_slice(response.body())
             .map_err(|_| Fault::unanswered(format!("{} sent a reply that cannot be read", self.server())))
@@ -231,9 +231,14 @@ fn retry_after(response: &Response<Bytes>) -> Option<Duration> {
         .then(|| Duration::from_secs(asked.unwrap_or(1).max(1).into()))
 }
 
-fn refusal(response: &Response<Bytes>) -> Fault {
-    let code = response.status();
-    let message = match serde_json::from_slice::<Status>(response.body()) {
+fn refusal(path: &str, response: &Response<Bytes>) -> Fault {
+    let (code, status) = (response.status(), serde_json::from_slice::<Status>(response.body()));
+    // A gateway that has lost its route answers 404 too, and that must not count as a deleted marker.
+    let is_the_servers = status.as_ref().is_ok_and(|status| status.reason == "NotFound");
+    if code == StatusCode::NOT_FOUND && path.contains("/secrets/") && !is_the_servers {
+        return Fault::unanswered("HTTP 404 from something other than the API server, such as a gateway");
+    }
+    let message = match status {
         Ok(status) if !status.message.is_empty() => {
             format!("{} (HTTP {})", printable(&status.message), code.as_u16())
         }
@@ -273,5 +278,15 @@ mod tests {
             "a".repeat(253)
         );
         assert_eq!(printable(&plain), plain);
+    }
+
+    #[test]
+    fn only_the_api_servers_own_404_says_that_a_secret_is_gone() {
+        let is_gone = |body: &'static str| {
+            let response = Response::builder().status(404).body(Bytes::from(body)).unwrap();
+            refusal("/api/v1/namespaces/ci/secrets/deployer-slot-a", &response).is_not_found()
+        };
+        assert!(is_gone(r#"{"kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404}"#));
+        assert!(!is_gone("404 page not found") && !is_gone(r#"{"message": "no Route matched"}"#));
     }
 }

@@ -86,8 +86,8 @@ impl Cluster {
         self.list(query, namespace).await
     }
 
-    /// The Opaque Secrets that `keep` picks by name. The data of the others is not held in memory.
-    pub async fn list_opaque_secrets(
+    /// The Secrets that `keep` picks by name. The data of the others is not held in memory.
+    pub async fn list_secrets(
         &self,
         namespace: Option<&str>,
         labels: Option<&str>,
@@ -97,7 +97,7 @@ impl Cluster {
         struct Named {
             metadata: ObjectKey,
         }
-        let query = Query { root: "/api/v1", resource: "secrets", labels, fields: Some("type=Opaque") };
+        let query = Query { root: "/api/v1", resource: "secrets", labels, fields: None };
         let mut secrets = Vec::new();
         for Named { metadata: key } in self.list(query, namespace).await? {
             if keep(&key.name) {

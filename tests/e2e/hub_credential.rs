@@ -252,8 +252,14 @@ fn a_rebuilt_cluster_is_accepted_only_with_replace_and_proves_nothing_about_the_
     rebuilt.kubectl(&["create", "namespace", "rebuilt"], "").ok();
     rebuilt.kubectl(&["-n", "rebuilt", "create", "serviceaccount", NAME], "").ok();
     assert_says(hub.add("").failed(1), "pass --replace if the cluster was rebuilt");
+    plane.kubectl(&["annotate", "remotecluster", "prod", "tokenrotor.dev/force-removal=true"], "").ok();
     assert_says(hub.add("--replace").ok(), "The tokens of the earlier cluster were not revoked");
+    assert!(hub.cluster().unwrap()["metadata"]["annotations"]["tokenrotor.dev/force-removal"].is_null());
+    hub.rotation("app").outcome(1, "Unconfirmed");
+    let revoked = hub.cli_on_both("revoke app --direct");
+    assert_says(&revoked.stdout, "the tokens came from another cluster");
+    revoked.failed(1);
+
     hub.create("app", "").ok();
     assert!(hub.is_accepted(&hub.token("app")) && hub.is_accepted(&hub.credential()));
-    hub.rotation("app").outcome(1, "Unconfirmed");
 }

@@ -10,14 +10,11 @@ use crate::{
     rotation::{
         evidence::{Marker, SlotState, Slots},
         ledger::Ledger,
-        state::{Rotation, Task},
+        state::{Rotation, Task, remote::ARE_ELSEWHERE},
         step::Step,
         time::stamp,
     },
 };
-
-const ARE_ELSEWHERE: &str = "came from another cluster than the one that now answers, and live until they \
-                             expire: if that cluster still exists, delete their markers there";
 
 /// Retires both tokens, and answers once no marker is left. Nothing is minted while the request is
 /// pending, so it cannot kill the replacement.

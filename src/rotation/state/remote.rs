@@ -20,6 +20,10 @@ use crate::{
 
 const DEFAULT_AUTH_CACHE_TTL: Duration = Duration::from_secs(10);
 
+/// Said of tokens that were retired with the cause `ClusterChanged`.
+pub const ARE_ELSEWHERE: &str = "came from another cluster than the one that now answers, and live until they \
+                                 expire: if that cluster still exists, delete their markers there";
+
 /// A rotation's `spec.remote`.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct RemoteIssuer {

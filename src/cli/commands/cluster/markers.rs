@@ -41,7 +41,7 @@ impl CacheExpiry {
 /// Returns whether a finalizer holds one of them.
 pub async fn delete_all(remote: Site<'_>, account: &HubAccount) -> Result<bool, Error> {
     let prefix = format!("{}.", account.name());
-    let listed = remote.cluster.list_opaque_secrets(None, None, |name| name.starts_with(&prefix)).await;
+    let listed = remote.cluster.list_secrets(None, None, |name| name.starts_with(&prefix)).await;
     let mut is_any_held = false;
     for (key, secret) in listed.map_err(remote.cannot("list Secrets"))? {
         if !(is_marker(&key.name, &secret) || key == credential::first_marker(account)) {
@@ -69,5 +69,5 @@ pub async fn delete_all(remote: Site<'_>, account: &HubAccount) -> Result<bool, 
 fn is_marker(name: &str, secret: &StoredSecret) -> bool {
     let has_name =
         name.matches('.').count() >= 2 && ["-slot-a", "-slot-b"].iter().any(|end| name.ends_with(end));
-    has_name && secret.is_immutable && secret.data.is_empty()
+    has_name && secret.is_opaque && secret.is_immutable && secret.data.is_empty()
 }

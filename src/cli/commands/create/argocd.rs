@@ -18,7 +18,8 @@ pub async fn find(
     cluster: &RemoteCluster,
 ) -> Result<Option<(ObjectKey, StoredSecret)>, Error> {
     let label = formats::label(Format::ArgoCD).map(|(key, value)| format!("{key}={value}"));
-    let listed = hub.cluster.list_opaque_secrets(Some(namespace), label.as_deref(), |_| true).await;
+    let listed = hub.cluster.list_secrets(Some(namespace), label.as_deref(), |_| true).await;
+    let listed = listed.map(|all| Vec::from_iter(all.into_iter().filter(|(_, secret)| secret.is_opaque)));
     let mut secrets = listed.map_err(hub.cannot("list Argo CD's cluster Secrets"))?;
     let addresses = [&cluster.spec.server, written_server(cluster)].map(|url| normalized(url));
     secrets.retain(|(_, secret)| server_in(secret).is_some_and(|url| addresses.contains(&normalized(&url))));

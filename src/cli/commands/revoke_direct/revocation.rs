@@ -12,13 +12,14 @@ use super::{
     tokens::{self, RevokedToken},
 };
 use crate::{
-    api::{Evidence, Outcome, RetiredToken, Slot},
+    api::{Cause, Evidence, Outcome, RetiredToken, Slot},
     cli::report::{Remark, Report, RequestState},
     cluster::{Clock, Cluster},
     rotation::{
         Rotation,
         evidence::{Marker, Proof, SlotState},
         report::in_whole_seconds,
+        state::remote::ARE_ELSEWHERE,
     },
 };
 
@@ -125,6 +126,14 @@ impl<'a> Revocation<'a> {
         } else {
             Report::of_proof(key, &done, proof)
         };
+        let is_elsewhere = |record: &RetiredToken| record.cause == Cause::ClusterChanged;
+        if self.rotation.status.history.iter().any(is_elsewhere) {
+            if report.proof.is_empty() && report.state == RequestState::Done {
+                report = Report::new(key, RequestState::Refused, format!("the tokens {ARE_ELSEWHERE}"));
+            } else {
+                report.remarks.push(Remark::Warning(format!("earlier tokens {ARE_ELSEWHERE}")));
+            }
+        }
         if report.state.is_open() {
             report.time_out();
         }

@@ -5,7 +5,10 @@ use serde_json::json;
 
 use super::Join;
 use crate::{
-    api::{Condition, Duration, RemoteCluster, RequestKind, names::ObjectKey},
+    api::{
+        Condition, Duration, RemoteCluster, RequestKind,
+        names::{FORCE_REMOVAL, ObjectKey},
+    },
     cli::{
         Error,
         commands::cluster::{cluster_ref, credential},
@@ -26,7 +29,13 @@ impl Join<'_> {
             _ => false,
         };
         // The address changes before the credential, so that a first token never goes to the old one.
-        hub.apply(&self.cluster).await?;
+        let applied = hub.apply(&self.cluster).await?;
+        // Left by a `cluster remove --force` that did not finish, it would let later deletions leave live tokens.
+        if !applied["metadata"]["annotations"][FORCE_REMOVAL].is_null() {
+            let patch = json!({"metadata": {"annotations": {FORCE_REMOVAL: null}}});
+            let cleared = hub.cluster.patch_object(&cluster_ref(&self.args.name), &patch).await;
+            cleared.map_err(hub.cannot("call off the forced removal"))?;
+        }
         if self.has_changed {
             let cleared = hub
                 .cluster
@@ -57,14 +66,20 @@ impl Join<'_> {
 
     /// The operator watches nothing on a remote, and would notice the deleted markers only at its next check.
     /// A `revoke` is served as soon as the hub has a credential again, and leaves a proof.
-    pub(super) async fn request_new_tokens(&self) -> Result<(), Error> {
-        for rotation in self.hub.list::<Rotation>(API_VERSION, "TokenRotation", None).await? {
+    /// Returns what failed.
+    pub(super) async fn request_new_tokens(&self) -> Vec<Error> {
+        let rotations = match self.hub.list::<Rotation>(API_VERSION, "TokenRotation", None).await {
+            Ok(rotations) => rotations,
+            Err(error) => return vec![error],
+        };
+        let mut errors = Vec::new();
+        for rotation in rotations {
             let (key, cluster) = (rotation.key(), rotation.remote.as_ref().map(|remote| &remote.cluster));
             if cluster == Some(&self.args.name) && key != self.feeding.key() {
-                self.request(RequestKind::Revoke, key).await?;
+                errors.extend(self.request(RequestKind::Revoke, key).await.err());
             }
         }
-        Ok(())
+        errors
     }
 
     async fn request(&self, kind: RequestKind, key: &ObjectKey) -> Result<(), Error> {

@@ -115,7 +115,10 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     }
     let revoked = if args.replace { Some(join.revoke_all().await?) } else { None };
     if args.replace && !join.has_changed {
-        join.request_new_tokens().await?;
+        // The hub's account is deleted by now, so nothing may keep the command from making it again.
+        for error in join.request_new_tokens().await {
+            output::warn(&format!("{error}; the operator finds the deleted markers at its next check"));
+        }
     }
     join.set_up().await?;
     if let Some(cache) = revoked {
@@ -191,8 +194,8 @@ impl Join<'_> {
         } else if self.args.replace {
             lines.push(format!(
                 "The old account and all its markers are deleted, which revokes every token that was minted with \
-                 the old credential. What those tokens did or created stays. `tokenrotor status -A` shows the \
-                 rotations of {name} getting new ones."
+                 the old credential, unless a warning above names a Secret that stays. What those tokens did or \
+                 created stays too. `tokenrotor status -A` shows the rotations of {name} getting new ones."
             ));
         } else {
             let namespace = match self.cluster["spec"]["namespaces"][0].as_str() {
