@@ -1,4 +1,4 @@
-//! Text that others wrote, on its way to a terminal or a log.
+//! Text that others wrote, on its way to a terminal, a log or a shell.
 
 use std::fmt::Write;
 
@@ -15,6 +15,11 @@ pub fn plain(text: &str) -> String {
         }
     }
     plain
+}
+
+/// Quotes a text, if need be, so that a shell reads it as one word.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(&plain(text)).unwrap_or_default().into_owned()
 }
 
 /// Control characters, line and paragraph separators, and the marks that change the direction of text.

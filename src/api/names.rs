@@ -23,6 +23,9 @@ pub const HUB_ROTATION: &str = "tokenrotor.dev/hub-rotation";
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "tokenrotor");
 /// The label on every Secret that the operator writes, so that one watch sees them all and no other.
 pub const ROLE_LABEL: &str = "tokenrotor.dev/role";
+pub const LEGACY_TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
+/// On the empty Secret that keeps a retired legacy token dead.
+pub const TOMBSTONE_LABEL: &str = "tokenrotor.dev/tombstone";
 
 const MAX_NAME_LENGTH: usize = 253;
 

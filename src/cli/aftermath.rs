@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{Condition, TargetStatus, names::ObjectKey},
-    cluster::{Cluster, SecretUse, Via},
+    cluster::{Cluster, Via, Workload, WorkloadKind},
     rotation::{Fault, Rotation},
 };
 
@@ -55,12 +55,12 @@ pub async fn add(cluster: &Cluster, remote: Option<&Cluster>, revoked: Vec<(&Rot
         let specs = rotations().flat_map(|rotation| &rotation.spec);
         specs.filter(move |spec| spec.cluster.is_some() == are_remote).map(|spec| &spec.service_account)
     };
-    let (uses, legacy, remote_legacy) = tokio::join!(
-        cluster.list_secret_uses(&namespaces),
+    let (pods, legacy, remote_legacy) = tokio::join!(
+        cluster.list_workloads(WorkloadKind::Pod, &namespaces),
         LegacyTokens::find(cluster, accounts(false)),
         OptionFuture::from(remote.map(|remote| LegacyTokens::find(remote, accounts(true)))),
     );
-    let pods = Pods::new(uses.items, uses.unlisted);
+    let pods = Pods::new(pods.items, pods.unlisted);
 
     for (rotation, report) in revoked {
         let dead: Vec<i64> = report.proof.iter().map(|record| record.revision).collect();
@@ -135,15 +135,18 @@ fn on_coming_confirmations(rotation: &Rotation) -> impl Iterator<Item = Remark> 
 
 struct Pods {
     /// The Pods' names, by the Secret that they take and how.
-    by_secret: BTreeMap<ObjectKey, BTreeMap<Via, Vec<String>>>,
+    by_secret: BTreeMap<ObjectKey, BTreeMap<Via, BTreeSet<String>>>,
     unlisted: BTreeMap<String, Fault>,
 }
 
 impl Pods {
-    fn new(uses: Vec<SecretUse>, unlisted: BTreeMap<String, Fault>) -> Self {
-        let mut by_secret: BTreeMap<_, BTreeMap<_, Vec<_>>> = BTreeMap::new();
-        for SecretUse { secret, via, pod } in uses {
-            by_secret.entry(secret).or_default().entry(via).or_default().push(pod);
+    fn new(pods: Vec<Workload>, unlisted: BTreeMap<String, Fault>) -> Self {
+        let mut by_secret: BTreeMap<_, BTreeMap<_, BTreeSet<_>>> = BTreeMap::new();
+        for Workload { key, references, .. } in pods {
+            for taken in references.into_iter().filter(|reference| reference.is_taken) {
+                let ways = by_secret.entry(key.sibling(taken.secret)).or_default();
+                ways.entry(taken.via).or_default().insert(key.name.clone());
+            }
         }
         Self { by_secret, unlisted }
     }
@@ -174,7 +177,7 @@ impl Pods {
 }
 
 /// The way's name, and what gives such a Pod the new token.
-fn explain(via: Via) -> (&'static str, &'static str) {
+pub fn explain(via: Via) -> (&'static str, &'static str) {
     const KUBELET: &str =
         "the kubelet refreshes the file within about two minutes, and the program must read it again";
     const RESTART: &str = "only a restart refreshes it";

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::output::some_of;
-use crate::{api::names::ObjectKey, cluster::Cluster, rotation::Fault};
+use crate::{api::names::ObjectKey, cluster::{Cluster, Connection}, rotation::Fault, token::Token};
 
-/// The legacy token Secrets of some ServiceAccounts.
+/// The legacy token Secrets of some ServiceAccounts, without those that the server refuses.
 pub struct LegacyTokens {
     by_account: BTreeMap<ObjectKey, Vec<String>>,
     unlisted: BTreeMap<String, Fault>,
@@ -14,10 +14,10 @@ pub struct LegacyTokens {
 impl LegacyTokens {
     pub async fn find(cluster: &Cluster, accounts: impl IntoIterator<Item = &ObjectKey>) -> Self {
         let namespaces: BTreeSet<&str> = accounts.into_iter().map(|key| key.namespace.as_str()).collect();
-        let listing = cluster.list_legacy_tokens(&namespaces).await;
+        let listing = cluster.list_legacy_secrets_in(&namespaces).await;
         let mut by_account: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for token in listing.items {
-            by_account.entry(token.account).or_default().push(token.secret);
+        for secret in listing.items.into_iter().filter(|secret| !secret.is_disabled && !secret.is_deleted) {
+            by_account.entry(secret.account).or_default().push(secret.key.name);
         }
         Self { by_account, unlisted: listing.unlisted }
     }
@@ -35,8 +35,20 @@ impl LegacyTokens {
         let secrets = self.of(account).ok().filter(|secrets| !secrets.is_empty())?;
         Some(format!(
             "ServiceAccount {account} also has a legacy token in Secret {}, which never expires and is not \
-             rotated or revoked: move its users to a target, then delete that Secret",
-            some_of(secrets)
+             rotated or revoked: `tokenrotor legacy list -n {}` shows who uses it, and how to retire it",
+            some_of(secrets),
+            account.namespace
         ))
     }
+}
+
+/// The Secret that a legacy token belongs to, by its claims. Those can be forged, so its names are checked.
+pub fn home_of(token: &Token) -> Option<ObjectKey> {
+    let claims = token.claims();
+    Some(ObjectKey::new(claims.account()?.0, claims.legacy_secret.as_ref()?)).filter(ObjectKey::is_valid)
+}
+
+/// A command to be pasted, such as `tokenrotor legacy retire -n ci jenkins --context prod`.
+pub fn command(verb: &str, ObjectKey { namespace, name }: &ObjectKey, connection: &Connection) -> String {
+    format!("tokenrotor legacy {verb} -n {namespace} {name}{}", connection.as_flags(""))
 }

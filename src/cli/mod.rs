@@ -10,6 +10,7 @@ mod legacy;
 mod liveness;
 mod output;
 mod pasted;
+mod prover;
 mod remote;
 mod report;
 mod retired;
@@ -41,6 +42,7 @@ use crate::{api::RequestKind, controller};
     max_term_width = 100,
     after_help = "\
 Examples:
+  tokenrotor legacy list -A            the tokens that never expire
   tokenrotor status -A                 every rotation at a glance
   tokenrotor revoke -n ci deployer     a token has leaked
   tokenrotor preflight -f ci.yaml      will this work?
@@ -71,6 +73,10 @@ Examples:
         after_help = "Examples:\n  tokenrotor cluster add prod --remote-context prod --allow-namespace argocd"
     )]
     Cluster(cluster::Command),
+
+    /// Find the tokens that never expire, move their users to rotations, and retire them
+    #[command(subcommand, after_help = "Examples:\n  tokenrotor legacy list -A")]
+    Legacy(commands::legacy::Command),
 
     /// Show rotations, or one in detail
     #[command(after_help = "Examples:\n  tokenrotor status -A\n  tokenrotor status -n ci deployer")]
@@ -181,6 +187,7 @@ impl Command {
         match self {
             Self::Create(args) => create::run(globals, args).await,
             Self::Cluster(command) => cluster::run(globals, command).await,
+            Self::Legacy(command) => commands::legacy::run(globals, command).await,
             Self::Status(args) => status::run(globals, args).await,
             Self::Revoke(args) if args.direct => revoke_direct::run(globals, args).await,
             Self::Revoke(args) if args.access.is_given() => Err(Error::WrongCall(

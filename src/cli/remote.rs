@@ -31,12 +31,14 @@ impl RemoteAccess {
     }
 
     /// Nothing if neither flag is given.
-    pub async fn connect(&self, globals: &Globals) -> Result<Option<Cluster>, Error> {
-        if !self.is_given() {
-            return Ok(None);
-        }
+    pub fn connection(&self, globals: &Globals) -> Option<Connection> {
         let kubeconfig = self.remote_kubeconfig.clone().or_else(|| globals.connection.kubeconfig.clone());
-        let connected = Connection { kubeconfig, context: self.remote_context.clone() }.connect().await;
+        self.is_given().then(|| Connection { kubeconfig, context: self.remote_context.clone() })
+    }
+
+    pub async fn connect(&self, globals: &Globals) -> Result<Option<Cluster>, Error> {
+        let Some(connection) = self.connection(globals) else { return Ok(None) };
+        let connected = connection.connect().await;
         connected.map(Some).map_err(|error| Error::failed(format!("for the remote cluster: {error}")))
     }
 
@@ -47,10 +49,8 @@ impl RemoteAccess {
 
     /// The flags, for a command that is printed to be run next.
     pub fn as_typed(&self) -> String {
-        let file =
-            self.remote_kubeconfig.iter().map(|path| format!("--remote-kubeconfig {}", path.display()));
-        let context = self.remote_context.iter().map(|name| format!("--remote-context {name}"));
-        file.chain(context).collect::<Vec<_>>().join(" ")
+        let typed = Connection { kubeconfig: self.remote_kubeconfig.clone(), context: self.remote_context.clone() };
+        typed.as_flags("remote-").trim_start().to_owned()
     }
 }
 

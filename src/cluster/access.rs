@@ -7,12 +7,12 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::rbac::v1::PolicyRule;
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Cluster, lists::Query, remote::MAX_IDLE_CONNECTIONS};
+use super::{Cluster, remote::MAX_IDLE_CONNECTIONS};
 use crate::{
     api::names::ObjectKey,
     rotation::{
@@ -65,14 +65,24 @@ impl Subject {
     }
 }
 
+impl From<&Right> for ResourceAttributes {
+    fn from(right: &Right) -> Self {
+        let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
+        let [group, resource, subresource, verb] =
+            [right.group, resource, subresource, right.verb].map(|text| Some(text.to_owned()));
+        let (namespace, name) = (right.namespace.clone(), right.name.clone());
+        Self { namespace, group, resource, subresource, name, verb, ..Self::default() }
+    }
+}
+
 impl Cluster {
     /// Absent if the caller may not ask.
-    pub async fn may(&self, subject: &Subject, right: &Right) -> Result<Option<bool>, Fault> {
+    pub async fn may(&self, subject: &Subject, right: impl Into<ResourceAttributes>) -> Result<Option<bool>, Fault> {
         let kind = match subject {
             Subject::Caller => "SelfSubjectAccessReview",
             Subject::User { .. } => "SubjectAccessReview",
         };
-        self.post_review(format!("{AUTHORIZATION}/{}s", kind.to_lowercase()), kind, subject, right).await
+        self.post_review(format!("{AUTHORIZATION}/{}s", kind.to_lowercase()), kind, subject, right.into()).await
     }
 
     /// Like [`Self::may`] for a user, but it also serves a caller who may review access only in some
@@ -80,27 +90,28 @@ impl Cluster {
     pub async fn review_access(
         &self,
         user: &Subject,
-        right: &Right,
+        right: impl Into<ResourceAttributes>,
         home: &str,
     ) -> Result<Option<bool>, Fault> {
+        let right = right.into();
         if let Some(namespace) = &right.namespace {
-            return match self.may_in(namespace, user, right).await? {
+            return match self.may_in(namespace, user, &right).await? {
                 None => self.may(user, right).await,
                 answer => Ok(answer),
             };
         }
-        match self.may(user, right).await? {
+        match self.may(user, right.clone()).await? {
             // A cluster-wide grant holds in every namespace, so a no is an answer. A yes is not: it may
             // come from a RoleBinding, which grants nothing cluster-wide.
-            None => Ok(self.may_in(home, user, right).await?.filter(|is_allowed| !is_allowed)),
+            None => Ok(self.may_in(home, user, &right).await?.filter(|is_allowed| !is_allowed)),
             answer => Ok(answer),
         }
     }
 
-    async fn may_in(&self, namespace: &str, user: &Subject, right: &Right) -> Result<Option<bool>, Fault> {
+    async fn may_in(&self, namespace: &str, user: &Subject, right: &ResourceAttributes) -> Result<Option<bool>, Fault> {
         let path = format!("{AUTHORIZATION}/namespaces/{namespace}/localsubjectaccessreviews");
-        let right = Right { namespace: Some(namespace.to_owned()), ..right.clone() };
-        self.post_review(path, "LocalSubjectAccessReview", user, &right).await
+        let right = ResourceAttributes { namespace: Some(namespace.to_owned()), ..right.clone() };
+        self.post_review(path, "LocalSubjectAccessReview", user, right).await
     }
 
     async fn post_review(
@@ -108,17 +119,9 @@ impl Cluster {
         path: String,
         kind: &str,
         subject: &Subject,
-        right: &Right,
+        right: ResourceAttributes,
     ) -> Result<Option<bool>, Fault> {
-        let (resource, subresource) = right.resource.split_once('/').unwrap_or((right.resource, ""));
-        let mut spec = json!({"resourceAttributes": {
-            "namespace": right.namespace,
-            "group": right.group,
-            "resource": resource,
-            "subresource": subresource,
-            "name": right.name,
-            "verb": right.verb,
-        }});
+        let mut spec = json!({"resourceAttributes": right});
         if let Subject::User { name, groups } = subject {
             (spec["user"], spec["groups"]) = (json!(name), json!(groups));
         }
@@ -128,19 +131,6 @@ impl Cluster {
             Err(fault) if fault.is_forbidden() => Ok(None),
             Err(fault) => Err(fault),
         }
-    }
-
-    /// The rules of a namespace's Roles, or without one those of the ClusterRoles.
-    pub async fn list_rules(&self, namespace: Option<&str>) -> Result<Vec<PolicyRule>, Fault> {
-        #[derive(Deserialize)]
-        struct Role {
-            rules: Option<Vec<PolicyRule>>,
-        }
-        let resource = if namespace.is_some() { "roles" } else { "clusterroles" };
-        let query =
-            Query { root: "/apis/rbac.authorization.k8s.io/v1", resource, labels: None, fields: None };
-        let roles: Vec<Role> = self.list(query, namespace).await?;
-        Ok(roles.into_iter().filter_map(|role| role.rules).flatten().collect())
     }
 }
 

@@ -1,27 +1,12 @@
-//! Reads a ServiceAccount's consent, and finds its legacy tokens.
-
-use std::collections::BTreeSet;
+//! Reads a ServiceAccount's consent.
 
 use k8s_openapi::api::core::v1::ServiceAccount;
-use kube::core::ObjectMeta;
-use serde::Deserialize;
 
-use super::{
-    Cluster,
-    client::path,
-    lists::{Listing, Query},
-};
+use super::{Cluster, client::path};
 use crate::{
     api::{annotation, names::ObjectKey},
     rotation::{Found, state::preflight::Account},
 };
-
-/// A Secret that holds a ServiceAccount's legacy token, in that account's namespace.
-#[derive(Debug)]
-pub struct LegacyToken {
-    pub account: ObjectKey,
-    pub secret: String,
-}
 
 impl Cluster {
     pub async fn read_account(&self, key: &ObjectKey) -> Found<Account> {
@@ -37,26 +22,5 @@ impl Cluster {
                 .remove(annotation::ROTATIONS)
                 .unwrap_or_default(),
         }))
-    }
-
-    /// Leaves out those that the server refuses, since they are disabled or being deleted.
-    pub async fn list_legacy_tokens(&self, namespaces: &BTreeSet<&str>) -> Listing<LegacyToken> {
-        /// Has no field for the data, so the token is not kept.
-        #[derive(Deserialize)]
-        struct Secret {
-            metadata: ObjectMeta,
-        }
-        let query = Query {
-            root: "/api/v1",
-            resource: "secrets",
-            labels: Some("!kubernetes.io/legacy-token-invalid-since"),
-            fields: Some("type=kubernetes.io/service-account-token"),
-        };
-        self.list_in(query, namespaces).await.flat_map(|Secret { metadata }| {
-            let account = metadata.annotations?.remove("kubernetes.io/service-account.name")?;
-            let token =
-                LegacyToken { account: ObjectKey::new(metadata.namespace?, account), secret: metadata.name? };
-            metadata.deletion_timestamp.is_none().then_some(token)
-        })
     }
 }

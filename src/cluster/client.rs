@@ -46,6 +46,14 @@ pub struct Connection {
 pub struct ConnectError(String);
 
 impl Connection {
+    /// For a command that is printed to be run next. Each flag has a space before it, and `prefix` in its name.
+    pub fn as_flags(&self, prefix: &str) -> String {
+        let file = self.kubeconfig.iter().map(|path| ("kubeconfig", path.display().to_string()));
+        let context = self.context.iter().map(|name| ("context", name.clone()));
+        let flag = |(name, value): (_, String)| format!(" --{prefix}{name} {}", text::shell_word(&value));
+        file.chain(context).map(flag).collect()
+    }
+
     pub async fn connect(&self) -> Result<Cluster, ConnectError> {
         // A YAML error goes on to quote the file, and a kubeconfig holds credentials.
         let first_line = |error: Box<dyn Error>| ConnectError(error.to_string().lines().take(1).collect());

@@ -15,7 +15,7 @@ use crate::rotation::Fault;
 
 /// Up to this many namespaces are listed side by side. For more, one list of the whole cluster is cheaper.
 const FEW_NAMESPACES: usize = 16;
-const PAGE_SIZE: u32 = 500;
+pub(super) const PAGE_SIZE: u32 = 500;
 
 /// The objects of one resource that match two selectors.
 #[derive(Clone, Copy, Debug)]
@@ -69,9 +69,21 @@ impl Cluster {
     /// Without a namespace, in the whole cluster.
     pub(super) async fn list<T: DeserializeOwned>(
         &self,
-        Query { root, resource, labels, fields }: Query<'_>,
+        query: Query<'_>,
         namespace: Option<&str>,
     ) -> Result<Vec<T>, Fault> {
+        let mut items = Vec::new();
+        self.list_pages(query, namespace, PAGE_SIZE, |page: Vec<T>| items.extend(page)).await?;
+        Ok(items)
+    }
+
+    pub(super) async fn list_pages<T: DeserializeOwned>(
+        &self,
+        Query { root, resource, labels, fields }: Query<'_>,
+        namespace: Option<&str>,
+        page_size: u32,
+        mut take: impl FnMut(Vec<T>),
+    ) -> Result<(), Fault> {
         #[derive(Deserialize)]
         struct Page<T> {
             metadata: ListMeta,
@@ -82,16 +94,15 @@ impl Cluster {
         let mut params = ListParams {
             label_selector: labels.map(str::to_owned),
             field_selector: fields.map(str::to_owned),
-            ..ListParams::default().limit(PAGE_SIZE)
+            ..ListParams::default().limit(page_size)
         };
-        let mut items = Vec::new();
         loop {
             let request = collection.list(&params).map_err(|error| Fault::unanswered(error.to_string()))?;
             let page: Page<T> = self.call(Method::GET, request.uri().to_string()).send().await?;
-            items.extend(page.items);
+            take(page.items);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(items);
+                return Ok(());
             }
         }
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::Cluster;
+use super::{Cluster, client::Call};
 use crate::rotation::{
     Fault,
     evidence::{Answer, Credential, Identity, Question, Review},
@@ -61,10 +61,18 @@ impl Cluster {
         Ok(review)
     }
 
+    /// Who the server takes this process for.
+    pub async fn caller(&self) -> Result<Identity, Fault> {
+        Ok(self.who_am_i().send::<Reply>().await?.status.user)
+    }
+
     async fn self_review(&self, credential: &Credential) -> Result<Identity, Fault> {
+        Ok(self.who_am_i().bearer(&credential.token).send::<Reply>().await?.status.user)
+    }
+
+    fn who_am_i(&self) -> Call<'_> {
         let body = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let call = self.post(format!("{ROOT}/selfsubjectreviews"), &body).bearer(&credential.token);
-        Ok(call.send::<Reply>().await?.status.user)
+        self.post(format!("{ROOT}/selfsubjectreviews"), &body)
     }
 
     async fn token_review(

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Cluster, client};
 use crate::{
-    api::names::{ObjectKey, shorten},
+    api::names::{LEGACY_TOKEN_TYPE, ObjectKey, shorten},
     delivery::{Hidden, OwnerReference, SecretPatch, StoredSecret},
     rotation::{Fault, Found},
 };
@@ -96,6 +96,7 @@ pub(super) fn stored(Secret { metadata, data, type_, immutable, .. }: Secret) ->
         uid: shorten(&metadata.uid.unwrap_or_default(), MAX_UID),
         version: metadata.resource_version.unwrap_or_default(),
         is_opaque: type_.as_deref() == Some("Opaque"),
+        is_legacy_token: type_.as_deref() == Some(LEGACY_TOKEN_TYPE),
         is_immutable: immutable == Some(true),
         held_by: metadata.deletion_timestamp.and(metadata.finalizers),
         owners: metadata.owner_references.into_iter().flatten().map(owner_reference).collect(),

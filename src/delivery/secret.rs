@@ -35,6 +35,7 @@ pub struct StoredSecret {
     pub uid: String,
     pub version: String,
     pub is_opaque: bool,
+    pub is_legacy_token: bool,
     pub is_immutable: bool,
     /// Deleted, and kept in being by these finalizers.
     pub held_by: Option<Vec<String>>,

@@ -10,7 +10,7 @@ use super::{Endpoints, Owner, SecretPatch, SecretRole, Server, StoredSecret, for
 use crate::{
     api::{
         Format, Target, annotation,
-        names::{ObjectKey, ROLE_LABEL},
+        names::{ObjectKey, ROLE_LABEL, TOMBSTONE_LABEL},
     },
     token::Token,
 };
@@ -35,6 +35,9 @@ pub enum Refusal {
     Elsewhere,
     NoConsent,
     NotOpaque,
+    LegacyToken,
+    /// It keeps a retired legacy token dead.
+    Tombstone,
     TakenBy(ObjectKey),
 }
 
@@ -49,6 +52,12 @@ pub fn ownership(
         return Err(Refusal::Elsewhere);
     }
     let Some(secret) = secret else { return Ok(Ownership::Own) };
+    if secret.is_legacy_token {
+        return Err(Refusal::LegacyToken);
+    }
+    if secret.is_immutable && secret.labels.contains_key(TOMBSTONE_LABEL) {
+        return Err(Refusal::Tombstone);
+    }
     if !secret.is_opaque {
         return Err(Refusal::NotOpaque);
     }

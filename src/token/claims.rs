@@ -26,6 +26,8 @@ pub struct Claims {
     /// The Secret that holds a legacy token.
     #[serde(rename = "kubernetes.io/serviceaccount/secret.name")]
     pub legacy_secret: Option<String>,
+    #[serde(rename = "kubernetes.io/serviceaccount/service-account.uid")]
+    pub legacy_account_uid: Option<String>,
 }
 
 /// The objects that a token is bound to: it dies with any of them.
@@ -52,6 +54,12 @@ pub struct BoundObject {
 }
 
 impl Claims {
+    /// The namespace and name of the ServiceAccount, if the subject is one.
+    #[cfg(feature = "operator")]
+    pub fn account(&self) -> Option<(&str, &str)> {
+        self.sub.strip_prefix("system:serviceaccount:")?.split_once(':')
+    }
+
     /// The token's name in the API server's audit log.
     pub fn credential_id(&self) -> Option<String> {
         self.jti.as_ref().map(|jti| format!("JTI={jti}"))

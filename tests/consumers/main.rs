@@ -4,12 +4,12 @@
 mod argo_cd;
 mod prometheus;
 
-use std::{fs, net::TcpStream, path::Path, process::Command};
+use std::{fs, net::TcpStream};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use testbed::{
-    ControlPlane, Process, admin_of_both, eventually, installation::Installation, lab::*, path, run,
+    ControlPlane, admin_of_both, eventually, installation::Installation, lab::*, run,
     throughout,
 };
 
@@ -67,7 +67,8 @@ fn argo_cd_and_prometheus_go_from_a_legacy_token_through_several_rotations_witho
         throughout("both consumers to use their new tokens", have_switched, || argo_cd.sync());
 
         if revision == 1 {
-            remote.admin.delete(&path("v1", "kube-system", "secrets", LEGACY_SECRET)).ok();
+            let retire = format!("legacy retire kube-system/{LEGACY_SECRET} --context prod --yes");
+            tokenrotor(hub, &remote, &retire);
         } else {
             rotations.iter().for_each(|rotation| drop(rotation.request("finalize")));
         }
@@ -118,7 +119,7 @@ fn register_as_argo_cd_does(hub: &ControlPlane, remote: &ControlPlane) -> String
         "metadata": {"name": LEGACY_SECRET, "namespace": "kube-system", "annotations": annotations},
     });
     remote.admin.create(&legacy).ok();
-    let _token_controller = start_token_controller(remote);
+    let _token_controller = remote.start_token_controller();
     let token =
         eventually("the legacy token", || remote.admin.secret_value("kube-system", LEGACY_SECRET, "token"));
     assert_eq!(claims(&token)["iss"], "kubernetes/serviceaccount");
@@ -141,16 +142,6 @@ fn create_account(remote: &ControlPlane, name: &str, role: &str) {
     remote.kubectl(&["create", "serviceaccount", name, "-n", "kube-system"], "").ok();
     let subject = format!("--serviceaccount=kube-system:{name}");
     remote.kubectl(&["create", "clusterrolebinding", name, "--clusterrole", role, &subject], "").ok();
-}
-
-fn start_token_controller(plane: &ControlPlane) -> Process {
-    let kubectl = plane.kubectl_command();
-    let mut command =
-        Command::new(Path::new(kubectl.get_program()).with_file_name("kube-controller-manager"));
-    command.arg("--kubeconfig").arg(plane.admin_kubeconfig());
-    command.arg("--service-account-private-key-file").arg(plane.file("signing.key"));
-    command.args(["--controllers=serviceaccount-token", "--leader-elect=false", "--secure-port=0"]);
-    Process::start(&mut command, &plane.file("token-controller.log"))
 }
 
 /// As the administrator of both clusters, with the remote as the context `prod`.

@@ -296,9 +296,8 @@ fn argo_cds_own_secret_is_taken_over_only_if_its_server_and_settings_stay() {
     assert_eq!(["name", "project", "server"].map(value), ["production", "apps", &server]);
     assert!(hub.is_accepted(text(&serde_json::from_str::<Value>(&value("config")).unwrap()["bearerToken"])));
     assert_eq!(hub.plane.admin.get(&path("v1", "argocd", "secrets", "cluster-prod")), None);
-    assert_says(&created, "made again under that name revives the same token");
-    run_printed_kubectl(&REMOTE, &created);
-    assert_eq!(REMOTE.admin.get(&path("v1", "argocd", "secrets", "long-lived")), None);
+    let remote = REMOTE.admin_kubeconfig();
+    assert_says(&created, &format!("tokenrotor legacy retire -n argocd long-lived --kubeconfig {}", remote.display()));
     create("").ok();
 }
 

@@ -1,10 +1,7 @@
 //! Every file in `examples/` is applied as it stands.
 
 use std::{
-    ffi::OsStr,
     fs,
-    path::Path,
-    process::Command,
     sync::{Arc, Mutex},
 };
 
@@ -38,7 +35,7 @@ fn each_hub_example_delivers_a_token_of_the_remote_after_the_commands_in_its_com
         let example = fs::read_to_string(repository("examples").join(file)).unwrap();
         let commands: Vec<_> = example.lines().filter_map(|line| line.strip_prefix("#   ")).collect();
         let script = format!("kubectl apply --validate=strict -f {file}\n{}", commands.join("\n"));
-        let mut shell = with_programs(&lab, "bash", &kubeconfig);
+        let mut shell = lab.with_programs("bash", &kubeconfig);
         run(shell.current_dir(repository("examples")).args(["-eo", "pipefail", "-c", &script]), "").ok();
 
         lab.rotation("prod").ready_at(1);
@@ -85,19 +82,6 @@ fn every_local_example_becomes_ready_and_confirms_its_deliveries() {
     run_the_gitlab_job(&lab);
 }
 
-/// A command that finds tokenrotor and the control plane's kubectl on its PATH.
-fn with_programs(lab: &Lab, program: &str, kubeconfig: impl AsRef<OsStr>) -> Command {
-    let (kubectl, tokenrotor) = (lab.plane.kubectl_command(), binary());
-    let [first, second] =
-        [&tokenrotor, &kubectl].map(|command| Path::new(command.get_program()).parent().unwrap().display());
-    let mut command = Command::new(program);
-    command
-        .envs(kubectl.get_envs().map(|(name, value)| (name, value.unwrap())))
-        .env("PATH", format!("{first}:{second}:{}", std::env::var("PATH").unwrap()))
-        .env("KUBECONFIG", kubeconfig);
-    command
-}
-
 /// The workflow step in the docs, given the value that the example's PushSecret selects.
 fn run_the_github_step(lab: &Lab) {
     let push =
@@ -112,7 +96,7 @@ fn run_the_github_step(lab: &Lab) {
     assert_eq!(step["env"]["KUBE_TOKEN"], secret);
 
     let runner = tempfile::tempdir().unwrap();
-    let mut script = with_programs(lab, "bash", runner.path().join("kubeconfig"));
+    let mut script = lab.with_programs("bash", runner.path().join("kubeconfig"));
     script
         .args(["-ec", &format!("{}kubectl auth whoami", text(&step["run"]))])
         .env("RUNNER_TEMP", runner.path())
@@ -131,7 +115,7 @@ fn run_the_gitlab_job(lab: &Lab) {
         lab.kubeconfig(&lab.plane.server.url, Identity::Token(&lab.admin.mint("ci", "gitlab-sync")));
     let sync = || {
         run(
-            with_programs(lab, text(&command[0]), &kubeconfig)
+            lab.with_programs(text(&command[0]), &kubeconfig)
                 .args(command[1..].iter().map(text))
                 .env("VARIABLE_URL", format!("{}/variables/KUBE_TOKEN", gitlab.url))
                 .env("GITLAB_TOKEN", "secret"),

@@ -5,12 +5,13 @@ use serde::Serialize;
 use crate::{
     api::{Slot, names::ObjectKey},
     cli::{
-        Error,
+        Error, legacy,
         output::{Output, Styled, relative},
         pasted,
         session::Globals,
     },
-    cluster::Cluster,
+    cluster::{Cluster, Connection},
+    legacy::Occupant,
     rotation::{
         Time,
         evidence::{Credential, Verdict},
@@ -24,6 +25,10 @@ pub struct Args {
     /// Read the claims alone, and send the token nowhere
     #[arg(long)]
     offline: bool,
+
+    /// Send even a legacy token to the API server, which records that as a use
+    #[arg(long, conflicts_with = "offline")]
+    probe: bool,
 
     #[command(flatten)]
     output: Output,
@@ -46,6 +51,8 @@ struct Findings {
     accepted: Option<bool>,
     /// What `accepted` rests on, or why it is absent.
     acceptance: String,
+    #[serde(skip)]
+    legacy_secret: Option<ObjectKey>,
 }
 
 #[derive(Serialize)]
@@ -54,16 +61,37 @@ struct BoundTo {
     name: String,
 }
 
-pub async fn run(globals: &Globals, Args { offline, output }: Args) -> Result<(), Error> {
+pub async fn run(globals: &Globals, Args { offline, probe, output }: Args) -> Result<(), Error> {
     let token = pasted::read()?;
     let mut findings = Findings::of(&token)?;
     let mut now = chrono::Utc::now();
     if !offline {
         let cluster = globals.connect().await?.cluster;
-        (findings.accepted, findings.acceptance) = ask(&cluster, token).await?;
+        let by_its_secret = if probe { None } else { judge_by_its_secret(&cluster, &token).await };
+        (findings.accepted, findings.acceptance) = match by_its_secret {
+            Some(answer) => answer,
+            None => ask(&cluster, token).await?,
+        };
         now = cluster.now();
     }
     output.print(&findings, || findings.render(now))
+}
+
+/// For a legacy token that its Secret may still hold. Sending it would make it look used.
+async fn judge_by_its_secret(cluster: &Cluster, token: &Token) -> Option<(Option<bool>, String)> {
+    const NOT_SENT: &str = "It was not sent, which would count as a use; --probe sends it";
+    let key = legacy::home_of(token)?;
+    let (accepted, answer) = match cluster.read_occupant(&key).await {
+        Ok(Some(Occupant::Legacy(secret))) if secret.token.as_ref() == Some(token) && !secret.is_deleted => {
+            match secret.is_disabled {
+                true => (None, format!("it should not be, while Secret {key} is disabled")),
+                false => (Some(true), format!("yes, since Secret {key} at {} holds it", cluster.url())),
+            }
+        }
+        Ok(_) => return None,
+        Err(fault) => (None, format!("cannot tell from Secret {key}: {fault}")),
+    };
+    Some((accepted, format!("{answer}. {NOT_SENT}")))
 }
 
 /// Whether the cluster accepts the token, if it can be told, and the same in words.
@@ -103,9 +131,8 @@ async fn ask(cluster: &Cluster, token: Token) -> Result<(Option<bool>, String), 
 impl Findings {
     fn of(token: &Token) -> Result<Self, Error> {
         let claims = token.claims();
-        let account = claims.sub.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
         let (namespace, name) =
-            account.ok_or_else(|| Error::failed("this is a JWT, but not a ServiceAccount's token"))?;
+            claims.account().ok_or_else(|| Error::failed("this is a JWT, but not a ServiceAccount's token"))?;
         let bound = &claims.kubernetes;
         let objects = [
             ("Secret", &bound.secret),
@@ -128,6 +155,7 @@ impl Findings {
             attested_group: claims.attested_group().map(str::to_owned),
             revocable: bound_to.is_some(),
             bound_to,
+            legacy_secret: legacy::home_of(token),
             accepted: None,
             acceptance: "not asked, and the signature was not checked".to_owned(),
         })
@@ -155,6 +183,9 @@ impl Findings {
     }
 
     fn how_to_revoke(&self) -> String {
+        if let Some(secret) = &self.legacy_secret {
+            return format!("yes, in its own cluster: {}", legacy::command("retire", secret, &Connection::default()));
+        }
         let Some(BoundTo { kind, name }) = &self.bound_to else {
             return "no, only by deleting the ServiceAccount".to_owned();
         };

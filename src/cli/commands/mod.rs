@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod create;
 pub mod history;
 pub mod inspect;
+pub mod legacy;
 pub mod manifests;
 pub mod preflight;
 pub mod rbac;

@@ -100,6 +100,11 @@ pub fn relative(time: Time, now: Time) -> String {
     if time > now { format!("in {span}") } else { format!("{span} ago") }
 }
 
+/// `1 token` or `2 tokens`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// `a, b, c and 4 more`.
 pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 5;

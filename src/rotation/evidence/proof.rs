@@ -8,7 +8,7 @@ use chrono::TimeDelta;
 
 use super::Verdict;
 use crate::{
-    api::{Outcome, RetiredToken},
+    api::{Cause, Evidence, Outcome, RetiredToken},
     rotation::time::Time,
 };
 
@@ -60,6 +60,20 @@ impl Proof {
             is_held: false,
             was_rejected: false,
         }
+    }
+
+    /// For a legacy token whose Secret is gone. It has no revision, and never expires.
+    pub fn begin_legacy(cache_ttl: TimeDelta, now: Time) -> Self {
+        let record = RetiredToken {
+            revision: 0,
+            credential_id: None,
+            issued_at: Time::MIN_UTC,
+            expires_at: Time::MAX_UTC,
+            cause: Cause::RevokeRequested,
+            outcome: Outcome::Revoking,
+            evidence: Evidence::default(),
+        };
+        Self::begin(record, cache_ttl, now)
     }
 
     /// The outcome and the evidence so far.
@@ -126,7 +140,7 @@ impl Proof {
 
     /// Ends the proof of a token that cannot be probed.
     pub fn give_up(&mut self, now: Time) {
-        let has_expired = self.record.expires_at + LEEWAY <= now;
+        let has_expired = self.record.expires_at <= now - LEEWAY;
         self.record.outcome = if has_expired { Outcome::Expired } else { Outcome::Unconfirmed };
     }
 }
@@ -134,7 +148,6 @@ impl Proof {
 #[cfg(test)]
 mod tests {
     use super::{Verdict::*, *};
-    use crate::api::{Cause, Evidence};
 
     fn at(second: i64) -> Time {
         Time::UNIX_EPOCH + TimeDelta::seconds(second)

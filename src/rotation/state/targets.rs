@@ -118,6 +118,13 @@ fn explain(refusal: &Refusal, key: &ObjectKey, owner: &Owner) -> Problem {
             .because(format!("Secret {key} exists and has not consented to be written: {consent}")),
         Refusal::NotOpaque => Reason::TargetConflict
             .because(format!("Secret {key} is not of type Opaque and is never written: choose another name")),
+        Refusal::LegacyToken => Reason::TargetConflict.because(format!(
+            "Secret {key} holds a legacy token, which never expires, and is never written: choose another name, \
+             as `tokenrotor legacy migrate -n {namespace} {name}` does"
+        )),
+        Refusal::Tombstone => Reason::TargetConflict.because(format!(
+            "Secret {key} keeps a retired legacy token dead, and must stay: choose another name"
+        )),
         Refusal::TakenBy(other) => Reason::TargetConflict
             .because(format!("Secret {key} belongs to the rotation {other}: choose another name")),
     }

@@ -12,6 +12,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use rcgen::KeyPair;
 use serde_json::{Value, json};
 
 use crate::{
@@ -130,7 +131,7 @@ impl ControlPlane {
             fs::write(directory.join(name), content).unwrap();
         }
 
-        write_signing_key(&directory);
+        write_signing_key(&directory, &new_key());
 
         let ports = [Port::reserve(), Port::reserve()];
         let [etcd_url, peer_url] = ports.each_ref().map(|port| format!("http://127.0.0.1:{}", port.number));
@@ -169,8 +170,16 @@ impl ControlPlane {
 
     /// Restarts the API server with another key, which kills every ServiceAccount token.
     pub fn replace_signing_key(&mut self) {
-        write_signing_key(&self.directory);
+        write_signing_key(&self.directory, &new_key());
         self.server.restart();
+    }
+
+    /// Most clusters sign with RSA, which gives the same signature each time. So only there does a legacy
+    /// token's Secret that is made again get the same token.
+    pub fn with_rsa_signing_key(mut self) -> Self {
+        write_signing_key(&self.directory, &KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap());
+        self.server.restart();
+        self
     }
 
     /// Copies etcd's data. The first API server is down meanwhile, and no other may be running.
@@ -191,11 +200,22 @@ impl ControlPlane {
         self.server.resume();
     }
 
-    /// Garbage collection and the deletion of namespaces. The envtest archives lack this program.
+    /// Garbage collection and the deletion of namespaces.
     pub fn start_controller_manager(&self) -> Process {
+        self.start_controllers("garbagecollector,namespace,resourcequota,clusterrole-aggregation")
+    }
+
+    /// It fills in the Secrets of legacy tokens.
+    pub fn start_token_controller(&self) -> Process {
+        self.start_controllers("serviceaccount-token")
+    }
+
+    /// The envtest archives lack this program.
+    fn start_controllers(&self, names: &str) -> Process {
         let mut command = Command::new(PROGRAMS.join("kube-controller-manager"));
-        command.arg("--kubeconfig").arg(self.admin_kubeconfig()).args([
-            "--controllers=garbagecollector,namespace,resourcequota,clusterrole-aggregation",
+        command.current_dir(&self.directory).arg("--kubeconfig").arg(self.admin_kubeconfig()).args([
+            &format!("--controllers={names}"),
+            "--service-account-private-key-file=signing.key",
             "--leader-elect=false",
             "--secure-port=0",
         ]);
@@ -306,8 +326,7 @@ impl ApiServer {
     }
 }
 
-fn write_signing_key(directory: &Path) {
-    let key = new_key();
+fn write_signing_key(directory: &Path, key: &KeyPair) {
     fs::write(directory.join("signing.key"), key.serialize_pem()).unwrap();
     fs::write(directory.join("signing.pub"), key.public_key_pem()).unwrap();
 }

@@ -21,14 +21,15 @@ use crate::{
     cli::{
         Error, consent,
         draft::{Draft, rotation_ref},
-        legacy::LegacyTokens,
+        legacy::{self, LegacyTokens},
         output::{self, Styled, relative, some_of},
         session::{self, Globals, Listed, RemoteAccess, Session},
         setup::{Export, Part, Site},
         source::OperatorIdentity,
         wait::{Patience, Progress},
     },
-    cluster::ObjectRef,
+    cluster::{Cluster, Connection, ObjectRef},
+    rotation::Rotation,
 };
 
 const FORMATS: [(&str, Format); 6] = [
@@ -50,13 +51,20 @@ pub struct Args {
     #[arg(long, value_name = "[NAMESPACE/]NAME", value_parser = parse_account)]
     service_account: (Option<String>, String),
 
+    #[command(flatten)]
+    options: Options,
+}
+
+/// What `legacy migrate` takes too.
+#[derive(Debug, clap::Args)]
+pub struct Options {
     /// The cluster that has the ServiceAccount, as `tokenrotor cluster list` names it [default: this one]
     #[arg(long, value_name = "CLUSTER", value_parser = cluster::parse_name)]
-    remote: Option<String>,
+    pub remote: Option<String>,
 
     /// The Secret that gets the token [default: NAME-token, or the one that Argo CD has for the cluster]
     #[arg(long, value_name = "NAME", value_parser = parse_secret)]
-    secret: Option<String>,
+    pub secret: Option<String>,
 
     /// The Secret's shape [default: Token]
     #[arg(long, ignore_case = true, value_parser = format_parser())]
@@ -88,7 +96,7 @@ pub struct Args {
     patience: Patience,
 
     #[command(flatten)]
-    access: RemoteAccess,
+    pub access: RemoteAccess,
 }
 
 fn parse_account(text: &str) -> Result<(Option<String>, String), &'static str> {
@@ -125,12 +133,36 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let key = session.key(&args.name);
     let (namespace, name) = &args.service_account;
     let account = ObjectKey::new(namespace.as_ref().unwrap_or(&key.namespace), name);
+    let Some(created) = create(&session, remote.as_ref(), key, &account, &args.options).await? else {
+        return Ok(());
+    };
+    let issuer = if args.options.remote.is_some() { remote.as_ref() } else { Some(&session.cluster) };
+    let connection = match args.options.remote {
+        Some(_) => args.options.access.connection(globals),
+        None => Some(globals.connection.clone()),
+    };
+    report_legacy_tokens(issuer.zip(connection), &account, created.replaced_legacy_token).await
+}
 
+pub struct Created {
+    pub rotation: Rotation,
+    /// The Secret of the legacy token that the target held.
+    pub replaced_legacy_token: Option<ObjectKey>,
+}
+
+/// Returns once the rotation is ready, or with nothing after an export.
+pub async fn create(
+    session: &Session,
+    remote: Option<&Cluster>,
+    key: ObjectKey,
+    account: &ObjectKey,
+    args: &Options,
+) -> Result<Option<Created>, Error> {
     // The issuer is absent if the caller has no access to the remote, whose administrator does that part.
     let (home, issuer, cluster) = match &args.remote {
         Some(name) => {
-            let (hub, remote) = (Site::hub(&session.cluster), remote.as_ref().map(Site::remote));
-            (hub, remote, Some(usable_cluster(hub, remote, name, &key.namespace, &args).await?))
+            let (hub, remote) = (Site::hub(&session.cluster), remote.map(Site::remote));
+            (hub, remote, Some(usable_cluster(hub, remote, name, &key.namespace, args).await?))
         }
         None if remote.is_some() => {
             return Err(Error::WrongCall(
@@ -150,11 +182,11 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         .map_or(RotationNames::local(&key), |hub| RotationNames::remote(&key, hub, &account.namespace));
     let entry = names.consent();
     let consent_to_add = match issuer {
-        Some(issuer) => consent::with(consent::of(&read_account(issuer, &account).await?), &entry),
+        Some(issuer) => consent::with(consent::of(&read_account(issuer, account).await?), &entry),
         None => None,
     };
 
-    let stored = session.find(&args.name).await?;
+    let stored = session.find(&key.name).await?;
     let mut spec = json!({
         "serviceAccountName": account.name,
         "remote": args.remote.as_ref().map(|name| json!({"cluster": name, "namespace": account.namespace})),
@@ -164,7 +196,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     });
     let choice = match &stored {
         Some(stored) => {
-            check_same(stored, &args, &account)?;
+            check_same(stored, args, account)?;
             spec = stored.object["spec"].clone();
             None
         }
@@ -175,7 +207,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
             Some(choice)
         }
     };
-    let draft = Draft::new(key, spec, hub_name).map_err(|error| Error::WrongCall(error.to_string()))?;
+    let draft = Draft::new(key.clone(), spec, hub_name).map_err(|error| Error::WrongCall(error.to_string()))?;
     let grant_at_home = draft.grant_at_home(home, &args.identity.operator).await?;
     let grant_on_remote = match &args.identity.remote_operator {
         Some(operator) => rbac::on_remote_for(&draft.manifest, operator),
@@ -190,20 +222,21 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
             ));
         }
         choice.iter().for_each(Choice::note_missing_consent);
-        let consent = Vec::from_iter(consent_to_add.map(|list| consenting_account(&account, &list)));
+        let consent = Vec::from_iter(consent_to_add.map(|list| consenting_account(account, &list)));
         let at_home = [grant_at_home, vec![draft.object]].concat();
-        return match cluster {
+        let printed = match cluster {
             Some(_) => part.print(&[consent, grant_on_remote].concat(), &at_home),
             None => Part::All.print(&[], &[consent, at_home].concat()),
         };
+        return printed.map(|()| None);
     }
 
     if let Some(choice) = &choice {
         home.cluster.try_object(&draft.object).await.map_err(home.cannot("create the rotation"))?;
-        choice.confirm(home, &account, args.yes)?;
+        choice.confirm(home, account, args.yes)?;
     }
     if let Some(issuer) = issuer {
-        consent::edit(issuer, &account, |list| consent::with(list, &entry)).await?;
+        consent::edit(issuer, account, |list| consent::with(list, &entry)).await?;
         issuer.apply_all(&grant_on_remote).await?;
     }
     home.apply_all(&grant_at_home).await?;
@@ -211,8 +244,8 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         choice.consent(home).await?;
         home.apply(&draft.object).await?;
     }
-    await_ready(&session, &args, home, stored.is_none()).await?;
-    report_legacy_tokens(issuer, &account, choice.and_then(|choice| choice.legacy_secret())).await
+    let rotation = await_ready(session, &key.name, args.patience, home, stored.is_none()).await?;
+    Ok(Some(Created { rotation, replaced_legacy_token: choice.and_then(|choice| choice.legacy_secret()) }))
 }
 
 /// The RemoteCluster, if this namespace may use it and `remote` is that cluster.
@@ -221,7 +254,7 @@ async fn usable_cluster(
     remote: Option<Site<'_>>,
     name: &str,
     namespace: &str,
-    args: &Args,
+    args: &Options,
 ) -> Result<RemoteCluster, Error> {
     let add =
         format!("tokenrotor cluster add {name} {} --allow-namespace {namespace}", args.access.as_typed());
@@ -263,7 +296,7 @@ fn consenting_account(ObjectKey { namespace, name }: &ObjectKey, list: &str) -> 
 }
 
 /// A rotation that exists is not changed, so it must agree with every flag that is given.
-fn check_same(Listed { rotation, object }: &Listed, args: &Args, account: &ObjectKey) -> Result<(), Error> {
+fn check_same(Listed { rotation, object }: &Listed, args: &Options, account: &ObjectKey) -> Result<(), Error> {
     let (key, spec) = (rotation.key(), rotation.spec.clone()?);
     if rotation.is_deleted {
         return Err(Error::failed(format!("TokenRotation {key} is being deleted: wait until it is gone")));
@@ -291,19 +324,19 @@ fn check_same(Listed { rotation, object }: &Listed, args: &Args, account: &Objec
     }
 }
 
-async fn await_ready(session: &Session, args: &Args, home: Site<'_>, is_new: bool) -> Result<(), Error> {
+async fn await_ready(session: &Session, name: &str, patience: Patience, home: Site<'_>, is_new: bool) -> Result<Rotation, Error> {
     // One that has been stalled for long is looked at only once a minute, so its status may lag.
     let progress = async || {
-        let rotation = session.get(&args.name).await?.rotation;
+        let rotation = session.get(name).await?.rotation;
         Ok(Progress::of_rotation(&rotation)
             .stuck_if(is_new && rotation.status.condition(Condition::STALLED).is_some()))
     };
-    let waited = args.patience.until(progress).await;
+    let waited = patience.until(progress).await;
     waited.map_err(|error| {
         Error::failed(format!("{error} (the rotation stays, and goes on once that is mended)"))
     })?;
 
-    let rotation = session.get(&args.name).await?.rotation;
+    let rotation = session.get(name).await?.rotation;
     let status = &rotation.status;
     if let Some(warning) = status.condition(Condition::WARNING) {
         output::warn(&warning.message);
@@ -317,28 +350,26 @@ async fn await_ready(session: &Session, args: &Args, home: Site<'_>, is_new: boo
         "TokenRotation {} on {home} is ready. Its token is in Secret {targets}{}.",
         rotation.key(),
         next.unwrap_or_default()
-    )))
+    )))?;
+    Ok(rotation)
 }
 
-/// `replaced` is the Secret of the legacy token that the target held.
+/// `issuer` is absent if the caller cannot reach the account's cluster.
 async fn report_legacy_tokens(
-    issuer: Option<Site<'_>>,
+    issuer: Option<(&Cluster, Connection)>,
     account: &ObjectKey,
     replaced: Option<ObjectKey>,
 ) -> Result<(), Error> {
     let mut secrets = BTreeSet::from_iter(replaced);
-    if let Some(issuer) = issuer {
-        let found = LegacyTokens::find(issuer.cluster, [account]).await;
+    if let Some((cluster, _)) = issuer {
+        let found = LegacyTokens::find(cluster, [account]).await;
         secrets.extend(found.of(account).unwrap_or_default().iter().map(|name| account.sibling(name)));
     }
-    let place = issuer.map_or("the remote".to_owned(), |issuer| issuer.to_string());
+    let (place, connection) = issuer.map_or((" on the remote", Connection::default()), |(_, it)| ("", it));
     let advice = |secret: &ObjectKey| {
         [
-            format!(
-                "The legacy token in Secret {secret} never expires. Once nothing uses it, retire it on {place}:"
-            ),
-            format!("  kubectl -n {} delete secret {}", secret.namespace, secret.name),
-            "A Secret that is made again under that name revives the same token.".to_owned(),
+            format!("The legacy token in Secret {secret} never expires. Once nothing uses it, retire it{place}:"),
+            format!("  {}", legacy::command("retire", secret, &connection)),
         ]
     };
     output::print(&secrets.iter().flat_map(advice).map(Styled::line).collect())

@@ -6,7 +6,7 @@ use super::argocd;
 use crate::{
     api::{Endpoint, Format, RemoteCluster, annotation, names::ObjectKey},
     cli::{
-        Error, output,
+        Error, legacy, output,
         setup::{Site, confirm},
     },
     cluster::ObjectRef,
@@ -52,6 +52,12 @@ impl Choice {
             Err(Refusal::NoConsent | Refusal::Elsewhere) => true,
             Err(Refusal::NotOpaque) => {
                 return Err(refuse("is not of type Opaque: pass another --secret".to_owned()));
+            }
+            Err(Refusal::LegacyToken) => {
+                return Err(refuse("holds a legacy token, and is never written: pass another --secret".to_owned()));
+            }
+            Err(Refusal::Tombstone) => {
+                return Err(refuse("keeps a retired legacy token dead, and must stay: pass another --secret".to_owned()));
             }
             Err(Refusal::TakenBy(other)) => return Err(refuse(format!("belongs to the rotation {other}"))),
         };
@@ -121,12 +127,6 @@ impl Choice {
 
     /// Where the token that the Secret held is kept by its own cluster, if it is a legacy one.
     pub fn legacy_secret(&self) -> Option<ObjectKey> {
-        carried_tokens(self.stored.as_ref()?).iter().find_map(|token| {
-            let (namespace, _) =
-                token.claims().sub.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-            // People paste it into a shell, and anyone who can edit the Secret can write such claims.
-            Some(ObjectKey::new(namespace, token.claims().legacy_secret.as_ref()?))
-                .filter(ObjectKey::is_valid)
-        })
+        carried_tokens(self.stored.as_ref()?).iter().find_map(legacy::home_of)
     }
 }

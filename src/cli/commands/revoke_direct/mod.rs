@@ -3,7 +3,6 @@
 //! Deleting comes first, for every rotation, and reading the tokens for the proof comes after. No ledger is
 //! written: the operator finds the markers gone when it returns, and issues new tokens.
 
-mod prover;
 mod reachable;
 mod revocation;
 mod slots;
@@ -13,13 +12,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream};
 
-use self::{prover::Prover, revocation::Revocation, slots::Labelled};
+use self::{revocation::Revocation, slots::Labelled};
 use super::request::RevokeArgs;
 use crate::{
     api::Binding,
     cli::{
         Error, aftermath,
         output::Spinner,
+        prover::Prover,
         report::{self, Report, RequestState},
         session::Globals,
     },

@@ -7,13 +7,12 @@ use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    prover::Prover,
     slots::{Labelled, SlotDeletions},
     tokens::{self, RevokedToken},
 };
 use crate::{
     api::{Cause, Evidence, Outcome, RetiredToken, Slot},
-    cli::report::{Remark, Report, RequestState},
+    cli::{prover::Prover, report::{Remark, Report, RequestState}},
     cluster::{Clock, Cluster},
     rotation::{
         Rotation,

@@ -8,6 +8,7 @@ mod secrets;
 mod users;
 
 use std::{
+    ffi::OsStr,
     path::{Path, PathBuf},
     process::Command,
     sync::{
@@ -181,6 +182,19 @@ impl<'a> Lab<'a> {
             "no colour without a terminal"
         );
         output
+    }
+
+    /// A command that finds tokenrotor and the control plane's kubectl on its PATH.
+    pub fn with_programs(&self, program: &str, kubeconfig: impl AsRef<OsStr>) -> Command {
+        let (kubectl, tokenrotor) = (self.plane.kubectl_command(), binary());
+        let [first, second] =
+            [&tokenrotor, &kubectl].map(|command| Path::new(command.get_program()).parent().unwrap().display());
+        let mut command = Command::new(program);
+        command
+            .envs(kubectl.get_envs().map(|(name, value)| (name, value.unwrap())))
+            .env("PATH", format!("{first}:{second}:{}", std::env::var("PATH").unwrap()))
+            .env("KUBECONFIG", kubeconfig);
+        command
     }
 
     /// Who kubectl is with this kubeconfig.

@@ -1,0 +1,59 @@
+//! `tokenrotor legacy`: from the list of tokens that never expire to the proof that one is dead. All of it is
+//! done with the caller's rights, and needs no operator except to migrate.
+//!
+//! No token is sent to the API server while its Secret holds it: the server would record that as a use.
+
+mod list;
+mod migrate;
+mod plan;
+mod retire;
+mod rights;
+mod selection;
+mod trial;
+mod users;
+
+use self::trial::Switch;
+use crate::cli::{Error, session::Globals};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Show each legacy token's rights, last use and users, and what to do next; it changes nothing
+    #[command(after_help = "Examples:\n  tokenrotor legacy list -A\n  tokenrotor legacy list -n ci --copies -o json")]
+    List(list::Args),
+
+    /// Create a rotation for a legacy token's account, and print the change that each workload needs
+    #[command(after_help = "\
+Examples:
+  tokenrotor legacy migrate -n ci deployer-token
+  tokenrotor legacy migrate kube-system/argocd-manager-long-lived-token -n argocd \\
+      --remote prod --remote-context prod --format ArgoCD")]
+    Migrate(Box<migrate::Args>),
+
+    /// Have the API server refuse a token until it is enabled again, to see who misses it
+    #[command(after_help = "\
+Examples:
+  tokenrotor legacy disable -n ci deployer-token
+  tokenrotor legacy disable -A --unused-for 90d")]
+    Disable(selection::Subjects),
+
+    /// Let a disabled token work again
+    #[command(after_help = "Examples:\n  tokenrotor legacy enable -n ci deployer-token")]
+    Enable(selection::Subjects),
+
+    /// Kill a token, keep its Secret from being made again, and prove it dead
+    #[command(after_help = "\
+Examples:
+  tokenrotor legacy retire -n ci deployer-token
+  tokenrotor legacy retire -A --unused-for 90d --yes -o json > retired.json")]
+    Retire(retire::Args),
+}
+
+pub async fn run(globals: &Globals, command: Command) -> Result<(), Error> {
+    match command {
+        Command::List(args) => list::run(globals, args).await,
+        Command::Migrate(args) => migrate::run(globals, *args).await,
+        Command::Disable(subjects) => trial::run(globals, Switch::Disable, subjects).await,
+        Command::Enable(subjects) => trial::run(globals, Switch::Enable, subjects).await,
+        Command::Retire(args) => retire::run(globals, args).await,
+    }
+}

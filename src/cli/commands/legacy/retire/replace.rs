@@ -1,0 +1,83 @@
+//! Swaps a legacy token's Secret for a tombstone. A Secret's type cannot be changed, so that takes a deletion
+//! and a creation, and whoever made the old one may come in between.
+
+use std::time::Duration;
+
+use chrono::SubsecRound;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    api::names::ObjectKey,
+    cluster::Cluster,
+    legacy::{LegacySecret, Occupant, Retirement, Tombstone},
+    rotation::Fault,
+};
+
+/// The longest that one name is fought over, so that it does not hold up the others.
+const MOST_PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Without a `secret`, there was none under that name. The error says how things stand, and what to do.
+pub async fn with_tombstone(
+    cluster: &Cluster,
+    key: &ObjectKey,
+    secret: Option<&LegacySecret>,
+    patience: Duration,
+) -> Result<Tombstone, String> {
+    let account = secret.map(|secret| secret.account.name.clone());
+    let manifest = || Tombstone::manifest(key, &Retirement::begin(account.clone(), cluster.now().trunc_subsecs(0)));
+    if let Err(fault) = cluster.create_tombstone(key, &manifest(), true).await
+        && !fault.is_conflict()
+    {
+        return Err(format!("it was left as it is, since its tombstone could not be made: {fault}"));
+    }
+
+    let give_up_at = Instant::now() + patience.min(MOST_PATIENCE);
+    let mut in_the_way = secret.map(|secret| secret.uid.clone());
+    loop {
+        if let Some(uid) = &in_the_way
+            && let Err(fault) = cluster.delete_secret(key, uid).await
+            && fault.is_refusal()
+            && !fault.is_conflict()
+        {
+            return Err(format!("its token may still work, since it could not be deleted: {fault}"));
+        }
+        let obstacle = match create_or_read(cluster, key, &manifest()).await {
+            Ok(Some(Occupant::Tombstone(tombstone))) => return Ok(tombstone),
+            Ok(Some(Occupant::Legacy(latest))) => {
+                let cause = match () {
+                    () if latest.is_deleted => "a finalizer holds it",
+                    () if in_the_way.as_ref() == Some(&latest.uid) => "its deletion keeps failing",
+                    () => "someone keeps making it again",
+                };
+                in_the_way = Some(latest.uid);
+                cause.to_owned()
+            }
+            Ok(Some(Occupant::Other(kind))) => {
+                return Err(format!(
+                    "someone has made a Secret of type {kind} under its name, which was left alone. There is no \
+                     proof, and the token comes back if the old Secret does"
+                ));
+            }
+            Ok(None) => "someone keeps making and deleting it".to_owned(),
+            Err(fault) => fault.to_string(),
+        };
+        if Instant::now() >= give_up_at {
+            return Err(format!(
+                "it has no tombstone, so its token may work, now or again: {obstacle}. Mend that, and run this again"
+            ));
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+async fn create_or_read(
+    cluster: &Cluster,
+    key: &ObjectKey,
+    manifest: &serde_json::Value,
+) -> Result<Option<Occupant>, Fault> {
+    match cluster.create_tombstone(key, manifest, false).await {
+        Err(fault) if fault.is_conflict() => cluster.read_occupant(key).await,
+        created => created.map(Some),
+    }
+}

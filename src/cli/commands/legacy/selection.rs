@@ -1,0 +1,190 @@
+//! Which legacy tokens a command is about.
+
+use chrono::NaiveDate;
+
+use crate::{
+    api::{
+        Duration,
+        names::{self, LEGACY_TOKEN_TYPE, ObjectKey},
+        rules,
+    },
+    cli::{
+        Error,
+        output::{Spinner, count},
+        session::Session,
+        setup::Site,
+    },
+    legacy::{LastUse, LegacySecret, Occupant, Tombstone},
+    rotation::Fault,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Filter {
+    /// The Secrets with these labels, such as team=payments
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    selector: Option<String>,
+
+    /// The tokens that are known not to have been used for this long, such as 90d
+    #[arg(long, value_name = "DURATION")]
+    unused_for: Option<Duration>,
+
+    /// The Secrets of every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+}
+
+/// The tokens that a command changes. They must be given.
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("which").args(["names", "selector", "unused_for", "all_namespaces", "all"]).required(true).multiple(true))]
+pub struct Subjects {
+    /// The token's Secret
+    #[arg(value_name = "[NAMESPACE/]SECRET", value_parser = SecretName::parse, conflicts_with_all = ["selector", "unused_for", "all_namespaces"])]
+    names: Vec<SecretName>,
+
+    #[command(flatten)]
+    pub filter: Filter,
+
+    /// Every legacy token in the namespace
+    #[arg(long, conflicts_with_all = ["names", "selector", "unused_for"])]
+    all: bool,
+
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct SecretName {
+    namespace: Option<String>,
+    name: String,
+}
+
+#[derive(Default)]
+pub struct Chosen {
+    pub secrets: Vec<LegacySecret>,
+    pub tombstones: Vec<Tombstone>,
+    /// Names that were given, and under which there is no Secret.
+    pub absent: Vec<ObjectKey>,
+    /// When the API server began to record uses, if the caller may know.
+    pub tracked_since: Option<NaiveDate>,
+}
+
+impl SecretName {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let text = text.trim();
+        let text = ["secret/", "secrets/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text);
+        let (namespace, name) = text.split_once('/').map_or((None, text), |(it, name)| (Some(it), name));
+        let name = names::is_name(name).then(|| name.to_owned()).ok_or(rules::message::NAME)?;
+        Ok(Self { namespace: namespace.map(names::parse_namespace).transpose()?, name })
+    }
+
+    pub fn key(&self, default_namespace: &str) -> ObjectKey {
+        ObjectKey::new(self.namespace.as_deref().unwrap_or(default_namespace), &self.name)
+    }
+}
+
+impl Filter {
+    pub fn namespace<'a>(&self, session: &'a Session) -> Option<&'a str> {
+        (!self.all_namespaces).then_some(&session.namespace)
+    }
+
+    /// `in the namespace ci`, with whatever narrows the choice.
+    pub fn describe(&self, session: &Session) -> String {
+        let labels = self.selector.iter().map(|selector| format!("matching {selector} "));
+        let unused = self.unused_for.iter().map(|span| format!("known to be unused for {span} "));
+        let place = self.namespace(session).map_or("any namespace".to_owned(), |name| format!("the namespace {name}"));
+        labels.chain(unused).collect::<String>() + "in " + &place
+    }
+
+    pub async fn fetch(&self, session: &Session, spinner: &Spinner) -> Result<Chosen, Error> {
+        let cluster = &session.cluster;
+        let progress = |so_far| spinner.show(format!("listing legacy tokens: {so_far}"));
+        let (listed, tracking) = tokio::join!(
+            cluster.list_legacy_secrets(self.namespace(session), self.selector.as_deref(), progress),
+            cluster.read_tracking_start(),
+        );
+        let mut secrets = listed.map_err(|fault: Fault| match fault.status {
+            Some(400) => Error::WrongCall(format!("the selector is wrong: {fault}")),
+            _ => Site::local(cluster).cannot("list Secrets")(fault),
+        })?;
+        secrets.retain(|secret| !secret.is_deleted);
+        let (tracked_since, now) = (tracking.ok().flatten(), cluster.clock(std::time::Duration::ZERO).await.now());
+        if let Some(span) = self.unused_for {
+            let unknown = secrets.iter().filter(|secret| secret.last_use(tracked_since) == LastUse::Unknown);
+            if let unknown @ 1.. = unknown.count() {
+                spinner.warn(&format!("left out {}: {UNKNOWN_USE}", count(unknown, "token")));
+            }
+            secrets.retain(|secret| secret.last_use(tracked_since).is_longer_ago(span.into(), now));
+        }
+        Ok(Chosen { secrets, tracked_since, ..Chosen::default() })
+    }
+}
+
+pub const UNKNOWN_USE: &str = "no use is recorded, but it is unknown since when uses are, which the ConfigMap \
+                               kube-system/kube-apiserver-legacy-service-account-token-tracking says";
+
+impl Subjects {
+    pub fn are_named(&self) -> bool {
+        !self.names.is_empty()
+    }
+
+    /// Fails if a named Secret is of another type.
+    pub async fn fetch(&self, session: &Session) -> Result<Chosen, Error> {
+        if !self.are_named() {
+            return self.filter.fetch(session, &Spinner::start()).await;
+        }
+        let mut keys: Vec<_> = self.names.iter().map(|name| name.key(&session.namespace)).collect();
+        keys.sort();
+        keys.dedup();
+        fetch_named(Site::local(&session.cluster), keys).await
+    }
+}
+
+pub async fn fetch_named(site: Site<'_>, keys: Vec<ObjectKey>) -> Result<Chosen, Error> {
+    let tracked_since = site.cluster.read_tracking_start().await.ok().flatten();
+    let mut chosen = Chosen { tracked_since, ..Chosen::default() };
+    for key in keys {
+        match site.cluster.read_occupant(&key).await.map_err(site.cannot(format!("read Secret {key}")))? {
+            Some(Occupant::Legacy(secret)) => chosen.secrets.push(*secret),
+            Some(Occupant::Tombstone(tombstone)) => chosen.tombstones.push(tombstone),
+            None => chosen.absent.push(key),
+            Some(Occupant::Other(kind)) => {
+                return Err(Error::failed(format!(
+                    "Secret {key} on {site} is of type {kind}, not {LEGACY_TOKEN_TYPE}, so nothing was done. If it \
+                     holds a copy of a legacy token, `tokenrotor legacy list -A --copies` shows of which"
+                )));
+            }
+        }
+    }
+    site.cluster.clock(std::time::Duration::ZERO).await;
+    Ok(chosen)
+}
+
+impl Chosen {
+    /// For the commands that need the token's Secret to be there.
+    pub fn must_exist(&self, site: Site<'_>) -> Result<(), Error> {
+        match (self.absent.first(), self.tombstones.first()) {
+            (Some(key), _) => {
+                Err(Error::failed(format!("there is no Secret {key} on {site}: `tokenrotor legacy list -A` lists them")))
+            }
+            (_, Some(Tombstone { key, .. })) => {
+                Err(Error::failed(format!("the legacy token of Secret {key} on {site} is retired")))
+            }
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_read_as_people_and_kubectl_write_it() {
+        let key = |text| SecretName::parse(text).map(|name| name.key("ci").to_string());
+        for (text, expected) in [("old", "ci/old"), (" secret/old\n", "ci/old"), ("prod/old", "prod/old")] {
+            assert_eq!(key(text).as_deref(), Ok(expected));
+        }
+        assert!(["", "a/b/c", "/old", "ci/", "Old", "../old"].into_iter().all(|text| key(text).is_err()));
+    }
+}

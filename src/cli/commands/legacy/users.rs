@@ -1,0 +1,121 @@
+//! Who uses a legacy token, as far as its own cluster shows.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use futures::future::join_all;
+
+use crate::{
+    api::names::ObjectKey,
+    cli::output::{Spinner, some_of},
+    cluster::{Cluster, Reference, Workload, WorkloadKind},
+    delivery::StoredSecret,
+    legacy::LegacySecret,
+    token::Token,
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Search {
+    /// Also look for copies of the tokens, as in a kubeconfig; this reads every Secret
+    #[arg(long)]
+    copies: bool,
+}
+
+/// The users of one token.
+#[derive(Debug, Default)]
+pub struct Users {
+    /// Each has only its references to the token's Secret. What one of them controls is left out.
+    pub workloads: Vec<(WorkloadKind, Workload)>,
+    /// Other Secrets that hold the token.
+    pub copies: Vec<ObjectKey>,
+    /// The kinds of object that could not be listed.
+    pub unknown: Vec<String>,
+}
+
+impl Users {
+    /// Such as `Deployment runner`, and `Secret argocd/prod` for a copy.
+    pub fn names(&self) -> Vec<String> {
+        let workloads = self.workloads.iter().map(|(kind, workload)| format!("{kind} {}", workload.key.name));
+        workloads.chain(self.copies.iter().map(|key| format!("Secret {key}"))).collect()
+    }
+
+    /// A sentence about what is not known, if anything.
+    pub fn doubt(&self) -> Option<String> {
+        (!self.unknown.is_empty()).then(|| format!("its users among {} are unknown, since those could not be listed", some_of(&self.unknown)))
+    }
+}
+
+impl Search {
+    pub const WORKLOADS: Self = Self { copies: false };
+
+    /// The users of each of `secrets`, in their order.
+    pub async fn run(&self, cluster: &Cluster, secrets: &[LegacySecret], spinner: &Spinner) -> Vec<Users> {
+        let mut users = find_workloads(cluster, secrets).await;
+        if self.copies && !secrets.is_empty() {
+            add_copies(cluster, secrets, &mut users, spinner).await;
+        }
+        users
+    }
+}
+
+async fn find_workloads(cluster: &Cluster, secrets: &[LegacySecret]) -> Vec<Users> {
+    let namespaces: BTreeSet<&str> = secrets.iter().map(|secret| secret.key.namespace.as_str()).collect();
+    let listings = join_all(WorkloadKind::ALL.map(|kind| cluster.list_workloads(kind, &namespaces))).await;
+    let by_kind = || WorkloadKind::ALL.into_iter().zip(&listings);
+    let mut by_secret: BTreeMap<ObjectKey, Vec<(WorkloadKind, &Workload)>> = BTreeMap::new();
+    for (kind, listing) in by_kind() {
+        for workload in &listing.items {
+            let named: BTreeSet<_> = workload.references.iter().map(|reference| &reference.secret).collect();
+            for name in named {
+                by_secret.entry(workload.key.sibling(name)).or_default().push((kind, workload));
+            }
+        }
+    }
+    let users = |secret: &LegacySecret| {
+        let unlisted = by_kind().filter(|(_, listing)| listing.unlisted.contains_key(&secret.key.namespace));
+        Users {
+            workloads: outermost(by_secret.get(&secret.key).map_or(&[], Vec::as_slice), &secret.key.name),
+            copies: Vec::new(),
+            unknown: unlisted.map(|(kind, _)| format!("{kind}s")).collect(),
+        }
+    };
+    secrets.iter().map(users).collect()
+}
+
+/// A Pod stays in the list if its controller has moved on to another Secret, since the Pod has not.
+fn outermost(workloads: &[(WorkloadKind, &Workload)], secret: &str) -> Vec<(WorkloadKind, Workload)> {
+    let names: BTreeSet<_> = workloads.iter().map(|(kind, it)| (kind.to_string(), it.key.name.clone())).collect();
+    let is_outermost = |workload: &Workload| workload.controller.as_ref().is_none_or(|it| !names.contains(it));
+    let narrowed = |workload: &Workload| {
+        let is_to_it = |reference: &&Reference| reference.secret == secret;
+        Workload { references: workload.references.iter().filter(is_to_it).cloned().collect(), ..workload.clone() }
+    };
+    workloads.iter().filter(|(_, it)| is_outermost(it)).map(|(kind, it)| (*kind, narrowed(it))).collect()
+}
+
+/// In the whole cluster, or if the caller may not, in the tokens' own namespaces.
+async fn add_copies(cluster: &Cluster, secrets: &[LegacySecret], users: &mut [Users], spinner: &Spinner) {
+    let mut copies: HashMap<Token, BTreeSet<ObjectKey>> =
+        secrets.iter().filter_map(|secret| Some((secret.token.clone()?, BTreeSet::new()))).collect();
+    let mut read = 0;
+    let mut visit = |key: ObjectKey, secret: StoredSecret| {
+        for token in secret.data.values().flat_map(|value| Token::find_all(value.expose())) {
+            copies.entry(token).and_modify(|holders| _ = holders.insert(key.clone()));
+        }
+        read += 1;
+        spinner.show(format!("looking for copies in Secrets: {read}"));
+    };
+    let mut unknown = None;
+    if cluster.visit_secrets(None, &mut visit).await.is_err() {
+        unknown = Some("other namespaces' Secrets");
+        for namespace in BTreeSet::from_iter(secrets.iter().map(|secret| &secret.key.namespace)) {
+            if cluster.visit_secrets(Some(namespace), &mut visit).await.is_err() {
+                unknown = Some("Secrets");
+            }
+        }
+    }
+    for (secret, users) in secrets.iter().zip(users) {
+        let holders = secret.token.as_ref().and_then(|token| copies.get(token)).into_iter().flatten();
+        users.copies = holders.filter(|holder| **holder != secret.key).cloned().collect();
+        users.unknown.extend(unknown.map(str::to_owned));
+    }
+}

@@ -1,0 +1,92 @@
+//! Legacy tokens' Secrets. Only the command line calls these: the operator has no right to.
+
+use std::collections::BTreeSet;
+
+use chrono::NaiveDate;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use serde_json::Value;
+
+use super::{
+    Cluster,
+    client::path,
+    lists::{Listing, PAGE_SIZE, Query},
+    secrets::stored,
+};
+use crate::{
+    api::names::{ObjectKey, TOMBSTONE_LABEL},
+    delivery::StoredSecret,
+    legacy::{LegacySecret, Occupant, Tombstone},
+    rotation::{Fault, Found},
+};
+
+const SECRETS: Query<'_> = Query { root: "/api/v1", resource: "secrets", labels: None, fields: None };
+const LEGACY: Query<'_> = Query { fields: Some("type=kubernetes.io/service-account-token"), ..SECRETS };
+const TRACKING: &str = "/api/v1/namespaces/kube-system/configmaps/kube-apiserver-legacy-service-account-token-tracking";
+/// For Secrets of any type, each of which may hold a mebibyte.
+const SMALL_PAGE_SIZE: u32 = 25;
+
+impl Cluster {
+    /// Without a namespace, in the whole cluster. `progress` is told how many there are so far.
+    pub async fn list_legacy_secrets(
+        &self,
+        namespace: Option<&str>,
+        labels: Option<&str>,
+        progress: impl Fn(usize),
+    ) -> Result<Vec<LegacySecret>, Fault> {
+        let mut secrets = Vec::new();
+        let take = |page: Vec<LegacySecret>| {
+            secrets.extend(page);
+            progress(secrets.len());
+        };
+        self.list_pages(Query { labels, ..LEGACY }, namespace, PAGE_SIZE, take).await?;
+        Ok(secrets)
+    }
+
+    pub async fn list_legacy_secrets_in(&self, namespaces: &BTreeSet<&str>) -> Listing<LegacySecret> {
+        self.list_in(LEGACY, namespaces).await
+    }
+
+    pub async fn list_tombstones(&self, namespace: Option<&str>) -> Result<Vec<Tombstone>, Fault> {
+        let listed = self.list(Query { labels: Some(TOMBSTONE_LABEL), ..SECRETS }, namespace).await?;
+        let tombstone = |occupant| if let Occupant::Tombstone(it) = occupant { Some(it) } else { None };
+        Ok(listed.into_iter().filter_map(tombstone).collect())
+    }
+
+    pub async fn read_occupant(&self, key: &ObjectKey) -> Found<Occupant> {
+        self.get(path("/api/v1", "secrets", key)).await
+    }
+
+    /// The day on which the API server began to record uses.
+    pub async fn read_tracking_start(&self) -> Found<NaiveDate> {
+        let tracking: Option<ConfigMap> = self.get(TRACKING).await?;
+        Ok(tracking.and_then(|tracking| tracking.data?.get("since")?.parse().ok()))
+    }
+
+    /// The fault is a conflict if the name is taken. A dry run meets admission before it meets that conflict.
+    pub async fn create_tombstone(
+        &self,
+        key: &ObjectKey,
+        manifest: &Value,
+        is_dry_run: bool,
+    ) -> Result<Occupant, Fault> {
+        let options = if is_dry_run { "&dryRun=All" } else { "" };
+        let path = format!("/api/v1/namespaces/{}/secrets?fieldManager=tokenrotor-cli{options}", key.namespace);
+        self.post(path, manifest).send().await
+    }
+
+    /// Shows every Secret to `visit`, and keeps none.
+    pub async fn visit_secrets(
+        &self,
+        namespace: Option<&str>,
+        mut visit: impl FnMut(ObjectKey, StoredSecret),
+    ) -> Result<(), Fault> {
+        let take = |page: Vec<Secret>| {
+            for mut secret in page {
+                let [namespace, name] = [&mut secret.metadata.namespace, &mut secret.metadata.name]
+                    .map(|text| text.take().unwrap_or_default());
+                visit(ObjectKey::new(namespace, name), stored(secret));
+            }
+        };
+        self.list_pages(SECRETS, namespace, SMALL_PAGE_SIZE, take).await
+    }
+}

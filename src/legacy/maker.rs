@@ -1,0 +1,81 @@
+//! Which tool made a legacy token's Secret, and so would make it again.
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+
+/// The label or annotation by which each tool marks its objects, and whose value names the source. The first
+/// match counts: Flux and Argo CD also install Helm charts, and all three install the others.
+const MARKS: [(&str, &str); 10] = [
+    ("kustomize.toolkit.fluxcd.io/name", "Flux"),
+    ("helm.toolkit.fluxcd.io/name", "Flux"),
+    ("argocd.argoproj.io/tracking-id", "Argo CD"),
+    ("argocd.argoproj.io/instance", "Argo CD"),
+    ("meta.helm.sh/release-name", "Helm"),
+    ("linkerd.io/extension", "Linkerd"),
+    ("linkerd.io/created-by", "Linkerd"),
+    ("cattle.io/service-account.name", "Rancher"),
+    ("cattle.io/creator", "Rancher"),
+    ("objectset.rio.cattle.io/hash", "Rancher"),
+];
+
+#[derive(Clone, Debug, Eq, PartialEq, serde::Serialize)]
+pub struct Maker {
+    /// A tool's name, or an owner's kind.
+    pub tool: String,
+    /// What shows it.
+    pub sign: String,
+}
+
+impl Maker {
+    pub(super) fn of(secret: &Secret, account: &str) -> Option<Self> {
+        let maker = |tool: &str, sign: String| Self { tool: tool.to_owned(), sign };
+        let value = |key: &str| secret.annotations().get(key).or_else(|| secret.labels().get(key));
+        let by_mark = MARKS.iter().find_map(|(key, tool)| Some(maker(tool, format!("{key}={}", value(key)?))));
+        // A ServiceAccount as the owner only takes the Secret with it.
+        let owner = secret.owner_references().iter().find(|owner| owner.kind != "ServiceAccount");
+        let by_owner = owner.map(|owner| maker(&owner.kind, format!("its owner {} {}", owner.kind, owner.name)));
+        by_mark.or(by_owner).or_else(|| {
+            let (tool, sign) = match () {
+                () if secret.name_any().ends_with("-istio-remote-secret-token") => {
+                    ("Istio", "the name that `istioctl create-remote-secret` gives")
+                }
+                () if account == "argocd-manager" => ("Argo CD", "the account that `argocd cluster add` makes"),
+                () if value("app.kubernetes.io/managed-by").is_some_and(|tool| tool == "Helm") => {
+                    ("Helm", "app.kubernetes.io/managed-by=Helm")
+                }
+                () => return None,
+            };
+            Some(maker(tool, sign.to_owned()))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn each_tool_is_known_by_its_marks_and_the_outermost_one_counts() {
+        let owned_by = |kind| json!([{"apiVersion": "v1", "kind": kind, "name": "x", "uid": "u"}]);
+        let helm = json!({"meta.helm.sh/release-name": "ci"});
+        let cases: [(Value, &str, Option<&str>); 11] = [
+            (json!({}), "deployer", None),
+            (json!({"ownerReferences": owned_by("ServiceAccount")}), "deployer", None),
+            (json!({"ownerReferences": owned_by("Tenant")}), "deployer", Some("Tenant")),
+            (json!({"annotations": helm}), "deployer", Some("Helm")),
+            (json!({"labels": {"app.kubernetes.io/managed-by": "Helm"}}), "deployer", Some("Helm")),
+            (json!({"annotations": helm, "labels": {"helm.toolkit.fluxcd.io/name": "ci"}}), "a", Some("Flux")),
+            (json!({"annotations": {"argocd.argoproj.io/tracking-id": "ci:/Secret:ci/x"}}), "a", Some("Argo CD")),
+            (json!({}), "argocd-manager", Some("Argo CD")),
+            (json!({"name": "reader-istio-remote-secret-token"}), "reader", Some("Istio")),
+            (json!({"labels": {"linkerd.io/extension": "multicluster"}}), "mirror", Some("Linkerd")),
+            (json!({"labels": {"cattle.io/service-account.name": "cattle"}}), "cattle", Some("Rancher")),
+        ];
+        for (metadata, account, expected) in cases {
+            let secret = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+            assert_eq!(Maker::of(&secret, account).map(|maker| maker.tool).as_deref(), expected, "{metadata}");
+        }
+    }
+}

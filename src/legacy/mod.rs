@@ -1,0 +1,36 @@
+//! Legacy tokens: what their Secrets say, and how much their accounts may do. No I/O and no clock.
+//!
+//! The API server accepts a legacy token while the Secret that it names holds the same bytes. Those bytes
+//! follow from the names and the account's UID, so a Secret that is made again revives the token.
+
+mod maker;
+mod power;
+mod secret;
+mod tombstone;
+
+use k8s_openapi::api::core::v1::Secret;
+pub use maker::Maker;
+pub use power::{Binding, Power, Question, Rbac, Role};
+pub use secret::{LastUse, LegacySecret};
+pub use tombstone::{Retirement, Tombstone};
+
+use crate::api::names::LEGACY_TOKEN_TYPE;
+
+/// What stands under a Secret's name.
+#[derive(Debug, serde::Deserialize)]
+#[serde(from = "Secret")]
+pub enum Occupant {
+    Legacy(Box<LegacySecret>),
+    Tombstone(Tombstone),
+    /// Any other Secret, and its type.
+    Other(String),
+}
+
+impl From<Secret> for Occupant {
+    fn from(secret: Secret) -> Self {
+        if secret.type_.as_deref() == Some(LEGACY_TOKEN_TYPE) {
+            return Self::Legacy(Box::new(secret.into()));
+        }
+        Tombstone::read(&secret).map_or_else(|| Self::Other(secret.type_.unwrap_or_default()), Self::Tombstone)
+    }
+}
