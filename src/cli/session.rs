@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::Error;
 pub use super::remote::RemoteAccess;
+use super::{Error, setup::Site};
 use crate::{
     api::names::{self, ObjectKey},
     cluster::{Cluster, Connection},
@@ -64,6 +64,12 @@ pub fn parse_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl Session {
+    /// Prints as `the cluster <address>`. A command that changes something says where, since two clusters
+    /// can have the same names: see [`Site::did`].
+    pub fn site(&self) -> Site<'_> {
+        Site::local(&self.cluster)
+    }
+
     pub fn key(&self, name: &str) -> ObjectKey {
         ObjectKey::new(&self.namespace, name)
     }
