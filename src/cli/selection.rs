@@ -3,7 +3,9 @@
 use std::io::IsTerminal;
 
 use super::{
-    Error, output,
+    Error,
+    commands::cluster,
+    output,
     session::{self, Listed, Session},
 };
 
@@ -12,7 +14,7 @@ pub const CONCURRENCY: usize = 16;
 
 #[derive(Debug, clap::Args)]
 pub struct Selection {
-    /// The rotation's name
+    /// The rotation, as NAME or NAMESPACE/NAME
     #[arg(value_parser = session::parse_name, conflicts_with_all = ["selector", "all_namespaces", "remote"])]
     pub name: Option<String>,
 
@@ -25,7 +27,7 @@ pub struct Selection {
     pub all_namespaces: bool,
 
     /// The rotations for this RemoteCluster
-    #[arg(long, value_name = "CLUSTER", value_parser = session::parse_name)]
+    #[arg(long, value_name = "CLUSTER", value_parser = cluster::parse_name)]
     remote: Option<String>,
 }
 

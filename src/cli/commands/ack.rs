@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The rotation's name
+    /// The rotation, as NAME or NAMESPACE/NAME
     #[arg(value_parser = session::parse_name)]
     name: String,
 

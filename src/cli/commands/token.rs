@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The rotation's name
+    /// The rotation, as NAME or NAMESPACE/NAME
     #[arg(value_parser = session::parse_name)]
     name: String,
 
@@ -43,8 +43,8 @@ pub async fn run(globals: &Globals, Args { name, access, output: shape }: Args) 
     let session = globals.connect().await?;
     let (cluster, rotation) = (&session.cluster, session.get(&name).await?.rotation);
     let (rotation, issuer) = remote::resolve(globals, &access, cluster, &rotation).await?;
-    let has_none =
-        |cause: &str| Error::failed(format!("{} {cause}: see `tokenrotor status {name}`", rotation.key()));
+    let key = rotation.key();
+    let has_none = |cause: &str| Error::failed(format!("{key} {cause}: see `tokenrotor status {key}`"));
     let named = rotation.status.current.as_ref().ok_or_else(|| has_none("has no token"))?;
     let unreadable = || has_none("has its current token in no Secret that you may read");
     let current = stored_tokens::read_current(cluster, &rotation).await?.ok_or_else(unreadable)?;
