@@ -21,6 +21,7 @@ mod duration;
 #[cfg(feature = "operator")]
 pub(crate) mod names;
 mod remote_cluster;
+mod requester;
 mod requests;
 pub(crate) mod rules;
 mod spec;
@@ -28,6 +29,7 @@ mod status;
 
 pub use duration::{Duration, ParseDurationError};
 pub use remote_cluster::{PublicServer, RemoteCluster, RemoteClusterSpec, RemoteClusterStatus};
+pub use requester::Requester;
 pub use requests::{RequestKind, RequestResult, RequestStatus, Requests};
 pub use spec::{
     Binding, Endpoint, Format, PushSecretRef, Remote, Target, TokenRotation, TokenRotationSpec, Verification,

@@ -5,6 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Requester;
+
 /// What a person can ask of a rotation. Open requests are served in this order.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 #[non_exhaustive]
@@ -88,6 +90,9 @@ pub struct RequestStatus {
     /// contact. An answer without it is from a release that does not know spec.remote, and does not count.
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
+    /// Who asked, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requester: Option<Box<Requester>>,
 }
 
 impl RequestStatus {

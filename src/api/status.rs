@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Duration, Requests};
+use super::{Duration, Requester, Requests};
 
 /// The state of the tokens, and the evidence that retired ones are dead. It holds no token.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
@@ -191,6 +191,9 @@ pub struct RetiredToken {
     /// What the outcome rests on.
     #[serde(flatten)]
     pub evidence: Evidence,
+    /// Who made the last request that replaced or ended it, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requester: Option<Box<Requester>>,
 }
 
 /// What was seen of a token after its retirement.

@@ -13,6 +13,7 @@ mod pasted;
 mod prover;
 mod remote;
 mod report;
+mod requester;
 mod retired;
 mod selection;
 mod session;

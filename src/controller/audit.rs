@@ -1,7 +1,7 @@
-//! One record in the operator's log for each issue and each retirement, which outlives the history in the
-//! status. The target and the field names are part of the interface.
+//! One record in the operator's log for each issue, retirement and request, which outlives the history in
+//! the status. The target and the field names are part of the interface.
 
-use crate::rotation::{Rotation, RotationEvent, Warning, ledger::Check, stamp};
+use crate::{api::{RequestKind, RequestStatus}, rotation::{Rotation, RotationEvent, Warning, ledger::Check, stamp}};
 
 pub const TARGET: &str = "tokenrotor::audit";
 
@@ -47,9 +47,32 @@ pub fn log(rotation: &Rotation, event: &RotationEvent) {
             last_accepted_at = token.evidence.last_accepted_at.map(stamp),
             rejected_at = token.evidence.rejected_at.map(stamp),
             probes = token.evidence.probes,
+            requested_by = token.requester.as_ref().and_then(|requester| requester.user.as_deref()),
+            reason = token.requester.as_ref().and_then(|requester| requester.reason.as_deref()),
+            requester_verified = token.requester.as_ref().map(|requester| requester.verified),
         ),
         RotationEvent::Warning(Warning { reason, message }) => {
             tracing::warn!(namespace = key.namespace, rotation = key.name, reason, "{message}");
         }
     }
+}
+
+/// For a request that was just answered.
+pub fn log_request(rotation: &Rotation, kind: RequestKind, request: &RequestStatus) {
+    let (key, requester) = (rotation.key(), request.requester.as_deref());
+    tracing::info!(
+        target: TARGET,
+        event = "request",
+        namespace = key.namespace,
+        rotation = key.name,
+        cluster = rotation.remote.as_ref().map(|remote| remote.cluster.as_str()),
+        request = kind.to_string(),
+        id = request.id,
+        result = request.result.to_string(),
+        requested_by = requester.and_then(|requester| requester.user.as_deref()),
+        reason = requester.and_then(|requester| requester.reason.as_deref()),
+        requester_verified = requester.map(|requester| requester.verified),
+        "{kind}: {}",
+        request.message,
+    );
 }

@@ -27,7 +27,7 @@ mod testing;
 mod tracker;
 mod watches;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::{Arc, atomic::AtomicBool}, time::Duration};
 
 use futures::future::join_all;
 use tokio::{
@@ -65,6 +65,8 @@ struct Context {
     local_issuer: Issuer,
     remotes: Arc<Remotes>,
     settings: Settings,
+    /// Kept up to date by [`policies`], for [`Settings::checks_requesters`].
+    checks_requesters: AtomicBool,
     tracker: Arc<Tracker>,
     events: Events,
     health: Arc<Health>,
@@ -86,6 +88,7 @@ impl Context {
             home: Home::new(cluster, options.public.clone(), settings.check_interval.to_std()?),
             remotes,
             settings,
+            checks_requesters: AtomicBool::new(false),
             tracker,
             events: Events::default(),
             health,

@@ -1,13 +1,15 @@
 //! Checks that the admission policies are in force. Without them, whoever can create a rotation borrows
-//! the operator's right to mint, and nothing limits which Secrets the operator's identity writes.
+//! the operator's right to mint, nothing limits which Secrets the operator's identity writes, and a request
+//! can be made in anyone's name.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::{Arc, atomic::Ordering::Relaxed}, time::Duration};
 
 use super::Context;
 use crate::{cluster::PolicyBinding, rotation::Found};
 
-/// Each names a policy and its binding.
-const POLICIES: [&str; 2] = ["tokenrotor-rotations", "tokenrotor-secrets"];
+const REQUESTERS: &str = "tokenrotor-requesters";
+/// Each names a policy and its binding. The first is needed for the first request.
+const POLICIES: [&str; 3] = [REQUESTERS, "tokenrotor-rotations", "tokenrotor-secrets"];
 const RETRY_UNKNOWN: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -49,6 +51,9 @@ pub async fn check(context: Arc<Context>, interval: Duration) {
                     tracing::warn!(policy, "cannot check an admission policy: {cause}");
                     wait = interval.min(RETRY_UNKNOWN);
                 }
+            }
+            if policy == REQUESTERS {
+                context.checks_requesters.store(state == PolicyState::Enforced, Relaxed);
             }
             context.metrics.policy_checked(policy, state);
         }

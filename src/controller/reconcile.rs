@@ -24,7 +24,7 @@ use crate::{
     api::{RequestStatus, rules::MAX_TARGETS},
     cluster::{Clock, Issuer, StepRunner},
     rotation::{
-        Fault, Reply, Rotation, RotationEvent, RuntimeState, SecretReads, Stale, State, Step, Time,
+        Fault, Reply, Rotation, RotationEvent, RuntimeState, SecretReads, Settings, Stale, State, Step, Time,
         apply_result, evidence::Verdict, plan, report, schedule,
     },
 };
@@ -108,7 +108,8 @@ struct Reconcile<'a> {
 impl Reconcile<'_> {
     /// Returns the time until the next reconcile is due.
     async fn run(&mut self, runtime: &mut Option<RuntimeState>) -> Result<Duration, Interruption> {
-        let settings = self.context.settings;
+        let checks_requesters = self.context.checks_requesters.load(Relaxed);
+        let settings = Settings { checks_requesters, ..self.context.settings };
         self.link().await?;
         self.cache.begin(
             &self.rotation,
@@ -300,6 +301,9 @@ impl Reconcile<'_> {
             Err(fault) if fault.is_conflict() || fault.is_not_found() => return Err(Interruption::Stale),
             Err(fault) => return Err(Interruption::Failed("write the status", fault)),
         };
+        for (kind, request) in report::new_answers(&state.rotation.status, &status) {
+            audit::log_request(&self.rotation, kind, request);
+        }
         self.announce(RotationEvent::between(&state.rotation.status, &status));
         // This copy stays, and a clone has no spare capacity.
         let rotation = Arc::make_mut(&mut state.rotation);

@@ -113,6 +113,7 @@ impl Server {
             is_deleted: false,
             finalizers: Vec::new(),
             requests: BTreeMap::new(),
+            requesters: BTreeMap::new(),
             spec: ValidSpec::new(&rotation_key(), spec.clone()),
             status: Default::default(),
         };

@@ -41,7 +41,7 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
     // All changes to the ledger that are due share one write.
     let mut next = ledger.clone();
     delete::retire_tokens(rotation, &mut next);
-    requests::enter(rotation, &mut next);
+    requests::enter(rotation, state.settings.checks_requesters, &mut next);
     revoke::serve(rotation, slots, &mut next);
     // Unless a person asked, retire a token only when the ledger can be written: that write makes a
     // paused operator's commit fail.

@@ -83,7 +83,7 @@ fn applying_least_privilege_over_the_printed_install_takes_the_wide_rights_away(
     eventually("the right to go", || (list_secrets() == 403).then_some(()));
 }
 
-/// It passes the Deployment's probes, and finds both policies in force.
+/// It passes the Deployment's probes, and finds the policies in force.
 fn start_healthy_operator(installation: &Installation) -> Operator {
     let (operator, container) = (installation.start_operator(), installation.container());
     let endpoints = Endpoints::of(&installation.lab(), &operator);
@@ -94,7 +94,7 @@ fn start_healthy_operator(installation: &Installation) -> Operator {
         assert_eq!(request["port"], port["name"]);
         eventually(probe, || (endpoints.get(text(&request["path"])).0 == 200).then_some(()));
     }
-    for policy in ["tokenrotor-rotations", "tokenrotor-secrets"] {
+    for policy in ["tokenrotor-requesters", "tokenrotor-rotations", "tokenrotor-secrets"] {
         endpoints
             .await_value(&format!(r#"admission_policy_state{{policy="{policy}",state="enforced"}}"#), 1.0);
     }

@@ -62,8 +62,8 @@ impl Proof {
         }
     }
 
-    /// For a legacy token whose Secret is gone. It has no revision, and never expires.
-    pub fn begin_legacy(cache_ttl: TimeDelta, now: Time) -> Self {
+    /// For a token that no ledger has, such as a legacy token, whose Secret has just gone.
+    pub fn begin_unrecorded(cache_ttl: TimeDelta, now: Time) -> Self {
         let record = RetiredToken {
             revision: 0,
             credential_id: None,
@@ -72,8 +72,14 @@ impl Proof {
             cause: Cause::RevokeRequested,
             outcome: Outcome::Revoking,
             evidence: Evidence::default(),
+            requester: None,
         };
         Self::begin(record, cache_ttl, now)
+    }
+
+    /// For a token that should have died at an unknown time, perhaps a moment ago.
+    pub fn begin_late(cache_ttl: TimeDelta, now: Time) -> Self {
+        Self { is_in_doubt: true, next_probe_at: now, ..Self::begin_unrecorded(cache_ttl, now) }
     }
 
     /// The outcome and the evidence so far.
@@ -163,6 +169,7 @@ mod tests {
             cause: Cause::RevokeRequested,
             outcome: Outcome::Revoking,
             evidence: Evidence { marker_deleted_at: deleted_at.map(at), ..Evidence::default() },
+            requester: None,
         };
         Proof::begin(record, TimeDelta::seconds(10), at(0))
     }

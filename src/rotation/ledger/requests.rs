@@ -6,7 +6,7 @@ use super::{
     schema::{Ledger, REMEMBERED_REQUESTS, RequestLog},
     validation,
 };
-use crate::api::{RequestKind, RequestResult, RequestStatus, Requests};
+use crate::api::{RequestKind, RequestResult, RequestStatus, Requester, Requests};
 
 impl Ledger {
     pub fn request(&self, kind: RequestKind) -> Option<&RequestStatus> {
@@ -17,15 +17,20 @@ impl Ledger {
         self.request(kind).is_some_and(RequestStatus::is_pending)
     }
 
+    /// Who made the pending request of this kind. One that is answered explains nothing that happens later.
+    pub fn requester(&self, kind: RequestKind) -> Option<Box<Requester>> {
+        self.request(kind).filter(|request| request.is_pending())?.requester.clone()
+    }
+
     pub fn has_seen(&self, kind: RequestKind, id: &String) -> bool {
         self.requests.get(&kind.to_string()).is_some_and(|log| log.last.id == *id || log.earlier.contains(id))
     }
 
     /// Enters a request as pending, unless it was seen before.
-    pub fn enter_request(&mut self, kind: RequestKind, id: &String) {
+    pub fn enter_request(&mut self, kind: RequestKind, id: &String, requester: Option<Box<Requester>>) {
         if !self.has_seen(kind, id) {
             let (result, message) = (RequestResult::Pending, String::new());
-            self.push(kind, RequestStatus { id: id.clone(), result, message, cluster_id: None });
+            self.push(kind, RequestStatus { id: id.clone(), result, message, cluster_id: None, requester });
         }
     }
 

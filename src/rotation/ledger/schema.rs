@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    api::{Cause, Duration, RequestStatus, RetiredToken, Webhook, names::ObjectKey},
+    api::{Cause, Duration, RequestStatus, Requester, RetiredToken, Webhook, names::ObjectKey},
     delivery::{Hidden, Owner, OwnerReference, SecretPatch, SecretRole},
     rotation::{evidence::Marker, time::Time},
     token::Token,
@@ -124,6 +124,9 @@ pub struct Outgoing {
     pub cause: Cause,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_ends_at: Option<Time>,
+    /// Who made the last request that replaced or ended it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requester: Option<Box<Requester>>,
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]

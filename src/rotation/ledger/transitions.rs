@@ -7,7 +7,7 @@ use super::schema::{
     REMOTE_FORMAT, Retired,
 };
 use crate::{
-    api::{Cause, Evidence, Outcome, RetiredToken, names::ObjectKey},
+    api::{Cause, Evidence, Outcome, RequestKind, Requester, RetiredToken, names::ObjectKey},
     delivery::Owner,
     rotation::{
         evidence::{LEEWAY, Marker, Slots},
@@ -81,7 +81,8 @@ impl Ledger {
         if let Some(replaced) = self.current.replace(issued) {
             // Only tokens without markers get here with a previous one: they take no slot.
             self.retire_previous(None);
-            self.previous = Some(Outgoing { issued: replaced, cause, grace_ends_at: None });
+            let requester = self.requester_behind(&cause);
+            self.previous = Some(Outgoing { issued: replaced, cause, grace_ends_at: None, requester });
         }
     }
 
@@ -98,20 +99,42 @@ impl Ledger {
 
     /// `cause` overrides the one for which it was replaced.
     pub fn retire_previous(&mut self, cause: Option<Cause>) {
+        match (self.previous.take(), cause) {
+            (Some(previous), Some(cause)) => self.retire(previous.issued, cause),
+            (Some(previous), None) => self.retire_for(previous.requester, previous.issued, previous.cause),
+            (None, _) => {}
+        }
+    }
+
+    /// For a pending request that ends the grace period. The cause stays the one for which it was replaced.
+    pub fn retire_previous_for(&mut self, kind: RequestKind) {
         if let Some(previous) = self.previous.take() {
-            self.retire(previous.issued, cause.unwrap_or(previous.cause));
+            self.retire_for(self.requester(kind), previous.issued, previous.cause);
         }
     }
 
     /// Records that the token's marker is to be deleted.
     pub fn retire(&mut self, issued: Issued, cause: Cause) {
+        self.retire_for(self.requester_behind(&cause), issued, cause);
+    }
+
+    fn requester_behind(&self, cause: &Cause) -> Option<Box<Requester>> {
+        match cause {
+            Cause::RevokeRequested => self.requester(RequestKind::Revoke),
+            Cause::RotateRequested => self.requester(RequestKind::Rotate),
+            Cause::RolledBack => self.requester(RequestKind::Rollback),
+            _ => None,
+        }
+    }
+
+    fn retire_for(&mut self, requester: Option<Box<Requester>>, issued: Issued, cause: Cause) {
         let lacks_control = !issued.own_audience && !issued.has_control();
         let Issued { revision, token, marker, credential_id, issued_at, expires_at, own_audience, .. } =
             issued;
         let outcome = if marker.is_some() { Outcome::Revoking } else { Outcome::ValidUntilExpiry };
         let evidence = Evidence::default();
         let record =
-            RetiredToken { revision, credential_id, issued_at, expires_at, cause, outcome, evidence };
+            RetiredToken { revision, credential_id, issued_at, expires_at, cause, outcome, evidence, requester };
         let proof = marker.map(|marker| OpenProof {
             marker,
             token,

@@ -9,7 +9,7 @@ use super::schema::{
     Retired,
 };
 use crate::{
-    api::{RequestStatus, RetiredToken, names::ObjectKey},
+    api::{RequestStatus, Requester, RetiredToken, names::ObjectKey},
     delivery::StoredSecret,
     rotation::time::Time,
 };
@@ -73,7 +73,7 @@ impl Ledger {
         let in_history = self.retired.iter().map(|retired| retired.record.revision);
         let mut revisions = self.in_use().map(|issued| issued.revision).chain(in_history);
         let is_outgoing =
-            |previous: &Outgoing| previous.grace_ends_at.is_none_or(is_time) && is_short(&previous.cause);
+            |previous: &Outgoing| previous.grace_ends_at.is_none_or(is_time) && is_short(&previous.cause) && is_short_requester(previous.requester.as_deref());
         counts.iter().all(|&count| count < MAX_COUNT)
             && revisions.all(|revision| (1..=self.last_revision).contains(&revision))
             && self.origin.is_some() == (self.format == REMOTE_FORMAT)
@@ -111,7 +111,11 @@ pub(super) fn is_short(text: &impl ToString) -> bool {
 }
 
 pub(super) fn is_short_request(request: &RequestStatus) -> bool {
-    request.id.len() + request.message.len() <= 4096 && request.cluster_id.iter().all(is_short)
+    request.id.len() + request.message.len() <= 4096 && request.cluster_id.iter().all(is_short) && is_short_requester(request.requester.as_deref())
+}
+
+fn is_short_requester(requester: Option<&Requester>) -> bool {
+    requester.is_none_or(|requester| requester.user.iter().chain(&requester.reason).all(is_short))
 }
 
 impl Issued {
@@ -125,7 +129,7 @@ impl Issued {
 
 impl Retired {
     pub(super) fn is_within_limits(&self) -> bool {
-        let RetiredToken { credential_id, issued_at, expires_at, cause, outcome, evidence, .. } =
+        let RetiredToken { credential_id, issued_at, expires_at, cause, outcome, evidence, requester, .. } =
             &self.record;
         let seen = [evidence.marker_deleted_at, evidence.last_accepted_at, evidence.rejected_at];
         let probed = self.proof.iter().flat_map(|proof| [proof.last_probe_at, proof.first_rejected_at]);
@@ -133,5 +137,6 @@ impl Retired {
             && credential_id.iter().all(is_short)
             && is_short(cause)
             && is_short(outcome)
+            && is_short_requester(requester.as_deref())
     }
 }

@@ -55,12 +55,9 @@ pub fn serve_finalize(ledger: &mut Ledger) {
             ledger.answer(Finalize, Refused, revoke::why_it_cannot(ledger))
         }
         Some(issued) => {
-            ledger.answer(
-                Finalize,
-                Done,
-                format!("the grace period of revision {} is over", issued.revision),
-            );
-            ledger.retire_previous(None);
+            let message = format!("the grace period of revision {} is over", issued.revision);
+            ledger.retire_previous_for(Finalize);
+            ledger.answer(Finalize, Done, message);
         }
     }
 }

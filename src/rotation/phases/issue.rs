@@ -88,8 +88,8 @@ pub fn advance(
         Candidate::Checked(issued) => {
             let mut ledger = writer.ledger.clone();
             let message = format!("revision {} was issued", issued.revision);
-            ledger.answer(RequestKind::Rotate, RequestResult::Done, message);
             ledger.hand_over(issued.clone(), cause.unwrap_or(Cause::Scheduled));
+            ledger.answer(RequestKind::Rotate, RequestResult::Done, message);
             deliver::track_targets(targets, &mut ledger);
             Some(writer.write(ledger))
         }

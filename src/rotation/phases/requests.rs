@@ -6,9 +6,11 @@ use crate::{
     rotation::{ledger::Ledger, state::Rotation},
 };
 
-pub fn enter(rotation: &Rotation, ledger: &mut Ledger) {
+pub fn enter(rotation: &Rotation, checks_requesters: bool, ledger: &mut Ledger) {
     for (&kind, id) in &rotation.requests {
-        ledger.enter_request(kind, id);
+        let mut requester = rotation.requesters.get(&kind).cloned();
+        requester.iter_mut().for_each(|requester| requester.verified &= checks_requesters);
+        ledger.enter_request(kind, id, requester);
     }
     if rotation.is_suspended() {
         ledger.answer(

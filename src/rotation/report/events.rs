@@ -6,7 +6,7 @@
 use super::{in_whole_seconds, warnings};
 use crate::{
     api::{
-        Condition, Outcome, RequestKind, RequestResult, RetiredToken, Slot, TokenRotationStatus, TokenStatus,
+        Condition, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken, Slot, TokenRotationStatus, TokenStatus,
     },
     rotation::{
         evidence,
@@ -69,14 +69,23 @@ impl RotationEvent {
         let is_new =
             |now: &&Condition| before.condition(&now.kind).is_none_or(|then| then.reason != now.reason);
         let problems = after.conditions.iter().filter(is_worth_an_event).filter(is_new);
-        let refusals = RequestKind::ALL.into_iter().filter_map(|kind| {
-            let request =
-                after.requests.get(kind).filter(|request| request.result == RequestResult::Refused)?;
-            (before.requests.get(kind) != Some(request))
-                .then(|| warning("RequestRefused", format!("{kind} was refused: {}", request.message)))
-        });
+        let refusals = new_answers(before, after)
+            .filter(|(_, request)| request.result == RequestResult::Refused)
+            .map(|(kind, request)| warning("RequestRefused", format!("{kind} was refused: {}", request.message)));
         problems.map(|now| warning(&now.reason, &now.message)).chain(refusals).collect()
     }
+}
+
+/// The requests that a status is the first to answer.
+pub fn new_answers<'a>(
+    before: &'a TokenRotationStatus,
+    after: &'a TokenRotationStatus,
+) -> impl Iterator<Item = (RequestKind, &'a RequestStatus)> {
+    RequestKind::ALL.into_iter().filter_map(|kind| {
+        let request = after.requests.get(kind).filter(|request| !request.is_pending())?;
+        let is_known = |known: &RequestStatus| known.id == request.id && known.result == request.result;
+        (!before.requests.get(kind).is_some_and(is_known)).then_some((kind, request))
+    })
 }
 
 /// What has happened to the tokens since this was last called.

@@ -1,6 +1,7 @@
 //! What one reconcile knows: the rotation with its valid spec, what was read, and what the process
 //! remembers.
 
+mod attribution;
 mod backoff;
 pub mod confirmation;
 pub mod preflight;
@@ -21,6 +22,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use chrono::TimeDelta;
 
 pub use self::{
+    attribution::Attribution,
     backoff::{Backoffs, Task},
     proofs::Proofs,
     reads::SecretReads,
@@ -46,6 +48,8 @@ pub struct Settings {
     /// How long an API server remembers that it accepted a token.
     pub auth_cache_ttl: TimeDelta,
     pub check_interval: TimeDelta,
+    /// The admission policy that checks requesters was in force when it was last looked at.
+    pub checks_requesters: bool,
 }
 
 /// This reconcile's probes, by revision.
@@ -107,6 +111,10 @@ impl State {
         runtime.begin(&rotation, &reads.targets, now);
         let mut warnings = Vec::new();
         let (secret, stored) = LedgerSecret::open(&rotation, &reads.ledger, &mut warnings);
+        // The policy does not check a rotation as it is created. Once this very object has a ledger, the
+        // requests that it was created with are in there.
+        settings.checks_requesters &=
+            stored.as_ref().is_some_and(|ledger| ledger.rotation_uid == rotation.owner.uid);
         wait_out_passing_faults(&rotation, &reads, stored.is_none() && !is_cut_off, runtime)?;
         let SecretReads { targets, markers, .. } = reads;
         let mut runtime = runtime.clone();

@@ -7,12 +7,13 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
 use super::{
+    attribution::Attribution,
     remote::{self, RemoteIssuer},
     spec::ValidSpec,
 };
 use crate::{
     api::{
-        Condition, ConditionStatus, RequestKind, Slot, TokenRotationStatus,
+        Condition, ConditionStatus, RequestKind, Requester, Slot, TokenRotationStatus,
         names::{self, FINALIZER, ObjectKey, REMOTE_FINALIZER, RotationNames},
     },
     delivery::Owner,
@@ -41,6 +42,8 @@ pub struct Rotation {
     pub finalizers: Vec<String>,
     /// The value of each request annotation.
     pub requests: BTreeMap<RequestKind, String>,
+    /// For the requests that name one: see [`Attribution::requester`].
+    pub requesters: BTreeMap<RequestKind, Box<Requester>>,
     pub spec: Result<ValidSpec, Problem>,
     pub remote: Option<Box<RemoteIssuer>>,
     pub status: TokenRotationStatus,
@@ -76,6 +79,10 @@ impl From<Stored> for Rotation {
             let id = annotations.get(&kind.annotation()).filter(|id| !id.trim().is_empty())?;
             Some((kind, names::shorten(id, MAX_REQUEST_ID)))
         };
+        let requester = |kind: RequestKind| {
+            let (id, value) = annotations.get(&kind.annotation()).zip(annotations.get(&Attribution::annotation(kind)))?;
+            Some((kind, Box::new(Attribution::requester(value, id)?)))
+        };
         let finalizers = metadata.finalizers.unwrap_or_default();
         let runs = finalizers.chunk_by(|one, next| !is_ours(one) && !is_ours(next));
         let spec = spec.as_deref().map_or("null", RawValue::get);
@@ -88,6 +95,7 @@ impl From<Stored> for Rotation {
             is_deleted: metadata.deletion_timestamp.is_some(),
             finalizers: runs.map(|run| run.join(" ")).collect(),
             requests: RequestKind::ALL.into_iter().filter_map(request).collect(),
+            requesters: RequestKind::ALL.into_iter().filter_map(requester).collect(),
             spec: ValidSpec::parse(&key, spec),
             status: if remote.is_some() { remote::without_local_findings(status) } else { status },
             remote,

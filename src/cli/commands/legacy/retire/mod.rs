@@ -159,7 +159,7 @@ async fn retire(
         let replaced = replace::with_tombstone(cluster, key, secret, patience).await;
         let tombstone = replaced.map_err(|cause| Report::failure(cluster, key, cause))?;
         // Until the tombstone stands, someone could have brought the token back.
-        Ok((tombstone, Proof::begin_legacy(cache_ttl, clock.now()), secret.and_then(|it| it.token.clone())))
+        Ok((tombstone, Proof::begin_unrecorded(cache_ttl, clock.now()), secret.and_then(|it| it.token.clone())))
     };
     let replaced: Vec<Result<_, Report>> = stream::iter(victims).map(replace).buffered(CONCURRENCY).collect().await;
 
