@@ -23,6 +23,9 @@ mod controller;
 mod cluster;
 
 #[cfg(feature = "operator")]
+mod audit;
+
+#[cfg(feature = "operator")]
 mod legacy;
 
 #[cfg(feature = "operator")]

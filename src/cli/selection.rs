@@ -7,6 +7,7 @@ use super::{
     commands::cluster,
     output,
     session::{self, Listed, Session},
+    setup::confirm,
 };
 
 /// How many calls a command has under way at once.
@@ -32,6 +33,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn is_given(&self) -> bool {
+        self.name.is_some() || self.selector.is_some() || self.all_namespaces || self.remote.is_some()
+    }
+
     pub async fn fetch(&self, session: &Session) -> Result<Vec<Listed>, Error> {
         if let Some(name) = &self.name {
             return Ok(vec![session.get(name).await?]);
@@ -79,7 +84,7 @@ pub struct Subjects {
 
     /// Do not ask before acting on many
     #[arg(short, long)]
-    yes: bool,
+    pub yes: bool,
 }
 
 impl Subjects {
@@ -117,21 +122,13 @@ impl Subjects {
         if self.selection.name.is_some() || self.yes {
             return Ok(listed);
         }
-        let plural = if count == 1 { "" } else { "s" };
-        if !std::io::stdin().is_terminal() {
-            return Err(Error::WrongCall(format!(
-                "this would {verb} {count} rotation{plural}: pass --yes to confirm"
-            )));
+        if std::io::stdin().is_terminal() {
+            listed.iter().take(SHOWN).for_each(|listed| output::note(format!("  {}", listed.rotation.key())));
+            if count > SHOWN {
+                output::note(format!("  and {} more", count - SHOWN));
+            }
         }
-        listed.iter().take(SHOWN).for_each(|listed| output::note(format!("  {}", listed.rotation.key())));
-        if count > SHOWN {
-            output::note(format!("  and {} more", count - SHOWN));
-        }
-        output::prompt(format!("{verb} {count} rotation{plural} at {}? [y/N] ", session.cluster.url()));
-        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-        match answer.trim().to_lowercase().as_str() {
-            "y" | "yes" => Ok(listed),
-            _ => Err(Error::failed("nothing was done")),
-        }
+        confirm(&format!("{verb} {} on {}", output::count(count, "rotation"), session.site()), false)?;
+        Ok(listed)
     }
 }

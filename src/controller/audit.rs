@@ -1,9 +1,7 @@
 //! One record in the operator's log for each issue, retirement and request, which outlives the history in
 //! the status. The target and the field names are part of the interface.
 
-use crate::{api::{RequestKind, RequestStatus}, rotation::{Rotation, RotationEvent, Warning, ledger::Check, stamp}};
-
-pub const TARGET: &str = "tokenrotor::audit";
+use crate::{audit::TARGET, api::{RequestKind, RequestStatus}, rotation::{Rotation, RotationEvent, Warning, ledger::Check, stamp}};
 
 pub fn log(rotation: &Rotation, event: &RotationEvent) {
     let key = rotation.key();

@@ -14,8 +14,7 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-use super::audit;
-use crate::text;
+use crate::{audit, text};
 
 const FATAL: &str = "tokenrotor::fatal";
 

@@ -5,7 +5,7 @@ mod encoding;
 mod styled;
 
 use std::{
-    io::{ErrorKind, Write},
+    io::{self, BufWriter, ErrorKind, Write},
     time::Duration,
 };
 
@@ -44,8 +44,49 @@ fn document(text: &str) -> Styled {
     text.lines().map(Styled::line).collect()
 }
 
+/// Like [`print_document`], for one that is too long to be held in memory.
+pub fn print_stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
+    let mut lines = PlainLines { out: BufWriter::new(io::stdout().lock()), line: Vec::new() };
+    written(write(&mut lines).and_then(|()| lines.finish()))
+}
+
+struct PlainLines<W> {
+    out: W,
+    line: Vec<u8>,
+}
+
+impl<W: Write> PlainLines<W> {
+    fn finish(mut self) -> io::Result<()> {
+        if !self.line.is_empty() {
+            self.write_all(b"\n")?;
+        }
+        self.flush()
+    }
+}
+
+impl<W: Write> Write for PlainLines<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for part in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.line.extend(part);
+            if let Some(line) = self.line.strip_suffix(b"\n") {
+                write!(self.out, "{}", Styled::line(String::from_utf8_lossy(line)))?;
+                self.line.clear();
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
+
 pub fn print(text: &Styled) -> Result<(), Error> {
-    match write!(anstream::stdout(), "{text}") {
+    written(write!(anstream::stdout(), "{text}"))
+}
+
+fn written(result: io::Result<()>) -> Result<(), Error> {
+    match result {
         // A broken pipe means that the reader, such as `head`, has seen enough.
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Error::failed(format!("cannot write the output: {error}")))
@@ -101,8 +142,9 @@ pub fn relative(time: Time, now: Time) -> String {
 }
 
 /// `1 token` or `2 tokens`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 /// `a, b, c and 4 more`.
