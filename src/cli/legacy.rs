@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::output::some_of;
-use crate::{api::names::ObjectKey, cluster::{Cluster, Connection}, rotation::Fault, token::Token};
+use crate::{api::names::ObjectKey, cluster::{Cluster, Connection}, rotation::Fault};
 
 /// The legacy token Secrets of some ServiceAccounts, without those that the server refuses.
 pub struct LegacyTokens {
@@ -40,12 +40,6 @@ impl LegacyTokens {
             account.namespace
         ))
     }
-}
-
-/// The Secret that a legacy token belongs to, by its claims. Those can be forged, so its names are checked.
-pub fn home_of(token: &Token) -> Option<ObjectKey> {
-    let claims = token.claims();
-    Some(ObjectKey::new(claims.account()?.0, claims.legacy_secret.as_ref()?)).filter(ObjectKey::is_valid)
 }
 
 /// A command to be pasted, such as `tokenrotor legacy retire -n ci jenkins --context prod`.

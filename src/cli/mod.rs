@@ -1,12 +1,14 @@
 //! The command line. Each command is in [`commands`]; the modules beside it are what they share.
 
 mod aftermath;
+mod batch;
 mod commands;
 mod consent;
 mod draft;
 mod error;
 mod files;
 mod legacy;
+mod lines;
 mod liveness;
 mod output;
 mod pasted;
@@ -20,6 +22,8 @@ mod session;
 mod setup;
 mod source;
 mod stored_tokens;
+mod stream;
+mod trace;
 mod wait;
 
 use std::{path::Path, process::ExitCode};
@@ -28,8 +32,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::{
     commands::{
-        ack, cluster, create, history, inspect, manifests, preflight, rbac, request, revoke_direct, status,
-        suspend, token, verify,
+        ack, cluster, create, history, inspect, manifests, preflight, rbac, request, status,
+        suspend, token, usage, verify,
     },
     error::Error,
     session::Globals,
@@ -45,7 +49,7 @@ use crate::{api::RequestKind, controller};
 Examples:
   tokenrotor legacy list -A            the tokens that never expire
   tokenrotor status -A                 every rotation at a glance
-  tokenrotor revoke -n ci deployer     a token has leaked
+  tokenrotor revoke --found-in ci.log  a token has leaked
   tokenrotor preflight -f ci.yaml      will this work?
 
 Exit status: 0 done; 1 refused, failed or timed out; 2 a wrong call."
@@ -86,6 +90,7 @@ Examples:
     /// Kill a rotation's tokens now, for a leak, and issue a new one
     #[command(after_help = "\
 Examples:
+  tokenrotor revoke --found-in build.log --reason 'printed by job 4711'
   tokenrotor revoke -n ci deployer
   tokenrotor revoke -A -l team=payments --yes
   tokenrotor revoke -n ci deployer --direct     when the operator is down")]
@@ -117,11 +122,26 @@ Examples:
     #[command(after_help = "Examples:\n  tokenrotor ack -n ci deployer --revision 8")]
     Ack(ack::Args),
 
-    /// Show the evidence that retired tokens are dead
+    /// Show the evidence that each rotation's last ten retired tokens are dead
     #[command(
-        after_help = "Examples:\n  tokenrotor history -n ci deployer\n  tokenrotor history -A -o json > audit.json"
+        after_help = "Examples:\n  tokenrotor history -n ci deployer\n  tokenrotor history -A --wide"
     )]
     History(history::Args),
+
+    /// Show who used each token, and for what, from the API server's audit log
+    #[command(after_help = "\
+Examples:
+  tokenrotor usage -n ci deployer --audit-log audit.log audit-*.log.gz
+  tokenrotor usage --credential-id JTI=7f3c0c1e-5b1a-4c55-9d0e-2a6f0b9e4d21 --audit-log audit.log")]
+    Usage(usage::Args),
+
+    /// Give an auditor every token of a period with its proof, from the operator's log
+    #[command(after_help = "\
+Examples:
+  tokenrotor report --log operator-*.log.gz --since 2026-10-01 --until 2026-12-31 -o csv > q4.csv
+  kubectl -n tokenrotor-system logs -l app.kubernetes.io/name=tokenrotor --tail=-1 |
+      tokenrotor report --log -")]
+    Report(commands::report::Args),
 
     /// Check that a rotation will work, before or after it is applied
     #[command(
@@ -140,7 +160,7 @@ Examples:
   tokenrotor token -n ci deployer -o kubeconfig > deployer.kubeconfig")]
     Token(token::Args),
 
-    /// Say whose the token on standard input is, and whether it works
+    /// Say whose each token on standard input is, whether it works, and what would kill it
     #[command(
         after_help = "Examples:\n  tokenrotor inspect < found.txt\n  pbpaste | tokenrotor inspect --offline"
     )]
@@ -190,11 +210,7 @@ impl Command {
             Self::Cluster(command) => cluster::run(globals, command).await,
             Self::Legacy(command) => commands::legacy::run(globals, command).await,
             Self::Status(args) => status::run(globals, args).await,
-            Self::Revoke(args) if args.direct => revoke_direct::run(globals, args).await,
-            Self::Revoke(args) if args.access.is_given() => Err(Error::WrongCall(
-                "the operator revokes with its own credential: leave out the remote's context, or add --direct".to_owned(),
-            )),
-            Self::Revoke(args) => request::run(globals, RequestKind::Revoke, args.request).await,
+            Self::Revoke(args) => request::revoke(globals, args).await,
             Self::Rotate(args) => request::run(globals, RequestKind::Rotate, args).await,
             Self::Finalize(args) => request::run(globals, RequestKind::Finalize, args).await,
             Self::Rollback(args) => request::run(globals, RequestKind::Rollback, args).await,
@@ -202,6 +218,8 @@ impl Command {
             Self::Resume(args) => suspend::run(globals, false, args).await,
             Self::Ack(args) => ack::run(globals, args).await,
             Self::History(args) => history::run(globals, args).await,
+            Self::Usage(args) => usage::run(globals, args).await,
+            Self::Report(args) => commands::report::run(globals, args),
             Self::Preflight(args) => preflight::run(globals, args).await,
             Self::Rbac(args) => rbac::run(globals, args).await,
             Self::Token(args) => token::run(globals, args).await,

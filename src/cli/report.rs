@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     api::{Outcome, RetiredToken, names::ObjectKey},
+    cluster::Cluster,
     rotation::evidence::{is_open, is_proven},
 };
 
@@ -36,6 +37,8 @@ impl RequestState {
 pub struct Report {
     #[serde(flatten)]
     pub rotation: ObjectKey,
+    /// The API server that was acted on: two clusters can have the same names.
+    pub server: String,
     #[serde(rename = "result")]
     pub state: RequestState,
     pub message: String,
@@ -59,12 +62,17 @@ impl Report {
     pub fn new(rotation: &ObjectKey, state: RequestState, message: impl Into<String>) -> Self {
         Self {
             rotation: rotation.clone(),
+            server: String::new(),
             state,
             message: message.into(),
             proof: Vec::new(),
             remarks: Vec::new(),
             aftermath: Aftermath::default(),
         }
+    }
+
+    pub fn on(self, cluster: &Cluster) -> Self {
+        Self { server: cluster.url(), ..self }
     }
 
     /// `done` says what was done to get the proof.
@@ -107,7 +115,7 @@ pub fn print_revocations(output: &Output, reports: Vec<Report>) -> Result<(), Er
     print_with(output, &reports, reports.iter().any(Report::has_revoked).then_some(aftermath::OPEN_WATCHES))
 }
 
-fn print_with(output: &Output, reports: &[Report], caveat: Option<&str>) -> Result<(), Error> {
+pub fn render(reports: &[Report]) -> Styled {
     let render = |report: &Report| {
         let proof = retired::table(report.proof.iter().map(|record| (None, record)), false);
         let remarks: Styled = report
@@ -121,8 +129,15 @@ fn print_with(output: &Output, reports: &[Report], caveat: Option<&str>) -> Resu
         report.grade().line(&format!("{}: {}", report.rotation, report.message))
             + (proof + remarks).indented()
     };
+    let on_one_cluster = |reports: &[Report]| {
+        Styled::line(format!("On the cluster {}:", reports[0].server)) + reports.iter().map(render).collect::<Styled>()
+    };
+    reports.chunk_by(|one, next| one.server == next.server).map(on_one_cluster).collect()
+}
+
+fn print_with(output: &Output, reports: &[Report], caveat: Option<&str>) -> Result<(), Error> {
     let last_line = caveat.map(|caveat| Grade::Warning.line(caveat));
-    output.print(&reports, || reports.iter().map(render).chain(last_line).collect())?;
+    output.print(&reports, || render(reports) + last_line.unwrap_or_default())?;
     if let Some(caveat) = caveat.filter(|_| output.encoding.is_some()) {
         output::warn(caveat);
     }

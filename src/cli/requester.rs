@@ -1,5 +1,6 @@
 //! Signing a request with the caller's name and reason.
 
+use chrono::SecondsFormat;
 use serde_json::{Value, json};
 
 use super::Error;
@@ -49,6 +50,11 @@ impl Reason {
         let user = user.filter(|user| !user.is_empty() && Attribution::can_quote(user));
         Ok(Requester { user, reason, verified: false })
     }
+}
+
+/// A value that no earlier request had.
+pub fn request_id(cluster: &Cluster) -> String {
+    cluster.now().to_rfc3339_opts(SecondsFormat::Micros, true)
 }
 
 /// The patch that makes a request.

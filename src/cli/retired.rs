@@ -11,14 +11,16 @@ pub fn table<'a>(
     records: impl Iterator<Item = (Option<&'a ObjectKey>, &'a RetiredToken)>,
     is_wide: bool,
 ) -> Styled {
-    let mut records = records.peekable();
-    let Some((first_key, _)) = records.peek() else { return Styled::default() };
+    let records: Vec<_> = records.collect();
+    let has_requesters = records.iter().any(|(_, record)| record.requester.is_some());
+    let Some((first_key, _)) = records.first() else { return Styled::default() };
     let mut titles = Vec::from_iter(first_key.map(|_| "ROTATION"));
     titles.extend(["REV", "CAUSE", "OUTCOME", "MARKER DELETED", "REJECTED"]);
     if is_wide {
         titles.extend(["PROBES", "CREDENTIAL ID"]);
     }
-    let rows = records.map(|(key, record)| {
+    titles.extend(has_requesters.then_some("REQUESTED BY"));
+    let rows = records.into_iter().map(|(key, record)| {
         let evidence = &record.evidence;
         let style = match record.outcome {
             Outcome::Revoked => GOOD,
@@ -40,6 +42,7 @@ pub fn table<'a>(
         if is_wide {
             row.extend([cell(evidence.probes), cell(record.credential_id.as_ref())]);
         }
+        row.extend(has_requesters.then(|| cell(record.requester.as_ref())));
         row
     });
     Styled::table([header(titles)].into_iter().chain(rows))

@@ -1,7 +1,7 @@
 //! Changes that a command makes with the caller's rights. Each is printed with the cluster that it was
 //! made in, since these commands work on two.
 
-use std::io::IsTerminal;
+use std::{fs::File, io::{self, BufRead, BufReader, IsTerminal}};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -111,11 +111,18 @@ pub fn confirm(action: &str, is_confirmed: bool) -> Result<(), Error> {
     if is_confirmed {
         return Ok(());
     }
-    if !std::io::stdin().is_terminal() {
-        return Err(Error::WrongCall(format!("this would {action}: pass --yes to confirm")));
-    }
+    ask(action, Some(io::stdin().lock()).filter(IsTerminal::is_terminal))
+}
+
+/// Like [`confirm`], for a command whose standard input may have been a pipe with its data.
+pub fn confirm_after_input(action: &str) -> Result<(), Error> {
+    ask(action, File::open("/dev/tty").ok().filter(|_| io::stderr().is_terminal()).map(BufReader::new))
+}
+
+fn ask(action: &str, terminal: Option<impl BufRead>) -> Result<(), Error> {
+    let terminal = terminal.ok_or_else(|| Error::WrongCall(format!("this would {action}: pass --yes to confirm")))?;
     output::prompt(format!("This would {action}. Go on? [y/N] "));
-    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    let answer = terminal.lines().next().and_then(Result::ok).unwrap_or_default();
     match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => Err(Error::failed("nothing was done")),

@@ -31,7 +31,7 @@ const ENCODED_STARTS: [&str; 3] = ["ZXlKaGJH", "eUpoYkdj", "SmhiR2Np"];
 
 /// Colour codes, and the line breaks inside a JSON string.
 static NOISE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]|\\[rn]"));
-static CLAIMS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.eyJ[A-Za-z0-9_-]+\."));
+static CLAIMS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.eyJ[A-Za-z0-9_-]+"));
 static ENCODED_START: LazyLock<Regex> = LazyLock::new(|| pattern(&ENCODED_STARTS.join("|")));
 
 const LENIENT_BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -86,9 +86,9 @@ impl Scan {
 
     /// Unless `is_complete`, the text goes on, and a token at its very end is left for the next search.
     fn search(&mut self, Joined { text, breaks }: &Joined, is_complete: bool) {
-        for claims in CLAIMS.find_iter(text) {
+        for claims in CLAIMS.find_iter(text).filter(|claims| text.get(claims.end()) == Some(&b'.')) {
             let Some((start, lengths)) = header_before(text, claims.start()) else { continue };
-            let end = claims.end();
+            let end = claims.end() + 1;
             let available = text[end..].iter().take(MAX_SIGNATURE + 1).take_while(|byte| is_base64url(byte)).count();
             if !is_complete && end + available == text.len() {
                 continue;

@@ -44,5 +44,5 @@ pub async fn run(globals: &Globals, suspend: bool, Args { subjects, output }: Ar
             }
         }
     });
-    report::print(&output, reports.buffered(CONCURRENCY).collect().await)
+    report::print(&output, reports.buffered(CONCURRENCY).map(|report| report.on(&session.cluster)).collect().await)
 }

@@ -5,7 +5,7 @@ mod events;
 mod status;
 pub mod warnings;
 
-pub use events::{RotationEvent, new_answers, on_deletion, take_events};
+pub use events::{RotationEvent, describe, new_answers, on_deletion, take_events};
 pub use status::status;
 
 use chrono::SubsecRound;

@@ -130,7 +130,7 @@ fn format_parser() -> impl TypedValueParser<Value = Format> {
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let (session, remote) = (globals.connect().await?, args.access.connect(globals).await?);
-    let key = session.key(&args.name);
+    let key = session.checked_key(&args.name)?;
     let (namespace, name) = &args.service_account;
     let account = ObjectKey::new(namespace.as_ref().unwrap_or(&key.namespace), name);
     let Some(created) = create(&session, remote.as_ref(), key, &account, &args.options).await? else {
@@ -186,7 +186,7 @@ pub async fn create(
         None => None,
     };
 
-    let stored = session.find(&key.name).await?;
+    let stored = session.read(&key).await?;
     let mut spec = json!({
         "serviceAccountName": account.name,
         "remote": args.remote.as_ref().map(|name| json!({"cluster": name, "namespace": account.namespace})),
@@ -244,7 +244,7 @@ pub async fn create(
         choice.consent(home).await?;
         home.apply(&draft.object).await?;
     }
-    let rotation = await_ready(session, &key.name, args.patience, home, stored.is_none()).await?;
+    let rotation = await_ready(session, &key.to_string(), args.patience, home, stored.is_none()).await?;
     Ok(Some(Created { rotation, replaced_legacy_token: choice.and_then(|choice| choice.legacy_secret()) }))
 }
 

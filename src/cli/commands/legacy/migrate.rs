@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
-    selection::{self, SecretName},
+    selection,
     users::{Search, Users},
 };
 use crate::{
@@ -31,8 +31,8 @@ use crate::{
 #[group(skip)]
 pub struct Args {
     /// The legacy token's Secret; with --remote, on that cluster
-    #[arg(value_name = "[NAMESPACE/]SECRET", value_parser = SecretName::parse)]
-    legacy_secret: SecretName,
+    #[arg(value_name = "[NAMESPACE/]SECRET", value_parser = selection::parse_secret_name)]
+    legacy_secret: String,
 
     /// The rotation's name [default: the account's, or one like it that is free]
     #[arg(long, value_parser = session::parse_name)]
@@ -47,7 +47,8 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, Args { legacy_secret, name, search, options }: Args) -> Result<(), Error> {
     let (mut session, remote) = (globals.connect().await?, options.access.connect(globals).await?);
-    let key = legacy_secret.key(&session.namespace);
+    // With --remote, -n is the rotation's namespace on the hub.
+    let key = if options.remote.is_some() { session.key(&legacy_secret) } else { session.checked_key(&legacy_secret)? };
     if options.remote.is_none() {
         session.namespace.clone_from(&key.namespace);
     }

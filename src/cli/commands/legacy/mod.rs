@@ -12,6 +12,7 @@ mod selection;
 mod trial;
 mod users;
 
+pub use self::retire::{NOT_FINAL, concerns, retire_one};
 use self::trial::Switch;
 use crate::cli::{Error, session::Globals};
 

@@ -47,7 +47,7 @@ pub async fn spare(cluster: &Cluster, subjects: &Subjects, secrets: &mut Vec<Leg
     Ok(())
 }
 
-async fn objection(cluster: &Cluster, caller: Option<&Identity>, secret: &LegacySecret) -> Option<&'static str> {
+pub async fn objection(cluster: &Cluster, caller: Option<&Identity>, secret: &LegacySecret) -> Option<&'static str> {
     if caller.is_some_and(|it| it.username == secret.username() && !it.extra.contains_key(CREDENTIAL_ID)) {
         return Some("may hold the very token that you are using, and you would lock yourself out: sign in as someone else");
     }

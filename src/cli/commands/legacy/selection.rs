@@ -5,13 +5,12 @@ use chrono::NaiveDate;
 use crate::{
     api::{
         Duration,
-        names::{self, LEGACY_TOKEN_TYPE, ObjectKey},
-        rules,
+        names::{LEGACY_TOKEN_TYPE, ObjectKey},
     },
     cli::{
         Error,
         output::{Spinner, count},
-        session::Session,
+        session::{self, Session},
         setup::Site,
     },
     legacy::{LastUse, LegacySecret, Occupant, Tombstone},
@@ -38,8 +37,8 @@ pub struct Filter {
 #[command(group = clap::ArgGroup::new("which").args(["names", "selector", "unused_for", "all_namespaces", "all"]).required(true).multiple(true))]
 pub struct Subjects {
     /// The token's Secret
-    #[arg(value_name = "[NAMESPACE/]SECRET", value_parser = SecretName::parse, conflicts_with_all = ["selector", "unused_for", "all_namespaces"])]
-    names: Vec<SecretName>,
+    #[arg(value_name = "[NAMESPACE/]SECRET", value_parser = parse_secret_name, conflicts_with_all = ["selector", "unused_for", "all_namespaces"])]
+    names: Vec<String>,
 
     #[command(flatten)]
     pub filter: Filter,
@@ -53,12 +52,6 @@ pub struct Subjects {
     pub yes: bool,
 }
 
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub struct SecretName {
-    namespace: Option<String>,
-    name: String,
-}
-
 #[derive(Default)]
 pub struct Chosen {
     pub secrets: Vec<LegacySecret>,
@@ -69,18 +62,9 @@ pub struct Chosen {
     pub tracked_since: Option<NaiveDate>,
 }
 
-impl SecretName {
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let text = text.trim();
-        let text = ["secret/", "secrets/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text);
-        let (namespace, name) = text.split_once('/').map_or((None, text), |(it, name)| (Some(it), name));
-        let name = names::is_name(name).then(|| name.to_owned()).ok_or(rules::message::NAME)?;
-        Ok(Self { namespace: namespace.map(names::parse_namespace).transpose()?, name })
-    }
-
-    pub fn key(&self, default_namespace: &str) -> ObjectKey {
-        ObjectKey::new(self.namespace.as_deref().unwrap_or(default_namespace), &self.name)
-    }
+/// For an argument: a Secret's `[NAMESPACE/]NAME`.
+pub fn parse_secret_name(text: &str) -> Result<String, &'static str> {
+    session::parse_name_of(&["secret", "secrets"], text)
 }
 
 impl Filter {
@@ -107,6 +91,9 @@ impl Filter {
             Some(400) => Error::WrongCall(format!("the selector is wrong: {fault}")),
             _ => Site::local(cluster).cannot("list Secrets")(fault),
         })?;
+        if let Some(namespace) = self.namespace(session).filter(|_| secrets.is_empty()) {
+            session.require_namespace(namespace).await?;
+        }
         secrets.retain(|secret| !secret.is_deleted);
         let (tracked_since, now) = (tracking.ok().flatten(), cluster.clock(std::time::Duration::ZERO).await.now());
         if let Some(span) = self.unused_for {
@@ -133,7 +120,7 @@ impl Subjects {
         if !self.are_named() {
             return self.filter.fetch(session, &Spinner::start()).await;
         }
-        let mut keys: Vec<_> = self.names.iter().map(|name| name.key(&session.namespace)).collect();
+        let mut keys: Vec<_> = self.names.iter().map(|name| session.checked_key(name)).collect::<Result<_, _>>()?;
         keys.sort();
         keys.dedup();
         fetch_named(Site::local(&session.cluster), keys).await
@@ -172,19 +159,5 @@ impl Chosen {
             }
             (None, None) => Ok(()),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_secret_is_read_as_people_and_kubectl_write_it() {
-        let key = |text| SecretName::parse(text).map(|name| name.key("ci").to_string());
-        for (text, expected) in [("old", "ci/old"), (" secret/old\n", "ci/old"), ("prod/old", "prod/old")] {
-            assert_eq!(key(text).as_deref(), Ok(expected));
-        }
-        assert!(["", "a/b/c", "/old", "ci/", "Old", "../old"].into_iter().all(|text| key(text).is_err()));
     }
 }

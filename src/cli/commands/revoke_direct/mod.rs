@@ -41,7 +41,9 @@ pub async fn run(globals: &Globals, args: RevokeArgs) -> Result<(), Error> {
     let (home, deadline) = (&session.cluster, args.deadline());
     let remote = access.identify(globals).await?;
     let rotations = || listed.iter().map(|listed| &listed.rotation);
-    let (local, mut reports) = sort_out_local(rotations());
+    let (local, reports) = sort_out_local(rotations());
+    let at_home = |reports: Vec<Report>| reports.into_iter().map(|report| report.on(home)).collect::<Vec<_>>();
+    let mut reports = at_home(reports);
     let spinner = Spinner::start();
 
     let revoke = async |cluster: &Cluster, rotations: Vec<&Rotation>| {
@@ -52,20 +54,21 @@ pub async fn run(globals: &Globals, args: RevokeArgs) -> Result<(), Error> {
         let has_control = revocations.iter().any(|revocation| revocation.is_control);
         let prover = (!args.no_wait).then(|| Prover::new(cluster, clock, has_control, deadline));
         let report = async |revocation: &Revocation<'_>| {
-            revocation.report(auth_cache_ttl.into(), prover.as_ref()).await
+            revocation.report(auth_cache_ttl.into(), prover.as_ref()).await.on(cluster)
         };
         join_all(revocations.iter().map(report)).await
     };
     let revoke_remote = async {
-        let (linked, mut reports) = reachable::sort_out(home, remote.as_ref(), rotations()).await;
+        let (linked, reports) = reachable::sort_out(home, remote.as_ref(), rotations()).await;
+        let mut reports = at_home(reports);
         if let Some(remote) = &remote {
             reports.extend(revoke(&remote.cluster, linked.iter().collect()).await);
         }
         reports
     };
-    let (at_home, on_remote) = tokio::join!(revoke(home, local), revoke_remote);
-    reports.extend(at_home.into_iter().chain(on_remote));
-    reports.sort_by(|one, other| one.rotation.cmp(&other.rotation));
+    let (on_home, on_remote) = tokio::join!(revoke(home, local), revoke_remote);
+    reports.extend(on_home.into_iter().chain(on_remote));
+    reports.sort_by(|one, other| (&one.server, &one.rotation).cmp(&(&other.server, &other.rotation)));
 
     // A running operator has delivered new tokens by now.
     let latest = args.subjects.selection.fetch_remaining(&session).await.unwrap_or_default();

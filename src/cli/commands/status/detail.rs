@@ -98,12 +98,19 @@ pub fn render(rotation: &Rotation, findings: &Findings, now: Time) -> Styled {
         let request = status.requests.get(kind)?;
         Some(vec![kind.to_string().into(), request.result.to_string().into(), Styled::from(&request.message)])
     });
+    let requesters = RequestKind::ALL.into_iter().filter_map(|kind| {
+        Some(Styled::line(format!("{kind} was requested by {}", status.requests.get(kind)?.requester.as_ref()?)))
+    });
+    let credential_ids = status.current.iter().chain(&status.previous).filter_map(|token| {
+        Some(vec![format!("rev {}", token.revision).into(), token.credential_id.as_ref()?.into()])
+    });
     let sections: [(_, Styled); _] = [
         ("Problems", problems.collect()),
         ("Tokens", timeline::render(status, now)),
+        ("Credential IDs", Styled::table(credential_ids)),
         ("Next", Styled::table(agenda(rotation, now))),
         ("Targets", Styled::table(targets) + waits.collect::<Styled>()),
-        ("Requests", Styled::table(requests)),
+        ("Requests", Styled::table(requests) + requesters.collect::<Styled>()),
         ("History", retired::table(status.history.iter().map(|record| (None, record)), false)),
     ];
     let sections = sections

@@ -1,6 +1,5 @@
 //! Gets the operator connected to the remote, with a credential of its own.
 
-use chrono::SecondsFormat;
 use serde_json::json;
 
 use super::Join;
@@ -10,6 +9,7 @@ use crate::{
         names::{FORCE_REMOVAL, ObjectKey},
     },
     cli::{
+        requester,
         Error,
         commands::cluster::{cluster_ref, credential},
         draft::{API_VERSION, rotation_ref},
@@ -83,8 +83,9 @@ impl Join<'_> {
     }
 
     async fn request(&self, kind: RequestKind, key: &ObjectKey) -> Result<(), Error> {
-        let id = self.hub.cluster.now().to_rfc3339_opts(SecondsFormat::Micros, true);
-        let patch = json!({"metadata": {"annotations": {kind.annotation(): id}}});
+        let reason = requester::Reason::from(&*format!("cluster add {}", self.args.name));
+        let id = requester::request_id(self.hub.cluster);
+        let patch = requester::request_patch(kind, &id, &reason.requester(self.hub.cluster).await?);
         let requested = self.hub.cluster.patch_rotation(key, &patch).await;
         requested.map_err(self.hub.cannot(format!("ask TokenRotation {key} to {kind}")))?;
         self.hub.did(format!("asked TokenRotation {key} to {kind}"));

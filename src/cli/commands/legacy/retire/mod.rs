@@ -13,6 +13,7 @@ use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use tokio::time::Instant;
 
+pub use self::report::NOT_FINAL;
 use self::report::Report;
 use super::{
     plan::{self, Item},
@@ -26,12 +27,12 @@ use crate::{
         prover::Prover,
         selection::CONCURRENCY,
         session::Globals,
-        setup::{Site, confirm},
+        setup::confirm,
     },
     cluster::{Cluster, ObjectRef, Subject},
     legacy::{LegacySecret, Maker, Occupant, Tombstone},
     rotation::{
-        MintRequest,
+        MintRequest, Time,
         evidence::{Credential, Proof},
     },
     token::{BoundObject, Token},
@@ -61,7 +62,7 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, Args { subjects, auth_cache_ttl, timeout, output }: Args) -> Result<(), Error> {
     let session = globals.connect().await?;
-    let (cluster, site) = (&session.cluster, Site::local(&session.cluster));
+    let (cluster, site) = (&session.cluster, session.site());
     let mut chosen = subjects.fetch(&session).await?;
     plan::spare(cluster, &subjects, &mut chosen.secrets).await?;
     if !subjects.are_named() {
@@ -71,7 +72,7 @@ pub async fn run(globals: &Globals, Args { subjects, auth_cache_ttl, timeout, ou
         chosen.tombstones.retain(|tombstone| tombstone.retirement.outcome == Outcome::Revoking);
     }
 
-    let may_review = may(cluster, "authentication.k8s.io", "tokenreviews", "", None).await;
+    let may_review = may_review(cluster).await;
     let items = items(cluster, &chosen, may_review).await;
     if !items.is_empty() {
         plan::show(&items);
@@ -86,6 +87,27 @@ pub async fn run(globals: &Globals, Args { subjects, auth_cache_ttl, timeout, ou
     let patience = Duration::from_secs(timeout.as_secs().into());
     let reports = retire(cluster, chosen, has_control, auth_cache_ttl.into(), patience).await;
     report::print(&output, &reports)
+}
+
+/// What speaks against retiring one token, or why it must be left alone.
+pub async fn concerns(cluster: &Cluster, secret: &LegacySecret) -> Result<Vec<String>, String> {
+    if let Some(cause) = plan::objection(cluster, cluster.caller().await.ok().as_ref(), secret).await {
+        return Err(format!("Secret {} {cause}", secret.key));
+    }
+    let tracked_since = cluster.read_tracking_start().await.ok().flatten();
+    let chosen = Chosen { secrets: vec![secret.clone()], tracked_since, ..Chosen::default() };
+    Ok(items(cluster, &chosen, may_review(cluster).await).await.into_iter().flat_map(|item| item.concerns).collect())
+}
+
+/// Returns when the token was seen rejected, or why there is no proof.
+pub async fn retire_one(cluster: &Cluster, secret: &LegacySecret, cache_ttl: TimeDelta, patience: Duration) -> Result<Time, String> {
+    let chosen = Chosen { secrets: vec![secret.clone()], ..Chosen::default() };
+    let has_control = !may_review(cluster).await && find_control(cluster, &chosen.secrets).await;
+    retire(cluster, chosen, has_control, cache_ttl, patience).await.pop().ok_or_else(String::new)?.into_rejection()
+}
+
+async fn may_review(cluster: &Cluster) -> bool {
+    may(cluster, "authentication.k8s.io", "tokenreviews", "", None).await
 }
 
 async fn items(cluster: &Cluster, chosen: &Chosen, may_review: bool) -> Vec<Item> {

@@ -12,11 +12,11 @@ use crate::{
     },
     cluster::Cluster,
     legacy::{Retirement, Tombstone},
-    rotation::stamp,
+    rotation::{Time, stamp},
 };
 
 pub const TOKEN_LOST: &str = "the token is not at hand to be probed";
-const NOT_FINAL: &str = "a retired token is dead while its tombstone, the empty Secret under its name, stands: do \
+pub const NOT_FINAL: &str = "a retired token is dead while its tombstone, the empty Secret under its name, stands: do \
                          not delete that. Only deleting and recreating the ServiceAccount is final";
 
 #[derive(Serialize)]
@@ -58,6 +58,10 @@ impl Report {
     pub fn as_recorded(cluster: &Cluster, tombstone: Tombstone) -> Self {
         let report = Self::new(cluster, tombstone, Some(TOKEN_LOST.to_owned()));
         Self { message: format!("as its tombstone records: {}", report.message), ..report }
+    }
+
+    pub fn into_rejection(self) -> Result<Time, String> {
+        self.retirement.filter(Retirement::is_proven).and_then(|retirement| retirement.rejected_at).ok_or(self.message)
     }
 
     fn render(&self) -> Styled {

@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub struct Request {
-    kind: RequestKind,
+    pub kind: RequestKind,
     id: String,
     /// The ids of this kind that the rotation showed before.
     earlier_ids: Vec<String>,
