@@ -1,32 +1,28 @@
 //! `legacy list -A` on a large cluster, against kubectl. docs/performance.md has the method.
 
-use std::{
-    process::Command,
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::process::Command;
 
 use serde_json::json;
 use testbed::{
-    Identity, Process,
-    fleet::{Fleet, mebibytes, side_by_side},
+    Identity, Run,
+    fleet::{Fleet, side_by_side},
     lab::binary,
+    measure,
 };
 
 const GROUP: &str = "team";
 const COUNT: usize = 5000;
 const ROUNDS: usize = 5;
 
-struct Run {
-    seconds: f64,
-    mebibytes: f64,
-}
-
 fn main() {
     let fleet = Fleet::start();
     fill(&fleet);
     let kubeconfig = fleet.plane.write_kubeconfig("user", &fleet.plane.server.url, Identity::Token(&fleet.token));
-    let run = |mut command: Command, words: &str| measure(&fleet, command.env("KUBECONFIG", &kubeconfig), words);
+    let run = |mut command: Command, words: &str| {
+        let run = measure(command.env("KUBECONFIG", &kubeconfig).args(words.split(' ')), &fleet.plane.file("output"));
+        assert!(run.output.lines().count() > COUNT, "`{words}` has not listed them all");
+        run
+    };
 
     println!("| Command | Times kubectl (target ≤ 3) | Peak memory, MiB (target ≤ 100) | Detail |\n|---|---|---|---|");
     for (ours, kubectls) in [
@@ -67,18 +63,4 @@ fn fill(fleet: &Fleet) {
         secret["stringData"] = json!({"bulk": "x".repeat(100_000)});
         fleet.admin().create(&secret).ok();
     });
-}
-
-fn measure(fleet: &Fleet, command: &mut Command, words: &str) -> Run {
-    let (output, started_at, mut peak) = (fleet.plane.file("output"), Instant::now(), 0.0);
-    let mut process = Process::start(command.args(words.split(' ')), &output);
-    while process.exit_status().is_none() {
-        assert!(started_at.elapsed() < Duration::from_secs(300), "`{words}` does not end");
-        peak = mebibytes(&process, "VmHWM").unwrap_or(peak);
-        sleep(Duration::from_millis(2));
-    }
-    let seconds = started_at.elapsed().as_secs_f64();
-    assert!(process.wait().success() && process.log().lines().count() > COUNT, "`{words}` has failed");
-    std::fs::remove_file(output).unwrap();
-    Run { seconds, mebibytes: peak }
 }

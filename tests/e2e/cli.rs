@@ -97,7 +97,7 @@ fn inspect_says_whose_a_token_is_and_whether_it_works() {
     let token = lab.token();
 
     let report = lab.cli("inspect", format!("\"Bearer {token}\"\r\n")).ok();
-    let revoke = format!("yes: tokenrotor revoke -n {} deployer", lab.namespace);
+    let revoke = format!("tokenrotor revoke -n {} deployer", lab.namespace);
     for expected in [
         &format!("{}/deployer", lab.namespace),
         "Secret deployer-slot-a",
@@ -113,7 +113,7 @@ fn inspect_says_whose_a_token_is_and_whether_it_works() {
     );
     assert_says(
         lab.cli("inspect", lab.admin.mint(&lab.namespace, NAME)).ok(),
-        "no, only by deleting the ServiceAccount",
+        "kubectl delete serviceaccount deployer",
     );
     assert_says(lab.cli("inspect", "hunter2").failed(1), "is not a token");
 
@@ -140,7 +140,7 @@ fn text_from_a_token_a_file_or_the_cluster_cannot_steer_the_terminal() {
     let lab = Lab::new();
     let claims =
         json!({"iss": HOSTILE, "sub": format!("system:serviceaccount:ci:{HOSTILE}"), "aud": [HOSTILE]});
-    let token = format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()));
+    let token = format!("eyJhbGciOiJub25lIn0.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()));
     assert_only_text(lab.cli("inspect", &token));
     for encoding in ["json", "yaml"] {
         let findings = assert_only_text(lab.cli(&format!("inspect --offline -o {encoding}"), &token));
@@ -210,7 +210,7 @@ fn an_unreachable_cluster_a_missing_right_and_a_missing_rotation_each_get_one_li
         lab.cli("history deployer", ""),
         &format!("there is no rotation {}/deployer", lab.namespace),
     );
-    assert_says(lab.cli("status ci/deployer", "").failed(2), "the namespace with -n");
+    assert_says(lab.cli("status ci/deployer", "").failed(2), "is not in the namespace given with -n");
 }
 
 #[test]
@@ -254,4 +254,22 @@ fn bash_completes_a_command() {
     let script = run(binary().args(["completions", "bash"]), "").ok();
     let typing = r#"COMP_WORDS=(tokenrotor rev); COMP_CWORD=1; _tokenrotor tokenrotor rev tokenrotor; echo "${COMPREPLY[@]}""#;
     assert_eq!(run(&mut Command::new("bash"), script + typing).ok(), "revoke\n");
+}
+
+#[test]
+fn a_name_is_taken_as_it_is_printed_and_a_wrong_namespace_is_named() {
+    let lab = Lab::new();
+    let name = unique("only-here");
+    lab.apply_named(&name, json!({}));
+    let key = format!("{}/{name}", lab.namespace);
+    let cli = |words: String| testbed::run(binary().env("KUBECONFIG", lab.plane.admin_kubeconfig()).args(words.split(' ')), "");
+
+    for command in ["status", "history", "rbac", "resume"] {
+        cli(format!("{command} {key}")).ok();
+    }
+    assert_says(cli(format!("suspend {key}")).ok(), &lab.plane.server.url);
+    assert_says(cli(format!("revoke {name}")).failed(1), &format!("in another namespace, as {key}"));
+    for command in ["status", "history", "revoke --all --yes", "legacy list"] {
+        assert_says(cli(format!("{command} -n paymnets")).failed(1), "has no namespace paymnets");
+    }
 }

@@ -152,7 +152,8 @@ fn a_selector_acts_on_many_but_only_when_confirmed() {
     }
     lab.kubectl(&["label", "trot", "one", "two", "team=payments"], "").ok();
 
-    assert_says(lab.cli("revoke -l team=payments", "y\n").failed(2), "would revoke 2 rotations: pass --yes");
+    let question = format!("would revoke 2 rotations on the cluster {}: pass --yes", lab.plane.server.url);
+    assert_says(lab.cli("revoke -l team=payments", "y\n").failed(2), &question);
     assert_says(lab.cli("revoke -l team=nobody --yes", "").failed(1), "no rotations matching team=nobody");
     assert_says(lab.cli("revoke -l =( --yes", "").failed(2), "the selector is wrong");
     lab.cli("revoke", "").failed(2);

@@ -64,7 +64,8 @@ fn a_requested_rotation_keeps_the_old_token_through_grace_and_then_proves_it_dea
     assert_eq!(lab.kubectl_identity(&lab.value("config", "kubeconfig").unwrap()), lab.username());
 
     assert_message(&lab.await_event("Revoked"), "revision 1 was rejected at");
-    let records = operator.audit_records();
+    let mut records = operator.audit_records();
+    records.retain(|record| record["event"] != "request");
     let trail: Vec<_> =
         records.iter().map(|record| (text(&record["event"]), record["revision"].as_i64().unwrap())).collect();
     assert_eq!(trail, [("issued", 1), ("issued", 2), ("retired", 1)]);

@@ -42,8 +42,8 @@ fn each_command_works_on_a_remote_rotation_or_says_what_it_needs() {
     let kubeconfig = as_hub_admin(&["token", "-n", "commands", "app", "-o", "kubeconfig"], "").ok();
     assert!(kubeconfig.contains(&REMOTE.server.url) && kubeconfig.contains(&token));
     let inspected = as_hub_admin(&["inspect"], &token).ok();
-    assert_says(&inspected, "on the hub commands: tokenrotor revoke -n commands app");
-    assert_says(&inspected, "ask that one, with --context");
+    assert_says(&inspected, "tokenrotor revoke -n commands app");
+    assert_says(&inspected, "not asked: pass --remote-context");
     assert_says(hub.cli("status app").ok(), "commands/deployer on the cluster prod");
     assert_says(hub.cli("status -A --remote other").stderr, "there are no rotations for other");
 

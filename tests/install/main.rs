@@ -11,6 +11,7 @@ mod policies;
 mod profiles;
 mod removal;
 mod rendering;
+mod requesters;
 mod rights;
 
 use testbed::{installation, lab, scrape};

@@ -6,6 +6,7 @@ mod help;
 mod library;
 mod output;
 mod remote;
+mod report;
 mod schemas;
 mod version;
 

@@ -138,7 +138,7 @@ fn inspect_makes_a_legacy_token_look_used_only_when_it_is_told_to() {
     assert_says(&said, &format!("yes, since Secret {}/old", lab.namespace));
     assert_says(&said, &format!("tokenrotor legacy retire -n {} old", lab.namespace));
     let stranger = lab.kubeconfig(&lab.plane.server.url, Identity::Token(&lab.operator_token));
-    assert_says(lab.cli_as(&stranger, "inspect", &token).ok(), "cannot tell from Secret");
+    assert_says(lab.cli_as(&stranger, "inspect", &token).ok(), "so it was not sent");
     assert_eq!(last_used(&lab, "old"), Value::Null);
 
     eventually("a probe to be accepted", || lab.cli("inspect --probe", &token).ok().contains("yes, by").then_some(()));

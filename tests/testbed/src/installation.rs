@@ -48,7 +48,7 @@ impl Installation {
         let rules =
             json!([{"apiGroups": ["*"], "resources": ["secrets", "tokenrotations"], "verbs": ["create"]}]);
         let namesake = account_with(&lab, "tokenrotor", &rules);
-        eventually("both policies to act", || {
+        eventually("the policies to act", || {
             let secret = lab.object("v1", "Secret", &unique("probe"), json!({}));
             let rotation = lab.manifest(NAME, json!({}));
             let rotations = path("tokenrotor.dev/v1alpha1", &lab.namespace, "tokenrotations", "");
