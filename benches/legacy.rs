@@ -17,19 +17,29 @@ const ROUNDS: usize = 5;
 fn main() {
     let fleet = Fleet::start();
     fill(&fleet);
-    let kubeconfig = fleet.plane.write_kubeconfig("user", &fleet.plane.server.url, Identity::Token(&fleet.token));
+    let kubeconfig =
+        fleet.plane.write_kubeconfig("user", &fleet.plane.server.url, Identity::Token(&fleet.token));
     let run = |mut command: Command, words: &str| {
-        let run = measure(command.env("KUBECONFIG", &kubeconfig).args(words.split(' ')), &fleet.plane.file("output"));
+        let run = measure(
+            command.env("KUBECONFIG", &kubeconfig).args(words.split(' ')),
+            &fleet.plane.file("output"),
+        );
         assert!(run.output.lines().count() > COUNT, "`{words}` has not listed them all");
         run
     };
 
-    println!("| Command | Times kubectl (target ≤ 3) | Peak memory, MiB (target ≤ 100) | Detail |\n|---|---|---|---|");
+    println!(
+        "| Command | Times kubectl (target ≤ 3) | Peak memory, MiB (target ≤ 100) | Detail |\n|---|---|---|---|"
+    );
     for (ours, kubectls) in [
         ("legacy list -A", "get secrets -A --field-selector type=kubernetes.io/service-account-token"),
-        ("legacy list -A -o json", "get secrets -A --field-selector type=kubernetes.io/service-account-token -o json"),
+        (
+            "legacy list -A -o json",
+            "get secrets -A --field-selector type=kubernetes.io/service-account-token -o json",
+        ),
     ] {
-        let mut rounds = [(); ROUNDS].map(|()| (run(fleet.plane.kubectl_command(), kubectls), run(binary(), ours)));
+        let mut rounds =
+            [(); ROUNDS].map(|()| (run(fleet.plane.kubectl_command(), kubectls), run(binary(), ours)));
         let ratio = |(bare, own): &(Run, Run)| own.seconds / bare.seconds;
         rounds.sort_by(|one, other| ratio(one).total_cmp(&ratio(other)));
         let [best, median, worst] = [0, ROUNDS / 2, ROUNDS - 1].map(|index| &rounds[index]);
@@ -53,7 +63,8 @@ fn fill(fleet: &Fleet) {
     fleet.create_accounts(GROUP, 0..COUNT);
     side_by_side(GROUP, 0..COUNT, |member| {
         let token = fleet.admin().mint(&member.namespace, &member.name);
-        let data = json!({"token": token, "ca.crt": fleet.plane.authority.pem(), "namespace": member.namespace});
+        let data =
+            json!({"token": token, "ca.crt": fleet.plane.authority.pem(), "namespace": member.namespace});
         let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": member.metadata()});
         let mut legacy = secret.clone();
         (legacy["type"], legacy["stringData"]) = (json!("kubernetes.io/service-account-token"), data);

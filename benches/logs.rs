@@ -36,14 +36,22 @@ fn main() {
     let token = lab.token();
     assert!(lab.accepts(&token));
     lab.cli("revoke deployer", "").ok();
-    eventually("the proof in the log", || operator.audit_records().into_iter().find(|record| record["outcome"] == "Revoked"));
+    eventually("the proof in the log", || {
+        operator.audit_records().into_iter().find(|record| record["outcome"] == "Revoked")
+    });
     let (log, output) = (lab.plane.file("large.log"), lab.plane.file("output"));
     let path = log.to_str().unwrap();
-    let ours = |words: &[&str]| measure(binary().env("KUBECONFIG", lab.plane.admin_kubeconfig()).args(words), &output);
-    let print = |name: &str, run: &Run, detail: String| println!("| `{name}` | {:.1} | {:.0} | {detail} |", run.seconds, run.mebibytes);
+    let ours = |words: &[&str]| {
+        measure(binary().env("KUBECONFIG", lab.plane.admin_kubeconfig()).args(words), &output)
+    };
+    let print = |name: &str, run: &Run, detail: String| {
+        println!("| `{name}` | {:.1} | {:.0} | {detail} |", run.seconds, run.mebibytes)
+    };
     println!("| Command, on 1 GB | Seconds | Peak memory, MiB (target ≤ 50) | Detail |\n|---|---|---|---|");
 
-    fill(&log, |line| format!("\x1b[32m{line:>12}\x1b[0m Compiling module {line} of the build, sha256:{line:064x}\r"));
+    fill(&log, |line| {
+        format!("\x1b[32m{line:>12}\x1b[0m Compiling module {line} of the build, sha256:{line:064x}\r")
+    });
     writeln!(File::options().append(true).open(&log).unwrap(), "Authorization: Bearer {token}").unwrap();
     let found = ours(&["revoke", "--found-in", path]);
     assert_says(&found.output, "1 of 1 token proven dead");
@@ -54,7 +62,8 @@ fn main() {
     let jq = measure(Command::new("jq").args(["-n", "--arg", "id", &id, JQ_FILTER, path]), &output);
     let requests = jq.output.parse::<Value>().unwrap()["requests"].take();
     assert_eq!(usage.output.parse::<Value>().unwrap()["tokens"][0]["requests"], requests);
-    let speed = format!("{:.1} times as fast as jq's {:.0} s (target ≥ 5)", jq.seconds / usage.seconds, jq.seconds);
+    let speed =
+        format!("{:.1} times as fast as jq's {:.0} s (target ≥ 5)", jq.seconds / usage.seconds, jq.seconds);
     print("usage", &usage, format!("{speed}; {requests} of {lines} events are the token's"));
 
     let lines = fill(&log, operator_lines(&operator));
@@ -82,16 +91,33 @@ fn audit_events(lab: &Lab) -> impl FnMut(usize) -> String {
         event["auditID"] = json!("<id>");
         event.to_string()
     };
-    let own = lab.plane.server.calls_by(&lab.username()).into_iter().find(|call| call["verb"] == "get").map(with_a_gap).unwrap();
+    let own = lab
+        .plane
+        .server
+        .calls_by(&lab.username())
+        .into_iter()
+        .find(|call| call["verb"] == "get")
+        .map(with_a_gap)
+        .unwrap();
     let others: Vec<String> = lab.calls().into_iter().map(with_a_gap).collect();
-    move |line| if line % 10 == 0 { &own } else { &others[line % others.len()] }.replace("<id>", &format!("{line:036}"))
+    move |line| {
+        if line % 10 == 0 { &own } else { &others[line % others.len()] }
+            .replace("<id>", &format!("{line:036}"))
+    }
 }
 
 /// The operator's real lines in turn. Every hundredth is an issue or a retirement, until all tokens have both.
 fn operator_lines(operator: &Operator) -> impl FnMut(usize) -> String {
     let records = operator.audit_records();
-    let pair = ["issued", "retired"].map(|event| records.iter().find(|record| record["event"] == event).unwrap().clone());
-    let others: Vec<String> = operator.0.log().lines().filter(|line| !line.contains("tokenrotor::audit")).map(str::to_owned).collect();
+    let pair = ["issued", "retired"]
+        .map(|event| records.iter().find(|record| record["event"] == event).unwrap().clone());
+    let others: Vec<String> = operator
+        .0
+        .log()
+        .lines()
+        .filter(|line| !line.contains("tokenrotor::audit"))
+        .map(str::to_owned)
+        .collect();
     move |line| {
         let (token, event) = (line / 200, line % 200 / 100);
         if line % 100 > 0 || token >= TOKENS {

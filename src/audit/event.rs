@@ -128,6 +128,8 @@ impl<'a> Event<'a> {
     }
 
     fn is_about(&self, group: &str, resource: &str) -> bool {
-        self.object_ref.as_ref().is_some_and(|object| &*object.api_group == group && &*object.resource == resource)
+        self.object_ref
+            .as_ref()
+            .is_some_and(|object| &*object.api_group == group && &*object.resource == resource)
     }
 }

@@ -18,7 +18,9 @@ const ANY_TARGET: &str = "tokenrotor::";
 const MAX_DEPTH: usize = 4;
 
 /// Spares the parsing of most lines. The target comes last, so a record that was cut is known by its event.
-static MENTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!(r#"{TARGET}|event\\?":\\?"(issued|retired)"#)).expect("the tests use it"));
+static MENTION: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(&format!(r#"{TARGET}|event\\?":\\?"(issued|retired)"#)).expect("the tests use it")
+});
 
 pub enum Line {
     Record(Box<Record>),
@@ -101,7 +103,9 @@ impl Line {
             Some(Some(rest)) if rest.starts_with('"') => Self::Unreadable,
             Some(Some(_)) => Self::AsText,
             Some(None) => Self::Other,
-            None => serde_json::from_slice(json).map_or(Self::Unreadable, |value| Self::of_value(&value, depth)),
+            None => {
+                serde_json::from_slice(json).map_or(Self::Unreadable, |value| Self::of_value(&value, depth))
+            }
         }
     }
 
@@ -111,10 +115,14 @@ impl Line {
             (_, Some(TARGET)) => Box::deserialize(value).map_or(Self::Unreadable, Self::Record),
             (_, Some(target)) if target.starts_with(ANY_TARGET) => Self::Other,
             _ if depth >= MAX_DEPTH => Self::Other,
-            (Value::String(text), _) if MENTION.is_match(text.as_bytes()) => Self::of_text(text.as_bytes(), depth + 1),
+            (Value::String(text), _) if MENTION.is_match(text.as_bytes()) => {
+                Self::of_text(text.as_bytes(), depth + 1)
+            }
             (Value::Object(fields), _) => {
                 let inner = fields.values().map(|value| Self::of_value(value, depth + 1));
-                inner.max_by_key(|line| (matches!(line, Self::Record(_)), !matches!(line, Self::Other))).unwrap_or(Self::Other)
+                inner
+                    .max_by_key(|line| (matches!(line, Self::Record(_)), !matches!(line, Self::Other)))
+                    .unwrap_or(Self::Other)
             }
             _ => Self::Other,
         }
@@ -143,7 +151,8 @@ mod tests {
         for line in [
             format!("{RECORD}\r\n"),
             format!("[pod/tokenrotor-5d/tokenrotor] 2026-10-01T00:00:01.500000000Z {RECORD}"),
-            json!({"log": format!("2026-10-01T00:00:01Z stderr F {RECORD}\n"), "stream": "stderr"}).to_string(),
+            json!({"log": format!("2026-10-01T00:00:01Z stderr F {RECORD}\n"), "stream": "stderr"})
+                .to_string(),
             format!(r#"{{"jsonPayload":{RECORD},"labels":{{}}}}"#),
         ] {
             assert_eq!(kind(&line), "record", "{line}");
@@ -156,7 +165,11 @@ mod tests {
             (RECORD[40..].to_owned(), "unreadable"),
             (RECORD[..150].to_owned(), "unreadable"),
             (RECORD.replace(r#""revision":1"#, r#""revision":-1"#), "unreadable"),
-            (r#"2026-10-01T00:00:01Z  INFO tokenrotor::audit: revision 1 was issued event="issued""#.to_owned(), "text"),
+            (
+                r#"2026-10-01T00:00:01Z  INFO tokenrotor::audit: revision 1 was issued event="issued""#
+                    .to_owned(),
+                "text",
+            ),
             (json!({"target": "tokenrotor::controller", "message": RECORD}).to_string(), "other"),
             (format!("2026-10-01T00:00:01Z  WARN tokenrotor::controller: {RECORD}"), "other"),
             ("GET /healthz".to_owned(), "other"),

@@ -91,7 +91,10 @@ struct Recent {
 }
 
 impl Tally {
-    pub fn new(credential_ids: impl Iterator<Item = String>, usernames: impl Iterator<Item = String>) -> Self {
+    pub fn new(
+        credential_ids: impl Iterator<Item = String>,
+        usernames: impl Iterator<Item = String>,
+    ) -> Self {
         Self {
             by_credential_id: credential_ids.map(|id| (id, Usage::default())).collect(),
             by_username: usernames.map(|name| (name, Account::default())).collect(),
@@ -115,8 +118,12 @@ impl Tally {
         match (usage, account, event.legacy_secret()) {
             _ if event.is_our_review() => self.own_reviews += requests,
             (Some(usage), ..) => usage.add(event, news),
-            (None, Some(account), Some(secret)) => account.legacy_tokens.entry(secret.to_owned()).or_default().add(event, news),
-            (None, Some(account), None) if event.credential_id().is_some() => account.with_other_tokens += requests,
+            (None, Some(account), Some(secret)) => {
+                account.legacy_tokens.entry(secret.to_owned()).or_default().add(event, news)
+            }
+            (None, Some(account), None) if event.credential_id().is_some() => {
+                account.with_other_tokens += requests
+            }
             (None, Some(account), None) => account.unattributed += requests,
             (None, None, _) => {}
         }
@@ -157,7 +164,9 @@ impl Usage {
 impl Call {
     fn of(event: &Event<'_>) -> Option<Self> {
         let object = event.object_ref.as_ref()?;
-        let suffixes = [(".", &object.api_group), ("/", &object.subresource)].into_iter().filter(|(_, part)| !part.is_empty());
+        let suffixes = [(".", &object.api_group), ("/", &object.subresource)]
+            .into_iter()
+            .filter(|(_, part)| !part.is_empty());
         Some(Self {
             verb: event.verb.to_string(),
             resource: suffixes.fold(object.resource.to_string(), |name, (mark, part)| name + mark + part),
@@ -241,9 +250,11 @@ mod tests {
 
     #[test]
     fn a_request_counts_once_whichever_stages_were_logged_and_in_any_order() {
-        let object = json!({"resource": "deployments", "apiGroup": "apps", "subresource": "scale", "name": "web"});
+        let object =
+            json!({"resource": "deployments", "apiGroup": "apps", "subresource": "scale", "name": "web"});
         let received = event(1, json!({"verb": "patch", "objectRef": object}));
-        let refused = event(1, json!({"verb": "patch", "objectRef": object, "responseStatus": {"code": 403}}));
+        let refused =
+            event(1, json!({"verb": "patch", "objectRef": object, "responseStatus": {"code": 403}}));
         for stages in [[&received, &refused], [&refused, &received], [&refused, &refused]] {
             let tally = tally(&[stages[0].clone(), event(2, json!({})), stages[1].clone()]);
             let usage = tally.of_token("JTI=1").unwrap();

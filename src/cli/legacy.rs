@@ -3,7 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::output::some_of;
-use crate::{api::names::ObjectKey, cluster::{Cluster, Connection}, rotation::Fault};
+use crate::{
+    api::names::ObjectKey,
+    cluster::{Cluster, Connection},
+    rotation::Fault,
+};
 
 /// The legacy token Secrets of some ServiceAccounts, without those that the server refuses.
 pub struct LegacyTokens {

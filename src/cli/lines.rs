@@ -37,7 +37,10 @@ pub fn read(paths: &[PathBuf], mut take: impl FnMut(&[u8]) -> bool) -> Result<Un
                     unreadable.add(number, &stream);
                     let failure = stream.failure(&error);
                     drop(stream);
-                    output::warn(&format!("{failure}; only its first {} are counted", output::count(number - 1, "line")));
+                    output::warn(&format!(
+                        "{failure}; only its first {} are counted",
+                        output::count(number - 1, "line")
+                    ));
                     break;
                 }
             };

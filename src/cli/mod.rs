@@ -32,8 +32,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::{
     commands::{
-        ack, cluster, create, history, inspect, manifests, preflight, rbac, request, status,
-        suspend, token, usage, verify,
+        ack, cluster, create, history, inspect, manifests, preflight, rbac, request, status, suspend, token,
+        usage, verify,
     },
     error::Error,
     session::Globals,
@@ -123,9 +123,7 @@ Examples:
     Ack(ack::Args),
 
     /// Show the evidence that each rotation's last ten retired tokens are dead
-    #[command(
-        after_help = "Examples:\n  tokenrotor history -n ci deployer\n  tokenrotor history -A --wide"
-    )]
+    #[command(after_help = "Examples:\n  tokenrotor history -n ci deployer\n  tokenrotor history -A --wide")]
     History(history::Args),
 
     /// Show who used each token, and for what, from the API server's audit log

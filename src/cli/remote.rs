@@ -49,7 +49,8 @@ impl RemoteAccess {
 
     /// The flags, for a command that is printed to be run next.
     pub fn as_typed(&self) -> String {
-        let typed = Connection { kubeconfig: self.remote_kubeconfig.clone(), context: self.remote_context.clone() };
+        let typed =
+            Connection { kubeconfig: self.remote_kubeconfig.clone(), context: self.remote_context.clone() };
         typed.as_flags("remote-").trim_start().to_owned()
     }
 }

@@ -130,7 +130,8 @@ pub fn render(reports: &[Report]) -> Styled {
             + (proof + remarks).indented()
     };
     let on_one_cluster = |reports: &[Report]| {
-        Styled::line(format!("On the cluster {}:", reports[0].server)) + reports.iter().map(render).collect::<Styled>()
+        Styled::line(format!("On the cluster {}:", reports[0].server))
+            + reports.iter().map(render).collect::<Styled>()
     };
     reports.chunk_by(|one, next| one.server == next.server).map(on_one_cluster).collect()
 }

@@ -38,7 +38,9 @@ impl Reason {
         let refuse = |cause: String| Err(Error::WrongCall(format!("--reason {cause}")));
         match text.chars().count() {
             _ if token::may_be_in(&text) => refuse("must not hold a token: everyone can read it".to_owned()),
-            length if length > MAX_REASON => refuse(format!("has {length} characters: the limit is {MAX_REASON}")),
+            length if length > MAX_REASON => {
+                refuse(format!("has {length} characters: the limit is {MAX_REASON}"))
+            }
             length => Ok((length > 0).then_some(text)),
         }
     }
@@ -59,6 +61,7 @@ pub fn request_id(cluster: &Cluster) -> String {
 
 /// The patch that makes a request.
 pub fn request_patch(kind: RequestKind, id: &str, Requester { user, reason, .. }: &Requester) -> Value {
-    let attribution = Attribution { user: user.clone().unwrap_or_default(), id: id.to_owned(), reason: reason.clone() };
+    let attribution =
+        Attribution { user: user.clone().unwrap_or_default(), id: id.to_owned(), reason: reason.clone() };
     json!({"metadata": {"annotations": {kind.annotation(): id, Attribution::annotation(kind): attribution.encode()}}})
 }

@@ -1,7 +1,10 @@
 //! Changes that a command makes with the caller's rights. Each is printed with the cluster that it was
 //! made in, since these commands work on two.
 
-use std::{fs::File, io::{self, BufRead, BufReader, IsTerminal}};
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, IsTerminal},
+};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -120,7 +123,8 @@ pub fn confirm_after_input(action: &str) -> Result<(), Error> {
 }
 
 fn ask(action: &str, terminal: Option<impl BufRead>) -> Result<(), Error> {
-    let terminal = terminal.ok_or_else(|| Error::WrongCall(format!("this would {action}: pass --yes to confirm")))?;
+    let terminal =
+        terminal.ok_or_else(|| Error::WrongCall(format!("this would {action}: pass --yes to confirm")))?;
     output::prompt(format!("This would {action}. Go on? [y/N] "));
     let answer = terminal.lines().next().and_then(Result::ok).unwrap_or_default();
     match answer.trim().to_lowercase().as_str() {

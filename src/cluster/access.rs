@@ -77,12 +77,17 @@ impl From<&Right> for ResourceAttributes {
 
 impl Cluster {
     /// Absent if the caller may not ask.
-    pub async fn may(&self, subject: &Subject, right: impl Into<ResourceAttributes>) -> Result<Option<bool>, Fault> {
+    pub async fn may(
+        &self,
+        subject: &Subject,
+        right: impl Into<ResourceAttributes>,
+    ) -> Result<Option<bool>, Fault> {
         let kind = match subject {
             Subject::Caller => "SelfSubjectAccessReview",
             Subject::User { .. } => "SubjectAccessReview",
         };
-        self.post_review(format!("{AUTHORIZATION}/{}s", kind.to_lowercase()), kind, subject, right.into()).await
+        self.post_review(format!("{AUTHORIZATION}/{}s", kind.to_lowercase()), kind, subject, right.into())
+            .await
     }
 
     /// Like [`Self::may`] for a user, but it also serves a caller who may review access only in some
@@ -108,7 +113,12 @@ impl Cluster {
         }
     }
 
-    async fn may_in(&self, namespace: &str, user: &Subject, right: &ResourceAttributes) -> Result<Option<bool>, Fault> {
+    async fn may_in(
+        &self,
+        namespace: &str,
+        user: &Subject,
+        right: &ResourceAttributes,
+    ) -> Result<Option<bool>, Fault> {
         let path = format!("{AUTHORIZATION}/namespaces/{namespace}/localsubjectaccessreviews");
         let right = ResourceAttributes { namespace: Some(namespace.to_owned()), ..right.clone() };
         self.post_review(path, "LocalSubjectAccessReview", user, right).await

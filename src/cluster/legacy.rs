@@ -21,7 +21,8 @@ use crate::{
 
 const SECRETS: Query<'_> = Query { root: "/api/v1", resource: "secrets", labels: None, fields: None };
 const LEGACY: Query<'_> = Query { fields: Some("type=kubernetes.io/service-account-token"), ..SECRETS };
-const TRACKING: &str = "/api/v1/namespaces/kube-system/configmaps/kube-apiserver-legacy-service-account-token-tracking";
+const TRACKING: &str =
+    "/api/v1/namespaces/kube-system/configmaps/kube-apiserver-legacy-service-account-token-tracking";
 /// For Secrets of any type, each of which may hold a mebibyte.
 const SMALL_PAGE_SIZE: u32 = 25;
 
@@ -70,7 +71,8 @@ impl Cluster {
         is_dry_run: bool,
     ) -> Result<Occupant, Fault> {
         let options = if is_dry_run { "&dryRun=All" } else { "" };
-        let path = format!("/api/v1/namespaces/{}/secrets?fieldManager=tokenrotor-cli{options}", key.namespace);
+        let path =
+            format!("/api/v1/namespaces/{}/secrets?fieldManager=tokenrotor-cli{options}", key.namespace);
         self.post(path, manifest).send().await
     }
 

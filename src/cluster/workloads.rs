@@ -116,10 +116,16 @@ fn references(object: &Value, spec: &str) -> Vec<Reference> {
     };
     let mut found = Vec::new();
     let mut add = |field: String, via, is_taken| {
-        found.extend(at(&field).as_str().map(|name| Reference { secret: name.to_owned(), via, field, is_taken }));
+        found.extend(at(&field).as_str().map(|name| Reference {
+            secret: name.to_owned(),
+            via,
+            field,
+            is_taken,
+        }));
     };
 
-    let containers = ["containers", "initContainers", "ephemeralContainers"].map(|list| each(spec, list)).concat();
+    let containers =
+        ["containers", "initContainers", "ephemeralContainers"].map(|list| each(spec, list)).concat();
     for container in &containers {
         for variable in each(container, "env") {
             add(variable + "/valueFrom/secretKeyRef/name", Via::Env, true);
@@ -130,9 +136,10 @@ fn references(object: &Value, spec: &str) -> Vec<Reference> {
     }
     for volume in each(spec, "volumes") {
         let mounts = containers.iter().flat_map(|container| items(&at(container)["volumeMounts"]));
-        let (by_sub_path, whole): (Vec<_>, Vec<_>) = mounts
-            .filter(|mount| mount["name"] == at(&volume)["name"])
-            .partition(|mount| ["subPath", "subPathExpr"].iter().any(|field| !text(&mount[field]).is_empty()));
+        let (by_sub_path, whole): (Vec<_>, Vec<_>) =
+            mounts.filter(|mount| mount["name"] == at(&volume)["name"]).partition(|mount| {
+                ["subPath", "subPathExpr"].iter().any(|field| !text(&mount[field]).is_empty())
+            });
         let sources = each(&volume, "projected/sources").into_iter();
         let projected = sources.map(|source| (source + "/secret/name", Via::Projection));
         for (field, via) in projected.chain([(format!("{volume}/secret/secretName"), Via::Mount)]) {

@@ -1,7 +1,11 @@
 //! One record in the operator's log for each issue, retirement and request, which outlives the history in
 //! the status. The target and the field names are part of the interface.
 
-use crate::{audit::TARGET, api::{RequestKind, RequestStatus}, rotation::{Rotation, RotationEvent, Warning, ledger::Check, stamp}};
+use crate::{
+    api::{RequestKind, RequestStatus},
+    audit::TARGET,
+    rotation::{Rotation, RotationEvent, Warning, ledger::Check, stamp},
+};
 
 pub fn log(rotation: &Rotation, event: &RotationEvent) {
     let key = rotation.key();

@@ -27,7 +27,11 @@ mod testing;
 mod tracker;
 mod watches;
 
-use std::{pin::pin, sync::{Arc, atomic::AtomicBool}, time::Duration};
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use futures::future::join_all;
 use tokio::{

@@ -62,7 +62,11 @@ pub struct Options {
 
 impl Options {
     pub fn settings(&self) -> Settings {
-        Settings { auth_cache_ttl: self.auth_cache_ttl.into(), check_interval: self.check_interval.into(), checks_requesters: false }
+        Settings {
+            auth_cache_ttl: self.auth_cache_ttl.into(),
+            check_interval: self.check_interval.into(),
+            checks_requesters: false,
+        }
     }
 
     pub fn credential_namespace(&self, home: &Cluster) -> String {

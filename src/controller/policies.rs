@@ -2,7 +2,10 @@
 //! the operator's right to mint, nothing limits which Secrets the operator's identity writes, and a request
 //! can be made in anyone's name.
 
-use std::{sync::{Arc, atomic::Ordering::Relaxed}, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use super::Context;
 use crate::{cluster::PolicyBinding, rotation::Found};

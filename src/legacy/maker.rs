@@ -30,16 +30,20 @@ impl Maker {
     pub(super) fn of(secret: &Secret, account: &str) -> Option<Self> {
         let maker = |tool: &str, sign: String| Self { tool: tool.to_owned(), sign };
         let value = |key: &str| secret.annotations().get(key).or_else(|| secret.labels().get(key));
-        let by_mark = MARKS.iter().find_map(|(key, tool)| Some(maker(tool, format!("{key}={}", value(key)?))));
+        let by_mark =
+            MARKS.iter().find_map(|(key, tool)| Some(maker(tool, format!("{key}={}", value(key)?))));
         // A ServiceAccount as the owner only takes the Secret with it.
         let owner = secret.owner_references().iter().find(|owner| owner.kind != "ServiceAccount");
-        let by_owner = owner.map(|owner| maker(&owner.kind, format!("its owner {} {}", owner.kind, owner.name)));
+        let by_owner =
+            owner.map(|owner| maker(&owner.kind, format!("its owner {} {}", owner.kind, owner.name)));
         by_mark.or(by_owner).or_else(|| {
             let (tool, sign) = match () {
                 () if secret.name_any().ends_with("-istio-remote-secret-token") => {
                     ("Istio", "the name that `istioctl create-remote-secret` gives")
                 }
-                () if account == "argocd-manager" => ("Argo CD", "the account that `argocd cluster add` makes"),
+                () if account == "argocd-manager" => {
+                    ("Argo CD", "the account that `argocd cluster add` makes")
+                }
                 () if value("app.kubernetes.io/managed-by").is_some_and(|tool| tool == "Helm") => {
                     ("Helm", "app.kubernetes.io/managed-by=Helm")
                 }
@@ -66,8 +70,16 @@ mod tests {
             (json!({"ownerReferences": owned_by("Tenant")}), "deployer", Some("Tenant")),
             (json!({"annotations": helm}), "deployer", Some("Helm")),
             (json!({"labels": {"app.kubernetes.io/managed-by": "Helm"}}), "deployer", Some("Helm")),
-            (json!({"annotations": helm, "labels": {"helm.toolkit.fluxcd.io/name": "ci"}}), "a", Some("Flux")),
-            (json!({"annotations": {"argocd.argoproj.io/tracking-id": "ci:/Secret:ci/x"}}), "a", Some("Argo CD")),
+            (
+                json!({"annotations": helm, "labels": {"helm.toolkit.fluxcd.io/name": "ci"}}),
+                "a",
+                Some("Flux"),
+            ),
+            (
+                json!({"annotations": {"argocd.argoproj.io/tracking-id": "ci:/Secret:ci/x"}}),
+                "a",
+                Some("Argo CD"),
+            ),
             (json!({}), "argocd-manager", Some("Argo CD")),
             (json!({"name": "reader-istio-remote-secret-token"}), "reader", Some("Istio")),
             (json!({"labels": {"linkerd.io/extension": "multicluster"}}), "mirror", Some("Linkerd")),
@@ -75,7 +87,11 @@ mod tests {
         ];
         for (metadata, account, expected) in cases {
             let secret = serde_json::from_value(json!({"metadata": metadata})).unwrap();
-            assert_eq!(Maker::of(&secret, account).map(|maker| maker.tool).as_deref(), expected, "{metadata}");
+            assert_eq!(
+                Maker::of(&secret, account).map(|maker| maker.tool).as_deref(),
+                expected,
+                "{metadata}"
+            );
         }
     }
 }

@@ -31,6 +31,7 @@ impl From<Secret> for Occupant {
         if secret.type_.as_deref() == Some(LEGACY_TOKEN_TYPE) {
             return Self::Legacy(Box::new(secret.into()));
         }
-        Tombstone::read(&secret).map_or_else(|| Self::Other(secret.type_.unwrap_or_default()), Self::Tombstone)
+        Tombstone::read(&secret)
+            .map_or_else(|| Self::Other(secret.type_.unwrap_or_default()), Self::Tombstone)
     }
 }

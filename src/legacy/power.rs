@@ -70,7 +70,10 @@ impl Rbac {
         let roles: HashMap<Name, Question> = roles.into_iter().filter_map(strongest).collect();
         let mut questions: HashMap<_, Vec<_>> = HashMap::new();
         for Binding { metadata: Name { namespace, .. }, role_ref, subjects } in bindings {
-            let role = Name { namespace: namespace.clone().filter(|_| role_ref.kind == "Role"), name: role_ref.name };
+            let role = Name {
+                namespace: namespace.clone().filter(|_| role_ref.kind == "Role"),
+                name: role_ref.name,
+            };
             let Some(mut question) = roles.get(&role).cloned() else { continue };
             question.attributes.namespace.clone_from(&namespace);
             for Subject { kind, name, namespace: its_own, .. } in subjects.into_iter().flatten() {
@@ -87,10 +90,15 @@ impl Rbac {
 
     /// The strongest first. There are none for an account that only reads.
     pub fn questions(&self, ObjectKey { namespace, name }: &ObjectKey) -> Vec<Question> {
-        let groups = ["system:authenticated", "system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")]
-            .map(|group| Grantee::Group(group.to_owned()));
+        let groups = [
+            "system:authenticated",
+            "system:serviceaccounts",
+            &format!("system:serviceaccounts:{namespace}"),
+        ]
+        .map(|group| Grantee::Group(group.to_owned()));
         let grantees = groups.into_iter().chain([Grantee::User(token::username(namespace, name))]);
-        let mut questions: Vec<_> = grantees.filter_map(|grantee| self.0.get(&grantee)).flatten().cloned().collect();
+        let mut questions: Vec<_> =
+            grantees.filter_map(|grantee| self.0.get(&grantee)).flatten().cloned().collect();
         questions.sort_by_key(|question| std::cmp::Reverse(question.power));
         questions
     }
@@ -135,7 +143,10 @@ impl Question {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let [verb, group, resource, subresource] =
             [verb, group, resource, subresource].map(|text| Some(text.to_owned()));
-        Self { power, attributes: ResourceAttributes { verb, group, resource, subresource, ..Default::default() } }
+        Self {
+            power,
+            attributes: ResourceAttributes { verb, group, resource, subresource, ..Default::default() },
+        }
     }
 
     fn within(mut self, namespace: &str) -> Self {
@@ -200,9 +211,11 @@ mod tests {
             bind("prod", "Role", json!({"kind": "Group", "name": "system:serviceaccounts:ci"})),
             bind("other", "ClusterRole", json!({"kind": "ServiceAccount", "name": "deployer"})),
         ]);
-        let rbac = Rbac::new(serde_json::from_value(roles).unwrap(), serde_json::from_value(bindings).unwrap());
+        let rbac =
+            Rbac::new(serde_json::from_value(roles).unwrap(), serde_json::from_value(bindings).unwrap());
         let questions = rbac.questions(&ObjectKey::new("ci", "deployer"));
-        let asked: Vec<_> = questions.iter().map(|it| (it.power, it.attributes.namespace.as_deref())).collect();
+        let asked: Vec<_> =
+            questions.iter().map(|it| (it.power, it.attributes.namespace.as_deref())).collect();
         assert_eq!(asked, [(ReadsSecrets, Some("prod")), (Writes, Some("ci"))]);
     }
 }

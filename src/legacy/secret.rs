@@ -205,7 +205,8 @@ mod tests {
                 "kubernetes.io/serviceaccount/service-account.uid": "here",
             }));
             let metadata = json!({"namespace": "ci", "name": "old", "annotations": {ACCOUNT: "deployer"}});
-            let stored = json!({"metadata": metadata, "data": {"token": BASE64_STANDARD.encode(token.expose())}});
+            let stored =
+                json!({"metadata": metadata, "data": {"token": BASE64_STANDARD.encode(token.expose())}});
             serde_json::from_value::<LegacySecret>(stored).unwrap().holds_a_copy(uid)
         };
         assert!(!is_copy("deployer", "old", Some("here")) && !is_copy("deployer", "old", None));

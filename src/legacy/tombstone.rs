@@ -62,7 +62,8 @@ impl Tombstone {
         let annotations =
             json!({"kubernetes.io/description": DESCRIPTION, RECORD: json!(retirement).to_string()});
         let labels = json!({TOMBSTONE_LABEL: "true"});
-        let metadata = json!({"namespace": namespace, "name": name, "labels": labels, "annotations": annotations});
+        let metadata =
+            json!({"namespace": namespace, "name": name, "labels": labels, "annotations": annotations});
         json!({"apiVersion": "v1", "kind": "Secret", "type": "Opaque", "immutable": true, "metadata": metadata})
     }
 
@@ -71,7 +72,8 @@ impl Tombstone {
             && secret.data.as_ref().is_none_or(|data| data.is_empty())
             && secret.metadata.deletion_timestamp.is_none();
         Some(Self {
-            retirement: serde_json::from_str(secret.annotations().get(RECORD).filter(|_| holds_the_name)?).ok()?,
+            retirement: serde_json::from_str(secret.annotations().get(RECORD).filter(|_| holds_the_name)?)
+                .ok()?,
             key: ObjectKey::new(secret.namespace()?, secret.name_any()),
             uid: secret.uid()?,
         })

@@ -22,8 +22,11 @@ use crate::{
     },
 };
 
-const SETTINGS: Settings =
-    Settings { auth_cache_ttl: TimeDelta::seconds(10), check_interval: TimeDelta::minutes(10), checks_requesters: true };
+const SETTINGS: Settings = Settings {
+    auth_cache_ttl: TimeDelta::seconds(10),
+    check_interval: TimeDelta::minutes(10),
+    checks_requesters: true,
+};
 
 #[derive(Clone, Hash)]
 pub struct Operator {

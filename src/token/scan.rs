@@ -36,7 +36,9 @@ static ENCODED_START: LazyLock<Regex> = LazyLock::new(|| pattern(&ENCODED_STARTS
 
 const LENIENT_BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
-    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true).with_decode_padding_mode(DecodePaddingMode::Indifferent),
+    GeneralPurposeConfig::new()
+        .with_decode_allow_trailing_bits(true)
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
 fn pattern(text: &str) -> Regex {
@@ -89,13 +91,16 @@ impl Scan {
         for claims in CLAIMS.find_iter(text).filter(|claims| text.get(claims.end()) == Some(&b'.')) {
             let Some((start, lengths)) = header_before(text, claims.start()) else { continue };
             let end = claims.end() + 1;
-            let available = text[end..].iter().take(MAX_SIGNATURE + 1).take_while(|byte| is_base64url(byte)).count();
+            let available =
+                text[end..].iter().take(MAX_SIGNATURE + 1).take_while(|byte| is_base64url(byte)).count();
             if !is_complete && end + available == text.len() {
                 continue;
             }
-            let is_an_end = |length: &usize| *length == available || breaks.binary_search(&(end + length)).is_ok();
+            let is_an_end =
+                |length: &usize| *length == available || breaks.binary_search(&(end + length)).is_ok();
             let mut fitting = lengths.iter().copied().filter(|length| *length <= available);
-            let length = fitting.clone().find(is_an_end).or(fitting.next_back()).or((0..=available).find(is_an_end));
+            let length =
+                fitting.clone().find(is_an_end).or(fitting.next_back()).or((0..=available).find(is_an_end));
             self.add(&text[start..end + length.unwrap_or_default()]);
         }
     }
@@ -196,7 +201,10 @@ mod tests {
     use super::*;
 
     fn token(name: &str, algorithm: &str, signature_length: usize) -> String {
-        let parts = [json!({"alg": algorithm, "kid": "a"}), json!({"sub": format!("system:serviceaccount:ci:{name}")})];
+        let parts = [
+            json!({"alg": algorithm, "kid": "a"}),
+            json!({"sub": format!("system:serviceaccount:ci:{name}")}),
+        ];
         let [header, claims] = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
         format!("{header}.{claims}.{}", &"Sig_-9z".repeat(100)[..signature_length])
     }
@@ -213,7 +221,8 @@ mod tests {
     #[test]
     fn a_token_is_found_whole_however_a_log_has_it() {
         for token in [token("a", "ES256", 86), token("a", "RS256", 342), token("a", "RS256", 683)] {
-            let encoded = |prefix: &str, suffix: &str| BASE64_STANDARD.encode(format!("{prefix}{token}{suffix}"));
+            let encoded =
+                |prefix: &str, suffix: &str| BASE64_STANDARD.encode(format!("{prefix}{token}{suffix}"));
             let hashes = format!("{}\n", "0f".repeat(32)).repeat(4);
             for (case, text) in [
                 token.clone(),

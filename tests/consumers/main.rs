@@ -8,10 +8,7 @@ use std::{fs, net::TcpStream};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use testbed::{
-    ControlPlane, admin_of_both, eventually, installation::Installation, lab::*, run,
-    throughout,
-};
+use testbed::{ControlPlane, admin_of_both, eventually, installation::Installation, lab::*, run, throughout};
 
 use crate::{argo_cd::ArgoCd, prometheus::Prometheus};
 

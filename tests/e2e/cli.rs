@@ -262,7 +262,9 @@ fn a_name_is_taken_as_it_is_printed_and_a_wrong_namespace_is_named() {
     let name = unique("only-here");
     lab.apply_named(&name, json!({}));
     let key = format!("{}/{name}", lab.namespace);
-    let cli = |words: String| testbed::run(binary().env("KUBECONFIG", lab.plane.admin_kubeconfig()).args(words.split(' ')), "");
+    let cli = |words: String| {
+        testbed::run(binary().env("KUBECONFIG", lab.plane.admin_kubeconfig()).args(words.split(' ')), "")
+    };
 
     for command in ["status", "history", "rbac", "resume"] {
         cli(format!("{command} {key}")).ok();

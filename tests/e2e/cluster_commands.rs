@@ -297,7 +297,10 @@ fn argo_cds_own_secret_is_taken_over_only_if_its_server_and_settings_stay() {
     assert!(hub.is_accepted(text(&serde_json::from_str::<Value>(&value("config")).unwrap()["bearerToken"])));
     assert_eq!(hub.plane.admin.get(&path("v1", "argocd", "secrets", "cluster-prod")), None);
     let remote = REMOTE.admin_kubeconfig();
-    assert_says(&created, &format!("tokenrotor legacy retire -n argocd long-lived --kubeconfig {}", remote.display()));
+    assert_says(
+        &created,
+        &format!("tokenrotor legacy retire -n argocd long-lived --kubeconfig {}", remote.display()),
+    );
     create("").ok();
 }
 

@@ -38,7 +38,11 @@ fn build_log(tokens: &[&String]) -> String {
         |token| format!("    token: {token}"),
     ];
     let noise = "\x1b[2mCompiling étape 7 of 9\x1b[0m\r\n".repeat(1000);
-    tokens.iter().zip(forms.iter().cycle()).map(|(token, form)| format!("{noise}{}\r\n", form(token))).collect()
+    tokens
+        .iter()
+        .zip(forms.iter().cycle())
+        .map(|(token, form)| format!("{noise}{}\r\n", form(token)))
+        .collect()
 }
 
 /// As the token controller would make it, which this control plane lacks.
@@ -52,7 +56,8 @@ fn legacy_token(lab: &Lab, name: &str) -> String {
         "kubernetes.io/serviceaccount/service-account.name": NAME,
         "kubernetes.io/serviceaccount/service-account.uid": uid,
     }));
-    let annotations = json!({"kubernetes.io/service-account.name": NAME, "kubernetes.io/service-account.uid": uid});
+    let annotations =
+        json!({"kubernetes.io/service-account.name": NAME, "kubernetes.io/service-account.uid": uid});
     let secret = json!({
         "type": "kubernetes.io/service-account-token",
         "metadata": {"annotations": annotations},
@@ -84,10 +89,13 @@ fn each_kind_of_token_in_one_log_gets_only_what_kills_it() {
     let [current, previous, retired] = ["current", "previous", "retired"].map(create);
     lab.cli("rotate previous", "").ok();
     lab.cli("revoke retired", "").ok();
-    let successors = ["previous", "retired"].map(|name| lab.value(&format!("{name}-token"), "token").unwrap());
+    let successors =
+        ["previous", "retired"].map(|name| lab.value(&format!("{name}-token"), "token").unwrap());
     let (remote, credential, legacy) = (hub.token("app"), hub.credential(), legacy_token(&lab, "old"));
-    let pod = json!({"serviceAccountName": NAME, "containers": [{"name": "main", "image": "localhost/main"}]});
-    let (of_a_pod, of_a_secret) = (bound_token(&lab, "Pod", json!({"spec": pod})), bound_token(&lab, "Secret", json!({})));
+    let pod =
+        json!({"serviceAccountName": NAME, "containers": [{"name": "main", "image": "localhost/main"}]});
+    let (of_a_pod, of_a_secret) =
+        (bound_token(&lab, "Pod", json!({"spec": pod})), bound_token(&lab, "Secret", json!({})));
     let unbound = lab.admin.mint(&lab.namespace, NAME);
     let mut old_claims = claims(&lab.admin.mint(&lab.namespace, NAME));
     for time in ["iat", "nbf", "exp"] {
@@ -115,11 +123,18 @@ fn each_kind_of_token_in_one_log_gets_only_what_kills_it() {
     let revoke = |flags: &str| hub.cli(&format!("revoke --found-in {} {flags}", log.display()));
 
     let plan = revoke("--dry-run").failed(1);
-    for said in ["2 of 11 tokens proven dead", "That stops the Pod", "https://kubernetes.default.svc", "it was revision 1 of"] {
+    for said in [
+        "2 of 11 tokens proven dead",
+        "That stops the Pod",
+        "https://kubernetes.default.svc",
+        "it was revision 1 of",
+    ] {
         assert_says(&plan, said);
     }
     assert_says(revoke("").failed(2), "this would kill 4 tokens: pass --yes");
-    assert!(lab.accepts(&current) && lab.accepts(&previous) && lab.accepts(&legacy) && hub.is_accepted(&remote));
+    assert!(
+        lab.accepts(&current) && lab.accepts(&previous) && lab.accepts(&legacy) && hub.is_accepted(&remote)
+    );
 
     let output = revoke("--yes --reason build-4711 -o json");
     let found = reports(&output);
@@ -133,7 +148,11 @@ fn each_kind_of_token_in_one_log_gets_only_what_kills_it() {
             Some(start) => assert_says(text(&report["command"]), start),
             None => assert!(report["command"].is_null(), "{report}"),
         }
-        assert_eq!(lab.accepts(token) || hub.is_accepted(token) || elsewhere.accepts(token), !is_dead, "{report}");
+        assert_eq!(
+            lab.accepts(token) || hub.is_accepted(token) || elsewhere.accepts(token),
+            !is_dead,
+            "{report}"
+        );
     }
     assert!(successors.iter().all(|token| lab.accepts(token)));
     assert_eq!(lab.rotation("current").outcome(1, "Revoked")["requester"]["reason"], "build-4711");
@@ -165,7 +184,10 @@ fn a_cluster_with_the_same_names_is_not_changed_and_never_gets_the_token() {
         Action::Forward
     });
 
-    assert_says(wrong.cli_as(&kubeconfig, "revoke --found-in - --yes", &token).failed(1), "it is from another cluster");
+    assert_says(
+        wrong.cli_as(&kubeconfig, "revoke --found-in - --yes", &token).failed(1),
+        "it is from another cluster",
+    );
     let inspected: Value = wrong.cli_as(&kubeconfig, "inspect -o json", &token).ok().parse().unwrap();
     assert_eq!([&inspected["accepted"], &inspected["command"]], [&Value::Null; 2]);
     assert_eq!(*trespasses.lock().unwrap(), [""; 0]);
@@ -189,7 +211,9 @@ fn a_forged_token_kills_nothing_and_gets_no_command() {
         with_claims(&token, |claims| claims["jti"] = json!("another")),
         with_claims(&token, |claims| claims["kubernetes.io"]["secret"] = Value::Null),
         with_claims(&token, |claims| claims["kubernetes.io"]["secret"]["name"] = json!("x; rm -rf $HOME")),
-        with_claims(&token, |claims| claims["kubernetes.io"]["secret"]["name"] = json!("../secrets/deployer-token")),
+        with_claims(&token, |claims| {
+            claims["kubernetes.io"]["secret"]["name"] = json!("../secrets/deployer-token")
+        }),
         with_claims(&token, |claims| (claims["iss"], claims["jti"]) = (json!(token), json!(token))),
         token[..token.len() - 9].to_owned(),
     ];
@@ -203,7 +227,10 @@ fn a_forged_token_kills_nothing_and_gets_no_command() {
         assert!(!lab.cli("inspect", &forgery).ok().contains("To kill it"));
     }
     assert!(lab.accepts(&token) && rotation.get().unwrap()["metadata"]["annotations"].is_null());
-    assert_says(lab.cli("revoke --found-in - --yes", "nothing here").failed(1), "is not a token, and holds none");
+    assert_says(
+        lab.cli("revoke --found-in - --yes", "nothing here").failed(1),
+        "is not a token, and holds none",
+    );
 }
 
 #[test]
@@ -217,7 +244,10 @@ fn without_the_operator_only_the_found_tokens_marker_is_deleted() {
     rotation.ready_at(2);
     drop(operator);
 
-    assert_says(lab.cli("inspect", &previous).ok(), &format!("tokenrotor finalize -n {} deployer", lab.namespace));
+    assert_says(
+        lab.cli("inspect", &previous).ok(),
+        &format!("tokenrotor finalize -n {} deployer", lab.namespace),
+    );
     assert_says(lab.cli("revoke --found-in - --direct --yes", &previous).ok(), "1 of 1 token proven dead");
     assert!(!lab.accepts(&previous) && lab.accepts(&lab.token()));
     assert!(!lab.cli("inspect", &previous).ok().contains("To kill it"));

@@ -31,10 +31,22 @@ fn usage_finds_the_consumer_that_still_has_the_previous_token() {
 
     let findings: Value = usage("deployer -o json").parse().unwrap();
     let [current, previous] = items(&findings["tokens"]) else { panic!("{findings}") };
-    assert_eq!([&current["revision"], &current["requests"], &current["lastSeen"]], [&json!(2), &json!(0), &Value::Null]);
-    assert_eq!([&previous["revision"], &previous["requests"], &previous["sourceIPs"]], [&json!(1), &json!(2), &json!(["127.0.0.1"])]);
-    assert_eq!([&previous["writes"][0]["name"], &previous["writes"][0]["failed"]], [&json!("settings"), &json!(1)]);
-    assert!(time(&findings["from"]) <= time(&previous["firstSeen"]) && time(&previous["lastSeen"]) <= time(&findings["to"]));
+    assert_eq!(
+        [&current["revision"], &current["requests"], &current["lastSeen"]],
+        [&json!(2), &json!(0), &Value::Null]
+    );
+    assert_eq!(
+        [&previous["revision"], &previous["requests"], &previous["sourceIPs"]],
+        [&json!(1), &json!(2), &json!(["127.0.0.1"])]
+    );
+    assert_eq!(
+        [&previous["writes"][0]["name"], &previous["writes"][0]["failed"]],
+        [&json!("settings"), &json!(1)]
+    );
+    assert!(
+        time(&findings["from"]) <= time(&previous["firstSeen"])
+            && time(&previous["lastSeen"]) <= time(&findings["to"])
+    );
     assert!(findings["ownReviews"].as_u64() >= Some(3), "{findings}");
 
     let said = usage("deployer");
@@ -61,10 +73,15 @@ fn report_has_every_token_of_a_deleted_rotation_from_the_files_of_two_replicas()
     let rotation = lab.apply(json!({}));
     rotation.ready_at(1);
     let mut revoke = binary();
-    revoke.env("KUBECONFIG", lab.plane.admin_kubeconfig()).args(["revoke", &format!("{}/{NAME}", lab.namespace)]);
+    revoke
+        .env("KUBECONFIG", lab.plane.admin_kubeconfig())
+        .args(["revoke", &format!("{}/{NAME}", lab.namespace)]);
     run(revoke.args(["--reason", "=HYPERLINK(\"x\"), found in a log"]), "").ok();
     let has_proof = |operator: &Operator, revision: i64| {
-        operator.audit_records().into_iter().find(|record| record["revision"] == revision && record["outcome"] == "Revoked")
+        operator
+            .audit_records()
+            .into_iter()
+            .find(|record| record["revision"] == revision && record["outcome"] == "Revoked")
     };
     eventually("the first proof in the log", || has_proof(&first, 1));
     let early = first.0.log();
@@ -74,7 +91,8 @@ fn report_has_every_token_of_a_deleted_rotation_from_the_files_of_two_replicas()
     rotation.await_gone();
     eventually("the second proof in the log", || has_proof(&second, 2));
 
-    let prefixed = |line| format!("[pod/tokenrotor-1/operator] 2026-10-01T09:00:00.1Z {line}\nI1001 not ours\n");
+    let prefixed =
+        |line| format!("[pod/tokenrotor-1/operator] 2026-10-01T09:00:00.1Z {line}\nI1001 not ours\n");
     let late: String = second.0.log().lines().map(prefixed).collect();
     let [early, late] = [early, late].map(|log| {
         let file = lab.plane.file(&unique("replica.log"));
@@ -86,9 +104,15 @@ fn report_has_every_token_of_a_deleted_rotation_from_the_files_of_two_replicas()
 
     let whole = parsed(format!("--log {late} {early} {early}"));
     let summary = &whole["summary"];
-    assert_eq!([&summary["tokens"], &summary["provenDead"], &summary["exceptions"], &whole["gaps"]], [&json!(2), &json!(2), &json!([]), &json!([])]);
+    assert_eq!(
+        [&summary["tokens"], &summary["provenDead"], &summary["exceptions"], &whole["gaps"]],
+        [&json!(2), &json!(2), &json!([]), &json!([])]
+    );
     assert!(summary["slowestRevocation"]["seconds"].as_i64() >= Some(10), "{summary}");
-    assert_eq!([&whole["tokens"][0]["requester"]["user"], &whole["requests"][0]["request"]], ["admin", "revoke"]);
+    assert_eq!(
+        [&whole["tokens"][0]["requester"]["user"], &whole["requests"][0]["request"]],
+        ["admin", "revoke"]
+    );
     assert_eq!(parsed(format!("--log {early} {late} --until 2020-01-01"))["tokens"], json!([]));
 
     let sheet = report(format!("--log {early} {late} -o csv"));

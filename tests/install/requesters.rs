@@ -12,18 +12,23 @@ fn a_request_is_put_down_only_to_the_user_who_made_it() {
     let installation = Installation::kustomized("default");
     let lab = installation.lab();
     let operator = installation.start_operator();
-    eventually("the operator to check the policies", || operator.0.log().contains("bindings/tokenrotor-secrets").then_some(()));
+    eventually("the operator to check the policies", || {
+        operator.0.log().contains("bindings/tokenrotor-secrets").then_some(())
+    });
     let rotation = lab.apply(json!({"gracePeriod": "1h"}));
     rotation.ready_at(1);
     let rules = json!([{"apiGroups": ["*"], "resources": ["tokenrotations"], "verbs": ["get", "patch"]}]);
     let [_, mallory] = ["alice", "mallory"].map(|name| account_with(&lab, name, &rules));
     let alice = format!("system:serviceaccount:{}:alice", lab.namespace);
-    let kubeconfig = lab.kubeconfig(&lab.plane.server.url, Identity::Token(&lab.admin.mint(&lab.namespace, "alice")));
+    let kubeconfig =
+        lab.kubeconfig(&lab.plane.server.url, Identity::Token(&lab.admin.mint(&lab.namespace, "alice")));
 
     lab.cli_as(&kubeconfig, "rotate deployer --reason drill", "").ok();
     let requester = json!({"user": alice, "reason": "drill", "verified": true});
     assert_eq!(rotation.status()["requests"]["rotate"]["requester"], requester);
-    let record = eventually("the record", || operator.audit_records().into_iter().find(|record| record["event"] == "request"));
+    let record = eventually("the record", || {
+        operator.audit_records().into_iter().find(|record| record["event"] == "request")
+    });
     assert_eq!([&record["requested_by"], &record["reason"]], [&*alice, "drill"]);
     assert_says(lab.cli("status deployer", "").ok(), &format!("{alice}: drill"));
 
@@ -44,20 +49,31 @@ fn a_request_is_put_down_only_to_the_user_who_made_it() {
     let mut restored = lab.manifest("restored", json!({}));
     restored["metadata"]["annotations"] = signed;
     lab.admin.create(&restored).ok();
-    let status = lab.rotation("restored").until("the restored request", |status| status["requests"]["rotate"].is_object());
-    assert_eq!(status["requests"]["rotate"]["requester"], json!({"user": alice, "reason": "drill", "verified": false}));
+    let status = lab
+        .rotation("restored")
+        .until("the restored request", |status| status["requests"]["rotate"].is_object());
+    assert_eq!(
+        status["requests"]["rotate"]["requester"],
+        json!({"user": alice, "reason": "drill", "verified": false})
+    );
 
     // With the token on standard input, the question is put to the terminal.
     let (token, file) = (lab.token(), lab.plane.file("build.log"));
     std::fs::write(&file, &token).unwrap();
     let on_a_terminal = |answer: &str| {
         let command = format!("tokenrotor revoke --found-in - --reason leak < {}", file.display());
-        run(lab.with_programs("script", lab.plane.admin_kubeconfig()).args(["-qec", &command, "/dev/null"]), answer)
+        run(
+            lab.with_programs("script", lab.plane.admin_kubeconfig()).args(["-qec", &command, "/dev/null"]),
+            answer,
+        )
     };
     let declined = on_a_terminal("n\n").failed(1);
     assert_says(&declined, "This would kill 1 token. Go on?");
     assert!(lab.accepts(&token));
     assert_no_token(&(declined + &on_a_terminal("y\n").ok()));
     assert!(!lab.accepts(&token));
-    assert_eq!(rotation.outcome(2, "Revoked")["requester"], json!({"user": "admin", "reason": "leak", "verified": true}));
+    assert_eq!(
+        rotation.outcome(2, "Revoked")["requester"],
+        json!({"user": "admin", "reason": "leak", "verified": true})
+    );
 }

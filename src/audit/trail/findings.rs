@@ -91,7 +91,8 @@ impl Trail {
                 }
             }
         }
-        let is_in_period = |request: &&Request| period.overlaps(Some(request.answered_at), Some(request.answered_at));
+        let is_in_period =
+            |request: &&Request| period.overlaps(Some(request.answered_at), Some(request.answered_at));
         let mut requests: Vec<_> = self.requests.values().filter(is_in_period).collect();
         requests.sort_by_key(|request| request.answered_at);
         Findings { tokens, gaps, requests }
@@ -100,7 +101,8 @@ impl Trail {
 
 impl Span {
     fn overlaps(self, from: Option<Time>, to: Option<Time>) -> bool {
-        let is_in_order = |first: Option<Time>, second| first.zip(second).is_none_or(|(first, second)| first <= second);
+        let is_in_order =
+            |first: Option<Time>, second| first.zip(second).is_none_or(|(first, second)| first <= second);
         is_in_order(from, self.to) && is_in_order(self.from, to)
     }
 }
@@ -108,7 +110,9 @@ impl Span {
 impl Life {
     /// There are two slots, so a token is gone once a second one has come after it.
     fn fate(&self, id: &TokenId, later: &[(&TokenId, &Self)], log_ends_at: Option<Time>) -> Fate<'_> {
-        let is_replaced = |(next, _): &(&TokenId, _)| self.rolled_back_at.is_none_or(|at| next.issued_at.timestamp() >= at.timestamp());
+        let is_replaced = |(next, _): &(&TokenId, _)| {
+            self.rolled_back_at.is_none_or(|at| next.issued_at.timestamp() >= at.timestamp())
+        };
         let is_gone = || {
             later.iter().filter(|next| is_replaced(next)).nth(1).is_some()
                 || later.first().is_some_and(|(next, _)| next.revision <= id.revision)
@@ -125,14 +129,22 @@ impl Life {
         let unproven = self.end.as_ref().and_then(|End { retirement, .. }| match &retirement.outcome {
             Outcome::Revoked if retirement.rejected_at.is_some() => None,
             Outcome::StillAccepted => Some("it was still accepted after its marker was deleted".to_owned()),
-            Outcome::ValidUntilExpiry => Some(format!("it had no marker, and was valid until {}", stamp(self.expires_at))),
+            Outcome::ValidUntilExpiry => {
+                Some(format!("it had no marker, and was valid until {}", stamp(self.expires_at)))
+            }
             Outcome::Expired => Some("it expired, and was not seen rejected".to_owned()),
             _ => Some("it was retired without proof".to_owned()),
         });
         let remarks = [
-            (self.was_still_accepted && unproven.is_none(), "it died late: it was still accepted after its marker was deleted"),
+            (
+                self.was_still_accepted && unproven.is_none(),
+                "it died late: it was still accepted after its marker was deleted",
+            ),
             (self.was_revived, "a restore of etcd brought it back after it was retired"),
-            (self.check.as_deref().is_some_and(|check| check != "Passed"), "it was not checked when it was issued"),
+            (
+                self.check.as_deref().is_some_and(|check| check != "Passed"),
+                "it was not checked when it was issued",
+            ),
         ];
         let remarks = remarks.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned());
         unproven.into_iter().chain(remarks).collect()
@@ -180,14 +192,25 @@ impl<'a> TokenLife<'a> {
     fn gaps(&self, earlier: Option<&TokenId>) -> impl Iterator<Item = Gap<'a>> + use<'a> {
         let Self { namespace, rotation, revision, .. } = *self;
         let (issued_at, expires_at) = (Some(self.issued_at), Some(self.expires_at));
-        let gap = |first_revision, last_revision, missing, after, before| Gap { namespace, rotation, first_revision, last_revision, missing, after, before };
+        let gap = |first_revision, last_revision, missing, after, before| Gap {
+            namespace,
+            rotation,
+            first_revision,
+            last_revision,
+            missing,
+            after,
+            before,
+        };
         // After a lower revision the count goes on. Otherwise the rotation is new, and began at 1.
-        let last_known = earlier.map(|earlier| earlier.revision).filter(|known| *known < revision).unwrap_or(0);
+        let last_known =
+            earlier.map(|earlier| earlier.revision).filter(|known| *known < revision).unwrap_or(0);
         let after = earlier.map(|earlier| earlier.issued_at);
         [
-            (revision - last_known > 1).then(|| gap(last_known + 1, revision - 1, Missing::Tokens, after, issued_at)),
+            (revision - last_known > 1)
+                .then(|| gap(last_known + 1, revision - 1, Missing::Tokens, after, issued_at)),
             self.check.is_none().then(|| gap(revision, revision, Missing::Issue, issued_at, issued_at)),
-            (self.outcome == Fate::Unknown).then(|| gap(revision, revision, Missing::Retirement, issued_at, expires_at)),
+            (self.outcome == Fate::Unknown)
+                .then(|| gap(revision, revision, Missing::Retirement, issued_at, expires_at)),
         ]
         .into_iter()
         .flatten()

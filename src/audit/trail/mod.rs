@@ -73,8 +73,18 @@ pub struct Request {
 
 impl Trail {
     pub fn add(&mut self, record: Record) {
-        let Record { timestamp, namespace, rotation, cluster, requested_by, reason, requester_verified, event } = record;
-        let requester = requester_verified.map(|verified| Box::new(Requester { user: requested_by, reason, verified }));
+        let Record {
+            timestamp,
+            namespace,
+            rotation,
+            cluster,
+            requested_by,
+            reason,
+            requester_verified,
+            event,
+        } = record;
+        let requester =
+            requester_verified.map(|verified| Box::new(Requester { user: requested_by, reason, verified }));
         let key = ObjectKey::new(namespace, rotation);
         self.span.extend(timestamp);
         match event {
@@ -88,7 +98,14 @@ impl Trail {
             }
             RecordEvent::Request { request, id, result } => {
                 let ObjectKey { namespace, name: rotation } = key.clone();
-                let new = Request { namespace, rotation, request: request.clone(), result, answered_at: timestamp, requester };
+                let new = Request {
+                    namespace,
+                    rotation,
+                    request: request.clone(),
+                    result,
+                    answered_at: timestamp,
+                    requester,
+                };
                 let known = self.requests.entry((key, request, id)).or_insert(new);
                 known.answered_at = known.answered_at.min(timestamp);
             }

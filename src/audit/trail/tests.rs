@@ -17,7 +17,8 @@ fn issued(revision: u32, at: i64) -> Value {
 fn retired(revision: u32, issued_at: i64, at: i64, outcome: &str) -> Value {
     let mut record = issued(revision, issued_at);
     let evidence = if outcome == "Revoked" { "rejected_at" } else { "last_accepted_at" };
-    (record["event"], record["cause"], record["outcome"]) = (json!("retired"), json!("Scheduled"), json!(outcome));
+    (record["event"], record["cause"], record["outcome"]) =
+        (json!("retired"), json!("Scheduled"), json!(outcome));
     (record["timestamp"], record[evidence]) = (json!(hour(at)), json!(hour(at)));
     record
 }
@@ -38,7 +39,8 @@ fn gaps(findings: &Findings<'_>) -> Vec<(u32, u32, Missing)> {
 
 #[test]
 fn neither_order_nor_repeats_change_the_findings() {
-    let records = [issued(1, 0), issued(2, 1), retired(1, 0, 2, "StillAccepted"), retired(1, 0, 3, "Revoked")];
+    let records =
+        [issued(1, 0), issued(2, 1), retired(1, 0, 2, "StillAccepted"), retired(1, 0, 3, "Revoked")];
     for trail in [trail(&records), trail(records.iter().rev()), trail(records.iter().chain(&records[..3]))] {
         let findings = trail.findings(Span::default());
         assert_eq!(outcomes(&findings), ["1 Revoked", "2 InUse"]);
@@ -53,7 +55,12 @@ fn the_revisions_show_what_is_missing_in_the_period() {
     assert_eq!(outcomes(&findings), ["3 Unknown", "6 Revoked", "7 InUse"]);
     assert_eq!(
         gaps(&findings),
-        [(1, 2, Missing::Tokens), (3, 3, Missing::Retirement), (4, 5, Missing::Tokens), (6, 6, Missing::Issue)]
+        [
+            (1, 2, Missing::Tokens),
+            (3, 3, Missing::Retirement),
+            (4, 5, Missing::Tokens),
+            (6, 6, Missing::Issue)
+        ]
     );
     let later = trail.findings(Span { from: Some(hour(11)), to: None });
     assert_eq!((outcomes(&later), gaps(&later)), (vec!["7 InUse".to_owned()], vec![]));

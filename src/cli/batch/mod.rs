@@ -2,7 +2,10 @@
 
 mod progress;
 
-use std::{collections::{BTreeMap, BTreeSet}, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
@@ -32,10 +35,15 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub async fn make(session: &'a Session, requester: &Requester, requests: impl Iterator<Item = (RequestKind, Rotation)>) -> Self {
+    pub async fn make(
+        session: &'a Session,
+        requester: &Requester,
+        requests: impl Iterator<Item = (RequestKind, Rotation)>,
+    ) -> Self {
         let (cluster, id) = (&session.cluster, requester::request_id(&session.cluster));
         let annotate = async |(kind, rotation): (RequestKind, Rotation)| {
-            let result = cluster.patch_rotation(rotation.key(), &requester::request_patch(kind, &id, requester)).await;
+            let result =
+                cluster.patch_rotation(rotation.key(), &requester::request_patch(kind, &id, requester)).await;
             (result, kind, rotation)
         };
         let mut made = stream::iter(requests).map(annotate).buffered(CONCURRENCY);
@@ -60,77 +68,87 @@ impl<'a> Batch<'a> {
     }
 
     /// `fetch` reads the rotations again.
-    pub async fn wait(mut self, deadline: Instant, fetch: impl AsyncFn() -> Result<Vec<Listed>, Error>) -> Vec<Report> {
+    pub async fn wait(
+        mut self,
+        deadline: Instant,
+        fetch: impl AsyncFn() -> Result<Vec<Listed>, Error>,
+    ) -> Vec<Report> {
         let revokes = self.open.iter().filter(|(_, request)| request.kind == RequestKind::Revoke);
         let revokes: BTreeSet<ObjectKey> = revokes.map(|(key, _)| key.clone()).collect();
         let last_seen = self.poll(deadline, fetch).await;
-        let revoked = self.reports.iter_mut().filter(|(key, report)| revokes.contains(key) && report.has_revoked());
+        let revoked =
+            self.reports.iter_mut().filter(|(key, report)| revokes.contains(key) && report.has_revoked());
         let revoked = revoked.filter_map(|(key, report)| Some((last_seen.get(key)?, report)));
         aftermath::add(&self.session.cluster, None, revoked.collect()).await;
         self.reports()
     }
 
     /// Keeps the reports up to date until no request is open. Returns the rotations as they were last seen.
-    async fn poll(&mut self, deadline: Instant, fetch: impl AsyncFn() -> Result<Vec<Listed>, Error>) -> BTreeMap<ObjectKey, Rotation> {
+    async fn poll(
+        &mut self,
+        deadline: Instant,
+        fetch: impl AsyncFn() -> Result<Vec<Listed>, Error>,
+    ) -> BTreeMap<ObjectKey, Rotation> {
         let Self { open, reports, .. } = self;
         let has_revokes = open.values().any(|request| request.kind == RequestKind::Revoke);
-    let mut last_seen = BTreeMap::new();
-    if open.is_empty() {
-        return last_seen;
-    }
-    let (started_at, spinner) = (Instant::now(), Spinner::start());
-    let mut has_warned = false;
-    while !open.is_empty() {
-        let asked_at = Instant::now();
-        match fetch().await {
-            Ok(listed) => {
-                last_seen = listed
-                    .into_iter()
-                    .map(|listed| (listed.rotation.key().clone(), listed.rotation))
-                    .collect();
-                open.retain(|key, request| {
-                    let report = match last_seen.get(key) {
-                        Some(rotation) => request.progress(rotation),
-                        None => {
-                            Report::new(key, RequestState::Failed, "it was deleted, or no longer matches")
-                        }
-                    };
-                    let is_open = report.state.is_open();
-                    reports.insert(key.clone(), report);
-                    is_open
-                });
-            }
-            // The API server may come back, and the request stands.
-            Err(error) => reports.extend(
-                open.keys()
-                    .map(|key| (key.clone(), Report::new(key, RequestState::Working, error.to_string()))),
-            ),
+        let mut last_seen = BTreeMap::new();
+        if open.is_empty() {
+            return last_seen;
         }
+        let (started_at, spinner) = (Instant::now(), Spinner::start());
+        let mut has_warned = false;
+        while !open.is_empty() {
+            let asked_at = Instant::now();
+            match fetch().await {
+                Ok(listed) => {
+                    last_seen = listed
+                        .into_iter()
+                        .map(|listed| (listed.rotation.key().clone(), listed.rotation))
+                        .collect();
+                    open.retain(|key, request| {
+                        let report = match last_seen.get(key) {
+                            Some(rotation) => request.progress(rotation),
+                            None => {
+                                Report::new(key, RequestState::Failed, "it was deleted, or no longer matches")
+                            }
+                        };
+                        let is_open = report.state.is_open();
+                        reports.insert(key.clone(), report);
+                        is_open
+                    });
+                }
+                // The API server may come back, and the request stands.
+                Err(error) => reports
+                    .extend(open.keys().map(|key| {
+                        (key.clone(), Report::new(key, RequestState::Working, error.to_string()))
+                    })),
+            }
 
-        let waiting = || open.keys().filter_map(|key| reports.get(key));
-        let Some(first) = waiting().next() else { break };
-        let others = if open.len() > 1 { format!(" (and {} more)", open.len() - 1) } else { String::new() };
-        spinner.show(format!("{}: {}{others}", first.rotation, first.message));
-        let is_unanswered = started_at.elapsed() >= SILENCE
-            && waiting().all(|report| report.state == RequestState::Requested);
-        let note = match waiting().find(|report| report.state == RequestState::Pending) {
-            Some(blocked) => Some(format!("{}: {}", blocked.rotation, blocked.message)),
-            None if is_unanswered && has_revokes => {
-                Some("the operator does not answer; if it is down, run this again with --direct".to_owned())
+            let waiting = || open.keys().filter_map(|key| reports.get(key));
+            let Some(first) = waiting().next() else { break };
+            let others =
+                if open.len() > 1 { format!(" (and {} more)", open.len() - 1) } else { String::new() };
+            spinner.show(format!("{}: {}{others}", first.rotation, first.message));
+            let is_unanswered = started_at.elapsed() >= SILENCE
+                && waiting().all(|report| report.state == RequestState::Requested);
+            let note = match waiting().find(|report| report.state == RequestState::Pending) {
+                Some(blocked) => Some(format!("{}: {}", blocked.rotation, blocked.message)),
+                None if is_unanswered && has_revokes => Some(
+                    "the operator does not answer; if it is down, run this again with --direct".to_owned(),
+                ),
+                None => is_unanswered.then(|| "the operator does not answer: is it running?".to_owned()),
+            };
+            if let Some(note) = note.filter(|_| !has_warned) {
+                spinner.warn(&note);
+                has_warned = true;
             }
-            None => is_unanswered.then(|| "the operator does not answer: is it running?".to_owned()),
-        };
-        if let Some(note) = note.filter(|_| !has_warned) {
-            spinner.warn(&note);
-            has_warned = true;
+            if Instant::now() >= deadline {
+                open.keys().for_each(|key| _ = reports.get_mut(key).map(Report::time_out));
+                break;
+            }
+            // Wait at least as long as the list took, so that polling a long list does not load the server.
+            sleep(POLL.max(asked_at.elapsed())).await;
         }
-        if Instant::now() >= deadline {
-            open.keys().for_each(|key| _ = reports.get_mut(key).map(Report::time_out));
-            break;
-        }
-        // Wait at least as long as the list took, so that polling a long list does not load the server.
-        sleep(POLL.max(asked_at.elapsed())).await;
+        last_seen
     }
-    last_seen
-}
 }

@@ -68,5 +68,8 @@ pub async fn run(globals: &Globals, Args { name, revision, secret, output }: Arg
     let patch = SecretPatch { annotations, ..SecretPatch::default() };
     session.cluster.write_secret(key, Some(&stored.version), &patch).await?;
     let message = format!("revision {revision} is acknowledged on Secret {key}");
-    report::print(&output, vec![Report::new(rotation.key(), RequestState::Done, message).on(&session.cluster)])
+    report::print(
+        &output,
+        vec![Report::new(rotation.key(), RequestState::Done, message).on(&session.cluster)],
+    )
 }

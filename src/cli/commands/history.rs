@@ -49,7 +49,9 @@ pub async fn run(globals: &Globals, Args { selection, wide, output }: Args) -> R
         })
         .collect();
     let rotations = listed.iter().map(|listed| &listed.rotation);
-    let cut = rotations.filter_map(|rotation| Some(format!("{} before revision {}", rotation.key(), oldest_if_cut(rotation)?)));
+    let cut = rotations.filter_map(|rotation| {
+        Some(format!("{} before revision {}", rotation.key(), oldest_if_cut(rotation)?))
+    });
     let cut = output::some_of(cut);
     output.print(&entries, || {
         if entries.is_empty() {

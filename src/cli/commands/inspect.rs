@@ -107,27 +107,37 @@ fn acceptance(trace: &Trace<'_>, url: &str) -> (Option<bool>, String) {
             (Standing::Legacy, Presence::Legacy(secret), _) => {
                 (Some(true), format!("yes, since Secret {} at {url} holds it. {NOT_SENT}", secret.key))
             }
-            (.., None) if trace.place.is_some() => (None, "not asked: pass --remote-context for its cluster".to_owned()),
+            (.., None) if trace.place.is_some() => {
+                (None, "not asked: pass --remote-context for its cluster".to_owned())
+            }
             _ => (None, format!("cannot tell, since it was not sent to {url}; --probe sends it")),
         };
     };
     match (review.verdict(), credential.own_audience, review.gateway()) {
-        (Verdict::Accepted, true, _) => (Some(true), format!("yes, for its audiences, by a TokenReview at {url}")),
-        (Verdict::Accepted, _, Some(gateway)) => (Some(true), format!("yes, by a TokenReview at {url}; on this route {gateway}")),
+        (Verdict::Accepted, true, _) => {
+            (Some(true), format!("yes, for its audiences, by a TokenReview at {url}"))
+        }
+        (Verdict::Accepted, _, Some(gateway)) => {
+            (Some(true), format!("yes, by a TokenReview at {url}; on this route {gateway}"))
+        }
         (Verdict::Accepted, ..) => (Some(true), format!("yes, by {url}")),
-        (Verdict::Rejected, ..) if trace.issuer.is_none() => (None, format!("not by {url}, which may not be its cluster")),
+        (Verdict::Rejected, ..) if trace.issuer.is_none() => {
+            (None, format!("not by {url}, which may not be its cluster"))
+        }
         (Verdict::Rejected, ..) => (Some(false), format!("no, {url} rejects it")),
         (Verdict::Unjudged, false, _) => (None, format!("cannot tell: {}", review.obstacle())),
-        (Verdict::Unjudged, true, _) => {
-            (None, "cannot tell: to ask for its audiences, you need the right to create tokenreviews".to_owned())
-        }
+        (Verdict::Unjudged, true, _) => (
+            None,
+            "cannot tell: to ask for its audiences, you need the right to create tokenreviews".to_owned(),
+        ),
     }
 }
 
 impl Findings {
     fn of(token: &Token) -> Self {
         let claims = token.claims();
-        let bound_to = Binding::of(token).map(|Binding { kind, name, .. }| BoundTo { kind, name: claimed(name) });
+        let bound_to =
+            Binding::of(token).map(|Binding { kind, name, .. }| BoundTo { kind, name: claimed(name) });
         let (namespace, name) = claims.account().unwrap_or_default();
         Self {
             service_account: ObjectKey::new(claimed(namespace), claimed(name)),
@@ -153,14 +163,18 @@ impl Findings {
     fn add(&mut self, trace: &Trace<'_>, url: &str) {
         (self.accepted, self.acceptance) = acceptance(trace, url);
         (self.standing, self.message) = (Some(trace.standing.name()), Some(trace.description()));
-        (self.rotation, self.revision) = trace.place.as_ref().map(|place| (place.rotation.key().clone(), place.revision)).unzip();
+        (self.rotation, self.revision) =
+            trace.place.as_ref().map(|place| (place.rotation.key().clone(), place.revision)).unzip();
         (self.command, self.side_effects) = (trace.command(), trace.side_effects());
     }
 
     fn render(&self, now: Time) -> Styled {
         let when = |time: Time| format!("{} ({})", stamp(time), relative(time, now));
         let bound_to = self.bound_to.as_ref().map(|BoundTo { kind, name }| format!("{kind} {name}"));
-        let offline_advice = self.standing.is_none().then(|| "ask its cluster, with `tokenrotor revoke --found-in`".to_owned());
+        let offline_advice = self
+            .standing
+            .is_none()
+            .then(|| "ask its cluster, with `tokenrotor revoke --found-in`".to_owned());
         let rows = [
             ("ServiceAccount:", Some(self.service_account.to_string())),
             ("Issuer:", Some(self.issuer.clone())),

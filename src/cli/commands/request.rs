@@ -80,7 +80,8 @@ pub async fn revoke(globals: &Globals, args: RevokeArgs) -> Result<(), Error> {
         Some(path) => revoke_found::run(globals, path, &args).await,
         None if args.direct => revoke_direct::run(globals, args).await,
         None if args.access.is_given() => Err(Error::WrongCall(
-            "the operator revokes with its own credential: leave out the remote's context, or add --direct".to_owned(),
+            "the operator revokes with its own credential: leave out the remote's context, or add --direct"
+                .to_owned(),
         )),
         None => run(globals, RequestKind::Revoke, args.request).await,
     }
@@ -93,7 +94,8 @@ pub async fn run(globals: &Globals, kind: RequestKind, args: Args) -> Result<(),
         RequestKind::Revoke => args.subjects.to_revoke(&session).await?,
         _ => args.subjects.confirmed(&session, kind).await?,
     };
-    let batch = Batch::make(&session, &requester, listed.into_iter().map(|listed| (kind, listed.rotation))).await;
+    let batch =
+        Batch::make(&session, &requester, listed.into_iter().map(|listed| (kind, listed.rotation))).await;
     let fetch = async || args.subjects.selection.fetch_remaining(&session).await;
     let reports = if args.no_wait { batch.reports() } else { batch.wait(args.deadline(), fetch).await };
     match kind {

@@ -44,5 +44,8 @@ pub async fn run(globals: &Globals, suspend: bool, Args { subjects, output }: Ar
             }
         }
     });
-    report::print(&output, reports.buffered(CONCURRENCY).map(|report| report.on(&session.cluster)).collect().await)
+    report::print(
+        &output,
+        reports.buffered(CONCURRENCY).map(|report| report.on(&session.cluster)).collect().await,
+    )
 }

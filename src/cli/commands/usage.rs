@@ -70,8 +70,12 @@ struct Entry {
     usage: Usage,
 }
 
-pub async fn run(globals: &Globals, Args { selection, audit_log, credential_id, output }: Args) -> Result<(), Error> {
-    let asked: Vec<String> = credential_id.iter().map(|id| parse_credential_id(id)).collect::<Result<_, _>>()?;
+pub async fn run(
+    globals: &Globals,
+    Args { selection, audit_log, credential_id, output }: Args,
+) -> Result<(), Error> {
+    let asked: Vec<String> =
+        credential_id.iter().map(|id| parse_credential_id(id)).collect::<Result<_, _>>()?;
     let mut rotations = Vec::new();
     if asked.is_empty() || selection.is_given() {
         let session = globals.connect().await?;
@@ -91,7 +95,8 @@ pub async fn run(globals: &Globals, Args { selection, audit_log, credential_id, 
 
     let ids = tokens.iter().filter_map(|entry| entry.credential_id.clone());
     let mut tally = Tally::new(ids, accounts.iter().copied().map(username));
-    let unreadable = lines::read(&audit_log, |line| Event::parse(line).map(|event| tally.add(&event)).is_some())?;
+    let unreadable =
+        lines::read(&audit_log, |line| Event::parse(line).map(|event| tally.add(&event)).is_some())?;
     if tally.events == 0 {
         return Err(Error::failed(
             "the log has no audit event: it must have one on each line, in JSON, as --audit-log-path writes them",
@@ -113,7 +118,9 @@ fn parse_credential_id(text: &str) -> Result<String, Error> {
     let id = id.strip_prefix("jti=").unwrap_or(&id);
     let is_uuid = id.len() == 36 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     is_uuid.then(|| format!("JTI={id}")).ok_or_else(|| {
-        Error::WrongCall("--credential-id takes JTI= and a UUID: `tokenrotor inspect` prints a token's".to_owned())
+        Error::WrongCall(
+            "--credential-id takes JTI= and a UUID: `tokenrotor inspect` prints a token's".to_owned(),
+        )
     })
 }
 
@@ -124,7 +131,9 @@ fn username(account: &ObjectKey) -> String {
 fn entries_of(rotation: &Rotation) -> impl Iterator<Item = Entry> {
     let status = &rotation.status;
     let in_use = [("Current", &status.current), ("Previous", &status.previous)].into_iter();
-    let in_use = in_use.filter_map(|(state, token)| token.as_ref().map(|it| (it.revision, state.to_owned(), &it.credential_id)));
+    let in_use = in_use.filter_map(|(state, token)| {
+        token.as_ref().map(|it| (it.revision, state.to_owned(), &it.credential_id))
+    });
     let retired = status.history.iter().map(|it| (it.revision, it.outcome.to_string(), &it.credential_id));
     in_use.chain(retired).map(|(revision, state, credential_id)| Entry {
         namespace: Some(rotation.key().namespace.clone()),
@@ -137,7 +146,12 @@ fn entries_of(rotation: &Rotation) -> impl Iterator<Item = Entry> {
 }
 
 impl Findings {
-    fn new(tally: &Tally, mut tokens: Vec<Entry>, accounts: &BTreeSet<&ObjectKey>, unreadable: &Unreadable) -> Self {
+    fn new(
+        tally: &Tally,
+        mut tokens: Vec<Entry>,
+        accounts: &BTreeSet<&ObjectKey>,
+        unreadable: &Unreadable,
+    ) -> Self {
         let mut warnings = Vec::from_iter(unreadable.warning());
         if !tally.has_reads {
             warnings.push(
@@ -151,10 +165,12 @@ impl Findings {
         for entry in &mut tokens {
             match entry.credential_id.as_ref().and_then(|id| tally.of_token(id)) {
                 Some(usage) => entry.usage = usage.clone(),
-                None => warnings.push(format!("{} has no credential ID, so no log can show its use", entry.title())),
+                None => warnings
+                    .push(format!("{} has no credential ID, so no log can show its use", entry.title())),
             }
         }
-        for (key, account) in accounts.iter().filter_map(|key| Some((key, tally.of_account(&username(key))?))) {
+        for (key, account) in accounts.iter().filter_map(|key| Some((key, tally.of_account(&username(key))?)))
+        {
             tokens.extend(account.legacy_tokens.iter().map(|(secret, usage)| Entry {
                 namespace: Some(key.namespace.clone()),
                 legacy_secret: Some(secret.clone()),
@@ -163,9 +179,14 @@ impl Findings {
             }));
             for (requests, cause) in [
                 (account.with_other_tokens, "with other tokens, such as older revisions or those of Pods"),
-                (account.unattributed, "for which the log names no token, so any of these may have been used"),
+                (
+                    account.unattributed,
+                    "for which the log names no token, so any of these may have been used",
+                ),
             ] {
-                warnings.extend((requests > 0).then(|| format!("ServiceAccount {key} also made {} {cause}", count(requests, "request"))));
+                warnings.extend((requests > 0).then(|| {
+                    format!("ServiceAccount {key} also made {} {cause}", count(requests, "request"))
+                }));
             }
         }
         let Tally { span, events, own_reviews, .. } = *tally;
@@ -190,9 +211,12 @@ impl Findings {
 
 impl Entry {
     fn title(&self) -> String {
-        let [namespace, state, id] = [&self.namespace, &self.state, &self.credential_id].map(|it| it.as_deref().unwrap_or_default());
+        let [namespace, state, id] =
+            [&self.namespace, &self.state, &self.credential_id].map(|it| it.as_deref().unwrap_or_default());
         match (&self.rotation, self.revision, &self.legacy_secret) {
-            (Some(rotation), Some(revision), _) => format!("{namespace}/{rotation} revision {revision} ({state})"),
+            (Some(rotation), Some(revision), _) => {
+                format!("{namespace}/{rotation} revision {revision} ({state})")
+            }
             (.., Some(secret)) => format!("the legacy token of Secret {namespace}/{secret}"),
             _ => id.to_owned(),
         }
@@ -205,18 +229,38 @@ fn between(from: Option<Time>, to: Option<Time>) -> String {
 
 fn render_usage(usage: &Usage) -> Styled {
     let facts = [
-        ("Used", format!("{} {}", count(usage.count.requests, "time"), between(usage.count.first_seen, usage.count.last_seen))),
+        (
+            "Used",
+            format!(
+                "{} {}",
+                count(usage.count.requests, "time"),
+                between(usage.count.first_seen, usage.count.last_seen)
+            ),
+        ),
         ("From", some_of(&usage.source_ips)),
         ("By", some_of(&usage.user_agents)),
         ("As", some_of(&usage.impersonated)),
     ];
-    let facts = facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(label, value)| vec![label.into(), value.into()]);
+    let facts = facts
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(label, value)| vec![label.into(), value.into()]);
     let calls = usage.writes.iter().chain(&usage.secret_reads);
     let rows = calls.clone().take(SHOWN_CALLS).map(|(call, made)| {
-        let place: Vec<&str> = [&*call.namespace, &call.name].into_iter().filter(|part| !part.is_empty()).collect();
+        let place: Vec<&str> =
+            [&*call.namespace, &call.name].into_iter().filter(|part| !part.is_empty()).collect();
         let failed = if made.failed > 0 { format!(", {} failed", made.failed) } else { String::new() };
-        let cells = [call.verb.clone(), call.resource.clone(), place.join("/"), count(made.requests, "time") + &failed];
-        cells.into_iter().chain(made.last_seen.map(|at| format!("last at {}", stamp(at)))).map(Styled::from).collect()
+        let cells = [
+            call.verb.clone(),
+            call.resource.clone(),
+            place.join("/"),
+            count(made.requests, "time") + &failed,
+        ];
+        cells
+            .into_iter()
+            .chain(made.last_seen.map(|at| format!("last at {}", stamp(at))))
+            .map(Styled::from)
+            .collect()
     });
     let more = calls.count().checked_sub(SHOWN_CALLS).filter(|more| *more > 0);
     let more = more.map(|more| Grade::Warning.line(&format!("and {more} more, which -o json lists")));

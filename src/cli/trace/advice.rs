@@ -31,13 +31,19 @@ impl Trace<'_> {
                 "it is {whose}. That is the hub's own credential: a thief can renew it, so revoking it would only lock the hub out"
             ),
             Standing::Legacy => format!("it is the legacy token of {} on {site}", self.bound_object()),
-            Standing::Unmanaged => format!("it is {whose}, bound to {}{}", self.bound_object(), self.hint_at_its_hub()),
+            Standing::Unmanaged => {
+                format!("it is {whose}, bound to {}{}", self.bound_object(), self.hint_at_its_hub())
+            }
             Standing::Ended => format!("it was {whose}; {}", self.end()),
             Standing::Foreign => format!(
                 "it is from another cluster, or its ServiceAccount was deleted: {site} has none with its UID, and was not sent \
                  it. Its issuer is {:?}; run this with the --context of its cluster{}",
                 claimed(&self.token.claims().iss),
-                if place::on_a_hub(self.token).is_some() { ", or on its hub with --remote-context" } else { "" },
+                if place::on_a_hub(self.token).is_some() {
+                    ", or on its hub with --remote-context"
+                } else {
+                    ""
+                },
             ),
             Standing::Forged => format!(
                 "it is damaged or forged: it claims to be {whose}, and is not. If it is a cut or masked copy, the real one may work"
@@ -58,15 +64,31 @@ impl Trace<'_> {
             (Standing::Previous, _) => on_the_rotation("finalize"),
             (Standing::HubCredential, _) => {
                 let cluster = shell_word(&self.place.as_ref()?.rotation.remote.as_ref()?.cluster);
-                let access = self.issuer.map_or(format!(" --remote-context {cluster}"), |remote| remote.connection.as_flags("remote-"));
-                Some(format!("tokenrotor cluster add {cluster} --replace{access}{}", self.home.connection.as_flags("")))
+                let access = self.issuer.map_or(format!(" --remote-context {cluster}"), |remote| {
+                    remote.connection.as_flags("remote-")
+                });
+                Some(format!(
+                    "tokenrotor cluster add {cluster} --replace{access}{}",
+                    self.home.connection.as_flags("")
+                ))
             }
-            (Standing::Legacy, Presence::Legacy(secret)) => Some(legacy::command("retire", &secret.key, self.issuer?.connection)),
+            (Standing::Legacy, Presence::Legacy(secret)) => {
+                Some(legacy::command("retire", &secret.key, self.issuer?.connection))
+            }
             (Standing::Unmanaged, _) => {
                 let ObjectKey { namespace, name } = binding::account(self.token);
-                let (kind, name) = Binding::of(self.token).map_or(("ServiceAccount", &*name), |it| (it.kind, it.name));
-                let scope = if matches!(kind, "Secret" | "Pod" | "ServiceAccount") { format!(" -n {namespace}") } else { String::new() };
-                Some(format!("kubectl delete {} {name}{scope}{}", kind.to_lowercase(), self.issuer?.connection.as_flags("")))
+                let (kind, name) =
+                    Binding::of(self.token).map_or(("ServiceAccount", &*name), |it| (it.kind, it.name));
+                let scope = if matches!(kind, "Secret" | "Pod" | "ServiceAccount") {
+                    format!(" -n {namespace}")
+                } else {
+                    String::new()
+                };
+                Some(format!(
+                    "kubectl delete {} {name}{scope}{}",
+                    kind.to_lowercase(),
+                    self.issuer?.connection.as_flags("")
+                ))
             }
             _ => None,
         }
@@ -77,12 +99,24 @@ impl Trace<'_> {
         Some(match (&self.standing, Binding::of(self.token).map(|binding| binding.kind)) {
             (Standing::Current, _) => "That kills the previous token too, and delivers a new one",
             (Standing::Previous, _) => "The current token stays",
-            (Standing::HubCredential, _) => "That also revokes and replaces every token that the hub has from that cluster",
-            (Standing::Unmanaged, None) => "That kills every token of the ServiceAccount, also those of its Pods and rotations; then create it again",
-            (Standing::Unmanaged, Some("Pod")) => "That stops the Pod, and kills every token that is bound to it",
-            (Standing::Unmanaged, Some("Secret")) => "That loses what the Secret holds, and kills every token that is bound to it",
-            (Standing::Unmanaged, Some("Node")) => "That takes the Node out of the cluster, with all its Pods",
-            (Standing::Unmanaged, Some(_)) => "That turns the webhook off until it is created again, and kills every token that is bound to it",
+            (Standing::HubCredential, _) => {
+                "That also revokes and replaces every token that the hub has from that cluster"
+            }
+            (Standing::Unmanaged, None) => {
+                "That kills every token of the ServiceAccount, also those of its Pods and rotations; then create it again"
+            }
+            (Standing::Unmanaged, Some("Pod")) => {
+                "That stops the Pod, and kills every token that is bound to it"
+            }
+            (Standing::Unmanaged, Some("Secret")) => {
+                "That loses what the Secret holds, and kills every token that is bound to it"
+            }
+            (Standing::Unmanaged, Some("Node")) => {
+                "That takes the Node out of the cluster, with all its Pods"
+            }
+            (Standing::Unmanaged, Some(_)) => {
+                "That turns the webhook off until it is created again, and kills every token that is bound to it"
+            }
             _ => return None,
         })
     }
@@ -94,11 +128,17 @@ impl Trace<'_> {
             Role::Retired(_) => "",
         };
         let remote = rotation.remote.iter().map(|remote| format!(", for the cluster {}", remote.cluster));
-        format!("revision {revision}{role} of rotation {} on {}{}", rotation.key(), self.home.site, remote.collect::<String>())
+        format!(
+            "revision {revision}{role} of rotation {} on {}{}",
+            rotation.key(),
+            self.home.site,
+            remote.collect::<String>()
+        )
     }
 
     fn bound_object(&self) -> String {
-        Binding::of(self.token).map_or("nothing".to_owned(), |it| it.object(&binding::account(self.token).namespace).to_string())
+        Binding::of(self.token)
+            .map_or("nothing".to_owned(), |it| it.object(&binding::account(self.token).namespace).to_string())
     }
 
     /// Seen from the remote, a hub's marker is just a Secret.
@@ -115,13 +155,19 @@ impl Trace<'_> {
         match (self.place.as_ref().map(|place| &place.role), &self.binding, self.token.expires_at()) {
             (Some(Role::Retired(record)), ..) => describe(record),
             (_, Presence::Tombstone(tombstone), _) => {
-                format!("it was retired at {}, and is dead while Secret {} stands", stamp(tombstone.retirement.retired_at), tombstone.key)
+                format!(
+                    "it was retired at {}, and is dead while Secret {} stands",
+                    stamp(tombstone.retirement.retired_at),
+                    tombstone.key
+                )
             }
             (_, Presence::Gone, _) if is_legacy => format!(
                 "its {} is gone. It comes back if that Secret does, which `legacy retire` with that name prevents",
                 self.bound_object()
             ),
-            (.., Some(expiry)) if expiry <= self.home.site.cluster.now() => format!("it expired at {}", stamp(expiry)),
+            (.., Some(expiry)) if expiry <= self.home.site.cluster.now() => {
+                format!("it expired at {}", stamp(expiry))
+            }
             (_, Presence::Gone, _) => format!("the {} that it was bound to is gone", self.bound_object()),
             _ => "its ServiceAccount is gone".to_owned(),
         }
@@ -130,9 +176,16 @@ impl Trace<'_> {
     fn obstacle(&self) -> String {
         match (&self.probe, self.issuer, &self.place) {
             (Some(probe), ..) if probe.review.verdict() == Verdict::Unjudged => probe.review.obstacle(),
-            (_, Some(_), _) => format!("you may not read its ServiceAccount, or the {} that it is bound to", self.bound_object()),
-            (_, None, Some(_)) => "you may not read the stored token, so pass --remote-context for its cluster".to_owned(),
-            (_, None, None) => format!("you may not read ServiceAccount {}, so it was not sent", self.account()),
+            (_, Some(_), _) => format!(
+                "you may not read its ServiceAccount, or the {} that it is bound to",
+                self.bound_object()
+            ),
+            (_, None, Some(_)) => {
+                "you may not read the stored token, so pass --remote-context for its cluster".to_owned()
+            }
+            (_, None, None) => {
+                format!("you may not read ServiceAccount {}, so it was not sent", self.account())
+            }
         }
     }
 }

@@ -48,7 +48,9 @@ impl<'a> Binding<'a> {
             ("MutatingWebhookConfiguration", &bound.mutatingwebhookconfiguration),
         ];
         let legacy = claims.legacy_secret.as_ref().map(|name| Self { kind: "Secret", name, uid: "" });
-        legacy.or(objects.into_iter().find_map(|(kind, object)| object.as_ref().map(|it| Self { kind, name: &it.name, uid: &it.uid })))
+        legacy.or(objects
+            .into_iter()
+            .find_map(|(kind, object)| object.as_ref().map(|it| Self { kind, name: &it.name, uid: &it.uid })))
     }
 
     /// `namespace` is that of the ServiceAccount.
@@ -76,7 +78,8 @@ impl Presence {
     }
 
     fn of(found: Option<PartialObjectMeta>, uid: &str) -> Self {
-        let live = found.map(|object| object.metadata).filter(|metadata| metadata.deletion_timestamp.is_none());
+        let live =
+            found.map(|object| object.metadata).filter(|metadata| metadata.deletion_timestamp.is_none());
         if live.and_then(|metadata| metadata.uid).as_deref() == Some(uid) { Self::Stands } else { Self::Gone }
     }
 
@@ -102,7 +105,12 @@ pub fn has_valid_names(token: &Token) -> bool {
 /// The token's ServiceAccount, and the object that it is bound to.
 pub async fn look_up(site: Site<'_>, token: &Token) -> Result<(Presence, Presence), Error> {
     let (claims, key) = (token.claims(), account(token));
-    let uid = claims.kubernetes.serviceaccount.as_ref().map(|account| &account.uid).or(claims.legacy_account_uid.as_ref());
+    let uid = claims
+        .kubernetes
+        .serviceaccount
+        .as_ref()
+        .map(|account| &account.uid)
+        .or(claims.legacy_account_uid.as_ref());
     let read = async |object: ObjectRef, uid: &str| {
         presence(site, &object, site.cluster.read_object(&object).await, |found| Presence::of(found, uid))
     };
@@ -118,7 +126,12 @@ pub async fn look_up(site: Site<'_>, token: &Token) -> Result<(Presence, Presenc
     Ok((account, binding))
 }
 
-fn presence<T>(site: Site<'_>, object: &ObjectRef, found: Found<T>, judge: impl FnOnce(Option<T>) -> Presence) -> Result<Presence, Error> {
+fn presence<T>(
+    site: Site<'_>,
+    object: &ObjectRef,
+    found: Found<T>,
+    judge: impl FnOnce(Option<T>) -> Presence,
+) -> Result<Presence, Error> {
     match found {
         Ok(found) => Ok(judge(found)),
         Err(fault) if fault.is_forbidden() => Ok(Presence::Unknown),

@@ -12,16 +12,15 @@ use std::path::Path;
 
 use futures::{StreamExt, stream};
 
+use self::standing::Facts;
 pub use self::{
     advice::claimed,
     binding::{Binding, Presence},
     place::{Place, Role},
     standing::Standing,
 };
-use self::standing::Facts;
 use super::{
-    Error,
-    output,
+    Error, output,
     remote::{CallersRemote, RemoteAccess},
     selection::CONCURRENCY,
     session::{Globals, Listed, Session},
@@ -45,7 +44,8 @@ pub fn find_tokens(path: &Path) -> Result<Vec<Token>, Error> {
         output::note("Paste the text, then press Enter and Ctrl-D.");
     }
     let mut stream = Stream::open(path)?;
-    let Scan { tokens, has_other_jwts, .. } = Scan::of(&mut stream).map_err(|error| stream.failure(&error))?;
+    let Scan { tokens, has_other_jwts, .. } =
+        Scan::of(&mut stream).map_err(|error| stream.failure(&error))?;
     let name = stream.name().to_owned();
     drop(stream);
     match (tokens.is_empty(), has_other_jwts) {
@@ -54,7 +54,9 @@ pub fn find_tokens(path: &Path) -> Result<Vec<Token>, Error> {
             "{name} is not a token, and holds none: a token is three base64url parts joined by dots, and begins with eyJ"
         ))),
         (false, true) => {
-            output::warn(&format!("{name} also holds a JWT that is not a ServiceAccount's token, which is passed over"));
+            output::warn(&format!(
+                "{name} also holds a JWT that is not a ServiceAccount's token, which is passed over"
+            ));
             Ok(tokens)
         }
         (false, false) => Ok(tokens),
@@ -97,12 +99,20 @@ pub struct Probe {
 impl Tracer {
     pub async fn connect(globals: &Globals, access: &RemoteAccess) -> Result<Self, Error> {
         let (session, remote) = (globals.connect().await?, access.identify(globals).await?);
-        Ok(Self { session, home_connection: globals.connection.clone(), remote: remote.zip(access.connection(globals)) })
+        Ok(Self {
+            session,
+            home_connection: globals.connection.clone(),
+            remote: remote.zip(access.connection(globals)),
+        })
     }
 
     pub async fn trace<'a>(&'a self, tokens: &'a [Token]) -> Vec<Trace<'a>> {
         let rotations = place::candidates(&self.session, tokens).await;
-        stream::iter(tokens).map(|token| self.trace_one(token, &rotations)).buffered(CONCURRENCY).collect().await
+        stream::iter(tokens)
+            .map(|token| self.trace_one(token, &rotations))
+            .buffered(CONCURRENCY)
+            .collect()
+            .await
     }
 
     fn home(&self) -> Issuer<'_> {
@@ -131,7 +141,9 @@ impl Tracer {
         let (token, home) = (trace.token, &self.session.cluster);
         let account = self.find_issuer(trace).await?;
         let is_stored = match &trace.place {
-            Some(place) if !matches!(place.role, Role::Retired(_)) => is_stored(home, &place.rotation, token).await,
+            Some(place) if !matches!(place.role, Role::Retired(_)) => {
+                is_stored(home, &place.rotation, token).await
+            }
             _ => trace.binding.holds(token),
         };
         // The API server would record a use of a legacy token that its Secret still holds.
@@ -144,7 +156,12 @@ impl Tracer {
                 Err(_) => {}
             }
         }
-        let now = trace.issuer.map_or(home, |issuer| issuer.site.cluster).clock(std::time::Duration::ZERO).await.now();
+        let now = trace
+            .issuer
+            .map_or(home, |issuer| issuer.site.cluster)
+            .clock(std::time::Duration::ZERO)
+            .await
+            .now();
         Ok(Standing::of(&Facts {
             role: trace.place.as_ref().map(|place| &place.role),
             feeds_hub: trace.place.as_ref().is_some_and(|place| place.rotation.status.feeds_hub),
@@ -165,7 +182,8 @@ impl Tracer {
         let mut at_home = None;
         for (issuer, id) in [(self.home(), None)].into_iter().chain(remote) {
             let (account, binding) = binding::look_up(issuer.site, trace.token).await?;
-            let has_its_uid = account.stands() || binding.stands() || binding.holds(trace.token) == Some(true);
+            let has_its_uid =
+                account.stands() || binding.stands() || binding.holds(trace.token) == Some(true);
             if has_its_uid || trace.place.as_ref().is_some_and(|place| is_issued_by(place, id)) {
                 (trace.issuer, trace.binding) = (Some(issuer), binding);
                 return Ok(account);
@@ -183,7 +201,9 @@ fn is_issued_by(place: &Place, remote_id: Option<&String>) -> bool {
     let has_moved = matches!(&place.role, Role::Retired(record) if record.cause == Cause::ClusterChanged);
     match &place.rotation.remote {
         None => remote_id.is_none() && !place.is_inherited,
-        Some(_) => remote_id.is_some() && remote_id == place.rotation.status.cluster_id.as_ref() && !has_moved,
+        Some(_) => {
+            remote_id.is_some() && remote_id == place.rotation.status.cluster_id.as_ref() && !has_moved
+        }
     }
 }
 

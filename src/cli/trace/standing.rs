@@ -108,13 +108,19 @@ mod tests {
     fn only_a_token_that_is_stored_or_accepted_is_acted_on() {
         let rejected = Some(Verdict::Rejected);
         for (facts, expected) in [
-            (Facts { verdict: None, has_issuer: false, account: &Presence::Gone, ..CURRENT }, Standing::Current),
+            (
+                Facts { verdict: None, has_issuer: false, account: &Presence::Gone, ..CURRENT },
+                Standing::Current,
+            ),
             // An ECDSA signature can be changed into another valid one.
             (Facts { is_stored: Some(false), ..CURRENT }, Standing::Current),
             (Facts { is_stored: Some(false), verdict: None, ..CURRENT }, Standing::Forged),
             (Facts { is_stored: None, verdict: rejected, ..CURRENT }, Standing::Forged),
             (Facts { is_stored: None, verdict: Some(Verdict::Unjudged), ..CURRENT }, Standing::Unchecked),
-            (Facts { is_stored: None, verdict: rejected, binding: &Presence::Unknown, ..CURRENT }, Standing::Unchecked),
+            (
+                Facts { is_stored: None, verdict: rejected, binding: &Presence::Unknown, ..CURRENT },
+                Standing::Unchecked,
+            ),
             (Facts { role: Some(&Role::Current { has_marker: false }), ..CURRENT }, Standing::Unmanaged),
             (Facts { binding: &Presence::Gone, ..CURRENT }, Standing::Ended),
         ] {
@@ -129,6 +135,9 @@ mod tests {
         let role = Role::Retired(serde_json::from_value(record).unwrap());
         let back = Facts { role: Some(&role), is_stored: None, ..CURRENT };
         assert_eq!(Standing::of(&back), Standing::Unmanaged);
-        assert_eq!(Standing::of(&Facts { verdict: None, binding: &Presence::Unknown, ..back }), Standing::Ended);
+        assert_eq!(
+            Standing::of(&Facts { verdict: None, binding: &Presence::Unknown, ..back }),
+            Standing::Ended
+        );
     }
 }

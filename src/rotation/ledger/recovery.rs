@@ -157,7 +157,8 @@ impl Traces<'_> {
         if ledger.current.is_none() && (grace_ends_at.is_none() || ledger.previous.is_some()) {
             ledger.hand_over(issued, Cause::Recovered);
         } else if ledger.previous.is_none() {
-            ledger.previous = Some(Outgoing { issued, cause: Cause::Recovered, grace_ends_at, requester: None });
+            ledger.previous =
+                Some(Outgoing { issued, cause: Cause::Recovered, grace_ends_at, requester: None });
         } else {
             ledger.retire(issued, Cause::Recovered);
         }

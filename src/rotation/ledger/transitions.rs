@@ -133,8 +133,16 @@ impl Ledger {
             issued;
         let outcome = if marker.is_some() { Outcome::Revoking } else { Outcome::ValidUntilExpiry };
         let evidence = Evidence::default();
-        let record =
-            RetiredToken { revision, credential_id, issued_at, expires_at, cause, outcome, evidence, requester };
+        let record = RetiredToken {
+            revision,
+            credential_id,
+            issued_at,
+            expires_at,
+            cause,
+            outcome,
+            evidence,
+            requester,
+        };
         let proof = marker.map(|marker| OpenProof {
             marker,
             token,

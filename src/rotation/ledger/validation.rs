@@ -72,8 +72,11 @@ impl Ledger {
         let counts = [self.writes, self.handover, self.last_revision.cast_unsigned()];
         let in_history = self.retired.iter().map(|retired| retired.record.revision);
         let mut revisions = self.in_use().map(|issued| issued.revision).chain(in_history);
-        let is_outgoing =
-            |previous: &Outgoing| previous.grace_ends_at.is_none_or(is_time) && is_short(&previous.cause) && is_short_requester(previous.requester.as_deref());
+        let is_outgoing = |previous: &Outgoing| {
+            previous.grace_ends_at.is_none_or(is_time)
+                && is_short(&previous.cause)
+                && is_short_requester(previous.requester.as_deref())
+        };
         counts.iter().all(|&count| count < MAX_COUNT)
             && revisions.all(|revision| (1..=self.last_revision).contains(&revision))
             && self.origin.is_some() == (self.format == REMOTE_FORMAT)
@@ -111,7 +114,9 @@ pub(super) fn is_short(text: &impl ToString) -> bool {
 }
 
 pub(super) fn is_short_request(request: &RequestStatus) -> bool {
-    request.id.len() + request.message.len() <= 4096 && request.cluster_id.iter().all(is_short) && is_short_requester(request.requester.as_deref())
+    request.id.len() + request.message.len() <= 4096
+        && request.cluster_id.iter().all(is_short)
+        && is_short_requester(request.requester.as_deref())
 }
 
 fn is_short_requester(requester: Option<&Requester>) -> bool {
@@ -129,8 +134,9 @@ impl Issued {
 
 impl Retired {
     pub(super) fn is_within_limits(&self) -> bool {
-        let RetiredToken { credential_id, issued_at, expires_at, cause, outcome, evidence, requester, .. } =
-            &self.record;
+        let RetiredToken {
+            credential_id, issued_at, expires_at, cause, outcome, evidence, requester, ..
+        } = &self.record;
         let seen = [evidence.marker_deleted_at, evidence.last_accepted_at, evidence.rejected_at];
         let probed = self.proof.iter().flat_map(|proof| [proof.last_probe_at, proof.first_rejected_at]);
         seen.into_iter().chain(probed).flatten().chain([*issued_at, *expires_at]).all(is_time)

@@ -6,7 +6,8 @@
 use super::{in_whole_seconds, warnings};
 use crate::{
     api::{
-        Condition, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken, Slot, TokenRotationStatus, TokenStatus,
+        Condition, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken, Slot,
+        TokenRotationStatus, TokenStatus,
     },
     rotation::{
         evidence,
@@ -71,7 +72,9 @@ impl RotationEvent {
         let problems = after.conditions.iter().filter(is_worth_an_event).filter(is_new);
         let refusals = new_answers(before, after)
             .filter(|(_, request)| request.result == RequestResult::Refused)
-            .map(|(kind, request)| warning("RequestRefused", format!("{kind} was refused: {}", request.message)));
+            .map(|(kind, request)| {
+                warning("RequestRefused", format!("{kind} was refused: {}", request.message))
+            });
         problems.map(|now| warning(&now.reason, &now.message)).chain(refusals).collect()
     }
 }

@@ -80,7 +80,8 @@ impl From<Stored> for Rotation {
             Some((kind, names::shorten(id, MAX_REQUEST_ID)))
         };
         let requester = |kind: RequestKind| {
-            let (id, value) = annotations.get(&kind.annotation()).zip(annotations.get(&Attribution::annotation(kind)))?;
+            let (id, value) =
+                annotations.get(&kind.annotation()).zip(annotations.get(&Attribution::annotation(kind)))?;
             Some((kind, Box::new(Attribution::requester(value, id)?)))
         };
         let finalizers = metadata.finalizers.unwrap_or_default();

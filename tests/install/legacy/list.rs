@@ -32,20 +32,28 @@ fn the_worst_token_comes_first_by_the_servers_own_answers_and_nothing_is_used_or
     lab.grant_everything();
     proxy.set_rule(move |call| {
         let asks = call.method() == "GET" || call.path().ends_with("subjectaccessreviews");
-        if asks && call.bearer() == Some(&admin) { Action::Forward } else { Action::fail(500, "it may only ask") }
+        if asks && call.bearer() == Some(&admin) {
+            Action::Forward
+        } else {
+            Action::fail(500, "it may only ask")
+        }
     });
     let list = |flags: &str| lab.cli_as(&lab.cluster_admin(&proxy.url), &format!("legacy list{flags}"), "");
     let entries = eventually("the grants to act", || {
         let listed = list(" -o json");
         let entries = parse(if listed.code == Some(0) { &listed.stdout } else { "[]" });
-        (column(&entries, "rights") == ["ClusterAdmin", "ReadsSecrets", "Writes", "ReadsOnly"]).then_some(entries)
+        (column(&entries, "rights") == ["ClusterAdmin", "ReadsSecrets", "Writes", "ReadsOnly"])
+            .then_some(entries)
     });
     assert_eq!(column(&entries, "name"), ["d-admin", "c-secrets", "b-writes", "a-reads"]);
     assert_eq!(column(&entries, "clusterAdmin"), [true, false, false, false]);
     assert_eq!(column(&entries, "mayHaveMoreRights"), [false; 4]);
     let first = &entries[0];
     assert_eq!((&first["namespace"], &first["serviceAccount"]), (&json!(lab.namespace), &json!("d-admin")));
-    assert_eq!((&first["lastUsed"], &first["disabled"], &first["usedBy"]), (&Value::Null, &json!(false), &json!([])));
+    assert_eq!(
+        (&first["lastUsed"], &first["disabled"], &first["usedBy"]),
+        (&Value::Null, &json!(false), &json!([]))
+    );
 
     let table = list("").ok();
     assert_says(&table, &format!("cluster-admin  not since {}", text(&first["notUsedSince"])));
@@ -62,7 +70,8 @@ fn the_worst_token_comes_first_by_the_servers_own_answers_and_nothing_is_used_or
 fn each_workload_and_on_request_each_copy_is_named_and_so_is_the_maker() {
     let lab = lab();
     let token = issue(&lab, "old", NAME, json!({"annotations": {"meta.helm.sh/release-name": "ci"}}));
-    let env = json!({"env": [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "old", "key": "token"}}}]});
+    let env =
+        json!({"env": [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "old", "key": "token"}}}]});
     let projected = json!([{"name": "creds", "projected": {"sources": [{"secret": {"name": "old"}}]}}]);
     let job = |mut pod: Value| {
         pod["restartPolicy"] = json!("Never");
@@ -84,11 +93,18 @@ fn each_workload_and_on_request_each_copy_is_named_and_so_is_the_maker() {
     let nightly = json!({"schedule": "@daily", "jobTemplate": {"spec": job(pod_spec(env, json!([])))}});
     lab.create("batch/v1", "CronJob", "nightly", json!({"spec": nightly}));
     let (elsewhere, config) = (create_namespace(lab.admin), json!({"bearerToken": token}).to_string());
-    lab.create("v1", "Secret", "cluster", json!({"metadata": {"namespace": elsewhere}, "stringData": {"config": config}}));
+    lab.create(
+        "v1",
+        "Secret",
+        "cluster",
+        json!({"metadata": {"namespace": elsewhere}, "stringData": {"config": config}}),
+    );
 
     let users = |flags: &str| -> Vec<String> {
         let entry = &parse(&lab.cli(&format!("legacy list -o json{flags}"), "").ok())[0];
-        let user = |user: &Value| format!("{} {} {}", text(&user["kind"]), text(&user["name"]), text(&user["via"][0]));
+        let user = |user: &Value| {
+            format!("{} {} {}", text(&user["kind"]), text(&user["name"]), text(&user["via"][0]))
+        };
         items(&entry["usedBy"]).iter().map(user).collect()
     };
     let workloads = [
@@ -110,7 +126,8 @@ fn what_the_caller_may_not_read_is_unknown_and_not_none() {
     let lab = lab();
     issue(&lab, "old", NAME, json!({}));
     let url = &lab.plane.server.url;
-    let reader = lab.user_with(url, json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]}]));
+    let reader =
+        lab.user_with(url, json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]}]));
     let entry = &parse(&lab.cli_as(&reader, "legacy list --copies -o json", "").ok())[0];
     for key in ["clusterAdmin", "rights", "usedBy", "lastUsed", "notUsedSince"] {
         assert_eq!(entry[key], Value::Null, "{key}");
@@ -124,7 +141,9 @@ fn what_the_caller_may_not_read_is_unknown_and_not_none() {
     let admin = lab.namespace_admin(url);
     assert_eq!(parse(&lab.cli_as(&admin, "legacy list -o json", "").ok())[0]["rights"], Value::Null);
     bind(&lab, NAME, Some(&lab.namespace), ("", "pods", "create"));
-    eventually("the grant to act", || lab.cli_as(&admin, "legacy list", "").ok().contains("writes, or more").then_some(()));
+    eventually("the grant to act", || {
+        lab.cli_as(&admin, "legacy list", "").ok().contains("writes, or more").then_some(())
+    });
 
     let anonymous = lab.kubeconfig(url, Identity::Anonymous);
     assert_says(lab.cli_as(&anonymous, "legacy list", "").failed(1), "cannot list Secrets");
@@ -141,6 +160,8 @@ fn inspect_makes_a_legacy_token_look_used_only_when_it_is_told_to() {
     assert_says(lab.cli_as(&stranger, "inspect", &token).ok(), "so it was not sent");
     assert_eq!(last_used(&lab, "old"), Value::Null);
 
-    eventually("a probe to be accepted", || lab.cli("inspect --probe", &token).ok().contains("yes, by").then_some(()));
+    eventually("a probe to be accepted", || {
+        lab.cli("inspect --probe", &token).ok().contains("yes, by").then_some(())
+    });
     assert_eq!(listed(&lab, "old")["lastUsed"].as_str(), Some(text(&last_used(&lab, "old"))));
 }

@@ -5,9 +5,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use testbed::{
-    admin_of_both, eventually, installation::Installation, path, repository, run, throughout,
-};
+use testbed::{admin_of_both, eventually, installation::Installation, path, repository, run, throughout};
 
 use super::*;
 
@@ -32,7 +30,9 @@ fn type_in(lab: &Lab, commands: &str) -> String {
 fn the_guide_works_as_typed_and_the_consumer_never_gets_a_401() {
     let installation = Installation::kustomized("default");
     let _processes = (installation.start_operator(), installation.plane.start_token_controller());
-    let [list, migrate, disable, enable, retire, in_bulk, for_a_hub] = &guide()[..] else { panic!("the guide has changed") };
+    let [list, migrate, disable, enable, retire, in_bulk, for_a_hub] = &guide()[..] else {
+        panic!("the guide has changed")
+    };
     installation.plane.kubectl(&["create", "namespace", "ci"], "").ok();
     let lab = Lab { namespace: "ci".to_owned(), ..installation.lab() };
     let legacy = issue(&lab, "deployer-token", NAME, json!({}));
@@ -47,7 +47,9 @@ fn the_guide_works_as_typed_and_the_consumer_never_gets_a_401() {
     };
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
-        scope.spawn(|| throughout("the guide to end", || is_over.load(SeqCst), || assert!(lab.accepts(&mounted()))));
+        scope.spawn(|| {
+            throughout("the guide to end", || is_over.load(SeqCst), || assert!(lab.accepts(&mounted())))
+        });
         assert_says(type_in(&lab, list), "tokenrotor legacy migrate -n ci deployer-token");
         let advice = type_in(&lab, migrate);
         assert_says(&advice, "Its token is in Secret ci/deployer-rotated-token");
@@ -77,13 +79,21 @@ fn the_guide_works_as_typed_and_the_consumer_never_gets_a_401() {
 
 fn says_what_has_taken_a_targets_name(lab: &Lab) {
     issue(lab, "second-token", NAME, json!({}));
-    lab.admin.patch(&lab.path("serviceaccounts", NAME), &json!({"metadata": {"annotations": {"tokenrotor.dev/rotations": "*"}}})).ok();
+    lab.admin
+        .patch(
+            &lab.path("serviceaccounts", NAME),
+            &json!({"metadata": {"annotations": {"tokenrotor.dev/rotations": "*"}}}),
+        )
+        .ok();
     for (name, cause) in [("second", "holds a legacy token"), (NAME, "keeps a retired legacy token dead")] {
         assert_says(lab.cli(&format!("create {name} --service-account {NAME}"), "").failed(1), cause);
         let rotation = lab.apply_named(name, json!({}));
         assert_message(&rotation.reports("Ready", "TargetConflict"), cause);
     }
-    assert_says(lab.cli("status deployer-rotated", "").ok(), "also has a legacy token in Secret second-token");
+    assert_says(
+        lab.cli("status deployer-rotated", "").ok(),
+        "also has a legacy token in Secret second-token",
+    );
     assert_eq!(last_used(lab, "second-token"), Value::Null);
 }
 
@@ -93,7 +103,8 @@ fn moves_argo_cd_to_a_hub_rotation(lab: &Lab, commands: &str) {
     let legacy = issue(&remote, SECRET, "argocd-manager", json!({}));
     lab.plane.kubectl(&["create", "namespace", "argocd"], "").ok();
     let metadata = json!({"namespace": "argocd", "labels": {"argocd.argoproj.io/secret-type": "cluster"}});
-    let data = json!({"server": remote.plane.server.url, "config": json!({"bearerToken": legacy}).to_string()});
+    let data =
+        json!({"server": remote.plane.server.url, "config": json!({"bearerToken": legacy}).to_string()});
     lab.create("v1", "Secret", "cluster-prod", json!({"metadata": metadata, "stringData": data}));
 
     let said = type_in(lab, commands);

@@ -27,7 +27,12 @@ fn lab() -> Lab<'static> {
 
 fn manifest(lab: &Lab, name: &str, account: &str, mut metadata: Value) -> Value {
     metadata["annotations"]["kubernetes.io/service-account.name"] = json!(account);
-    lab.object("v1", "Secret", name, json!({"type": "kubernetes.io/service-account-token", "metadata": metadata}))
+    lab.object(
+        "v1",
+        "Secret",
+        name,
+        json!({"type": "kubernetes.io/service-account-token", "metadata": metadata}),
+    )
 }
 
 /// Makes the account if need be, and returns the token that the controller has filled in.

@@ -6,7 +6,8 @@ use testbed::{Action, ControlPlane, Process, Proxy, eventually};
 use super::*;
 
 fn is_tombstone(lab: &Lab, name: &str) -> bool {
-    lab.secret(name).is_some_and(|it| it["type"] == "Opaque" && it["immutable"] == true && it["data"].is_null())
+    lab.secret(name)
+        .is_some_and(|it| it["type"] == "Opaque" && it["immutable"] == true && it["data"].is_null())
 }
 
 fn is_creation(call: &testbed::Call) -> bool {
@@ -72,7 +73,8 @@ fn a_tool_that_makes_the_secret_again_at_once_loses_the_name() {
     let lab = lab();
     let token = issue(&lab, "old", NAME, json!({}));
     let (proxy, user) = behind_a_proxy(&lab);
-    let (admin, again, races) = (lab.admin.clone(), manifest(&lab, "old", NAME, json!({})), AtomicUsize::new(0));
+    let (admin, again, races) =
+        (lab.admin.clone(), manifest(&lab, "old", NAME, json!({})), AtomicUsize::new(0));
     proxy.set_rule(move |call| {
         if is_creation(call) && races.fetch_add(1, SeqCst) < 3 {
             admin.create(&again).ok();
@@ -96,12 +98,22 @@ fn an_interrupted_retirement_is_finished_by_the_next_run_which_says_unconfirmed(
         false => Action::Forward,
     });
     let mut command = binary();
-    command.env("KUBECONFIG", user).args(["legacy", "retire", "--unused-for=90d", "--yes", "-n", &lab.namespace]);
+    command.env("KUBECONFIG", user).args([
+        "legacy",
+        "retire",
+        "--unused-for=90d",
+        "--yes",
+        "-n",
+        &lab.namespace,
+    ]);
     let running = Process::start(&mut command, &lab.plane.file(&unique("retire.log")));
-    eventually("both deletions", || (lab.secret("deleted").is_none() && is_tombstone(&lab, "replaced")).then_some(()));
+    eventually("both deletions", || {
+        (lab.secret("deleted").is_none() && is_tombstone(&lab, "replaced")).then_some(())
+    });
     drop(running);
 
-    for (name, words) in [("replaced", "--unused-for 90d"), ("deleted", "deleted"), ("replaced", "replaced")] {
+    for (name, words) in [("replaced", "--unused-for 90d"), ("deleted", "deleted"), ("replaced", "replaced")]
+    {
         let again = lab.cli(&format!("legacy retire {words} --yes -o json"), "");
         let [report] = &parse(&again.stdout)[..] else { panic!("{again:?}") };
         assert_eq!((&report["name"], &report["outcome"]), (&json!(name), &json!("Unconfirmed")));
@@ -118,10 +130,12 @@ fn there_is_no_proof_behind_a_gateway_or_once_the_tombstone_is_gone() {
         proxy.set_rule(rule);
         lab.cli_as(&user, &format!("legacy retire {name} --yes --auth-cache-ttl 0s"), "").failed(1)
     };
-    let is_probe = |call: &testbed::Call| {
-        call.bearer().is_some_and(|token| text(&claims(token)["sub"]).ends_with(NAME))
-    };
-    let said = retire("gated", Box::new(move |call| if is_probe(call) { Action::fail(401, "no") } else { Action::Forward }));
+    let is_probe =
+        |call: &testbed::Call| call.bearer().is_some_and(|token| text(&claims(token)["sub"]).ends_with(NAME));
+    let said = retire(
+        "gated",
+        Box::new(move |call| if is_probe(call) { Action::fail(401, "no") } else { Action::Forward }),
+    );
     assert_says(&said, "Unconfirmed: its tombstone stands, but there is no proof");
     assert_says(&said, "as a gateway");
 
@@ -140,7 +154,8 @@ fn a_secret_stays_if_no_tombstone_can_follow_and_one_that_is_held_is_not_called_
     let lab = lab();
     issue(&lab, "old", NAME, json!({"finalizers": ["example.com/hold"]}));
     let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["delete", "get"]}]);
-    let said = lab.cli_as(&lab.user_with(&lab.plane.server.url, rules), "legacy retire old --yes", "").failed(1);
+    let said =
+        lab.cli_as(&lab.user_with(&lab.plane.server.url, rules), "legacy retire old --yes", "").failed(1);
     assert_says(&said, "there will be no proof");
     assert_says(&said, "it was left as it is");
     assert_eq!(lab.secret("old").unwrap()["metadata"]["deletionTimestamp"], Value::Null);

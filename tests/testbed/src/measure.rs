@@ -26,7 +26,11 @@ pub fn measure(command: &mut Command, file: &Path) -> Run {
         sleep(Duration::from_millis(2));
     }
     let (seconds, output) = (started_at.elapsed().as_secs_f64(), process.log());
-    assert!(process.wait().success(), "{command:?} has failed: {}", output.lines().last().unwrap_or_default());
+    assert!(
+        process.wait().success(),
+        "{command:?} has failed: {}",
+        output.lines().last().unwrap_or_default()
+    );
     std::fs::remove_file(file).unwrap();
     Run { seconds, mebibytes: peak, output }
 }

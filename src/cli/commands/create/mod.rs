@@ -207,7 +207,8 @@ pub async fn create(
             Some(choice)
         }
     };
-    let draft = Draft::new(key.clone(), spec, hub_name).map_err(|error| Error::WrongCall(error.to_string()))?;
+    let draft =
+        Draft::new(key.clone(), spec, hub_name).map_err(|error| Error::WrongCall(error.to_string()))?;
     let grant_at_home = draft.grant_at_home(home, &args.identity.operator).await?;
     let grant_on_remote = match &args.identity.remote_operator {
         Some(operator) => rbac::on_remote_for(&draft.manifest, operator),
@@ -296,7 +297,11 @@ fn consenting_account(ObjectKey { namespace, name }: &ObjectKey, list: &str) -> 
 }
 
 /// A rotation that exists is not changed, so it must agree with every flag that is given.
-fn check_same(Listed { rotation, object }: &Listed, args: &Options, account: &ObjectKey) -> Result<(), Error> {
+fn check_same(
+    Listed { rotation, object }: &Listed,
+    args: &Options,
+    account: &ObjectKey,
+) -> Result<(), Error> {
     let (key, spec) = (rotation.key(), rotation.spec.clone()?);
     if rotation.is_deleted {
         return Err(Error::failed(format!("TokenRotation {key} is being deleted: wait until it is gone")));
@@ -324,7 +329,13 @@ fn check_same(Listed { rotation, object }: &Listed, args: &Options, account: &Ob
     }
 }
 
-async fn await_ready(session: &Session, name: &str, patience: Patience, home: Site<'_>, is_new: bool) -> Result<Rotation, Error> {
+async fn await_ready(
+    session: &Session,
+    name: &str,
+    patience: Patience,
+    home: Site<'_>,
+    is_new: bool,
+) -> Result<Rotation, Error> {
     // One that has been stalled for long is looked at only once a minute, so its status may lag.
     let progress = async || {
         let rotation = session.get(name).await?.rotation;
@@ -368,7 +379,9 @@ async fn report_legacy_tokens(
     let (place, connection) = issuer.map_or((" on the remote", Connection::default()), |(_, it)| ("", it));
     let advice = |secret: &ObjectKey| {
         [
-            format!("The legacy token in Secret {secret} never expires. Once nothing uses it, retire it{place}:"),
+            format!(
+                "The legacy token in Secret {secret} never expires. Once nothing uses it, retire it{place}:"
+            ),
             format!("  {}", legacy::command("retire", secret, &connection)),
         ]
     };

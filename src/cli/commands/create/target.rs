@@ -54,10 +54,14 @@ impl Choice {
                 return Err(refuse("is not of type Opaque: pass another --secret".to_owned()));
             }
             Err(Refusal::LegacyToken) => {
-                return Err(refuse("holds a legacy token, and is never written: pass another --secret".to_owned()));
+                return Err(refuse(
+                    "holds a legacy token, and is never written: pass another --secret".to_owned(),
+                ));
             }
             Err(Refusal::Tombstone) => {
-                return Err(refuse("keeps a retired legacy token dead, and must stay: pass another --secret".to_owned()));
+                return Err(refuse(
+                    "keeps a retired legacy token dead, and must stay: pass another --secret".to_owned(),
+                ));
             }
             Err(Refusal::TakenBy(other)) => return Err(refuse(format!("belongs to the rotation {other}"))),
         };

@@ -108,9 +108,13 @@ impl Step {
     /// Its name, its command, and why.
     fn explain(self) -> (&'static str, &'static str, &'static str) {
         match self {
-            Self::Enable => ("enable", "enable", "Someone still tries it. Find out who, or let it work again"),
+            Self::Enable => {
+                ("enable", "enable", "Someone still tries it. Find out who, or let it work again")
+            }
             Self::Migrate => ("migrate", "migrate", "It is in use. Give its users a token that rotates"),
-            Self::Switch => ("switch", "migrate", "Its account has a rotation. See what its users must change"),
+            Self::Switch => {
+                ("switch", "migrate", "Its account has a rotation. See what its users must change")
+            }
             Self::Disable => ("disable", "disable", "Once its users have moved, try life without it"),
             Self::Retire => ("retire", "retire", "When it has gone untried for long enough, kill it"),
         }
@@ -161,12 +165,12 @@ impl Entry<'_> {
             let via = BTreeSet::from_iter(workload.references.iter().map(|reference| reference.via));
             json!({"kind": kind, "namespace": workload.key.namespace, "name": workload.key.name, "via": via})
         });
-        let copies = users
-            .copies
-            .iter()
-            .map(|key| json!({"kind": "Secret", "namespace": key.namespace, "name": key.name, "via": ["copy"]}));
+        let copies = users.copies.iter().map(
+            |key| json!({"kind": "Secret", "namespace": key.namespace, "name": key.name, "via": ["copy"]}),
+        );
         let used_by: Vec<Value> = workloads.chain(copies).collect();
-        let not_used_since: Option<&NaiveDate> = if let LastUse::NotSince(day) = last_use { Some(day) } else { None };
+        let not_used_since: Option<&NaiveDate> =
+            if let LastUse::NotSince(day) = last_use { Some(day) } else { None };
         json!({
             "namespace": secret.key.namespace,
             "name": secret.key.name,
@@ -205,7 +209,9 @@ fn table(entries: &[Entry<'_>], now: Time) -> Styled {
 /// What is at stake, and for each next step the command for the worst token that needs it.
 fn summary(entries: &[Entry<'_>], scope: &str, connection: &Connection) -> Styled {
     let tally = |what: &str, is_counted: &dyn Fn(&Entry<'_>) -> bool| {
-        Some(entries.iter().filter(|entry| is_counted(entry)).count()).filter(|&it| it > 0).map(|it| format!("{it} {what}"))
+        Some(entries.iter().filter(|entry| is_counted(entry)).count())
+            .filter(|&it| it > 0)
+            .map(|it| format!("{it} {what}"))
     };
     let tallies = [
         tally("with cluster-admin", &|entry| entry.rights.power == Some(Power::ClusterAdmin)),
@@ -222,19 +228,26 @@ fn summary(entries: &[Entry<'_>], scope: &str, connection: &Connection) -> Style
         Styled::line(format!("{name}: {why}:")) + Styled::line(format!("  {command}"))
     });
     let doubts = doubts(entries).into_iter().map(|doubt| Grade::Warning.line(&doubt));
-    let caveat = Styled::line("They never expire. USED BY cannot show users outside the cluster, but LAST USED counts them.");
+    let caveat = Styled::line(
+        "They never expire. USED BY cannot show users outside the cluster, but LAST USED counts them.",
+    );
     stake + caveat + doubts.collect::<Styled>() + Styled::line("") + steps.collect::<Styled>()
 }
 
 fn doubts(entries: &[Entry<'_>]) -> Vec<String> {
     let unlisted: BTreeSet<&String> = entries.iter().flat_map(|entry| &entry.users.unknown).collect();
     let rights = entries.iter().any(|entry| !entry.rights.is_exact).then(|| {
-        "some rights are unknown: it takes the right to review access, and to list every role and binding".to_owned()
+        "some rights are unknown: it takes the right to review access, and to list every role and binding"
+            .to_owned()
     });
     let uses = entries.iter().any(|entry| entry.last_use == LastUse::Unknown);
     let users = (!unlisted.is_empty())
         .then(|| format!("some users are unknown, since these could not be listed: {}", some_of(unlisted)));
-    rights.into_iter().chain(uses.then(|| format!("some last uses are unknown: {UNKNOWN_USE}"))).chain(users).collect()
+    rights
+        .into_iter()
+        .chain(uses.then(|| format!("some last uses are unknown: {UNKNOWN_USE}")))
+        .chain(users)
+        .collect()
 }
 
 fn age(span: TimeDelta) -> String {

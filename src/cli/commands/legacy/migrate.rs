@@ -45,24 +45,35 @@ pub struct Args {
     options: create::Options,
 }
 
-pub async fn run(globals: &Globals, Args { legacy_secret, name, search, options }: Args) -> Result<(), Error> {
+pub async fn run(
+    globals: &Globals,
+    Args { legacy_secret, name, search, options }: Args,
+) -> Result<(), Error> {
     let (mut session, remote) = (globals.connect().await?, options.access.connect(globals).await?);
     // With --remote, -n is the rotation's namespace on the hub.
-    let key = if options.remote.is_some() { session.key(&legacy_secret) } else { session.checked_key(&legacy_secret)? };
+    let key = if options.remote.is_some() {
+        session.key(&legacy_secret)
+    } else {
+        session.checked_key(&legacy_secret)?
+    };
     if options.remote.is_none() {
         session.namespace.clone_from(&key.namespace);
     }
-    let (site, connection) = match (&options.remote, remote.as_ref().zip(options.access.connection(globals))) {
+    let (site, connection) = match (&options.remote, remote.as_ref().zip(options.access.connection(globals)))
+    {
         (Some(_), Some((remote, connection))) => (Site::remote(remote), connection),
         (Some(_), None) => {
-            return Err(Error::WrongCall("pass --remote-context too: the Secret is read with your rights".to_owned()));
+            return Err(Error::WrongCall(
+                "pass --remote-context too: the Secret is read with your rights".to_owned(),
+            ));
         }
         (None, _) => (Site::local(&session.cluster), globals.connection.clone()),
     };
     let chosen = selection::fetch_named(site, vec![key.clone()]).await?;
     chosen.must_exist(site)?;
     let account = chosen.secrets.first().map(|secret| &secret.account).filter(|account| account.is_valid());
-    let account = account.ok_or_else(|| Error::failed(format!("Secret {key} names no valid ServiceAccount")))?;
+    let account =
+        account.ok_or_else(|| Error::failed(format!("Secret {key} names no valid ServiceAccount")))?;
 
     let name = match name {
         Some(name) => name,
@@ -77,7 +88,11 @@ pub async fn run(globals: &Globals, Args { legacy_secret, name, search, options 
 
 /// The name of a rotation that the account has, or else the first whose default target is free too. The
 /// legacy Secret itself often has the name of that target.
-async fn free_name(session: &Session, account: &ObjectKey, options: &create::Options) -> Result<String, Error> {
+async fn free_name(
+    session: &Session,
+    account: &ObjectKey,
+    options: &create::Options,
+) -> Result<String, Error> {
     let rotations = session.list(Some(&session.namespace), None).await?;
     let is_the_accounts = |rotation: &Rotation| {
         !rotation.is_deleted
@@ -87,17 +102,24 @@ async fn free_name(session: &Session, account: &ObjectKey, options: &create::Opt
     };
     let rotations = || rotations.iter().map(|listed| &listed.rotation);
     if let Some(rotation) = rotations().find(|rotation| is_the_accounts(rotation)) {
-        output::note(format!("TokenRotation {} has this account already; --name makes another.", rotation.key()));
+        output::note(format!(
+            "TokenRotation {} has this account already; --name makes another.",
+            rotation.key()
+        ));
         return Ok(rotation.key().name.clone());
     }
 
-    let stem = options.remote.as_ref().map_or(account.name.clone(), |cluster| format!("{cluster}-{}", account.name));
-    let suffixes = [String::new(), "-rotated".to_owned()].into_iter().chain((2..10).map(|it| format!("-rotated-{it}")));
+    let stem =
+        options.remote.as_ref().map_or(account.name.clone(), |cluster| format!("{cluster}-{}", account.name));
+    let suffixes =
+        [String::new(), "-rotated".to_owned()].into_iter().chain((2..10).map(|it| format!("-rotated-{it}")));
     let site = Site::local(&session.cluster);
     for key in suffixes.map(|suffix| session.key(&names::with_suffix(&stem, &suffix))) {
         let target = key.default_target();
-        let read = session.cluster.read_secret(&target).await.map_err(site.cannot(format!("read Secret {target}")));
-        if rotations().all(|rotation| *rotation.key() != key) && (options.secret.is_some() || read?.is_none()) {
+        let read =
+            session.cluster.read_secret(&target).await.map_err(site.cannot(format!("read Secret {target}")));
+        if rotations().all(|rotation| *rotation.key() != key) && (options.secret.is_some() || read?.is_none())
+        {
             return Ok(key.name);
         }
     }
@@ -112,7 +134,8 @@ fn advice(secret: &ObjectKey, users: &Users, rotation: &Rotation, connection: &C
     });
     let target = alike.next().map(|(key, _)| key.name.as_str());
 
-    let mut lines = vec![String::new(), format!("The legacy token in Secret {secret} still works. Move its users:")];
+    let mut lines =
+        vec![String::new(), format!("The legacy token in Secret {secret} still works. Move its users:")];
     for (kind, workload) in &users.workloads {
         lines.push(String::new());
         lines.extend(change_of(*kind, workload, target, connection));
@@ -121,23 +144,41 @@ fn advice(secret: &ObjectKey, users: &Users, rotation: &Rotation, connection: &C
     lines.extend(users.copies.iter().map(|copy| {
         format!("Secret {copy} holds a copy of it: make that Secret a target, or move its readers to one.")
     }));
-    lines.push("A user outside the cluster must fetch the new token from a target at each rotation.".to_owned());
+    lines.push(
+        "A user outside the cluster must fetch the new token from a target at each rotation.".to_owned(),
+    );
     let doubt: Styled = users.doubt().iter().map(|doubt| Grade::Warning.line(doubt)).collect();
-    let next = ["", "Then see whether anyone misses it:", &format!("  {}", legacy::command("disable", secret, connection))];
-    lines.into_iter().map(Styled::line).collect::<Styled>() + doubt + next.into_iter().map(Styled::line).collect::<Styled>()
+    let next = [
+        "",
+        "Then see whether anyone misses it:",
+        &format!("  {}", legacy::command("disable", secret, connection)),
+    ];
+    lines.into_iter().map(Styled::line).collect::<Styled>()
+        + doubt
+        + next.into_iter().map(Styled::line).collect::<Styled>()
 }
 
-fn change_of(kind: WorkloadKind, workload: &Workload, target: Option<&str>, connection: &Connection) -> Vec<String> {
+fn change_of(
+    kind: WorkloadKind,
+    workload: &Workload,
+    target: Option<&str>,
+    connection: &Connection,
+) -> Vec<String> {
     let Workload { key: ObjectKey { namespace, name }, controller, references } = workload;
     let ways = BTreeSet::from_iter(references.iter().map(|reference| reference.via));
     let mut lines: Vec<String> = ways
         .into_iter()
         .map(aftermath::explain)
-        .map(|(how, refresh)| format!("{kind} {namespace}/{name} takes it by {how}. After each rotation, {refresh}."))
+        .map(|(how, refresh)| {
+            format!("{kind} {namespace}/{name} takes it by {how}. After each rotation, {refresh}.")
+        })
         .collect();
     let fields = BTreeSet::from_iter(references.iter().map(|it| (it.field.as_str(), it.secret.as_str())));
     lines.push(match (target, kind, controller) {
-        (None, ..) => "  No target here has the same keys. Give it a projected token, or a target of the format Token.".to_owned(),
+        (None, ..) => {
+            "  No target here has the same keys. Give it a projected token, or a target of the format Token."
+                .to_owned()
+        }
         (Some(target), _, Some((kind, name))) => {
             format!("  {kind} {name} controls it: have that name Secret {target}, and replace it.")
         }
@@ -148,11 +189,15 @@ fn change_of(kind: WorkloadKind, workload: &Workload, target: Option<&str>, conn
         (Some(target), ..) => {
             // The test keeps the patch from hitting another entry if the list has changed meanwhile.
             let operations = fields.iter().flat_map(|(field, old)| {
-                [("test", *old), ("replace", target)].map(|(op, value)| json!({"op": op, "path": field, "value": value}))
+                [("test", *old), ("replace", target)]
+                    .map(|(op, value)| json!({"op": op, "path": field, "value": value}))
             });
             let patch = operations.collect::<Value>().to_string();
             let (kind, flags) = (kind.to_string().to_lowercase(), connection.as_flags(""));
-            format!("  kubectl{flags} -n {namespace} patch {kind} {} --type=json -p '{patch}'", shell_word(name))
+            format!(
+                "  kubectl{flags} -n {namespace} patch {kind} {} --type=json -p '{patch}'",
+                shell_word(name)
+            )
         }
     });
     lines

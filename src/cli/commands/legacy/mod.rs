@@ -19,7 +19,9 @@ use crate::cli::{Error, session::Globals};
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Show each legacy token's rights, last use and users, and what to do next; it changes nothing
-    #[command(after_help = "Examples:\n  tokenrotor legacy list -A\n  tokenrotor legacy list -n ci --copies -o json")]
+    #[command(
+        after_help = "Examples:\n  tokenrotor legacy list -A\n  tokenrotor legacy list -n ci --copies -o json"
+    )]
     List(list::Args),
 
     /// Create a rotation for a legacy token's account, and print the change that each workload needs

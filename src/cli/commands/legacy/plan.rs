@@ -32,7 +32,11 @@ pub struct Item {
 }
 
 /// Takes out the tokens that must be left alone. It is an error if one of them was asked for by name.
-pub async fn spare(cluster: &Cluster, subjects: &Subjects, secrets: &mut Vec<LegacySecret>) -> Result<(), Error> {
+pub async fn spare(
+    cluster: &Cluster,
+    subjects: &Subjects,
+    secrets: &mut Vec<LegacySecret>,
+) -> Result<(), Error> {
     let caller = cluster.caller().await.ok();
     let judged = stream::iter(std::mem::take(secrets))
         .map(async |secret| (objection(cluster, caller.as_ref(), &secret).await, secret))
@@ -40,16 +44,24 @@ pub async fn spare(cluster: &Cluster, subjects: &Subjects, secrets: &mut Vec<Leg
     for (objection, secret) in judged.collect::<Vec<_>>().await {
         match objection {
             None => secrets.push(secret),
-            Some(cause) if subjects.are_named() => return Err(Error::failed(format!("Secret {} {cause}", secret.key))),
+            Some(cause) if subjects.are_named() => {
+                return Err(Error::failed(format!("Secret {} {cause}", secret.key)));
+            }
             Some(cause) => output::warn(&format!("skipped Secret {}, which {cause}", secret.key)),
         }
     }
     Ok(())
 }
 
-pub async fn objection(cluster: &Cluster, caller: Option<&Identity>, secret: &LegacySecret) -> Option<&'static str> {
+pub async fn objection(
+    cluster: &Cluster,
+    caller: Option<&Identity>,
+    secret: &LegacySecret,
+) -> Option<&'static str> {
     if caller.is_some_and(|it| it.username == secret.username() && !it.extra.contains_key(CREDENTIAL_ID)) {
-        return Some("may hold the very token that you are using, and you would lock yourself out: sign in as someone else");
+        return Some(
+            "may hold the very token that you are using, and you would lock yourself out: sign in as someone else",
+        );
     }
     let account = match secret.account.is_valid() {
         true => cluster.read_account(&secret.account).await.ok().flatten(),
@@ -67,8 +79,12 @@ pub async fn items(cluster: &Cluster, Chosen { secrets, tracked_since, .. }: &Ch
     let item = |(secret, users): (&LegacySecret, super::users::Users)| {
         let last_use = secret.last_use(*tracked_since);
         let recent = match last_use {
-            LastUse::On(day) if secret.was_tried => Some(format!("someone tried it on {day}, while it was disabled")),
-            LastUse::On(day) if !last_use.is_longer_ago(LATELY, now) => Some(format!("it was used lately, on {day}")),
+            LastUse::On(day) if secret.was_tried => {
+                Some(format!("someone tried it on {day}, while it was disabled"))
+            }
+            LastUse::On(day) if !last_use.is_longer_ago(LATELY, now) => {
+                Some(format!("it was used lately, on {day}"))
+            }
             LastUse::Unknown => Some("its last use is unknown".to_owned()),
             LastUse::On(_) | LastUse::NotSince(_) => None,
         };

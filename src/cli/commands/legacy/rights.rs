@@ -51,7 +51,9 @@ async fn review_one(cluster: &Cluster, account: &ObjectKey, rbac: Option<&Rbac>)
     };
     // Whatever the roles say, each account gets this question, since RBAC may not be the only authorizer. For
     // most it is the only one: a no also rules out cluster-admin.
-    let Some(reads_secrets) = ask(&Question::reads_secrets(namespace)).await else { return Rights::default() };
+    let Some(reads_secrets) = ask(&Question::reads_secrets(namespace)).await else {
+        return Rights::default();
+    };
     if reads_secrets {
         let is_cluster_admin = ask(&Question::cluster_admin()).await;
         let power = if is_cluster_admin == Some(true) { Power::ClusterAdmin } else { Power::ReadsSecrets };
@@ -59,7 +61,8 @@ async fn review_one(cluster: &Cluster, account: &ObjectKey, rbac: Option<&Rbac>)
     }
 
     let mut rights = Rights { power: None, is_exact: rbac.is_some(), is_cluster_admin: Some(false) };
-    for question in rbac.map_or_else(|| Question::ordinary_writes(namespace), |rbac| rbac.questions(account)) {
+    for question in rbac.map_or_else(|| Question::ordinary_writes(namespace), |rbac| rbac.questions(account))
+    {
         match ask(&question).await {
             Some(true) => return Rights { power: Some(question.power), ..rights },
             Some(false) => {}

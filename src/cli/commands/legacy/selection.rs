@@ -76,7 +76,9 @@ impl Filter {
     pub fn describe(&self, session: &Session) -> String {
         let labels = self.selector.iter().map(|selector| format!("matching {selector} "));
         let unused = self.unused_for.iter().map(|span| format!("known to be unused for {span} "));
-        let place = self.namespace(session).map_or("any namespace".to_owned(), |name| format!("the namespace {name}"));
+        let place = self
+            .namespace(session)
+            .map_or("any namespace".to_owned(), |name| format!("the namespace {name}"));
         labels.chain(unused).collect::<String>() + "in " + &place
     }
 
@@ -95,7 +97,8 @@ impl Filter {
             session.require_namespace(namespace).await?;
         }
         secrets.retain(|secret| !secret.is_deleted);
-        let (tracked_since, now) = (tracking.ok().flatten(), cluster.clock(std::time::Duration::ZERO).await.now());
+        let (tracked_since, now) =
+            (tracking.ok().flatten(), cluster.clock(std::time::Duration::ZERO).await.now());
         if let Some(span) = self.unused_for {
             let unknown = secrets.iter().filter(|secret| secret.last_use(tracked_since) == LastUse::Unknown);
             if let unknown @ 1.. = unknown.count() {
@@ -120,7 +123,8 @@ impl Subjects {
         if !self.are_named() {
             return self.filter.fetch(session, &Spinner::start()).await;
         }
-        let mut keys: Vec<_> = self.names.iter().map(|name| session.checked_key(name)).collect::<Result<_, _>>()?;
+        let mut keys: Vec<_> =
+            self.names.iter().map(|name| session.checked_key(name)).collect::<Result<_, _>>()?;
         keys.sort();
         keys.dedup();
         fetch_named(Site::local(&session.cluster), keys).await
@@ -151,9 +155,9 @@ impl Chosen {
     /// For the commands that need the token's Secret to be there.
     pub fn must_exist(&self, site: Site<'_>) -> Result<(), Error> {
         match (self.absent.first(), self.tombstones.first()) {
-            (Some(key), _) => {
-                Err(Error::failed(format!("there is no Secret {key} on {site}: `tokenrotor legacy list -A` lists them")))
-            }
+            (Some(key), _) => Err(Error::failed(format!(
+                "there is no Secret {key} on {site}: `tokenrotor legacy list -A` lists them"
+            ))),
             (_, Some(Tombstone { key, .. })) => {
                 Err(Error::failed(format!("the legacy token of Secret {key} on {site} is retired")))
             }

@@ -44,22 +44,34 @@ pub async fn run(globals: &Globals, switch: Switch, subjects: Subjects) -> Resul
         plan::items(cluster, &chosen).await
     } else {
         let state = |secret: &LegacySecret| format!("the token of {}", secret.account.name);
-        chosen.secrets.iter().map(|it| Item { key: it.key.clone(), state: state(it), concerns: Vec::new() }).collect()
+        chosen
+            .secrets
+            .iter()
+            .map(|it| Item { key: it.key.clone(), state: state(it), concerns: Vec::new() })
+            .collect()
     };
     let Some(first) = chosen.secrets.first() else {
         if !subjects.are_named() {
-            output::note(format!("There is no legacy token to {verb} {}.", subjects.filter.describe(&session)));
+            output::note(format!(
+                "There is no legacy token to {verb} {}.",
+                subjects.filter.describe(&session)
+            ));
         }
         return Ok(());
     };
     plan::show(&items);
-    confirm(&format!("{verb} {} on {site}", count(items.len(), "legacy token")), subjects.yes || subjects.are_named())?;
+    confirm(
+        &format!("{verb} {} on {site}", count(items.len(), "legacy token")),
+        subjects.yes || subjects.are_named(),
+    )?;
 
     let changes = stream::iter(&chosen.secrets).map(async |secret| {
         let result = switch.set(cluster, secret.clone()).await;
         match &result {
             Ok(()) => site.did(format!("{verb}d the token of Secret {}", secret.key)),
-            Err(fault) => output::prompt(Grade::Failed.line(&format!("cannot {verb} Secret {}: {fault}", secret.key))),
+            Err(fault) => {
+                output::prompt(Grade::Failed.line(&format!("cannot {verb} Secret {}: {fault}", secret.key)))
+            }
         }
         result.is_ok()
     });

@@ -40,7 +40,9 @@ impl Users {
 
     /// A sentence about what is not known, if anything.
     pub fn doubt(&self) -> Option<String> {
-        (!self.unknown.is_empty()).then(|| format!("its users among {} are unknown, since those could not be listed", some_of(&self.unknown)))
+        (!self.unknown.is_empty()).then(|| {
+            format!("its users among {} are unknown, since those could not be listed", some_of(&self.unknown))
+        })
     }
 }
 
@@ -83,11 +85,16 @@ async fn find_workloads(cluster: &Cluster, secrets: &[LegacySecret]) -> Vec<User
 
 /// A Pod stays in the list if its controller has moved on to another Secret, since the Pod has not.
 fn outermost(workloads: &[(WorkloadKind, &Workload)], secret: &str) -> Vec<(WorkloadKind, Workload)> {
-    let names: BTreeSet<_> = workloads.iter().map(|(kind, it)| (kind.to_string(), it.key.name.clone())).collect();
-    let is_outermost = |workload: &Workload| workload.controller.as_ref().is_none_or(|it| !names.contains(it));
+    let names: BTreeSet<_> =
+        workloads.iter().map(|(kind, it)| (kind.to_string(), it.key.name.clone())).collect();
+    let is_outermost =
+        |workload: &Workload| workload.controller.as_ref().is_none_or(|it| !names.contains(it));
     let narrowed = |workload: &Workload| {
         let is_to_it = |reference: &&Reference| reference.secret == secret;
-        Workload { references: workload.references.iter().filter(is_to_it).cloned().collect(), ..workload.clone() }
+        Workload {
+            references: workload.references.iter().filter(is_to_it).cloned().collect(),
+            ..workload.clone()
+        }
     };
     workloads.iter().filter(|(_, it)| is_outermost(it)).map(|(kind, it)| (*kind, narrowed(it))).collect()
 }

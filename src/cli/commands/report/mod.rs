@@ -92,14 +92,21 @@ pub fn run(globals: &Globals, Args { log, period, format }: Args) -> Result<(), 
     let (mut trail, mut as_text) = (Trail::default(), 0_u64);
     let unreadable = lines::read(&log, |line| {
         match Line::parse(line) {
-            Line::Record(record) if namespace.is_none_or(|chosen| record.namespace == chosen) => trail.add(*record),
+            Line::Record(record) if namespace.is_none_or(|chosen| record.namespace == chosen) => {
+                trail.add(*record)
+            }
             Line::Record(_) | Line::Other => {}
             Line::AsText => as_text += 1,
             Line::Unreadable => return false,
         }
         true
     })?;
-    let as_text = (as_text > 0).then(|| format!("left out {} in the text format: run the operator with --log-format=json", count(as_text, "line")));
+    let as_text = (as_text > 0).then(|| {
+        format!(
+            "left out {} in the text format: run the operator with --log-format=json",
+            count(as_text, "line")
+        )
+    });
     let warnings: Vec<String> = [unreadable.warning(), as_text].into_iter().flatten().collect();
     if trail.span.from.is_none() {
         warnings.iter().for_each(|warning| output::warn(warning));
@@ -127,9 +134,17 @@ pub fn run(globals: &Globals, Args { log, period, format }: Args) -> Result<(), 
 
 impl<'a> Summary<'a> {
     fn new(tokens: &'a [TokenLife<'a>], period: Span, log: Span, unreadable_lines: u64) -> Self {
-        let name = |&TokenLife { namespace, rotation, revision, .. }: &TokenLife<'a>| TokenName { namespace, rotation, revision };
-        let proofs = tokens.iter().filter_map(|token| Some(Slowest { token: name(token), seconds: token.seconds_to_proof()? }));
-        let exceptions = |token: &'a TokenLife<'a>| token.exceptions.iter().map(move |message| Exception { token: name(token), message });
+        let name = |&TokenLife { namespace, rotation, revision, .. }: &TokenLife<'a>| TokenName {
+            namespace,
+            rotation,
+            revision,
+        };
+        let proofs = tokens
+            .iter()
+            .filter_map(|token| Some(Slowest { token: name(token), seconds: token.seconds_to_proof()? }));
+        let exceptions = |token: &'a TokenLife<'a>| {
+            token.exceptions.iter().map(move |message| Exception { token: name(token), message })
+        };
         Self {
             since: period.from,
             until: period.to,

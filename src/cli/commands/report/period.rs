@@ -38,8 +38,12 @@ impl Moment {
     fn parse(text: &str) -> Result<Self, &'static str> {
         let text = text.trim();
         let without_zone = |format| NaiveDateTime::parse_from_str(&text.replace(' ', "T"), format).ok();
-        let time = text.parse().ok().or(["%FT%T", "%FT%R"].into_iter().find_map(without_zone).map(|it| it.and_utc()));
-        let moment = text.parse().ok().map(Self::Day).or(time.map(Self::At)).or(text.parse().ok().map(Self::Ago));
+        let time = text
+            .parse()
+            .ok()
+            .or(["%FT%T", "%FT%R"].into_iter().find_map(without_zone).map(|it| it.and_utc()));
+        let moment =
+            text.parse().ok().map(Self::Day).or(time.map(Self::At)).or(text.parse().ok().map(Self::Ago));
         moment.ok_or("must be like 2026-10-01, 2026-10-01T09:00:00+02:00 or 90d")
     }
 

@@ -45,7 +45,9 @@ fn or_empty(value: Option<impl ToString>) -> String {
 /// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first. In many languages it
 /// also begins a new cell at each semicolon.
 fn as_text(text: &str) -> String {
-    let is_formula = |part: &str| part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let is_formula = |part: &str| {
+        part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    };
     let guarded = |part: &str| if is_formula(part) { format!("'{part}") } else { part.to_owned() };
     plain(text).split(';').map(guarded).collect::<Vec<_>>().join(";")
 }
@@ -56,7 +58,9 @@ mod tests {
 
     #[test]
     fn a_cell_is_never_a_formula() {
-        for (text, cell) in [("=1+1", "'=1+1"), ("\t@SUM(A1)", "' @SUM(A1)"), ("a;-2", "a;'-2"), ("a=b, c", "a=b, c")] {
+        for (text, cell) in
+            [("=1+1", "'=1+1"), ("\t@SUM(A1)", "' @SUM(A1)"), ("a;-2", "a;'-2"), ("a=b, c", "a=b, c")]
+        {
             assert_eq!(as_text(text), cell);
         }
     }

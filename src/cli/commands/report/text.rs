@@ -15,32 +15,46 @@ pub fn summary(Report { summary, gaps, .. }: &Report<'_>) -> Styled {
     let others = summary.tokens - summary.proven_dead - summary.in_use;
     let slowest = summary.slowest_revocation.as_ref();
     let facts = [
-        ("Period:", format!("from {} to {}", end(summary.since, "the log's start"), end(summary.until, "its end"))),
+        (
+            "Period:",
+            format!("from {} to {}", end(summary.since, "the log's start"), end(summary.until, "its end")),
+        ),
         ("The log's records:", format!("from {} to {}", time(summary.log.from), time(summary.log.to))),
         ("Tokens:", summary.tokens.to_string()),
         ("  proven dead:", summary.proven_dead.to_string()),
         ("  in use:", summary.in_use.to_string()),
         ("  without proof:", others.to_string()),
-        ("Slowest revocation:", slowest.map_or("-".to_owned(), |Slowest { token, seconds }| format!("{seconds} s, for {token}"))),
+        (
+            "Slowest revocation:",
+            slowest.map_or("-".to_owned(), |Slowest { token, seconds }| format!("{seconds} s, for {token}")),
+        ),
         ("Gaps in the log:", gaps.len().to_string()),
         ("Exceptions:", summary.exceptions.len().to_string()),
     ];
-    let exceptions = summary.exceptions.iter().map(|Exception { token, message }| Grade::Warning.line(&format!("{token}: {message}")));
-    Styled::table(facts.map(|(label, value)| vec![label.into(), value.into()])) + exceptions.collect::<Styled>().indented()
+    let exceptions = summary
+        .exceptions
+        .iter()
+        .map(|Exception { token, message }| Grade::Warning.line(&format!("{token}: {message}")));
+    Styled::table(facts.map(|(label, value)| vec![label.into(), value.into()]))
+        + exceptions.collect::<Styled>().indented()
 }
 
 pub fn print(report: &Report<'_>) -> Result<(), Error> {
     output::print(&summary(report))?;
-    let gaps = report.gaps.iter().map(|gap| Styled::line(format!("{}/{}: {gap}", gap.namespace, gap.rotation)));
+    let gaps =
+        report.gaps.iter().map(|gap| Styled::line(format!("{}/{}: {gap}", gap.namespace, gap.rotation)));
     print_section("Gaps", &gaps.collect())?;
     let requests = report.requests.iter().map(|request| {
         let rotation = format!("{}/{}", request.namespace, request.rotation);
-        let cells = [&stamp(request.answered_at), &rotation, &request.request, &request.result].map(Styled::from);
+        let cells =
+            [&stamp(request.answered_at), &rotation, &request.request, &request.result].map(Styled::from);
         cells.into_iter().chain([cell(request.requester.as_ref())]).collect()
     });
     print_section("Requests", &Styled::table(requests))?;
     // A table for each rotation, so that a long report is never in memory as a whole.
-    let chunks = report.tokens.chunk_by(|one, next| (one.namespace, one.rotation, one.cluster) == (next.namespace, next.rotation, next.cluster));
+    let chunks = report.tokens.chunk_by(|one, next| {
+        (one.namespace, one.rotation, one.cluster) == (next.namespace, next.rotation, next.cluster)
+    });
     for tokens in chunks {
         let TokenLife { namespace, rotation, cluster, .. } = tokens[0];
         let place = cluster.map(|cluster| format!(", from the cluster {cluster}")).unwrap_or_default();

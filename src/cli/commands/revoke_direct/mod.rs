@@ -42,7 +42,8 @@ pub async fn run(globals: &Globals, args: RevokeArgs) -> Result<(), Error> {
     let remote = access.identify(globals).await?;
     let rotations = || listed.iter().map(|listed| &listed.rotation);
     let (local, reports) = sort_out_local(rotations());
-    let at_home = |reports: Vec<Report>| reports.into_iter().map(|report| report.on(home)).collect::<Vec<_>>();
+    let at_home =
+        |reports: Vec<Report>| reports.into_iter().map(|report| report.on(home)).collect::<Vec<_>>();
     let mut reports = at_home(reports);
     let spinner = Spinner::start();
 

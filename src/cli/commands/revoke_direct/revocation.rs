@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     api::{Cause, Evidence, Outcome, RetiredToken, Slot},
-    cli::{prover::Prover, report::{Remark, Report, RequestState}},
+    cli::{
+        prover::Prover,
+        report::{Remark, Report, RequestState},
+    },
     cluster::{Clock, Cluster},
     rotation::{
         Rotation,

@@ -51,7 +51,9 @@ impl Action {
             (Standing::Current, ..) => Self::Request(RequestKind::Revoke),
             (Standing::Previous, ..) => Self::Request(RequestKind::Finalize),
             (Standing::Legacy, Presence::Legacy(secret), Some(issuer)) => {
-                legacy::concerns(issuer.site.cluster, secret).await.map_or_else(|cause| Self::Nothing(Some(cause)), Self::Retire)
+                legacy::concerns(issuer.site.cluster, secret)
+                    .await
+                    .map_or_else(|cause| Self::Nothing(Some(cause)), Self::Retire)
             }
             (Standing::Ended, ..) => Self::Prove,
             _ => Self::Nothing(None),
@@ -63,7 +65,12 @@ impl Action {
     }
 }
 
-pub async fn carry_out(session: &Session, requester: &Requester, steps: &[(Trace<'_>, Action)], args: &RevokeArgs) -> Result<(), Error> {
+pub async fn carry_out(
+    session: &Session,
+    requester: &Requester,
+    steps: &[(Trace<'_>, Action)],
+    args: &RevokeArgs,
+) -> Result<(), Error> {
     let (deadline, cache_ttl) = (args.request.deadline(), args.auth_cache_ttl.into());
     let by_hand = join_all(steps.iter().map(async |(trace, action)| match action {
         Action::DeleteMarker => Some(delete_marker(trace, cache_ttl, deadline).await),
@@ -74,14 +81,20 @@ pub async fn carry_out(session: &Session, requester: &Requester, steps: &[(Trace
     let (endings, answers) = tokio::join!(by_hand, request(session, requester, steps, deadline));
     let reports = steps.iter().zip(endings).map(|((trace, action), ending)| {
         let answer = trace.place.as_ref().filter(|_| matches!(action, Action::Request(_)));
-        let answer = answer.and_then(|place| answers.iter().find(|answer| answer.rotation == *place.rotation.key()));
+        let answer =
+            answer.and_then(|place| answers.iter().find(|answer| answer.rotation == *place.rotation.key()));
         Report::done(trace, action, ending.or(answer.map(|answer| by_the_operator(trace, answer))), answer)
     });
     report::print(&args.request.output, &reports.collect::<Vec<_>>(), &answers)
 }
 
 /// One request for each rotation. A `revoke` ends the previous token too.
-async fn request(session: &Session, requester: &Requester, steps: &[(Trace<'_>, Action)], deadline: Instant) -> Vec<RequestReport> {
+async fn request(
+    session: &Session,
+    requester: &Requester,
+    steps: &[(Trace<'_>, Action)],
+    deadline: Instant,
+) -> Vec<RequestReport> {
     let mut requests = BTreeMap::new();
     for (trace, action) in steps {
         if let (Some(place), &Action::Request(kind)) = (&trace.place, action) {
@@ -108,12 +121,22 @@ fn by_the_operator(trace: &Trace<'_>, answer: &RequestReport) -> Ending {
 }
 
 async fn retire(trace: &Trace<'_>, cache_ttl: TimeDelta, deadline: Instant) -> Ending {
-    let (Presence::Legacy(secret), Some(issuer)) = (&trace.binding, trace.issuer) else { return Err(trace.description()) };
-    legacy::retire_one(issuer.site.cluster, secret, cache_ttl, deadline.saturating_duration_since(Instant::now())).await
+    let (Presence::Legacy(secret), Some(issuer)) = (&trace.binding, trace.issuer) else {
+        return Err(trace.description());
+    };
+    legacy::retire_one(
+        issuer.site.cluster,
+        secret,
+        cache_ttl,
+        deadline.saturating_duration_since(Instant::now()),
+    )
+    .await
 }
 
 async fn delete_marker(trace: &Trace<'_>, cache_ttl: TimeDelta, deadline: Instant) -> Ending {
-    let (Some(marker), Some(issuer)) = (Binding::of(trace.token), trace.issuer) else { return Err(trace.description()) };
+    let (Some(marker), Some(issuer)) = (Binding::of(trace.token), trace.issuer) else {
+        return Err(trace.description());
+    };
     let (key, site) = (trace.account().sibling(marker.name), issuer.site);
     let deleted = site.cluster.delete_secret(&key, marker.uid).await;
     let held = deleted.map_err(|fault| site.cannot(format!("delete Secret {key}"))(fault).to_string())?;
@@ -138,7 +161,8 @@ async fn prove(trace: &Trace<'_>, begin: impl FnOnce(Time) -> Proof, deadline: I
     let credential = trace.probe.as_ref().map(|probe| &probe.credential).ok_or("it could not be probed")?;
     let has_control = trace.probe.as_ref().is_some_and(|probe| probe.review.is_control());
     let mut proof = begin(clock.now());
-    let obstacle = Prover::new(cluster, clock, has_control, deadline).prove(&mut proof, Some(credential)).await;
+    let obstacle =
+        Prover::new(cluster, clock, has_control, deadline).prove(&mut proof, Some(credential)).await;
     let evidence = &proof.record().evidence;
     evidence.rejected_at.ok_or_else(|| match (obstacle, evidence.last_accepted_at) {
         (Some(obstacle), _) => obstacle,

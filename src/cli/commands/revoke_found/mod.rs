@@ -31,7 +31,8 @@ pub async fn run(globals: &Globals, path: &Path, args: &RevokeArgs) -> Result<()
     };
 
     let mut steps = plan().await;
-    let planned: Vec<Report<'_>> = steps.iter().map(|(trace, action)| Report::planned(trace, action)).collect();
+    let planned: Vec<Report<'_>> =
+        steps.iter().map(|(trace, action)| Report::planned(trace, action)).collect();
     if args.dry_run {
         return report::print(&args.request.output, &planned, &[]);
     }
@@ -44,7 +45,9 @@ pub async fn run(globals: &Globals, path: &Path, args: &RevokeArgs) -> Result<()
         // A rotation may have moved on meanwhile, and `finalize` would then end another token.
         let latest = plan().await;
         if !latest.iter().map(|(_, action)| action).eq(steps.iter().map(|(_, action)| action)) {
-            return Err(Error::failed("things have changed while you were asked, so nothing was done: run this again"));
+            return Err(Error::failed(
+                "things have changed while you were asked, so nothing was done: run this again",
+            ));
         }
         steps = latest;
     }

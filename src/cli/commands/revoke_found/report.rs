@@ -53,7 +53,9 @@ pub fn known_rejection(trace: &Trace<'_>) -> Option<Time> {
     match (trace.place.as_ref().map(|place| &place.role), &trace.binding) {
         _ if trace.standing != Standing::Ended || verdict == Some(Verdict::Accepted) => None,
         (Some(Role::Retired(record)), _) if is_proven(record) => record.evidence.rejected_at,
-        (_, Presence::Tombstone(tombstone)) if tombstone.retirement.is_proven() => tombstone.retirement.rejected_at,
+        (_, Presence::Tombstone(tombstone)) if tombstone.retirement.is_proven() => {
+            tombstone.retirement.rejected_at
+        }
         // No cache keeps a token for this long after its expiry, so one rejection is enough.
         _ => {
             let now = trace.issuer?.site.cluster.now();
@@ -72,10 +74,18 @@ impl<'a> Report<'a> {
         report
     }
 
-    pub fn done(trace: &'a Trace<'_>, action: &Action, ending: Option<Ending>, request: Option<&'a RequestReport>) -> Self {
+    pub fn done(
+        trace: &'a Trace<'_>,
+        action: &Action,
+        ending: Option<Ending>,
+        request: Option<&'a RequestReport>,
+    ) -> Self {
         let mut report = Self { request, ..Self::new(trace, action, ending) };
         if matches!(action, Action::DeleteMarker) && report.dead {
-            report.remarks.push("the operator notices the deletion when it next runs, and replaces a current token".to_owned());
+            report.remarks.push(
+                "the operator notices the deletion when it next runs, and replaces a current token"
+                    .to_owned(),
+            );
         }
         if matches!(action, Action::Retire(_)) && report.dead {
             report.remarks.push(legacy::NOT_FINAL.to_owned());
@@ -126,9 +136,12 @@ impl<'a> Report<'a> {
             (if self.is_planned { "To do" } else { "Action" }, self.action.as_ref()),
             ("To kill it", self.command.as_ref().filter(|_| self.action.is_none())),
         ];
-        let rows = rows.into_iter().filter_map(|(label, value)| Some(vec![format!("{label}:").into(), value?.into()]));
+        let rows = rows
+            .into_iter()
+            .filter_map(|(label, value)| Some(vec![format!("{label}:").into(), value?.into()]));
         let remarks: Styled = self.remarks.iter().map(|remark| Grade::Warning.line(remark)).collect();
-        grade.line(&format!("a token of {}: {verdict}", self.service_account)) + (Styled::table(rows) + remarks).indented()
+        grade.line(&format!("a token of {}: {verdict}", self.service_account))
+            + (Styled::table(rows) + remarks).indented()
     }
 }
 

@@ -99,7 +99,10 @@ pub fn render(rotation: &Rotation, findings: &Findings, now: Time) -> Styled {
         Some(vec![kind.to_string().into(), request.result.to_string().into(), Styled::from(&request.message)])
     });
     let requesters = RequestKind::ALL.into_iter().filter_map(|kind| {
-        Some(Styled::line(format!("{kind} was requested by {}", status.requests.get(kind)?.requester.as_ref()?)))
+        Some(Styled::line(format!(
+            "{kind} was requested by {}",
+            status.requests.get(kind)?.requester.as_ref()?
+        )))
     });
     let credential_ids = status.current.iter().chain(&status.previous).filter_map(|token| {
         Some(vec![format!("rev {}", token.revision).into(), token.credential_id.as_ref()?.into()])

@@ -187,8 +187,8 @@ impl<'a> Lab<'a> {
     /// A command that finds tokenrotor and the control plane's kubectl on its PATH.
     pub fn with_programs(&self, program: &str, kubeconfig: impl AsRef<OsStr>) -> Command {
         let (kubectl, tokenrotor) = (self.plane.kubectl_command(), binary());
-        let [first, second] =
-            [&tokenrotor, &kubectl].map(|command| Path::new(command.get_program()).parent().unwrap().display());
+        let [first, second] = [&tokenrotor, &kubectl]
+            .map(|command| Path::new(command.get_program()).parent().unwrap().display());
         let mut command = Command::new(program);
         command
             .envs(kubectl.get_envs().map(|(name, value)| (name, value.unwrap())))

@@ -9,10 +9,10 @@ use crate::{
         names::{FORCE_REMOVAL, ObjectKey},
     },
     cli::{
-        requester,
         Error,
         commands::cluster::{cluster_ref, credential},
         draft::{API_VERSION, rotation_ref},
+        requester,
         wait::Progress,
     },
     rotation::{Reason, Rotation},

@@ -60,7 +60,10 @@ pub struct Args {
     output: Output,
 }
 
-pub async fn run(globals: &Globals, Args { subjects, auth_cache_ttl, timeout, output }: Args) -> Result<(), Error> {
+pub async fn run(
+    globals: &Globals,
+    Args { subjects, auth_cache_ttl, timeout, output }: Args,
+) -> Result<(), Error> {
     let session = globals.connect().await?;
     let (cluster, site) = (&session.cluster, session.site());
     let mut chosen = subjects.fetch(&session).await?;
@@ -77,7 +80,8 @@ pub async fn run(globals: &Globals, Args { subjects, auth_cache_ttl, timeout, ou
     if !items.is_empty() {
         plan::show(&items);
         let is_plain = subjects.are_named() && items.iter().all(|item| item.concerns.is_empty());
-        let action = format!("retire {} on {site}, which cannot be taken back", count(items.len(), "legacy token"));
+        let action =
+            format!("retire {} on {site}, which cannot be taken back", count(items.len(), "legacy token"));
         confirm(&action, subjects.yes || is_plain)?;
     } else if chosen.tombstones.is_empty() {
         output::note(format!("There is no legacy token to retire {}.", subjects.filter.describe(&session)));
@@ -96,14 +100,27 @@ pub async fn concerns(cluster: &Cluster, secret: &LegacySecret) -> Result<Vec<St
     }
     let tracked_since = cluster.read_tracking_start().await.ok().flatten();
     let chosen = Chosen { secrets: vec![secret.clone()], tracked_since, ..Chosen::default() };
-    Ok(items(cluster, &chosen, may_review(cluster).await).await.into_iter().flat_map(|item| item.concerns).collect())
+    Ok(items(cluster, &chosen, may_review(cluster).await)
+        .await
+        .into_iter()
+        .flat_map(|item| item.concerns)
+        .collect())
 }
 
 /// Returns when the token was seen rejected, or why there is no proof.
-pub async fn retire_one(cluster: &Cluster, secret: &LegacySecret, cache_ttl: TimeDelta, patience: Duration) -> Result<Time, String> {
+pub async fn retire_one(
+    cluster: &Cluster,
+    secret: &LegacySecret,
+    cache_ttl: TimeDelta,
+    patience: Duration,
+) -> Result<Time, String> {
     let chosen = Chosen { secrets: vec![secret.clone()], ..Chosen::default() };
     let has_control = !may_review(cluster).await && find_control(cluster, &chosen.secrets).await;
-    retire(cluster, chosen, has_control, cache_ttl, patience).await.pop().ok_or_else(String::new)?.into_rejection()
+    retire(cluster, chosen, has_control, cache_ttl, patience)
+        .await
+        .pop()
+        .ok_or_else(String::new)?
+        .into_rejection()
 }
 
 async fn may_review(cluster: &Cluster) -> bool {
@@ -114,7 +131,8 @@ async fn items(cluster: &Cluster, chosen: &Chosen, may_review: bool) -> Vec<Item
     let mut items = plan::items(cluster, chosen).await;
     let mut can_be_proven = may_review;
     for secret in chosen.secrets.iter().take(CONTROL_TRIES) {
-        can_be_proven = can_be_proven || may(cluster, "", "serviceaccounts", "token", Some(&secret.account)).await;
+        can_be_proven =
+            can_be_proven || may(cluster, "", "serviceaccounts", "token", Some(&secret.account)).await;
     }
     for (Item { concerns, .. }, secret) in items.iter_mut().zip(&chosen.secrets) {
         concerns.extend(secret.maker.as_ref().map(|Maker { tool, sign }| {
@@ -124,22 +142,37 @@ async fn items(cluster: &Cluster, chosen: &Chosen, may_review: bool) -> Vec<Item
             )
         }));
         if !can_be_proven {
-            concerns.push("there will be no proof, since you may create neither TokenReviews nor tokens".to_owned());
+            concerns.push(
+                "there will be no proof, since you may create neither TokenReviews nor tokens".to_owned(),
+            );
         }
     }
-    items.extend(chosen.absent.iter().map(|key| Item {
-        key: key.clone(),
-        state: "there is none".to_owned(),
-        concerns: vec!["if it was a legacy token's, a tombstone keeps that from coming back; else check the name".to_owned()],
+    items.extend(chosen.absent.iter().map(|key| {
+        Item {
+            key: key.clone(),
+            state: "there is none".to_owned(),
+            concerns: vec![
+                "if it was a legacy token's, a tombstone keeps that from coming back; else check the name"
+                    .to_owned(),
+            ],
+        }
     }));
     items
 }
 
 /// Whether the caller may create this.
-async fn may(cluster: &Cluster, group: &str, resource: &str, subresource: &str, key: Option<&ObjectKey>) -> bool {
-    let [verb, group, resource, subresource] = ["create", group, resource, subresource].map(|it| Some(it.to_owned()));
+async fn may(
+    cluster: &Cluster,
+    group: &str,
+    resource: &str,
+    subresource: &str,
+    key: Option<&ObjectKey>,
+) -> bool {
+    let [verb, group, resource, subresource] =
+        ["create", group, resource, subresource].map(|it| Some(it.to_owned()));
     let (namespace, name) = key.map(|key| (key.namespace.clone(), key.name.clone())).unzip();
-    let right = ResourceAttributes { verb, group, resource, subresource, namespace, name, ..Default::default() };
+    let right =
+        ResourceAttributes { verb, group, resource, subresource, namespace, name, ..Default::default() };
     cluster.may(&Subject::Caller, right).await == Ok(Some(true))
 }
 
@@ -176,14 +209,20 @@ async fn retire(
 ) -> Vec<Report> {
     let (clock, spinner) = (cluster.clock(Duration::ZERO).await, Spinner::start());
     spinner.show("replacing the Secrets");
-    let victims = secrets.iter().map(|secret| (&secret.key, Some(secret))).chain(absent.iter().map(|key| (key, None)));
+    let victims =
+        secrets.iter().map(|secret| (&secret.key, Some(secret))).chain(absent.iter().map(|key| (key, None)));
     let replace = async |(key, secret): (&ObjectKey, Option<&LegacySecret>)| {
         let replaced = replace::with_tombstone(cluster, key, secret, patience).await;
         let tombstone = replaced.map_err(|cause| Report::failure(cluster, key, cause))?;
         // Until the tombstone stands, someone could have brought the token back.
-        Ok((tombstone, Proof::begin_unrecorded(cache_ttl, clock.now()), secret.and_then(|it| it.token.clone())))
+        Ok((
+            tombstone,
+            Proof::begin_unrecorded(cache_ttl, clock.now()),
+            secret.and_then(|it| it.token.clone()),
+        ))
     };
-    let replaced: Vec<Result<_, Report>> = stream::iter(victims).map(replace).buffered(CONCURRENCY).collect().await;
+    let replaced: Vec<Result<_, Report>> =
+        stream::iter(victims).map(replace).buffered(CONCURRENCY).collect().await;
 
     spinner.show("waiting for the proof");
     let prover = Prover::new(cluster, clock, has_control, Instant::now() + patience);
@@ -194,14 +233,16 @@ async fn retire(
         let (record, retirement) = (proof.record(), &mut tombstone.retirement);
         (retirement.outcome, retirement.probes) = (record.outcome.clone(), record.evidence.probes);
         [retirement.last_accepted_at, retirement.rejected_at] =
-            [record.evidence.last_accepted_at, record.evidence.rejected_at].map(|it| Some(it?.trunc_subsecs(0)));
+            [record.evidence.last_accepted_at, record.evidence.rejected_at]
+                .map(|it| Some(it?.trunc_subsecs(0)));
         Ok((tombstone, obstacle))
     };
     let proven: Vec<Result<_, Report>> = join_all(replaced.into_iter().map(prove)).await;
 
     let (unfinished, finished): (Vec<_>, Vec<_>) =
         tombstones.into_iter().partition(|tombstone| tombstone.retirement.outcome == Outcome::Revoking);
-    let unfinished = unfinished.into_iter().map(|tombstone| Ok((tombstone, Some(report::TOKEN_LOST.to_owned()))));
+    let unfinished =
+        unfinished.into_iter().map(|tombstone| Ok((tombstone, Some(report::TOKEN_LOST.to_owned()))));
     let conclusions = stream::iter(proven.into_iter().chain(unfinished)).map(async |proven| match proven {
         Ok((tombstone, obstacle)) => conclude(cluster, tombstone, obstacle, &spinner).await,
         Err(failure) => failure,
@@ -212,7 +253,12 @@ async fn retire(
 }
 
 /// Checks that the tombstone still stands, and keeps the outcome on it.
-async fn conclude(cluster: &Cluster, mut tombstone: Tombstone, obstacle: Option<String>, spinner: &Spinner) -> Report {
+async fn conclude(
+    cluster: &Cluster,
+    mut tombstone: Tombstone,
+    obstacle: Option<String>,
+    spinner: &Spinner,
+) -> Report {
     let key = tombstone.key.clone();
     match cluster.read_occupant(&key).await {
         Ok(Some(Occupant::Tombstone(latest))) if latest.uid == tombstone.uid => {}
@@ -222,7 +268,11 @@ async fn conclude(cluster: &Cluster, mut tombstone: Tombstone, obstacle: Option<
             return Report::failure(cluster, &key, cause.to_owned());
         }
         Err(fault) => {
-            return Report::failure(cluster, &key, format!("cannot tell whether its tombstone stands: {fault}"));
+            return Report::failure(
+                cluster,
+                &key,
+                format!("cannot tell whether its tombstone stands: {fault}"),
+            );
         }
     }
     let outcome = &mut tombstone.retirement.outcome;

@@ -25,7 +25,8 @@ pub async fn with_tombstone(
     patience: Duration,
 ) -> Result<Tombstone, String> {
     let account = secret.map(|secret| secret.account.name.clone());
-    let manifest = || Tombstone::manifest(key, &Retirement::begin(account.clone(), cluster.now().trunc_subsecs(0)));
+    let manifest =
+        || Tombstone::manifest(key, &Retirement::begin(account.clone(), cluster.now().trunc_subsecs(0)));
     if let Err(fault) = cluster.create_tombstone(key, &manifest(), true).await
         && !fault.is_conflict()
     {

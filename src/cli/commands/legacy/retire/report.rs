@@ -33,11 +33,21 @@ pub struct Report {
 
 impl Report {
     pub fn failure(cluster: &Cluster, secret: &ObjectKey, message: String) -> Self {
-        Self { secret: secret.clone(), server: cluster.url(), result: RequestState::Failed, message, retirement: None }
+        Self {
+            secret: secret.clone(),
+            server: cluster.url(),
+            result: RequestState::Failed,
+            message,
+            retirement: None,
+        }
     }
 
     /// `obstacle` is why the token was not judged.
-    pub fn new(cluster: &Cluster, Tombstone { key, retirement, .. }: Tombstone, obstacle: Option<String>) -> Self {
+    pub fn new(
+        cluster: &Cluster,
+        Tombstone { key, retirement, .. }: Tombstone,
+        obstacle: Option<String>,
+    ) -> Self {
         let outcome = &retirement.outcome;
         let message = match (retirement.is_proven(), retirement.last_accepted_at) {
             (true, _) => "its token is retired, and the proof is in".to_owned(),
@@ -61,7 +71,10 @@ impl Report {
     }
 
     pub fn into_rejection(self) -> Result<Time, String> {
-        self.retirement.filter(Retirement::is_proven).and_then(|retirement| retirement.rejected_at).ok_or(self.message)
+        self.retirement
+            .filter(Retirement::is_proven)
+            .and_then(|retirement| retirement.rejected_at)
+            .ok_or(self.message)
     }
 
     fn render(&self) -> Styled {
