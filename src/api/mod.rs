@@ -33,7 +33,7 @@ pub use requester::Requester;
 pub use requests::{RequestKind, RequestResult, RequestStatus, Requests};
 pub use spec::{
     Binding, Endpoint, Format, PushSecretRef, Remote, Target, TokenRotation, TokenRotationSpec, Verification,
-    Webhook, WebhookKind,
+    Webhook, WebhookKind, Window,
 };
 pub use status::{
     Cause, Condition, ConditionStatus, Evidence, Outcome, RetiredToken, Slot, TargetStatus,

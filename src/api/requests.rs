@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Requester;
 
-/// What a person can ask of a rotation. Open requests are served in this order.
+/// What a person can ask of a rotation. Open requests are served in this order, except that `Extend`
+/// comes before `Rotate`.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 #[non_exhaustive]
 pub enum RequestKind {
@@ -19,11 +20,14 @@ pub enum RequestKind {
     Finalize,
     /// Issue a new token as soon as a slot is free.
     Rotate,
+    /// Move the end of the running grace period later. The annotation's value is the new end, in RFC 3339.
+    Extend,
 }
 
 impl RequestKind {
     #[cfg(feature = "operator")]
-    pub(crate) const ALL: [Self; 4] = [Self::Revoke, Self::Rollback, Self::Finalize, Self::Rotate];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Revoke, Self::Rollback, Self::Finalize, Self::Extend, Self::Rotate];
 
     /// The annotation on the rotation. Each new value of it is one request.
     pub fn annotation(self) -> String {
@@ -38,6 +42,7 @@ impl fmt::Display for RequestKind {
             Self::Rollback => "rollback",
             Self::Finalize => "finalize",
             Self::Rotate => "rotate",
+            Self::Extend => "extend",
         })
     }
 }
@@ -58,6 +63,9 @@ pub struct Requests {
     /// The answer to the annotation tokenrotor.dev/rotate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rotate: Option<RequestStatus>,
+    /// The answer to the annotation tokenrotor.dev/extend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extend: Option<RequestStatus>,
 }
 
 impl Requests {
@@ -68,6 +76,7 @@ impl Requests {
             RequestKind::Rollback => self.rollback.as_ref(),
             RequestKind::Finalize => self.finalize.as_ref(),
             RequestKind::Rotate => self.rotate.as_ref(),
+            RequestKind::Extend => self.extend.as_ref(),
         }
     }
 

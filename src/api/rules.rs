@@ -12,9 +12,12 @@ pub const MAX_ANNOTATION_LENGTH: usize = 4096;
 pub const MAX_SERVER_LENGTH: usize = 2048;
 pub const MAX_CA_LENGTH: usize = 64 * 1024;
 pub const MAX_NAMESPACES: usize = 256;
+pub const MAX_WINDOWS: usize = 16;
+pub const MAX_CRON_LENGTH: usize = 256;
 /// The least that the TokenRequest API grants.
 pub const MIN_LIFETIME: Duration = Duration::from_secs(600);
 pub const MIN_ROTATE_EVERY: Duration = Duration::from_secs(10);
+pub const MIN_WINDOW: Duration = Duration::from_secs(1);
 pub const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// The prefix of the labels and annotations that are the operator's own.
@@ -40,6 +43,11 @@ pub mod message {
     pub const KEY: &str = "must be a Secret key: letters, digits, '-', '_' and '.'";
     pub const KEY_FORMAT: &str = "key can be set only for the formats Token, Kubeconfig and Flux";
     pub const KEY_TAKEN: &str = "the format Token writes the keys ca.crt and namespace itself";
+    pub const CRON_FIELDS: &str = "must have five fields: minute, hour, day of the month, month and day of the \
+                                   week, as in '0 9 * * mon-thu', with no seconds, year or time zone";
+    pub const MINUTE: &str = "the minute must be from 0 to 59";
+    pub const HOUR: &str = "the hour must be from 0 to 23";
+    pub const TIME_ZONE: &str = "must be a time zone as the IANA database spells it, such as Europe/Berlin";
 }
 
 const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
@@ -150,6 +158,36 @@ pub(super) fn metadata() -> Value {
     json!([rule(
         format!("self.all(k, !k.startsWith('{RESERVED_PREFIX}') && k != 'app.kubernetes.io/managed-by')"),
         message::RESERVED_METADATA,
+    )])
+}
+
+/// Only the commonest mistakes. The operator parses the rest.
+pub(super) fn cron() -> Value {
+    let (field, space) = ("[^[:space:]]+", "[[:space:]]+");
+    // Of five fields, the one at `index` has none of these numbers, unless as a step.
+    let lacks = |index: usize, numbers: &str| {
+        let wrong = format!("({field}[-,])?0*({numbers}|[1-9][0-9]{{2,}})([-,/]{field})?");
+        format!(
+            "!self.trim().matches('^({field}{space}){{{index}}}{wrong}({space}{field}){{{}}}$')",
+            4 - index
+        )
+    };
+    json!([
+        rule(
+            format!("self.trim().matches('^(@[a-zA-Z]+|{field}({space}{field}){{4}})$')"),
+            message::CRON_FIELDS
+        ),
+        rule(lacks(0, "[6-9][0-9]"), message::MINUTE),
+        rule(lacks(1, "2[4-9]|[3-9][0-9]"), message::HOUR),
+    ])
+}
+
+/// `getHours` fails on a zone that the API server does not know. It also takes offsets and `Local`.
+pub(super) fn time_zone() -> Value {
+    let is_a_name = "self.matches('^[A-Z][-+_/a-zA-Z0-9]*$') && self != 'Local'";
+    json!([rule(
+        format!("{is_a_name} && timestamp('2030-01-01T00:00:00Z').getHours(self) >= 0"),
+        message::TIME_ZONE
     )])
 }
 

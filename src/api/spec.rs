@@ -86,6 +86,13 @@ pub struct TokenRotationSpec {
     #[schemars(extend("x-kubernetes-validations" = rules::duration(Duration::from_secs(0))))]
     pub grace_period: Option<Duration>,
 
+    /// When tokens may change: a scheduled rotation, and the revocation at the end of a grace period, wait
+    /// for one of these. The default is always. Requests, repairs and a changed spec do not wait, and no
+    /// token expires for want of a window.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = rules::MAX_WINDOWS))]
+    pub windows: Vec<Window>,
+
     /// What to do when the API server refuses to review a new token. BestEffort delivers it and says
     /// that the check was skipped; Required fails the rotation. A rejected token is never delivered.
     #[serde(default)]
@@ -123,6 +130,7 @@ impl TokenRotationSpec {
             lifetime: None,
             rotate_every: None,
             grace_period: None,
+            windows: Vec::new(),
             verification: Verification::default(),
             binding: Binding::default(),
             webhook: None,
@@ -150,6 +158,33 @@ impl Remote {
     /// The namespace of this cluster that has the name of the rotation's.
     pub fn new(cluster: impl Into<String>) -> Self {
         Self { cluster: cluster.into(), namespace: None }
+    }
+}
+
+/// A recurring time in which tokens may change.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Window {
+    /// When it opens, as minute, hour, day of the month, month and day of the week: "0 9 * * mon-thu".
+    /// Sunday is 0 or 7.
+    #[schemars(length(max = rules::MAX_CRON_LENGTH), extend("x-kubernetes-validations" = rules::cron()))]
+    pub cron: String,
+
+    /// How long it stays open, such as 90m or 6h.
+    #[schemars(extend("x-kubernetes-validations" = rules::duration(rules::MIN_WINDOW)))]
+    pub duration: Duration,
+
+    /// The zone that cron is read in, such as Europe/Berlin. The default is UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64), extend("x-kubernetes-validations" = rules::time_zone()))]
+    pub time_zone: Option<String>,
+}
+
+impl Window {
+    /// A window that opens at these times, in UTC.
+    pub fn new(cron: impl Into<String>, duration: Duration) -> Self {
+        Self { cron: cron.into(), duration, time_zone: None }
     }
 }
 

@@ -135,7 +135,7 @@ pub struct TokenStatus {
     pub issued_at: DateTime<Utc>,
     /// When it expires.
     pub expires_at: DateTime<Utc>,
-    /// When the previous token's grace period ends. Absent while delivery is awaited; once set, it stays.
+    /// When the previous token's grace period ends. Absent while delivery is awaited. It never moves earlier.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_ends_at: Option<DateTime<Utc>>,
 }

@@ -38,7 +38,14 @@ impl Draft {
         let spec = ValidSpec::read(&key, spec)?;
         Ok(Self {
             object,
-            manifest: Manifest { key, uid: String::new(), spec, account: None, hub: hub.map(str::to_owned) },
+            manifest: Manifest {
+                key,
+                uid: String::new(),
+                spec,
+                account: None,
+                hub: hub.map(str::to_owned),
+                status: Default::default(),
+            },
         })
     }
 

@@ -32,8 +32,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::{
     commands::{
-        ack, cluster, create, history, inspect, manifests, preflight, rbac, request, status, suspend, token,
-        usage, verify,
+        ack, cluster, create, extend, history, inspect, manifests, preflight, rbac, request, status, suspend,
+        token, usage, verify,
     },
     error::Error,
     session::Globals,
@@ -105,6 +105,13 @@ Examples:
     /// End the previous token's grace period now, and wait for the proof
     #[command(after_help = "Examples:\n  tokenrotor finalize -n ci deployer")]
     Finalize(request::Args),
+
+    /// Keep the previous token alive for longer, since someone still uses it
+    #[command(after_help = "\
+Examples:
+  tokenrotor extend -n ci deployer --by 2h
+  tokenrotor extend -n ci deployer --until 2030-01-31T17:00:00+01:00")]
+    Extend(extend::Args),
 
     /// Deliver the previous token again, if it is still alive
     #[command(after_help = "Examples:\n  tokenrotor rollback -n ci deployer")]
@@ -211,6 +218,7 @@ impl Command {
             Self::Revoke(args) => request::revoke(globals, args).await,
             Self::Rotate(args) => request::run(globals, RequestKind::Rotate, args).await,
             Self::Finalize(args) => request::run(globals, RequestKind::Finalize, args).await,
+            Self::Extend(args) => extend::run(globals, args).await,
             Self::Rollback(args) => request::run(globals, RequestKind::Rollback, args).await,
             Self::Suspend(args) => suspend::run(globals, true, args).await,
             Self::Resume(args) => suspend::run(globals, false, args).await,

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{
-        TokenRotationSpec,
+        TokenRotationSpec, TokenRotationStatus,
         names::{self, HUBS_NAMESPACE, ObjectKey, RotationNames},
         rules,
     },
@@ -100,6 +100,8 @@ pub struct Manifest {
     pub account: Option<Arc<Account>>,
     /// For a remote rotation, once its RemoteCluster is read.
     pub hub: Option<String>,
+    /// Empty unless it is from the cluster.
+    pub status: TokenRotationStatus,
 }
 
 impl Manifest {
@@ -128,6 +130,7 @@ impl Source {
             return Ok(vec![Manifest {
                 key: rotation.owner.key,
                 uid: rotation.owner.uid,
+                status: rotation.status,
                 spec: rotation.spec?,
                 account: None,
                 hub: None,
@@ -174,7 +177,14 @@ impl Source {
                 return Err(in_file(path, files::over_the_limit(format!("{MAX_TARGETS} targets"))));
             }
             let account = by_key.get(&spec.service_account).cloned();
-            manifests.push(Manifest { key, uid: String::new(), spec, account, hub: None });
+            manifests.push(Manifest {
+                key,
+                uid: String::new(),
+                spec,
+                account,
+                hub: None,
+                status: Default::default(),
+            });
         }
         Ok(manifests)
     }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{Condition, RequestKind, Target},
     controller::reads::Read,
-    rotation::{Reason, Step},
+    rotation::{Reason, Step, parse_stamp, stamp},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,6 +70,7 @@ impl Event {
         Request(RequestKind::Revoke),
         Request(RequestKind::Rollback),
         Request(RequestKind::Finalize),
+        Request(RequestKind::Extend),
         Request(RequestKind::Rotate),
         ChangeAudience,
         ChangeTargets,
@@ -183,6 +184,13 @@ impl World {
             Switch => self.switch(),
             LagWatch => self.running.has_lagging_watch = true,
             Wait(seconds) => self.server.now += TimeDelta::seconds(seconds),
+            // Half a minute past a minute's grace, or past the last extension.
+            Request(kind @ RequestKind::Extend) => {
+                let rotation = self.server.rotation.as_ref();
+                let last = rotation.and_then(|rotation| parse_stamp(rotation.requests.get(&kind)?));
+                let end = last.unwrap_or_default().max(self.server.now + TimeDelta::minutes(1));
+                self.request(kind, &stamp(end + TimeDelta::seconds(30)));
+            }
             Request(kind) => {
                 let last = self
                     .server

@@ -9,7 +9,7 @@ use crate::{
         names::{ObjectKey, is_reserved},
     },
     delivery::StoredSecret,
-    rotation::{Ledger, Reply, Rotation, Step, Time, evidence::Verdict},
+    rotation::{Ledger, Reply, Rotation, Step, Time, evidence::Verdict, parse_stamp},
 };
 
 /// A broken promise, which starts with the promise's name.
@@ -34,7 +34,10 @@ struct Life {
     was_seen_rejected: bool,
     /// A status said that its marker was deleted.
     was_called_deleted: bool,
+    /// The latest end that a status gave, by the true time.
     grace_ends_at: Option<Time>,
+    /// The end as the last status gave it.
+    published_end: Option<Time>,
     /// A person asked for its end.
     may_die: bool,
     /// It was out when this `revoke` was asked for.
@@ -90,6 +93,7 @@ impl Witness {
         self.answers.clear();
         for life in &mut self.tokens {
             (life.may_die, life.must_die_for, life.was_revoked_unasked) = (true, None, false);
+            life.published_end = None;
         }
     }
 
@@ -190,12 +194,21 @@ impl Witness {
     }
 
     fn see_ledger(&mut self, ledger: &Ledger, server: &Server) -> Result<(), Violation> {
+        // A rollback ends a token's grace period. If it is replaced again, it gets a new one.
+        let restored = ledger.current.as_ref().filter(|current| current.restored_until.is_some());
+        if let Some(id) = restored.and_then(|restored| server.id_of(restored.token.as_ref()?)) {
+            (self.tokens[id].grace_ends_at, self.tokens[id].published_end) = (None, None);
+        }
         for kind in RequestKind::ALL {
             let Some(request) = ledger.request(kind) else { continue };
             if let Some(first) = self.answers.get(&(kind, request.id.clone())) {
                 require(first == request, "once: a request that was answered was taken up again")?;
             } else if !request.is_pending() {
                 self.answers.insert((kind, request.id.clone()), request.clone());
+                if kind == RequestKind::Extend && request.result == RequestResult::Done {
+                    let end = ledger.previous.as_ref().and_then(|previous| previous.grace_ends_at);
+                    require(end == parse_stamp(&request.id), "extend: it is Done, and the end is another")?;
+                }
                 if kind == RequestKind::Finalize {
                     let current =
                         ledger.current.as_ref().and_then(|current| server.id_of(current.token.as_ref()?));
@@ -217,6 +230,10 @@ impl Witness {
         {
             let by_the_true_time = previous.grace_ends_at.map(|end| end - caller.clock_offset);
             life.grace_ends_at = life.grace_ends_at.max(by_the_true_time);
+            if previous.grace_ends_at.is_some() {
+                let before = std::mem::replace(&mut life.published_end, previous.grace_ends_at);
+                require(before <= previous.grace_ends_at, "P2: a published end of grace moved earlier")?;
+            }
         }
         for record in status.history.iter().filter(|record| record.evidence.marker_deleted_at.is_some()) {
             let Some(id) = id_of(&record.credential_id).filter(|&id| id < self.tokens.len()) else {

@@ -40,4 +40,4 @@ pub use problem::{Fault, Found, Problem, Reason, Warning};
 pub use report::RotationEvent;
 pub use state::{Rotation, RuntimeState, SecretReads, Settings, State, TargetView, ValidSpec};
 pub use step::{MintRequest, Reply, Step};
-pub use time::{Time, stamp};
+pub use time::{Time, parse_stamp, stamp};

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::{
     phases::{
-        confirm, delete, deliver, grace, issue, preflight, proof, repair, requests, revoke, rollback,
+        confirm, delete, deliver, extend, grace, issue, preflight, proof, repair, requests, revoke, rollback,
         save::LedgerWriter,
     },
     schedule,
@@ -54,6 +54,7 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
         if next.current == ledger.current && delivery().is_none() {
             grace::serve_finalize(&mut next);
             if !rollback::is_about_to_happen(&next, backoffs) {
+                extend::serve(rotation, &mut next, now);
                 grace::advance(rotation, targets, runtime.grace_delay(), &mut next, now);
             }
         }

@@ -41,5 +41,6 @@ mod watches;
 mod webhook_callers;
 mod webhook_stand_in;
 mod webhook_tokens;
+mod windows;
 
 use testbed::{lab, scrape};

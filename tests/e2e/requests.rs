@@ -28,7 +28,9 @@ fn revoke_works_while_suspended_and_the_new_token_waits_for_the_resume() {
     let _operator = lab.start_operator();
     let rotation = lab.apply(json!({}));
     let tokens = in_grace(&lab, &rotation);
-    assert_says(lab.cli("suspend deployer", "").ok(), "suspended; revision 2 expires at");
+    let said = lab.cli("suspend deployer", "").ok();
+    assert_says(&said, "suspended; revision 2 expires at");
+    assert_says(&said, "nothing replaces it while suspended");
     assert!(rotation.ready_at(2)["nextRotationAt"].is_null());
     assert_message(&rotation.ask("rotate", "Refused")["requests"]["rotate"], "suspended");
 

@@ -13,6 +13,8 @@ fn bad_specs_are_refused_at_apply_with_the_field_and_the_cause() {
         json!({"secrets": [target]})
     };
     let webhook = json!({"kind": "ValidatingWebhookConfiguration", "name": "policy", "apiGroup": "apps"});
+    let window =
+        |cron, duration, zone| json!({"windows": [{"cron": cron, "duration": duration, "timeZone": zone}]});
     let many: Vec<_> = (0..17).map(|n| json!({"name": format!("t{n}")})).collect();
     for (spec, field, cause) in [
         (json!({"serviceAccountName": "../admin"}), "spec.serviceAccountName", "must be an object name"),
@@ -23,6 +25,15 @@ fn bad_specs_are_refused_at_apply_with_the_field_and_the_cause() {
         (json!({"gracePeriod": "-1h"}), "spec.gracePeriod", "must be a duration"),
         (json!({"gracePeriod": ""}), "spec.gracePeriod", "must be a duration"),
         (json!({"gracePeriod": "99999999999999999999h"}), "spec.gracePeriod", "must be a duration"),
+        (window("0 0 9 * * *", "1h", "UTC"), "spec.windows[0].cron", "must have five fields"),
+        (window("0 9-24 * * *", "1h", "UTC"), "spec.windows[0].cron", "the hour must be from 0 to 23"),
+        (window("0 9 * * *", "0s", "UTC"), "spec.windows[0].duration", "must be between 1s and"),
+        (window("0 9 * * *", "1h", "Europe/Berlim"), "spec.windows[0].timeZone", "such as Europe/Berlin"),
+        (
+            json!({"windows": vec![json!({"cron": "@daily", "duration": "1h"}); 17]}),
+            "spec.windows",
+            "at most 16",
+        ),
         (json!({"audiences": [""]}), "spec.audiences[0]", "at least 1"),
         (json!({"binding": "marker"}), "spec.binding", "\"Marker\", \"None\", \"Webhook\""),
         (json!({"binding": "Webhook"}), "spec", "set webhook together with binding: Webhook"),

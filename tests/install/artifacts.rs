@@ -119,7 +119,9 @@ fn assert_installs(source: &[&str]) {
 
 fn assert_rotates(installation: &Installation) {
     let lab = installation.lab();
-    let rotation = lab.apply(json!({"gracePeriod": "0s"}));
+    // It is always open, and needs the zone data: the image has no files of those.
+    let window = json!({"cron": "0 0 * * *", "duration": "25h", "timeZone": "Asia/Kathmandu"});
+    let rotation = lab.apply(json!({"gracePeriod": "0s", "windows": [window]}));
     rotation.ready_at(1);
     let first = lab.token();
     rotation.request("rotate");

@@ -18,6 +18,23 @@ tests:
     - exp_labels: {severity: critical, rotation_namespace: ci, rotation: late}
       exp_annotations: {summary: The token of ci/late nears its expiry and was not replaced.}
 
+- name: a token that waits for a window at 90% of its life alerts only if it is not replaced there
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_token_issue_timestamp_seconds{rotation_namespace="ci",rotation="missed"}', values: 0x100}
+  - {series: 'tokenrotor_next_rotation_timestamp_seconds{rotation_namespace="ci",rotation="missed"}', values: 5400x100}
+  - {series: 'tokenrotor_token_expiration_timestamp_seconds{rotation_namespace="ci",rotation="missed"}', values: 6000x100}
+  - {series: 'tokenrotor_token_issue_timestamp_seconds{rotation_namespace="ci",rotation="waits"}', values: 0x90 5400x10}
+  - {series: 'tokenrotor_next_rotation_timestamp_seconds{rotation_namespace="ci",rotation="waits"}', values: 5400x90 10800x10}
+  - {series: 'tokenrotor_token_expiration_timestamp_seconds{rotation_namespace="ci",rotation="waits"}', values: 6000x90 11400x10}
+  alert_rule_test:
+  - {alertname: TokenrotorTokenExpiring, eval_time: 90m}
+  - alertname: TokenrotorTokenExpiring
+    eval_time: 96m
+    exp_alerts:
+    - exp_labels: {severity: critical, rotation_namespace: ci, rotation: missed}
+      exp_annotations: {summary: The token of ci/missed nears its expiry and was not replaced.}
+
 - name: the token of a suspended rotation alerts near the end of its life
   interval: 1m
   input_series:
@@ -140,6 +157,21 @@ tests:
     exp_alerts:
     - exp_labels: {severity: critical, cluster: stuck}
       exp_annotations: {summary: "The credential for the remote cluster stuck was not replaced, and the hub is locked out when it expires."}
+
+- name: a credential that waits for its window alerts only if it is not replaced there
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_remote_cluster_credential_expiration_timestamp_seconds{cluster="missed"}', values: 3600x60}
+  - {series: 'tokenrotor_remote_cluster_credential_next_rotation_timestamp_seconds{cluster="missed"}', values: 3180x60}
+  - {series: 'tokenrotor_remote_cluster_credential_expiration_timestamp_seconds{cluster="waits"}', values: 3600x53 6780x7}
+  - {series: 'tokenrotor_remote_cluster_credential_next_rotation_timestamp_seconds{cluster="waits"}', values: 3180x53 6360x7}
+  alert_rule_test:
+  - {alertname: TokenrotorHubCredentialExpiring, eval_time: 53m}
+  - alertname: TokenrotorHubCredentialExpiring
+    eval_time: 57m
+    exp_alerts:
+    - exp_labels: {severity: critical, cluster: missed}
+      exp_annotations: {summary: "The credential for the remote cluster missed was not replaced, and the hub is locked out when it expires."}
 
 - name: short credentials alert before or at their expiry, and not while they rotate
   interval: 1m

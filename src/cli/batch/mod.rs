@@ -40,15 +40,26 @@ impl<'a> Batch<'a> {
         requester: &Requester,
         requests: impl Iterator<Item = (RequestKind, Rotation)>,
     ) -> Self {
-        let (cluster, id) = (&session.cluster, requester::request_id(&session.cluster));
-        let annotate = async |(kind, rotation): (RequestKind, Rotation)| {
+        let id = requester::request_id(&session.cluster);
+        Self::with_ids(session, requester, requests.map(|(kind, rotation)| (kind, id.clone(), rotation)))
+            .await
+    }
+
+    /// For requests whose value has a meaning.
+    pub async fn with_ids(
+        session: &'a Session,
+        requester: &Requester,
+        requests: impl Iterator<Item = (RequestKind, String, Rotation)>,
+    ) -> Self {
+        let cluster = &session.cluster;
+        let annotate = async |(kind, id, rotation): (RequestKind, String, Rotation)| {
             let result =
                 cluster.patch_rotation(rotation.key(), &requester::request_patch(kind, &id, requester)).await;
-            (result, kind, rotation)
+            (result, kind, id, rotation)
         };
         let mut made = stream::iter(requests).map(annotate).buffered(CONCURRENCY);
         let mut batch = Self { session, open: BTreeMap::new(), reports: BTreeMap::new() };
-        while let Some((result, kind, rotation)) = made.next().await {
+        while let Some((result, kind, id, rotation)) = made.next().await {
             let key = rotation.key();
             let report = match result {
                 Ok(()) => {

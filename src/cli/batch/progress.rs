@@ -45,6 +45,7 @@ impl Request {
             (RequestResult::Refused, kind) => {
                 report(RequestState::Refused, &format!("{kind} was refused: {}", answer.message))
             }
+            (RequestResult::Done, RequestKind::Extend) => report(RequestState::Done, &answer.message),
             (RequestResult::Done, RequestKind::Revoke | RequestKind::Finalize) => {
                 self.proof(rotation, answer)
             }

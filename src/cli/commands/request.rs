@@ -16,7 +16,7 @@ use crate::{
         report,
         requester::Reason,
         selection::Subjects,
-        session::Globals,
+        session::{Globals, Session},
     },
 };
 
@@ -70,6 +70,11 @@ impl Args {
     pub fn deadline(&self) -> Instant {
         Instant::now() + Duration::from_secs(self.timeout.as_secs().into())
     }
+
+    pub async fn results(&self, session: &Session, batch: Batch<'_>) -> Vec<report::Report> {
+        let fetch = async || self.subjects.selection.fetch_remaining(session).await;
+        if self.no_wait { batch.reports() } else { batch.wait(self.deadline(), fetch).await }
+    }
 }
 
 pub async fn revoke(globals: &Globals, args: RevokeArgs) -> Result<(), Error> {
@@ -96,8 +101,7 @@ pub async fn run(globals: &Globals, kind: RequestKind, args: Args) -> Result<(),
     };
     let batch =
         Batch::make(&session, &requester, listed.into_iter().map(|listed| (kind, listed.rotation))).await;
-    let fetch = async || args.subjects.selection.fetch_remaining(&session).await;
-    let reports = if args.no_wait { batch.reports() } else { batch.wait(args.deadline(), fetch).await };
+    let reports = args.results(&session, batch).await;
     match kind {
         RequestKind::Revoke => report::print_revocations(&args.output, reports),
         _ => report::print(&args.output, reports),

@@ -4,14 +4,15 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 
 use crate::{
+    api::{TokenStatus, names::ObjectKey},
     cli::{
         Error,
-        output::Output,
-        report::{self, Report, RequestState},
+        output::{Output, relative},
+        report::{self, Remark, Report, RequestState},
         selection::{CONCURRENCY, Subjects},
         session::Globals,
     },
-    rotation::stamp,
+    rotation::{Time, stamp},
 };
 
 #[derive(Debug, clap::Args)]
@@ -31,14 +32,7 @@ pub async fn run(globals: &Globals, suspend: bool, Args { subjects, output }: Ar
         let key = listed.rotation.key();
         match (session.cluster.patch_rotation(key, &patch).await, &listed.rotation.status.current) {
             (Err(fault), _) => Report::new(key, RequestState::Failed, Error::from(fault).to_string()),
-            (Ok(()), Some(current)) if suspend => {
-                let message = format!(
-                    "suspended; revision {} expires at {}",
-                    current.revision,
-                    stamp(current.expires_at)
-                );
-                Report::new(key, RequestState::Done, message)
-            }
+            (Ok(()), Some(current)) if suspend => suspended(key, current, session.cluster.now()),
             (Ok(()), _) => {
                 Report::new(key, RequestState::Done, if suspend { "suspended" } else { "resumed" })
             }
@@ -48,4 +42,17 @@ pub async fn run(globals: &Globals, suspend: bool, Args { subjects, output }: Ar
         &output,
         reports.buffered(CONCURRENCY).map(|report| report.on(&session.cluster)).collect().await,
     )
+}
+
+fn suspended(key: &ObjectKey, TokenStatus { revision, expires_at, .. }: &TokenStatus, now: Time) -> Report {
+    let warning = match *expires_at > now {
+        true => format!(
+            "resume it in time: its token expires {}, and nothing replaces it while suspended. For a change \
+             freeze, set spec.windows instead",
+            relative(*expires_at, now)
+        ),
+        false => "its token has expired, and nothing replaces it until you resume".to_owned(),
+    };
+    let message = format!("suspended; revision {revision} expires at {}", stamp(*expires_at));
+    Report { remarks: vec![Remark::Warning(warning)], ..Report::new(key, RequestState::Done, message) }
 }

@@ -1,12 +1,12 @@
 //! The gauges that are read at each scrape. Nothing is kept between scrapes, so a rotation's series go
 //! when it does.
 
-use std::{fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc};
 
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
 use crate::{
-    api::{Condition, ConditionStatus, Outcome},
+    api::{Condition, ConditionStatus, Outcome, TokenRotationStatus},
     controller::{
         health::Health,
         remotes::{Observation, Remotes},
@@ -80,19 +80,28 @@ const GAUGES: [RotationGauge; 10] = [
 struct ClusterGauge {
     name: &'static str,
     help: &'static str,
-    value: fn(&Observation) -> Option<i64>,
+    /// The status is that of the cluster's feeding rotation.
+    value: fn(&Observation, Option<&TokenRotationStatus>) -> Option<i64>,
 }
 
-const CLUSTER_GAUGES: [ClusterGauge; 2] = [
+const CLUSTER_GAUGES: [ClusterGauge; 3] = [
     ClusterGauge {
         name: "remote_cluster_ready",
         help: "Whether the remote cluster answers, is the recorded one, and accepts the hub's credential.",
-        value: |seen| Some(seen.problem.is_none().into()),
+        value: |seen, _| Some(seen.problem.is_none().into()),
     },
     ClusterGauge {
         name: "remote_cluster_credential_expiration_timestamp_seconds",
         help: "When the hub is locked out of the remote cluster, unless its credential is renewed first.",
-        value: |seen| Some(seen.locked_out_at?.timestamp()),
+        value: |seen, _| Some(seen.locked_out_at?.timestamp()),
+    },
+    ClusterGauge {
+        name: "remote_cluster_credential_next_rotation_timestamp_seconds",
+        help: "When the feeding rotation is to replace the credential that the hub uses.",
+        value: |seen, feeding| {
+            let is_in_use = feeding?.current.as_ref()?.expires_at == seen.locked_out_at?;
+            Some(feeding?.next_rotation_at.filter(|_| is_in_use)?.timestamp())
+        },
     },
 ];
 
@@ -127,12 +136,18 @@ impl Collector for State {
             }
         }
         let remotes = self.remotes.all();
+        let feeding: HashMap<&String, &TokenRotationStatus> = rotations
+            .iter()
+            .filter(|rotation| rotation.status.feeds_hub)
+            .filter_map(|rotation| Some((&rotation.remote.as_ref()?.cluster, &rotation.status)))
+            .collect();
         for ClusterGauge { name, help, value } in CLUSTER_GAUGES {
             let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (cluster, value) in
-                remotes.iter().filter_map(|remote| Some((&remote.name, value(&remote.observation()?)?)))
-            {
-                gauge.encode_family(&[("cluster", cluster)])?.encode_gauge(&value)?;
+            for remote in &remotes {
+                let feeding = feeding.get(&remote.name).copied();
+                if let Some(value) = remote.observation().and_then(|seen| value(&seen, feeding)) {
+                    gauge.encode_family(&[("cluster", &remote.name)])?.encode_gauge(&value)?;
+                }
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod mutation;
 
 mod evidence;
+mod extend;
 mod forgery;
 mod histories;
 mod issue;
@@ -18,3 +19,4 @@ mod spec;
 mod status;
 mod targets;
 mod warnings;
+mod windows;

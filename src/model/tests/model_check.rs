@@ -19,6 +19,8 @@ enum Start {
     Rotation,
     Revocation,
     RollingBack,
+    /// A grace period is about to end, and more time was asked for.
+    Extension,
     /// A rotation and a revocation, after a snapshot of etcd.
     BackedUp,
 }
@@ -37,6 +39,7 @@ impl Start {
             Self::Rotation => scenario.run(0).ask(Rotate),
             Self::Revocation => scenario.run(0).ask(Rotate).run(0).ask(Revoke),
             Self::RollingBack => scenario.run(0).ask(Rotate).run(0).ask(Rollback),
+            Self::Extension => scenario.run(0).ask(Rotate).run(59).ask(Extend),
             Self::BackedUp => scenario.run(0).suffer(Backup).ask(Rotate).run(0).ask(Revoke),
         };
         scenario.world.clone()
@@ -83,6 +86,11 @@ fn a_revocation_survives_any_event() {
 #[test]
 fn a_rollback_survives_any_event() {
     check(Start::RollingBack, Event::ALL, 1);
+}
+
+#[test]
+fn an_extension_survives_any_event() {
+    check(Start::Extension, Event::ALL, 1);
 }
 
 #[test]

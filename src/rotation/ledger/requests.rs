@@ -6,7 +6,10 @@ use super::{
     schema::{Ledger, REMEMBERED_REQUESTS, RequestLog},
     validation,
 };
-use crate::api::{RequestKind, RequestResult, RequestStatus, Requester, Requests};
+use crate::{
+    api::{RequestKind, RequestResult, RequestStatus, Requester, Requests},
+    rotation::time::{Time, parse_stamp},
+};
 
 impl Ledger {
     pub fn request(&self, kind: RequestKind) -> Option<&RequestStatus> {
@@ -24,6 +27,13 @@ impl Ledger {
 
     pub fn has_seen(&self, kind: RequestKind, id: &String) -> bool {
         self.requests.get(&kind.to_string()).is_some_and(|log| log.last.id == *id || log.earlier.contains(id))
+    }
+
+    /// Whether a person asked for a grace period to end at this time. The id of an `extend` is its time.
+    pub fn was_extended_to(&self, end: Time) -> bool {
+        let log = self.requests.get(&RequestKind::Extend.to_string());
+        let mut ids = log.iter().flat_map(|log| log.earlier.iter().chain([&log.last.id]));
+        ids.any(|id| parse_stamp(id) == Some(end))
     }
 
     /// Enters a request as pending, unless it was seen before.

@@ -24,6 +24,11 @@ impl Issued {
         self.expires_at - self.issued_at
     }
 
+    /// When it was issued, or else restored: a rollback gives it half of the life that it has left.
+    pub fn current_since(&self) -> Time {
+        self.restored_until.map_or(self.issued_at, |until| until - (self.expires_at - until))
+    }
+
     pub fn credential(&self) -> Option<Credential> {
         let (own_audience, has_control) = (self.own_audience, self.has_control());
         Some(Credential { token: self.token.clone()?, own_audience, has_control })

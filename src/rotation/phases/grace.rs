@@ -1,6 +1,6 @@
 //! The end of the previous token: the wait for delivery, then the grace period.
 
-use chrono::{SubsecRound, TimeDelta};
+use chrono::TimeDelta;
 
 use super::revoke;
 use crate::{
@@ -9,8 +9,8 @@ use crate::{
         RequestResult::{Done, Refused},
     },
     rotation::{
-        ledger::{Issued, Ledger},
-        schedule,
+        ledger::Ledger,
+        schedule::{self, Grace},
         state::{Rotation, Targets},
         time::Time,
     },
@@ -19,29 +19,40 @@ use crate::{
 /// Publishes the end of the grace period, and retires the previous token when that has come. `delay` is
 /// added to each end, to make up for a jump of the clock.
 pub fn advance(rotation: &Rotation, targets: Targets<'_>, delay: TimeDelta, ledger: &mut Ledger, now: Time) {
-    let next_rotation_at = schedule::next_rotation_at(rotation, ledger);
-    let Some(previous) = &mut ledger.previous else { return };
+    let Some(previous) = &ledger.previous else { return };
     let is_released = targets.holding_back(previous).next().is_none();
-    if previous.grace_ends_at.is_none() && is_released && ledger.current.is_some() {
-        let spec = rotation.spec.as_ref().ok();
-        previous.grace_ends_at = spec.map(|spec| end(&previous.issued, spec.grace(), next_rotation_at, now));
-    }
     let has_passed = |time: Time| time + delay <= now;
     let waited_in_vain = has_passed(schedule::delivery_limit(&previous.issued, ledger.current.as_ref()));
-    let is_over = match previous.grace_ends_at {
+    let end = end(rotation, ledger, is_released, delay, now);
+    let is_over = match end {
         Some(end) => has_passed(end.min(previous.issued.expires_at)) && (is_released || waited_in_vain),
         None => waited_in_vain,
     };
     if is_over {
         ledger.retire_previous(None);
+    } else if let Some(previous) = &mut ledger.previous {
+        previous.grace_ends_at = end;
     }
 }
 
-fn end(previous: &Issued, grace: TimeDelta, next_rotation_at: Option<Time>, now: Time) -> Time {
-    // The status has whole seconds, and must not promise less than was asked.
-    let round_up = if grace.is_zero() { TimeDelta::zero() } else { TimeDelta::nanoseconds(999_999_999) };
-    let end = (now + grace + round_up).min(previous.expires_at);
-    next_rotation_at.map_or(end, |next| end.min(next)).max(now).trunc_subsecs(0)
+/// The end to publish. It moves later if the windows have changed, or if its window was missed.
+fn end(rotation: &Rotation, ledger: &Ledger, is_released: bool, delay: TimeDelta, now: Time) -> Option<Time> {
+    let previous = ledger.previous.as_ref()?;
+    let (Ok(spec), Some(current)) = (&rotation.spec, &ledger.current) else { return previous.grace_ends_at };
+    let grace = Grace {
+        spec,
+        previous: &previous.issued,
+        current,
+        next_rotation_at: schedule::next_rotation_at(rotation, ledger, now),
+        rotation_uid: &rotation.owner.uid,
+    };
+    let end = previous.grace_ends_at.or_else(|| is_released.then(|| grace.end(now)))?;
+    let is_slot_needed = schedule::due(rotation, ledger, None, now).is_some();
+    if is_slot_needed || ledger.was_extended_to(end) {
+        return Some(end);
+    }
+    let revoked_at = if end + delay <= now { now } else { end };
+    Some(grace.put_off(revoked_at).unwrap_or(end))
 }
 
 /// A `rollback` that is pending goes first, since it changes which token is the previous one.

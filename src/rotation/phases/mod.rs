@@ -4,6 +4,7 @@
 pub mod confirm;
 pub mod delete;
 pub mod deliver;
+pub mod extend;
 pub mod grace;
 pub mod issue;
 pub mod preflight;

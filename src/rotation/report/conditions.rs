@@ -2,7 +2,7 @@
 
 use chrono::SubsecRound;
 
-use super::{MAX_MESSAGE, events, warnings};
+use super::{MAX_MESSAGE, events, warnings, windows};
 use crate::{
     api::{
         Cause, Condition,
@@ -64,7 +64,7 @@ pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
         (
             Condition::WARNING,
             by_the_preflight(Condition::WARNING, &|checks| {
-                warning(rotation, ledger, checks, mismatch.is_some())
+                warning(rotation, ledger, checks, mismatch.is_some(), now)
             }),
         ),
     ];
@@ -284,12 +284,24 @@ fn outgoing(previous: &Outgoing, targets: Targets<'_>, now: Time) -> Finding {
     }
 }
 
-fn warning(rotation: &Rotation, ledger: &Ledger, checks: &Preflight, is_outdated: bool) -> Option<Finding> {
+fn warning(
+    rotation: &Rotation,
+    ledger: &Ledger,
+    checks: &Preflight,
+    is_outdated: bool,
+    now: Time,
+) -> Option<Finding> {
     let spec = rotation.spec.as_ref().ok()?;
     // A token that was minted for an earlier spec says nothing of what the server grants for this one.
     let current = ledger.current.iter().filter(|current| current.restored_until.is_none() && !is_outdated);
     let timing = current.flat_map(|current| warnings::about_timing(spec, current.lifetime()));
-    let all: Vec<_> = warnings::about_address(spec, &checks.endpoints).into_iter().chain(timing).collect();
+    let mut all = Vec::from_iter(warnings::about_address(spec, &checks.endpoints));
+    all.extend(windows::about_next_rotation(rotation, ledger, now).filter(|_| !is_outdated));
+    all.extend(windows::about_revocation(spec, ledger));
+    all.extend(timing);
+    if all.iter().all(|warning| warning.reason != warnings::GRACE_SHORTENED) {
+        all.extend(windows::about_grace(spec, ledger));
+    }
     let messages: Vec<&str> = all.iter().map(|warning| warning.message.as_str()).collect();
     Some(finding(True, &all.first()?.reason, messages.join("; ")))
 }

@@ -3,7 +3,7 @@
 //! They come from comparing the ledger with what was announced, not from steps. So a write whose reply
 //! was lost, or that was followed by a crash, is still announced by a later reconcile.
 
-use super::{in_whole_seconds, warnings};
+use super::{in_whole_seconds, warnings, windows};
 use crate::{
     api::{
         Condition, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken, Slot,
@@ -64,7 +64,9 @@ impl RotationEvent {
         let is_worth_an_event = |condition: &&Condition| match condition.kind.as_str() {
             Condition::STALLED | Condition::RECONCILING => condition.reason != "WaitingForSlot",
             // The other warnings are announced with each token.
-            Condition::WARNING => condition.reason == warnings::NO_PUBLIC_ADDRESS,
+            Condition::WARNING => {
+                [warnings::NO_PUBLIC_ADDRESS, windows::NO_WINDOW_FITS].contains(&&*condition.reason)
+            }
             _ => false,
         };
         let is_new =
@@ -100,7 +102,11 @@ pub fn take_events(State { rotation, ledger, warnings, runtime, .. }: &mut State
     if let Some(current) =
         ledger.current.as_ref().filter(|current| announced.current != Some(current.revision))
     {
-        events.extend(introduce(current, rotation.spec.as_ref().ok()));
+        let spec = rotation.spec.as_ref().ok();
+        events.extend(introduce(current, spec));
+        let replaced = spec.zip(announced.current);
+        let outside = replaced.and_then(|(spec, replaced)| windows::about_issue(spec, ledger, replaced));
+        events.extend(outside.map(RotationEvent::Warning));
     }
     announced.current = ledger.current.as_ref().map(|current| current.revision);
     announced.outcomes = ledger.history().map(|record| (record.revision, record.outcome.clone())).collect();

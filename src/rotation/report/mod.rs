@@ -4,6 +4,7 @@ mod conditions;
 mod events;
 mod status;
 pub mod warnings;
+pub mod windows;
 
 pub use events::{RotationEvent, describe, new_answers, on_deletion, take_events};
 pub use status::status;

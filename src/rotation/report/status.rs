@@ -28,7 +28,7 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
             .current
             .as_ref()
             .map(|current| Duration::saturating_from(current.lifetime())),
-        next_rotation_at: schedule::next_rotation_at(rotation, ledger),
+        next_rotation_at: schedule::next_rotation_at(rotation, ledger, now),
         current: ledger.current.as_ref().map(|current| current.status(None)),
         previous: ledger.previous.as_ref().map(|previous| previous.issued.status(previous.grace_ends_at)),
         targets: match rotation.spec {
@@ -40,6 +40,7 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
             rollback: request(RequestKind::Rollback),
             finalize: request(RequestKind::Finalize),
             rotate: request(RequestKind::Rotate),
+            extend: request(RequestKind::Extend),
         },
         history: ledger.history().take(HISTORY_LENGTH).map(in_whole_seconds).collect(),
     }

@@ -14,6 +14,7 @@ use crate::{
 };
 
 pub const NO_PUBLIC_ADDRESS: &str = "NoPublicAddress";
+pub const GRACE_SHORTENED: &str = "GraceShortened";
 
 /// What is shorter than the spec asks for, with a token that the server grants for `granted`.
 pub fn about_timing(spec: &ValidSpec, granted: TimeDelta) -> Vec<Warning> {
@@ -59,7 +60,7 @@ fn shortened_grace(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) ->
         "when the previous token expires: raise spec.lifetime".to_owned()
     };
     (least < wanted).then(|| Warning {
-        reason: "GraceShortened".to_owned(),
+        reason: GRACE_SHORTENED.to_owned(),
         message: format!(
             "the grace period can be as short as {least}, not {wanted}, since it ends {cause}, or lower spec.gracePeriod"
         ),

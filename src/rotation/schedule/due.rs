@@ -1,6 +1,6 @@
 //! Whether a new token is due, and why.
 
-use super::Schedule;
+use super::{Replacement, delivery_limit};
 use crate::{
     api::{Cause, RequestKind},
     rotation::{
@@ -15,13 +15,26 @@ pub fn due(rotation: &Rotation, ledger: &Ledger, checks: Option<&Preflight>, now
     mismatch(rotation, ledger, checks)
         .or_else(|| ledger.is_pending(RequestKind::Rotate).then_some(Cause::RotateRequested))
         .or_else(|| {
-            next_rotation_at(rotation, ledger).is_none_or(|time| time <= now).then_some(Cause::Scheduled)
+            next_rotation_at(rotation, ledger, now).is_none_or(|time| time <= now).then_some(Cause::Scheduled)
         })
 }
 
-pub fn next_rotation_at(rotation: &Rotation, ledger: &Ledger) -> Option<Time> {
+/// It depends on `now` only once a window was missed.
+pub fn next_rotation_at(rotation: &Rotation, ledger: &Ledger, now: Time) -> Option<Time> {
+    next_replacement(rotation, ledger, now).map(|replacement| replacement.at)
+}
+
+/// A published grace period is kept, so the next token waits for that slot.
+pub fn next_replacement(rotation: &Rotation, ledger: &Ledger, now: Time) -> Option<Replacement> {
     let spec = rotation.spec.as_ref().ok().filter(|spec| !spec.suspend)?;
-    Some(Schedule::of(ledger.current.as_ref()?, spec.rotate_every, &rotation.owner.uid).planned)
+    let current = ledger.current.as_ref()?;
+    let in_slot = ledger.previous.as_ref().filter(|previous| previous.issued.marker.is_some());
+    let slot_is_free_at = in_slot.and_then(|previous| {
+        Some(previous.grace_ends_at?.min(delivery_limit(&previous.issued, Some(current))))
+    });
+    let not_before = slot_is_free_at.unwrap_or(Time::MIN_UTC);
+    let replacement = Replacement::of(current, spec, &rotation.owner.uid, now.max(not_before));
+    Some(Replacement { at: replacement.at.max(not_before), ..replacement })
 }
 
 /// Why the current token is not what the spec asks for.

@@ -1,18 +1,24 @@
-//! When a token is replaced, and when a rotation next needs attention.
+//! When a token is replaced and revoked, and when a rotation next needs attention.
 
 mod due;
+mod forecast;
+mod grace;
 mod next_reconcile;
+mod replacement;
 
 use chrono::{SubsecRound, TimeDelta};
 
 pub use self::{
-    due::{due, mismatch, next_rotation_at},
+    due::{due, mismatch, next_replacement, next_rotation_at},
+    forecast::{Change, forecast, unbridged_gap},
+    grace::Grace,
     next_reconcile::{is_check_due, next_reconcile},
+    replacement::Replacement,
 };
 use super::{ledger::Issued, time::Time};
 use crate::api::{Duration, names::stable_hash};
 
-/// The times at which a token can be replaced.
+/// The times at which a token can be replaced, before any window is considered.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Schedule {
     /// No token with this lifetime and interval is planned earlier.
@@ -28,24 +34,32 @@ impl Schedule {
     pub fn new(issued_at: Time, lifetime: TimeDelta, rotate_every: Option<Duration>, seed: &str) -> Self {
         let interval = interval(lifetime, rotate_every);
         let most_jitter = interval.num_seconds() / 20;
-        let jitter = (stable_hash(seed) % (most_jitter.unsigned_abs() + 1)).cast_signed();
+        let jitter = spread(seed, TimeDelta::seconds(most_jitter + 1));
         Self {
             earliest: issued_at + interval - TimeDelta::seconds(most_jitter),
-            planned: issued_at + interval - TimeDelta::seconds(jitter),
+            planned: issued_at + interval - jitter,
             last: issued_at + usable_life(lifetime),
         }
     }
 
     /// A rollback sets the time of the token that it restores.
     pub fn of(issued: &Issued, rotate_every: Option<Duration>, rotation_uid: &str) -> Self {
-        let seed = format!("{rotation_uid}/{}", issued.revision);
-        let usual = Self::new(issued.issued_at, issued.lifetime(), rotate_every, &seed);
+        let usual = Self::new(issued.issued_at, issued.lifetime(), rotate_every, &seed(issued, rotation_uid));
         issued.restored_until.map_or(usual, |until| Self {
             earliest: until,
             planned: until,
             last: usual.last.max(until),
         })
     }
+}
+
+fn seed(issued: &Issued, rotation_uid: &str) -> String {
+    format!("{rotation_uid}/{}", issued.revision)
+}
+
+/// Whole seconds, less than `width`, and always the same for one seed.
+fn spread(seed: &str, width: TimeDelta) -> TimeDelta {
+    TimeDelta::seconds((stable_hash(seed) % width.num_seconds().max(1).unsigned_abs()).cast_signed())
 }
 
 fn usable_life(lifetime: TimeDelta) -> TimeDelta {

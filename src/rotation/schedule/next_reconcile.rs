@@ -37,7 +37,7 @@ pub fn next_reconcile(mut state: State, now: Time) -> (RuntimeState, Time) {
         (state.runtime.check.checked_at, state.runtime.check.rejected_once) = (now, None);
     }
     state.runtime.waiting_since = is_waiting(&state).then(|| state.runtime.waiting_since.unwrap_or(now));
-    let times = deadlines(&state).filter(|&time| time > now).chain(retries(&state, now));
+    let times = deadlines(&state, now).filter(|&time| time > now).chain(retries(&state, now));
     let due_at = times.fold(next_check_at(&state), Time::min).max(now);
     (state.into_runtime(), due_at)
 }
@@ -55,12 +55,12 @@ fn is_waiting(state: &State) -> bool {
 }
 
 /// The times at which something changes by itself.
-fn deadlines(State { rotation, ledger, runtime, .. }: &State) -> impl Iterator<Item = Time> {
+fn deadlines(State { rotation, ledger, runtime, .. }: &State, now: Time) -> impl Iterator<Item = Time> {
     let grace = ledger.previous.iter().flat_map(|previous| {
         [previous.grace_ends_at, Some(delivery_limit(&previous.issued, ledger.current.as_ref()))]
     });
     (grace.flatten().map(|end| end + runtime.grace_delay()))
-        .chain(next_rotation_at(rotation, ledger))
+        .chain(next_rotation_at(rotation, ledger, now))
         .chain(ledger.in_use().map(|issued| issued.expires_at))
         .chain(ledger.retired.iter().filter_map(Retired::unrevocable_until))
         .chain(ledger.unrevoked_until().filter(|_| rotation.is_deleted))

@@ -16,6 +16,7 @@ mod spec;
 mod stored_ledger;
 mod targets;
 pub mod webhook;
+mod windows;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -31,6 +32,7 @@ pub use self::{
     spec::{DEFAULT_LIFETIME, ValidSpec},
     stored_ledger::{LedgerSecret, StoredLedger},
     targets::{TargetState, TargetView, Targets},
+    windows::{Opening, Window, Windows},
 };
 use super::{
     evidence::{Marker, Review, Slots, marker_uid},

@@ -147,12 +147,13 @@ impl RemoteIssuer {
 /// what it reports. Nothing of that is believed.
 pub fn without_local_findings(mut status: TokenRotationStatus) -> TokenRotationStatus {
     let named = |request: Option<RequestStatus>| request.filter(|request| request.cluster_id.is_some());
-    let Requests { revoke, rollback, finalize, rotate } = status.requests;
+    let Requests { revoke, rollback, finalize, rotate, extend } = status.requests;
     status.requests = Requests {
         revoke: named(revoke),
         rollback: named(rollback),
         finalize: named(finalize),
         rotate: named(rotate),
+        extend: named(extend),
     };
     if status.cluster_id.is_none() {
         (status.current, status.previous, status.history) = (None, None, Vec::new());

@@ -117,9 +117,14 @@ impl RuntimeState {
         let grace = |ledger: &Ledger| {
             ledger.previous.as_ref().map(|previous| (previous.issued.revision, previous.grace_ends_at))
         };
-        if grace(before) != grace(after) {
-            self.grace_jump = TimeDelta::zero();
-        }
+        self.grace_jump = match (grace(before), grace(after)) {
+            (before, after) if before == after => self.grace_jump,
+            // An end that was moved later makes up for that much of the jump, and no more.
+            (Some((revision, Some(end))), Some((same, Some(later)))) if revision == same => {
+                (self.grace_jump - (later - end)).max(TimeDelta::zero())
+            }
+            _ => TimeDelta::zero(),
+        };
     }
 }
 

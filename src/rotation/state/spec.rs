@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 
+use super::windows::{Window, Windows};
 use crate::{
     api::{
         Binding, Duration, Endpoint, Format, Slot, Target, TokenRotationSpec, Verification,
@@ -33,6 +34,7 @@ pub struct ValidSpec {
     pub rotate_every: Option<Duration>,
     /// Absent if it is left to the default: see [`Self::grace`].
     pub grace_period: Option<Duration>,
+    pub windows: Windows,
     pub verification: Verification,
     pub suspend: bool,
     pub targets: Vec<(ObjectKey, Target)>,
@@ -42,6 +44,7 @@ impl ValidSpec {
     /// Repeats the schema's rules, since the spec may come from a file or from under an older CRD.
     pub fn new(rotation: &ObjectKey, spec: TokenRotationSpec) -> Result<Self, Problem> {
         check_token_fields(&spec)?;
+        let windows = check_windows(&spec)?;
         let is_webhook = spec.binding == Binding::Webhook;
         let listed = spec.secrets.unwrap_or_else(|| vec![Target::new(rotation.default_target().name)]);
         let count = format!("must list 1 to {} Secrets", rules::MAX_TARGETS);
@@ -83,6 +86,7 @@ impl ValidSpec {
             },
             rotate_every: spec.rotate_every.or(is_webhook.then_some(WEBHOOK_ROTATE_EVERY)),
             grace_period: spec.grace_period,
+            windows,
             verification: spec.verification,
             suspend: spec.suspend,
             targets,
@@ -143,6 +147,16 @@ fn check_token_fields(spec: &TokenRotationSpec) -> Result<(), Problem> {
         require(group == "*" || names::is_name(group), "webhook.apiGroup", message::API_GROUP)?;
     }
     Ok(())
+}
+
+fn check_windows(spec: &TokenRotationSpec) -> Result<Windows, Problem> {
+    let most = rules::MAX_WINDOWS;
+    require(spec.windows.len() <= most, "windows", &format!("must list at most {most} windows"))?;
+    let checked = spec.windows.iter().enumerate().map(|(index, window)| {
+        Window::new(window)
+            .map_err(|flaw| Reason::InvalidSpec.because(format!("spec.windows[{index}].{flaw}")))
+    });
+    checked.collect()
 }
 
 fn check_target(field: &str, target: &Target) -> Result<(), Problem> {

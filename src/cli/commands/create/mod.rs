@@ -3,6 +3,7 @@
 
 mod argocd;
 mod target;
+mod window;
 
 use std::collections::BTreeSet;
 
@@ -14,7 +15,7 @@ use self::target::Choice;
 use super::{cluster, rbac};
 use crate::{
     api::{
-        Condition, Duration, Format, RemoteCluster, annotation,
+        Condition, Duration, Format, RemoteCluster, Window, annotation,
         names::{self, ObjectKey, RotationNames},
         rules,
     },
@@ -81,6 +82,10 @@ pub struct Options {
     /// How long a replaced token keeps working [default: 1h]
     #[arg(long, value_name = "DURATION")]
     grace_period: Option<Duration>,
+
+    /// When tokens may change, such as '0 9 * * mon-thu 6h Europe/Berlin'; can be repeated [default: always]
+    #[arg(long = "window", value_name = "CRON DURATION [ZONE]", value_parser = window::parse)]
+    windows: Vec<Window>,
 
     /// Do not ask before taking over a Secret that exists
     #[arg(short, long)]
@@ -193,6 +198,7 @@ pub async fn create(
         "lifetime": args.lifetime,
         "rotateEvery": args.rotate_every,
         "gracePeriod": args.grace_period,
+        "windows": (!args.windows.is_empty()).then_some(&args.windows),
     });
     let choice = match &stored {
         Some(stored) => {
@@ -319,6 +325,7 @@ fn check_same(
         ("--lifetime", args.lifetime.is_none_or(|lifetime| lifetime == spec.asked.lifetime)),
         ("--rotate-every", args.rotate_every.is_none() || args.rotate_every == spec.rotate_every),
         ("--grace-period", args.grace_period.is_none_or(|grace| spec.grace() == grace.into())),
+        ("--window", args.windows.is_empty() || object["spec"]["windows"] == json!(args.windows)),
     ];
     match agreements.iter().find(|(_, agrees)| !agrees) {
         Some((flag, _)) => Err(Error::failed(format!(

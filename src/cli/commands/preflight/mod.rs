@@ -5,6 +5,7 @@ mod remote;
 mod rights;
 mod routes;
 mod trial;
+mod windows;
 
 use chrono::TimeDelta;
 use futures::FutureExt;
@@ -172,7 +173,10 @@ async fn check_rotation(
     for (target, wanted) in &spec.targets {
         checks.push(check_target(home, &manifest.owner(), target, wanted).await?);
     }
-    let Some((cluster, operator)) = issuer else { return Ok(checks) };
+    let Some((cluster, operator)) = issuer else {
+        checks.extend(windows::check(manifest, None, home.now()));
+        return Ok(checks);
+    };
 
     let stored = cluster.read_account(account).await;
     let is_yet_to_be_applied = stored == Ok(None);
@@ -188,6 +192,7 @@ async fn check_rotation(
         trial::run(cluster, manifest, operator).await?
     };
     checks.extend(check_lifetime(spec, trial.granted));
+    checks.extend(windows::check(manifest, trial.granted, cluster.now()));
     checks.push(trial.result);
     checks.push(containment::check(cluster, manifest, operator).await?);
     checks.push(check_legacy_tokens(cluster, account).await?);

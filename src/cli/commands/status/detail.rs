@@ -10,7 +10,10 @@ use crate::{
         retired, stored_tokens,
     },
     cluster::Cluster,
-    rotation::{Rotation, Time, stamp},
+    rotation::{
+        Rotation, Time, stamp,
+        state::{Opening, Windows},
+    },
 };
 
 /// What the command sees for itself, with the caller's rights.
@@ -73,6 +76,7 @@ pub fn render(rotation: &Rotation, findings: &Findings, now: Time) -> Styled {
         ));
         facts.push(("Binding:", spec.binding.to_string().into()));
     }
+    facts.extend(rotation.spec.iter().flat_map(|spec| windows(&spec.windows, now)));
     facts.extend(status.granted_lifetime.map(|lifetime| ("Lifetime:", lifetime.to_string().into())));
 
     let published = troubles(rotation, now);
@@ -122,6 +126,15 @@ pub fn render(rotation: &Rotation, findings: &Findings, now: Time) -> Styled {
         .map(|(title, body)| Styled::line("") + Styled::line(Styled::new(BOLD, title)) + body.indented());
     Styled::table(facts.into_iter().map(|(label, value)| vec![label.into(), value]))
         + sections.collect::<Styled>()
+}
+
+fn windows(windows: &Windows, now: Time) -> impl Iterator<Item = (&'static str, Styled)> {
+    let when = move |opening: Opening<'_>, time| {
+        format!("{} ({}, {})", opening.window.local(time), stamp(time), relative(time, now)).into()
+    };
+    let open = windows.open_or_last(now).filter(|opening| now < opening.end);
+    let open = open.map(|opening| ("Window open until:", when(opening, opening.end)));
+    open.into_iter().chain(windows.after(now).map(|opening| ("Next window:", when(opening, opening.start))))
 }
 
 fn agenda(rotation: &Rotation, now: Time) -> Vec<Vec<Styled>> {

@@ -147,15 +147,13 @@ async fn items(cluster: &Cluster, chosen: &Chosen, may_review: bool) -> Vec<Item
             );
         }
     }
-    items.extend(chosen.absent.iter().map(|key| {
-        Item {
-            key: key.clone(),
-            state: "there is none".to_owned(),
-            concerns: vec![
+    items.extend(chosen.absent.iter().map(|key| Item {
+        key: key.clone(),
+        state: "there is none".to_owned(),
+        concerns: vec![
                 "if it was a legacy token's, a tombstone keeps that from coming back; else check the name"
                     .to_owned(),
             ],
-        }
     }));
     items
 }

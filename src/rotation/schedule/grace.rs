@@ -1,0 +1,43 @@
+//! When a grace period ends.
+
+use chrono::{SubsecRound, TimeDelta};
+
+use super::{delivery_limit, seed, spread};
+use crate::rotation::{ledger::Issued, state::ValidSpec, time::Time};
+
+/// Revocations that have waited come this soon after a window opens, so that the rest of it is left for
+/// mending what they break.
+const MOST_SPREAD: TimeDelta = TimeDelta::minutes(10);
+
+pub struct Grace<'a> {
+    pub spec: &'a ValidSpec,
+    pub previous: &'a Issued,
+    pub current: &'a Issued,
+    /// Absent while suspended.
+    pub next_rotation_at: Option<Time>,
+    pub rotation_uid: &'a str,
+}
+
+impl Grace<'_> {
+    /// The end of a grace period that starts at `start`, before any window is considered.
+    pub fn end(&self, start: Time) -> Time {
+        let grace = self.spec.grace();
+        // The status has whole seconds, and must not promise less than was asked.
+        let round_up = if grace.is_zero() { TimeDelta::zero() } else { TimeDelta::nanoseconds(999_999_999) };
+        let end = (start + grace + round_up).min(self.previous.expires_at);
+        self.next_rotation_at.map_or(end, |next| end.min(next)).max(start).trunc_subsecs(0)
+    }
+
+    /// The later time of a revocation that would fall outside the windows at `time`. That is in the next
+    /// window, unless the token expires first or its slot is needed.
+    pub fn put_off(&self, time: Time) -> Option<Time> {
+        // Nothing happens to a token without a marker when its grace period ends.
+        self.previous.marker.as_ref()?;
+        let opening = self.spec.windows.open_or_next(time).filter(|opening| time < opening.start)?;
+        let width = MOST_SPREAD.min((opening.end - opening.start) / 10);
+        let in_window = opening.start + spread(&seed(self.previous, self.rotation_uid), width);
+        let limit = delivery_limit(self.previous, Some(self.current));
+        Some(self.next_rotation_at.into_iter().fold(in_window.min(limit), Time::min))
+            .filter(|&end| time < end)
+    }
+}
