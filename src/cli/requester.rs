@@ -8,7 +8,6 @@ use crate::{
     api::{RequestKind, Requester},
     cluster::Cluster,
     rotation::state::Attribution,
-    token,
 };
 
 const MAX_REASON: usize = 256;
@@ -31,13 +30,11 @@ impl Reason {
         self.text.is_some()
     }
 
-    /// Not a parser for clap, whose error would repeat a token that was pasted here.
     fn checked(&self) -> Result<Option<String>, Error> {
         let words = self.text.iter().flat_map(|text| text.split_whitespace());
         let text = words.collect::<Vec<_>>().join(" ");
         let refuse = |cause: String| Err(Error::WrongCall(format!("--reason {cause}")));
         match text.chars().count() {
-            _ if token::may_be_in(&text) => refuse("must not hold a token: everyone can read it".to_owned()),
             length if length > MAX_REASON => {
                 refuse(format!("has {length} characters: the limit is {MAX_REASON}"))
             }

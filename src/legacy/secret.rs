@@ -47,7 +47,7 @@ pub struct LegacySecret {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum LastUse {
     NotSince(NaiveDate),
-    /// None is recorded, and it is not known since when uses are.
+    /// None is recorded, and it is not known since when uses are. Or the Secret holds a copy.
     Unknown,
     On(NaiveDate),
 }
@@ -92,6 +92,8 @@ impl LegacySecret {
     /// the same token before, so it speaks only for its own life.
     pub fn last_use(&self, tracked_since: Option<NaiveDate>) -> LastUse {
         match (self.last_used, tracked_since) {
+            // The API server notes a use only on the token's own Secret.
+            _ if self.holds_a_copy(None) => LastUse::Unknown,
             (Some(day), _) => LastUse::On(day),
             (None, Some(since)) => LastUse::NotSince(since.max(self.created_at.date_naive())),
             (None, None) => LastUse::Unknown,

@@ -57,10 +57,14 @@ impl Retirement {
 }
 
 impl Tombstone {
-    /// It has none of the old Secret's labels, by which Argo CD or Flux would take it for theirs and prune it.
+    /// A tool that made the old Secret must not prune it. So it has none of that one's labels, by which Argo CD
+    /// and Flux know theirs, and it tells Helm, which goes by the name, to keep it.
     pub fn manifest(ObjectKey { namespace, name }: &ObjectKey, retirement: &Retirement) -> Value {
-        let annotations =
-            json!({"kubernetes.io/description": DESCRIPTION, RECORD: json!(retirement).to_string()});
+        let annotations = json!({
+            "kubernetes.io/description": DESCRIPTION,
+            "helm.sh/resource-policy": "keep",
+            RECORD: json!(retirement).to_string(),
+        });
         let labels = json!({TOMBSTONE_LABEL: "true"});
         let metadata =
             json!({"namespace": namespace, "name": name, "labels": labels, "annotations": annotations});

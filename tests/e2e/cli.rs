@@ -115,6 +115,9 @@ fn inspect_says_whose_a_token_is_and_whether_it_works() {
         lab.cli("inspect", lab.admin.mint(&lab.namespace, NAME)).ok(),
         "kubectl delete serviceaccount deployer",
     );
+    for command in ["inspect", "legacy retire", "revoke deployer --reason", "usage --credential-id"] {
+        assert_says(lab.cli(&format!("{command} {token}"), "").failed(2), "an argument holds a token");
+    }
     assert_says(lab.cli("inspect", "hunter2").failed(1), "is not a token");
 
     let offline = parsed(lab.cli_as("/nonexistent".as_ref(), "inspect --offline -o json", &token).ok());

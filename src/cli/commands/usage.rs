@@ -112,7 +112,6 @@ pub async fn run(
     Ok(())
 }
 
-/// Not a parser for clap, whose error would repeat a token that was pasted here.
 fn parse_credential_id(text: &str) -> Result<String, Error> {
     let id = text.trim().trim_matches(['"', '\'']).to_lowercase();
     let id = id.strip_prefix("jti=").unwrap_or(&id);

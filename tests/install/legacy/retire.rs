@@ -32,7 +32,8 @@ fn a_retired_token_is_proven_dead_and_its_old_manifest_does_not_bring_it_back() 
     apply().ok();
     assert!(eventually("the token to be filled in", || lab.value("old", "token")) == token);
 
-    let retired = lab.cli("legacy retire old -o json", "");
+    assert_says(lab.cli("legacy retire old", "").failed(2), "would not be known");
+    let retired = lab.cli("legacy retire old --yes -o json", "");
     assert_says(&retired.stderr, "dead while its tombstone");
     let report = &parse(&retired.ok())[0];
     assert_eq!((&report["result"], &report["outcome"]), (&json!("Done"), &json!("Revoked")));
@@ -153,9 +154,12 @@ fn there_is_no_proof_behind_a_gateway_or_once_the_tombstone_is_gone() {
 fn a_secret_stays_if_no_tombstone_can_follow_and_one_that_is_held_is_not_called_dead() {
     let lab = lab();
     issue(&lab, "old", NAME, json!({"finalizers": ["example.com/hold"]}));
-    let rules = json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["delete", "get"]}]);
-    let said =
-        lab.cli_as(&lab.user_with(&lab.plane.server.url, rules), "legacy retire old --yes", "").failed(1);
+    let retire_with = |resources: &[&str]| {
+        let rules = json!([{"apiGroups": [""], "resources": resources, "verbs": ["delete", "get"]}]);
+        lab.cli_as(&lab.user_with(&lab.plane.server.url, rules), "legacy retire old --yes", "").failed(1)
+    };
+    assert_says(retire_with(&["secrets"]), "may hold another cluster's token");
+    let said = retire_with(&["secrets", "serviceaccounts"]);
     assert_says(&said, "there will be no proof");
     assert_says(&said, "it was left as it is");
     assert_eq!(lab.secret("old").unwrap()["metadata"]["deletionTimestamp"], Value::Null);

@@ -47,6 +47,8 @@ fn many_tokens_are_chosen_by_label_or_by_disuse_and_are_listed_before_the_questi
     lab.cli("legacy disable -l team=payments --yes", "").ok();
     assert_says(lab.cli("legacy enable --all", "").failed(2), "this would enable 2 legacy tokens");
     lab.cli("legacy enable --all --yes", "").ok();
+    let advice = lab.cli("legacy disable --all --yes", "").ok();
+    lab.cli(advice.lines().last().unwrap().strip_prefix("  tokenrotor ").unwrap(), "").ok();
     assert_eq!(are_disabled(), [false, false]);
     assert_eq!([last_used(&lab, "stale"), last_used(&lab, "new")], [json!("2020-01-01"), Value::Null]);
 }
@@ -77,5 +79,6 @@ fn another_type_of_secret_a_copied_token_and_the_callers_own_are_refused() {
             "lock yourself out",
         );
     }
+    assert!(listed(&lab, "copy")["notUsedSince"].is_null());
     assert!(["old", "copy"].iter().all(|name| listed(&lab, name)["disabled"] == false));
 }

@@ -63,9 +63,9 @@ pub async fn objection(
             "may hold the very token that you are using, and you would lock yourself out: sign in as someone else",
         );
     }
-    let account = match secret.account.is_valid() {
-        true => cluster.read_account(&secret.account).await.ok().flatten(),
-        false => None,
+    let account = if secret.account.is_valid() { cluster.read_account(&secret.account).await } else { Ok(None) };
+    let Ok(account) = account else {
+        return Some("may hold another cluster's token: to tell, you need to read its ServiceAccount, and that failed");
     };
     secret.holds_a_copy(account.as_ref().map(|account| account.uid.as_str())).then_some(
         "holds a token that was issued for another Secret, account or cluster, and has no power over it: \
@@ -84,6 +84,9 @@ pub async fn items(cluster: &Cluster, Chosen { secrets, tracked_since, .. }: &Ch
             }
             LastUse::On(day) if !last_use.is_longer_ago(LATELY, now) => {
                 Some(format!("it was used lately, on {day}"))
+            }
+            LastUse::NotSince(day) if !last_use.is_longer_ago(LATELY, now) => {
+                Some(format!("a use before {day} would not be known"))
             }
             LastUse::Unknown => Some("its last use is unknown".to_owned()),
             LastUse::On(_) | LastUse::NotSince(_) => None,

@@ -110,7 +110,8 @@ impl Filter {
     }
 }
 
-pub const UNKNOWN_USE: &str = "no use is recorded, but it is unknown since when uses are, which the ConfigMap \
+pub const UNKNOWN_USE: &str = "the Secret holds only a copy of a token, or no use is recorded and it is unknown since \
+                               when uses are, which the ConfigMap \
                                kube-system/kube-apiserver-legacy-service-account-token-tracking says";
 
 impl Subjects {

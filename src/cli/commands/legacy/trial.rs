@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     cli::{
-        Error, legacy,
+        Error,
         output::{self, Grade, Styled, count},
         selection::CONCURRENCY,
         session::Globals,
@@ -50,7 +50,7 @@ pub async fn run(globals: &Globals, switch: Switch, subjects: Subjects) -> Resul
             .map(|it| Item { key: it.key.clone(), state: state(it), concerns: Vec::new() })
             .collect()
     };
-    let Some(first) = chosen.secrets.first() else {
+    if chosen.secrets.is_empty() {
         if !subjects.are_named() {
             output::note(format!(
                 "There is no legacy token to {verb} {}.",
@@ -58,7 +58,7 @@ pub async fn run(globals: &Globals, switch: Switch, subjects: Subjects) -> Resul
             ));
         }
         return Ok(());
-    };
+    }
     plan::show(&items);
     confirm(
         &format!("{verb} {} on {site}", count(items.len(), "legacy token")),
@@ -77,10 +77,12 @@ pub async fn run(globals: &Globals, switch: Switch, subjects: Subjects) -> Resul
     });
     let results: Vec<bool> = changes.buffered(CONCURRENCY).collect().await;
     if switch == Switch::Disable && results.contains(&true) {
+        let disabled = chosen.secrets.iter().zip(&results).filter(|(_, is_done)| **is_done);
+        let names: Vec<String> = disabled.map(|(secret, _)| secret.key.to_string()).collect();
         let advice = [
             "The API server refuses a disabled token within 10 s, and `tokenrotor legacy list` shows whether anyone".to_owned(),
             "tries it. It is not dead yet. To take this back at once:".to_owned(),
-            format!("  {}", legacy::command("enable", &first.key, &globals.connection)),
+            format!("  tokenrotor legacy enable {}{}", names.join(" "), globals.connection.as_flags("")),
         ];
         output::print(&advice.into_iter().map(Styled::line).collect())?;
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use chrono::{SubsecRound, TimeDelta};
 use futures::{StreamExt, future::join_all, stream};
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 pub use self::report::NOT_FINAL;
 use self::report::Report;
@@ -40,6 +40,7 @@ use crate::{
 
 /// How many accounts are tried in search of a control.
 const CONTROL_TRIES: usize = 3;
+const READ_RETRIES: usize = 5;
 /// The least that the API server grants.
 const CONTROL_LIFETIME: api::Duration = api::Duration::from_secs(600);
 
@@ -137,7 +138,7 @@ async fn items(cluster: &Cluster, chosen: &Chosen, may_review: bool) -> Vec<Item
     for (Item { concerns, .. }, secret) in items.iter_mut().zip(&chosen.secrets) {
         concerns.extend(secret.maker.as_ref().map(|Maker { tool, sign }| {
             format!(
-                "{tool} made it, going by {sign}. Remove it there first: {tool} will fail to make it again, or if \
+                "{tool} made it, going by {sign}. Remove it there first, without letting it be pruned: {tool} will fail to make it again, or if \
                  it replaces Secrets by force, bring the token back"
             )
         }));
@@ -258,11 +259,19 @@ async fn conclude(
     spinner: &Spinner,
 ) -> Report {
     let key = tombstone.key.clone();
-    match cluster.read_occupant(&key).await {
+    // The token is lost after this run, so one failed read must not cost the proof.
+    let mut read = cluster.read_occupant(&key).await;
+    for _ in 0..READ_RETRIES {
+        if read.is_err() {
+            sleep(Duration::from_secs(1)).await;
+            read = cluster.read_occupant(&key).await;
+        }
+    }
+    match read {
         Ok(Some(Occupant::Tombstone(latest))) if latest.uid == tombstone.uid => {}
         Ok(_) => {
             let cause = "someone has removed its tombstone, so the token may work again: stop whatever makes this \
-                         Secret, and run this again";
+                         Secret, and run this again with its name";
             return Report::failure(cluster, &key, cause.to_owned());
         }
         Err(fault) => {

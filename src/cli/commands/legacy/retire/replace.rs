@@ -65,7 +65,7 @@ pub async fn with_tombstone(
         };
         if Instant::now() >= give_up_at {
             return Err(format!(
-                "it has no tombstone, so its token may work, now or again: {obstacle}. Mend that, and run this again"
+                "it has no tombstone, so its token may work, now or again: {obstacle}. Mend that, and run this again with its name"
             ));
         }
         sleep(PAUSE).await;
