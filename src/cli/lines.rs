@@ -1,7 +1,7 @@
 //! Logs that are read line by line.
 
 use std::{
-    io::{BufRead, Read},
+    io::{BufRead, ErrorKind, Read},
     path::PathBuf,
 };
 
@@ -28,11 +28,14 @@ pub fn read(paths: &[PathBuf], mut take: impl FnMut(&[u8]) -> bool) -> Result<Un
             let is_read = match stream.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line) {
                 Ok(0) => break,
                 Ok(length) if length as u64 == MAX_LINE_BYTES && !line.ends_with(b"\n") => {
-                    stream.skip_until(b'\n').map_err(|error| stream.failure(&error))?;
+                    // The next read meets the same error, or the end.
+                    _ = stream.skip_until(b'\n');
                     false
                 }
                 Ok(_) => line.trim_ascii().is_empty() || take(&line),
-                Err(error) if number == 1 => return Err(stream.failure(&error)),
+                Err(error) if number == 1 && error.kind() != ErrorKind::UnexpectedEof => {
+                    return Err(stream.failure(&error));
+                }
                 Err(error) => {
                     unreadable.add(number, &stream);
                     let failure = stream.failure(&error);

@@ -199,7 +199,8 @@ Examples:
 pub async fn main() -> ExitCode {
     // Before clap sees it, whose error would print it.
     if std::env::args_os().any(|argument| crate::token::may_be_in(&argument.to_string_lossy())) {
-        let advice = "an argument holds a token: give it on standard input to `inspect` or `revoke --found-in -`";
+        let advice =
+            "an argument holds a token: give it on standard input to `inspect` or `revoke --found-in -`";
         return Error::WrongCall(advice.to_owned()).report();
     }
     let matches = Cli::command().bin_name(name_as_typed()).get_matches();

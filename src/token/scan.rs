@@ -1,10 +1,10 @@
 //! Finds the tokens in a text of any length, such as a build log.
 //!
-//! Colour codes and line breaks are taken out first, since either can stand in the middle of a token. A token
-//! may then run on into the next line's text, so it ends where its algorithm's signature does.
+//! Colour codes and white space are taken out first, since either can stand in the middle of a token. A token
+//! may then run on into the next word, so it ends where its algorithm's signature does.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     io::{self, BufRead, Read},
     sync::LazyLock,
 };
@@ -29,8 +29,9 @@ const OBJECT: &[u8] = b"eyJ";
 /// The start of a token, encoded once more, for each of the three places that it can have in a group of bytes.
 const ENCODED_STARTS: [&str; 3] = ["ZXlKaGJH", "eUpoYkdj", "SmhiR2Np"];
 
-/// Colour codes, and the line breaks inside a JSON string.
-static NOISE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[A-Za-z]|\\[rn]"));
+/// Colour codes, also inside a JSON string, and the line breaks there.
+static NOISE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:\x1b|\\u001[bB])\[[0-9;?]*[A-Za-z]|\\[rn]"));
+static PLAIN_START: LazyLock<Regex> = LazyLock::new(|| pattern("eyJhbGci"));
 static CLAIMS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.eyJ[A-Za-z0-9_-]+"));
 static ENCODED_START: LazyLock<Regex> = LazyLock::new(|| pattern(&ENCODED_STARTS.join("|")));
 
@@ -47,7 +48,7 @@ fn pattern(text: &str) -> Regex {
 
 /// Whether a short text has the start of a token in it.
 pub fn may_be_in(text: &str) -> bool {
-    text.contains("eyJhbGci") || ENCODED_START.is_match(text.as_bytes())
+    PLAIN_START.is_match(text.as_bytes()) || ENCODED_START.is_match(text.as_bytes())
 }
 
 #[derive(Debug, Default)]
@@ -56,31 +57,36 @@ pub struct Scan {
     pub tokens: Vec<Token>,
     /// There is a JWT that is not a ServiceAccount's token.
     pub has_other_jwts: bool,
-    seen: HashSet<Token>,
+    /// Something begins like a token, and is cut or broken up.
+    pub has_fragments: bool,
+    /// Why the text was not read to its end.
+    pub error: Option<io::Error>,
+    /// With whether its signature has a length that its algorithm gives.
+    seen: HashMap<Token, bool>,
 }
 
-/// Text whose line breaks were taken out.
+/// Text whose white space was taken out.
 #[derive(Default)]
 struct Joined {
     text: Vec<u8>,
-    /// Where they were, in order.
+    /// Where that was, in order.
     breaks: Vec<usize>,
 }
 
 impl Scan {
-    pub fn of(mut input: impl BufRead) -> io::Result<Self> {
+    pub fn of(mut input: impl BufRead) -> Self {
         let (mut scan, mut joined, mut chunk) = (Self::default(), Joined::default(), Vec::new());
         loop {
             chunk.clear();
-            input.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)?;
-            // On to the line's end, so as not to cut a colour code in two.
-            input.by_ref().take(CHUNK_BYTES).read_until(b'\n', &mut chunk)?;
-            let is_last = input.fill_buf()?.is_empty();
+            let is_last = read_chunk(&mut input, &mut chunk).unwrap_or_else(|error| {
+                scan.error = Some(error);
+                true
+            });
             joined.append(&chunk);
             scan.search(&joined, is_last);
             scan.search_base64(&joined, is_last);
             if is_last {
-                return Ok(scan.without_cut_copies());
+                return scan.without_cut_copies();
             }
             joined.keep_last(OVERLAP);
         }
@@ -88,8 +94,10 @@ impl Scan {
 
     /// Unless `is_complete`, the text goes on, and a token at its very end is left for the next search.
     fn search(&mut self, Joined { text, breaks }: &Joined, is_complete: bool) {
+        let mut starts = HashSet::new();
         for claims in CLAIMS.find_iter(text).filter(|claims| text.get(claims.end()) == Some(&b'.')) {
             let Some((start, lengths)) = header_before(text, claims.start()) else { continue };
+            starts.insert(start);
             let end = claims.end() + 1;
             let available =
                 text[end..].iter().take(MAX_SIGNATURE + 1).take_while(|byte| is_base64url(byte)).count();
@@ -101,8 +109,12 @@ impl Scan {
             let mut fitting = lengths.iter().copied().filter(|length| *length <= available);
             let length =
                 fitting.clone().find(is_an_end).or(fitting.next_back()).or((0..=available).find(is_an_end));
-            self.add(&text[start..end + length.unwrap_or_default()]);
+            let length = length.unwrap_or_default();
+            self.add(&text[start..end + length], lengths.contains(&length));
         }
+        let settled = if is_complete { text.len() } else { text.len().saturating_sub(OVERLAP / 2) };
+        self.has_fragments |=
+            PLAIN_START.find_iter(&text[..settled]).any(|found| !starts.contains(&found.start()));
     }
 
     fn search_base64(&mut self, Joined { text, .. }: &Joined, is_complete: bool) {
@@ -124,10 +136,10 @@ impl Scan {
         }
     }
 
-    fn add(&mut self, text: &[u8]) {
+    fn add(&mut self, text: &[u8], is_whole: bool) {
         let token = str::from_utf8(text).ok().and_then(|text| Token::parse(text).ok());
         match token.filter(|token| token.claims().account().is_some()) {
-            Some(token) if self.seen.insert(token.clone()) => self.tokens.push(token),
+            Some(token) if self.seen.insert(token.clone(), is_whole).is_none() => self.tokens.push(token),
             Some(_) => {}
             None => self.has_other_jwts = true,
         }
@@ -135,10 +147,10 @@ impl Scan {
 
     /// A log often has a token once in full and once cut short.
     fn without_cut_copies(mut self) -> Self {
-        let mut sorted: Vec<&Token> = self.seen.iter().collect();
+        let mut sorted: Vec<&Token> = self.seen.keys().collect();
         sorted.sort_by_key(|token| token.expose());
         let cut = sorted.windows(2).filter(|pair| pair[1].expose().starts_with(pair[0].expose()));
-        let cut: HashSet<&Token> = cut.map(|pair| pair[0]).collect();
+        let cut: HashSet<&Token> = cut.map(|pair| pair[0]).filter(|token| !self.seen[token]).collect();
         self.tokens.retain(|token| !cut.contains(token));
         self
     }
@@ -146,10 +158,11 @@ impl Scan {
 
 impl Joined {
     fn append(&mut self, chunk: &[u8]) {
-        for line in NOISE.replace_all(chunk, &b""[..]).split(|&byte| byte == b'\n') {
-            // Indented, or quoted in a mail.
-            let margin = line.iter().take_while(|byte| b" \t>".contains(byte)).count();
-            self.text.extend(line[margin..].trim_ascii_end());
+        // A mail quotes a line with `>`.
+        for word in
+            NOISE.replace_all(chunk, &b""[..]).split(|&byte| byte.is_ascii_whitespace() || byte == b'>')
+        {
+            self.text.extend(word);
             if self.breaks.last() != Some(&self.text.len()) {
                 self.breaks.push(self.text.len());
             }
@@ -161,6 +174,14 @@ impl Joined {
         self.text.drain(..dropped);
         self.breaks = self.breaks.iter().filter_map(|at| at.checked_sub(dropped)).collect();
     }
+}
+
+/// Returns whether it is the last.
+fn read_chunk(input: &mut impl BufRead, chunk: &mut Vec<u8>) -> io::Result<bool> {
+    input.by_ref().take(CHUNK_BYTES).read_to_end(chunk)?;
+    // On to the line's end, so as not to cut a colour code in two.
+    input.by_ref().take(CHUNK_BYTES).read_until(b'\n', chunk)?;
+    Ok(input.fill_buf()?.is_empty())
 }
 
 /// Where the header that ends at `end` begins, and the lengths that its signature can have.
@@ -210,7 +231,7 @@ mod tests {
     }
 
     fn found(text: impl AsRef<[u8]>) -> Vec<String> {
-        Scan::of(text.as_ref()).unwrap().tokens.iter().map(|token| token.expose().to_owned()).collect()
+        Scan::of(text.as_ref()).tokens.iter().map(|token| token.expose().to_owned()).collect()
     }
 
     fn wrapped(text: &str, width: usize, line_break: &str) -> String {
@@ -231,6 +252,8 @@ mod tests {
                 format!(r#"{{"log":"\u001b[32m{token}\n{token}\n"}}"#),
                 format!("https://example.com/?auth=Bearer%20{token}&next=1"),
                 format!("TOKEN_{token}_backup"),
+                wrapped(&token, 60, " "),
+                wrapped(&token, 60, r"\u001b[0m"),
                 format!("eyJ\n{token}\n{hashes}"),
                 format!("> {}\r\n> thanks", wrapped(&token, 5, "\r\n> ")),
                 format!("  token: {}\nkind: Secret", encoded("", "")),
@@ -253,8 +276,17 @@ mod tests {
         assert!(found(tokens.join("\n") + "\nthe end") == tokens);
 
         let other = Token::with_claims(&json!({"sub": "alice"}));
-        let scan = Scan::of(other.expose().as_bytes()).unwrap();
+        let scan = Scan::of(other.expose().as_bytes());
         assert!(scan.tokens.is_empty() && scan.has_other_jwts);
+    }
+
+    #[test]
+    fn what_cannot_be_put_together_is_noted_and_does_not_hide_a_whole_token() {
+        let token = token("a", "RS256", 342);
+        assert!(!Scan::of(token.as_bytes()).has_fragments);
+        let scan = Scan::of(format!("{}\n{token}", wrapped(&token, 40, "\n09:00:00Z ")).as_bytes());
+        assert!(scan.has_fragments && scan.tokens.len() == 1);
+        assert!(found(format!("{token}, {token}{}", "a".repeat(200))).contains(&token));
     }
 
     #[test]

@@ -214,7 +214,10 @@ fn a_forged_token_kills_nothing_and_gets_no_command() {
         with_claims(&token, |claims| {
             claims["kubernetes.io"]["secret"]["name"] = json!("../secrets/deployer-token")
         }),
-        with_claims(&token, |claims| (claims["iss"], claims["jti"]) = (json!(token), json!(token))),
+        with_claims(&token, |claims| {
+            (claims["iss"], claims["jti"]) = (json!(token[..100]), json!(token[..100]))
+        }),
+        with_claims(&token, |claims| claims["kubernetes.io"]["secret"]["uid"] = json!("another")),
         token[..token.len() - 9].to_owned(),
     ];
     for forgery in forgeries {
@@ -248,6 +251,8 @@ fn without_the_operator_only_the_found_tokens_marker_is_deleted() {
         lab.cli("inspect", &previous).ok(),
         &format!("tokenrotor finalize -n {} deployer", lab.namespace),
     );
+    rotation.request("rollback");
+    assert_says(lab.cli("inspect", &previous).ok(), "tokenrotor revoke -n ");
     assert_says(lab.cli("revoke --found-in - --direct --yes", &previous).ok(), "1 of 1 token proven dead");
     assert!(!lab.accepts(&previous) && lab.accepts(&lab.token()));
     assert!(!lab.cli("inspect", &previous).ok().contains("To kill it"));
@@ -268,4 +273,11 @@ fn the_token_of_a_deleted_rotation_does_not_kill_that_of_its_namesake() {
     assert!(!lab.cli("inspect", &old).ok().contains("To kill it"));
     assert_says(lab.cli("revoke --found-in -", &old).ok(), "that it was bound to is gone");
     assert!(lab.accepts(&lab.token()));
+
+    let mut broken = lab.token();
+    broken.insert_str(200, "\n09:00:00Z ");
+    assert_says(
+        lab.cli("revoke --found-in - --dry-run", format!("{old}\n{broken}")).failed(1),
+        "cut or broken up",
+    );
 }

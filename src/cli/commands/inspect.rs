@@ -67,7 +67,7 @@ struct BoundTo {
 }
 
 pub async fn run(globals: &Globals, Args { offline, probe, output, access }: Args) -> Result<(), Error> {
-    let tokens = trace::find_tokens("-".as_ref())?;
+    let tokens = trace::find_tokens("-".as_ref())?.tokens;
     let mut findings: Vec<Findings> = tokens.iter().map(Findings::of).collect();
     let mut now = chrono::Utc::now();
     if !offline {
@@ -77,7 +77,9 @@ pub async fn run(globals: &Globals, Args { offline, probe, output, access }: Arg
                 return Err(Error::Failed(cause));
             }
             let cluster = trace.issuer.map_or(&tracer.session.cluster, |issuer| issuer.site.cluster);
-            if probe && trace.probe.is_none() {
+            // Among several, the user may not have meant one that is from elsewhere.
+            let may_be_sent = trace.issuer.is_some() || trace.place.is_none() && tokens.len() == 1;
+            if probe && may_be_sent && trace.probe.is_none() {
                 trace.probe = Some(Probe::send(cluster, trace.token).await?);
             }
             findings.add(&trace, &cluster.url());
@@ -110,7 +112,12 @@ fn acceptance(trace: &Trace<'_>, url: &str) -> (Option<bool>, String) {
             (.., None) if trace.place.is_some() => {
                 (None, "not asked: pass --remote-context for its cluster".to_owned())
             }
-            _ => (None, format!("cannot tell, since it was not sent to {url}; --probe sends it")),
+            _ => (
+                None,
+                format!(
+                    "cannot tell, since it was not sent to {url}; --probe sends it, if it is the only one"
+                ),
+            ),
         };
     };
     match (review.verdict(), credential.own_audience, review.gateway()) {

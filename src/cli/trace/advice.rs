@@ -2,7 +2,10 @@
 
 use super::{Binding, Place, Presence, Role, Standing, Trace, binding, place};
 use crate::{
-    api::names::{HUBS_NAMESPACE, ObjectKey},
+    api::{
+        RequestKind,
+        names::{HUBS_NAMESPACE, ObjectKey},
+    },
     cli::legacy,
     rotation::{evidence::Verdict, report::describe, stamp},
     text::shell_word,
@@ -53,15 +56,31 @@ impl Trace<'_> {
         }
     }
 
+    /// What kills a rotation's current or previous token. A rollback that is still open would go before a
+    /// `finalize`, and swap the two.
+    pub fn request(&self) -> RequestKind {
+        let may_roll_back = |Place { rotation, .. }: &Place| {
+            let answer =
+                rotation.status.requests.get(RequestKind::Rollback).filter(|answer| !answer.is_pending());
+            rotation
+                .requests
+                .get(&RequestKind::Rollback)
+                .is_some_and(|id| answer.is_none_or(|answer| answer.id != *id))
+        };
+        match self.standing == Standing::Previous && !self.place.as_ref().is_some_and(may_roll_back) {
+            true => RequestKind::Finalize,
+            false => RequestKind::Revoke,
+        }
+    }
+
     /// What would kill it.
     pub fn command(&self) -> Option<String> {
-        let on_the_rotation = |verb: &str| {
+        let on_the_rotation = |verb: RequestKind| {
             let ObjectKey { namespace, name } = self.place.as_ref()?.rotation.key();
             Some(format!("tokenrotor {verb} -n {namespace} {name}{}", self.home.connection.as_flags("")))
         };
         match (&self.standing, &self.binding) {
-            (Standing::Current, _) => on_the_rotation("revoke"),
-            (Standing::Previous, _) => on_the_rotation("finalize"),
+            (Standing::Current | Standing::Previous, _) => on_the_rotation(self.request()),
             (Standing::HubCredential, _) => {
                 let cluster = shell_word(&self.place.as_ref()?.rotation.remote.as_ref()?.cluster);
                 let access = self.issuer.map_or(format!(" --remote-context {cluster}"), |remote| {
@@ -97,8 +116,10 @@ impl Trace<'_> {
     /// What else [`Self::command`] ends.
     pub fn side_effects(&self) -> Option<&'static str> {
         Some(match (&self.standing, Binding::of(self.token).map(|binding| binding.kind)) {
-            (Standing::Current, _) => "That kills the previous token too, and delivers a new one",
-            (Standing::Previous, _) => "The current token stays",
+            (Standing::Previous, _) if self.request() == RequestKind::Finalize => "The current token stays",
+            (Standing::Current | Standing::Previous, _) => {
+                "That kills both of the rotation's tokens, and delivers a new one"
+            }
             (Standing::HubCredential, _) => {
                 "That also revokes and replaces every token that the hub has from that cluster"
             }
@@ -168,7 +189,9 @@ impl Trace<'_> {
             (.., Some(expiry)) if expiry <= self.home.site.cluster.now() => {
                 format!("it expired at {}", stamp(expiry))
             }
-            (_, Presence::Gone, _) => format!("the {} that it was bound to is gone", self.bound_object()),
+            (_, Presence::Gone, _) => {
+                format!("the {} that it was bound to is gone, or is being deleted", self.bound_object())
+            }
             _ => "its ServiceAccount is gone".to_owned(),
         }
     }

@@ -38,29 +38,39 @@ use crate::{
     token::{Scan, Token},
 };
 
+pub struct Finds {
+    pub tokens: Vec<Token>,
+    /// False if the text may hold more, which the user has been told.
+    pub are_all: bool,
+}
+
 /// The tokens in a file. It is an error if there are none.
-pub fn find_tokens(path: &Path) -> Result<Vec<Token>, Error> {
+pub fn find_tokens(path: &Path) -> Result<Finds, Error> {
     if path == "-" && std::io::IsTerminal::is_terminal(&std::io::stdin()) {
         output::note("Paste the text, then press Enter and Ctrl-D.");
     }
     let mut stream = Stream::open(path)?;
-    let Scan { tokens, has_other_jwts, .. } =
-        Scan::of(&mut stream).map_err(|error| stream.failure(&error))?;
+    let Scan { tokens, has_other_jwts, has_fragments, error, .. } = Scan::of(&mut stream);
     let name = stream.name().to_owned();
+    let doubt = error.map(|error| stream.failure(&error).to_string()).or(has_fragments.then(|| {
+        format!("{name} holds a token that is cut or broken up, which cannot be traced: put it together, and run this again")
+    }));
     drop(stream);
-    match (tokens.is_empty(), has_other_jwts) {
-        (true, true) => Err(Error::failed(format!("{name} holds a JWT, but not a ServiceAccount's token"))),
-        (true, false) => Err(Error::failed(format!(
-            "{name} is not a token, and holds none: a token is three base64url parts joined by dots, and begins with eyJ"
-        ))),
-        (false, true) => {
-            output::warn(&format!(
-                "{name} also holds a JWT that is not a ServiceAccount's token, which is passed over"
-            ));
-            Ok(tokens)
-        }
-        (false, false) => Ok(tokens),
+    if tokens.is_empty() {
+        return Err(Error::Failed(doubt.unwrap_or(match has_other_jwts {
+            true => format!("{name} holds a JWT, but not a ServiceAccount's token"),
+            false => format!(
+                "{name} is not a token, and holds none: a token is three base64url parts joined by dots, and begins with eyJ"
+            ),
+        })));
     }
+    if has_other_jwts {
+        output::warn(&format!(
+            "{name} also holds a JWT that is not a ServiceAccount's token, which is passed over"
+        ));
+    }
+    doubt.iter().for_each(|doubt| output::warn(doubt));
+    Ok(Finds { tokens, are_all: doubt.is_none() })
 }
 
 /// The clusters that the caller has named.

@@ -44,6 +44,8 @@ impl Standing {
         match (facts.role, facts.binding) {
             (None, _) if !facts.has_issuer && facts.account.is_gone() => Self::Foreign,
             (None, _) if !facts.has_issuer => Self::Unchecked,
+            // An altered UID would make a copy of a live token look ended.
+            (Some(_), _) if !is_genuine && facts.is_stored == Some(false) => Self::Forged,
             _ if facts.has_ended() => Self::Ended,
             // A rejection alone does not make it dead: the real token, of which this is a damaged copy, may work.
             _ if !is_genuine && facts.is_contradicted() => Self::Forged,
@@ -123,6 +125,10 @@ mod tests {
             ),
             (Facts { role: Some(&Role::Current { has_marker: false }), ..CURRENT }, Standing::Unmanaged),
             (Facts { binding: &Presence::Gone, ..CURRENT }, Standing::Ended),
+            (
+                Facts { binding: &Presence::Gone, is_stored: Some(false), verdict: rejected, ..CURRENT },
+                Standing::Forged,
+            ),
         ] {
             assert_eq!(Standing::of(&facts), expected);
         }

@@ -128,14 +128,20 @@ async fn free_name(
 
 fn advice(secret: &ObjectKey, users: &Users, rotation: &Rotation, connection: &Connection) -> Styled {
     // Only this kind of target has the keys of a legacy Secret, within reach of the same Pods.
-    let targets = rotation.spec.iter().filter(|spec| spec.cluster.is_none() && !spec.has_own_audience()).flat_map(|spec| &spec.targets);
+    let targets = rotation
+        .spec
+        .iter()
+        .filter(|spec| spec.cluster.is_none() && !spec.has_own_audience())
+        .flat_map(|spec| &spec.targets);
     let mut alike = targets.filter(|(key, target)| {
         key.namespace == secret.namespace && target.format == Format::Token && target.key.is_none()
     });
     let target = alike.next().map(|(key, _)| key.name.as_str());
 
-    let mut lines =
-        vec![String::new(), format!("The legacy token in Secret {secret} is not retired yet. Move its users:")];
+    let mut lines = vec![
+        String::new(),
+        format!("The legacy token in Secret {secret} is not retired yet. Move its users:"),
+    ];
     for (kind, workload) in &users.workloads {
         lines.push(String::new());
         lines.extend(change_of(*kind, workload, target, connection));

@@ -63,9 +63,12 @@ pub async fn objection(
             "may hold the very token that you are using, and you would lock yourself out: sign in as someone else",
         );
     }
-    let account = if secret.account.is_valid() { cluster.read_account(&secret.account).await } else { Ok(None) };
+    let account =
+        if secret.account.is_valid() { cluster.read_account(&secret.account).await } else { Ok(None) };
     let Ok(account) = account else {
-        return Some("may hold another cluster's token: to tell, you need to read its ServiceAccount, and that failed");
+        return Some(
+            "may hold another cluster's token: to tell, you need to read its ServiceAccount, and that failed",
+        );
     };
     secret.holds_a_copy(account.as_ref().map(|account| account.uid.as_str())).then_some(
         "holds a token that was issued for another Secret, account or cluster, and has no power over it: \

@@ -249,7 +249,9 @@ async fn check_legacy_tokens(cluster: &Cluster, account: &ObjectKey) -> Result<C
     match (found.of(account), found.warning(account)) {
         (Err(fault), _) => CheckResult::not_made(CHECK, fault.clone()),
         (_, Some(warning)) => Ok(CheckResult::new(CHECK, Grade::Warning, warning)),
-        (_, None) => Ok(CheckResult::new(CHECK, Grade::Passed, format!("{account} has none that is enabled"))),
+        (_, None) => {
+            Ok(CheckResult::new(CHECK, Grade::Passed, format!("{account} has none that is enabled")))
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use chrono::TimeDelta;
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::report::{self, Report};
@@ -24,6 +24,9 @@ use crate::{
         stamp,
     },
 };
+
+/// Each mostly waits, for 12 s.
+const PROOFS_AT_ONCE: usize = 256;
 
 #[derive(Debug, Eq, PartialEq)]
 pub enum Action {
@@ -48,8 +51,7 @@ impl Action {
             (Standing::Current | Standing::Previous, _, None) if is_direct => {
                 Self::Nothing(Some("to delete its marker, pass --remote-context for its cluster".to_owned()))
             }
-            (Standing::Current, ..) => Self::Request(RequestKind::Revoke),
-            (Standing::Previous, ..) => Self::Request(RequestKind::Finalize),
+            (Standing::Current | Standing::Previous, ..) => Self::Request(trace.request()),
             (Standing::Legacy, Presence::Legacy(secret), Some(issuer)) => {
                 legacy::concerns(issuer.site.cluster, secret)
                     .await
@@ -72,12 +74,13 @@ pub async fn carry_out(
     args: &RevokeArgs,
 ) -> Result<(), Error> {
     let (deadline, cache_ttl) = (args.request.deadline(), args.auth_cache_ttl.into());
-    let by_hand = join_all(steps.iter().map(async |(trace, action)| match action {
+    let by_hand = stream::iter(steps).map(async |(trace, action)| match action {
         Action::DeleteMarker => Some(delete_marker(trace, cache_ttl, deadline).await),
         Action::Retire(_) => Some(retire(trace, cache_ttl, deadline).await),
         Action::Prove => Some(prove_ended(trace, cache_ttl, deadline).await),
         Action::Request(_) | Action::Nothing(_) => None,
-    }));
+    });
+    let by_hand = by_hand.buffered(PROOFS_AT_ONCE).collect::<Vec<_>>();
     let (endings, answers) = tokio::join!(by_hand, request(session, requester, steps, deadline));
     let reports = steps.iter().zip(endings).map(|((trace, action), ending)| {
         let answer = trace.place.as_ref().filter(|_| matches!(action, Action::Request(_)));

@@ -12,13 +12,13 @@ use crate::cli::{
     output::{self, Spinner, count},
     session::Globals,
     setup::confirm_after_input,
-    trace::{self, Trace, Tracer},
+    trace::{self, Finds, Trace, Tracer},
 };
 
 pub async fn run(globals: &Globals, path: &Path, args: &RevokeArgs) -> Result<(), Error> {
     let tracer = Tracer::connect(globals, &args.access).await?;
     let requester = args.request.reason.requester(&tracer.session.cluster).await?;
-    let tokens = trace::find_tokens(path)?;
+    let Finds { tokens, are_all } = trace::find_tokens(path)?;
     let plan = async || {
         let spinner = Spinner::start();
         spinner.show(format!("tracing {}", count(tokens.len(), "token")));
@@ -34,7 +34,7 @@ pub async fn run(globals: &Globals, path: &Path, args: &RevokeArgs) -> Result<()
     let planned: Vec<Report<'_>> =
         steps.iter().map(|(trace, action)| Report::planned(trace, action)).collect();
     if args.dry_run {
-        return report::print(&args.request.output, &planned, &[]);
+        return report::print(&args.request.output, &planned, &[]).and(Error::unless(are_all));
     }
     let changes = steps.iter().filter(|(_, action)| action.is_a_change()).count();
     if changes > 0 {
@@ -51,5 +51,5 @@ pub async fn run(globals: &Globals, path: &Path, args: &RevokeArgs) -> Result<()
         }
         steps = latest;
     }
-    act::carry_out(&tracer.session, &requester, &steps, args).await
+    act::carry_out(&tracer.session, &requester, &steps, args).await.and(Error::unless(are_all))
 }

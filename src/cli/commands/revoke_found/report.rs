@@ -98,6 +98,10 @@ impl<'a> Report<'a> {
         let remark = match (action, ending) {
             (Action::Nothing(cause), _) => cause.clone().or(trace.side_effects().map(str::to_owned)),
             (_, Some(Err(obstacle))) => Some(format!("there is no proof: {obstacle}")),
+            (Action::Prove, Some(Ok(_))) if trace.probe.is_none() => Some(
+                "that is the recorded proof; to probe it now, pass --remote-context for its cluster"
+                    .to_owned(),
+            ),
             _ => None,
         };
         Self {
