@@ -110,8 +110,12 @@ fn is_ours(finalizer: &str) -> bool {
 }
 
 fn parse_status(json: &str) -> Option<TokenRotationStatus> {
-    let status: TokenRotationStatus =
+    let mut status: TokenRotationStatus =
         serde_json::from_str(Some(json).filter(|json| json.len() <= MAX_PART)?).ok()?;
+    // The operator keeps every status, and the spare capacity would be a tenth of its memory.
+    status.conditions.shrink_to_fit();
+    status.targets.shrink_to_fit();
+    status.history.shrink_to_fit();
     (status.conditions.len() + status.targets.len() + status.history.len() <= MAX_STATUS_ENTRIES)
         .then_some(status)
 }

@@ -160,9 +160,11 @@ impl MeasuredOperator {
     }
 
     pub fn address(&self) -> String {
-        let log = self.0.log();
-        let mut records = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        records.find_map(|record| record["address"].as_str().map(str::to_owned)).unwrap()
+        eventually("the operator to listen", || {
+            let log = self.0.log();
+            let mut records = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            records.find_map(|record| record["address"].as_str().map(str::to_owned))
+        })
     }
 
     /// As Prometheus would, since the reply counts towards the peak of memory.

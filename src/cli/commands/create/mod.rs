@@ -134,7 +134,7 @@ fn format_parser() -> impl TypedValueParser<Value = Format> {
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
-    let (session, remote) = (globals.connect().await?, args.access.connect(globals).await?);
+    let (session, remote) = (globals.connect().await?, args.options.access.connect(globals).await?);
     let key = session.checked_key(&args.name)?;
     let (namespace, name) = &args.service_account;
     let account = ObjectKey::new(namespace.as_ref().unwrap_or(&key.namespace), name);

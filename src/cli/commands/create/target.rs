@@ -6,7 +6,7 @@ use super::argocd;
 use crate::{
     api::{Endpoint, Format, RemoteCluster, annotation, names::ObjectKey},
     cli::{
-        Error, legacy, output,
+        Error, output,
         setup::{Site, confirm},
     },
     cluster::ObjectRef,
@@ -131,6 +131,11 @@ impl Choice {
 
     /// Where the token that the Secret held is kept by its own cluster, if it is a legacy one.
     pub fn legacy_secret(&self) -> Option<ObjectKey> {
-        carried_tokens(self.stored.as_ref()?).iter().find_map(legacy::home_of)
+        carried_tokens(self.stored.as_ref()?).iter().find_map(|token| {
+            let (namespace, _) = token.claims().account()?;
+            // People paste it into a shell, and anyone who can edit the Secret can write such claims.
+            Some(ObjectKey::new(namespace, token.claims().legacy_secret.as_ref()?))
+                .filter(ObjectKey::is_valid)
+        })
     }
 }

@@ -65,13 +65,12 @@ pub async fn run(globals: &Globals, Args { filter, search, output }: Args) -> Re
     drop(spinner);
 
     let now = session.cluster.now();
-    let entry = |(secret, users): (_, Users)| {
-        let LegacySecret { account, .. } = secret;
-        let last_use = LegacySecret::last_use(secret, tracked_since);
+    let entries = secrets.iter().zip(users).map(|(secret, users)| {
+        let (account, last_use) = (&secret.account, secret.last_use(tracked_since));
         let next = Step::after(secret, last_use, &users, rotated.contains(account), now);
         Entry { secret, last_use, rights: rights.get(account).copied().unwrap_or_default(), users, next }
-    };
-    let mut entries: Vec<Entry> = secrets.iter().zip(users).map(entry).collect();
+    });
+    let mut entries: Vec<Entry> = entries.collect();
     entries.sort_by_key(Entry::urgency);
 
     let scope = format!("{} on the cluster {}", filter.describe(&session), session.cluster.url());

@@ -240,9 +240,8 @@ async fn retire(
 
     let (unfinished, finished): (Vec<_>, Vec<_>) =
         tombstones.into_iter().partition(|tombstone| tombstone.retirement.outcome == Outcome::Revoking);
-    let unfinished =
-        unfinished.into_iter().map(|tombstone| Ok((tombstone, Some(report::TOKEN_LOST.to_owned()))));
-    let conclusions = stream::iter(proven.into_iter().chain(unfinished)).map(async |proven| match proven {
+    let unfinished = unfinished.into_iter().map(|tombstone| (tombstone, Some(report::TOKEN_LOST.to_owned())));
+    let conclusions = stream::iter(proven.into_iter().chain(unfinished.map(Ok))).map(async |proven| match proven {
         Ok((tombstone, obstacle)) => conclude(cluster, tombstone, obstacle, &spinner).await,
         Err(failure) => failure,
     });
