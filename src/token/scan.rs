@@ -110,7 +110,7 @@ impl Scan {
             let length =
                 fitting.clone().find(is_an_end).or(fitting.next_back()).or((0..=available).find(is_an_end));
             let length = length.unwrap_or_default();
-            self.add(&text[start..end + length], lengths.contains(&length));
+            self.add(&text[start..end + length], lengths.contains(&length) && is_an_end(&length));
         }
         let settled = if is_complete { text.len() } else { text.len().saturating_sub(OVERLAP / 2) };
         self.has_fragments |=

@@ -13,7 +13,12 @@ use crate::{
 };
 
 fn extend(scenario: &mut Scenario, seconds: i64) -> &mut Scenario {
-    scenario.world.request(Extend, &stamp(start() + TimeDelta::seconds(seconds)));
+    ask(scenario, &stamp(start() + TimeDelta::seconds(seconds)))
+}
+
+fn ask<'a>(scenario: &'a mut Scenario, value: &str) -> &'a mut Scenario {
+    scenario.world.request(Extend, value);
+    scenario.world.notify();
     scenario.run(0)
 }
 
@@ -58,9 +63,7 @@ fn a_refusal_names_the_cause_and_changes_nothing() {
         extend(&mut scenario, seconds).assert_answer(Extend, Refused, cause);
         assert_eq!(scenario.grace_end(), before);
     }
-    let mut scenario = Scenario::rotated(json!({}));
-    scenario.world.request(Extend, "2h");
-    scenario.run(0).assert_answer(Extend, Refused, "must be a time in RFC 3339");
+    ask(&mut Scenario::rotated(json!({})), "2h").assert_answer(Extend, Refused, "must be a time in RFC 3339");
 }
 
 #[test]

@@ -34,7 +34,7 @@ rules:
   # To warn when a policy is absent.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [tokenrotor-rotations, tokenrotor-secrets]
+    resourceNames: [tokenrotor-requesters, tokenrotor-rotations, tokenrotor-secrets]
     verbs: [get]
   # To read consent, and to mint.
   - apiGroups: [""]

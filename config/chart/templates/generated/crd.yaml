@@ -355,6 +355,58 @@ spec:
                 - kind
                 - name
                 type: object
+              windows:
+                description: |-
+                  When tokens may change: a scheduled rotation, and the revocation at the end of a grace period, wait
+                  for one of these. The default is always. Requests, repairs and a changed spec do not wait, and no
+                  token expires for want of a window.
+                items:
+                  description: A recurring time in which tokens may change.
+                  properties:
+                    cron:
+                      description: |-
+                        When it opens, as minute, hour, day of the month, month and day of the week: "0 9 * * mon-thu".
+                        Sunday is 0 or 7.
+                      maxLength: 256
+                      type: string
+                      x-kubernetes-validations:
+                      - message: "must have five fields: minute, hour, day of the month, month and day of the week, as in '0 9 * * mon-thu', with no seconds, year or time zone"
+                        rule: >-
+                          self.trim().matches('^(@[a-zA-Z]+|[^[:space:]]+([[:space:]]+[^[:space:]]+){4})$')
+                      - message: the minute must be from 0 to 59
+                        rule: "!self.trim().matches('^([^[:space:]]+[[:space:]]+){0}([^[:space:]]+[-,])?0*([6-9][0-9]|[1-9][0-9]{2,})([-,/][^[:space:]]+)?([[:space:]]+[^[:space:]]+){4}$')"
+                      - message: the hour must be from 0 to 23
+                        rule: "!self.trim().matches('^([^[:space:]]+[[:space:]]+){1}([^[:space:]]+[-,])?0*(2[4-9]|[3-9][0-9]|[1-9][0-9]{2,})([-,/][^[:space:]]+)?([[:space:]]+[^[:space:]]+){3}$')"
+                    duration:
+                      description: How long it stays open, such as 90m or 6h.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a duration such as 90m, 1h30m, 1.5h or 7d, with units from d, h, m, s
+                          in that order
+                        rule: >-
+                          self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d
+                          *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m
+                          *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')
+                      - message: must be between 1s and 3650d
+                        rule: "!(self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')) || [(self.contains('d') ? duration(self.split('d')[0].trim() + 'h').getSeconds() * 24 : 0) + duration('0s' + self.substring(self.indexOf('d') + 1).replace(' ', '')).getSeconds()].all(s, s >= 1 && s <= 315360000)"
+                    timeZone:
+                      description: The zone that cron is read in, such as Europe/Berlin. The default is UTC.
+                      maxLength: 64
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a time zone as the IANA database spells it, such as Europe/Berlin
+                        rule: >-
+                          self.matches('^[A-Z][-+_/a-zA-Z0-9]*$') && self != 'Local' &&
+                          timestamp('2030-01-01T00:00:00Z').getHours(self) >= 0
+                  required:
+                  - cron
+                  - duration
+                  type: object
+                maxItems: 16
+                type: array
             required:
             - serviceAccountName
             type: object
@@ -444,8 +496,8 @@ spec:
                     type: string
                   graceEndsAt:
                     description: >-
-                      When the previous token's grace period ends. Absent while delivery is awaited;
-                      once set, it stays.
+                      When the previous token's grace period ends. Absent while delivery is awaited.
+                      It never moves earlier.
                     format: date-time
                     nullable: true
                     type: string
@@ -522,6 +574,25 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    requester:
+                      description: Who made the last request that replaced or ended it, and why.
+                      nullable: true
+                      properties:
+                        reason:
+                          description: The reason that they gave.
+                          nullable: true
+                          type: string
+                        user:
+                          description: The user's name at the API server.
+                          nullable: true
+                          type: string
+                        verified:
+                          default: false
+                          description: >-
+                            The admission policy tokenrotor-requesters checked that this user made the
+                            request.
+                          type: boolean
+                      type: object
                     revision:
                       description: The token's number within the rotation.
                       format: int64
@@ -560,8 +631,8 @@ spec:
                     type: string
                   graceEndsAt:
                     description: >-
-                      When the previous token's grace period ends. Absent while delivery is awaited;
-                      once set, it stays.
+                      When the previous token's grace period ends. Absent while delivery is awaited.
+                      It never moves earlier.
                     format: date-time
                     nullable: true
                     type: string
@@ -590,6 +661,53 @@ spec:
                   The last request seen of each kind. Requests do not change the generation, so
                   scripts wait here.
                 properties:
+                  extend:
+                    description: The answer to the annotation tokenrotor.dev/extend.
+                    nullable: true
+                    properties:
+                      clusterID:
+                        description: |-
+                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
+                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        nullable: true
+                        type: string
+                      id:
+                        description: The annotation's value.
+                        type: string
+                      message:
+                        description: What was done, what is awaited, or why it was refused.
+                        type: string
+                      requester:
+                        description: Who asked, and why.
+                        nullable: true
+                        properties:
+                          reason:
+                            description: The reason that they gave.
+                            nullable: true
+                            type: string
+                          user:
+                            description: The user's name at the API server.
+                            nullable: true
+                            type: string
+                          verified:
+                            default: false
+                            description: >-
+                              The admission policy tokenrotor-requesters checked that this user made the
+                              request.
+                            type: boolean
+                        type: object
+                      result:
+                        description: Pending, Done or Refused.
+                        enum:
+                        - Pending
+                        - Done
+                        - Refused
+                        type: string
+                    required:
+                    - id
+                    - message
+                    - result
+                    type: object
                   finalize:
                     description: The answer to the annotation tokenrotor.dev/finalize.
                     nullable: true
@@ -606,6 +724,25 @@ spec:
                       message:
                         description: What was done, what is awaited, or why it was refused.
                         type: string
+                      requester:
+                        description: Who asked, and why.
+                        nullable: true
+                        properties:
+                          reason:
+                            description: The reason that they gave.
+                            nullable: true
+                            type: string
+                          user:
+                            description: The user's name at the API server.
+                            nullable: true
+                            type: string
+                          verified:
+                            default: false
+                            description: >-
+                              The admission policy tokenrotor-requesters checked that this user made the
+                              request.
+                            type: boolean
+                        type: object
                       result:
                         description: Pending, Done or Refused.
                         enum:
@@ -634,6 +771,25 @@ spec:
                       message:
                         description: What was done, what is awaited, or why it was refused.
                         type: string
+                      requester:
+                        description: Who asked, and why.
+                        nullable: true
+                        properties:
+                          reason:
+                            description: The reason that they gave.
+                            nullable: true
+                            type: string
+                          user:
+                            description: The user's name at the API server.
+                            nullable: true
+                            type: string
+                          verified:
+                            default: false
+                            description: >-
+                              The admission policy tokenrotor-requesters checked that this user made the
+                              request.
+                            type: boolean
+                        type: object
                       result:
                         description: Pending, Done or Refused.
                         enum:
@@ -662,6 +818,25 @@ spec:
                       message:
                         description: What was done, what is awaited, or why it was refused.
                         type: string
+                      requester:
+                        description: Who asked, and why.
+                        nullable: true
+                        properties:
+                          reason:
+                            description: The reason that they gave.
+                            nullable: true
+                            type: string
+                          user:
+                            description: The user's name at the API server.
+                            nullable: true
+                            type: string
+                          verified:
+                            default: false
+                            description: >-
+                              The admission policy tokenrotor-requesters checked that this user made the
+                              request.
+                            type: boolean
+                        type: object
                       result:
                         description: Pending, Done or Refused.
                         enum:
@@ -690,6 +865,25 @@ spec:
                       message:
                         description: What was done, what is awaited, or why it was refused.
                         type: string
+                      requester:
+                        description: Who asked, and why.
+                        nullable: true
+                        properties:
+                          reason:
+                            description: The reason that they gave.
+                            nullable: true
+                            type: string
+                          user:
+                            description: The user's name at the API server.
+                            nullable: true
+                            type: string
+                          verified:
+                            default: false
+                            description: >-
+                              The admission policy tokenrotor-requesters checked that this user made the
+                              request.
+                            type: boolean
+                        type: object
                       result:
                         description: Pending, Done or Refused.
                         enum:

@@ -145,4 +145,55 @@ metadata:
 spec:
   policyName: tokenrotor-secrets
   validationActions: [Deny]
+---
+# A request is put down to a user only if that user made it. Creation is not checked, so that a restore
+# works: the operator records a requester that a rotation was created with as unverified.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tokenrotor-requesters
+  labels:
+    app.kubernetes.io/name: tokenrotor
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [tokenrotor.dev]
+        apiVersions: ["*"]
+        resources: [tokenrotations]
+        operations: [UPDATE]
+  variables:
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+    - name: attributed
+      expression: >-
+        ['revoke', 'rollback', 'finalize', 'rotate', 'extend'].map(kind, 'tokenrotor.dev/' + kind)
+        .filter(key, (key + '-requester') in variables.after)
+    # The requester is written now, or a request is made now with the id that an older one names.
+    - name: claimed
+      expression: >-
+        variables.attributed.filter(key,
+          variables.after[?(key + '-requester')] != variables.before[?(key + '-requester')]
+          || (key in variables.after && variables.after[?key] != variables.before[?key]
+            && variables.after[key + '-requester'].contains(',"id":' + strings.quote(variables.after[key]))))
+  validations:
+    - expression: >-
+        variables.claimed.all(key, [request.userInfo.username, ''].exists(user,
+          variables.after[key + '-requester'].startsWith('{"user":' + strings.quote(user) + ',')))
+      messageExpression: >-
+        'a request can name only you as its requester: the annotation must begin with {"user":'
+        + strings.quote(request.userInfo.username) + ','
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tokenrotor-requesters
+  labels:
+    app.kubernetes.io/name: tokenrotor
+spec:
+  policyName: tokenrotor-requesters
+  validationActions: [Deny]
 {{- end }}

@@ -82,7 +82,8 @@ spec:
       annotations:
         summary: The tokens of the remote cluster {{ "{{" }} $labels.cluster }} can be neither replaced nor revoked; its Ready condition says why.
     # A credential lives from minutes to a month, so no fixed time left suits all. Each comparison finds one
-    # that has been the same for three times as long as it has left, which a rotating one never is.
+    # that has been the same for three times as long as it has left, which a rotating one is only while it
+    # waits for a window. That one is spared until halfway from its planned rotation to its expiry.
     - alert: TokenrotorHubCredentialExpiring
       expr: |
         group by (cluster) (
@@ -97,6 +98,11 @@ spec:
           or
           tokenrotor_remote_cluster_credential_expiration_timestamp_seconds < time()
         )
+        unless on (cluster)
+        (
+          tokenrotor_remote_cluster_credential_next_rotation_timestamp_seconds
+          + tokenrotor_remote_cluster_credential_expiration_timestamp_seconds
+        ) / 2 > time()
       labels:
         severity: critical
       annotations:
