@@ -46,10 +46,16 @@ static METRICS: LazyLock<String> = LazyLock::new(|| {
     let remote_rotation = hub.apply(&cluster, "remote", json!({}));
     remote_rotation.ready_at(1);
     hub.lab.apply(json!({})).ready_at(1);
+    hub.join(json!({})).feed("1h");
     front.set_rule(|_| Action::Disconnect);
     remote_rotation.ask("revoke", "Pending");
     eventually("every metric to have a sample", || {
-        let late = ["token_expiration_timestamp_seconds{", "policy_state{", "revocation_pending{"];
+        let late = [
+            "token_expiration_timestamp_seconds{",
+            "policy_state{",
+            "revocation_pending{",
+            "credential_next_rotation_timestamp_seconds{",
+        ];
         Some(endpoints.metrics()).filter(|metrics| late.iter().all(|name| metrics.contains(name)))
     })
 });

@@ -128,7 +128,7 @@ fn create_takes_a_window_and_preflight_names_the_lifetime_that_it_needs() {
 
     let preflight = || lab.cli(&format!("preflight deployer {operator}"), "");
     let failure = preflight().failed(1);
-    assert_says(&failure, "the longest gap between windows is 91h");
+    assert_says(&failure, "the longest gap between windows is 3d19h");
     let (_, named) = failure.split_once("raise spec.lifetime to ").unwrap();
     rotation.change(json!({"lifetime": named.split_once(',').unwrap().0}));
     rotation.ready_at(2);

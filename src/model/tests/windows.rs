@@ -155,7 +155,7 @@ fn begin((fields, start): (Value, i64)) -> Scenario {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded(96))]
+    #![proptest_config(crate::testing::seeded(32))]
 
     /// The witness checks that a published end of grace never moves earlier.
     #[test]

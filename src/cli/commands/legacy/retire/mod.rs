@@ -241,10 +241,11 @@ async fn retire(
     let (unfinished, finished): (Vec<_>, Vec<_>) =
         tombstones.into_iter().partition(|tombstone| tombstone.retirement.outcome == Outcome::Revoking);
     let unfinished = unfinished.into_iter().map(|tombstone| (tombstone, Some(report::TOKEN_LOST.to_owned())));
-    let conclusions = stream::iter(proven.into_iter().chain(unfinished.map(Ok))).map(async |proven| match proven {
-        Ok((tombstone, obstacle)) => conclude(cluster, tombstone, obstacle, &spinner).await,
-        Err(failure) => failure,
-    });
+    let conclusions =
+        stream::iter(proven.into_iter().chain(unfinished.map(Ok))).map(async |proven| match proven {
+            Ok((tombstone, obstacle)) => conclude(cluster, tombstone, obstacle, &spinner).await,
+            Err(failure) => failure,
+        });
     let mut reports: Vec<Report> = conclusions.buffered(CONCURRENCY).collect().await;
     reports.extend(finished.into_iter().map(|tombstone| Report::as_recorded(cluster, tombstone)));
     reports
