@@ -31,7 +31,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       # make test-consumers needs a user namespace, which Ubuntu keeps from unconfined programs.
       - run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
-      - run: .ci/run
+      - run: .ci/run --all
       - run: make test-consumers
       - run: make test-cargo-install
       - run: docker build --tag tokenrotor . && docker run --rm tokenrotor --version

@@ -118,12 +118,14 @@ fn another_cluster_at_the_same_address_gives_no_proof_and_gets_no_write_until_it
     let token = lab.token();
 
     // The other cluster takes the address in the middle of a reconcile, at the first probe of the proof.
-    let has_moved = Mutex::new(false);
+    // A periodic check is the same call, so only one after the marker's deletion counts.
+    let stage = Mutex::new((false, false));
     rotation.change(json!({"suspend": true}));
     rotation.until("the suspension", |_| true);
     front.set_rule(move |call| {
-        let mut has_moved = has_moved.lock().unwrap();
-        *has_moved |= call.is("POST", "/selfsubjectreviews");
+        let (was_deleted, has_moved) = &mut *stage.lock().unwrap();
+        *was_deleted |= call.is("DELETE", "-slot-a");
+        *has_moved |= *was_deleted && call.is("POST", "/selfsubjectreviews");
         if *has_moved { Action::fail(401, "Unauthorized") } else { Action::Forward }
     });
     rotation.ask("revoke", "Done");
