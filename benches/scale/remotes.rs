@@ -12,7 +12,7 @@ use testbed::{Api, ControlPlane, Identity, cluster_id, path, within};
 use crate::{
     Bench,
     audit::{Audit, Call},
-    baselines, count,
+    baselines,
     fleet::{API, CONCURRENCY, Fleet, Member, is_true, side_by_side},
     percentile,
     relay::Relay,
@@ -135,12 +135,12 @@ impl Bench<'_> {
         let mut audits = remotes.servers.each_ref().map(|server| Audit::follow(&server.plane));
         let mut writes = || {
             let calls: Vec<Call> = audits.iter_mut().chain([&mut self.audit]).flat_map(Audit::news).collect();
-            count(&calls, Call::is_write)
+            calls.into_iter().filter(Call::is_write).collect::<Vec<_>>()
         };
         within(Duration::from_secs(120), "the last Events", || {
             writes();
             sleep(Duration::from_secs(2));
-            (writes() == 0.0).then_some(())
+            writes().is_empty().then_some(())
         });
         let seconds = scaled(40);
         let open = |_| {
@@ -151,11 +151,14 @@ impl Bench<'_> {
         let open: Vec<f64> = (0..seconds).map(open).collect();
         let healthy = (remotes.rotations(|fate| fate == Fate::Healthy).len() / PER_CLUSTER) as f64;
         let most = percentile(&open[seconds / 2..], 100);
+        let writes = writes();
+        let paths: Vec<&str> = writes.iter().map(Call::path).take(10).collect();
+        let detail = format!("in {seconds} s {}", paths.join(" "));
         self.report.add(
             "Writes at rest, on the hub and the remotes",
-            writes(),
+            writes.len() as f64,
             AtMost(0.0),
-            format!("in {seconds} s"),
+            detail,
         );
         let detail = format!("at most {most} to {healthy} clusters");
         self.report.add("Connections at rest, per healthy cluster", most / healthy, AtMost(4.0), detail);

@@ -194,9 +194,8 @@ impl<'a> Call<'a> {
     }
 
     async fn exchange(&self) -> Result<Response<Bytes>, Fault> {
-        let unreachable = |error: &dyn Error| {
-            let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-            Fault::unanswered(printable(&format!("cannot reach {}: {cause}", self.server())))
+        let unreachable = |error: &(dyn Error + 'static)| {
+            Fault::unanswered(printable(&format!("cannot reach {}: {}", self.server(), root_cause(error))))
         };
         let request = self.request().map_err(|error| unreachable(&error))?;
         let client = if self.bearer.is_some() { &self.cluster.anonymous } else { &self.cluster.own };
@@ -227,6 +226,21 @@ impl<'a> Call<'a> {
 
     fn server(&self) -> String {
         format!("the API server at {}", self.cluster.url())
+    }
+}
+
+/// How a closed connection shows is a race. It gets one wording, or each status that quotes it would be
+/// written again and again.
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    let io_error = error.downcast_ref::<std::io::Error>();
+    match (io_error.map(std::io::Error::kind), io_error.and_then(std::io::Error::get_ref), error.source()) {
+        (Some(BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof), ..) => {
+            "the connection was closed".to_owned()
+        }
+        (_, Some(inner), _) => root_cause(inner),
+        (.., Some(source)) => root_cause(source),
+        _ => error.to_string(),
     }
 }
 

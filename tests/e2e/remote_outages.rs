@@ -2,8 +2,10 @@
 
 use std::{
     collections::BTreeSet,
+    io::Read,
+    net::TcpListener,
     sync::{Arc, Mutex},
-    thread::sleep,
+    thread::{self, sleep},
     time::{Duration, SystemTime},
 };
 
@@ -12,7 +14,7 @@ use testbed::{
     Action, Call, Proxy, Reply, cluster_id, eventually,
     hub::{HUB, Hub, REMOTE},
     scrape::Endpoints,
-    within,
+    throughout, within,
 };
 
 use crate::lab::*;
@@ -203,4 +205,29 @@ fn a_remote_that_redirects_or_sends_huge_or_wrong_replies_gets_nothing_and_its_t
     rotation.until("the token to be refused", |status| status.to_string().contains("lacks the subject"));
     assert!(lab.token() == token);
     operator.0.assert_running();
+}
+
+#[test]
+fn a_remote_that_closes_each_connection_is_reported_once_however_it_does_that() {
+    const CONNECTIONS: usize = 24;
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let server = format!("https://{}", listener.local_addr().unwrap());
+    // Closing with unread data resets the connection, and closing after a read ends it.
+    let closer = thread::spawn(move || {
+        for (index, stream) in listener.incoming().take(CONNECTIONS).enumerate() {
+            let (mut stream, mut buffer) = (stream.unwrap(), [0; 8192]);
+            _ = if index / 6 % 2 == 0 { stream.peek(&mut buffer) } else { stream.read(&mut buffer) };
+        }
+        listener
+    });
+    let hub = Hub::default();
+    let _operator = hub.start_operator(&["--check-interval=1s"]);
+    let remote = hub.join(json!({"server": server}));
+    let first = remote.await_reason(Some("Unreachable"));
+    assert_message(condition(&first, "Ready"), "the connection was closed");
+    throughout(
+        "more probes",
+        || closer.is_finished(),
+        || assert_eq!(remote.await_reason(Some("Unreachable")), first),
+    );
 }
