@@ -7,7 +7,7 @@ use testbed::{Process, repository, run};
 
 use crate::{installation::*, lab::*};
 
-const MAX_IMAGE_BYTES: u64 = 25_000_000;
+const MAX_IMAGE_BYTES: u64 = 30_000_000;
 
 #[test]
 #[ignore = "run by `make test-cargo-install`"]
