@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::{TcpListener, UdpSocket},
+    net::UdpSocket,
     path::{Path, PathBuf},
     process::Command,
     sync::{
@@ -14,6 +14,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::KeyPair;
 use serde_json::{Value, json};
+use tokio::net::TcpSocket;
 
 use crate::{
     Api, Authority, KeyAndCertificate, Output, Process, eventually, pki::new_key, process::Undertaker,
@@ -365,7 +366,11 @@ impl Port {
         let candidates = std::iter::repeat_with(|| 20_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 10_000);
         let claim = |number| {
             let claim = UdpSocket::bind(("127.0.0.1", number)).ok()?;
-            TcpListener::bind(("127.0.0.1", number)).ok().map(|_| Self { number, _claim: claim })
+            // The probe does not listen: a child that another thread is just starting holds a copy of each
+            // socket for a moment, and a listening copy would keep our own server off the port.
+            let probe = TcpSocket::new_v4().ok()?;
+            probe.set_reuseaddr(true).and_then(|()| probe.bind(claim.local_addr()?)).ok()?;
+            Some(Self { number, _claim: claim })
         };
         candidates.take(10_000).find_map(claim).expect("a free port")
     }

@@ -164,7 +164,9 @@ impl Proxy {
 
     /// Accepts connections again after [`Self::refuse_connections`].
     pub fn listen(&self) {
-        let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", self.port.number))).unwrap();
+        // A child that is just starting may still hold a copy of the last listener.
+        let bind = || RUNTIME.block_on(TcpListener::bind(("127.0.0.1", self.port.number))).ok();
+        let listener = crate::eventually("the proxy's port to be free", bind);
         let shared = self.shared.clone();
         *self.server.lock().unwrap() = Some(RUNTIME.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
