@@ -66,7 +66,8 @@ fn every_local_example_becomes_ready_and_confirms_its_deliveries() {
             applied += 1;
         }
     }
-    let names = ["deployer", "github-actions", "gitlab-ci", "tekton-deployer"];
+    let names =
+        ["deployer", "github-actions", "gitlab-ci", "gitlab-deployer", "tekton-deployer", "vault-consumer"];
     assert_eq!(applied, names.len() + 1);
     for name in names {
         lab.rotation(name).ready_at(1);
@@ -76,8 +77,10 @@ fn every_local_example_becomes_ready_and_confirms_its_deliveries() {
         eventually("the scraper's token", || lab.admin.secret_value("monitoring", "scraper-token", "token"));
     assert!(lab.plane.server.anonymous.bearer(&scraper).get("/metrics").is_some());
 
-    external_secrets::PushSecret::at("ci", "github-actions").push_revision(1);
-    lab.rotation("github-actions").until("the push", |status| status["targets"][0]["state"] == "Delivered");
+    for name in ["github-actions", "gitlab-deployer", "vault-consumer"] {
+        external_secrets::PushSecret::at("ci", name).push_revision(1);
+        lab.rotation(name).until("the push", |status| status["targets"][0]["state"] == "Delivered");
+    }
     run_the_github_step(&lab);
     run_the_gitlab_job(&lab);
 }
