@@ -25,14 +25,16 @@ jobs:
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: rustup target add "$(uname -m)-unknown-linux-musl"
+      - run: sudo apt-get update && sudo apt-get install --yes musl-tools
       - run: make static
       - name: Check that the tag is the binary's version
         run: test "$("dist/tokenrotor-linux-$(dpkg --print-architecture)" --version)" = "tokenrotor ${GITHUB_REF_NAME#v}"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: binary-${{ matrix.runner }}
           path: dist/
@@ -48,10 +50,10 @@ jobs:
       GH_TOKEN: ${{ github.token }}
       REGISTRY: ${{ vars.REGISTRY }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: binary-*
           merge-multiple: true

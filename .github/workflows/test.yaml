@@ -22,12 +22,12 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
           # make test-upgrade, in .ci/run, builds the released commit.
           fetch-depth: 0
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       # make test-consumers needs a user namespace, which Ubuntu keeps from unconfined programs.
       - run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
@@ -50,10 +50,10 @@ jobs:
     env:
       KUBERNETES_VERSION: ${{ matrix.version }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
         with:
           environment-name: tools
           create-args: --override-channels --channel conda-forge kubernetes-helm=4.2.0
