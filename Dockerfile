@@ -2,6 +2,8 @@
 ARG BINARY=compiled
 
 FROM rust:1.95-bookworm AS compiled
+RUN apt-get update && apt-get install --yes --no-install-recommends musl-tools \
+    && rustup target add "$(uname -m)-unknown-linux-musl"
 WORKDIR /source
 COPY . .
 RUN rm -rf dist && hack/static-binary.sh && mv dist/tokenrotor-linux-* /tokenrotor

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds dist/tokenrotor-linux-<arch> for this machine's architecture, linked statically.
+# Builds dist/tokenrotor-linux-<arch> for this machine's architecture, linked statically: with musl if that
+# target is installed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,6 +13,14 @@ case $target in
     exit 1
     ;;
 esac
+
+musl=${target%-*}-musl
+if [[ -d $(rustc --print target-libdir --target "$musl") ]]; then
+  target=$musl
+else
+  echo "static-binary.sh: linking glibc, which is LGPL and can crash in name lookup on another distribution." >&2
+  echo "For a binary to hand on, install musl-gcc and run: rustup target add $musl" >&2
+fi
 
 # With --target, RUSTFLAGS does not apply to procedural macros, which cannot be linked statically.
 RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target "$target" --bin tokenrotor

@@ -32,7 +32,9 @@ fn the_charts_copies_are_those_of_the_kustomization() {
         ("user-roles", "base/user-roles", None),
     ] {
         let source = format!("config/{source}.yaml");
-        assert_template(template, &source, condition, &as_template(&read(&source)));
+        let leases = "resourceNames: [{{ range .Values.shards }}tokenrotor-{{ .name }}, {{ else }}tokenrotor{{ end }}]";
+        let body = as_template(&read(&source)).replace("resourceNames: [tokenrotor]", leases);
+        assert_template(template, &source, condition, &body);
     }
 }
 

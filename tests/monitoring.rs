@@ -140,6 +140,17 @@ fn lua(value: &Value) -> String {
 }
 
 /// Argo CD's verdict. It runs the script without Lua's standard libraries.
+#[test]
+fn the_argo_cd_component_adds_to_its_settings_with_or_without_a_namespace() {
+    for metadata in [json!({"name": "argocd-cm"}), json!({"name": "argocd-cm", "namespace": "argocd"})] {
+        let base =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"url": "a"}});
+        let settings = built("config/argocd", &base, "ConfigMap");
+        assert_eq!((&settings["metadata"], &settings["data"]["url"]), (&metadata, &json!("a")));
+        assert_eq!(settings["data"].as_object().unwrap().len(), 3);
+    }
+}
+
 fn argocd_health(object: &Value) -> String {
     let base = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}});
     let settings = built("config/argocd", &base, "ConfigMap");

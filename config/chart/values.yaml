@@ -39,7 +39,12 @@ networkPolicy:
   # More egress rules, for remote clusters that those above do not cover: [{ports: [{port: 8443}]}].
   remoteEgress: []
 
+# For each Deployment.
 replicas: 2
+
+# One Deployment and Lease for each set of namespaces: [{name: ci, namespaces: [ci, build]}].
+# A namespace that no shard lists is not served. Without shards, one Deployment serves them all.
+shards: []
 
 resources:
   requests:
@@ -49,6 +54,7 @@ resources:
     memory: 256Mi
 
 # More flags for `tokenrotor run`, such as --public-server=https://k8s.example.com:6443.
+# They come last, so --log-format=text overrides the chart's own.
 extraArgs: []
 # For a file that a flag names, such as --public-ca-file.
 extraVolumes: []

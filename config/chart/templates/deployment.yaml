@@ -1,37 +1,62 @@
+{{- $served := list }}
+{{- $names := list }}
+{{- range .Values.shards }}
+{{- if has .name $names }}{{ fail (printf "shards: two are called %s" .name) }}{{ end }}
+{{- $names = append $names .name }}
+{{- range .namespaces }}
+{{- if has . $served }}{{ fail (printf "shards: the namespace %s is listed twice" .) }}{{ end }}
+{{- $served = append $served . }}
+{{- end }}
+{{- end }}
+{{- /* Without shards there is one Deployment, which has no shard's name and serves every namespace. */}}
+{{- range $index, $_ := .Values.shards | default (list dict) }}
+{{- $name := list "tokenrotor" .name | compact | join "-" }}
+{{- $namespaces := .namespaces | default list }}
+{{- /* Remote clusters work only if one shard serves the operator's own namespace. */}}
+{{- if and (eq $index 0) (not (has $.Release.Namespace $served)) }}
+{{- $namespaces = append $namespaces $.Release.Namespace }}
+{{- end }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: tokenrotor
-  namespace: {{ .Release.Namespace | quote }}
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels:
     app.kubernetes.io/name: tokenrotor
 spec:
-  replicas: {{ .Values.replicas }}
+  replicas: {{ $.Values.replicas }}
   selector:
     matchLabels:
       app.kubernetes.io/name: tokenrotor
+      {{- with .name }}
+      tokenrotor.dev/shard: {{ quote . }}
+      {{- end }}
   template:
     metadata:
       labels:
         app.kubernetes.io/name: tokenrotor
-      {{- with .Values.podAnnotations }}
+        {{- with .name }}
+        tokenrotor.dev/shard: {{ quote . }}
+        {{- end }}
+      {{- with $.Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: tokenrotor
-      {{- with .Values.priorityClassName }}
+      {{- with $.Values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      {{- with .Values.imagePullSecrets }}
+      {{- with $.Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.nodeSelector }}
+      {{- with $.Values.nodeSelector }}
       nodeSelector: {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.tolerations }}
+      {{- with $.Values.tolerations }}
       tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with .Values.extraVolumes }}
+      {{- with $.Values.extraVolumes }}
       volumes: {{- toYaml . | nindent 8 }}
       {{- end }}
       topologySpreadConstraints:
@@ -41,19 +66,26 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: tokenrotor
+              {{- with .name }}
+              tokenrotor.dev/shard: {{ quote . }}
+              {{- end }}
       securityContext:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
       containers:
         - name: tokenrotor
-          image: {{ quote .Values.image }}
+          image: {{ quote $.Values.image }}
           args:
             - run
             - --leader-elect
             - --listen=0.0.0.0:8080
             - --log-format=json
-            {{- range .Values.extraArgs }}
+            {{- if .name }}
+            - --lease-name={{ $name }}
+            - --namespace={{ join "," $namespaces }}
+            {{- end }}
+            {{- range $.Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -68,10 +100,10 @@ spec:
             httpGet:
               path: /readyz
               port: metrics
-          {{- with .Values.resources }}
+          {{- with $.Values.resources }}
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
-          {{- with .Values.extraVolumeMounts }}
+          {{- with $.Values.extraVolumeMounts }}
           volumeMounts: {{- toYaml . | nindent 12 }}
           {{- end }}
           securityContext:
@@ -83,8 +115,8 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: tokenrotor
-  namespace: {{ .Release.Namespace | quote }}
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels:
     app.kubernetes.io/name: tokenrotor
 spec:
@@ -93,3 +125,7 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: tokenrotor
+      {{- with .name }}
+      tokenrotor.dev/shard: {{ quote . }}
+      {{- end }}
+{{- end }}

@@ -32,7 +32,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [tokenrotor]
+    resourceNames: [{{ range .Values.shards }}tokenrotor-{{ .name }}, {{ else }}tokenrotor{{ end }}]
     verbs: [get, update]
   # RBAC cannot limit a POST by name.
   - apiGroups: [coordination.k8s.io]
