@@ -1,4 +1,4 @@
-# A token in the GitHub Actions secret KUBE_TOKEN, pushed by External Secrets.
+# A token in the GitHub Actions secret KUBE_TOKEN, pushed by External Secrets v0.16.0 or newer.
 # Needs the namespace ci, and a GitHub App that may write the repository's secrets, with its private
 # key in the Secret github-app.
 #

@@ -40,6 +40,9 @@ mod token;
 #[cfg(feature = "operator")]
 mod text;
 
+#[cfg(feature = "operator")]
+mod json;
+
 #[cfg(test)]
 mod testing;
 

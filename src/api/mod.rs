@@ -20,7 +20,7 @@
 mod duration;
 #[cfg(feature = "operator")]
 pub(crate) mod names;
-mod remote_cluster;
+pub(crate) mod remote_cluster;
 mod requester;
 mod requests;
 pub(crate) mod rules;

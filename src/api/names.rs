@@ -14,6 +14,8 @@ pub const REMOTE_FINALIZER: &str = "tokenrotor.dev/revoke-remote-tokens";
 pub const CLUSTER_FINALIZER: &str = "tokenrotor.dev/rotations";
 /// On a RemoteCluster: its deleted rotations go without waiting for their tokens to die.
 pub const FORCE_REMOVAL: &str = "tokenrotor.dev/force-removal";
+/// Where the manifests install the operator.
+pub const OPERATOR_NAMESPACE: &str = "tokenrotor-system";
 /// On a remote cluster: the namespace with a ServiceAccount for each hub.
 pub const HUBS_NAMESPACE: &str = "tokenrotor-hubs";
 /// On such a ServiceAccount: the UID of its hub's kube-system.

@@ -152,6 +152,20 @@ pub struct RemoteClusterStatus {
     pub conditions: Vec<Condition>,
 }
 
+#[cfg(feature = "operator")]
+impl RemoteCluster {
+    /// The ID that the operator recorded at its first contact.
+    pub(crate) fn recorded_id(&self) -> Option<&str> {
+        self.status.as_ref()?.cluster_id.as_deref().filter(|id| !id.is_empty())
+    }
+}
+
+/// Whether a RemoteCluster's `namespaces` cover this one.
+#[cfg(feature = "operator")]
+pub(crate) fn allows(namespaces: &[String], namespace: &str) -> bool {
+    namespaces.iter().any(|allowed| allowed == "*" || allowed == namespace)
+}
+
 impl RemoteClusterStatus {
     /// The condition of this type, if it is present.
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

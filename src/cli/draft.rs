@@ -11,12 +11,11 @@ use super::{
     source::{Manifest, Principal},
 };
 use crate::{
-    api::names::{ObjectKey, RotationNames},
-    cluster::ObjectRef,
-    rotation::{ValidSpec, state::rights},
+    api::names::ObjectKey,
+    cluster::{API_VERSION, ObjectRef},
+    json::without_nulls,
+    rotation::ValidSpec,
 };
-
-pub const API_VERSION: &str = "tokenrotor.dev/v1alpha1";
 
 pub struct Draft {
     pub object: Value,
@@ -29,10 +28,8 @@ pub fn rotation_ref(key: &ObjectKey) -> ObjectRef {
 
 impl Draft {
     /// `hub` is this cluster's name on the remote, for a remote rotation. Null fields of `spec` are left out.
-    pub fn new(key: ObjectKey, mut spec: Value, hub: Option<&str>) -> Result<Self, Error> {
-        if let Value::Object(fields) = &mut spec {
-            fields.retain(|_, value| !value.is_null());
-        }
+    pub fn new(key: ObjectKey, spec: Value, hub: Option<&str>) -> Result<Self, Error> {
+        let spec = without_nulls(spec);
         let object =
             json!({"apiVersion": API_VERSION, "kind": "TokenRotation", "metadata": key, "spec": spec});
         let spec = ValidSpec::read(&key, spec)?;
@@ -55,15 +52,9 @@ impl Draft {
 
     /// What `tokenrotor rbac` prints, unless the operator has those rights already.
     pub async fn grant_at_home(&self, home: Site<'_>, operator: &Principal) -> Result<Vec<Value>, Error> {
-        let (Manifest { key, spec, .. }, subject) = (&self.manifest, operator.subject());
-
-        let needs = if spec.cluster.is_some() {
-            rights::at_home(key, spec)
-        } else {
-            rights::needed(RotationNames::local(key), spec)
-        };
+        let (needs, subject) = (self.manifest.needs_at_home(), operator.subject());
         let reviews =
-            needs.iter().map(|(right, _)| home.cluster.review_access(&subject, right, &key.namespace));
+            needs.iter().map(|(right, _)| home.cluster.review_access(&subject, right, &self.key().namespace));
         let answers = try_join_all(reviews).await.map_err(home.cannot("review the operator's rights"))?;
         if answers.contains(&Some(false)) {
             return Ok(rbac::at_home(&self.manifest, operator));

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, process::ExitCode};
 
-use super::output::{self, BAD, Styled};
+use super::output;
 use crate::rotation::{Fault, Problem};
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,7 @@ impl Error {
 
     pub fn report(self) -> ExitCode {
         if !matches!(self, Self::Reported) {
-            output::note(Styled::new(BAD, "error:") + format!(" {self}"));
+            output::note(output::error_label() + self.to_string());
         }
         ExitCode::from(if matches!(self, Self::WrongCall(_)) { 2 } else { 1 })
     }

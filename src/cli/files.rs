@@ -4,6 +4,7 @@
 //! time, and only the few fields that a command needs are kept from it.
 
 use std::{
+    borrow::Cow,
     cell::RefCell,
     fs::File,
     io::{self, Read},
@@ -12,9 +13,9 @@ use std::{
 };
 
 use bytes::BufMut;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use serde_saphyr::{
-    Budget,
+    Budget, DuplicateKeyPolicy, NonFiniteFloatPolicy,
     budget::{BudgetBreach, BudgetReport, EnforcingPolicy, check_yaml_budget},
 };
 
@@ -70,12 +71,7 @@ pub struct Objects {
 /// The parser hands over each document as soon as it is complete.
 impl Extend<Value> for Objects {
     fn extend<I: IntoIterator<Item = Value>>(&mut self, documents: I) {
-        for document in documents {
-            match &document["items"] {
-                Value::Array(items) => items.iter().for_each(|item| self.keep(item)),
-                _ => self.keep(&document),
-            }
-        }
+        documents.into_iter().for_each(|document| self.keep(&document));
     }
 }
 
@@ -95,7 +91,7 @@ impl Objects {
                 metadata: metadata(),
                 consent: text(&object["metadata"]["annotations"][annotation::ROTATIONS]),
             }),
-            _ => {}
+            _ => object["items"].as_array().into_iter().flatten().for_each(|item| self.keep(item)),
         }
     }
 
@@ -130,6 +126,7 @@ impl Reader {
     /// The path `-` is standard input.
     pub fn read(&mut self, path: &Path) -> Result<Objects, String> {
         let text = self.read_text(path)?;
+        let text = separate_json(&text)?;
         check_each_document(&text)?;
         let objects = self.parse(&text)?;
         self.spec_bytes_left = (self.spec_bytes_left.checked_sub(objects.spec_bytes))
@@ -149,6 +146,9 @@ impl Reader {
             // The lines around an error may be those of a Secret.
             with_snippet: false,
             emit_comments: false,
+            // These two are as in kubectl. To the parser, a commit such as 12e4567 is an infinite number.
+            duplicate_keys: DuplicateKeyPolicy::LastWins,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
             budget: Some(self.budget_left.clone()),
             alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_NODES },
         };
@@ -179,6 +179,20 @@ fn read_as_utf8(path: &Path, at_most: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     encoding_rs_io::DecodeReaderBytes::new(file).take(at_most as u64).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Puts `---` between JSON documents that follow one another, as `kubectl create -o json` prints them.
+fn separate_json(text: &str) -> Result<Cow<'_, str>, String> {
+    let stream = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    let mut documents = Vec::new();
+    for document in stream.take(MAX_DOCUMENTS + 1) {
+        match document {
+            Ok(document) if document.get().starts_with('{') => documents.push(document.get()),
+            Err(error) if documents.len() > 1 => return Err(error.to_string()),
+            _ => return Ok(text.into()),
+        }
+    }
+    Ok(if documents.len() > 1 { documents.join("\n---\n").into() } else { text.into() })
 }
 
 /// Lifts the library's limits on what the number of nodes bounds already.

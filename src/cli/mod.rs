@@ -6,7 +6,9 @@ mod commands;
 mod consent;
 mod draft;
 mod error;
+mod filenames;
 mod files;
+mod help;
 mod legacy;
 mod lines;
 mod liveness;
@@ -64,7 +66,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Create a rotation with its consent and grants, and wait until it is ready
+    /// Create a rotation with its consent and grants, and wait for it
     #[command(after_help = "\
 Examples:
   tokenrotor create deployer -n ci --service-account deployer --format Kubeconfig
@@ -79,7 +81,7 @@ Examples:
     )]
     Cluster(cluster::Command),
 
-    /// Find the tokens that never expire, move their users to rotations, and retire them
+    /// Find tokens that never expire, move their users, and retire them
     #[command(subcommand, after_help = "Examples:\n  tokenrotor legacy list -A")]
     Legacy(commands::legacy::Command),
 
@@ -102,11 +104,11 @@ Examples:
     )]
     Rotate(request::Args),
 
-    /// End the previous token's grace period now, and wait for the proof
+    /// End the previous token's grace period now, with the proof
     #[command(after_help = "Examples:\n  tokenrotor finalize -n ci deployer")]
     Finalize(request::Args),
 
-    /// Keep the previous token alive for longer, since someone still uses it
+    /// Keep the previous token alive for longer
     #[command(after_help = "\
 Examples:
   tokenrotor extend -n ci deployer --by 2h
@@ -125,22 +127,22 @@ Examples:
     #[command(after_help = "Examples:\n  tokenrotor resume -n ci deployer")]
     Resume(suspend::Args),
 
-    /// Confirm that a consumer uses a new token, which starts the old one's grace period
+    /// Confirm that a consumer uses its new token, so that grace starts
     #[command(after_help = "Examples:\n  tokenrotor ack -n ci deployer --revision 8")]
     Ack(ack::Args),
 
-    /// Show the evidence that each rotation's last ten retired tokens are dead
+    /// Show the evidence for each rotation's last ten retired tokens
     #[command(after_help = "Examples:\n  tokenrotor history -n ci deployer\n  tokenrotor history -A --wide")]
     History(history::Args),
 
-    /// Show who used each token, and for what, from the API server's audit log
+    /// Show who used each token, from the API server's audit log
     #[command(after_help = "\
 Examples:
   tokenrotor usage -n ci deployer --audit-log audit.log audit-*.log.gz
   tokenrotor usage --credential-id JTI=7f3c0c1e-5b1a-4c55-9d0e-2a6f0b9e4d21 --audit-log audit.log")]
     Usage(usage::Args),
 
-    /// Give an auditor every token of a period with its proof, from the operator's log
+    /// List a period's tokens and proofs, from the operator's log
     #[command(after_help = "\
 Examples:
   tokenrotor report --log operator-*.log.gz --since 2026-10-01 --until 2026-12-31 -o csv > q4.csv
@@ -155,7 +157,10 @@ Examples:
     Preflight(preflight::Args),
 
     /// Print the least rights that the operator needs for a rotation
-    #[command(after_help = "Examples:\n  tokenrotor rbac -f rotation.yaml | kubectl apply -f -")]
+    #[command(after_help = "\
+Examples:
+  tokenrotor rbac -f rotation.yaml | kubectl apply -f -
+  tokenrotor rbac --stale | kubectl delete -f -")]
     Rbac(rbac::Args),
 
     /// Print the current token; no other command ever prints one
@@ -165,7 +170,7 @@ Examples:
   tokenrotor token -n ci deployer -o kubeconfig > deployer.kubeconfig")]
     Token(token::Args),
 
-    /// Say whose each token on standard input is, whether it works, and what would kill it
+    /// Say whose a token is, whether it works, and what would kill it
     #[command(
         after_help = "Examples:\n  tokenrotor inspect < found.txt\n  pbpaste | tokenrotor inspect --offline"
     )]
@@ -182,11 +187,16 @@ Examples:
     #[command(after_help = "\
 Examples:
   tokenrotor manifests --image registry.example.com/tokenrotor:0.1.0 | kubectl apply -f -
-  tokenrotor manifests --image localhost/tokenrotor:dev --profile least-privilege > install.yaml")]
+  tokenrotor manifests --image localhost/tokenrotor:dev --profile least-privilege > install.yaml
+  tokenrotor manifests --crds | kubectl apply -f -")]
     Manifests(manifests::Args),
 
     /// Run the operator
-    #[command(after_help = "Examples:\n  tokenrotor run --namespace ci --log-format json")]
+    // The last of a repeated flag counts, so that the chart's `extraArgs` can override its own.
+    #[command(
+        args_override_self = true,
+        after_help = "Examples:\n  tokenrotor run --namespace ci --log-format json"
+    )]
     Run(controller::Options),
 
     /// Print a shell's completion script
@@ -203,7 +213,7 @@ pub async fn main() -> ExitCode {
             "an argument holds a token: give it on standard input to `inspect` or `revoke --found-in -`";
         return Error::WrongCall(advice.to_owned()).report();
     }
-    let matches = Cli::command().bin_name(name_as_typed()).get_matches();
+    let matches = help::grouped(Cli::command()).bin_name(name_as_typed()).get_matches();
     let Cli { command, globals } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     command.run(&globals).await.map_or_else(Error::report, |()| ExitCode::SUCCESS)
 }

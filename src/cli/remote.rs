@@ -3,16 +3,12 @@
 
 use std::path::PathBuf;
 
-use serde_json::Value;
-
 use super::{Error, session::Globals};
 use crate::{
-    api::RemoteCluster,
+    api::{RemoteCluster, names::OPERATOR_NAMESPACE},
     cluster::{Cluster, Connection},
     rotation::{Rotation, state::remote::Link},
 };
-
-pub const OPERATOR_NAMESPACE: &str = "tokenrotor-system";
 
 #[derive(Debug, Default, clap::Args)]
 pub struct RemoteAccess {
@@ -38,7 +34,7 @@ impl RemoteAccess {
 
     pub async fn connect(&self, globals: &Globals) -> Result<Option<Cluster>, Error> {
         let Some(connection) = self.connection(globals) else { return Ok(None) };
-        let connected = connection.connect().await;
+        let connected = connection.connect("remote-").await;
         connected.map(Some).map_err(|error| Error::failed(format!("for the remote cluster: {error}")))
     }
 
@@ -68,12 +64,8 @@ pub async fn read_cluster(hub: &Cluster, name: &str) -> Result<RemoteCluster, Er
 
 /// The UID of a cluster's kube-system.
 pub async fn read_id(cluster: &Cluster) -> Result<String, Error> {
-    let namespace: Option<Value> = cluster.get("/api/v1/namespaces/kube-system").await.map_err(|fault| {
-        Error::failed(format!("cannot tell which cluster is at {}: {fault}", cluster.url()))
-    })?;
-    let id = namespace.as_ref().and_then(|namespace| namespace["metadata"]["uid"].as_str());
-    id.map(str::to_owned)
-        .ok_or_else(|| Error::failed(format!("{} has no namespace kube-system", cluster.url())))
+    let unknown = |fault| format!("cannot tell which cluster is at {}: {fault}", cluster.url());
+    cluster.id().await.map_err(|fault| Error::Failed(unknown(fault)))
 }
 
 /// The cluster that the caller named with the flags.

@@ -3,19 +3,15 @@
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-pub use super::remote::RemoteAccess;
 use super::{Error, output::some_of, setup::Site};
 use crate::{
     api::{
         names::{self, ObjectKey},
         rules,
     },
-    cluster::{Cluster, Connection},
+    cluster::{Cluster, Connection, missing_crd},
     rotation::{Fault, Rotation},
 };
-
-pub const MISSING_CRD: &str =
-    "the TokenRotation CRD is not installed in this cluster: kubectl apply -f crds/";
 
 #[derive(Debug, clap::Args)]
 pub struct Globals {
@@ -51,7 +47,7 @@ impl Globals {
 
     pub async fn connect(&self) -> Result<Session, Error> {
         let chosen = self.namespace()?;
-        let cluster = self.connection.connect().await.map_err(Error::failed)?;
+        let cluster = self.connection.connect("").await.map_err(Error::failed)?;
         let namespace = names::parse_namespace(chosen.unwrap_or(cluster.kube_client().default_namespace()))
             .map_err(|rule| Error::failed(format!("the context's namespace {rule}")))?;
         Ok(Session { cluster, namespace, is_namespace_chosen: chosen.is_some() })
@@ -112,7 +108,7 @@ impl Session {
         match self.find(name).await? {
             Some(listed) => Ok(listed),
             None if self.cluster.has_crd().await? => Err(self.not_found(&self.key(name)).await),
-            None => Err(Error::failed(MISSING_CRD)),
+            None => Err(Error::failed(missing_crd("TokenRotation"))),
         }
     }
 
@@ -143,7 +139,7 @@ impl Session {
     pub async fn list(&self, namespace: Option<&str>, selector: Option<&str>) -> Result<Vec<Listed>, Error> {
         let objects = self.cluster.list_rotations(namespace, selector).await.map_err(|fault: Fault| {
             match fault.status {
-                Some(404) => Error::failed(MISSING_CRD),
+                Some(404) => Error::failed(missing_crd("TokenRotation")),
                 Some(400) => Error::WrongCall(format!("the selector is wrong: {fault}")),
                 _ => fault.into(),
             }

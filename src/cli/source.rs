@@ -6,10 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use serde_json::Value;
-
 use super::{
-    Error,
+    Error, filenames,
     files::{self, DeclaredAccount, DeclaredRotation, Metadata},
     session::{self, Globals},
 };
@@ -19,26 +17,38 @@ use crate::{
         names::{self, HUBS_NAMESPACE, ObjectKey, RotationNames},
         rules,
     },
-    cluster::Subject,
+    cluster::{API_VERSION, Subject},
     delivery::Owner,
-    rotation::{ValidSpec, state::preflight::Account},
+    json::without_nulls,
+    rotation::{
+        ValidSpec,
+        state::{
+            preflight::Account,
+            rights::{self, Need},
+        },
+    },
 };
 
-const API_VERSION: &str = "tokenrotor.dev/v1alpha1";
 /// The targets of all rotations in the files together. `rbac` prints a role for each target's namespace,
 /// so this bounds its output.
 const MAX_TARGETS: usize = 10_000;
 
 #[derive(Debug, clap::Args)]
-#[group(required = true, multiple = false)]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("source").required(true).args(["name", "files"]))]
 pub struct Source {
     /// The name of a rotation in the cluster
     #[arg(value_parser = session::parse_name)]
     name: Option<String>,
 
-    /// A YAML or JSON file with rotations, or - for standard input; other kinds in it are passed over
+    /// A YAML or JSON file with rotations, a directory of such files, or - for standard input; other kinds
+    /// are passed over. It can be repeated
     #[arg(short, long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
+
+    /// Read the directories inside a directory too
+    #[arg(short = 'R', long, conflicts_with = "name")]
+    recursive: bool,
 }
 
 /// Whom a right is granted to, such as the operator.
@@ -112,6 +122,14 @@ impl Manifest {
         }
     }
 
+    /// What the operator needs in the cluster where the rotation is applied.
+    pub fn needs_at_home(&self) -> Vec<Need> {
+        match self.spec.cluster {
+            Some(_) => rights::at_home(&self.key, &self.spec),
+            None => rights::needed(self.names(), &self.spec),
+        }
+    }
+
     pub fn owner(&self) -> Owner {
         let name_on_remote = self.hub.as_ref().map(|_| self.names().consent());
         Owner { name_on_remote, ..Owner::new(self.key.clone(), &self.uid) }
@@ -137,7 +155,8 @@ impl Source {
             }]);
         }
         let (mut reader, mut rotations, mut accounts) = (files::Reader::new(), Vec::new(), Vec::new());
-        for path in &self.files {
+        let paths = filenames::expand(&self.files, self.recursive).map_err(Error::failed)?;
+        for path in &paths {
             let found = reader.read(path).map_err(|cause| in_file(path, cause))?;
             rotations.extend(found.rotations.into_iter().map(|rotation| (path, rotation)));
             accounts.extend(found.accounts);
@@ -222,17 +241,5 @@ fn read_spec(key: &ObjectKey, rotation: &DeclaredRotation) -> Result<ValidSpec, 
     match unknown {
         Some(field) => Err(format!("spec.{field}: there is no such field")),
         None => ValidSpec::read(key, spec).map_err(|problem| problem.message),
-    }
-}
-
-fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => fields
-            .into_iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(name, value)| (name, without_nulls(value)))
-            .collect(),
-        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
-        other => other,
     }
 }

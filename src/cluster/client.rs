@@ -3,22 +3,19 @@
 //! kube's typed client is not used for them: it logs a reply that it cannot parse, and many of these
 //! replies hold a token. It also repeats a POST after a 503, which would mint twice.
 
-use std::{error::Error, path::PathBuf, sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use kube::{
-    Client, Config,
-    config::{AuthInfo, KubeConfigOptions, Kubeconfig},
-    core::Status,
-};
+use kube::{Client, Config, config::AuthInfo, core::Status};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::clock::ServerClock;
+use super::{clock::ServerClock, kubeconfig};
 use crate::{
     api::names::{ObjectKey, shorten},
+    delivery::formats::Route,
     rotation::{Fault, Found},
     text,
     token::Token,
@@ -28,49 +25,15 @@ pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 pub(super) const USER_AGENT: &str = concat!("tokenrotor/", env!("CARGO_PKG_VERSION"));
 const MAX_FAULT_LENGTH: usize = 700;
 
-/// Which cluster to talk to.
-#[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Cluster")]
-pub struct Connection {
-    /// The kubeconfig to use [default: $KUBECONFIG or ~/.kube/config, else the Pod's own identity]
-    #[arg(long, global = true, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-
-    /// The kubeconfig's context to use [default: its current one]
-    #[arg(long, global = true, value_name = "NAME")]
-    pub context: Option<String>,
+pub(super) fn with_our_settings(mut config: Config) -> Config {
+    config.default_retry = false;
+    config.headers = vec![(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))];
+    config
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot load the cluster's configuration: {0}; pass --kubeconfig or set KUBECONFIG")]
-pub struct ConnectError(String);
-
-impl Connection {
-    /// For a command that is printed to be run next. Each flag has a space before it, and `prefix` in its name.
-    pub fn as_flags(&self, prefix: &str) -> String {
-        let file = self.kubeconfig.iter().map(|path| ("kubeconfig", path.display().to_string()));
-        let context = self.context.iter().map(|name| ("context", name.clone()));
-        let flag = |(name, value): (_, String)| format!(" --{prefix}{name} {}", text::shell_word(&value));
-        file.chain(context).map(flag).collect()
-    }
-
-    pub async fn connect(&self) -> Result<Cluster, ConnectError> {
-        // A YAML error goes on to quote the file, and a kubeconfig holds credentials.
-        let first_line = |error: Box<dyn Error>| ConnectError(error.to_string().lines().take(1).collect());
-        Cluster::new(self.config().await.map_err(first_line)?).map_err(|error| first_line(error.into()))
-    }
-
-    async fn config(&self) -> Result<Config, Box<dyn Error>> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let is_chosen =
-            self.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
-        Ok(match &self.kubeconfig {
-            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-            // A kubeconfig that was asked for and is broken must not fall back to the Pod's cluster.
-            None if is_chosen => Config::from_kubeconfig(&options).await?,
-            None => Config::infer().await?,
-        })
-    }
+pub(super) fn without_credentials(mut config: Config) -> Config {
+    config.auth_info = AuthInfo::default();
+    config
 }
 
 /// Told the method and the HTTP status of every call.
@@ -82,6 +45,8 @@ pub struct Cluster {
     /// Has no credentials. A client certificate would beat the bearer token that is being reviewed.
     anonymous: Client,
     pub(super) config: Arc<Config>,
+    /// Present if a kubeconfig led here.
+    pub route: Option<Route>,
     pub(super) server_clock: Arc<ServerClock>,
     observer: Arc<Observer>,
 }
@@ -96,24 +61,20 @@ pub struct Call<'a> {
 }
 
 impl Cluster {
-    fn new(mut config: Config) -> Result<Self, kube::Error> {
-        config.default_retry = false;
-        config.headers = vec![(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))];
-        let own = config.clone().try_into()?;
-        config.auth_info = AuthInfo::default();
-        let anonymous = config.clone().try_into()?;
-        Ok(Self::with_clients(config, own, anonymous))
-    }
-
     /// `config` only describes the server: the clients hold the connections.
-    pub(super) fn with_clients(config: Config, own: Client, anonymous: Client) -> Self {
+    pub(super) fn new(config: Config, own: Client, anonymous: Client) -> Self {
         Self {
             own,
             anonymous,
-            config: Arc::new(config),
+            config: Arc::new(without_credentials(config)),
+            route: None,
             server_clock: Arc::default(),
             observer: Arc::new(|_, _| ()),
         }
+    }
+
+    pub(super) fn reached_by(self, route: Route) -> Self {
+        Self { route: Some(route), ..self }
     }
 
     /// The same server and clock, as someone else.
@@ -195,7 +156,10 @@ impl<'a> Call<'a> {
 
     async fn exchange(&self) -> Result<Response<Bytes>, Fault> {
         let unreachable = |error: &(dyn Error + 'static)| {
-            Fault::unanswered(printable(&format!("cannot reach {}: {}", self.server(), root_cause(error))))
+            let way_out = kubeconfig::way_out(error).filter(|_| self.cluster.route.is_some());
+            let way_out = way_out.map(|advice| format!("; {advice}")).unwrap_or_default();
+            let cause = root_cause(error);
+            Fault::unanswered(printable(&format!("cannot reach {}: {cause}{way_out}", self.server())))
         };
         let request = self.request().map_err(|error| unreachable(&error))?;
         let client = if self.bearer.is_some() { &self.cluster.anonymous } else { &self.cluster.own };
@@ -231,7 +195,7 @@ impl<'a> Call<'a> {
 
 /// How a closed connection shows is a race. It gets one wording, or each status that quotes it would be
 /// written again and again.
-fn root_cause(error: &(dyn Error + 'static)) -> String {
+pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
     use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     let io_error = error.downcast_ref::<std::io::Error>();
     match (io_error.map(std::io::Error::kind), io_error.and_then(std::io::Error::get_ref), error.source()) {

@@ -14,11 +14,10 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::Cluster;
 use crate::{
-    delivery::{Endpoints, Fallback, Server},
+    delivery::{Endpoints, Fallback, Server, formats::IN_CLUSTER_URL},
     rotation::Fault,
 };
 
-const IN_CLUSTER_URL: &str = "https://kubernetes.default.svc";
 const LONGEST_REUSE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -110,6 +109,15 @@ impl EndpointSource {
 impl Cluster {
     pub fn url(&self) -> String {
         self.config.cluster_url.to_string().trim_end_matches('/').to_owned()
+    }
+
+    /// Whether the kubeconfig says `insecure-skip-tls-verify`.
+    pub fn skips_tls_verification(&self) -> bool {
+        self.config.accept_invalid_certs
+    }
+
+    pub fn uses_proxy(&self) -> bool {
+        self.config.proxy_url.is_some()
     }
 
     /// The server as this process reaches it.

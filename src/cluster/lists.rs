@@ -1,4 +1,4 @@
-//! Lists, for the command line. The operator makes none: it watches.
+//! Lists that are read page by page, once. What the operator keeps in memory comes from [`super::watch`].
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -139,13 +139,4 @@ impl Cluster {
             result => result.map(|_| true),
         }
     }
-
-    /// Whether the kubeconfig says `insecure-skip-tls-verify`.
-    pub fn skips_tls_verification(&self) -> bool {
-        self.config.accept_invalid_certs
-    }
-
-    pub fn uses_proxy(&self) -> bool {
-        self.config.proxy_url.is_some()
-    }
 }

@@ -2,21 +2,21 @@
 //! back an old status.
 
 use http::Method;
-use kube::{
-    Resource,
-    api::ListParams,
-    core::{ListMeta, Request},
-};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Cluster, client, watch::Versioned};
+use super::{Cluster, client, lists::Query, watch::Versioned};
 use crate::{
-    api::{TokenRotation, TokenRotationStatus, names::ObjectKey},
+    api::{TokenRotationStatus, names::ObjectKey},
     rotation::{Fault, Found, Rotation},
 };
 
+pub const API_VERSION: &str = "tokenrotor.dev/v1alpha1";
 const ROOT: &str = "/apis/tokenrotor.dev/v1alpha1";
+
+pub fn missing_crd(kind: &str) -> String {
+    format!("the {kind} CRD is not installed: tokenrotor manifests --crds | kubectl apply -f -")
+}
 
 impl Cluster {
     pub async fn has_crd(&self) -> Result<bool, Fault> {
@@ -32,24 +32,8 @@ impl Cluster {
         namespace: Option<&str>,
         selector: Option<&str>,
     ) -> Result<Vec<Value>, Fault> {
-        #[derive(Deserialize)]
-        struct Page {
-            metadata: ListMeta,
-            items: Vec<Value>,
-        }
-        let collection = Request::new(TokenRotation::url_path(&(), namespace));
-        let mut params =
-            ListParams { label_selector: selector.map(str::to_owned), ..ListParams::default().limit(500) };
-        let mut rotations = Vec::new();
-        loop {
-            let request = collection.list(&params).map_err(|error| Fault::unanswered(error.to_string()))?;
-            let page: Page = self.call(Method::GET, request.uri().to_string()).send().await?;
-            rotations.extend(page.items);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(rotations);
-            }
-        }
+        self.list(Query { root: ROOT, resource: "tokenrotations", labels: selector, fields: None }, namespace)
+            .await
     }
 
     /// A person's change, which needs no precondition.

@@ -31,7 +31,7 @@ pub struct Workload {
     pub key: ObjectKey,
     /// The kind and name of what made it. For a Deployment's Pod, that is the Deployment.
     pub controller: Option<(String, String)>,
-    /// None for a Job that has ended.
+    /// Empty for a Job that has ended.
     pub references: Vec<Reference>,
 }
 

@@ -109,7 +109,7 @@ pub async fn run(connection: &Connection, options: Options) -> Result<(), Error>
 
 async fn serve(connection: &Connection, options: &Options) -> Result<(), Error> {
     let stop = stop_signal()?;
-    let cluster = connection.connect().await?;
+    let cluster = connection.connect("").await?;
     options.public.check_files().await?;
     let listener = http::bind(options.listen).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = cluster.url(), "starting");
@@ -261,7 +261,7 @@ mod tests {
         std::fs::write(&file, kubeconfig.to_string()).unwrap();
         let connection = Connection { kubeconfig: Some(file.path().into()), context: None };
         let Flags { options } = Flags::parse_from(["run"]);
-        let context = Arc::new(Context::new(connection.connect().await.unwrap(), &options, None).unwrap());
+        let context = Arc::new(Context::new(connection.connect("").await.unwrap(), &options, None).unwrap());
 
         context.events.close();
         let ended = operate(&context, &options, None, std::future::pending()).await;

@@ -73,7 +73,7 @@ impl Options {
         self.credential_namespace
             .as_deref()
             .or(home.pod_namespace())
-            .unwrap_or("tokenrotor-system")
+            .unwrap_or(names::OPERATOR_NAMESPACE)
             .to_owned()
     }
 

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     api::{TokenRotation, names::ObjectKey},
-    cluster::{Change, Collection, Watch},
+    cluster::{Change, Collection, Watch, missing_crd},
     rotation::{Fault, Rotation},
 };
 
@@ -98,11 +98,10 @@ pub async fn check_as_standby(context: &Context, scope: &Scope) -> Infallible {
 }
 
 fn report_failure(context: &Context, scope: &Scope, fault: &Fault) {
-    const NO_CRD: &str = "the TokenRotation CRD is not installed: kubectl apply -f crds/";
-    let cause = if fault.is_not_found() { NO_CRD } else { &fault.message };
+    let cause = if fault.is_not_found() { &missing_crd("TokenRotation") } else { &fault.message };
     match (context.health.failed(scope, cause), fault.status) {
         (false, _) => {}
-        (true, Some(404)) => tracing::error!("{NO_CRD}"),
+        (true, Some(404)) => tracing::error!("{cause}"),
         // The server has let go of the changes since our version, which is no fault.
         (true, Some(410)) => tracing::info!(namespace = scope, error = %fault, "listing the rotations again"),
         (true, _) => tracing::warn!(namespace = scope, error = %fault, "cannot watch rotations"),

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Hidden, StoredSecret};
 use crate::{
     api::{Endpoint, Format, Target},
+    json::without_nulls,
     token::Token,
 };
+
+pub const IN_CLUSTER_URL: &str = "https://kubernetes.default.svc";
 
 /// How to reach the API server.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
@@ -21,6 +24,15 @@ pub struct Server {
     pub ca: Option<String>,
     /// The name in the certificate, if it is not the URL's.
     pub tls_name: Option<String>,
+}
+
+/// How a person's kubeconfig gets to the server. No target is given this.
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    /// Without a user or a password.
+    pub proxy_url: Option<String>,
+    pub needs_proxy_login: bool,
+    pub skips_tls_verification: bool,
 }
 
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
@@ -166,15 +178,21 @@ pub fn data(target: &Target, token: &Token, server: &Server) -> BTreeMap<String,
     entries.into_iter().map(|(key, value)| (key.to_owned(), Hidden::new(value))).collect()
 }
 
+fn kubeconfig(token: &Token, server: &Server) -> String {
+    kubeconfig_by(token, server, &Route::default())
+}
+
 /// Self-contained, because Flux drops references to files. It is written as JSON, which every
 /// kubeconfig reader takes for YAML, and in which no YAML dialect reads a namespace `no` or `1e3`
 /// as anything but text.
-pub fn kubeconfig(token: &Token, server: &Server) -> String {
+pub fn kubeconfig_by(token: &Token, server: &Server, route: &Route) -> String {
     let claims = &token.claims().kubernetes;
     let user = claims.serviceaccount.as_ref().map_or("default", |account| &account.name);
     // Named after the server, so that kubeconfigs of several clusters can be merged.
     let cluster = server.url.trim_start_matches("https://");
     let context = format!("{}/{user}@{cluster}", claims.namespace);
+    // kubectl refuses a cluster that has both.
+    let is_insecure = route.skips_tls_verification && server.ca.is_none();
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -189,6 +207,8 @@ pub fn kubeconfig(token: &Token, server: &Server) -> String {
                 "server": server.url,
                 "certificate-authority-data": encoded_ca(server),
                 "tls-server-name": server.tls_name,
+                "proxy-url": route.proxy_url,
+                "insecure-skip-tls-verify": is_insecure.then_some(true),
             })),
         }],
         "users": [{"name": context, "user": {"token": token.expose()}}],
@@ -205,15 +225,10 @@ fn encoded_ca(server: &Server) -> Option<String> {
     server.ca.as_ref().map(|ca| BASE64_STANDARD.encode(ca))
 }
 
-fn without_nulls(mut object: Value) -> Value {
-    if let Value::Object(fields) = &mut object {
-        fields.retain(|_, value| !value.is_null());
-    }
-    object
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     fn token() -> Token {

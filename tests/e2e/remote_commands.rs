@@ -33,6 +33,10 @@ fn each_command_works_on_a_remote_rotation_or_says_what_it_needs() {
     assert_says(&lacking, "apply the output of `tokenrotor rbac --on-remote`");
     REMOTE.kubectl(&["apply", "-f", "-"], &hub.cli_on_both(&format!("rbac {file} --on-remote")).ok()).ok();
     assert_says(hub.cli_on_both(&format!("preflight {file}")).stdout, "✔ rights on the remote");
+    let stale = hub.cli_on_both("rbac --stale --on-remote").ok();
+    let deleted = REMOTE.kubectl(&["delete", "-f", "-"], &stale).ok();
+    assert_eq!(deleted.matches("\"tokenrotor-hub:commands:commands:new\" deleted").count(), 2, "{deleted}");
+    assert_eq!(deleted.lines().count(), 2, "{deleted}");
     assert!(!hub.cli(&format!("rbac {file}")).ok().contains("serviceaccounts"));
 
     let token = hub.token("app");

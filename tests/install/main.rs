@@ -13,5 +13,7 @@ mod removal;
 mod rendering;
 mod requesters;
 mod rights;
+mod shards;
+mod terminal;
 
 use testbed::{installation, lab, scrape};

@@ -36,3 +36,31 @@ fn a_rotation_that_outlives_the_operator_waits_and_its_token_dies_once_it_is_let
     let directory = repository("config/default");
     installation.plane.kubectl(&["delete", "-k", directory.to_str().unwrap(), "--timeout=120s"], "").ok();
 }
+
+#[test]
+fn a_removal_that_hangs_on_a_rotation_ends_with_its_proof_once_the_install_is_applied_again() {
+    let installation = Installation::kustomized("default");
+    let _controllers = installation.plane.start_controller_manager();
+    let (operator, lab) = (installation.start_operator(), installation.lab());
+    let rotation = lab.apply(json!({}));
+    rotation.ready_at(1);
+    let token = lab.token();
+    drop(operator);
+
+    let directory = repository("config/default");
+    let kubectl =
+        |verb, flag| installation.plane.kubectl(&[verb, "-k", directory.to_str().unwrap(), flag], "");
+    kubectl("delete", "--wait=false").ok();
+    let namespace = format!("/api/v1/namespaces/{NAMESPACE}");
+    eventually("the namespace to go", || lab.admin.get(&namespace).is_none().then_some(()));
+    assert!(rotation.get().is_some() && lab.accepts(&token));
+
+    kubectl("apply", "--wait=false").ok();
+    let operator = installation.start_operator();
+    let is_proof =
+        |record: &serde_json::Value| record["event"] == "retired" && record["outcome"] == "Revoked";
+    eventually("the proof", || operator.audit_records().into_iter().find(is_proof));
+    assert!(!lab.accepts(&token));
+    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/tokenrotations.tokenrotor.dev";
+    eventually("the CRD to go", || lab.admin.get(crd).is_none().then_some(()));
+}

@@ -1,6 +1,6 @@
 //! The kustomizations, the chart and `tokenrotor manifests` describe one install.
 
-use std::{collections::BTreeMap, fs, process::Command};
+use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 use testbed::{Output, repository, run};
@@ -18,9 +18,13 @@ fn kustomize(kustomization: &Value, manifests: &str) -> Objects {
     std::os::unix::fs::symlink(repository("config"), directory.path().join("config")).unwrap();
     fs::write(directory.path().join("manifests.yaml"), manifests).unwrap();
     fs::write(directory.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
+    build(directory.path())
+}
+
+fn build(directory: &Path) -> Objects {
     let programs = run(&mut Command::new(repository("hack/control-plane.sh")), "").ok();
     let mut kubectl = Command::new(format!("{}/kubectl", programs.trim()));
-    let yaml = run(kubectl.arg("kustomize").arg(directory.path()), "").ok();
+    let yaml = run(kubectl.arg("kustomize").arg(directory), "").ok();
     let key = |object: &Value| format!("{}/{}", text(&object["kind"]), text(&object["metadata"]["name"]));
     let objects: Vec<Value> = serde_saphyr::from_multiple(&yaml).unwrap();
     objects.into_iter().map(|object| (key(&object), object)).collect()
@@ -174,4 +178,62 @@ fn the_charts_schema_names_a_missing_mistyped_or_unknown_value() {
         assert_says(&refusal, "schema");
         assert_says(&refusal, culprit);
     }
+}
+
+#[test]
+fn the_chart_refuses_shards_that_overlap() {
+    let shard = |name, namespace| json!({"name": name, "namespaces": [namespace]});
+    for (shards, cause) in [
+        ([shard("a", "ci"), shard("b", "ci")], "the namespace ci is listed twice"),
+        ([shard("a", "ci"), shard("a", "shop")], "two are called a"),
+    ] {
+        assert_says(template(&json!({"image": IMAGE, "shards": shards})).failed(1), cause);
+    }
+}
+
+#[test]
+fn a_parent_chart_can_turn_it_on_and_off() {
+    let parent = tempfile::tempdir().unwrap();
+    let dependency = json!({"name": "tokenrotor", "version": "*", "condition": "tokenrotor.enabled"});
+    let chart =
+        json!({"apiVersion": "v2", "name": "platform", "version": "1.0.0", "dependencies": [dependency]});
+    fs::write(parent.path().join("Chart.yaml"), chart.to_string()).unwrap();
+    fs::create_dir(parent.path().join("charts")).unwrap();
+    run(Command::new("cp").arg("-R").arg(repository("config/chart")).arg(parent.path().join("charts")), "")
+        .ok();
+    let render = |is_enabled: bool| {
+        let mut helm = Command::new("helm");
+        helm.args(["template", "-n", NAMESPACE, "--kube-version", "1.30.0", "--values", "-"])
+            .arg(parent.path());
+        run(&mut helm, json!({"tokenrotor": {"enabled": is_enabled, "image": IMAGE}}).to_string())
+    };
+    assert_same(&read(render(true)), &read(template(&json!({"image": IMAGE}))));
+    assert_eq!(render(false).ok().trim(), "");
+}
+
+#[test]
+fn the_overlay_in_the_docs_builds_from_the_directories_that_they_say_to_copy() {
+    let docs = fs::read_to_string(repository("docs/install.md")).unwrap();
+    let block = |start| {
+        docs.split("```").find_map(|block| block.split_once('\n').filter(|(_, text)| text.starts_with(start)))
+    };
+    let overlay = tempfile::tempdir().unwrap();
+    let mut shell = Command::new("sh");
+    shell
+        .current_dir(&overlay)
+        .env("CHECKOUT", repository(""))
+        .args(["-ec", block("mkdir tokenrotor").unwrap().1]);
+    run(&mut shell, "").ok();
+    fs::write(overlay.path().join("kustomization.yaml"), block("resources:").unwrap().1).unwrap();
+    assert_eq!(
+        pod(&build(overlay.path()))["spec"]["containers"][0]["image"],
+        "registry.example.com/tokenrotor:0.1.0"
+    );
+}
+
+#[test]
+fn the_binary_prints_the_crds_alone() {
+    let mut expected = kustomized("default", &[]);
+    expected.retain(|key, _| key.starts_with("CustomResourceDefinition"));
+    assert_same(&read(manifests(&["--crds"])), &expected);
 }

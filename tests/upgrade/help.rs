@@ -29,14 +29,14 @@ fn parts_of_command(version: Version, words: &[&str]) -> Parts {
     for (heading, entry) in entries(&help) {
         let names: Vec<&str> = match heading {
             "Examples:" => continue,
-            "Commands:" => {
+            "Arguments:" => vec!["ARGUMENT"],
+            _ if !entry.starts_with('-') => {
                 let name = entry.split(' ').next().unwrap();
                 if name != "help" {
                     parts.extend(parts_of_command(version, &[words, &[name]].concat()));
                 }
                 continue;
             }
-            "Arguments:" => vec!["ARGUMENT"],
             _ => entry.split(' ').take_while(|word| word.starts_with('-')).collect(),
         };
         for name in names.iter().map(|name| name.trim_end_matches([',', '.'])) {

@@ -16,8 +16,12 @@ const PLACEHOLDER_IMAGE: &str = "localhost/tokenrotor:dev";
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The operator's image, with its tag or digest
-    #[arg(long, value_parser = image_reference)]
-    image: String,
+    #[arg(long, value_parser = image_reference, required_unless_present = "crds")]
+    image: Option<String>,
+
+    /// Print only the CRDs
+    #[arg(long, conflicts_with_all = ["image", "profile"])]
+    crds: bool,
 
     /// Which rights the operator gets
     #[arg(long, default_value = "cluster-wide")]
@@ -32,7 +36,10 @@ enum Profile {
     LeastPrivilege,
 }
 
-pub fn run(Args { image, profile }: Args) -> Result<(), Error> {
+pub fn run(Args { image, crds, profile }: Args) -> Result<(), Error> {
+    if crds {
+        return output::print_document(&CRDS.join("---\n"));
+    }
     let roles: &[&str] = match profile {
         Profile::ClusterWide => &[include_str!("../../../config/default/cluster-role.yaml")],
         Profile::LeastPrivilege => &[

@@ -65,10 +65,19 @@ pub async fn run(globals: &Globals, Args { name, access, output: shape }: Args) 
     }
     output::print_document(&match shape {
         Shape::Token => format!("{}\n", token.expose()),
-        Shape::Kubeconfig => match rotation.link() {
-            Some(link) => formats::kubeconfig(token, &link.endpoints.public),
-            None => formats::kubeconfig(token, &cluster.own_server().await?),
-        },
+        Shape::Kubeconfig => {
+            let server = match rotation.link() {
+                Some(link) => link.endpoints.public.clone(),
+                None => cluster.own_server().await?,
+            };
+            // The caller's route holds only for the address that the caller uses.
+            let same = issuer.filter(|issuer| issuer.url() == server.url.trim_end_matches('/'));
+            let route = same.and_then(|issuer| issuer.route).unwrap_or_default();
+            if route.needs_proxy_login {
+                output::warn("your proxy's user and password are left out: add the reader's to proxy-url");
+            }
+            formats::kubeconfig_by(token, &server, &route)
+        }
         Shape::ExecCredential => {
             // Clients cache the token until this time, and after the next rotation it may be revoked.
             let ask_again_at = rotation.status.next_rotation_at.unwrap_or(expires_at);

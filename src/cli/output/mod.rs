@@ -1,8 +1,10 @@
 //! Results go to standard output, and everything else to standard error. Only [`Styled`] text can be
-//! printed. anstream removes its styles where there is no terminal.
+//! printed. anstream removes its styles where there is no terminal, and [`wrap`] fits it to one.
 
 mod encoding;
 mod styled;
+mod table;
+mod wrap;
 
 use std::{
     io::{self, BufWriter, ErrorKind, Write},
@@ -37,7 +39,7 @@ impl Output {
 
 /// Prints JSON, YAML or a script, whose line breaks are its own.
 pub fn print_document(text: &str) -> Result<(), Error> {
-    print(&document(text))
+    written(write!(io::stdout(), "{}", document(text)))
 }
 
 fn document(text: &str) -> Styled {
@@ -82,7 +84,7 @@ impl<W: Write> Write for PlainLines<W> {
 }
 
 pub fn print(text: &Styled) -> Result<(), Error> {
-    written(write!(anstream::stdout(), "{text}"))
+    written(write!(anstream::stdout(), "{}", wrap::fit(text, wrap::width(io::stdout()))))
 }
 
 fn written(result: io::Result<()>) -> Result<(), Error> {
@@ -106,7 +108,11 @@ pub fn warn(text: &str) {
 
 /// Writes to standard error, and adds no line break.
 pub fn prompt(text: impl Into<Styled>) {
-    _ = write!(anstream::stderr(), "{}", text.into());
+    _ = write!(anstream::stderr(), "{}", wrap::fit(&text.into(), wrap::width(io::stderr())));
+}
+
+pub fn error_label() -> Styled {
+    Styled::new(BAD, "error:") + " "
 }
 
 /// How one thing turned out.
@@ -119,12 +125,16 @@ pub enum Grade {
 
 impl Grade {
     pub fn line(self, text: &str) -> Styled {
+        Styled::line(self.mark() + text)
+    }
+
+    fn mark(self) -> Styled {
         let (style, mark) = match self {
             Self::Passed => (GOOD, '✔'),
             Self::Warning => (WARN, '!'),
             Self::Failed => (BAD, '✗'),
         };
-        Styled::line(Styled::new(style, mark) + " " + text)
+        Styled::new(style, mark) + " "
     }
 }
 

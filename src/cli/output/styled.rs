@@ -5,6 +5,7 @@ use std::{fmt, io::Write, ops::Add};
 
 use anstyle::{AnsiColor, Style};
 
+use super::{table, wrap};
 use crate::text::plain;
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -14,7 +15,7 @@ pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 
 /// Text whose line breaks and escape codes are all our own.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Styled(String);
 
 impl Styled {
@@ -27,8 +28,13 @@ impl Styled {
         Self(text.into().0 + "\n")
     }
 
-    /// Lines whose cells are aligned in columns.
+    /// Lines whose cells are aligned in columns. A table with a [`header`] takes another form if the
+    /// terminal is too narrow for it.
     pub fn table(rows: impl IntoIterator<Item = Vec<Self>>) -> Self {
+        table::fit(rows.into_iter().collect(), wrap::width(std::io::stdout()))
+    }
+
+    pub(super) fn columns(rows: impl IntoIterator<Item = Vec<Self>>) -> Self {
         let mut table = tabwriter::TabWriter::new(Vec::new()).ansi(true).minwidth(0).padding(2);
         for row in rows {
             let cells: Vec<String> = row.into_iter().map(|cell| cell.0).collect();
@@ -40,6 +46,19 @@ impl Styled {
 
     pub fn indented(&self) -> Self {
         self.0.lines().map(|line| Self(format!("  {line}\n"))).collect()
+    }
+
+    /// That of the longest line.
+    pub(super) fn width(&self) -> usize {
+        self.0.lines().map(textwrap::core::display_width).max().unwrap_or_default()
+    }
+
+    pub(super) fn is_title(&self) -> bool {
+        self.0.starts_with(&BOLD.to_string())
+    }
+
+    pub(super) fn lines(&self) -> impl Iterator<Item = Self> {
+        self.0.split_inclusive('\n').map(|line| Self(line.to_owned()))
     }
 
     pub fn is_empty(&self) -> bool {

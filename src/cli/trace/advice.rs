@@ -177,7 +177,7 @@ impl Trace<'_> {
             (Some(Role::Retired(record)), ..) => describe(record),
             (_, Presence::Tombstone(tombstone), _) => {
                 format!(
-                    "it was retired at {}, and is dead while Secret {} stands",
+                    "it was retired at {}, and Secret {} is its tombstone, which must stay",
                     stamp(tombstone.retirement.retired_at),
                     tombstone.key
                 )

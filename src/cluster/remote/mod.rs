@@ -44,7 +44,7 @@ impl RemoteServer {
         let own = Transport::client(move || {
             lock(&login).as_ref().map_or(&nobody, |login| &login.transport).clone()
         });
-        let cluster = Cluster::with_clients(kube::Config::new(uri), own, client_of(&anonymous));
+        let cluster = Cluster::new(kube::Config::new(uri), own, client_of(&anonymous));
         Ok(Self { issuer: Issuer::new(cluster), anonymous, in_use })
     }
 

@@ -30,7 +30,7 @@ pub struct Record {
 pub enum Move {
     /// Create, take or renew the Lease.
     Claim,
-    /// It is this replica's.
+    /// Leave it to the replica of this name, which holds it.
     Defer(String),
 }
 

@@ -51,7 +51,7 @@ const GAUGES: [RotationGauge; 10] = [
     RotationGauge {
         name: "rotation_suspended",
         help: "Whether minting is suspended.",
-        value: |rotation| Some(rotation.spec.as_ref().is_ok_and(|spec| spec.suspend).into()),
+        value: |rotation| Some(rotation.is_suspended().into()),
     },
     RotationGauge {
         name: "tokens_still_accepted",
@@ -174,8 +174,12 @@ fn unconfirmed(Rotation { status, .. }: &Rotation) -> usize {
 
 /// Whether the token before the current one was revoked or has expired. The first has none before it.
 fn is_last_token_dead(Rotation { status, .. }: &Rotation) -> bool {
-    status.previous.is_none()
-        && status.history.first().is_some_and(|last| last.outcome != Outcome::ValidUntilExpiry)
+    let last = status.history.first().filter(|_| status.previous.is_none());
+    last.is_some_and(|last| match last.outcome {
+        Outcome::Revoked | Outcome::Expired => true,
+        Outcome::StillAccepted | Outcome::ValidUntilExpiry => false,
+        _ => last.evidence.marker_deleted_at.is_some(),
+    })
 }
 
 /// The condition also knows of a token that newer ones have pushed out of the history.

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use super::{Remote, remote::recorded_id};
+use super::Remote;
 use crate::{
     api::{
         RemoteCluster, TokenRotation,
@@ -29,7 +29,7 @@ pub(super) async fn identify(
     let (name, hub) = (object.name_any(), &object.spec.hub);
     let (id, joined_hub) = tokio::join!(cluster.id(), cluster.recorded_hub_id(hub));
     let id = id.map_err(|fault| explain(&name, &fault))?;
-    if let Some(recorded) = recorded_id(object).filter(|recorded| *recorded != id) {
+    if let Some(recorded) = object.recorded_id().filter(|recorded| *recorded != id) {
         return Err(Reason::ClusterChanged.because(format!(
             "cluster {name} has the ID {recorded}, but one with the ID {id} answers at {}: correct the address, \
              or if the cluster was rebuilt, run `tokenrotor cluster add {name} --replace`",
@@ -55,7 +55,7 @@ pub(super) async fn identify(
 
 /// Without a recorded ID, nothing would tell the next cluster at that address from this one.
 pub(super) fn require_record(context: &Context, object: &RemoteCluster) -> Result<(), Problem> {
-    recorded_id(object).map(drop).ok_or_else(|| {
+    object.recorded_id().map(drop).ok_or_else(|| {
         Reason::Unreachable.because(format!(
             "RemoteCluster {} has no status.clusterID yet: the operator that serves the namespace {} records it",
             object.name_any(),

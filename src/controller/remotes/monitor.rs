@@ -10,7 +10,7 @@ use super::{
     Observation, Remote,
     contact::{count_rotations, require_record},
     probe::{Finding, knock, probe},
-    remote::{Received, recorded_id},
+    remote::Received,
     status::status,
 };
 use crate::{
@@ -146,7 +146,7 @@ impl Monitor<'_> {
 
     fn lack_of_record(&self, failed_write: Option<&Fault>) -> Option<Problem> {
         let object = self.remote.object();
-        match failed_write.filter(|_| recorded_id(&object).is_none()) {
+        match failed_write.filter(|_| object.recorded_id().is_none()) {
             Some(fault) => Some(Reason::of_unread(fault).because(format!(
                 "cannot record the cluster's ID in the status of RemoteCluster {}: {fault}",
                 self.remote.name,

@@ -7,9 +7,10 @@ use super::{
     contact::{explain, identify},
 };
 use crate::{
-    api::{RemoteCluster, annotation, names::ObjectKey},
+    api::{RemoteCluster, names::ObjectKey},
     cluster::{HubCredential, RemoteServer},
     controller::Context,
+    delivery::StoredSecret,
     rotation::{Ledger, Problem, Reason, Time},
 };
 
@@ -75,12 +76,10 @@ impl Probe<'_> {
         let Context { home, remotes, .. } = self.context;
         let before = self.server.in_use();
         let stored = remotes.at_home(home.cluster.read_secret(&self.secret)).await;
-        let owner = stored.iter().flatten().find_map(|secret| secret.annotations.get(annotation::ROTATION));
-        let is_renewed_at_home = owner.is_some_and(|owner| {
-            let key = owner.split_once('/').map(|(namespace, name)| ObjectKey::new(namespace, name));
-            key.and_then(|key| self.context.tracker.get(&key))
-                .is_some_and(|rotation| rotation.remote.is_none())
-        });
+        let creator = stored.iter().flatten().find_map(StoredSecret::creator);
+        let is_renewed_at_home = creator
+            .and_then(|key| self.context.tracker.get(&key))
+            .is_some_and(|rotation| rotation.remote.is_none());
         let credential = match (stored, &before) {
             (Ok(Some(secret)), _) => HubCredential::read(&secret).map_err(str::to_owned),
             (Ok(None), _) => Err("does not exist".to_owned()),

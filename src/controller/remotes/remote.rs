@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::sync::{Notify, SetOnce};
 
 use crate::{
-    api::{RemoteCluster, RemoteClusterSpec, names::shorten},
+    api::{RemoteCluster, RemoteClusterSpec, names::shorten, remote_cluster},
     cluster::{HubCredential, RemoteServer},
     delivery::StoredSecret,
     rotation::{Problem, Reason, Time},
@@ -92,7 +92,7 @@ impl Remote {
     }
 
     pub(super) fn is_open_to(&self, namespace: &str) -> bool {
-        self.object().spec.namespaces.iter().any(|listed| listed == "*" || listed == namespace)
+        remote_cluster::allows(&self.object().spec.namespaces, namespace)
     }
 
     /// Whether the connections, the clock and the credential in use also serve this copy.
@@ -112,7 +112,7 @@ impl Remote {
         fn asked(cluster: &RemoteCluster) -> impl PartialEq {
             let metadata = &cluster.metadata;
             let is_deleted = metadata.deletion_timestamp.is_some();
-            (metadata.generation, is_deleted, &metadata.annotations, recorded_id(cluster))
+            (metadata.generation, is_deleted, &metadata.annotations, cluster.recorded_id())
         }
         let version = |cluster: &RemoteCluster| cluster.resource_version()?.parse::<u64>().ok();
         let known = &mut self.state().object;
@@ -152,10 +152,6 @@ pub(super) fn stand_in(hub: &str) -> RemoteClusterSpec {
     RemoteClusterSpec::new("", "", hub)
 }
 
-pub(super) fn recorded_id(cluster: &RemoteCluster) -> Option<&str> {
-    cluster.status.as_ref()?.cluster_id.as_deref().filter(|id| !id.is_empty())
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -176,7 +172,7 @@ mod tests {
         let problem = remote.server.as_ref().err().unwrap();
         assert_eq!(problem.reason, Reason::InvalidSpec);
         assert!(problem.message.starts_with("RemoteCluster prod: spec.authCacheTTL: "), "{problem}");
-        assert_eq!((remote.object().spec.hub.as_str(), recorded_id(&remote.object())), ("ops", Some("id")));
+        assert_eq!((remote.object().spec.hub.as_str(), remote.object().recorded_id()), ("ops", Some("id")));
         assert!(!remote.serves(&received(2, &json!({}))));
     }
 

@@ -13,7 +13,7 @@ use tokio::{
 use super::{Remote, monitor, remote::Received};
 use crate::{
     api::RemoteCluster,
-    cluster::{Change, Collection},
+    cluster::{Change, Collection, missing_crd},
     controller::{Context, watches::is_before},
     rotation::{Fault, Problem, Reason},
 };
@@ -159,10 +159,7 @@ impl ClusterWatch<'_> {
 
 fn refusal(fault: &Fault) -> Option<Problem> {
     match fault.status? {
-        404 => Some(
-            Reason::RemoteClusterNotFound
-                .because("the RemoteCluster CRD is not installed: kubectl apply -f crds/"),
-        ),
+        404 => Some(Reason::RemoteClusterNotFound.because(missing_crd("RemoteCluster"))),
         403 => Some(Reason::MissingPermission.because(
             "the operator may not list and watch remoteclusters: apply the manifests of this version",
         )),

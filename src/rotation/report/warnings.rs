@@ -24,7 +24,7 @@ pub fn about_timing(spec: &ValidSpec, granted: TimeDelta) -> Vec<Warning> {
 }
 
 fn capped_lifetime(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) -> Option<Warning> {
-    let (asked, granted, interval) = (spec.asked.lifetime, in_words(granted), in_words(interval));
+    let (asked, granted, interval) = (spec.asked.lifetime, in_seconds(granted), in_seconds(interval));
     (granted < asked).then(|| Warning {
         reason: "LifetimeCapped".to_owned(),
         message: format!(
@@ -34,7 +34,7 @@ fn capped_lifetime(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) ->
 }
 
 fn shortened_rotation(spec: &ValidSpec, interval: TimeDelta) -> Option<Warning> {
-    let (lifetime, interval) = (spec.asked.lifetime, in_words(interval));
+    let (lifetime, interval) = (spec.asked.lifetime, in_seconds(interval));
     let wanted = spec.rotate_every.filter(|wanted| interval < *wanted)?;
     let default = if lifetime == DEFAULT_LIFETIME { ", the default" } else { "" };
     let enough = in_whole_minutes(TimeDelta::from(wanted) * 10 / 9);
@@ -52,7 +52,7 @@ fn shortened_grace(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) ->
     let wanted = spec.grace_period.filter(|_| spec.binding == Binding::Marker)?;
     let earliest = Schedule::new(Time::UNIX_EPOCH, granted, spec.rotate_every, "").earliest;
     let (to_next_rotation, to_expiry) = (earliest - Time::UNIX_EPOCH, granted - interval);
-    let least = in_words(to_next_rotation.min(to_expiry));
+    let least = in_seconds(to_next_rotation.min(to_expiry));
     let cause = if to_next_rotation <= to_expiry {
         let enough = in_whole_minutes(TimeDelta::from(wanted) * 20 / 19);
         format!("at the next rotation: raise spec.rotateEvery to at least {enough}")
@@ -90,10 +90,10 @@ pub fn about_address(spec: &ValidSpec, endpoints: &Endpoints) -> Option<Warning>
     })
 }
 
-fn in_words(time: TimeDelta) -> Duration {
+fn in_seconds(time: TimeDelta) -> Duration {
     Duration::saturating_from(time)
 }
 
 fn in_whole_minutes(time: TimeDelta) -> Duration {
-    in_words(TimeDelta::minutes((time + TimeDelta::milliseconds(59_999)).num_minutes()))
+    in_seconds(TimeDelta::minutes((time + TimeDelta::milliseconds(59_999)).num_minutes()))
 }

@@ -10,6 +10,7 @@ use crate::{
     api::{
         Duration, RemoteCluster, RemoteClusterSpec, RequestStatus, Requests, TokenRotationStatus,
         names::{self, FORCE_REMOVAL, ObjectKey, RotationNames},
+        remote_cluster,
     },
     delivery::{Endpoints, Server},
     rotation::{
@@ -18,7 +19,7 @@ use crate::{
     },
 };
 
-const DEFAULT_AUTH_CACHE_TTL: Duration = Duration::from_secs(10);
+pub const DEFAULT_AUTH_CACHE_TTL: Duration = Duration::from_secs(10);
 
 /// Said of tokens that were retired with the cause `ClusterChanged`.
 pub const ARE_ELSEWHERE: &str = "came from another cluster than the one that now answers, and live until they \
@@ -77,8 +78,8 @@ impl Link {
 
     /// Why rotations in this namespace may not use the cluster.
     pub fn refusal(&self, cluster: &str, namespace: &str) -> Option<Problem> {
-        let is_allowed = namespace == self.credential.namespace
-            || self.namespaces.iter().any(|allowed| allowed == "*" || allowed == namespace);
+        let is_allowed =
+            namespace == self.credential.namespace || remote_cluster::allows(&self.namespaces, namespace);
         (!is_allowed).then(|| {
             Reason::NamespaceNotAllowed.because(format!(
                 "RemoteCluster {cluster} does not allow rotations in the namespace {namespace}: have an \

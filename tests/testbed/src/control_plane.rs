@@ -101,8 +101,10 @@ impl ControlPlane {
 
     pub(crate) fn start_on(port: Port, flags: &[&str]) -> Self {
         let plane = Self::new(port, flags);
-        plane.kubectl(&["apply", "-f", repository("crds").to_str().unwrap()], "").ok();
         for resource in ["tokenrotations", "remoteclusters"] {
+            // Not by kubectl, which would make the server build its whole OpenAPI document first.
+            let crd = fs::read_to_string(repository(&format!("crds/{resource}.yaml"))).unwrap();
+            plane.admin.create(&serde_saphyr::from_str(&crd).unwrap()).ok();
             let list = crate::path("tokenrotor.dev/v1alpha1", "", resource, "");
             eventually("the CRDs to be served", || {
                 (plane.admin.call("GET", &list, "application/json", &Value::Null).status == 200).then_some(())

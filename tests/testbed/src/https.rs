@@ -19,7 +19,8 @@ use tokio_rustls::{
 
 use crate::{Authority, RUNTIME};
 
-/// Serves on loopback until the process ends, and returns the URL. `answer` may block.
+/// Serves on loopback until the process ends, and returns the URL. `answer` may block, and gets
+/// null for a body that is not JSON.
 pub fn serve_https(
     authority: &Authority,
     answer: impl Fn(Value) -> Value + Clone + Send + Sync + 'static,
@@ -31,7 +32,7 @@ pub fn serve_https(
         let answer = answer.clone();
         async move {
             let body = request.collect().await.map_err(io::Error::other)?.to_bytes();
-            let review = serde_json::from_slice(&body)?;
+            let review = serde_json::from_slice(&body).unwrap_or_default();
             let reply = tokio::task::spawn_blocking(move || answer(review)).await?.to_string();
             Response::builder()
                 .header(header::CONTENT_TYPE, "application/json")

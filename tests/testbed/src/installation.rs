@@ -13,6 +13,8 @@ pub const IMAGE: &str = "localhost/tokenrotor:dev";
 pub struct Installation {
     pub plane: ControlPlane,
     pub namespace: &'static str,
+    /// The one that describes the operator.
+    pub deployment: &'static str,
 }
 
 impl Installation {
@@ -22,9 +24,12 @@ impl Installation {
     }
 
     pub fn from_chart(namespace: &'static str, profile: &str) -> Self {
+        Self::from_values(namespace, &json!({"image": IMAGE, "profile": profile}))
+    }
+
+    pub fn from_values(namespace: &'static str, values: &Value) -> Self {
         Self::by(namespace, |plane| {
-            let values = json!({"image": IMAGE, "profile": profile});
-            run_with_chart(helm_on(plane).args(["install", "--create-namespace", "-n", namespace]), &values)
+            run_with_chart(helm_on(plane).args(["install", "--create-namespace", "-n", namespace]), values)
                 .ok();
         })
     }
@@ -37,7 +42,7 @@ impl Installation {
     fn by(namespace: &'static str, install: impl FnOnce(&ControlPlane)) -> Self {
         let plane = ControlPlane::without_crd(&[]);
         install(&plane);
-        let installation = Self { plane, namespace };
+        let installation = Self { plane, namespace, deployment: "tokenrotor" };
         installation.await_policies();
         installation
     }
@@ -78,7 +83,8 @@ impl Installation {
     }
 
     pub fn pod(&self) -> Value {
-        let deployment = self.plane.admin.get(&path("apps/v1", self.namespace, "deployments", "tokenrotor"));
+        let deployment =
+            self.plane.admin.get(&path("apps/v1", self.namespace, "deployments", self.deployment));
         deployment.expect("the Deployment exists")["spec"]["template"].take()
     }
 

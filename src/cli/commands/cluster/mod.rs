@@ -13,8 +13,8 @@ use serde::de::IgnoredAny;
 
 use crate::{
     api::{RemoteCluster, names, rules},
-    cli::{Error, draft::API_VERSION, session::Globals, setup::Site},
-    cluster::ObjectRef,
+    cli::{Error, session::Globals, setup::Site},
+    cluster::{API_VERSION, ObjectRef, missing_crd},
 };
 
 const KIND: &str = "RemoteCluster";
@@ -52,7 +52,7 @@ pub async fn run(globals: &Globals, command: Command) -> Result<(), Error> {
 #[derive(Debug, clap::Args)]
 struct CredentialNamespace {
     /// The operator's namespace on the hub
-    #[arg(long, value_name = "NAME", default_value = "tokenrotor-system", value_parser = names::parse_namespace)]
+    #[arg(long, value_name = "NAME", default_value = names::OPERATOR_NAMESPACE, value_parser = names::parse_namespace)]
     credential_namespace: String,
 }
 
@@ -77,22 +77,15 @@ pub async fn find(hub: Site<'_>, name: &str) -> Result<Option<RemoteCluster>, Er
 
 async fn list_all<T: serde::de::DeserializeOwned>(hub: Site<'_>) -> Result<Vec<T>, Error> {
     hub.cluster.list_objects(API_VERSION, KIND, None).await.map_err(|fault| match fault.is_not_found() {
-        true => Error::failed(format!(
-            "the RemoteCluster CRD is not installed on {hub}: apply the output of `tokenrotor manifests`"
-        )),
+        true => Error::failed(format!("on {hub}, {}", missing_crd(KIND))),
         false => hub.cannot("list RemoteClusters")(fault),
     })
-}
-
-/// The ID that the operator recorded at its first contact.
-pub fn recorded_id(cluster: &RemoteCluster) -> Option<&str> {
-    cluster.status.as_ref()?.cluster_id.as_deref()
 }
 
 /// Another RemoteCluster that uses the same account in the same cluster.
 async fn other_user(hub: Site<'_>, name: &str, hub_name: &str, id: &str) -> Result<Option<String>, Error> {
     let clusters: Vec<RemoteCluster> = list_all(hub).await?;
     let users =
-        clusters.into_iter().filter(|other| other.spec.hub == hub_name && recorded_id(other) == Some(id));
+        clusters.into_iter().filter(|other| other.spec.hub == hub_name && other.recorded_id() == Some(id));
     Ok(users.filter_map(|other| other.metadata.name).find(|other| other != name))
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     CredentialNamespace,
     account::{self, HubAccount},
-    cluster_ref, markers, policy, recorded_id,
+    cluster_ref, markers, policy,
 };
 use crate::{
     api::{
@@ -20,7 +20,8 @@ use crate::{
         commands::rbac,
         draft::{Draft, rotation_ref},
         output::{self, Styled, some_of},
-        session::{Globals, Listed, RemoteAccess, Session},
+        remote::RemoteAccess,
+        session::{Globals, Listed, Session},
         setup::{Site, confirm},
         source::Principal,
         wait::{Patience, Progress},
@@ -127,7 +128,7 @@ async fn is_ours(
     account: &HubAccount,
 ) -> Result<bool, Error> {
     let id = remote.id().await?;
-    if let Some(recorded) = stored.and_then(recorded_id).filter(|recorded| *recorded != id) {
+    if let Some(recorded) = stored.and_then(RemoteCluster::recorded_id).filter(|recorded| *recorded != id) {
         return Err(Error::failed(format!(
             "{remote} is not the cluster that was added as {name}: its ID is {id}, and {recorded} is recorded. \
              Check --remote-context; if that cluster is gone, leave it out and pass --force"

@@ -17,14 +17,15 @@ use crate::{
     api::{
         Condition, Duration, Format, RemoteCluster, Window, annotation,
         names::{self, ObjectKey, RotationNames},
-        rules,
+        remote_cluster, rules,
     },
     cli::{
         Error, consent,
         draft::{Draft, rotation_ref},
         legacy::{self, LegacyTokens},
         output::{self, Styled, relative, some_of},
-        session::{self, Globals, Listed, RemoteAccess, Session},
+        remote::RemoteAccess,
+        session::{self, Globals, Listed, Session},
         setup::{Export, Part, Site},
         source::OperatorIdentity,
         wait::{Patience, Progress},
@@ -263,21 +264,22 @@ async fn usable_cluster(
     namespace: &str,
     args: &Options,
 ) -> Result<RemoteCluster, Error> {
-    let add =
-        format!("tokenrotor cluster add {name} {} --allow-namespace {namespace}", args.access.as_typed());
+    let access =
+        if args.access.is_given() { args.access.as_typed() } else { "--remote-context CONTEXT".to_owned() };
+    let add = format!("tokenrotor cluster add {name} {access} --allow-namespace {namespace}");
     let Some(cluster) = cluster::find(hub, name).await? else {
         return Err(Error::failed(format!("{hub} has no cluster {name}: {add}")));
     };
     // The operator's own namespace is the one with the feeding rotation, and needs no entry.
     let feeding = rotation_ref(&ObjectKey::new(namespace, names::feeding_rotation(name)));
-    if !cluster.spec.namespaces.iter().any(|allowed| allowed == namespace || allowed == "*")
+    if !remote_cluster::allows(&cluster.spec.namespaces, namespace)
         && hub.read::<Value>(&feeding).await?.is_none()
     {
         return Err(Error::failed(format!(
             "rotations in the namespace {namespace} may not use the cluster {name}: {add}"
         )));
     }
-    if let (Some(remote), Some(recorded)) = (remote, cluster::recorded_id(&cluster))
+    if let (Some(remote), Some(recorded)) = (remote, cluster.recorded_id())
         && remote.id().await? != recorded
     {
         return Err(Error::failed(format!(

@@ -83,7 +83,7 @@ pub async fn run(globals: &Globals, Args { filter, search, output }: Args) -> Re
     })
 }
 
-/// None without the CRD, or without the right to see rotations.
+/// Empty without the CRD, or without the right to see rotations.
 async fn rotated_accounts(session: &Session, namespace: Option<&str>) -> BTreeSet<ObjectKey> {
     let listed = session.list(namespace, None).await.unwrap_or_default();
     let specs = listed.into_iter().filter_map(|listed| listed.rotation.spec.ok());

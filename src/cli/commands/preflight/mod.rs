@@ -20,9 +20,10 @@ use crate::{
         legacy::LegacyTokens,
         output::{BOLD, Grade, Output, Spinner, Styled},
         remote::RemoteAccess,
-        session::{Globals, MISSING_CRD},
+        session::Globals,
         source::{Manifest, OperatorIdentity, Principal, Source},
     },
+    cluster::missing_crd,
     cluster::{Cluster, PublicEndpoint},
     delivery::Owner,
     rotation::{
@@ -155,7 +156,7 @@ async fn check_cluster(cluster: &Cluster) -> Result<Vec<CheckResult>, Error> {
     };
     let crd = match cluster.has_crd().await? {
         true => CheckResult::new("CRD", Grade::Passed, "installed"),
-        false => CheckResult::new("CRD", Grade::Failed, MISSING_CRD),
+        false => CheckResult::new("CRD", Grade::Failed, missing_crd("TokenRotation")),
     };
     Ok(vec![version, crd])
 }

@@ -2,10 +2,10 @@
 
 use super::CheckResult;
 use crate::{
-    api::{Condition, ConditionStatus, RemoteCluster},
+    api::{Condition, ConditionStatus, RemoteCluster, names::OPERATOR_NAMESPACE},
     cli::{
         output::Grade,
-        remote::{self, CallersRemote, OPERATOR_NAMESPACE},
+        remote::{self, CallersRemote},
         source::Manifest,
     },
     cluster::Cluster,

@@ -74,12 +74,14 @@ pub async fn check_at_home(
     manifest: &Manifest,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
-    let Manifest { key, spec, .. } = manifest;
-    let needs = match spec.cluster {
-        Some(_) => rights::at_home(key, spec),
-        None => rights::needed(manifest.names(), spec),
-    };
-    check(cluster, needs, &key.namespace, operator, ("tokenrotor rbac", "--operator")).await
+    check(
+        cluster,
+        manifest.needs_at_home(),
+        &manifest.key.namespace,
+        operator,
+        ("tokenrotor rbac", "--operator"),
+    )
+    .await
 }
 
 pub async fn check_on_remote(

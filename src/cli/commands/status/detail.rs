@@ -1,6 +1,6 @@
 //! One rotation in full.
 
-use super::{coloured, is_suspended, readiness, timeline, troubles};
+use super::{coloured, readiness, timeline, troubles};
 use crate::{
     api::{ConditionStatus, RequestKind},
     cli::{
@@ -149,7 +149,7 @@ fn agenda(rotation: &Rotation, now: Time) -> Vec<Vec<Styled>> {
         events.extend(
             status.next_rotation_at.map(|at| (at, format!("revision {} is replaced", current.revision))),
         );
-        if is_suspended(rotation) {
+        if rotation.is_suspended() {
             events
                 .push((current.expires_at, format!("revision {} expires, unless resumed", current.revision)));
         }

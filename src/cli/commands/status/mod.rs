@@ -61,7 +61,7 @@ fn overview(listed: &[Listed], shows_namespace: bool, now: Time) -> Styled {
     let titles = header(["NAMESPACE", "NAME", "READY", "REV", "EXPIRES", "NEXT ROTATION", "PREVIOUS"]);
     let rows = rotations().map(|rotation| {
         let (key, status) = (rotation.key(), &rotation.status);
-        let next = if is_suspended(rotation) {
+        let next = if rotation.is_suspended() {
             Some("suspended".to_owned())
         } else {
             status.next_rotation_at.map(|at| relative(at, now))
@@ -85,10 +85,6 @@ fn overview(listed: &[Listed], shows_namespace: bool, now: Time) -> Styled {
         })
         .collect();
     if notes.is_empty() { table } else { table + Styled::line("") + notes }
-}
-
-fn is_suspended(rotation: &Rotation) -> bool {
-    rotation.spec.as_ref().is_ok_and(|spec| spec.suspend)
 }
 
 fn readiness(rotation: &Rotation) -> ConditionStatus {

@@ -7,21 +7,21 @@ use serde_json::{Value, json};
 use super::{Args, Join};
 use crate::{
     api::{
-        Duration,
+        RemoteCluster,
         names::{self, ObjectKey},
         rules,
     },
     cli::{
         Error,
-        commands::cluster::{KIND, account::HubAccount, credential, find, other_user, policy, recorded_id},
-        draft::{API_VERSION, Draft, rotation_ref},
+        commands::cluster::{KIND, account::HubAccount, credential, find, other_user, policy},
+        draft::{Draft, rotation_ref},
         setup::Site,
         source::Principal,
     },
-    cluster::ObjectRef,
+    cluster::{API_VERSION, ObjectRef},
+    json::without_nulls,
+    rotation::state::remote::DEFAULT_AUTH_CACHE_TTL,
 };
-
-const DEFAULT_CACHE_TTL: Duration = Duration::from_secs(10);
 
 impl<'a> Join<'a> {
     pub(super) async fn check(args: &'a Args, hub: Site<'a>, remote: Site<'a>) -> Result<Self, Error> {
@@ -31,7 +31,7 @@ impl<'a> Join<'a> {
         let (hub_id, remote_id) = (hub.id().await?, remote.id().await?);
         let account = HubAccount::new(known.map(|spec| &*spec.hub).or(args.hub.as_deref()), hub_id);
         let stored_account = account.read(remote).await?;
-        let recorded = stored.as_ref().and_then(recorded_id);
+        let recorded = stored.as_ref().and_then(RemoteCluster::recorded_id);
         let has_changed = recorded.is_some_and(|recorded| recorded != remote_id);
 
         let refusal = if stored.as_ref().is_some_and(|stored| stored.metadata.deletion_timestamp.is_some())
@@ -106,7 +106,7 @@ impl<'a> Join<'a> {
             args.operator.clone().unwrap_or(Principal::ServiceAccount(secret.sibling("tokenrotor")));
         Ok(Self {
             grant_on_hub: feeding.grant_at_home(hub, &operator).await?,
-            cache_ttl: cache_ttl.unwrap_or(DEFAULT_CACHE_TTL),
+            cache_ttl: cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL),
             args,
             hub,
             remote,
@@ -148,14 +148,4 @@ async fn check_names(hub: Site<'_>, feeding: &Draft, secret: &ObjectKey) -> Resu
         )));
     }
     Ok(true)
-}
-
-fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => {
-            let set = fields.into_iter().filter(|(_, value)| !value.is_null());
-            set.map(|(name, value)| (name, without_nulls(value))).collect()
-        }
-        other => other,
-    }
 }

@@ -11,10 +11,11 @@ use crate::{
     cli::{
         Error,
         commands::cluster::{cluster_ref, credential},
-        draft::{API_VERSION, rotation_ref},
+        draft::rotation_ref,
         requester,
         wait::Progress,
     },
+    cluster::API_VERSION,
     rotation::{Reason, Rotation},
     token::Token,
 };

@@ -39,7 +39,6 @@ pub async fn with_tombstone(
         if let Some(uid) = &in_the_way
             && let Err(fault) = cluster.delete_secret(key, uid).await
             && fault.is_refusal()
-            && !fault.is_conflict()
         {
             return Err(format!("its token may still work, since it could not be deleted: {fault}"));
         }

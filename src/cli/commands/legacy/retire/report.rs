@@ -95,7 +95,8 @@ impl Report {
 /// Fails unless every token is proven dead.
 pub fn print(output: &Output, reports: &[Report]) -> Result<(), Error> {
     let has_retired = reports.iter().any(|report| report.retirement.is_some());
-    let caveats = [NOT_FINAL, OPEN_WATCHES].into_iter().filter(|_| has_retired);
+    let has_proof = reports.iter().any(|report| report.result == RequestState::Done);
+    let caveats = [has_proof.then_some(NOT_FINAL), has_retired.then_some(OPEN_WATCHES)].into_iter().flatten();
     let caveats: Styled = caveats.map(|caveat| Grade::Warning.line(caveat)).collect();
     output.print(&reports, || reports.iter().map(Report::render).collect::<Styled>() + caveats.clone())?;
     if output.encoding.is_some() {

@@ -1,5 +1,7 @@
 //! `tokenrotor rbac`
 
+mod stale;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
@@ -17,11 +19,18 @@ use crate::{
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+const HOME_PREFIX: &str = "tokenrotor";
+const ATTEST_PREFIX: &str = "tokenrotor-attest";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     source: Source,
+
+    /// Print the grants in the cluster whose rotation is gone, for `kubectl delete -f -`; with -n, only
+    /// those in that namespace
+    #[arg(long, group = "source")]
+    stale: bool,
 
     #[command(flatten)]
     identity: OperatorIdentity,
@@ -39,21 +48,35 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
-    let Args { source, identity, on_remote, access, output: encoding } = args;
+    let Args { source, stale, identity, on_remote, access, output: encoding } = args;
+    if stale {
+        let objects = stale::find(globals, &access, on_remote).await?;
+        if objects.is_empty() {
+            output::note("No grant has outlived its rotation.");
+        }
+        return print(encoding, || objects.iter().cloned());
+    }
     let mut manifests = source.read(globals).await?;
     if on_remote {
         name_the_hub(globals, &access, &mut manifests).await?;
     } else if manifests.iter().any(|manifest| manifest.spec.cluster.is_some()) {
         output::note("a remote rotation also needs rights on its cluster, which --on-remote prints");
     }
-    let grants = Grants { manifests, identity, on_remote };
+    let objects = |manifest| match (on_remote, &identity.remote_operator) {
+        (false, _) => at_home(manifest, &identity.operator),
+        (true, None) => self::on_remote(manifest),
+        (true, Some(operator)) => on_remote_for(manifest, operator),
+    };
+    print(encoding, || manifests.iter().flat_map(objects))
+}
+
+/// Builds each object only as it is encoded, since a tree is far larger than its text.
+fn print<I: Iterator<Item = Value>>(encoding: Encoding, objects: impl Fn() -> I) -> Result<(), Error> {
     output::print_document(&match encoding {
-        Encoding::Json => encoding.encode(&List { api_version: "v1", items: grants, kind: "List" })?,
-        Encoding::Yaml => grants
-            .objects()
-            .map(|object| encoding.encode(&object))
-            .collect::<Result<Vec<_>, _>>()?
-            .join("---\n"),
+        Encoding::Json => encoding.encode(&List { api_version: "v1", items: Lazy(objects), kind: "List" })?,
+        Encoding::Yaml => {
+            objects().map(|object| encoding.encode(&object)).collect::<Result<Vec<_>, _>>()?.join("---\n")
+        }
     })
 }
 
@@ -101,47 +124,31 @@ async fn name_the_hub(
 
 #[derive(serde::Serialize)]
 #[serde(rename_all = "camelCase")]
-struct List {
+struct List<T> {
     api_version: &'static str,
-    items: Grants,
+    items: T,
     kind: &'static str,
 }
 
-/// Builds each rotation's objects only as they are encoded, since a tree is far larger than its text.
-struct Grants {
-    manifests: Vec<Manifest>,
-    identity: OperatorIdentity,
-    on_remote: bool,
-}
+struct Lazy<F>(F);
 
-impl Grants {
-    fn objects(&self) -> impl Iterator<Item = Value> {
-        self.manifests.iter().flat_map(|manifest| match (self.on_remote, &self.identity.remote_operator) {
-            (false, _) => at_home(manifest, &self.identity.operator),
-            (true, None) => on_remote(manifest),
-            (true, Some(operator)) => on_remote_for(manifest, operator),
-        })
-    }
-}
-
-impl serde::Serialize for Grants {
+impl<F: Fn() -> I, I: Iterator<Item = Value>> serde::Serialize for Lazy<F> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.objects())
+        serializer.collect_seq(self.0())
     }
 }
 
 /// What a rotation needs in the cluster where it is applied.
 pub fn at_home(manifest: &Manifest, operator: &Principal) -> Vec<Value> {
     let Manifest { key, spec, .. } = manifest;
-    let needs = match spec.cluster {
-        Some(_) => rights::at_home(key, spec),
-        None => rights::needed(manifest.names(), spec),
-    };
     let account = Principal::ServiceAccount(spec.service_account.clone());
     let to_attest = spec.asked.webhook.iter().flat_map(|webhook| {
-        grant(&role_name("tokenrotor-attest", key), None, &[rights::to_attest(webhook)], &account)
+        grant(&role_name(ATTEST_PREFIX, key), None, &[rights::to_attest(webhook)], &account)
     });
-    grants(&role_name("tokenrotor", key), needs, operator).into_iter().chain(to_attest).collect()
+    grants(&role_name(HOME_PREFIX, key), manifest.needs_at_home(), operator)
+        .into_iter()
+        .chain(to_attest)
+        .collect()
 }
 
 /// What the hub's own account needs on the remote cluster. Nothing for a local rotation.
@@ -151,8 +158,12 @@ pub fn on_remote(manifest: &Manifest) -> Vec<Value> {
 
 pub fn on_remote_for(manifest: &Manifest, operator: &Principal) -> Vec<Value> {
     let Some(hub) = &manifest.hub else { return Vec::new() };
-    let name = role_name(&format!("tokenrotor-hub:{hub}"), &manifest.key);
+    let name = role_name(&remote_prefix(hub), &manifest.key);
     grants(&name, rights::at_issuer(manifest.names(), &manifest.spec), operator)
+}
+
+fn remote_prefix(hub: &str) -> String {
+    format!("tokenrotor-hub:{hub}")
 }
 
 /// Names of hubs, namespaces and rotations have no colons, so no two rotations share a role.

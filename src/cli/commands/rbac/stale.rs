@@ -1,0 +1,113 @@
+//! `tokenrotor rbac --stale`: the grants whose rotation is gone. Each still gives the right to mint.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{ATTEST_PREFIX, HOME_PREFIX, RBAC, remote_prefix, role_name};
+use crate::{
+    api::{
+        RemoteCluster,
+        names::{self, ObjectKey},
+    },
+    cli::{Error, remote::RemoteAccess, session::Globals, setup::Site},
+    cluster::{API_VERSION, Cluster},
+    json::without_nulls,
+};
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: Metadata,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    namespace: Option<String>,
+    name: String,
+}
+
+/// Enough of each role and binding for `kubectl delete -f -`.
+pub async fn find(globals: &Globals, access: &RemoteAccess, on_remote: bool) -> Result<Vec<Value>, Error> {
+    let session = globals.connect().await?;
+    let remote = if on_remote { Some(connect(globals, access, session.site()).await?) } else { None };
+    let (site, prefixes) = match &remote {
+        Some((cluster, prefixes)) => (Site::remote(cluster), prefixes.clone()),
+        None => (session.site(), vec![HOME_PREFIX.to_owned(), ATTEST_PREFIX.to_owned()]),
+    };
+    let scope = globals.namespace()?;
+    let kinds = ["RoleBinding", "Role", "ClusterRoleBinding", "ClusterRole"];
+    let (api_version, mut stale) = (format!("{RBAC}/v1"), Vec::new());
+    let mut rotations: BTreeMap<String, BTreeSet<ObjectKey>> = BTreeMap::new();
+    for kind in kinds.into_iter().filter(|kind| scope.is_none() || !kind.starts_with("Cluster")) {
+        for Object { metadata: Metadata { namespace, name } } in site.list(&api_version, kind, scope).await? {
+            let Some((prefix, home)) =
+                prefixes.iter().find_map(|prefix| Some((prefix, home_of(&name, prefix)?)))
+            else {
+                continue;
+            };
+            if !rotations.contains_key(home) {
+                rotations.insert(home.to_owned(), rotations_in(session.site(), home).await?);
+            }
+            if rotations[home].iter().all(|key| role_name(prefix, key) != name) {
+                let metadata = without_nulls(json!({"name": name, "namespace": namespace}));
+                stale.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}));
+            }
+        }
+    }
+    Ok(stale)
+}
+
+/// The remote cluster, and the prefixes of this hub's grants there.
+async fn connect(
+    globals: &Globals,
+    access: &RemoteAccess,
+    hub: Site<'_>,
+) -> Result<(Cluster, Vec<String>), Error> {
+    let remote = (access.identify(globals).await?).ok_or_else(|| {
+        Error::WrongCall("--stale --on-remote reads the remote: pass --remote-context".to_owned())
+    })?;
+    let clusters: Vec<RemoteCluster> = hub.list(API_VERSION, "RemoteCluster", None).await?;
+    let known = clusters.iter().filter(|cluster| cluster.recorded_id() == Some(&remote.id));
+    let prefixes: Vec<_> = known.map(|cluster| remote_prefix(&cluster.spec.hub)).collect();
+    if prefixes.is_empty() {
+        return Err(Error::failed(format!(
+            "{hub} does not know the cluster at {}: run `tokenrotor cluster remove` to delete all that it left there",
+            remote.cluster.url()
+        )));
+    }
+    Ok((remote.cluster, prefixes))
+}
+
+/// The namespace of the rotation that a role is named for. The rotation's own name may be shortened.
+fn home_of<'a>(role: &'a str, prefix: &str) -> Option<&'a str> {
+    let (namespace, name) = role.strip_prefix(prefix)?.strip_prefix(':')?.split_once(':')?;
+    (names::is_namespace(namespace) && names::is_name(name)).then_some(namespace)
+}
+
+/// After an uninstall there is no CRD, and so no rotation.
+async fn rotations_in(home: Site<'_>, namespace: &str) -> Result<BTreeSet<ObjectKey>, Error> {
+    match home.cluster.list_objects::<Object>(API_VERSION, "TokenRotation", Some(namespace)).await {
+        Ok(list) => {
+            Ok(list.into_iter().map(|object| ObjectKey::new(namespace, object.metadata.name)).collect())
+        }
+        Err(fault) if fault.is_not_found() => Ok(BTreeSet::new()),
+        Err(fault) => Err(home.cannot(format!("list the rotations of {namespace}"))(fault)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_rbac_could_have_printed_is_a_grant() {
+        let longest = role_name(HOME_PREFIX, &ObjectKey::new("ci", "a".repeat(253)));
+        for role in ["tokenrotor:ci:deployer", &longest] {
+            assert_eq!(home_of(role, HOME_PREFIX), Some("ci"));
+        }
+        for role in ["tokenrotor", "tokenrotor:view", "tokenrotor:a:b:c", "tokenrotor-hub:ops:ci:deployer"] {
+            assert_eq!(home_of(role, HOME_PREFIX), None, "{role}");
+        }
+    }
+}

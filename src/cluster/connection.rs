@@ -1,0 +1,99 @@
+//! The flags that choose a cluster, and the place where its configuration is looked for.
+
+use std::{env, path::PathBuf};
+
+use kube::{Client, Config};
+use tokio::sync::Mutex;
+use tower::BoxError;
+
+use super::{
+    Cluster,
+    client::{printable, with_our_settings, without_credentials},
+    kubeconfig::{self, Kubeconfig},
+};
+use crate::text;
+
+/// Which cluster to talk to.
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Connection {
+    /// The kubeconfig to use [default: $KUBECONFIG or ~/.kube/config, else the Pod's own identity]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context to use [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot load the cluster's configuration: {0}")]
+pub struct ConnectError(String);
+
+impl Connection {
+    /// For a command that is printed to be run next. Each flag has a space before it, and `prefix` in its name.
+    pub fn as_flags(&self, prefix: &str) -> String {
+        let file = self.kubeconfig.iter().map(|path| ("kubeconfig", path.display().to_string()));
+        let context = self.context.iter().map(|name| ("context", name.clone()));
+        let flag = |(name, value): (_, String)| format!(" --{prefix}{name} {}", text::shell_word(&value));
+        file.chain(context).map(flag).collect()
+    }
+
+    /// Logs in once, however often a command connects, since a plugin may prompt. An error's advice names
+    /// the flags with `prefix`.
+    pub async fn connect(&self, prefix: &str) -> Result<Cluster, ConnectError> {
+        static CONNECTED: Mutex<Vec<(Connection, Cluster)>> = Mutex::const_new(Vec::new());
+        let mut connected = CONNECTED.lock().await;
+        if let Some((_, cluster)) = connected.iter().find(|(connection, _)| connection == self) {
+            return Ok(cluster.clone());
+        }
+        let cluster = self.open(prefix).await.map_err(|cause| ConnectError(printable(&cause.to_string())))?;
+        connected.push((self.clone(), cluster.clone()));
+        Ok(cluster)
+    }
+
+    async fn open(&self, prefix: &str) -> Result<Cluster, BoxError> {
+        let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+        let mut paths = match (&self.kubeconfig, &listed) {
+            (Some(path), _) => vec![path.clone()],
+            (None, Some(list)) => env::split_paths(list).collect(),
+            (None, None) => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
+        };
+        paths.retain(|path| self.kubeconfig.is_some() || path.exists());
+        let mut files = Kubeconfig::default();
+        for path in &paths {
+            files.add(path).map_err(|cause| format!("{}: {cause}", path.display()))?;
+        }
+
+        // A kubeconfig that was asked for and is of no use must not fall back to the Pod's cluster.
+        let may_be_pod = *self == Self::default() && listed.is_none();
+        let context =
+            match self.context.as_deref().filter(|name| !name.is_empty()).or(files.current_context()) {
+                None if may_be_pod && env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
+                    let config = with_our_settings(Config::incluster()?);
+                    return Ok(Cluster::new(config.clone(), config.clone().try_into()?, anonymous(config)?));
+                }
+                _ if paths.is_empty() => {
+                    let place =
+                        listed.as_ref().map_or("~/.kube/config".into(), |list| list.to_string_lossy());
+                    return Err(format!(
+                        "{place} does not exist: pass --{prefix}kubeconfig, or set KUBECONFIG"
+                    )
+                    .into());
+                }
+                None => return Err(format!("no context is current: pass --{prefix}context").into()),
+                Some(context) => context,
+            };
+        let in_context = |cause: BoxError| format!("context {context:?}: {cause}");
+        let (config, route) = files.load(context).map_err(in_context)?.ok_or_else(|| {
+            let advice = format!("pass --{prefix}context with one that `kubectl config get-contexts` lists");
+            format!("there is no context {context:?}: {advice}")
+        })?;
+        let own = kubeconfig::log_in(config.clone()).await.map_err(in_context)?;
+        Ok(Cluster::new(config.clone(), own, anonymous(config)?).reached_by(route))
+    }
+}
+
+fn anonymous(config: Config) -> Result<Client, kube::Error> {
+    without_credentials(config).try_into()
+}

@@ -1,0 +1,385 @@
+//! Connects as kubectl would. kube has the types, TLS, proxies and OIDC; this file has what its loader
+//! and its login lack. `tests/e2e/kubeconfigs` gives the same inputs to kubectl and to us.
+
+use std::{
+    env,
+    error::Error,
+    fs::{self, File},
+    io::{self, ErrorKind, IsTerminal, Read},
+    net::IpAddr,
+    path::Path,
+    process::{Command, Stdio},
+    sync::Arc,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use chrono::{TimeDelta, Utc};
+use http::{Request, Uri, uri::Authority};
+use hyper_util::client::proxy::matcher::Matcher;
+use kube::{
+    Client, Config,
+    client::{AuthError, Body},
+    config::{self, AuthInfo, ExecAuthCluster, ExecConfig, ExecInteractiveMode},
+};
+use secrecy::ExposeSecret;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+use tokio::sync::Mutex;
+use tower::BoxError;
+
+use super::client::{root_cause, with_our_settings};
+use crate::{delivery::formats::Route, rotation::Time};
+
+const MAX_BYTES: usize = 16 << 20;
+
+/// The documents of all files, in their order. The first that has a name or a current context wins.
+#[derive(Default)]
+pub struct Kubeconfig(Vec<Value>);
+
+impl Kubeconfig {
+    pub fn add(&mut self, path: &Path) -> Result<(), BoxError> {
+        let mut bytes = Vec::new();
+        let file = encoding_rs_io::DecodeReaderBytes::new(File::open(path)?);
+        if file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
+            return Err(format!("it is over the limit of {} MiB", MAX_BYTES >> 20).into());
+        }
+        let options = serde_saphyr::options! {
+            // The lines around an error hold credentials.
+            with_snippet: false,
+            duplicate_keys: DuplicateKeyPolicy::LastWins,
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+        };
+        let documents: Vec<Value> =
+            serde_saphyr::from_bytes_multiple_with_options::<Value, _>(&bytes, options)?;
+        if !documents.iter().all(Value::is_object) {
+            return Err("it is not a kubeconfig: decode it, if it is in base64".into());
+        }
+        self.0.extend(documents.into_iter().map(|document| tidy(document, path.parent().unwrap_or(path))));
+        Ok(())
+    }
+
+    pub fn current_context(&self) -> Option<&str> {
+        self.0.iter().find_map(|document| document["current-context"].as_str())
+    }
+
+    /// Reads only this context's entries, so a fault in another does no harm.
+    pub fn load(&self, context: &str) -> Result<Option<(Config, Route)>, BoxError> {
+        let Some(context) = self.entry::<config::Context>("context", context)? else { return Ok(None) };
+        let cluster: config::Cluster = (self.entry("cluster", &context.cluster)?)
+            .ok_or_else(|| format!("its cluster {:?} is in no kubeconfig", context.cluster))?;
+        let server = ExecAuthCluster::try_from(&cluster)?;
+        let url = server_url(server.server.as_deref().unwrap_or_default())
+            .ok_or("its server is not a URL: write it like https://k8s.example.com:6443")?;
+        let ca = pem::parse_many(server.certificate_authority_data.as_deref().unwrap_or_default())?;
+        let ca = ca.into_iter().filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents);
+        let mut config = with_our_settings(Config::new(url));
+        config.default_namespace = context.namespace.unwrap_or(config.default_namespace);
+        config.root_cert = Some(ca.collect::<Vec<_>>()).filter(|ca| !ca.is_empty());
+        config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
+        config.tls_server_name = cluster.tls_server_name;
+        config.proxy_url =
+            proxy(cluster.proxy_url.as_deref(), &config.cluster_url, |name| env::var(name).ok())?;
+        config.auth_info = self.entry("user", &context.user.unwrap_or_default())?.unwrap_or_default();
+        if config.root_cert.is_none() && server.certificate_authority_data.iter().any(|ca| !ca.is_empty()) {
+            return Err("its certificate-authority has no PEM certificate".into());
+        }
+        if let Some(plugin) = config.auth_info.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
+            plugin.cluster = Some(server);
+        }
+        let named_proxy = cluster.proxy_url.as_ref().and(config.proxy_url.as_ref());
+        let route = Route {
+            proxy_url: named_proxy.and_then(without_login).map(|url| url.trim_end_matches('/').to_owned()),
+            needs_proxy_login: cluster.proxy_url.is_some_and(|url| url.contains('@')),
+            skips_tls_verification: config.accept_invalid_certs,
+        };
+        Ok(Some((config, route)))
+    }
+
+    fn entry<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Option<T>, String> {
+        let entries = self.0.iter().filter_map(|document| document[format!("{kind}s")].as_array()).flatten();
+        let entry = entries.into_iter().find(|entry| entry["name"].as_str().unwrap_or_default() == name);
+        // The error itself quotes the value, which may be a credential.
+        (entry.and_then(|entry| entry.get(kind)).map(serde_path_to_error::deserialize).transpose())
+            .map_err(|error| format!("{kind} {name:?} has a wrong or missing value at {}", error.path()))
+    }
+}
+
+/// Puts a document into the form that kube's types take. To client-go, an empty value is no value.
+fn tidy(value: Value, directory: &Path) -> Value {
+    let resolve = |path: &str| Value::from(directory.join(path).to_string_lossy());
+    let field = |(name, value): (String, Value)| {
+        let value = match (name.as_str(), value) {
+            // An exec plugin gets its extension as it is written.
+            ("extension", value) => value,
+            (_, value) if value.is_null() || value == "" => return None,
+            (
+                "certificate-authority" | "client-certificate" | "client-key" | "tokenFile",
+                Value::String(path),
+            ) => resolve(&path),
+            ("command", Value::String(path)) if path.contains('/') => resolve(&path),
+            // `base64` breaks its lines.
+            (name, Value::String(data)) if name.ends_with("-data") => data.replace(['\r', '\n'], "").into(),
+            (_, value) => tidy(value, directory),
+        };
+        Some((name, value))
+    };
+    match value {
+        Value::Object(fields) => fields.into_iter().filter_map(field).collect(),
+        Value::Array(items) => items.into_iter().map(|item| tidy(item, directory)).collect(),
+        other => other,
+    }
+}
+
+fn server_url(text: &str) -> Option<Uri> {
+    let url =
+        text.trim().parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")))?;
+    without_login(&url)?.parse().ok()
+}
+
+/// Leaves out a query too, since the address is printed and delivered.
+fn without_login(url: &Uri) -> Option<String> {
+    let address =
+        url.authority().filter(|address| !address.host().is_empty())?.as_str().rsplit('@').next()?;
+    Some(format!("{}://{address}{}", url.scheme()?, url.path()))
+}
+
+/// Chooses as Go does. `variable` reads the environment. An error does not quote the URL, which may have
+/// a password.
+fn proxy(
+    named: Option<&str>,
+    server: &Uri,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<Option<Uri>, String> {
+    let variable = |name: &str| {
+        [name, &name.to_lowercase()].into_iter().filter_map(&variable).find(|value| !value.trim().is_empty())
+    };
+    let name = if server.scheme_str() == Some("https") { "HTTPS_PROXY" } else { "HTTP_PROXY" };
+    let (source, text) = match (named, variable(name)) {
+        (Some(url), _) => ("proxy-url", url.to_owned()),
+        (None, Some(url)) if !is_exempt(server, &variable("NO_PROXY").unwrap_or_default()) => (name, url),
+        _ => return Ok(None),
+    };
+    let url =
+        if text.contains("://") { text.trim().parse() } else { format!("http://{}", text.trim()).parse() };
+    match url.as_ref().map(|url: &Uri| (url.scheme_str(), url.port_u16())) {
+        Ok((Some("socks5" | "socks5h"), _)) if text.contains('@') => Err(format!(
+            "{source} has a SOCKS login, which we cannot send: use an HTTP proxy, or a tunnel such as `ssh -D`"
+        )),
+        Ok((Some("socks5" | "socks5h"), None)) => {
+            Err(format!("{source} has no port: add one, such as :1080"))
+        }
+        Ok((Some("http" | "https" | "socks5" | "socks5h"), _)) => Ok(url.ok()),
+        _ => Err(format!("{source} is not a proxy's URL: write it with http://, https:// or socks5://")),
+    }
+}
+
+/// The matcher follows curl, so Go's ports and wildcards are put into its terms.
+fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    let port = server.port_u16().unwrap_or(if server.scheme_str() == Some("https") { 443 } else { 80 });
+    let entries = no_proxy.split(',').map(str::trim).filter_map(|entry| {
+        let entry = match entry.parse::<Authority>().ok().and_then(|address| address.port_u16()) {
+            Some(named) if named != port => return None,
+            Some(_) => entry.rsplit_once(':')?.0.trim_matches(['[', ']']),
+            None => entry,
+        };
+        match entry.trim_start_matches('*') {
+            "" if entry == "*" => Some(host),
+            // A leading dot stands for subdomains only.
+            domain if domain.starts_with('.') => {
+                Some(domain).filter(|_| !domain[1..].eq_ignore_ascii_case(host))
+            }
+            _ => Some(entry),
+        }
+    });
+    let matcher = Matcher::builder().all("http://proxy").no(entries.collect::<Vec<_>>().join(",")).build();
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    is_loopback || matcher.intercept(server).is_none()
+}
+
+/// A client that logs in again when its credential expires.
+pub async fn log_in(config: Config) -> Result<Client, BoxError> {
+    let (client, expires_at) = log_in_once(config.clone()).await?;
+    if expires_at.is_none() {
+        return Ok(client);
+    }
+    let namespace = config.default_namespace.clone();
+    let login = Arc::new((config, Mutex::new((client, expires_at))));
+    let send = move |request: Request<Body>| {
+        let login = login.clone();
+        // A task of its own, so that a prompt outlasts the deadline of the call that began it.
+        let client = tokio::spawn(async move {
+            let (config, mut current) = (&login.0, login.1.lock().await);
+            if current.1.is_some_and(|expires_at| expires_at <= Utc::now()) {
+                match log_in_once(config.clone()).await {
+                    Ok(renewed) => *current = renewed,
+                    // The file may be half written.
+                    Err(_) if config.auth_info.token_file.is_some() => {}
+                    Err(cause) => return Err(cause),
+                }
+            }
+            Ok(current.0.clone())
+        });
+        async move { Ok::<_, BoxError>(client.await??.send(request).await?) }
+    };
+    Ok(Client::new(tower::service_fn(send), namespace))
+}
+
+/// Hands kube a finished credential. It does not trim a token file, panics on a token that is no valid
+/// header, and runs a plugin three times.
+async fn log_in_once(mut config: Config) -> Result<(Client, Option<Time>), BoxError> {
+    let (user, mut expires_at) = (&mut config.auth_info, None);
+    if let Some(path) = user.token_file.take() {
+        match fs::read_to_string(&path) {
+            Ok(text) => user.token = Some(text.trim_start_matches('\u{feff}').trim().into()),
+            Err(_) if user.token.is_some() => {}
+            Err(error) => return Err(format!("cannot read the tokenFile {path}: {error}").into()),
+        }
+        expires_at = Some(Utc::now() + TimeDelta::minutes(1));
+    }
+    let has_certificate = user.client_certificate.is_some() || user.client_certificate_data.is_some();
+    let has_credential = user.token.is_some() || user.username.is_some() || has_certificate;
+    if let Some(plugin) = user.exec.take().filter(|_| !has_credential) {
+        let status = tokio::task::spawn_blocking(move || run(&plugin)).await??;
+        let field = |name: &str| status[name].as_str().filter(|text| !text.is_empty());
+        user.token = field("token").map(Into::into);
+        user.client_certificate_data = field("clientCertificateData").map(|pem| BASE64_STANDARD.encode(pem));
+        user.client_key_data = field("clientKeyData").map(|pem| BASE64_STANDARD.encode(pem).into());
+        // One that has expired already is kept, or each call would prompt.
+        expires_at =
+            field("expirationTimestamp").and_then(|at| at.parse().ok()).filter(|at| *at > Utc::now());
+    }
+    if user.token.as_ref().is_some_and(|token| token.expose_secret().contains(char::is_control)) {
+        return Err("the token has a line break or another control character: remove that".into());
+    }
+    complete_oidc(user);
+    match Client::try_from(config) {
+        Ok(client) => Ok((client, expires_at)),
+        Err(error) if root_cause(&error).contains("UnsupportedCertVersion") => Err(V1_CERTIFICATE.into()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+const V1_CERTIFICATE: &str = "the client certificate is X.509 v1, which rustls does not read: use a token, or \
+    have its key signed again as v3, which `openssl x509 -req` does with -extfile";
+
+/// kube needs two settings that client-go does without.
+fn complete_oidc(user: &mut AuthInfo) {
+    /// Its claims are `{"exp":0}`.
+    const EXPIRED: &str = "e30.eyJleHAiOjB9.";
+    if let Some(provider) = user.auth_provider.as_mut().filter(|provider| provider.name == "oidc") {
+        provider.config.entry("id-token".to_owned()).or_insert_with(|| EXPIRED.to_owned());
+        provider.config.entry("client-secret".to_owned()).or_default();
+        if let Some(issuer) = provider.config.get_mut("idp-issuer-url") {
+            issuer.truncate(issuer.trim_end_matches('/').len());
+        }
+    }
+}
+
+/// Returns the status of the plugin's ExecCredential. No error quotes it.
+fn run(plugin: &ExecConfig) -> Result<Value, String> {
+    let command = plugin.command.as_deref().ok_or("the exec plugin has no command")?;
+    let failure = |what: &str| format!("the exec plugin {command} {what}");
+    // A pipe on standard input is meant for us.
+    let is_interactive =
+        io::stdin().is_terminal() && plugin.interactive_mode != Some(ExecInteractiveMode::Never);
+    if !is_interactive && plugin.interactive_mode == Some(ExecInteractiveMode::Always) {
+        return Err(failure("has interactiveMode Always: run this with a terminal as standard input"));
+    }
+    let spec = json!({"interactive": is_interactive, "cluster": plugin.cluster});
+    let request = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec});
+    let variables = (plugin.env.iter().flatten()).filter_map(|variable| {
+        Some((variable.get("name")?, variable.get("value").map_or("", String::as_str)))
+    });
+    let output = Command::new(command)
+        .args(plugin.args.iter().flatten())
+        .envs(variables)
+        .env("KUBERNETES_EXEC_INFO", request.to_string())
+        .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
+        .stderr(Stdio::inherit())
+        .output()
+        .map_err(|error| match (error.kind(), plugin.install_hint.as_deref()) {
+            (ErrorKind::NotFound, Some(hint)) => {
+                failure(&format!("was not found: install it. {}", hint.trim()))
+            }
+            (ErrorKind::NotFound, None) => failure("was not found: install it"),
+            _ => failure(&format!("cannot be run: {error}")),
+        })?;
+    if !output.status.success() {
+        return Err(failure(&format!("failed ({})", output.status)));
+    }
+    let credential = serde_saphyr::from_slice::<Value>(&output.stdout).unwrap_or_default();
+    Some(credential["status"].clone())
+        .filter(|status| status["token"].is_string() || status["clientCertificateData"].is_string())
+        .ok_or_else(|| failure("printed no ExecCredential with a token or a certificate"))
+}
+
+/// For a call that failed where kubectl's might not.
+pub fn way_out(error: &(dyn Error + 'static)) -> Option<&'static str> {
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    if causes.any(|cause| matches!(cause.downcast_ref(), Some(AuthError::Oidc(_)))) {
+        return Some(
+            "your OIDC id-token could not be refreshed: run `kubectl auth whoami`, which saves a new one",
+        );
+    }
+    ["UnknownIssuer", "CaUsedAsEndEntity"].iter().any(|name| root_cause(error).contains(name)).then_some(
+        "set the kubeconfig's certificate-authority to the CA that signed the server's certificate; unlike \
+         kubectl, we cannot take that certificate itself",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(named: Option<&str>, server: &str, variables: &[(&str, &str)]) -> Option<String> {
+        let variable =
+            |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
+        proxy(named, &server.parse().unwrap(), variable).unwrap().map(|url| url.to_string())
+    }
+
+    #[test]
+    fn no_proxy_is_read_as_go_reads_it() {
+        for (server, no_proxy, is_direct) in [
+            ("api.k8s.example:6443", "other.example,,", false),
+            ("api.k8s.example:6443", " a b , K8S.example ,", true),
+            ("api.k8s.example:6443", "8s.example", false),
+            ("api.k8s.example:6443", "*.k8s.example:6443", true),
+            ("api.k8s.example:6443", "api.k8s.example:443", false),
+            ("api.k8s.example", "api.k8s.example:443", true),
+            ("k8s.example", ".k8s.example,*.k8s.example", false),
+            ("192.0.2.1:6443", "192.0.2.0/24", true),
+            ("192.0.2.1:6443", "192.0.2.10,192.0.2.*", false),
+            ("192.0.2.1:6443", "a,*", true),
+            ("[2001:db8::1]:6443", "[2001:db8::1]:6443", true),
+            ("[::1]:6443", "", true),
+            ("localhost", "", true),
+        ] {
+            let variables = [("HTTPS_PROXY", "proxy:3128"), ("no_proxy", no_proxy)];
+            let proxy = chosen(None, &format!("https://{server}"), &variables);
+            assert_eq!(proxy.as_deref(), (!is_direct).then_some("http://proxy:3128/"), "{server} {no_proxy}");
+        }
+    }
+
+    #[test]
+    fn proxy_url_comes_first_and_then_the_variable_for_the_servers_scheme() {
+        let variables =
+            [("HTTPS_PROXY", ""), ("https_proxy", "a:1"), ("HTTP_PROXY", "b:1"), ("NO_PROXY", "near")];
+        assert_eq!(chosen(None, "https://far", &variables).unwrap(), "http://a:1/");
+        assert_eq!(chosen(None, "http://far", &variables).unwrap(), "http://b:1/");
+        assert_eq!(chosen(Some("socks5://c:1"), "https://near", &variables).unwrap(), "socks5://c:1/");
+    }
+
+    #[test]
+    fn a_server_is_a_url_and_keeps_no_password() {
+        assert_eq!(
+            server_url(" HTTPS://u:p@[::1]:6443/k8s/c-1?a=b\n").unwrap(),
+            "https://[::1]:6443/k8s/c-1"
+        );
+        for text in ["", "127.0.0.1:6443", "k8s.example", "/api", "https://", "https://:1", "ftp://a", "*"] {
+            assert_eq!(server_url(text), None, "{text}");
+        }
+    }
+}
