@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help demo demo-fleet dev test test-consumers test-monitoring test-upgrade bench soak model-check lint generate
+.PHONY: help demo demo-fleet dev test test-faults test-consumers test-monitoring test-upgrade bench soak model-check lint generate
 .PHONY: static image test-install test-image test-cargo-install lint-packaging
 
 help: ## List the targets
@@ -19,6 +19,9 @@ dev: ## Keep the demo's cluster and operator running, and print its KUBECONFIG
 
 test: ## Run all tests; KUBERNETES_VERSION chooses the control plane
 	cargo test --locked
+
+test-faults: ## Try each fault on each call of a cycle; `make test` tries one on each
+	ALL_FAULTS=1 cargo test --locked --test faults -- --nocapture
 
 test-consumers: ## Run the real Argo CD and Prometheus against a remote cluster while their tokens rotate
 	@hack/consumer-tools.sh >/dev/null

@@ -1,7 +1,7 @@
 //! Every call of a real cycle, broken in turn.
 //!
-//! Each scenario first runs undisturbed, to count its calls. Then it runs once for each call and each
-//! fault, in rotations of their own, side by side.
+//! Each scenario first runs undisturbed, to count its calls. Then it runs once for each call, in rotations
+//! of their own, side by side. The faults take turns; with `ALL_FAULTS` set, each call gets each of its faults.
 
 use std::{
     collections::BTreeSet,
@@ -326,6 +326,7 @@ const SIDE_BY_SIDE: usize = 14;
 fn break_every_call(scenario: Scenario) {
     let calls = Case::start(scenario, None).run();
     assert!(calls.len() >= 8, "{calls:#?}");
+    let tries_all = std::env::var_os("ALL_FAULTS").is_some();
     // A read has no effect that could land, and a 429 or a hang is handled below the planner, alike for all calls.
     let faults_of = |(index, call): (usize, &String)| {
         let is_remote = scenario == Scenario::RemoteRotation;
@@ -341,7 +342,12 @@ fn break_every_call(scenario: Scenario) {
             (false, 1) => &[Fault::Fail, Fault::LoseReply, Fault::Kill, Fault::Throttle],
             (false, _) => &[Fault::Fail, Fault::LoseReply, Fault::Kill],
         };
-        faults.iter().map(move |&fault| (index, fault))
+        let has_its_turn = move |turn| tries_all || turn == index % faults.len();
+        faults
+            .iter()
+            .enumerate()
+            .filter(move |(turn, _)| has_its_turn(*turn))
+            .map(move |(_, &fault)| (index, fault))
     };
     let cases: Vec<_> = calls.iter().enumerate().flat_map(faults_of).collect();
     let (waiting, struck) = (Mutex::new(cases.clone()), Mutex::new(0));
