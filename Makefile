@@ -48,9 +48,11 @@ soak: ## Rotate 200 tokens every 30 s for 15 minutes, while replicas are killed
 model-check: ## Search every history of the planner with DEPTH (default 1) more events than the tests do
 	MODEL_CHECK_DEPTH=$(or $(DEPTH),1) cargo test --locked --lib model_check -- --nocapture
 
+# --all-targets leaves out the tests that plain `cargo test` does not run.
 lint: ## Check formatting, and run clippy and shellcheck
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test consumers --test install --test monitoring --test upgrade -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --test '*' -- -D warnings
 	shellcheck .ci/run hack/*.sh
 
 generate: ## Write the generated files again, after a change to the API types or config/

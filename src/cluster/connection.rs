@@ -1,6 +1,6 @@
 //! The flags that choose a cluster, and the place where its configuration is looked for.
 
-use std::{env, path::PathBuf};
+use std::{env, ffi::OsStr, io::ErrorKind, path::PathBuf};
 
 use kube::{Client, Config};
 use tokio::sync::Mutex;
@@ -54,36 +54,28 @@ impl Connection {
 
     async fn open(&self, prefix: &str) -> Result<Cluster, BoxError> {
         let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
-        let mut paths = match (&self.kubeconfig, &listed) {
-            (Some(path), _) => vec![path.clone()],
-            (None, Some(list)) => env::split_paths(list).collect(),
-            (None, None) => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
-        };
-        paths.retain(|path| self.kubeconfig.is_some() || path.exists());
+        let paths = self.paths(listed.as_deref());
         let mut files = Kubeconfig::default();
         for path in &paths {
             files.add(path).map_err(|cause| format!("{}: {cause}", path.display()))?;
         }
 
-        // A kubeconfig that was asked for and is of no use must not fall back to the Pod's cluster.
-        let may_be_pod = *self == Self::default() && listed.is_none();
-        let context =
-            match self.context.as_deref().filter(|name| !name.is_empty()).or(files.current_context()) {
-                None if may_be_pod && env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
-                    let config = with_our_settings(Config::incluster()?);
-                    return Ok(Cluster::new(config.clone(), config.clone().try_into()?, anonymous(config)?));
+        let Some(context) =
+            self.context.as_deref().filter(|name| !name.is_empty()).or(files.current_context())
+        else {
+            // A kubeconfig that was asked for and is of no use must not fall back to the Pod's cluster.
+            let may_be_pod = *self == Self::default() && listed.is_none();
+            return Err(match (paths.as_slice(), listed) {
+                _ if may_be_pod && env::var_os("KUBERNETES_SERVICE_HOST").is_some() => return in_pod(),
+                // The variable is not quoted: a common mistake is to put the file's text there.
+                ([], Some(_)) => "KUBECONFIG names no file that exists: set it to a kubeconfig's path".into(),
+                ([], None) => {
+                    format!("~/.kube/config does not exist: pass --{prefix}kubeconfig, or set KUBECONFIG")
+                        .into()
                 }
-                _ if paths.is_empty() => {
-                    let place =
-                        listed.as_ref().map_or("~/.kube/config".into(), |list| list.to_string_lossy());
-                    return Err(format!(
-                        "{place} does not exist: pass --{prefix}kubeconfig, or set KUBECONFIG"
-                    )
-                    .into());
-                }
-                None => return Err(format!("no context is current: pass --{prefix}context").into()),
-                Some(context) => context,
-            };
+                _ => format!("no context is current: pass --{prefix}context").into(),
+            });
+        };
         let in_context = |cause: BoxError| format!("context {context:?}: {cause}");
         let (config, route) = files.load(context).map_err(in_context)?.ok_or_else(|| {
             let advice = format!("pass --{prefix}context with one that `kubectl config get-contexts` lists");
@@ -92,6 +84,26 @@ impl Connection {
         let own = kubeconfig::log_in(config.clone()).await.map_err(in_context)?;
         Ok(Cluster::new(config.clone(), own, anonymous(config)?).reached_by(route))
     }
+
+    /// A listed file that is absent is passed over. One that may not be read is not, since the next may be
+    /// for another cluster.
+    fn paths(&self, listed: Option<&OsStr>) -> Vec<PathBuf> {
+        let is_there = |path: &PathBuf| {
+            path.try_exists().unwrap_or_else(|error| error.kind() == ErrorKind::PermissionDenied)
+        };
+        match (&self.kubeconfig, listed) {
+            (Some(path), _) => vec![path.clone()],
+            (None, Some(list)) => env::split_paths(list).filter(is_there).collect(),
+            (None, None) => Vec::from_iter(
+                env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists()),
+            ),
+        }
+    }
+}
+
+fn in_pod() -> Result<Cluster, BoxError> {
+    let config = with_our_settings(Config::incluster()?);
+    Ok(Cluster::new(config.clone(), config.clone().try_into()?, anonymous(config)?))
 }
 
 fn anonymous(config: Config) -> Result<Client, kube::Error> {

@@ -19,7 +19,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use kube::{
     Client, Config,
     client::{AuthError, Body},
-    config::{self, AuthInfo, ExecAuthCluster, ExecConfig, ExecInteractiveMode},
+    config::{self, AuthProviderConfig, ExecAuthCluster, ExecConfig, ExecInteractiveMode},
 };
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
@@ -112,7 +112,11 @@ fn tidy(value: Value, directory: &Path) -> Value {
     let field = |(name, value): (String, Value)| {
         let value = match (name.as_str(), value) {
             // An exec plugin gets its extension as it is written.
-            ("extension", value) => value,
+            ("extensions", Value::Array(all)) => {
+                all.into_iter().filter(|one| one.get("extension").is_some()).collect()
+            }
+            // No field is a number, but a name may look like one.
+            (_, Value::Number(number)) => number.to_string().into(),
             (_, value) if value.is_null() || value == "" => return None,
             (
                 "certificate-authority" | "client-certificate" | "client-key" | "tokenFile",
@@ -232,8 +236,8 @@ pub async fn log_in(config: Config) -> Result<Client, BoxError> {
 async fn log_in_once(mut config: Config) -> Result<(Client, Option<Time>), BoxError> {
     let (user, mut expires_at) = (&mut config.auth_info, None);
     if let Some(path) = user.token_file.take() {
-        match fs::read_to_string(&path) {
-            Ok(text) => user.token = Some(text.trim_start_matches('\u{feff}').trim().into()),
+        match read_token(&path) {
+            Ok(token) => user.token = Some(token.into()),
             Err(_) if user.token.is_some() => {}
             Err(error) => return Err(format!("cannot read the tokenFile {path}: {error}").into()),
         }
@@ -247,14 +251,16 @@ async fn log_in_once(mut config: Config) -> Result<(Client, Option<Time>), BoxEr
         user.token = field("token").map(Into::into);
         user.client_certificate_data = field("clientCertificateData").map(|pem| BASE64_STANDARD.encode(pem));
         user.client_key_data = field("clientKeyData").map(|pem| BASE64_STANDARD.encode(pem).into());
-        // One that has expired already is kept, or each call would prompt.
-        expires_at =
-            field("expirationTimestamp").and_then(|at| at.parse().ok()).filter(|at| *at > Utc::now());
+        // One that has expired already serves for a moment, or each call would prompt.
+        let expiry = field("expirationTimestamp").and_then(|at| at.parse::<Time>().ok());
+        expires_at = expiry.map(|at| at.max(Utc::now() + TimeDelta::seconds(10)));
     }
-    if user.token.as_ref().is_some_and(|token| token.expose_secret().contains(char::is_control)) {
-        return Err("the token has a line break or another control character: remove that".into());
+    if user.token.as_ref().is_some_and(|token| token.expose_secret().contains(|c| !matches!(c, ' '..='~'))) {
+        return Err("the token has a line break, or another character that no token has: remove that".into());
     }
-    complete_oidc(user);
+    if let Some(provider) = &mut user.auth_provider {
+        complete_oidc(provider)?;
+    }
     match Client::try_from(config) {
         Ok(client) => Ok((client, expires_at)),
         Err(error) if root_cause(&error).contains("UnsupportedCertVersion") => Err(V1_CERTIFICATE.into()),
@@ -265,17 +271,24 @@ async fn log_in_once(mut config: Config) -> Result<(Client, Option<Time>), BoxEr
 const V1_CERTIFICATE: &str = "the client certificate is X.509 v1, which rustls does not read: use a token, or \
     have its key signed again as v3, which `openssl x509 -req` does with -extfile";
 
+fn read_token(path: &str) -> io::Result<String> {
+    let token = fs::read_to_string(path)?.trim_start_matches('\u{feff}').trim().to_owned();
+    if token.is_empty() { Err(io::Error::other("it is empty")) } else { Ok(token) }
+}
+
 /// kube needs two settings that client-go does without.
-fn complete_oidc(user: &mut AuthInfo) {
+fn complete_oidc(AuthProviderConfig { name, config, .. }: &mut AuthProviderConfig) -> Result<(), String> {
     /// Its claims are `{"exp":0}`.
     const EXPIRED: &str = "e30.eyJleHAiOjB9.";
-    if let Some(provider) = user.auth_provider.as_mut().filter(|provider| provider.name == "oidc") {
-        provider.config.entry("id-token".to_owned()).or_insert_with(|| EXPIRED.to_owned());
-        provider.config.entry("client-secret".to_owned()).or_default();
-        if let Some(issuer) = provider.config.get_mut("idp-issuer-url") {
-            issuer.truncate(issuer.trim_end_matches('/').len());
-        }
+    if name != "oidc" {
+        return Err(format!("kubectl has no auth-provider {name} any more: use your cloud's exec plugin"));
     }
+    config.entry("id-token".to_owned()).or_insert_with(|| EXPIRED.to_owned());
+    config.entry("client-secret".to_owned()).or_default();
+    if let Some(issuer) = config.get_mut("idp-issuer-url") {
+        issuer.truncate(issuer.trim_end_matches('/').len());
+    }
+    Ok(())
 }
 
 /// Returns the status of the plugin's ExecCredential. No error quotes it.
@@ -325,8 +338,8 @@ pub fn way_out(error: &(dyn Error + 'static)) -> Option<&'static str> {
         );
     }
     ["UnknownIssuer", "CaUsedAsEndEntity"].iter().any(|name| root_cause(error).contains(name)).then_some(
-        "set the kubeconfig's certificate-authority to the CA that signed the server's certificate; unlike \
-         kubectl, we cannot take that certificate itself",
+        "set the kubeconfig's certificate-authority to the CA that signed the server's certificate, and not \
+         to that certificate itself",
     )
 }
 

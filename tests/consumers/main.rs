@@ -4,11 +4,13 @@
 mod argo_cd;
 mod prometheus;
 
-use std::{fs, net::TcpStream};
+use std::{fs, net::TcpStream, path::Path, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use testbed::{ControlPlane, admin_of_both, eventually, installation::Installation, lab::*, run, throughout};
+use testbed::{
+    ControlPlane, Process, admin_of_both, eventually, installation::Installation, lab::*, run, throughout,
+};
 
 use crate::{argo_cd::ArgoCd, prometheus::Prometheus};
 

@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use serde_json::{Value, json};
-use testbed::run;
+use testbed::{Action, run};
 
 use crate::lab::*;
 
@@ -89,6 +89,13 @@ fn the_grants_of_a_rotation_that_is_gone_are_found_and_can_be_deleted() {
     assert_eq!((deleted.lines().count(), deleted.matches(":gone\" deleted").count()), (6, 6), "{deleted}");
     assert_says(lab.cli("rbac --stale", "").stderr, "No grant has outlived its rotation");
 
+    let gateway = lab.proxy();
+    gateway.set_rule(|call| {
+        if call.is("GET", "/tokenrotations") { Action::fail(404, "no route") } else { Action::Forward }
+    });
+    let through_it =
+        lab.user_with(&gateway.url, json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]));
+    assert_says(lab.cli_as(&through_it, "rbac --stale", "").failed(1), "cannot list the rotations of");
     let rules = json!([{"apiGroups": ["rbac.authorization.k8s.io"], "resources": ["roles", "rolebindings"], "verbs": ["list"]}]);
     let without_sight_of_rotations = lab.user_with(&SHARED.server.url, rules);
     assert_says(

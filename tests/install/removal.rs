@@ -3,7 +3,7 @@
 use serde_json::json;
 use testbed::{eventually, repository, run};
 
-use crate::installation::*;
+use crate::{installation::*, lab::NAME};
 
 #[test]
 fn uninstalling_the_chart_leaves_only_the_crds() {
@@ -44,6 +44,7 @@ fn a_removal_that_hangs_on_a_rotation_ends_with_its_proof_once_the_install_is_ap
     let (operator, lab) = (installation.start_operator(), installation.lab());
     let rotation = lab.apply(json!({}));
     rotation.ready_at(1);
+    installation.grant(&lab);
     let token = lab.token();
     drop(operator);
 
@@ -63,4 +64,8 @@ fn a_removal_that_hangs_on_a_rotation_ends_with_its_proof_once_the_install_is_ap
     assert!(!lab.accepts(&token));
     let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/tokenrotations.tokenrotor.dev";
     eventually("the CRD to go", || lab.admin.get(crd).is_none().then_some(()));
+    let is_stale = || lab.cli("rbac --stale", "").stdout.contains(&format!(":{NAME}")).then_some(());
+    eventually("its grant to count as stale", is_stale);
+    kubectl("delete", "--ignore-not-found").ok();
+    eventually("that to hold with no CRD at all", is_stale);
 }

@@ -189,6 +189,8 @@ fn the_chart_refuses_shards_that_overlap() {
     ] {
         assert_says(template(&json!({"image": IMAGE, "shards": shards})).failed(1), cause);
     }
+    let values = json!({"image": IMAGE, "shards": [shard("a", "ci")], "extraArgs": ["--namespace=shop"]});
+    assert_says(template(&values).failed(1), "extraArgs would give every shard the same");
 }
 
 #[test]

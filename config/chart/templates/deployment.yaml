@@ -8,6 +8,9 @@
 {{- $served = append $served . }}
 {{- end }}
 {{- end }}
+{{- if and $names (regexMatch " (-n|--namespace|--lease-name)" (printf " %s" (join " " .Values.extraArgs))) }}
+{{- fail "shards: extraArgs would give every shard the same namespaces or Lease" }}
+{{- end }}
 {{- /* Without shards there is one Deployment, which has no shard's name and serves every namespace. */}}
 {{- range $index, $_ := .Values.shards | default (list dict) }}
 {{- $name := list "tokenrotor" .name | compact | join "-" }}

@@ -103,15 +103,14 @@ fn split_fix(message: &str) -> Option<(&str, &str)> {
         is_command(clause.trim_start_matches('`'))
             || ADVICE.split(' ').any(|verb| verb.eq_ignore_ascii_case(first_word))
     };
-    let mut gaps =
-        message.match_indices([':', ';', '.']).filter(|(at, _)| message[at + 1..].starts_with(' '));
-    let (cause, fix) = gaps.find_map(|(at, _)| {
-        let (cause, fix) = (&message[..at], &message[at + 2..]);
-        // What the server or a webhook said ends in its status, and is not our advice.
-        (is_advice(fix) && cause.matches('`').count() % 2 == 0 && !fix.contains("(HTTP "))
-            .then_some((cause, fix))
-    })?;
-    (!is_advice(message)).then_some((cause, fix))
+    let gaps = message.match_indices([':', ';', '.']).filter(|(at, _)| message[at + 1..].starts_with(' '));
+    let (cause, fix) =
+        gaps.map(|(at, _)| (&message[..at], &message[at + 2..])).find(|(_, fix)| is_advice(fix))?;
+    // Others' words are not our advice. They are in quotes, or end in the server's status.
+    let is_ours =
+        ['`', '"'].iter().all(|&quote| cause.matches(quote).count() % 2 == 0) && !fix.contains("(HTTP ");
+    // Several messages are joined by semicolons, and the later ones are no part of the first one's fix.
+    (is_ours && !is_advice(message) && fix.split("; ").all(is_advice)).then_some((cause, fix))
 }
 
 #[cfg(test)]
@@ -156,6 +155,8 @@ mod tests {
         assert_eq!(split_fix("it is gone. If so: run this"), Some(("it is gone", "If so: run this")));
         assert_eq!(split_fix("if it is gone: run this"), None);
         assert_eq!(split_fix("the webhook denied it: run this script (HTTP 403)"), None);
+        assert_eq!(split_fix("it is failing with \"push: set secret failed\""), None);
+        assert_eq!(split_fix("a is taken: choose another; b is taken: choose another"), None);
         assert_eq!(split_fix("revision 3: revoked; nothing is left"), None);
     }
 

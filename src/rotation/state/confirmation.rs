@@ -118,7 +118,7 @@ impl Confirmation {
                     return Err(self.problem(
                         Reason::PushSecretFailing,
                         key,
-                        &format!("is failing: {cause}"),
+                        &format!("is failing with \"{}\"", cause.replace('"', "'")),
                     ));
                 }
                 (Some(nudge), Readiness::Ready) if push.synced_version != nudge.synced_before => {}

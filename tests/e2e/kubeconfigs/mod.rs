@@ -9,7 +9,6 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
 use testbed::{Identity, KeyAndCertificate, serve_https};
 
@@ -75,11 +74,16 @@ fn files_are_found_and_merged_as_by_kubectl() {
         .file("a/b", by_path.config.to_string())
         .variable("KUBECONFIG", "a/b")
         .works();
+    good.cluster("extensions", json!([{"name": "a"}, {"name": "b", "extension": {"version": 1}}])).works();
     good.cluster("proxy-url", "").cluster("server", format!("{}/", SHARED.server.url)).works();
 
     after.file("first", "current-context: absent").is_refused_by_both("there is no context \"absent\"");
     good.file("config", BASE64_STANDARD.encode(&text)).is_refused_by_both("it is not a kubeconfig");
     good.user(json!({"token": ["hunter2"]})).is_refused_by_both("has a wrong or missing value at token");
+    let pasted = good.user(json!({"token": "hunter2"})).config.to_string();
+    assert!(
+        !good.variable("KUBECONFIG", &pasted).run(binary().arg("status")).0.failed(1).contains("hunter2")
+    );
     let bare = SHARED.server.url.trim_start_matches("https://");
     good.cluster("server", bare).is_refused_by_both("its server is not a URL");
 }
@@ -90,6 +94,10 @@ fn tokens_and_certificates_are_sent_as_by_kubectl() {
     let (good, token) = (Case::new(&lab, &tunnel), &lab.operator_token);
     good.user(json!({"tokenFile": "token"})).file("token", format!("{token}\r\n")).works();
     good.user(json!({"tokenFile": "token", "token": "old"})).file("token", token).works();
+    good.user(json!({"tokenFile": "token", "token": token})).file("token", "\n").works();
+    good.user(json!({"token": "hunter2\u{a0}x"})).is_refused_by_both("another character that no token has");
+    good.user(json!({"auth-provider": {"name": "azure"}}))
+        .is_refused_by_both("no auth-provider azure any more");
     good.user(json!({"tokenFile": "absent"})).is_refused_by_both("cannot read the tokenFile absent");
     good.user(json!({"token": format!("{token}\n")})).is_refused_by_both("the token has a line break");
 
@@ -203,10 +211,11 @@ fn the_operator_runs_its_plugin_again_when_the_credential_expires() {
     config["users"][0]["user"] = plugin();
     fs::write(&kubeconfig, config.to_string()).unwrap();
     // The second run gives the token that works.
-    let expiry = (Utc::now() + TimeDelta::seconds(5)).to_rfc3339();
-    let [first, second] =
-        [json!({"token": "wrong", "expirationTimestamp": expiry}), json!({"token": lab.operator_token})]
-            .map(printing);
+    let [first, second] = [
+        json!({"token": "wrong", "expirationTimestamp": "2000-01-01T00:00:00Z"}),
+        json!({"token": lab.operator_token}),
+    ]
+    .map(printing);
     fs::write(directory.path().join("plugin"), format!("if [ -e runs ]; then {second}\nelse {first}\nfi"))
         .unwrap();
 

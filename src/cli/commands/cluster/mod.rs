@@ -11,6 +11,7 @@ mod remove;
 
 use serde::de::IgnoredAny;
 
+pub use self::account::HubAccount;
 use crate::{
     api::{RemoteCluster, names, rules},
     cli::{Error, session::Globals, setup::Site},

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -11,7 +12,7 @@ use crate::{
         RemoteCluster,
         names::{self, ObjectKey},
     },
-    cli::{Error, remote::RemoteAccess, session::Globals, setup::Site},
+    cli::{Error, commands::cluster::HubAccount, remote::RemoteAccess, session::Globals, setup::Site},
     cluster::{API_VERSION, Cluster},
     json::without_nulls,
 };
@@ -69,7 +70,18 @@ async fn connect(
     })?;
     let clusters: Vec<RemoteCluster> = hub.list(API_VERSION, "RemoteCluster", None).await?;
     let known = clusters.iter().filter(|cluster| cluster.recorded_id() == Some(&remote.id));
-    let prefixes: Vec<_> = known.map(|cluster| remote_prefix(&cluster.spec.hub)).collect();
+    let mut prefixes = Vec::new();
+    for cluster in known {
+        let account = HubAccount::new(Some(&cluster.spec.hub), hub.id().await?);
+        let stored = account.read(Site::remote(&remote.cluster)).await?;
+        if let Some(other) = stored.as_ref().and_then(|stored| account.other_hub(stored)) {
+            return Err(Error::failed(format!(
+                "{} on the remote belongs to another hub, with the ID {other}: run this there",
+                account.object_ref()
+            )));
+        }
+        prefixes.push(remote_prefix(account.name()));
+    }
     if prefixes.is_empty() {
         return Err(Error::failed(format!(
             "{hub} does not know the cluster at {}: run `tokenrotor cluster remove` to delete all that it left there",
@@ -85,15 +97,23 @@ fn home_of<'a>(role: &'a str, prefix: &str) -> Option<&'a str> {
     (names::is_namespace(namespace) && names::is_name(name)).then_some(namespace)
 }
 
-/// After an uninstall there is no CRD, and so no rotation.
 async fn rotations_in(home: Site<'_>, namespace: &str) -> Result<BTreeSet<ObjectKey>, Error> {
     match home.cluster.list_objects::<Object>(API_VERSION, "TokenRotation", Some(namespace)).await {
         Ok(list) => {
             Ok(list.into_iter().map(|object| ObjectKey::new(namespace, object.metadata.name)).collect())
         }
-        Err(fault) if fault.is_not_found() => Ok(BTreeSet::new()),
+        Err(fault) if fault.is_not_found() && is_uninstalled(home).await => Ok(BTreeSet::new()),
         Err(fault) => Err(home.cannot(format!("list the rotations of {namespace}"))(fault)),
     }
+}
+
+/// A 404 alone does not show this, since a gateway that has lost its route sends one too.
+async fn is_uninstalled(home: Site<'_>) -> bool {
+    if let Ok(Some(served)) = home.cluster.get::<APIResourceList>(format!("/apis/{API_VERSION}")).await {
+        return served.resources.iter().all(|resource| resource.name != "tokenrotations");
+    }
+    let served = home.cluster.get::<APIGroupList>("/apis").await;
+    matches!(served, Ok(Some(served)) if served.groups.iter().all(|group| group.name != "tokenrotor.dev"))
 }
 
 #[cfg(test)]
