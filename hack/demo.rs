@@ -28,6 +28,7 @@ fn main() {
     demo.say(format!("Kubernetes 1.{} is up, with the CRD and the operator", ControlPlane::minor_version()));
 
     if std::env::args().any(|argument| argument == "--stay") {
+        demo.plane.kubectl(&["create", "namespace", "tokenrotor-system"], "").ok();
         // This operator is an admin, and `tokenrotor preflight` asks about the installed one's name.
         demo.plane.make_admin("tokenrotor-system", "tokenrotor");
         println!("\n  export KUBECONFIG={}", demo.plane.admin_kubeconfig().display());

@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub const OPEN_WATCHES: &str = "watches and exec sessions that were opened with a revoked token go on: \
-                                restart the API servers, or cut their clients off at the network";
+                                to end them, restart the API servers or cut their clients off at the network";
 
 /// The facts behind the remarks, for programs.
 #[derive(Debug, Default, Serialize)]

@@ -1,41 +1,23 @@
-//! The forms that a table takes where its rows would run over the terminal's edge. No cell is cut.
+//! Fits a table to a terminal. The columns that would run over its edge go under each row, so no cell is cut.
 
-use super::Styled;
+use super::{Styled, cell};
 
 /// Room for the indent of a table that is part of a report.
 const MARGIN: usize = 2;
 
 pub fn fit(rows: Vec<Vec<Styled>>, width: Option<usize>) -> Styled {
-    let has_header = |titles: &[Styled]| titles.len() > 1 && titles.iter().all(Styled::is_title);
-    let (Some(width), Some((titles, body))) =
-        (width, rows.split_first().filter(|(titles, _)| has_header(titles)))
-    else {
-        return Styled::columns(rows);
-    };
-    let fitting = |table: Styled| Some(table).filter(|table| table.width() + MARGIN <= width);
-    fitting(Styled::columns(rows.clone()))
-        .or_else(|| fitting(under_headings(&rows)))
-        .unwrap_or_else(|| as_records(titles, body))
-}
+    let titles = rows.first().filter(|titles| titles.iter().all(Styled::is_title));
+    let (Some(width), Some(titles)) = (width, titles) else { return Styled::columns(rows) };
+    let first_columns =
+        |count| Styled::columns(rows.iter().map(|row| row.iter().take(count).cloned().collect()));
+    let kept = (1..=titles.len()).rfind(|&count| first_columns(count).width() + MARGIN <= width).unwrap_or(1);
 
-/// The first column becomes a line above the rows that share it.
-fn under_headings(rows: &[Vec<Styled>]) -> Styled {
-    let lines = Styled::columns(rows.iter().map(|row| row.iter().skip(1).cloned().collect()));
-    let mut last = None;
-    let with_heading = |(row, line): (&Vec<Styled>, Styled)| {
-        let heading = row.first().filter(|&heading| last.replace(heading.clone()).as_ref() != Some(heading));
-        heading.cloned().map(Styled::line).unwrap_or_default() + line.indented()
+    let with_the_rest = |(line, row): (Styled, &Vec<Styled>)| {
+        let rest = titles.iter().zip(row).skip(kept);
+        let rest = rest.filter(|(title, value)| value != title && **value != cell(None::<&str>));
+        line + Styled::columns(rest.map(|(title, value)| vec![title.clone(), value.clone()])).indented()
     };
-    rows.iter().zip(lines.lines()).map(with_heading).collect()
-}
-
-/// Each row becomes a paragraph with a line for each cell.
-fn as_records(titles: &[Styled], rows: &[Vec<Styled>]) -> Styled {
-    let record = |(index, row): (usize, &Vec<Styled>)| {
-        let gap = if index == 0 { Styled::default() } else { Styled::line("") };
-        gap + Styled::columns(titles.iter().zip(row).map(|(title, cell)| vec![title.clone(), cell.clone()]))
-    };
-    rows.iter().enumerate().map(record).collect()
+    first_columns(kept).lines().zip(&rows).map(with_the_rest).collect()
 }
 
 #[cfg(test)]
@@ -43,26 +25,15 @@ mod tests {
     use super::{super::header, *};
 
     #[test]
-    fn a_table_takes_the_first_form_that_fits() {
+    fn columns_that_do_not_fit_go_under_their_row() {
         let shown = |width| {
-            let rows = [["ci/deployer", "1", "Revoked"], ["ci/deployer", "2", "Expired"]];
-            let rows = rows.into_iter().map(|row| row.map(Styled::from).to_vec());
-            let table =
-                fit([header(["ROTATION", "REV", "OUTCOME"])].into_iter().chain(rows).collect(), width);
+            let rows =
+                [["ci/a", "1", "Revoked"], ["ci/b", "2", "-"]].map(|row| row.map(Styled::from).to_vec());
+            let table = fit([header(["NAME", "REV", "OUTCOME"])].into_iter().chain(rows).collect(), width);
             anstream::adapter::strip_str(&table.to_string()).to_string()
         };
-        assert_eq!(
-            shown(None),
-            "ROTATION     REV  OUTCOME\nci/deployer  1    Revoked\nci/deployer  2    Expired\n"
-        );
-        assert_eq!(shown(Some(27)), shown(None));
-        assert_eq!(
-            shown(Some(26)),
-            "ROTATION\n  REV  OUTCOME\nci/deployer\n  1    Revoked\n  2    Expired\n"
-        );
-        assert_eq!(
-            shown(Some(15)),
-            "ROTATION  ci/deployer\nREV       1\nOUTCOME   Revoked\n\nROTATION  ci/deployer\nREV       2\nOUTCOME   Expired\n"
-        );
+        assert_eq!(shown(None), "NAME  REV  OUTCOME\nci/a  1    Revoked\nci/b  2    -\n");
+        assert_eq!(shown(Some(20)), shown(None));
+        assert_eq!(shown(Some(19)), "NAME  REV\nci/a  1\n  OUTCOME  Revoked\nci/b  2\n");
     }
 }
