@@ -17,6 +17,10 @@ esac
 musl=${target%-*}-musl
 if [[ -d $(rustc --print target-libdir --target "$musl") ]]; then
   target=$musl
+  [[ $(rustc --print host-tuple) == "$musl" ]] || command -v musl-gcc "${musl%%-*}-linux-musl-gcc" >/dev/null || {
+    echo "static-binary.sh: the target $musl needs musl-gcc, which Debian has in musl-tools" >&2
+    exit 1
+  }
 else
   echo "static-binary.sh: linking glibc, which is LGPL and can crash in name lookup on another distribution." >&2
   echo "For a binary to hand on, install musl-gcc and run: rustup target add $musl" >&2
