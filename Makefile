@@ -20,8 +20,8 @@ dev: ## Keep the demo's cluster and operator running, and print its KUBECONFIG
 test: ## Run all tests; KUBERNETES_VERSION chooses the control plane
 	cargo test --locked
 
-test-faults: ## Try each fault on each call of a cycle; `make test` tries one on each
-	ALL_FAULTS=1 cargo test --locked --test faults -- --nocapture
+test-faults: ## Try each fault on each call of six scenarios; `make test` tries a sample
+	ALL_FAULTS=1 cargo test --locked --test faults -- --include-ignored --nocapture
 
 test-consumers: ## Run the real Argo CD and Prometheus against a remote cluster while their tokens rotate
 	@hack/consumer-tools.sh >/dev/null

@@ -372,6 +372,7 @@ fn break_every_call(scenario: Scenario) {
 }
 
 #[test]
+#[ignore = "run by `make test-faults`"]
 fn a_first_issue_survives_a_fault_at_every_call() {
     break_every_call(Scenario::FirstIssue);
 }
@@ -382,6 +383,7 @@ fn a_rotation_survives_a_fault_at_every_call() {
 }
 
 #[test]
+#[ignore = "run by `make test-faults`"]
 fn a_rollback_survives_a_fault_at_every_call() {
     break_every_call(Scenario::Rollback);
 }
@@ -392,11 +394,13 @@ fn a_revoke_survives_a_fault_at_every_call_and_never_kills_the_replacement() {
 }
 
 #[test]
+#[ignore = "run by `make test-faults`"]
 fn a_deletion_survives_a_fault_at_every_call() {
     break_every_call(Scenario::Deletion);
 }
 
 #[test]
+#[ignore = "run by `make test-faults`"]
 fn a_remote_rotation_survives_a_fault_at_every_call_to_either_server_while_their_clocks_differ() {
     break_every_call(Scenario::RemoteRotation);
 }
