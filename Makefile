@@ -17,7 +17,7 @@ dev: ## Keep the demo's cluster and operator running, and print its KUBECONFIG
 	@cargo build --locked --bin tokenrotor --example demo
 	@cargo run --locked --quiet --example demo -- --stay
 
-test: ## Run all tests; KUBERNETES_VERSION chooses the control plane
+test: ## Run the unit and end-to-end tests; KUBERNETES_VERSION chooses the control plane
 	cargo test --locked
 
 test-faults: ## Try each fault on each call of six scenarios; `make test` tries a sample

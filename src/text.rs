@@ -1,6 +1,16 @@
-//! Text that others wrote, on its way to a terminal, a log or a shell.
+//! Text that others wrote, on its way from a file, or to a terminal, a log or a shell.
 
-use std::fmt::Write;
+use std::{
+    fmt::Write,
+    io::{self, Read},
+};
+
+/// Windows PowerShell's `>` writes UTF-16.
+pub fn read_as_utf8(file: impl Read, at_most: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    encoding_rs_io::DecodeReaderBytes::new(file).take(at_most as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
 
 /// Makes a text unable to start a new line, steer a terminal or reorder what is shown around it.
 /// Line breaks and tabs become spaces, and other such characters a visible escape that JSON and YAML

@@ -342,12 +342,9 @@ fn break_every_call(scenario: Scenario) {
             (false, 1) => &[Fault::Fail, Fault::LoseReply, Fault::Kill, Fault::Throttle],
             (false, _) => &[Fault::Fail, Fault::LoseReply, Fault::Kill],
         };
-        let has_its_turn = move |turn| tries_all || turn == index % faults.len();
-        faults
-            .iter()
-            .enumerate()
-            .filter(move |(turn, _)| has_its_turn(*turn))
-            .map(move |(_, &fault)| (index, fault))
+        let turn = index % faults.len().max(1);
+        let tried = if tries_all { faults } else { faults.get(turn..=turn).unwrap_or_default() };
+        tried.iter().map(move |&fault| (index, fault))
     };
     let cases: Vec<_> = calls.iter().enumerate().flat_map(faults_of).collect();
     let (waiting, struck) = (Mutex::new(cases.clone()), Mutex::new(0));

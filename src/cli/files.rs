@@ -19,7 +19,7 @@ use serde_saphyr::{
     budget::{BudgetBreach, BudgetReport, EnforcingPolicy, check_yaml_budget},
 };
 
-use crate::api::annotation;
+use crate::{api::annotation, text::read_as_utf8};
 
 /// The size of all files together, as UTF-8. The same limit holds for their keys and values with
 /// aliases expanded, and for their rotations' specs as JSON.
@@ -135,7 +135,9 @@ impl Reader {
     }
 
     fn read_text(&mut self, path: &Path) -> Result<String, String> {
-        let bytes = read_as_utf8(path, self.bytes_left + 1).map_err(|error| error.to_string())?;
+        let bytes = open(path)
+            .and_then(|file| read_as_utf8(file, self.bytes_left + 1))
+            .map_err(|error| error.to_string())?;
         self.bytes_left = (self.bytes_left.checked_sub(bytes.len()))
             .ok_or_else(|| over_the_limit(format!("{} MiB", MAX_BYTES >> 20)))?;
         String::from_utf8(bytes).map_err(|error| format!("{}: save the file as UTF-8", error.utf8_error()))
@@ -173,12 +175,8 @@ impl Reader {
     }
 }
 
-/// Windows PowerShell's `>` writes UTF-16.
-fn read_as_utf8(path: &Path, at_most: usize) -> io::Result<Vec<u8>> {
-    let file: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    encoding_rs_io::DecodeReaderBytes::new(file).take(at_most as u64).read_to_end(&mut bytes)?;
-    Ok(bytes)
+fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
 }
 
 /// Puts `---` between JSON documents that follow one another, as `kubectl create -o json` prints them.

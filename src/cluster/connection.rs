@@ -60,22 +60,20 @@ impl Connection {
             files.add(path).map_err(|cause| format!("{}: {cause}", path.display()))?;
         }
 
-        let Some(context) =
-            self.context.as_deref().filter(|name| !name.is_empty()).or(files.current_context())
-        else {
-            // A kubeconfig that was asked for and is of no use must not fall back to the Pod's cluster.
-            let may_be_pod = *self == Self::default() && listed.is_none();
-            return Err(match (paths.as_slice(), listed) {
-                _ if may_be_pod && env::var_os("KUBERNETES_SERVICE_HOST").is_some() => return in_pod(),
-                // The variable is not quoted: a common mistake is to put the file's text there.
-                ([], Some(_)) => "KUBECONFIG names no file that exists: set it to a kubeconfig's path".into(),
-                ([], None) => {
-                    format!("~/.kube/config does not exist: pass --{prefix}kubeconfig, or set KUBECONFIG")
-                        .into()
-                }
-                _ => format!("no context is current: pass --{prefix}context").into(),
-            });
-        };
+        let context = self.context.as_deref().filter(|name| !name.is_empty()).or(files.current_context());
+        // A kubeconfig that was asked for and is of no use must not fall back to the Pod's cluster.
+        let is_asked_for = *self != Self::default() || listed.is_some();
+        if context.is_none() && !is_asked_for && env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+            return in_pod();
+        }
+        let context = context.ok_or_else(|| match (paths.as_slice(), listed) {
+            // The variable is not quoted: a common mistake is to put the file's text there.
+            ([], Some(_)) => "KUBECONFIG names no file that exists: set it to a kubeconfig's path".to_owned(),
+            ([], None) => {
+                format!("~/.kube/config does not exist: pass --{prefix}kubeconfig, or set KUBECONFIG")
+            }
+            _ => format!("no context is current: pass --{prefix}context"),
+        })?;
         let in_context = |cause: BoxError| format!("context {context:?}: {cause}");
         let (config, route) = files.load(context).map_err(in_context)?.ok_or_else(|| {
             let advice = format!("pass --{prefix}context with one that `kubectl config get-contexts` lists");

@@ -168,10 +168,14 @@ pub async fn read_ca(path: &Path) -> Result<Option<String>, Fault> {
 
 /// Only the certificates, so that a private key in the same file is never handed out.
 fn certificates(text: &[u8]) -> Result<Option<String>, &'static str> {
-    let blocks = pem::parse_many(text).map_err(|_| "it is not valid PEM")?;
-    let ca =
-        to_pem(blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents));
+    let ca = to_pem(certificates_in(text).map_err(|_| "it is not valid PEM")?.into_iter());
     if ca.is_none() && !text.trim_ascii().is_empty() { Err("it holds no PEM certificate") } else { Ok(ca) }
+}
+
+/// Each in DER.
+pub(super) fn certificates_in(text: &[u8]) -> Result<Vec<Vec<u8>>, pem::PemError> {
+    let blocks = pem::parse_many(text)?.into_iter();
+    Ok(blocks.filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect())
 }
 
 fn to_pem(certificates: impl Iterator<Item = Vec<u8>>) -> Option<String> {

@@ -5,7 +5,7 @@ use std::{
     env,
     error::Error,
     fs::{self, File},
-    io::{self, ErrorKind, IsTerminal, Read},
+    io::{self, ErrorKind, IsTerminal},
     net::IpAddr,
     path::Path,
     process::{Command, Stdio},
@@ -28,8 +28,11 @@ use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 use tokio::sync::Mutex;
 use tower::BoxError;
 
-use super::client::{root_cause, with_our_settings};
-use crate::{delivery::formats::Route, rotation::Time};
+use super::{
+    client::{root_cause, with_our_settings},
+    endpoints::certificates_in,
+};
+use crate::{delivery::formats::Route, rotation::Time, text};
 
 const MAX_BYTES: usize = 16 << 20;
 
@@ -39,9 +42,8 @@ pub struct Kubeconfig(Vec<Value>);
 
 impl Kubeconfig {
     pub fn add(&mut self, path: &Path) -> Result<(), BoxError> {
-        let mut bytes = Vec::new();
-        let file = encoding_rs_io::DecodeReaderBytes::new(File::open(path)?);
-        if file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_BYTES {
+        let bytes = text::read_as_utf8(File::open(path)?, MAX_BYTES + 1)?;
+        if bytes.len() > MAX_BYTES {
             return Err(format!("it is over the limit of {} MiB", MAX_BYTES >> 20).into());
         }
         let options = serde_saphyr::options! {
@@ -72,11 +74,10 @@ impl Kubeconfig {
         let server = ExecAuthCluster::try_from(&cluster)?;
         let url = server_url(server.server.as_deref().unwrap_or_default())
             .ok_or("its server is not a URL: write it like https://k8s.example.com:6443")?;
-        let ca = pem::parse_many(server.certificate_authority_data.as_deref().unwrap_or_default())?;
-        let ca = ca.into_iter().filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents);
+        let ca = certificates_in(server.certificate_authority_data.as_deref().unwrap_or_default())?;
         let mut config = with_our_settings(Config::new(url));
         config.default_namespace = context.namespace.unwrap_or(config.default_namespace);
-        config.root_cert = Some(ca.collect::<Vec<_>>()).filter(|ca| !ca.is_empty());
+        config.root_cert = Some(ca).filter(|ca| !ca.is_empty());
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
         config.tls_server_name = cluster.tls_server_name;
         config.proxy_url =
@@ -98,8 +99,8 @@ impl Kubeconfig {
     }
 
     fn entry<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Option<T>, String> {
-        let entries = self.0.iter().filter_map(|document| document[format!("{kind}s")].as_array()).flatten();
-        let entry = entries.into_iter().find(|entry| entry["name"].as_str().unwrap_or_default() == name);
+        let lists = self.0.iter().filter_map(|document| document[format!("{kind}s")].as_array());
+        let entry = lists.flatten().find(|entry| entry["name"].as_str().unwrap_or_default() == name);
         // The error itself quotes the value, which may be a credential.
         (entry.and_then(|entry| entry.get(kind)).map(serde_path_to_error::deserialize).transpose())
             .map_err(|error| format!("{kind} {name:?} has a wrong or missing value at {}", error.path()))
@@ -203,37 +204,43 @@ fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
     is_loopback || matcher.intercept(server).is_none()
 }
 
+struct Login {
+    client: Client,
+    expires_at: Option<Time>,
+}
+
 /// A client that logs in again when its credential expires.
 pub async fn log_in(config: Config) -> Result<Client, BoxError> {
-    let (client, expires_at) = log_in_once(config.clone()).await?;
-    if expires_at.is_none() {
-        return Ok(client);
+    let login = log_in_once(config.clone()).await?;
+    if login.expires_at.is_none() {
+        return Ok(login.client);
     }
     let namespace = config.default_namespace.clone();
-    let login = Arc::new((config, Mutex::new((client, expires_at))));
+    let (config, login) = (Arc::new(config), Arc::new(Mutex::new(login)));
     let send = move |request: Request<Body>| {
-        let login = login.clone();
         // A task of its own, so that a prompt outlasts the deadline of the call that began it.
-        let client = tokio::spawn(async move {
-            let (config, mut current) = (&login.0, login.1.lock().await);
-            if current.1.is_some_and(|expires_at| expires_at <= Utc::now()) {
-                match log_in_once(config.clone()).await {
-                    Ok(renewed) => *current = renewed,
-                    // The file may be half written.
-                    Err(_) if config.auth_info.token_file.is_some() => {}
-                    Err(cause) => return Err(cause),
-                }
-            }
-            Ok(current.0.clone())
-        });
+        let client = tokio::spawn(current_client(config.clone(), login.clone()));
         async move { Ok::<_, BoxError>(client.await??.send(request).await?) }
     };
     Ok(Client::new(tower::service_fn(send), namespace))
 }
 
+async fn current_client(config: Arc<Config>, login: Arc<Mutex<Login>>) -> Result<Client, BoxError> {
+    let mut login = login.lock().await;
+    if login.expires_at.is_some_and(|expires_at| expires_at <= Utc::now()) {
+        match log_in_once(Config::clone(&config)).await {
+            Ok(renewed) => *login = renewed,
+            // The file may be half written.
+            Err(_) if config.auth_info.token_file.is_some() => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+    Ok(login.client.clone())
+}
+
 /// Hands kube a finished credential. It does not trim a token file, panics on a token that is no valid
 /// header, and runs a plugin three times.
-async fn log_in_once(mut config: Config) -> Result<(Client, Option<Time>), BoxError> {
+async fn log_in_once(mut config: Config) -> Result<Login, BoxError> {
     let (user, mut expires_at) = (&mut config.auth_info, None);
     if let Some(path) = user.token_file.take() {
         match read_token(&path) {
@@ -262,7 +269,7 @@ async fn log_in_once(mut config: Config) -> Result<(Client, Option<Time>), BoxEr
         complete_oidc(provider)?;
     }
     match Client::try_from(config) {
-        Ok(client) => Ok((client, expires_at)),
+        Ok(client) => Ok(Login { client, expires_at }),
         Err(error) if root_cause(&error).contains("UnsupportedCertVersion") => Err(V1_CERTIFICATE.into()),
         Err(error) => Err(error.into()),
     }

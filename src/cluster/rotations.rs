@@ -2,6 +2,7 @@
 //! back an old status.
 
 use http::Method;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -19,8 +20,14 @@ pub fn missing_crd(kind: &str) -> String {
 }
 
 impl Cluster {
+    /// Whether TokenRotations are served. The RemoteCluster CRD alone keeps their group served, and a 404
+    /// alone may be a gateway's.
     pub async fn has_crd(&self) -> Result<bool, Fault> {
-        Ok(self.get::<IgnoredAny>(ROOT).await?.is_some())
+        if let Some(served) = self.get::<APIResourceList>(ROOT).await? {
+            return Ok(served.resources.iter().any(|resource| resource.name == "tokenrotations"));
+        }
+        let served: APIGroupList = self.call(Method::GET, "/apis").send().await?;
+        Ok(served.groups.iter().any(|group| group.name == "tokenrotor.dev"))
     }
 
     pub async fn read_rotation(&self, key: &ObjectKey) -> Found<Value> {

@@ -3,7 +3,7 @@
 use serde_json::json;
 use testbed::{eventually, repository, run};
 
-use crate::{installation::*, lab::NAME};
+use crate::{installation::*, lab::*};
 
 #[test]
 fn uninstalling_the_chart_leaves_only_the_crds() {
@@ -66,6 +66,7 @@ fn a_removal_that_hangs_on_a_rotation_ends_with_its_proof_once_the_install_is_ap
     eventually("the CRD to go", || lab.admin.get(crd).is_none().then_some(()));
     let is_stale = || lab.cli("rbac --stale", "").stdout.contains(&format!(":{NAME}")).then_some(());
     eventually("its grant to count as stale", is_stale);
+    assert_says(lab.cli(&format!("status {NAME}"), "").failed(1), "the TokenRotation CRD is not installed");
     kubectl("delete", "--ignore-not-found").ok();
     eventually("that to hold with no CRD at all", is_stale);
 }

@@ -6,7 +6,6 @@ use serde_json::{Map, Value};
 use crate::{
     api::{Endpoint, Format, RemoteCluster, names::ObjectKey},
     cli::{Error, output::some_of, setup::Site},
-    delivery::formats::IN_CLUSTER_URL,
     delivery::{StoredSecret, formats},
 };
 
@@ -58,7 +57,7 @@ pub fn check(
             written_server(cluster),
             cluster.metadata.name.as_deref().unwrap_or_default(),
         )),
-        (Some(server), None) if server == IN_CLUSTER_URL => Ok(Endpoint::InCluster),
+        (Some(server), None) if server == formats::IN_CLUSTER_URL => Ok(Endpoint::InCluster),
         (Some(server), None) if needs_consent => Err(format!(
             "has the server {server:?}, and a local rotation writes the operator's own --public-server. For \
              another cluster, pass --remote. If the two addresses are the same text, give the Secret the \

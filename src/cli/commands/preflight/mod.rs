@@ -23,8 +23,7 @@ use crate::{
         session::Globals,
         source::{Manifest, OperatorIdentity, Principal, Source},
     },
-    cluster::missing_crd,
-    cluster::{Cluster, PublicEndpoint},
+    cluster::{Cluster, PublicEndpoint, missing_crd},
     delivery::Owner,
     rotation::{
         Fault, Found, Problem, TargetView, ValidSpec,

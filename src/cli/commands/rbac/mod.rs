@@ -97,7 +97,7 @@ async fn name_the_hub(
     let mut hubs = BTreeMap::new();
     for name in &names {
         let cluster = remote::read_cluster(&session.cluster, name).await?;
-        if id.is_none() || cluster.status.and_then(|status| status.cluster_id) == id {
+        if id.is_none() || cluster.recorded_id() == id.as_deref() {
             hubs.insert((*name).clone(), cluster.spec.hub);
         }
     }

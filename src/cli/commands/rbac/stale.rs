@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -102,18 +101,11 @@ async fn rotations_in(home: Site<'_>, namespace: &str) -> Result<BTreeSet<Object
         Ok(list) => {
             Ok(list.into_iter().map(|object| ObjectKey::new(namespace, object.metadata.name)).collect())
         }
-        Err(fault) if fault.is_not_found() && is_uninstalled(home).await => Ok(BTreeSet::new()),
+        Err(fault) if fault.is_not_found() && matches!(home.cluster.has_crd().await, Ok(false)) => {
+            Ok(BTreeSet::new())
+        }
         Err(fault) => Err(home.cannot(format!("list the rotations of {namespace}"))(fault)),
     }
-}
-
-/// A 404 alone does not show this, since a gateway that has lost its route sends one too.
-async fn is_uninstalled(home: Site<'_>) -> bool {
-    if let Ok(Some(served)) = home.cluster.get::<APIResourceList>(format!("/apis/{API_VERSION}")).await {
-        return served.resources.iter().all(|resource| resource.name != "tokenrotations");
-    }
-    let served = home.cluster.get::<APIGroupList>("/apis").await;
-    matches!(served, Ok(Some(served)) if served.groups.iter().all(|group| group.name != "tokenrotor.dev"))
 }
 
 #[cfg(test)]
