@@ -22,7 +22,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
-use super::{Cluster, client::printable};
+use super::{
+    Cluster,
+    client::{printable, root_cause},
+};
 use crate::{api::names::ROLE_LABEL, rotation::Fault};
 
 /// For the start of a watch, and for a list of one object.
@@ -247,7 +250,7 @@ fn refusal(status: u16, message: &str) -> Fault {
     Fault { status: Some(status), message: format!("{} (HTTP {status})", printable(message)) }
 }
 
-fn broken(error: &dyn Error) -> Fault {
-    let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+fn broken(error: &(dyn Error + 'static)) -> Fault {
+    let cause = root_cause(error);
     Fault::unanswered(printable(&format!("the connection to the API server failed: {cause}")))
 }
