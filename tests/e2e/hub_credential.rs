@@ -226,6 +226,7 @@ fn a_restored_clone_changes_nothing_on_the_remote_until_it_replaces_the_hub() {
     clone.feeding().ask("rotate", "Pending");
     clone.rotation("app").ask("revoke", "Pending");
     assert_says(clone.add("").failed(1), "belongs to another hub");
+    assert_says(clone.cli_on_both("rbac --stale --on-remote").failed(1), "belongs to another hub");
     assert_eq!((hub.markers(), writes()), before);
     assert!(hub.is_accepted(&token));
 

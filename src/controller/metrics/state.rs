@@ -67,7 +67,7 @@ const GAUGES: [RotationGauge; 10] = [
         name: "targets_locked_out",
         help: "Unconfirmed targets whose consumer is left with a token that no longer works.",
         value: |rotation| {
-            if is_last_token_dead(rotation) { unconfirmed(rotation) } else { 0 }.try_into().ok()
+            if is_last_token_dead(&rotation.status) { unconfirmed(rotation) } else { 0 }.try_into().ok()
         },
     },
     RotationGauge {
@@ -173,7 +173,7 @@ fn unconfirmed(Rotation { status, .. }: &Rotation) -> usize {
 }
 
 /// Whether the token before the current one was revoked or has expired. The first has none before it.
-fn is_last_token_dead(Rotation { status, .. }: &Rotation) -> bool {
+fn is_last_token_dead(status: &TokenRotationStatus) -> bool {
     let last = status.history.first().filter(|_| status.previous.is_none());
     last.is_some_and(|last| match last.outcome {
         Outcome::Revoked | Outcome::Expired => true,
@@ -187,4 +187,34 @@ fn still_accepted(Rotation { status, .. }: &Rotation) -> usize {
     let in_history = status.history.iter().filter(|token| token.outcome == Outcome::StillAccepted).count();
     let reason = status.condition(Condition::PREVIOUS_REVOKED).map(|condition| &condition.reason);
     in_history.max(reason.is_some_and(|reason| *reason == Outcome::StillAccepted.to_string()).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_consumer_is_not_locked_out_while_its_token_may_work() {
+        let time = "2026-01-01T00:00:00Z";
+        for (outcome, marker_deleted_at, is_dead) in [
+            ("Revoked", Some(time), true),
+            ("Expired", None, true),
+            ("Revoking", Some(time), true),
+            ("Unconfirmed", Some(time), true),
+            ("Revoking", None, false),
+            ("Unconfirmed", None, false),
+            ("StillAccepted", Some(time), false),
+            ("ValidUntilExpiry", None, false),
+        ] {
+            let last = json!({
+                "revision": 1, "issuedAt": time, "expiresAt": time, "cause": "Scheduled",
+                "outcome": outcome, "markerDeletedAt": marker_deleted_at,
+            });
+            let status = from_value(json!({"history": [last]})).unwrap();
+            assert_eq!(is_last_token_dead(&status), is_dead, "{last}");
+        }
+        assert!(!is_last_token_dead(&TokenRotationStatus::default()));
+    }
 }

@@ -173,6 +173,6 @@ fn a_server_that_never_looks_at_the_secret_gives_still_accepted() {
     let (lab, _controller) = (Lab::without_rights(&plane), plane.start_token_controller());
     let token = issue(&lab, "old", NAME, json!({}));
     let said = lab.cli("legacy retire old --yes --auth-cache-ttl 0s --timeout 25s", "").failed(1);
-    assert!(lab.accepts(&token) && !said.contains("the proof is in"));
+    assert!(lab.accepts(&token) && !said.contains("the proof is in") && !said.contains("is dead"), "{said}");
     assert_says(&said, "its tombstone stands, but the token still worked");
 }
