@@ -226,7 +226,7 @@ fn a_restored_clone_changes_nothing_on_the_remote_until_it_replaces_the_hub() {
     clone.feeding().ask("rotate", "Pending");
     clone.rotation("app").ask("revoke", "Pending");
     assert_says(clone.add("").failed(1), "belongs to another hub");
-    assert_says(clone.cli_on_both("rbac --stale --on-remote").failed(1), "belongs to another hub");
+    assert_says(clone.cli_on_both("rbac --stale --on-remote").failed(1), "no RemoteCluster that has reached");
     assert_eq!((hub.markers(), writes()), before);
     assert!(hub.is_accepted(&token));
 
@@ -237,6 +237,7 @@ fn a_restored_clone_changes_nothing_on_the_remote_until_it_replaces_the_hub() {
     // The first hub is now the stranger, and its removal leaves the remote alone.
     let _operator = hub.start_operator();
     let before = clone.markers();
+    assert_says(hub.cli_on_both("rbac --stale --on-remote").failed(1), "belongs to another hub");
     assert_says(hub.cli_on_both("cluster remove prod --force --yes").stderr, "so nothing there is deleted");
     assert_eq!((hub.cluster(), clone.markers()), (None, before));
 }

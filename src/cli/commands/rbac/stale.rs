@@ -83,7 +83,7 @@ async fn connect(
     }
     if prefixes.is_empty() {
         return Err(Error::failed(format!(
-            "{hub} does not know the cluster at {}: run `tokenrotor cluster remove` to delete all that it left there",
+            "{hub} has no RemoteCluster that has reached {}: run `tokenrotor cluster list` to see those that it has",
             remote.cluster.url()
         )));
     }
