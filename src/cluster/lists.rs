@@ -10,7 +10,7 @@ use kube::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::Cluster;
+use super::{Cluster, watch::unreadable};
 use crate::rotation::Fault;
 
 /// Up to this many namespaces are listed side by side. For more, one list of the whole cluster is cheaper.
@@ -39,6 +39,19 @@ pub struct Listing<T> {
 impl<T> Listing<T> {
     pub(super) fn flat_map<I: IntoIterator>(self, convert: impl FnMut(T) -> I) -> Listing<I::Item> {
         Listing { items: self.items.into_iter().flat_map(convert).collect(), unlisted: self.unlisted }
+    }
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: ListMeta,
+    items: Option<Vec<T>>,
+}
+
+impl<T> Page<T> {
+    /// Kubernetes 1.30 leaves `items` out of some empty lists. A reply that has no version either is no list.
+    fn into_items(self) -> Option<Vec<T>> {
+        self.items.or_else(|| self.metadata.resource_version.map(|_| Vec::new()))
     }
 }
 
@@ -84,11 +97,6 @@ impl Cluster {
         page_size: u32,
         mut take: impl FnMut(Vec<T>),
     ) -> Result<(), Fault> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            metadata: ListMeta,
-            items: Vec<T>,
-        }
         let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
         let collection = Request::new(format!("{root}{scope}/{resource}"));
         let mut params = ListParams {
@@ -99,11 +107,25 @@ impl Cluster {
         loop {
             let request = collection.list(&params).map_err(|error| Fault::unanswered(error.to_string()))?;
             let page: Page<T> = self.call(Method::GET, request.uri().to_string()).send().await?;
-            take(page.items);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            params.continue_token = page.metadata.continue_.clone().filter(|token| !token.is_empty());
+            take(page.into_items().ok_or_else(unreadable)?);
             if params.continue_token.is_none() {
                 return Ok(());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_without_items_is_empty_but_a_status_is_no_list() {
+        let items = |page: &str| serde_json::from_str::<Page<u8>>(page).unwrap().into_items();
+        assert_eq!(items(r#"{"metadata":{"resourceVersion":"7"},"items":[1]}"#), Some(vec![1]));
+        assert_eq!(items(r#"{"metadata":{"resourceVersion":"7"},"items":null}"#), Some(vec![]));
+        assert_eq!(items(r#"{"metadata":{"resourceVersion":"7"}}"#), Some(vec![]));
+        assert_eq!(items(r#"{"kind":"Status","metadata":{}}"#), None);
     }
 }

@@ -242,7 +242,7 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {
 }
 
 /// The parser's own error is not shown, since it may quote the object.
-fn unreadable() -> Fault {
+pub(super) fn unreadable() -> Fault {
     Fault::unanswered("the API server sent a reply that cannot be read")
 }
 

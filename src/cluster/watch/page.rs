@@ -71,15 +71,19 @@ impl<'de, T: DeserializeOwned> Visitor<'de> for Page<T> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Position, A::Error> {
-        let mut position = None;
+        let mut position = Position::default();
         while let Some(name) = fields.next_key::<String>()? {
             match name.as_str() {
-                "metadata" => position = Some(fields.next_value()?),
+                "metadata" => position = fields.next_value()?,
                 "items" => fields.next_value_seed(&self.0)?,
                 _ => _ = fields.next_value::<IgnoredAny>()?,
             }
         }
-        position.ok_or_else(|| A::Error::missing_field("metadata"))
+        // A Status has metadata too, and must not pass for an empty list.
+        if position.resource_version.is_empty() {
+            return Err(A::Error::missing_field("resourceVersion"));
+        }
+        Ok(position)
     }
 }
 
@@ -119,5 +123,12 @@ mod tests {
         let position = read(page.as_bytes().to_vec().into(), |item| items.push(item)).await.unwrap();
         assert_eq!((items, &*position.resource_version, &*position.next_page), (vec![1, 2, 3], "7", "c"));
         assert_eq!(read(page.as_bytes()[..16].to_vec().into(), drop::<u8>).await.err(), Some(unreadable()));
+    }
+
+    #[tokio::test]
+    async fn a_list_without_items_is_empty_but_a_status_is_no_list() {
+        let is_list = async |page: &str| read(page.as_bytes().to_vec().into(), drop::<u8>).await.is_ok();
+        assert!(is_list(r#"{"metadata":{"resourceVersion":"7"}}"#).await);
+        assert!(!is_list(r#"{"kind":"Status","metadata":{}}"#).await);
     }
 }
