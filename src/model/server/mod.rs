@@ -1,10 +1,15 @@
 //! Two API servers on one store: Secrets, one ServiceAccount, one rotation, and tokens.
 
+mod secrets;
+mod tokens;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::TimeDelta;
 use serde_json::json;
 
+use self::tokens::Minted;
+pub use self::tokens::token;
 use super::{Call, CallKind, Fence, remote::OtherCluster, rotation_key, shared::Shared};
 use crate::{
     api::{
@@ -12,10 +17,10 @@ use crate::{
         names::{ObjectKey, RotationNames},
     },
     controller::reads::Read,
-    delivery::{Endpoints, Owner, SecretPatch, StoredSecret},
+    delivery::{Endpoints, Owner, StoredSecret},
     rotation::{
-        Fault, MintRequest, Reply, Rotation, Step, Time, ValidSpec,
-        evidence::{self, Credential, Identity, Question, Review},
+        Fault, Reply, Rotation, Step, Time, ValidSpec,
+        evidence::{self, Review},
         state::{
             confirmation::PushSecret,
             preflight::{Account, Preflight},
@@ -23,12 +28,7 @@ use crate::{
             rights::{self, Purpose},
         },
     },
-    token::{BoundObject, Token, username},
 };
-
-const CACHE_TTL: TimeDelta = TimeDelta::seconds(10);
-/// For a token past its expiry, or with a marker that a finalizer holds.
-const LEEWAY: TimeDelta = TimeDelta::seconds(60);
 
 pub fn start() -> Time {
     "2030-01-01T00:00:00Z".parse().unwrap()
@@ -66,16 +66,6 @@ pub struct Quirks {
 }
 
 #[derive(Clone, Hash)]
-pub struct Minted {
-    pub token: Shared<Token>,
-    /// When the store stops vouching for it.
-    pub valid_until: Time,
-    /// For a token of a cluster that was swapped out: whether its marker stands there.
-    pub marker_elsewhere: Option<bool>,
-    cached_until: [Time; 2],
-}
-
-#[derive(Clone, Hash)]
 pub enum Answer {
     Rotation(Option<Shared<Arc<Rotation>>>),
     Secret(Option<Shared<StoredSecret>>),
@@ -87,20 +77,6 @@ pub enum Answer {
 
 pub fn fault(status: u16) -> Fault {
     Fault { status: Some(status), message: format!("HTTP {status}") }
-}
-
-/// An unsigned token of a ServiceAccount in the rotation's namespace.
-pub fn token(id: usize, account: &BoundObject, request: &MintRequest, life: [Time; 2]) -> Token {
-    let bound = |object: &BoundObject| json!({"name": object.name, "uid": object.uid});
-    let secret = request.marker.as_ref().map(bound);
-    Token::with_claims(&json!({
-        "sub": username("ci", &account.name),
-        "aud": request.audiences,
-        "jti": id.to_string(),
-        "iat": life[0].timestamp(),
-        "exp": life[1].timestamp(),
-        "kubernetes.io": {"namespace": "ci", "serviceaccount": bound(account), "secret": secret},
-    }))
 }
 
 impl Server {
@@ -301,69 +277,6 @@ impl Server {
         self.edit_rotation(|rotation| (rotation.spec, rotation.generation) = (spec, rotation.generation + 1));
     }
 
-    pub fn secret(&self, key: &ObjectKey) -> Option<&Shared<StoredSecret>> {
-        self.secrets.get(key)?.1.as_ref()
-    }
-
-    pub fn secrets(&self) -> impl Iterator<Item = (&ObjectKey, &StoredSecret)> {
-        self.secrets.iter().filter_map(|(key, (_, secret))| Some((key, secret.as_deref()?)))
-    }
-
-    fn write(
-        &mut self,
-        key: &ObjectKey,
-        version: Option<String>,
-        patch: &SecretPatch,
-        fence: Option<Fence>,
-    ) -> Result<StoredSecret, Fault> {
-        if self.secret(key).map(|secret| &secret.version) != version.as_ref() && self.enforces(fence) {
-            return Err(fault(409));
-        }
-        self.edit_secret(key, |secret| *secret = patch.applied_to(std::mem::take(secret)));
-        Ok((**self.secret(key).unwrap()).clone())
-    }
-
-    /// Creates the Secret if need be. A write that changes nothing keeps the resourceVersion.
-    pub fn edit_secret(&mut self, key: &ObjectKey, change: impl FnOnce(&mut StoredSecret)) {
-        self.secrets.edit(|secrets| {
-            let (version, stored) = secrets.entry(key.clone()).or_default();
-            let blank =
-                || StoredSecret { uid: format!("{key}#{version}"), is_opaque: true, ..Default::default() };
-            let mut secret = stored.as_deref().cloned().unwrap_or_else(blank);
-            change(&mut secret);
-            if stored.as_deref() != Some(&secret) {
-                *version += 1;
-                secret.version = version.to_string();
-                *stored = Some(Shared::new(secret));
-            }
-        });
-    }
-
-    fn delete_if(
-        &mut self,
-        key: &ObjectKey,
-        uid: &str,
-        fence: Option<Fence>,
-    ) -> Result<Option<StoredSecret>, Fault> {
-        if self.secret(key).is_some_and(|secret| secret.uid != uid) && self.enforces(fence) {
-            return Err(fault(409));
-        }
-        self.delete(key);
-        Ok(self.secret(key).map(|secret| (**secret).clone()))
-    }
-
-    /// The annotation `finalizer` stands for someone's finalizer.
-    pub fn delete(&mut self, key: &ObjectKey) {
-        let Some(secret) = self.secret(key).cloned() else { return };
-        let finalizer = secret.annotation("finalizer");
-        match finalizer {
-            Some(finalizer) => self.edit_secret(key, |secret| secret.held_by = Some(vec![finalizer.into()])),
-            None => self.secrets.edit(|secrets| secrets.entry(key.clone()).or_default().1 = None),
-        }
-        let end = self.now + finalizer.map_or(TimeDelta::zero(), |_| LEEWAY);
-        self.invalidate(end, |token| marker_uid(token) == Some(&secret.uid));
-    }
-
     /// Only the versions do not go back, since they also make the UIDs unique.
     pub fn restore(&mut self, backup: &Self) {
         let keys: Vec<ObjectKey> = self.secrets.keys().cloned().collect();
@@ -389,104 +302,6 @@ impl Server {
         });
     }
 
-    /// A consumer is taken to use each token at the last moment, on both servers.
-    pub fn invalidate(&mut self, end: Time, is_affected: impl Fn(&Token) -> bool) {
-        self.tokens.edit(|tokens| {
-            for minted in
-                tokens.iter_mut().filter(|minted| is_affected(&minted.token) && end < minted.valid_until)
-            {
-                minted.valid_until = end;
-                minted.cached_until = [end, end + CACHE_TTL];
-            }
-        });
-    }
-
-    fn mint(&mut self, request: &MintRequest) -> Result<Token, Fault> {
-        let uid = self.account.as_ref().ok_or(fault(404))?.uid.clone();
-        let account = BoundObject { name: request.service_account.name.clone(), uid };
-        if let Some(marker) = &request.marker
-            && self.secret(&super::key(&marker.name)).ok_or(fault(404))?.uid != marker.uid
-        {
-            return Err(fault(409));
-        }
-        let marker = request.marker.clone().filter(|_| !self.quirks.ignores_binding);
-        let lifetime =
-            TimeDelta::from(request.lifetime).min(self.quirks.longest_lifetime.unwrap_or(TimeDelta::MAX));
-        let life = [self.now, self.now + lifetime];
-        let token = token(self.tokens.len(), &account, &MintRequest { marker, ..request.clone() }, life);
-        let minted = Minted {
-            token: Shared::new(token.clone()),
-            valid_until: life[1] + LEEWAY,
-            marker_elsewhere: None,
-            cached_until: [start(); 2],
-        };
-        self.tokens.edit(|tokens| tokens.push(minted));
-        Ok(token)
-    }
-
-    pub fn id_of(&self, token: &Token) -> Option<usize> {
-        self.tokens.iter().position(|minted| *minted.token == *token)
-    }
-
-    fn review(&mut self, mut review: Review, credential: &Credential) -> Review {
-        while let Some(question) = review.next_question() {
-            let answer = match (&self.quirks.answer, question) {
-                (Some(answer), _) => answer.clone(),
-                (_, Question::Direct) if self.quirks.has_gateway => evidence::Answer::Rejected,
-                (_, Question::TokenReview) if self.quirks.refuses_token_reviews => {
-                    evidence::Answer::Refused(403)
-                }
-                _ => self.authenticate(&credential.token),
-            };
-            review.take(question, answer);
-        }
-        review
-    }
-
-    /// The load balancer goes to the other server each second.
-    fn authenticate(&mut self, token: &Token) -> evidence::Answer {
-        let (now, server) = (self.now, usize::from(self.now.timestamp() % 2 == 1));
-        let is_accepted =
-            |&id: &usize| now < self.tokens[id].valid_until.max(self.tokens[id].cached_until[server]);
-        let Some(id) =
-            self.id_of(token).filter(|&id| self.tokens[id].marker_elsewhere.is_none()).filter(is_accepted)
-        else {
-            return evidence::Answer::Rejected;
-        };
-        // An entry matters only if it outlives the token.
-        if self.tokens[id].cached_until[server] <= now && self.tokens[id].valid_until < now + CACHE_TTL {
-            self.tokens.edit(|tokens| tokens[id].cached_until[server] = now + CACHE_TTL);
-        }
-        evidence::Answer::Accepted(Some(Identity {
-            username: token.claims().sub.clone(),
-            ..Identity::default()
-        }))
-    }
-
-    /// Whether either server would accept the token.
-    pub fn accepts(&self, id: usize) -> bool {
-        let Minted { valid_until, cached_until, .. } = &self.tokens[id];
-        self.now < *valid_until.max(&cached_until[0]).max(&cached_until[1])
-    }
-
-    pub fn has_marker(&self, id: usize) -> bool {
-        let Some(marker) = &self.tokens[id].token.claims().kubernetes.secret else { return false };
-        let stands = |secret: &Shared<StoredSecret>| secret.uid == marker.uid && secret.held_by.is_none();
-        self.tokens[id]
-            .marker_elsewhere
-            .unwrap_or_else(|| self.secret(&super::key(&marker.name)).is_some_and(stands))
-    }
-
-    /// The token in a Secret, by the order of minting.
-    pub fn carried_by(&self, key: &ObjectKey) -> Option<usize> {
-        let values = || self.secret(key).into_iter().flat_map(|secret| secret.data.values());
-        self.tokens.iter().position(|minted| {
-            values().any(|value| {
-                str::from_utf8(value.expose()).is_ok_and(|text| text.contains(minted.token.expose()))
-            })
-        })
-    }
-
     /// The targets that the spec lists.
     pub fn targets(&self) -> impl Iterator<Item = &ObjectKey> {
         self.rotation
@@ -495,8 +310,4 @@ impl Server {
             .flat_map(|spec| &spec.targets)
             .map(|(key, _)| key)
     }
-}
-
-pub fn marker_uid(token: &Token) -> Option<&String> {
-    token.claims().kubernetes.secret.as_ref().map(|marker| &marker.uid)
 }
