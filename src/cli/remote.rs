@@ -76,10 +76,10 @@ pub struct CallersRemote {
 
 impl CallersRemote {
     /// Another cluster has none of a rotation's markers and rejects its tokens, which would look like proof.
-    pub fn must_be(&self, name: &str, id: Option<&String>) -> Result<(), Error> {
+    pub fn must_be(&self, name: &str, id: Option<&str>) -> Result<(), Error> {
         let url = self.cluster.url();
         match id {
-            Some(id) if *id == self.id => Ok(()),
+            Some(id) if id == self.id => Ok(()),
             Some(id) => Err(Error::failed(format!(
                 "the cluster at {url} has the ID {}, and {name} has {id}: choose another --remote-context",
                 self.id
@@ -111,7 +111,7 @@ pub async fn resolve(
     };
     let remote = access.identify(globals).await?;
     if let Some(remote) = &remote {
-        remote.must_be(name, rotation.status.cluster_id.as_ref())?;
+        remote.must_be(name, rotation.status.cluster_id.as_deref())?;
     }
     Ok((link(rotation, &read_cluster(home, name).await?), remote.map(|remote| remote.cluster)))
 }

@@ -26,8 +26,7 @@ pub async fn check<'a>(
     manifest.hub = Some(cluster.spec.hub.clone());
     let mut checks = vec![check_reach(name, &cluster), check_namespace(&cluster, &manifest.key.namespace)];
 
-    let id = cluster.status.and_then(|status| status.cluster_id);
-    let (grade, cause) = match remote.map(|remote| (remote, remote.must_be(name, id.as_ref()))) {
+    let (grade, cause) = match remote.map(|remote| (remote, remote.must_be(name, cluster.recorded_id()))) {
         Some((remote, Ok(()))) => return (checks, Some(&remote.cluster)),
         Some((_, Err(error))) => (Grade::Failed, error.to_string()),
         None => (Grade::Warning, "pass --remote-context".to_owned()),

@@ -25,7 +25,7 @@ pub async fn sort_out(
         let mut report = |state, message: &str| reports.push(Report::new(rotation.key(), state, message));
         let is_reached = match remote {
             Some(remote) => {
-                remote.must_be(name, rotation.status.cluster_id.as_ref()).map_err(|error| error.to_string())
+                remote.must_be(name, rotation.status.cluster_id.as_deref()).map_err(|error| error.to_string())
             }
             None => Err(format!("its markers are on the cluster {name}: pass --remote-context")),
         };
