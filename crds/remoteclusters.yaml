@@ -159,7 +159,7 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Ready. If it is False, the reason says why, such as Unreachable, Untrusted, Unauthorized,
+                  Ready. If it is False, the reason says why, such as Unreachable, Throttled, Untrusted, Unauthorized,
                   CredentialMissing or ClusterChanged.
                 items:
                   description: One aspect of a rotation's state.

@@ -558,6 +558,12 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    markerUID:
+                      description: >-
+                        The UID of its marker, by which the marker is recognised if a restore of etcd
+                        brings it back.
+                      nullable: true
+                      type: string
                     outcome:
                       description: Revoking, Revoked, StillAccepted, Unconfirmed, ValidUntilExpiry or Expired.
                       type: string
@@ -663,11 +669,16 @@ spec:
                     nullable: true
                     properties:
                       clusterID:
-                        description: |-
-                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
                         nullable: true
                         type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
                       id:
                         description: The annotation's value.
                         type: string
@@ -710,11 +721,68 @@ spec:
                     nullable: true
                     properties:
                       clusterID:
-                        description: |-
-                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
                         nullable: true
                         type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
+                      id:
+                        description: The annotation's value.
+                        type: string
+                      message:
+                        description: What was done, what is awaited, or why it was refused.
+                        type: string
+                      requester:
+                        description: Who asked, and why.
+                        nullable: true
+                        properties:
+                          reason:
+                            description: The reason that they gave.
+                            nullable: true
+                            type: string
+                          user:
+                            description: The user's name at the API server.
+                            nullable: true
+                            type: string
+                          verified:
+                            default: false
+                            description: >-
+                              The admission policy tokenrotor-requesters checked that this user made the
+                              request.
+                            type: boolean
+                        type: object
+                      result:
+                        description: Pending, Done or Refused.
+                        enum:
+                        - Pending
+                        - Done
+                        - Refused
+                        type: string
+                    required:
+                    - id
+                    - message
+                    - result
+                    type: object
+                  inspect:
+                    description: The answer to the annotation tokenrotor.dev/inspect.
+                    nullable: true
+                    properties:
+                      clusterID:
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
+                        nullable: true
+                        type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
                       id:
                         description: The annotation's value.
                         type: string
@@ -757,11 +825,16 @@ spec:
                     nullable: true
                     properties:
                       clusterID:
-                        description: |-
-                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
                         nullable: true
                         type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
                       id:
                         description: The annotation's value.
                         type: string
@@ -804,11 +877,16 @@ spec:
                     nullable: true
                     properties:
                       clusterID:
-                        description: |-
-                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
                         nullable: true
                         type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
                       id:
                         description: The annotation's value.
                         type: string
@@ -851,11 +929,16 @@ spec:
                     nullable: true
                     properties:
                       clusterID:
-                        description: |-
-                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
                         nullable: true
                         type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
                       id:
                         description: The annotation's value.
                         type: string

@@ -18,6 +18,10 @@ spec:
       serviceAccountName: tokenrotor
       nodeSelector:
         kubernetes.io/os: linux
+      volumes:
+        # It outlives a restart of the container, such as the one that a restore of etcd causes.
+        - name: state
+          emptyDir: {}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -37,6 +41,7 @@ spec:
             - --leader-elect
             - --listen=0.0.0.0:8080
             - --log-format=json
+            - --state-dir=/var/lib/tokenrotor
           terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - name: metrics
@@ -55,6 +60,9 @@ spec:
               memory: 64Mi
             limits:
               memory: 256Mi
+          volumeMounts:
+            - name: state
+              mountPath: /var/lib/tokenrotor
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -8,12 +8,17 @@ use sha2::{Digest, Sha256};
 use super::Slot;
 
 pub const FINALIZER: &str = "tokenrotor.dev/revoke-tokens";
-/// A remote rotation's. A release that does not know `spec.remote` cannot remove it.
+/// A remote rotation's.
 pub const REMOTE_FINALIZER: &str = "tokenrotor.dev/revoke-remote-tokens";
 /// Holds a RemoteCluster while rotations name it.
 pub const CLUSTER_FINALIZER: &str = "tokenrotor.dev/rotations";
 /// On a RemoteCluster: its deleted rotations go without waiting for their tokens to die.
 pub const FORCE_REMOVAL: &str = "tokenrotor.dev/force-removal";
+/// On a RemoteCluster: the UIDs of the hub's accounts in clusters that it named before, separated by commas.
+/// Their tokens may still work there, so they are never sent to this one.
+pub const FORMER_ACCOUNTS: &str = "tokenrotor.dev/former-accounts";
+/// On a RemoteCluster, and on each marker that was taken over: when `cluster adopt` ran.
+pub const ADOPTED_AT: &str = "tokenrotor.dev/adopted-at";
 /// Where the manifests install the operator.
 pub const OPERATOR_NAMESPACE: &str = "tokenrotor-system";
 /// On a remote cluster: the namespace with a ServiceAccount for each hub.

@@ -145,7 +145,7 @@ pub struct RemoteClusterStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential_expires_at: Option<DateTime<Utc>>,
 
-    /// Ready. If it is False, the reason says why, such as Unreachable, Untrusted, Unauthorized,
+    /// Ready. If it is False, the reason says why, such as Unreachable, Throttled, Untrusted, Unauthorized,
     /// CredentialMissing or ClusterChanged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

@@ -22,12 +22,14 @@ pub enum RequestKind {
     Rotate,
     /// Move the end of the running grace period later. The annotation's value is the new end, in RFC 3339.
     Extend,
+    /// Look at both slots now, and delete the marker of any retired token that has come back.
+    Inspect,
 }
 
 impl RequestKind {
     #[cfg(feature = "operator")]
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Revoke, Self::Rollback, Self::Finalize, Self::Extend, Self::Rotate];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Revoke, Self::Rollback, Self::Finalize, Self::Extend, Self::Rotate, Self::Inspect];
 
     /// The annotation on the rotation. Each new value of it is one request.
     pub fn annotation(self) -> String {
@@ -43,6 +45,7 @@ impl fmt::Display for RequestKind {
             Self::Finalize => "finalize",
             Self::Rotate => "rotate",
             Self::Extend => "extend",
+            Self::Inspect => "inspect",
         })
     }
 }
@@ -66,6 +69,9 @@ pub struct Requests {
     /// The answer to the annotation tokenrotor.dev/extend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extend: Option<RequestStatus>,
+    /// The answer to the annotation tokenrotor.dev/inspect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inspect: Option<Box<RequestStatus>>,
 }
 
 impl Requests {
@@ -77,6 +83,7 @@ impl Requests {
             RequestKind::Finalize => self.finalize.as_ref(),
             RequestKind::Rotate => self.rotate.as_ref(),
             RequestKind::Extend => self.extend.as_ref(),
+            RequestKind::Inspect => self.inspect.as_deref(),
         }
     }
 
@@ -95,19 +102,27 @@ pub struct RequestStatus {
     pub result: RequestResult,
     /// What was done, what is awaited, or why it was refused.
     pub message: String,
-    /// With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-    /// contact. An answer without it is from a release that does not know spec.remote, and does not count.
+    /// With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first contact.
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
     /// Who asked, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requester: Option<Box<Requester>>,
+    /// The earlier values of the annotation, newest first. One that is put back is not served again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<String>,
 }
 
 impl RequestStatus {
     /// Whether the answer is still to come.
     pub fn is_pending(&self) -> bool {
         self.result == RequestResult::Pending
+    }
+
+    /// Whether the operator has taken in this value of the annotation, now or earlier.
+    #[cfg(feature = "operator")]
+    pub(crate) fn has_seen(&self, id: &str) -> bool {
+        self.id == id || self.earlier.iter().any(|earlier| earlier == id)
     }
 }
 

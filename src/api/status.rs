@@ -178,6 +178,9 @@ pub struct RetiredToken {
     /// Its name in the API server's audit log.
     #[serde(rename = "credentialID", skip_serializing_if = "Option::is_none")]
     pub credential_id: Option<String>,
+    /// The UID of its marker, by which the marker is recognised if a restore of etcd brings it back.
+    #[serde(rename = "markerUID", skip_serializing_if = "Option::is_none")]
+    pub marker_uid: Option<String>,
     /// When it was minted.
     pub issued_at: DateTime<Utc>,
     /// When it expires.
@@ -245,6 +248,10 @@ pub enum Cause {
     Revived,
     /// Another cluster has taken the place of the one that it came from.
     ClusterChanged,
+    /// This ledger did not issue it, and `cluster adopt` took it over.
+    Adopted,
+    /// This ledger did not issue it. It had expired, or the rotation's own token needed its slot.
+    UnknownMarker,
     /// A cause that a later release knows.
     #[serde(untagged)]
     Other(String),

@@ -9,12 +9,13 @@ use serde::Serialize;
 use super::{
     legacy::LegacyTokens,
     output::some_of,
+    remote::CallersRemote,
     report::{Remark, Report},
 };
 use crate::{
     api::{Condition, TargetStatus, names::ObjectKey},
     cluster::{Cluster, Via, Workload, WorkloadKind},
-    rotation::{Fault, Rotation},
+    rotation::{Fault, Rotation, ValidSpec},
 };
 
 pub const OPEN_WATCHES: &str = "watches and exec sessions that were opened with a revoked token go on: \
@@ -46,19 +47,23 @@ struct Pod {
 
 /// Adds the aftermath to the report of each rotation whose tokens were revoked. It lists Pods and Secrets
 /// by namespace, not by rotation. Call it after the deletions, so that it does not delay them.
-/// `remote` is the cluster of the remote rotations among them, if the caller can reach it.
-pub async fn add(cluster: &Cluster, remote: Option<&Cluster>, revoked: Vec<(&Rotation, &mut Report)>) {
+pub async fn add(cluster: &Cluster, remote: Option<&CallersRemote>, revoked: Vec<(&Rotation, &mut Report)>) {
     let rotations = || revoked.iter().map(|(rotation, _)| *rotation);
     let targets: Vec<ObjectKey> = rotations().flat_map(targets_of).collect();
     let namespaces = targets.iter().map(|target| target.namespace.as_str()).collect();
+    let is_reached = |rotation: &Rotation| {
+        rotation.remote.is_some()
+            && remote.is_some_and(|it| rotation.status.cluster_id.as_ref() == Some(&it.id))
+    };
     let accounts = |are_remote| {
-        let specs = rotations().flat_map(|rotation| &rotation.spec);
-        specs.filter(move |spec| spec.cluster.is_some() == are_remote).map(|spec| &spec.service_account)
+        let chosen =
+            rotations().filter(move |it| if are_remote { is_reached(it) } else { it.remote.is_none() });
+        chosen.flat_map(|rotation| &rotation.spec).map(|spec| &spec.service_account)
     };
     let (pods, legacy, remote_legacy) = tokio::join!(
         cluster.list_workloads(WorkloadKind::Pod, &namespaces),
         LegacyTokens::find(cluster, accounts(false)),
-        OptionFuture::from(remote.map(|remote| LegacyTokens::find(remote, accounts(true)))),
+        OptionFuture::from(remote.map(|remote| LegacyTokens::find(&remote.cluster, accounts(true)))),
     );
     let pods = Pods::new(pods.items, pods.unlisted);
 
@@ -67,11 +72,26 @@ pub async fn add(cluster: &Cluster, remote: Option<&Cluster>, revoked: Vec<(&Rot
         report.remarks.extend(on_targets(rotation, &dead));
         report.aftermath.targets.clone_from(&rotation.status.targets);
         pods.add_to(report, targets_of(rotation));
-        let legacy = if rotation.remote.is_some() { remote_legacy.as_ref() } else { Some(&legacy) };
-        if let (Ok(spec), Some(legacy)) = (&rotation.spec, legacy) {
-            report.remarks.extend(legacy.warning(&spec.service_account).map(Remark::Warning));
-            report.aftermath.legacy_tokens = legacy.of(&spec.service_account).ok().map(<[_]>::to_vec);
-        }
+        let legacy = if rotation.remote.is_some() {
+            remote_legacy.as_ref().filter(|_| is_reached(rotation))
+        } else {
+            Some(&legacy)
+        };
+        let Ok(ValidSpec { service_account: account, .. }) = &rotation.spec else { continue };
+        let unchecked =
+            |cause: &str| format!("ServiceAccount {account} was not checked for legacy tokens: {cause}");
+        let warning = match legacy.map(|legacy| (legacy, legacy.of(account))) {
+            Some((legacy, Ok(secrets))) => {
+                report.aftermath.legacy_tokens = Some(secrets.to_vec());
+                legacy.warning(account)
+            }
+            Some((_, Err(fault))) if fault.is_forbidden() => {
+                Some(unchecked("you may not list Secrets there"))
+            }
+            Some((_, Err(fault))) => Some(unchecked(&fault.message)),
+            None => Some(unchecked("pass --remote-context for its cluster")),
+        };
+        report.remarks.extend(warning.map(Remark::Warning));
     }
 }
 

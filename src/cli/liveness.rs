@@ -6,7 +6,7 @@ use crate::{
     cluster::Cluster,
     rotation::{
         Rotation,
-        evidence::{Answer, Credential, Marker, SlotState, Verdict},
+        evidence::{Control, Marker, SlotState, Verdict},
         ledger::Issued,
     },
 };
@@ -46,13 +46,13 @@ pub async fn challenge(
         has_marker = slot.to_revoke(marker.slot).is_some();
     }
 
-    let credential = Credential { has_control: false, ..issued?.credential()? };
+    let credential = issued?.credential(Control::None)?;
     let review = cluster.probe(&credential).await.ok()?;
     match review.verdict() {
         Verdict::Rejected => {
             Some(Objection::Dead(format!("revision {revision} is rejected by the API server")))
         }
-        Verdict::Unjudged if review.answers().any(|answer| *answer == Answer::Rejected) => {
+        Verdict::Unjudged if review.may_be_rejected() => {
             let doubt = format!("revision {revision} may be revoked: {}", review.obstacle());
             Some(if has_marker { Objection::ProbablyAlive(doubt) } else { Objection::ProbablyDead(doubt) })
         }

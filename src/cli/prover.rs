@@ -12,7 +12,7 @@ use crate::{
     cluster::{Clock, Cluster},
     rotation::{
         Time,
-        evidence::{Credential, Proof, Verdict},
+        evidence::{Control, Credential, Proof, Verdict},
     },
 };
 
@@ -36,29 +36,38 @@ impl<'a> Prover<'a> {
     /// Probes until the outcome is final or the deadline passes. Returns why the server did not judge the
     /// token, if it did not.
     pub async fn prove(&self, proof: &mut Proof, credential: Option<&Credential>) -> Option<String> {
-        timeout_at(self.deadline, self.settle(proof, credential)).await.ok().flatten()
+        let mut obstacle = None;
+        _ = timeout_at(self.deadline, self.settle(proof, credential, &mut obstacle)).await;
+        obstacle
     }
 
-    async fn settle(&self, proof: &mut Proof, credential: Option<&Credential>) -> Option<String> {
+    async fn settle(
+        &self,
+        proof: &mut Proof,
+        credential: Option<&Credential>,
+        obstacle: &mut Option<String>,
+    ) {
         let Some(credential) = credential else {
             self.sleep_until(proof.presumed_dead_at()).await;
-            proof.give_up(self.clock.now());
-            return None;
+            return proof.give_up(self.clock.now());
         };
-        let credential = Credential { has_control: self.has_control, ..credential.clone() };
-        loop {
-            self.sleep_until(proof.next_probe_at()?).await;
+        let control = if self.has_control { Control::Seen } else { Control::None };
+        let credential = Credential { control, ..credential.clone() };
+        while let Some(time) = proof.next_probe_at() {
+            self.sleep_until(time).await;
             let permit = self.calls.acquire().await;
             let review = self.cluster.probe(&credential).await;
             drop(permit);
-            let Ok(review) = review else {
-                proof.probe_was_lost();
-                sleep(RETRY).await;
-                continue;
-            };
-            proof.take(review.verdict(), self.clock.now());
-            if review.verdict() == Verdict::Unjudged {
-                return Some(review.obstacle());
+            match review {
+                Ok(review) => {
+                    proof.take(review.verdict(), self.clock.now());
+                    *obstacle = (review.verdict() == Verdict::Unjudged).then(|| review.obstacle());
+                }
+                Err(fault) => {
+                    proof.probe_was_lost();
+                    *obstacle = Some(format!("its last probe got no answer: {fault}"));
+                    sleep(RETRY).await;
+                }
             }
         }
     }

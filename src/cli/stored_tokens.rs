@@ -2,6 +2,7 @@
 
 use super::Error;
 use crate::{
+    api::names::ObjectKey,
     cluster::Cluster,
     delivery::target::carried_tokens,
     rotation::{
@@ -22,9 +23,12 @@ pub async fn read_current(cluster: &Cluster, rotation: &Rotation) -> Result<Opti
 
 /// Nothing if the ledger cannot be read, or holds a token that is not this rotation's.
 pub async fn read_ledger(cluster: &Cluster, rotation: &Rotation) -> Option<Ledger> {
-    let key = rotation.key();
-    let ledger = Ledger::read(&cluster.read_secret(&key.ledger()).await.ok()??).ok()?;
-    rotation.can_use(&ledger).then_some(ledger)
+    read_any_ledger(cluster, rotation.key()).await.filter(|ledger| rotation.can_use(ledger))
+}
+
+/// Whatever tokens it holds.
+pub async fn read_any_ledger(cluster: &Cluster, rotation: &ObjectKey) -> Option<Ledger> {
+    Ledger::read(&cluster.read_secret(&rotation.ledger()).await.ok()??).ok()
 }
 
 /// This rotation's tokens in its targets. It fails only if there are none and a target could not be read.

@@ -56,6 +56,10 @@ impl Progress {
 }
 
 impl Patience {
+    pub fn deadline(self) -> Instant {
+        Instant::now() + Duration::from_secs(self.timeout.as_secs().into())
+    }
+
     /// Looks until it is done. A failed look is repeated, since the API server may come back.
     pub async fn until(self, mut look: impl AsyncFnMut() -> Result<Progress, Error>) -> Result<(), Error> {
         let (started_at, spinner) = (Instant::now(), Spinner::start());

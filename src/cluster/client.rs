@@ -8,11 +8,18 @@ use std::{error::Error, sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use kube::{Client, Config, config::AuthInfo, core::Status};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
+use kube::{Client, Config, client::Body, config::AuthInfo};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{clock::ServerClock, kubeconfig};
+use super::{
+    clock::ServerClock,
+    kubeconfig,
+    reply::Subject,
+    throttle::{self, Reach, Throttle},
+};
 use crate::{
     api::names::{ObjectKey, shorten},
     delivery::formats::Route,
@@ -48,6 +55,7 @@ pub struct Cluster {
     /// Present if a kubeconfig led here.
     pub route: Option<Route>,
     pub(super) server_clock: Arc<ServerClock>,
+    throttle: Arc<Throttle>,
     observer: Arc<Observer>,
 }
 
@@ -58,6 +66,8 @@ pub struct Call<'a> {
     path: String,
     body: Option<(&'static str, Bytes)>,
     bearer: Option<&'a Token>,
+    accept: HeaderValue,
+    time_limit: Duration,
 }
 
 impl Cluster {
@@ -69,6 +79,7 @@ impl Cluster {
             config: Arc::new(without_credentials(config)),
             route: None,
             server_clock: Arc::default(),
+            throttle: Arc::default(),
             observer: Arc::new(|_, _| ()),
         }
     }
@@ -92,15 +103,33 @@ impl Cluster {
         Self { observer: Arc::new(observer), ..self }
     }
 
-    /// For watches, which carry no token.
+    /// For calls that hold no token and lead to no conclusion about one.
     pub fn kube_client(&self) -> Client {
         self.own.clone()
     }
 
     pub fn call(&self, method: Method, path: impl Into<String>) -> Call<'_> {
-        Call { cluster: self, method, path: path.into(), body: None, bearer: None }
+        let accept = HeaderValue::from_static("application/json");
+        Call {
+            cluster: self,
+            method,
+            path: path.into(),
+            body: None,
+            bearer: None,
+            accept,
+            time_limit: DEADLINE,
+        }
     }
 
+    /// A list or a watch that kube has built.
+    pub(super) fn request(&self, request: Result<Request<Vec<u8>>, impl Error>) -> Result<Call<'_>, Fault> {
+        let request = request.map_err(|error| Fault::unanswered(error.to_string()))?;
+        let mut call = self.call(Method::GET, request.uri().to_string());
+        request.headers().get(header::ACCEPT).inspect(|accept| call.accept.clone_from(accept));
+        Ok(call)
+    }
+
+    /// Nothing if the API server says that there is no such object.
     pub async fn get<T: DeserializeOwned>(&self, path: impl Into<String>) -> Found<T> {
         match self.call(Method::GET, path).send().await {
             Err(fault) if fault.is_not_found() => Ok(None),
@@ -114,6 +143,23 @@ impl Cluster {
 
     pub fn merge_patch(&self, path: impl Into<String>, body: &Value) -> Call<'_> {
         self.call(Method::PATCH, path).body("application/merge-patch+json", body)
+    }
+
+    /// Whether the API server's own discovery lists the resource.
+    pub(super) async fn serves(&self, group_version: &str, resource: &str) -> Result<bool, Fault> {
+        let not_discovery = || Fault::intercepted(200, "a reply that lists no API");
+        let APIGroupList { groups } = self.call(Method::GET, "/apis").send().await?;
+        if groups.is_empty() {
+            return Err(not_discovery());
+        }
+        if !groups.iter().flat_map(|group| &group.versions).any(|it| it.group_version == group_version) {
+            return Ok(false);
+        }
+        let served: APIResourceList = self.call(Method::GET, format!("/apis/{group_version}")).send().await?;
+        if served.group_version != group_version {
+            return Err(not_discovery());
+        }
+        Ok(served.resources.iter().any(|served| served.name == resource))
     }
 }
 
@@ -132,49 +178,151 @@ impl<'a> Call<'a> {
         Self { bearer: Some(token), ..self }
     }
 
+    /// For JSON that is served under another media type.
+    pub(super) fn accepting_any(self) -> Self {
+        Self { accept: HeaderValue::from_static("*/*"), ..self }
+    }
+
+    pub(super) fn within(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
+    }
+
     pub async fn send<T: DeserializeOwned>(self) -> Result<T, Fault> {
-        let deadline = tokio::time::Instant::now() + DEADLINE;
-        let response = loop {
-            let late = |_| Fault::unanswered(format!("no answer from {} in {DEADLINE:?}", self.server()));
-            let result = tokio::time::timeout_at(deadline, self.exchange()).await.map_err(late).flatten();
-            let status = result.as_ref().ok().map(|response| response.status().as_u16());
-            (self.cluster.observer)(&self.method, status);
-            tracing::trace!(method = %self.method, path = self.path, status, "call");
-            // A 429 was not carried out, so any call may be repeated. The wait also idles this worker,
-            // which is what the server asks for.
-            match result.as_ref().ok().and_then(retry_after).map(|wait| tokio::time::Instant::now() + wait) {
-                Some(retry_at) if retry_at < deadline => tokio::time::sleep_until(retry_at).await,
-                _ => break result?,
-            }
+        let deadline = Instant::now() + self.time_limit;
+        let whole = async {
+            let (head, body) = self.start(deadline).await?.into_parts();
+            Ok((head.status, self.collect(body).await?))
         };
-        if !response.status().is_success() {
-            return Err(refusal(&self.path, &response));
+        let (status, body) = self.by(deadline, whole).await?;
+        if !Subject::of(&self.path).is_answered_by(&self.method, &body) {
+            return Err(Fault::intercepted(status.as_u16(), "a reply that does not hold what was asked for"));
         }
-        serde_json::from_slice(response.body())
+        serde_json::from_slice(&body)
             .map_err(|_| Fault::unanswered(format!("{} sent a reply that cannot be read", self.server())))
     }
 
-    async fn exchange(&self) -> Result<Response<Bytes>, Fault> {
-        let unreachable = |error: &(dyn Error + 'static)| {
-            let way_out = kubeconfig::way_out(error).filter(|_| self.cluster.route.is_some());
-            let way_out = way_out.map(|advice| format!("; {advice}")).unwrap_or_default();
-            let cause = root_cause(error);
-            Fault::unanswered(printable(&format!("cannot reach {}: {cause}{way_out}", self.server())))
-        };
-        let request = self.request().map_err(|error| unreachable(&error))?;
-        let client = if self.bearer.is_some() { &self.cluster.anonymous } else { &self.cluster.own };
-        let sent_at = std::time::Instant::now();
-        let (head, body) = client.send(request).await.map_err(|error| unreachable(&error))?.into_parts();
-        self.cluster.server_clock.see(&head.headers, sent_at);
-        let body = body.collect().await.map_err(|error| unreachable(&error))?.to_bytes();
-        Ok(Response::from_parts(head, body))
+    /// The body of a successful reply, for a caller that checks it as it arrives.
+    pub(super) async fn stream(self) -> Result<Body, Fault> {
+        let deadline = Instant::now() + self.time_limit;
+        Ok(self.by(deadline, self.start(deadline)).await?.into_body())
     }
 
-    fn request(&self) -> Result<Request<kube::client::Body>, http::Error> {
-        let mut request = Request::builder()
-            .method(&self.method)
-            .uri(&self.path)
-            .header(header::ACCEPT, "application/json");
+    async fn by<T>(
+        &self,
+        deadline: Instant,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        timeout_at(deadline, work).await.unwrap_or_else(|_| {
+            self.observe(None);
+            Err(Fault::unanswered(format!("no answer from {} in {:?}", self.server(), self.time_limit)))
+        })
+    }
+
+    /// A successful reply. A 429 was not carried out, so any call is repeated after one. The wait also
+    /// idles this worker, which is what the server asks for.
+    async fn start(&self, deadline: Instant) -> Result<Response<Body>, Fault> {
+        let throttle = &self.cluster.throttle;
+        let mut next_try = throttle.held_until(|reach| self.is_within(reach));
+        loop {
+            match next_try {
+                Some(time) if time < deadline => sleep_until(time).await,
+                Some(_) => {
+                    let message = format!("{} is busy, and asks for fewer calls (HTTP 429)", self.server());
+                    return Err(Fault::answered(429, message));
+                }
+                None => {}
+            }
+            let response = self.exchange().await;
+            self.observe(response.as_ref().ok().map(|response| response.status().as_u16()));
+            match response? {
+                response if response.status().is_success() => return Ok(response),
+                response if response.status() == StatusCode::TOO_MANY_REQUESTS => {
+                    let retry_at = *next_try.insert(throttle::retry_at(response.headers()));
+                    if deadline <= retry_at {
+                        throttle.hold(self.reach(), retry_at);
+                    }
+                }
+                response => return Err(self.fault(response).await),
+            }
+        }
+    }
+
+    async fn fault(&self, response: Response<Body>) -> Fault {
+        let (subject, (head, body)) = (Subject::of(&self.path), response.into_parts());
+        let fault = match self.collect(body).await {
+            Ok(body) => subject.fault(&self.method, head.status, &body),
+            Err(fault) => return fault,
+        };
+        // For a resource that it does not serve, the API server's own 404 looks like a gateway's.
+        if let (Some(404), Some(group_version), Some(resource)) =
+            (fault.intercepted, subject.group_version, subject.resource)
+            && Box::pin(self.cluster.serves(group_version, resource)).await == Ok(false)
+        {
+            return Fault::answered(404, format!("{} does not serve {resource} (HTTP 404)", self.server()));
+        }
+        fault
+    }
+
+    /// What a 429 for this call holds back. No admission webhook judges the read of one object.
+    fn reach(&self) -> Reach {
+        if self.method == Method::GET && Subject::of(&self.path).name.is_some() {
+            return Reach::Server;
+        }
+        let path = self.path.split('?').next().unwrap_or_default();
+        Reach::Call(format!("{} {path} {}", self.method, self.bearer.map_or("", |token| &token.claims().sub)))
+    }
+
+    /// The Lease is renewed during any hold on the server, or one 429 would end the leader.
+    fn is_within(&self, reach: &Reach) -> bool {
+        match reach {
+            Reach::Server => Subject::of(&self.path).resource != Some("leases"),
+            Reach::Call(_) => *reach == self.reach(),
+        }
+    }
+
+    fn observe(&self, status: Option<u16>) {
+        if !self.is_watch() {
+            (self.cluster.observer)(&self.method, status);
+        }
+        tracing::trace!(method = %self.method, path = self.path, status, "call");
+    }
+
+    fn is_watch(&self) -> bool {
+        self.path.split(['?', '&']).any(|parameter| parameter == "watch=true")
+    }
+
+    async fn exchange(&self) -> Result<Response<Body>, Fault> {
+        let request = self.request().map_err(|error| self.unreachable(&error))?;
+        let client = if self.bearer.is_some() { &self.cluster.anonymous } else { &self.cluster.own };
+        let sent_at = std::time::Instant::now();
+        let response = client.send(request).await.map_err(|error| self.unreachable(&error))?;
+        self.cluster.server_clock.see(response.headers(), sent_at);
+        Ok(response)
+    }
+
+    async fn collect(&self, body: Body) -> Result<Bytes, Fault> {
+        Ok(body.collect().await.map_err(|error| self.unreachable(&error))?.to_bytes())
+    }
+
+    fn unreachable(&self, error: &(dyn Error + 'static)) -> Fault {
+        let way_out = kubeconfig::way_out(error).filter(|_| self.cluster.route.is_some());
+        let way_out = way_out.map(|advice| format!("; {advice}")).unwrap_or_default();
+        Fault::unanswered(printable(&format!(
+            "cannot reach {}: {}{way_out}",
+            self.server(),
+            root_cause(error)
+        )))
+    }
+
+    fn request(&self) -> Result<Request<Body>, http::Error> {
+        // Without a timeout, a busy server queues a call past our deadline, and so looks unreachable.
+        let uri = match self.path.contains('?') {
+            _ if self.is_watch() => self.path.clone(),
+            true => format!("{}&timeout={}s", self.path, self.time_limit.as_secs()),
+            false => format!("{}?timeout={}s", self.path, self.time_limit.as_secs()),
+        };
+        let mut request =
+            Request::builder().method(&self.method).uri(uri).header(header::ACCEPT, &self.accept);
         if let Some(token) = self.bearer {
             let mut value = HeaderValue::try_from(format!("Bearer {}", token.expose()))?;
             value.set_sensitive(true);
@@ -184,7 +332,7 @@ impl<'a> Call<'a> {
             Some((content_type, body)) => {
                 request.header(header::CONTENT_TYPE, *content_type).body(body.clone().into())
             }
-            None => request.body(kube::client::Body::empty()),
+            None => request.body(Body::empty()),
         }
     }
 
@@ -206,31 +354,6 @@ pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
         (.., Some(source)) => root_cause(source),
         _ => error.to_string(),
     }
-}
-
-fn retry_after(response: &Response<Bytes>) -> Option<Duration> {
-    let asked = response
-        .headers()
-        .get(header::RETRY_AFTER)
-        .and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
-    (response.status() == StatusCode::TOO_MANY_REQUESTS)
-        .then(|| Duration::from_secs(asked.unwrap_or(1).max(1).into()))
-}
-
-fn refusal(path: &str, response: &Response<Bytes>) -> Fault {
-    let (code, status) = (response.status(), serde_json::from_slice::<Status>(response.body()));
-    // A gateway that has lost its route answers 404 too, and that must not count as a deleted marker.
-    let is_the_servers = status.as_ref().is_ok_and(|status| status.reason == "NotFound");
-    if code == StatusCode::NOT_FOUND && path.contains("/secrets/") && !is_the_servers {
-        return Fault::unanswered("HTTP 404 from something other than the API server, such as a gateway");
-    }
-    let message = match status {
-        Ok(status) if !status.message.is_empty() => {
-            format!("{} (HTTP {})", printable(&status.message), code.as_u16())
-        }
-        _ => format!("HTTP {code}"),
-    };
-    Fault { status: Some(code.as_u16()), message }
 }
 
 /// Makes text from the cluster safe for a message; all such text goes through here. The server, or an
@@ -264,15 +387,5 @@ mod tests {
             "a".repeat(253)
         );
         assert_eq!(printable(&plain), plain);
-    }
-
-    #[test]
-    fn only_the_api_servers_own_404_says_that_a_secret_is_gone() {
-        let is_gone = |body: &'static str| {
-            let response = Response::builder().status(404).body(Bytes::from(body)).unwrap();
-            refusal("/api/v1/namespaces/ci/secrets/deployer-slot-a", &response).is_not_found()
-        };
-        assert!(is_gone(r#"{"kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404}"#));
-        assert!(!is_gone("404 page not found") && !is_gone(r#"{"message": "no Route matched"}"#));
     }
 }

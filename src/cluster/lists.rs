@@ -3,15 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
-use http::Method;
 use kube::{
     api::ListParams,
-    core::{ListMeta, Request},
+    core::{ListMeta, Request, request},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Cluster, watch::unreadable};
-use crate::rotation::Fault;
+use super::Cluster;
+use crate::{api::names::ObjectKey, rotation::Fault};
 
 /// Up to this many namespaces are listed side by side. For more, one list of the whole cluster is cheaper.
 const FEW_NAMESPACES: usize = 16;
@@ -45,14 +44,8 @@ impl<T> Listing<T> {
 #[derive(Deserialize)]
 struct Page<T> {
     metadata: ListMeta,
+    /// Kubernetes 1.30 leaves this out of some empty lists.
     items: Option<Vec<T>>,
-}
-
-impl<T> Page<T> {
-    /// Kubernetes 1.30 leaves `items` out of some empty lists. A reply that has no version either is no list.
-    fn into_items(self) -> Option<Vec<T>> {
-        self.items.or_else(|| self.metadata.resource_version.map(|_| Vec::new()))
-    }
 }
 
 impl Cluster {
@@ -90,8 +83,35 @@ impl Cluster {
         Ok(items)
     }
 
+    /// Without the objects' content, which for Secrets can be a mebibyte each.
+    pub(super) async fn list_names(
+        &self,
+        query: Query<'_>,
+        namespace: Option<&str>,
+    ) -> Result<Vec<ObjectKey>, Fault> {
+        #[derive(Deserialize)]
+        struct Named {
+            metadata: ObjectKey,
+        }
+        let mut names = Vec::new();
+        let take = |page: Vec<Named>| names.extend(page.into_iter().map(|named| named.metadata));
+        self.read_pages(Request::list_metadata, query, namespace, PAGE_SIZE, take).await?;
+        Ok(names)
+    }
+
     pub(super) async fn list_pages<T: DeserializeOwned>(
         &self,
+        query: Query<'_>,
+        namespace: Option<&str>,
+        page_size: u32,
+        take: impl FnMut(Vec<T>),
+    ) -> Result<(), Fault> {
+        self.read_pages(Request::list, query, namespace, page_size, take).await
+    }
+
+    async fn read_pages<T: DeserializeOwned>(
+        &self,
+        build: fn(&Request, &ListParams) -> Result<http::Request<Vec<u8>>, request::Error>,
         Query { root, resource, labels, fields }: Query<'_>,
         namespace: Option<&str>,
         page_size: u32,
@@ -105,27 +125,12 @@ impl Cluster {
             ..ListParams::default().limit(page_size)
         };
         loop {
-            let request = collection.list(&params).map_err(|error| Fault::unanswered(error.to_string()))?;
-            let page: Page<T> = self.call(Method::GET, request.uri().to_string()).send().await?;
-            params.continue_token = page.metadata.continue_.clone().filter(|token| !token.is_empty());
-            take(page.into_items().ok_or_else(unreadable)?);
+            let page: Page<T> = self.request(build(&collection, &params))?.send().await?;
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            take(page.items.unwrap_or_default());
             if params.continue_token.is_none() {
                 return Ok(());
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_list_without_items_is_empty_but_a_status_is_no_list() {
-        let items = |page: &str| serde_json::from_str::<Page<u8>>(page).unwrap().into_items();
-        assert_eq!(items(r#"{"metadata":{"resourceVersion":"7"},"items":[1]}"#), Some(vec![1]));
-        assert_eq!(items(r#"{"metadata":{"resourceVersion":"7"},"items":null}"#), Some(vec![]));
-        assert_eq!(items(r#"{"metadata":{"resourceVersion":"7"}}"#), Some(vec![]));
-        assert_eq!(items(r#"{"kind":"Status","metadata":{}}"#), None);
     }
 }

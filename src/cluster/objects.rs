@@ -3,11 +3,10 @@
 use std::fmt;
 
 use http::Method;
-use kube::core::{ApiResource, GroupVersionKind};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Cluster, lists::Query, secrets::stored};
+use super::{Cluster, lists::Query, reply::resource_of, secrets::stored};
 use crate::{
     api::names::ObjectKey,
     delivery::StoredSecret,
@@ -49,7 +48,7 @@ impl ObjectRef {
 
     fn path(&self) -> String {
         let scope = self.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-        format!("{}{scope}/{}/{}", root(&self.api_version), resource(&self.kind), self.name)
+        format!("{}{scope}/{}/{}", root(&self.api_version), resource_of(&self.kind), self.name)
     }
 }
 
@@ -66,10 +65,6 @@ fn root(api_version: &str) -> String {
     format!("{}/{api_version}", if api_version == "v1" { "/api" } else { "/apis" })
 }
 
-fn resource(kind: &str) -> String {
-    ApiResource::from_gvk(&GroupVersionKind::gvk("", "", kind)).plural
-}
-
 impl Cluster {
     pub async fn read_object<T: DeserializeOwned>(&self, object: &ObjectRef) -> Found<T> {
         self.get(object.path()).await
@@ -82,24 +77,21 @@ impl Cluster {
         kind: &str,
         namespace: Option<&str>,
     ) -> Result<Vec<T>, Fault> {
-        let query = Query { root: &root(api_version), resource: &resource(kind), labels: None, fields: None };
+        let query =
+            Query { root: &root(api_version), resource: &resource_of(kind), labels: None, fields: None };
         self.list(query, namespace).await
     }
 
-    /// The Secrets that `keep` picks by name. The data of the others is not held in memory.
+    /// The Secrets that `keep` picks by name. Only the metadata of the others is fetched.
     pub async fn list_secrets(
         &self,
         namespace: Option<&str>,
         labels: Option<&str>,
         keep: impl Fn(&str) -> bool,
     ) -> Result<Vec<(ObjectKey, StoredSecret)>, Fault> {
-        #[derive(serde::Deserialize)]
-        struct Named {
-            metadata: ObjectKey,
-        }
         let query = Query { root: "/api/v1", resource: "secrets", labels, fields: None };
         let mut secrets = Vec::new();
-        for Named { metadata: key } in self.list(query, namespace).await? {
+        for key in self.list_names(query, namespace).await? {
             if keep(&key.name) {
                 let secret = self.read_object(&ObjectRef::core("Secret", &key)).await?;
                 secrets.extend(secret.map(|secret| (key, stored(secret))));

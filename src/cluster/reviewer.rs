@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
+use http::Method;
+use jsonwebtoken::jwk::JwkSet;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{Cluster, client::Call};
-use crate::rotation::{
-    Fault,
-    evidence::{Answer, Credential, Identity, Question, Review},
+use crate::{
+    rotation::{
+        Fault,
+        evidence::{Answer, Control, Credential, Identity, Question, Review},
+    },
+    token::Token,
 };
 
 /// Slot names are reused, so a server whose cache still has the old marker rejects a good token for a
@@ -53,12 +58,45 @@ impl Cluster {
     async fn complete(&self, mut review: Review, credential: &Credential) -> Result<Review, Fault> {
         while let Some(question) = review.next_question() {
             let reply = match question {
-                Question::Direct => self.self_review(credential).await.map(Some),
+                Question::Direct => self.self_review(&credential.token).await.map(Some),
                 Question::TokenReview => self.token_review(credential).await,
+                Question::Control => {
+                    review.take_control(self.bears_out(credential).await?);
+                    continue;
+                }
             };
-            review.take(question, Answer::new(question, &credential.token, reply)?);
+            review.take(question, Answer::new(question, &credential.token, reply)?)?;
         }
         Ok(review)
+    }
+
+    /// Whether the control shows that the token's 401 came from the API server.
+    async fn bears_out(&self, Credential { token, control, .. }: &Credential) -> Result<bool, Fault> {
+        let unless_refused = |reply: Result<bool, Fault>| match reply {
+            Err(fault) if fault.is_refusal() => Ok(false),
+            reply => reply,
+        };
+        match control {
+            Control::None => Ok(false),
+            Control::Seen => Ok(true),
+            Control::Token(live) => {
+                match Answer::new(Question::Direct, live, self.self_review(live).await.map(Some))? {
+                    Answer::Rejected => Err(Fault::intercepted(401, "HTTP 401 for a live token too")),
+                    Answer::Intercepted(fault) => Err(fault),
+                    answer => Ok(matches!(answer, Answer::Accepted(_))),
+                }
+            }
+            Control::Caller => unless_refused(
+                self.caller().await.map(|it| it.username.starts_with("system:serviceaccount:")),
+            ),
+            Control::SigningKeys => {
+                let keys = self.call(Method::GET, "/openid/v1/jwks").accepting_any().send::<JwkSet>().await;
+                let id = jsonwebtoken::decode_header(token.expose()).ok().and_then(|header| header.kid);
+                unless_refused(
+                    keys.map(|set| !set.keys.is_empty() && id.is_some_and(|id| set.find(&id).is_none())),
+                )
+            }
+        }
     }
 
     /// Who the server takes this process for.
@@ -66,8 +104,8 @@ impl Cluster {
         Ok(self.who_am_i().send::<Reply>().await?.status.user)
     }
 
-    async fn self_review(&self, credential: &Credential) -> Result<Identity, Fault> {
-        Ok(self.who_am_i().bearer(&credential.token).send::<Reply>().await?.status.user)
+    async fn self_review(&self, token: &Token) -> Result<Identity, Fault> {
+        Ok(self.who_am_i().bearer(token).send::<Reply>().await?.status.user)
     }
 
     fn who_am_i(&self) -> Call<'_> {

@@ -2,7 +2,6 @@
 //! back an old status.
 
 use http::Method;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -20,14 +19,8 @@ pub fn missing_crd(kind: &str) -> String {
 }
 
 impl Cluster {
-    /// Whether TokenRotations are served. The RemoteCluster CRD alone keeps their group served, and a 404
-    /// alone may be a gateway's.
     pub async fn has_crd(&self) -> Result<bool, Fault> {
-        if let Some(served) = self.get::<APIResourceList>(ROOT).await? {
-            return Ok(served.resources.iter().any(|resource| resource.name == "tokenrotations"));
-        }
-        let served: APIGroupList = self.call(Method::GET, "/apis").send().await?;
-        Ok(served.groups.iter().any(|group| group.name == "tokenrotor.dev"))
+        self.serves(API_VERSION, "tokenrotations").await
     }
 
     pub async fn read_rotation(&self, key: &ObjectKey) -> Found<Value> {

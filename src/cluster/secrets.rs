@@ -12,7 +12,7 @@ use super::{Cluster, client};
 use crate::{
     api::names::{LEGACY_TOKEN_TYPE, ObjectKey, shorten},
     delivery::{Hidden, OwnerReference, SecretPatch, StoredSecret},
-    rotation::{Fault, Found},
+    rotation::{Fault, Found, Time},
 };
 
 const MAX_UID: usize = 128;
@@ -51,13 +51,22 @@ impl Cluster {
 
     /// Deletes the Secret if it is still the one with this UID, and returns what finalizers keep of it.
     pub async fn delete_secret(&self, key: &ObjectKey, uid: &str) -> Found {
+        self.delete_secret_if(key, json!({"uid": uid})).await
+    }
+
+    /// Like [`Self::delete_secret`], but the fault is a conflict if the Secret has changed at all.
+    pub async fn delete_unchanged_secret(&self, key: &ObjectKey, uid: &str, version: &str) -> Found {
+        self.delete_secret_if(key, json!({"uid": uid, "resourceVersion": version})).await
+    }
+
+    async fn delete_secret_if(&self, key: &ObjectKey, preconditions: Value) -> Found {
         #[derive(Deserialize)]
         #[serde(untagged)]
         enum Deleted {
             Secret(Box<Secret>),
             Status {},
         }
-        let options = json!({"preconditions": {"uid": uid}});
+        let options = json!({"preconditions": preconditions});
         match self.call(Method::DELETE, path(key)).body("application/json", &options).send().await {
             Ok(Deleted::Secret(secret)) => {
                 Ok(Some(stored(*secret)).filter(|secret| secret.held_by.is_some()))
@@ -79,8 +88,11 @@ fn document(patch: &SecretPatch, version: &str) -> Value {
         patch.data.iter().map(|(key, value)| (key, value.as_ref().map(encode))).collect();
     let mut body = json!({
         "metadata": {"resourceVersion": version, "labels": patch.labels, "annotations": patch.annotations},
-        "data": data,
     });
+    // An immutable Secret refuses even an empty patch of its data.
+    if !data.is_empty() {
+        body["data"] = json!(data);
+    }
     if patch.immutable {
         body["immutable"] = json!(true);
     }
@@ -95,6 +107,10 @@ pub(super) fn stored(Secret { metadata, data, type_, immutable, .. }: Secret) ->
         // It goes into the ledger, and a remote cluster can send anything.
         uid: shorten(&metadata.uid.unwrap_or_default(), MAX_UID),
         version: metadata.resource_version.unwrap_or_default(),
+        created_at: metadata
+            .creation_timestamp
+            .and_then(|time| Time::from_timestamp(time.0.as_second(), 0))
+            .unwrap_or_default(),
         is_opaque: type_.as_deref() == Some("Opaque"),
         is_legacy_token: type_.as_deref() == Some(LEGACY_TOKEN_TYPE),
         is_immutable: immutable == Some(true),

@@ -1,6 +1,6 @@
 //! Carries out the steps that the plan asks for, each on the cluster that it is about.
 
-use super::{Home, Issuer};
+use super::{Home, Issuer, Subject};
 use crate::rotation::{
     Fault, Reply, Rotation, Step, ValidSpec,
     state::{
@@ -44,6 +44,19 @@ impl StepRunner<'_> {
             Step::DeleteMarker(marker) => {
                 let held = issuer.cluster.delete_secret(&rotation.marker(marker.slot), &marker.uid).await?;
                 Reply::MarkerDeleted { marker, held }
+            }
+            Step::SealMarker { slot, version, patch } => {
+                let secret =
+                    issuer.cluster.write_secret(&rotation.marker(slot), Some(&version), &patch).await?;
+                Reply::MarkerSealed { slot, secret }
+            }
+            Step::ClearMarker { marker, version } => {
+                let key = rotation.marker(marker.slot);
+                let held = issuer.cluster.delete_unchanged_secret(&key, &marker.uid, &version).await?;
+                Reply::MarkerDeleted { marker, held }
+            }
+            Step::AskRight(right) => {
+                Reply::RightAnswered(issuer.cluster.may(&Subject::Caller, &right).await?)
             }
             Step::Mint(request) => Reply::Minted { token: issuer.cluster.mint(&request).await?, request },
             Step::Check(credential) => Reply::Checked(issuer.cluster.check(&credential).await?),

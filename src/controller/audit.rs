@@ -2,15 +2,23 @@
 //! the status. The target and the field names are part of the interface.
 
 use crate::{
-    api::{RequestKind, RequestStatus},
+    api::{RequestKind, RequestStatus, names::ObjectKey},
     audit::TARGET,
-    rotation::{Rotation, RotationEvent, Warning, ledger::Check, stamp},
+    rotation::{Rotation, RotationEvent, Warning, ledger::Check, report, stamp},
 };
 
 pub fn log(rotation: &Rotation, event: &RotationEvent) {
-    let key = rotation.key();
     let service_account = rotation.spec.as_ref().ok().map(|spec| spec.service_account.name.as_str());
     let cluster = rotation.remote.as_ref().map(|remote| remote.cluster.as_str());
+    log_for(rotation.key(), cluster, service_account, event);
+}
+
+/// For a rotation that has gone without the operator, as when someone removed its finalizer.
+pub fn log_abandoned(rotation: &Rotation) {
+    report::abandoned(&rotation.status).for_each(|record| log(rotation, &RotationEvent::Retired(record)));
+}
+
+pub fn log_for(key: &ObjectKey, cluster: Option<&str>, service_account: Option<&str>, event: &RotationEvent) {
     macro_rules! record {
         ($event:literal, $token:ident, $($fields:tt)*) => {
             tracing::info!(

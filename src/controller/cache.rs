@@ -71,7 +71,9 @@ impl ReadCache {
     ) {
         let key = rotation.key();
         // A person who deletes a marker and then asks for a rollback can be faster than the watch.
-        if watches != WatchReport::Unchanged || rotation.is_deleted || asks_for_rollback(rotation) {
+        let must_look =
+            [RequestKind::Rollback, RequestKind::Inspect].into_iter().any(|kind| rotation.awaits(kind));
+        if watches != WatchReport::Unchanged || rotation.is_deleted || must_look {
             self.clear();
         }
         if watches != WatchReport::Unwatched && is_first && is_new(rotation) {
@@ -197,12 +199,6 @@ fn is_new(rotation: &Rotation) -> bool {
         && !rotation.is_deleted
         && rotation.status.conditions.is_empty()
         && rotation.requests.is_empty()
-}
-
-fn asks_for_rollback(rotation: &Rotation) -> bool {
-    rotation.requests.get(&RequestKind::Rollback).is_some_and(|id| {
-        rotation.status.requests.rollback.as_ref().is_none_or(|last| last.id != *id || last.is_pending())
-    })
 }
 
 fn is_small(secret: &StoredSecret) -> bool {

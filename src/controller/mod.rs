@@ -3,8 +3,8 @@
 //! The [`watches`] report changes to the [`tracker`], which keeps the rotations in the [`store`] and wakes
 //! them in the [`scheduler`]. That shares the workers between tenants. A worker makes one [`reconcile`],
 //! whose [`reads`] go through the rotation's [`cache`]. Each of the [`remotes`] has a monitor beside the
-//! workers. With an [`election`], only the leader does any of that; every replica serves [`http`] and
-//! checks the [`policies`].
+//! workers. With an [`election`], only the leader does any of that, and the others are on [`standby`]. Every
+//! replica serves [`http`], checks the [`policies`], and keeps a [`memory`] of what was revoked.
 
 mod audit;
 pub mod cache;
@@ -14,6 +14,7 @@ mod fair_queue;
 mod health;
 mod http;
 mod logging;
+mod memory;
 mod metrics;
 mod options;
 mod policies;
@@ -21,6 +22,7 @@ pub mod reads;
 mod reconcile;
 mod remotes;
 mod scheduler;
+mod standby;
 mod store;
 #[cfg(test)]
 mod testing;
@@ -45,6 +47,7 @@ use self::{
     election::{Deposed, Elector, Term},
     events::Events,
     health::{Health, Leadership},
+    memory::Memories,
     metrics::Metrics,
     remotes::Remotes,
     tracker::Tracker,
@@ -72,6 +75,7 @@ struct Context {
     /// Kept up to date by [`policies`], for [`Settings::checks_requesters`].
     checks_requesters: AtomicBool,
     tracker: Arc<Tracker>,
+    memories: Memories,
     events: Events,
     health: Arc<Health>,
     metrics: Arc<Metrics>,
@@ -86,6 +90,7 @@ impl Context {
         let observer = metrics.clone();
         let cluster = cluster.observed_by(move |method, status| observer.called(method, status));
         let settings = options.settings();
+        let memories = options.state_dir.as_ref().map(|directory| Memories::open(directory, cluster.now()));
         Ok(Self {
             instance: std::env::var("HOSTNAME").unwrap_or_else(|_| "tokenrotor".to_owned()),
             local_issuer: Issuer::new(cluster.clone()),
@@ -94,6 +99,7 @@ impl Context {
             settings,
             checks_requesters: AtomicBool::new(false),
             tracker,
+            memories: memories.transpose()?.unwrap_or_default(),
             events: Events::default(),
             health,
             metrics,
@@ -151,7 +157,7 @@ async fn operate_when_elected(
     let (mut stop, scopes) = (pin!(stop), options.scopes());
     let term = tokio::select! {
         term = elector.campaign(&context.health) => Some(term),
-        _ = join_all(scopes.iter().map(|scope| watches::check_as_standby(context, scope))) => None,
+        _ = join_all(scopes.iter().map(|scope| standby::run(context, scope))) => None,
         () = &mut stop => None,
     };
     if let Some(term) = term {

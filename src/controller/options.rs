@@ -47,6 +47,11 @@ pub struct Options {
     #[arg(long, value_name = "NAME", default_value = "tokenrotor", requires = "leader_elect", value_parser = object_name)]
     pub lease_name: String,
 
+    /// Where to keep the list of revoked markers, so that it outlives a restart that comes with a restore of
+    /// etcd; it holds no token [default: in memory only]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+
     /// Where to serve /healthz, /readyz and /metrics; port 0 picks a free one
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
     pub listen: SocketAddr,

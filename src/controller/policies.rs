@@ -92,7 +92,7 @@ mod tests {
         let binding = |policy: &str, action: &str| {
             Ok(Some(PolicyBinding { policy: policy.to_owned(), actions: vec![action.to_owned()] }))
         };
-        let fault = |status| Fault { status: Some(status), message: String::new() };
+        let fault = |status| Fault::answered(status, "");
         let cases = [
             (Ok(Some(())), binding("ours", "Deny"), Enforced),
             (Ok(None), binding("ours", "Deny"), Absent),

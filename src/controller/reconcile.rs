@@ -39,6 +39,8 @@ const PREEMPT_AFTER: Duration = Duration::from_millis(250);
 const SLOW_CALL: Duration = Duration::from_secs(3);
 /// A remote cluster that takes longer is waited for without a worker.
 const PARK_AFTER: Duration = Duration::from_millis(250);
+/// A namespace has a share of the workers for each of its clusters, so its slow calls at home are parked too.
+const PARK_AT_HOME_AFTER: Duration = Duration::from_secs(1);
 /// The least time between two reconciles while the cluster is out of reach. Its return wakes them.
 const CUT_OFF_PAUSE: Duration = Duration::from_secs(60);
 /// How often a feeding rotation whose deletion waits counts the others, which other shards may serve.
@@ -119,13 +121,15 @@ impl Reconcile<'_> {
             self.now(),
         );
         if let Some(runtime) = runtime.as_mut().filter(|_| self.job.follows_outage) {
-            runtime.clear_backoffs();
+            runtime.outage_ended();
         }
         let secret_reads = self.read().await.ok_or(Interruption::Preempted)?;
         let runtime = runtime.get_or_insert_with(|| RuntimeState::new(&self.rotation, self.now()));
         runtime.follow_clock(self.clock.offset);
-        let mut state = State::new(self.rotation.clone(), secret_reads, runtime, settings, self.now())
-            .map_err(|fault| Interruption::Failed("read the rotation's Secrets", fault))?;
+        let memory = self.context.memories.of(self.rotation.key());
+        let mut state =
+            State::new(self.rotation.clone(), secret_reads, runtime, &memory, settings, self.now())
+                .map_err(|fault| Interruption::Failed("read the rotation's Secrets", fault))?;
 
         let mut result = self.converge(&mut state).await;
         if let Ok(now) = result {
@@ -180,13 +184,24 @@ impl Reconcile<'_> {
 
     /// Returns the time at which nothing was left to do.
     async fn converge(&mut self, state: &mut State) -> Result<Time, Interruption> {
-        let (mut has_revoked, mut has_met_slow_call) = (false, false);
+        let (mut has_revoked, mut has_met_slow_call, mut has_last_status) = (false, false, false);
         for _ in 0..MAX_STEPS {
             let events = report::take_events(state);
             self.is_issuing &= !events.iter().any(|event| matches!(event, RotationEvent::Issued { .. }));
             self.announce(events);
             let now = self.now();
+            self.context.memories.learn(&self.rotation, state.memory(), now);
             let Some(step) = plan(state, now) else { return Ok(now) };
+            if state.rotation.is_deleted && matches!(step, Step::SetFinalizers(_)) {
+                self.context.tracker.release(&self.job.key);
+                // The last status reaches whoever watches the deletion. Without it the rotation still goes.
+                if !std::mem::replace(&mut has_last_status, true) {
+                    match self.report(state, now).await {
+                        Ok(()) | Err(Interruption::Failed(..)) => continue,
+                        Err(interruption) => return Err(interruption),
+                    }
+                }
+            }
             let is_issue = matches!(step, Step::CreateMarker { .. } | Step::Mint(_));
 
             if has_revoked && state.markers().is_empty() && self.must_give_way() {
@@ -205,7 +220,7 @@ impl Reconcile<'_> {
     }
 
     async fn run_step(&mut self, state: &mut State, step: Step) -> Result<(), Interruption> {
-        let answered = self.call(asks_the_issuer(&step), self.carry_out(&state.rotation, &step)).await;
+        let answered = self.call(step.calls_the_issuer(), self.carry_out(&state.rotation, &step)).await;
         let is_preempted = answered.is_none();
         // A call that is given up may still land, like one whose reply was lost.
         let result = answered.unwrap_or_else(|| Err(Fault::unanswered("interrupted by a revocation")));
@@ -219,7 +234,8 @@ impl Reconcile<'_> {
 
     async fn carry_out(&self, rotation: &Rotation, step: &Step) -> Result<Reply, Fault> {
         let Context { home, local_issuer, remotes, .. } = self.context;
-        let issuer = if asks_the_issuer(step) { self.issuer.ok_or_else(out_of_reach)? } else { local_issuer };
+        let issuer =
+            if step.calls_the_issuer() { self.issuer.ok_or_else(out_of_reach)? } else { local_issuer };
         let result = StepRunner { home, issuer, rotation }.run(step.clone(), self.cache.account()).await;
         match (&result, self.remote) {
             (Ok(Reply::TargetWritten { key, secret }), _) => remotes.delivered(rotation, key, secret),
@@ -231,7 +247,9 @@ impl Reconcile<'_> {
                     .await
                     .map_err(|problem| Fault::unanswered(problem.message))?;
             }
-            (Err(fault), Some(Lookup::Found(remote, _))) if asks_the_issuer(step) && !fault.is_refusal() => {
+            (Err(fault), Some(Lookup::Found(remote, _)))
+                if step.calls_the_issuer() && !fault.is_refusal() =>
+            {
                 remote.recheck()
             }
             _ => {}
@@ -265,14 +283,16 @@ impl Reconcile<'_> {
     /// Nothing if it is preempted. Once a remote cluster has been slow, no worker waits for it again.
     async fn call<T>(&self, asks_the_issuer: bool, call: impl Future<Output = T>) -> Option<T> {
         let mut call = pin!(self.unless_preempted(call));
-        if self.remote.is_none() || !asks_the_issuer {
-            return call.await;
-        }
-        let patience = if self.is_remote_slow.load(Relaxed) { Duration::ZERO } else { PARK_AFTER };
+        let patience = match (asks_the_issuer, self.is_remote_slow.load(Relaxed)) {
+            _ if self.remote.is_none() => return call.await,
+            (true, true) => Duration::ZERO,
+            (true, false) => PARK_AFTER,
+            (false, _) => PARK_AT_HOME_AFTER,
+        };
         if let Ok(result) = timeout(patience, &mut call).await {
             return result;
         }
-        self.is_remote_slow.store(true, Relaxed);
+        self.is_remote_slow.fetch_or(asks_the_issuer, Relaxed);
         let _parked = self.context.tracker.scheduler.park(&self.job.key);
         call.await
     }
@@ -323,7 +343,7 @@ impl Reconcile<'_> {
             context.metrics.issue_failed();
         }
         let is_sound = matches!(result, Ok(_) | Err(Interruption::Requeued));
-        if is_sound {
+        if is_sound && !runtime.as_ref().is_some_and(RuntimeState::needs_fresh_reads) {
             cache.end(&rotation)
         } else {
             cache.clear()
@@ -366,6 +386,9 @@ impl Reconcile<'_> {
 
     fn announce(&self, events: impl IntoIterator<Item = RotationEvent>) {
         for event in events {
+            if let Some(Lookup::Found(remote, _)) = self.remote.filter(|_| event.hints_at_a_restore()) {
+                remote.suspect_restore();
+            }
             audit::log(&self.rotation, &event);
             self.context.metrics.announced(&event);
             self.context.events.send(&self.rotation, event, self.now());
@@ -402,18 +425,6 @@ fn out_of_reach() -> Fault {
     Fault::unanswered("the remote cluster is out of reach")
 }
 
-fn asks_the_issuer(step: &Step) -> bool {
-    matches!(
-        step,
-        Step::Preflight { .. }
-            | Step::CreateMarker { .. }
-            | Step::DeleteMarker(_)
-            | Step::Mint(_)
-            | Step::Check(_)
-            | Step::Probe { .. }
-    )
-}
-
 fn is_delivery(step: &Step) -> bool {
     matches!(step, Step::WriteTarget { .. } | Step::DeleteTarget { .. } | Step::Nudge { .. })
 }
@@ -422,6 +433,7 @@ fn change_made(reply: &Reply) -> Option<SecretChange> {
     match reply {
         Reply::LedgerWritten { secret, .. }
         | Reply::MarkerCreated { secret, .. }
+        | Reply::MarkerSealed { secret, .. }
         | Reply::TargetWritten { secret, .. }
         | Reply::MarkerDeleted { held: Some(secret), .. }
         | Reply::TargetDeleted { held: Some(secret), .. } => {

@@ -13,6 +13,7 @@ use std::{
 use tokio::{sync::SetOnce, time::Instant};
 
 use super::{
+    audit,
     cache::{ReadCache, WatchReport},
     remotes::Remotes,
     scheduler::{Party, Priority, Scheduler},
@@ -30,13 +31,30 @@ const ECHOES_KEPT: usize = 32;
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Tenant {
     Namespace(String),
-    /// Only for workers: Events are all written at home.
+    /// One namespace's rotations on one remote cluster. This and the rest are only for workers: Events are
+    /// all written at home.
+    Remote {
+        cluster: String,
+        namespace: String,
+    },
+    /// The feeding rotation of a cluster, which must wait for none of that cluster's tenants.
+    Credential(String),
+    /// All tenants of a remote cluster, as a group.
     Cluster(String),
 }
 
 impl Party for Tenant {
     fn is_remote(&self) -> bool {
-        matches!(self, Self::Cluster(_))
+        !matches!(self, Self::Namespace(_))
+    }
+
+    fn groups(&self) -> Vec<Self> {
+        match self {
+            Self::Remote { cluster, namespace } => {
+                vec![Self::Cluster(cluster.clone()), Self::Namespace(namespace.clone())]
+            }
+            _ => Vec::new(),
+        }
     }
 }
 
@@ -112,6 +130,8 @@ struct Tracked {
     /// The status cannot always tell: it names only the last request, and a GitOps tool may have
     /// restored an earlier one.
     is_revocation_served: bool,
+    /// The operator has let the deleted rotation go, with a record for each token.
+    is_released: bool,
     running: Option<Running>,
 }
 
@@ -142,8 +162,13 @@ impl Tracker {
     }
 
     /// Takes in a copy from a list or a watch. Returns whether its resourceVersion went back.
-    pub fn put(&self, rotation: Rotation) -> bool {
-        let (state, rotation) = (&mut *self.state(), Arc::new(rotation));
+    pub fn put(&self, mut rotation: Rotation) -> bool {
+        let state = &mut *self.state();
+        // The garbage collector takes its finalizer `orphan` off at once, so only one copy shows it.
+        let known = state.store.get(rotation.key()).filter(|(_, known)| known.owner == rotation.owner);
+        rotation.orphans_its_secrets |=
+            rotation.is_deleted && known.is_some_and(|(_, it)| it.orphans_its_secrets);
+        let rotation = Arc::new(rotation);
         let put = state.store.put(rotation.clone());
         let Some((key, _)) = state.store.get(rotation.key()) else { return false };
         let tracked = state.tracked.entry(key.clone()).or_default();
@@ -187,6 +212,11 @@ impl Tracker {
         self.forget(&mut self.state(), key);
     }
 
+    /// Call this before the finalizer is removed, since the watch may then be faster than the reconcile.
+    pub fn release(&self, key: &ObjectKey) {
+        self.state().tracked.get_mut(key).into_iter().for_each(|tracked| tracked.is_released = true);
+    }
+
     /// Forgets the rotations that the list did not show, wakes the others, and returns their number.
     pub fn end_list(&self, scope: &Scope) -> usize {
         let state = &mut *self.state();
@@ -222,10 +252,15 @@ impl Tracker {
         self.disturb_all(&mut self.state(), &None, |rotation| rotation.remote.is_some());
     }
 
-    pub fn count_rotations_of(&self, cluster: &str) -> usize {
+    pub fn rotations_of(&self, cluster: &str) -> Vec<Arc<Rotation>> {
         let store = &self.state().store;
-        let is_held = |key: &&Key| store.get(key).is_some_and(|(_, rotation)| !rotation.is_released());
-        store.rotations_of(cluster).filter(is_held).count()
+        store.rotations_of(cluster).filter_map(|key| Some(store.get(key)?.1.clone())).collect()
+    }
+
+    /// Those for which the cluster must stay.
+    pub fn count_rotations_of(&self, cluster: &str) -> usize {
+        let needs_it = self.remotes.is_needed_by(cluster);
+        self.rotations_of(cluster).iter().filter(|rotation| needs_it(rotation)).count()
     }
 
     pub fn has_remote_rotations(&self) -> bool {
@@ -291,7 +326,9 @@ impl Tracker {
     fn forget(&self, state: &mut State, key: &ObjectKey) {
         let rotation = state.store.get(key).map(|(_, rotation)| rotation.clone());
         state.store.remove(key);
-        state.tracked.remove(key);
+        if state.tracked.remove(key).is_some_and(|tracked| !tracked.is_released) {
+            rotation.as_deref().inspect(|rotation| audit::log_abandoned(rotation));
+        }
         rotation.inspect(|rotation| self.recount(state, rotation));
     }
 

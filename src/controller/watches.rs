@@ -10,7 +10,7 @@ use k8s_openapi::api::{
     admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     core::v1::{Secret, ServiceAccount},
 };
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use tokio::{
     sync::{Notify, SetOnce},
     task::JoinSet,
@@ -30,12 +30,11 @@ use crate::{
 
 /// How often a server that fails is asked whether it is back. That is one small call, and a `revoke`
 /// may be waiting.
-const RETRY: Duration = Duration::from_secs(1);
+pub(super) const RETRY: Duration = Duration::from_secs(1);
 /// The longest wait before reading everything again, if watches keep breaking right after that.
 const MAX_RESYNC_BACKOFF: Duration = Duration::from_secs(30);
 const FORBIDDEN_RETRY: Duration = Duration::from_secs(600);
 const LONG_LIST: Duration = Duration::from_secs(1);
-const STANDBY_CHECK: Duration = Duration::from_secs(10);
 
 pub fn spawn(tasks: &mut JoinSet<()>, context: &Arc<Context>, scopes: &BTreeSet<Scope>) {
     let went_back = Arc::new(Notify::new());
@@ -76,28 +75,7 @@ pub fn spawn(tasks: &mut JoinSet<()>, context: &Arc<Context>, scopes: &BTreeSet<
     }
 }
 
-/// Keeps a standby's health up to date with whether it could list and watch these rotations.
-pub async fn check_as_standby(context: &Context, scope: &Scope) -> Infallible {
-    let (cluster, collection) = (&context.home.cluster, Collection::of::<TokenRotation>(scope.as_deref()));
-    loop {
-        let check = async {
-            cluster.watch::<IgnoredAny>(&collection, &cluster.latest_version(&collection).await?).await
-        };
-        let wait = match check.await {
-            Ok(_) => {
-                context.health.watching(scope);
-                STANDBY_CHECK
-            }
-            Err(fault) => {
-                report_failure(context, scope, &fault);
-                RETRY
-            }
-        };
-        sleep(wait).await;
-    }
-}
-
-fn report_failure(context: &Context, scope: &Scope, fault: &Fault) {
+pub(super) fn report_failure(context: &Context, scope: &Scope, fault: &Fault) {
     let cause = if fault.is_not_found() { &missing_crd("TokenRotation") } else { &fault.message };
     match (context.health.failed(scope, cause), fault.status) {
         (false, _) => {}
@@ -207,7 +185,11 @@ impl RotationWatch {
         while let Some(change) = watch.next().await? {
             match change {
                 Change::Applied(rotation) => self.context.tracker.changed(rotation),
-                Change::Deleted(rotation) => self.context.tracker.remove(rotation.key()),
+                Change::Deleted(rotation) => {
+                    let key = rotation.key().clone();
+                    self.context.tracker.put(rotation);
+                    self.context.tracker.remove(&key);
+                }
             }
         }
         Ok(())
@@ -232,8 +214,8 @@ impl RotationWatch {
     fn report_going_back(&self) {
         tracing::warn!(
             namespace = self.scope,
-            "resourceVersions went back, as after a restore of etcd: the rotations were listed again, and \
-             every cached read is dropped; revoke again any token that was revoked since the backup"
+            "resourceVersions went back, as after a restore of etcd: the rotations were listed again, and the \
+             tokens that this replica knows to be revoked are revoked again"
         );
         self.went_back.notify_waiters();
     }

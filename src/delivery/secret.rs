@@ -1,5 +1,6 @@
 //! A Secret as it is stored, and a change to one. Unlike k8s-openapi's type, neither prints its data.
 
+use chrono::{DateTime, Utc};
 use std::{collections::BTreeMap, fmt};
 
 use kube::Resource;
@@ -34,6 +35,7 @@ impl fmt::Debug for Hidden {
 pub struct StoredSecret {
     pub uid: String,
     pub version: String,
+    pub created_at: DateTime<Utc>,
     pub is_opaque: bool,
     pub is_legacy_token: bool,
     pub is_immutable: bool,

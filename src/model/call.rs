@@ -25,6 +25,8 @@ pub enum CallKind {
     WriteLedger,
     DeleteLedger,
     CreateMarker,
+    SealMarker,
+    AskRight,
     DeleteMarker(Slot),
     Mint,
     Check,
@@ -51,8 +53,9 @@ impl Call {
     }
 
     pub fn is_write(&self) -> bool {
-        let is_question =
-            |step: &Step| matches!(step, Step::Preflight { .. } | Step::Check(_) | Step::Probe { .. });
+        let is_question = |step: &Step| {
+            matches!(step, Step::Preflight { .. } | Step::AskRight(_) | Step::Check(_) | Step::Probe { .. })
+        };
         matches!(self, Self::WriteStatus { .. }) || self.step().is_some_and(|step| !is_question(step))
     }
 
@@ -60,7 +63,10 @@ impl Call {
         match (kind, self.step()) {
             (CallKind::Read(name), _) => self.secret() == Some(&key(name)),
             (CallKind::WriteStatus, _) => matches!(self, Self::WriteStatus { .. }),
-            (CallKind::DeleteMarker(slot), Some(Step::DeleteMarker(marker))) => marker.slot == slot,
+            (
+                CallKind::DeleteMarker(slot),
+                Some(Step::DeleteMarker(marker) | Step::ClearMarker { marker, .. }),
+            ) => marker.slot == slot,
             (CallKind::Probe(chosen), Some(Step::Probe { revision, .. })) => *revision == chosen,
             (CallKind::WriteTarget(name), Some(Step::WriteTarget { key: target, .. }))
             | (CallKind::DeleteTarget(name), Some(Step::DeleteTarget { key: target, .. })) => {
@@ -70,6 +76,8 @@ impl Call {
             | (CallKind::WriteLedger, Some(Step::WriteLedger { .. }))
             | (CallKind::DeleteLedger, Some(Step::DeleteLedger { .. }))
             | (CallKind::CreateMarker, Some(Step::CreateMarker { .. }))
+            | (CallKind::SealMarker, Some(Step::SealMarker { .. }))
+            | (CallKind::AskRight, Some(Step::AskRight(_)))
             | (CallKind::Mint, Some(Step::Mint(_)))
             | (CallKind::Check, Some(Step::Check(_))) => true,
             _ => false,

@@ -3,11 +3,11 @@
 use chrono::TimeDelta;
 
 use super::{
-    Call, LEDGER, SLOT_A, SLOT_B, TARGET, Violation, Witness, World, key,
+    Call, LEDGER, SLOT_A, SLOT_B, TARGET, Violation, World, key,
+    server::Etcd,
     server::{Answer, fault},
     shared::Shared,
     witness::is_foreign,
-    world::Process,
 };
 use crate::{
     api::{Condition, RequestKind, Target},
@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
-    /// The operator starts again, without its memory.
+    /// The operator starts again, with only what it keeps in `--state-dir`.
     Crash,
     /// The next call times out before it lands.
     Fail,
@@ -25,6 +25,9 @@ pub enum Event {
     Refuse,
     /// The next call lands, and then times out.
     LoseReply,
+    /// The next reply is wrong in a way that no client can tell: a marker in use or the ServiceAccount is
+    /// reported missing, or a token gets a gateway's 401.
+    WrongReply,
     /// The operator is paused, and a second one takes its lease.
     TakeOver,
     /// The paused operator runs, and the running one is paused.
@@ -47,7 +50,14 @@ pub enum Event {
     /// A snapshot of etcd is taken.
     Backup,
     /// That snapshot is restored, while the operator is between two reconciles.
-    Restore,
+    Restore(Etcd),
+    /// That snapshot of the hub is started beside the hub, and reconciles until it has nothing left to do.
+    CopyRuns,
+    /// A push begins that the operator did not ask for, and takes its time.
+    SlowPush,
+    /// The push that is under way ends.
+    PushEnds,
+    DeleteRotation,
     /// The remote cluster stops answering.
     RemoteDown,
     /// Another cluster has taken the remote's address, and an administrator has accepted it.
@@ -64,6 +74,7 @@ impl Event {
         Fail,
         Refuse,
         LoseReply,
+        WrongReply,
         TakeOver,
         Switch,
         LagWatch,
@@ -72,6 +83,8 @@ impl Event {
         Request(RequestKind::Finalize),
         Request(RequestKind::Extend),
         Request(RequestKind::Rotate),
+        Request(RequestKind::Inspect),
+        DeleteRotation,
         ChangeAudience,
         ChangeTargets,
         Suspend,
@@ -100,25 +113,41 @@ impl World {
             TakeOver => self.paused.is_none() && !self.operator().is_idle(),
             Switch => self.paused.is_some(),
             LagWatch => self.is_watched && self.running.has_seen_a_change && self.operator().is_idle(),
-            Delete(LEDGER) if self.is_about_to_restore_a_request() => false,
             Delete(name) | Strip(name) => self.server.secret(&self.server.key(name)).is_some(),
             RemoteDown => self.server.remote.as_ref().is_some_and(|remote| remote.outage.is_none()),
             // Within a reconcile, the other cluster would refuse the hub's credential.
             SwapCluster => self.server.remote.is_some() && self.operator().is_idle() && self.paused.is_none(),
             // A clock that is wrong from the start cannot be told from a true one.
             ClockJump(_) => self.operator().is_idle() && self.operator().has_run(),
-            Restore => self.backup.is_some() && self.operator().is_idle() && self.paused.is_none(),
+            Restore(_) => self.backup.is_some() && self.operator().is_idle() && self.paused.is_none(),
+            CopyRuns => self.backup.is_some(),
+            WrongReply => self.wrong_reply().is_some(),
+            SlowPush => self.server.pusher.is_some(),
+            PushEnds => self.server.is_pushing(),
             _ => true,
         }
     }
 
-    /// A known limit: an overtaken operator's create of a lost ledger conflicts only while its
-    /// successor's ledger is there.
-    fn is_about_to_restore_a_request(&self) -> bool {
-        self.paused.iter().chain([&self.running]).any(|process| {
-            matches!(process.operator.next.step(), Some(Step::WriteLedger { ledger, version: None, .. })
-                if RequestKind::ALL.into_iter().any(|kind| ledger.is_pending(kind)))
-        })
+    fn wrong_reply(&self) -> Option<Answer> {
+        let (call, rotation) = (self.next_call()?, self.server.rotation.as_ref()?);
+        let mut server = self.server.clone();
+        match (call, call.step()) {
+            // A `Status` that says NotFound for a marker that is to be deleted is taken for its deletion.
+            (Call::Read(Read::Marker(slot, _)), _) => {
+                let mut in_use = rotation.status.current.iter().chain(&rotation.status.previous);
+                let is_at_rest = !rotation.is_urgent() && rotation.status.previous.is_none();
+                return (is_at_rest && in_use.any(|token| token.slot == Some(*slot)))
+                    .then_some(Answer::Secret(None));
+            }
+            (_, Some(Step::Preflight { .. })) => server.account = None,
+            (_, Some(Step::Check(_) | Step::Probe { .. })) => {
+                server
+                    .quirks
+                    .edit(|quirks| (quirks.has_gateway, quirks.refuses_token_reviews) = (true, true));
+            }
+            _ => return None,
+        }
+        Some(server.answer(call))
     }
 
     /// Whether the next call could tell that the event has happened. If not, the two commute, and a
@@ -137,7 +166,9 @@ impl World {
                 _,
                 Some(
                     Step::CreateMarker { .. }
+                    | Step::SealMarker { .. }
                     | Step::DeleteMarker(_)
+                    | Step::ClearMarker { .. }
                     | Step::Mint(_)
                     | Step::Check(_)
                     | Step::Probe { .. },
@@ -146,7 +177,7 @@ impl World {
             _ => false,
         };
         match event {
-            Request(_) | ChangeAudience | ChangeTargets | Suspend => {
+            Request(_) | DeleteRotation | ChangeAudience | ChangeTargets | Suspend => {
                 matches!(call, Call::GetRotation | Call::WriteStatus { .. })
                     || matches!(call.step(), Some(Step::SetFinalizers(_)))
             }
@@ -156,6 +187,9 @@ impl World {
             TakeTarget => touches(TARGET),
             Delete(name) => touches(name),
             Strip(name) => touches(name) && call.step().is_none(),
+            CopyRuns => {
+                touches(SLOT_A) || touches(SLOT_B) || matches!(call.step(), Some(Step::WriteTarget { .. }))
+            }
             // Reads are taken in together, at the time of the last one.
             Wait(_) => {
                 self.is_watched
@@ -170,16 +204,18 @@ impl World {
     pub fn suffer(&mut self, event: Event) -> Result<(), Violation> {
         match event {
             Crash if self.running.is_deposed => self.running = self.paused.take().expect("its successor"),
-            Crash => self.running = Process::new(self.server.without),
+            Crash => self.running = self.running.successor(self.server.without),
             Fail => self.time_out(),
             Refuse => self.reply(Answer::Failed(fault(403))),
             LoseReply => {
                 self.land()?;
                 self.time_out();
             }
+            WrongReply => self.reply(self.wrong_reply().expect("the event is allowed")),
             TakeOver => {
                 self.running.is_deposed = true;
-                self.paused = Some(std::mem::replace(&mut self.running, Process::new(self.server.without)));
+                let successor = self.running.successor(self.server.without);
+                self.paused = Some(std::mem::replace(&mut self.running, successor));
             }
             Switch => self.switch(),
             LagWatch => self.running.has_lagging_watch = true,
@@ -223,17 +259,17 @@ impl World {
             }
             SwapCluster => self.server.swap_cluster(),
             Backup => self.backup = Some(Shared::new(self.server.clone())),
-            Restore => {
-                self.server.restore(&self.backup.take().expect("a backup"));
-                self.witness.edit(Witness::etcd_was_restored);
-            }
+            Restore(etcd) => self.restore(etcd),
+            CopyRuns => self.run_a_copy()?,
+            SlowPush => self.server.begin_slow_push(),
+            PushEnds => _ = self.server.push_on(),
+            DeleteRotation => _ = self.server.edit_rotation(|rotation| rotation.is_deleted = true),
         }
         match event {
-            Crash | Fail | Refuse | LoseReply | TakeOver | Switch | LagWatch | Wait(_) => {}
-            Request(_) | ChangeAudience | ChangeTargets | Suspend | ClockJump(_) | Backup | RemoteDown => {
-                self.notify()
-            }
-            WithdrawConsent | TakeTarget | Delete(_) | Strip(_) | Restore | SwapCluster => {
+            Crash | Fail | Refuse | LoseReply | WrongReply | TakeOver | Switch | LagWatch | Wait(_) => {}
+            Request(_) | ChangeAudience | ChangeTargets | Suspend | ClockJump(_) | Backup | RemoteDown
+            | SlowPush | PushEnds | DeleteRotation => self.notify(),
+            WithdrawConsent | TakeTarget | Delete(_) | Strip(_) | Restore(_) | CopyRuns | SwapCluster => {
                 self.notify_of_a_change()
             }
         }
@@ -278,7 +314,7 @@ impl World {
         {
             self.delete(slot);
         } else {
-            return false;
+            return self.adopt();
         }
         true
     }

@@ -8,6 +8,7 @@
 
 mod call;
 mod event;
+mod hubs;
 mod operator;
 mod remote;
 mod scenario;

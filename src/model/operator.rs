@@ -16,6 +16,7 @@ use crate::{
         cache::{ReadCache, WatchReport},
         reads::{Read, ReadResult, Reads},
     },
+    rotation::evidence::Memory,
     rotation::{
         Fault, Reply, Rotation, RotationEvent, RuntimeState, Settings, Stale, State, Step, Time,
         apply_result, plan, report, schedule,
@@ -39,6 +40,8 @@ pub struct Operator {
     pub was_cut_short: bool,
     /// The Events that the last answer led to.
     pub events: Vec<String>,
+    /// As in `--state-dir`, or as a standby has learned it.
+    pub memory: Memory,
     runtime: Option<RuntimeState>,
     cache: ReadCache,
     phase: Phase,
@@ -89,6 +92,7 @@ impl Operator {
             clock_offset: TimeDelta::zero(),
             was_cut_short: false,
             events: Vec::new(),
+            memory: Memory::default(),
             runtime: None,
             cache: ReadCache::default(),
             phase: Phase::Idle,
@@ -98,6 +102,10 @@ impl Operator {
 
     pub fn is_idle(&self) -> bool {
         matches!(self.phase, Phase::Idle)
+    }
+
+    pub fn has_doubts(&self) -> bool {
+        self.runtime.as_ref().is_some_and(RuntimeState::needs_fresh_reads)
     }
 
     pub fn has_run(&self) -> bool {
@@ -185,8 +193,14 @@ impl Operator {
         }
         let runtime = self.runtime.get_or_insert_with(|| RuntimeState::new(&reading.rotation, now));
         runtime.follow_clock(self.clock_offset);
-        match State::new(reading.rotation, reading.reads.finish(&mut self.cache, now), runtime, SETTINGS, now)
-        {
+        match State::new(
+            reading.rotation,
+            reading.reads.finish(&mut self.cache, now),
+            runtime,
+            &self.memory,
+            SETTINGS,
+            now,
+        ) {
             Ok(state) => {
                 self.runtime = None;
                 self.act(state, now);
@@ -208,6 +222,7 @@ impl Operator {
 
     fn act(&mut self, mut state: State, now: Time) {
         self.announce(report::take_events(&mut state));
+        self.memory.learn(state.memory(), now);
         let rotation = state.rotation.clone();
         self.next = match plan(&state, now).map(|step| self.weakened(step, &rotation)) {
             Some(Step::KeepLedger(ledger)) => {
@@ -251,11 +266,13 @@ impl Operator {
     }
 
     fn finish(&mut self, state: State, retry_at: Option<Time>, now: Time) {
-        match retry_at {
-            Some(_) => self.cache.clear(),
-            None => self.cache.end(&state.rotation),
-        }
+        let rotation = state.rotation.clone();
         let (runtime, due_at) = schedule::next_reconcile(state, now);
+        if retry_at.is_some() || runtime.needs_fresh_reads() {
+            self.cache.clear();
+        } else {
+            self.cache.end(&rotation);
+        }
         self.was_cut_short = retry_at.is_some();
         (self.runtime, self.wake_at) = (Some(runtime), retry_at.unwrap_or(due_at));
     }

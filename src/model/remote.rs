@@ -38,18 +38,7 @@ impl OtherCluster {
     }
 
     pub fn misses(&self, call: &Call) -> bool {
-        let is_its_step = |step: &Step| {
-            matches!(
-                step,
-                Step::Preflight { .. }
-                    | Step::CreateMarker { .. }
-                    | Step::DeleteMarker(_)
-                    | Step::Mint(_)
-                    | Step::Check(_)
-                    | Step::Probe { .. }
-            )
-        };
-        self.outage.is_some()
-            && (matches!(call, Call::Read(Read::Marker(..))) || call.step().is_some_and(is_its_step))
+        let is_its_step = call.step().is_some_and(Step::calls_the_issuer);
+        self.outage.is_some() && (matches!(call, Call::Read(Read::Marker(..))) || is_its_step)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Call, Server, server::Answer};
 use crate::{
     api::{
-        Outcome, RequestKind, RequestResult, RequestStatus, TokenRotationStatus, annotation,
+        Cause, Outcome, RequestKind, RequestResult, RequestStatus, TokenRotationStatus, annotation,
         names::{ObjectKey, is_reserved},
     },
     delivery::StoredSecret,
@@ -43,6 +43,10 @@ struct Life {
     /// It was out when this `revoke` was asked for.
     must_die_for: Option<String>,
     was_revoked_unasked: bool,
+    /// A consumer has it, and the hub was restored to a time before it.
+    awaits_adoption: bool,
+    /// Its record is from before a restore, and can be wrong until the operator has read the marker.
+    has_old_record: bool,
     /// It reached a target through one of the two known windows.
     was_delivered_late: bool,
 }
@@ -73,7 +77,7 @@ pub fn is_foreign(secret: &StoredSecret) -> bool {
 impl Witness {
     pub fn revoke_was_requested(&mut self, id: &str) {
         for life in &mut self.tokens {
-            life.may_die = true;
+            (life.may_die, life.awaits_adoption) = (true, false);
             life.must_die_for = life.was_delivered.then(|| id.to_owned());
         }
     }
@@ -88,13 +92,22 @@ impl Witness {
         }
     }
 
-    /// Requests that the restored rotation has are served again, and no token's life is promised.
-    pub fn etcd_was_restored(&mut self) {
+    /// Requests that the restored rotation has are served again, and only the `survivor`'s life is promised.
+    pub fn etcd_was_restored(&mut self, survivor: Option<usize>) {
         self.answers.clear();
         for life in &mut self.tokens {
             (life.may_die, life.must_die_for, life.was_revoked_unasked) = (true, None, false);
-            life.published_end = None;
+            (life.published_end, life.has_old_record) = (None, life.was_called_deleted);
         }
+        survivor.into_iter().for_each(|id| self.tokens[id].awaits_adoption = true);
+    }
+
+    pub fn markers_were_adopted(&mut self) {
+        self.tokens.iter_mut().for_each(|life| life.awaits_adoption = false);
+    }
+
+    pub fn another_hub_minted(&mut self, total: usize) {
+        self.tokens.resize(total, Life { may_die: true, ..Life::default() });
     }
 
     /// Judges a call that succeeded, given the server before and after it.
@@ -134,7 +147,7 @@ impl Witness {
                 may_change(before, &rotation.key().ledger())?;
                 self.see_ledger(ledger, after)
             }
-            (Step::DeleteMarker(marker), _) => {
+            (Step::DeleteMarker(marker) | Step::ClearMarker { marker, .. }, _) => {
                 may_change(before, &rotation.marker(marker.slot))?;
                 let mut revoked =
                     (0..self.tokens.len()).filter(|&id| before.has_marker(id) && !after.has_marker(id));
@@ -178,6 +191,10 @@ impl Witness {
         let waited_in_vain = (0..self.tokens.len()).any(is_nearly_spent);
         let is_deleted = server.rotation.as_ref().is_none_or(|rotation| rotation.is_deleted);
         let life = &mut self.tokens[id];
+        require(
+            !life.awaits_adoption || is_deleted,
+            "P2: a restored hub revoked a token that it did not know",
+        )?;
         if life.may_die || is_deleted || is_dead {
             return Ok(());
         }
@@ -186,6 +203,8 @@ impl Witness {
             "P2: a published grace period was cut short",
         )?;
         life.was_revoked_unasked = !waited_in_vain;
+        let is_pushed = server.pusher.as_ref().is_some_and(|pusher| pusher.stored == Some(id));
+        require(waited_in_vain || !is_pushed, "P2: the only token that was pushed was revoked")?;
         let carries = |key| server.carried_by(key) == Some(id) && may_change(server, key).is_ok();
         require(
             waited_in_vain || life.was_delivered_late || !server.targets().any(carries),
@@ -240,6 +259,9 @@ impl Witness {
                 continue;
             };
             self.tokens[id].was_called_deleted = true;
+            if self.tokens[id].has_old_record && record.cause != Cause::Revived {
+                continue;
+            }
             require(!server.has_marker(id), "P4: a marker is called deleted that stands")?;
             if record.outcome != Outcome::Revoked {
                 continue;

@@ -48,6 +48,13 @@ impl Process {
             is_deposed: false,
         }
     }
+
+    /// A new process, which knows of revocations what this one knows.
+    pub fn successor(&self, without: Option<Fence>) -> Self {
+        let mut next = Self::new(without);
+        next.operator.edit(|operator| operator.memory = self.operator.memory.clone());
+        next
+    }
 }
 
 impl World {
@@ -95,7 +102,7 @@ impl World {
     pub fn advance(&mut self) -> Result<bool, Violation> {
         if self.next_call().is_some() {
             self.call()?;
-        } else if self.mend() {
+        } else if self.server.push_on() || self.mend() {
             self.notify_of_a_change();
         } else if self.operator().was_cut_short || !self.is_settled() {
             self.server.now = self.running.operator.wake_at;
@@ -176,6 +183,8 @@ impl World {
         let is_open = |kind| status.requests.get(kind).is_some_and(|request| request.is_pending());
         status.condition(Condition::READY).is_some_and(|ready| ready.status == ConditionStatus::True)
             && status.condition(Condition::RECONCILING).is_none()
+            && status.condition(Condition::STALLED).is_none_or(|it| it.reason != "UnknownMarker")
+            && !self.operator().has_doubts()
             && status.previous.is_none()
             && status
                 .history

@@ -24,6 +24,12 @@ pub fn apply_result(
     result: Result<Reply, Fault>,
     now: Time,
 ) -> Result<(), Stale> {
+    // After a reply that refuses it, or a gateway's, the deletion did not happen.
+    let may_have_landed =
+        |fault: &Fault| fault.status.or(fault.intercepted).is_none_or(|status| status >= 500);
+    if matches!(step, Step::DeleteMarker(_)) && state.rotation.is_deleted && state.markers().len() == 1 {
+        state.runtime.may_be_locked_out |= result.as_ref().err().is_none_or(may_have_landed);
+    }
     match result.map(|reply| (altered(step, &reply), reply)) {
         Ok((None, reply)) => {
             // An issue takes several steps, and has succeeded only with its commit.
@@ -40,7 +46,7 @@ pub fn apply_result(
         }
         Err(fault) => apply_fault(state, step, &fault, now)?,
     }
-    state.runtime.proofs.track(&state.ledger, state.settings.auth_cache_ttl, now);
+    state.follow_ledger(now);
     Ok(())
 }
 
@@ -48,6 +54,9 @@ pub fn apply_result(
 fn altered(step: &Step, reply: &Reply) -> Option<Fault> {
     let fields: Vec<String> = match (step, reply) {
         (Step::WriteTarget { patch, .. }, Reply::TargetWritten { secret, .. }) => {
+            patch.changed_fields(secret).collect()
+        }
+        (Step::SealMarker { patch, .. }, Reply::MarkerSealed { secret, .. }) => {
             patch.changed_fields(secret).collect()
         }
         (Step::WriteLedger { patch, .. }, Reply::LedgerWritten { secret, .. })
@@ -82,6 +91,10 @@ fn apply_reply(state: &mut State, reply: Reply, now: Time) -> Result<(), Stale> 
             state.candidate = state.slots[slot].marker(slot).map(Candidate::Marked);
             state.stored.is_fenced = false;
         }
+        Reply::MarkerSealed { slot, secret } => {
+            state.slots[slot] = SlotState::new(Ok(Some(secret)), &state.rotation.owner, |_| true);
+        }
+        Reply::RightAnswered(is_allowed) => state.lacks_rights = Some(is_allowed == Some(false)),
         Reply::MarkerDeleted { marker, held } => {
             state.slots[marker.slot] = SlotState::new(Ok(held), &state.rotation.owner, |_| true);
             state.candidate = None;
@@ -144,10 +157,11 @@ fn probed(state: &mut State, revision: i64, review: Review, now: Time) {
             state.warnings.push(Warning::new("ProbeInconclusive", message));
         }
     }
-    let is_current = state.ledger.current.as_ref().is_some_and(|current| current.revision == revision);
-    if !is_current || state.runtime.check.believes(revision, verdict, now) {
-        state.reviews.insert(revision, review);
+    if state.ledger.current.as_ref().is_some_and(|current| current.revision == revision) {
+        (state.runtime.check.checked_at, state.runtime.check.is_owed) = (now, false);
+        state.runtime.doubts.reviewed(revision, &review, now);
     }
+    state.reviews.insert(revision, review);
 }
 
 fn apply_fault(state: &mut State, step: &Step, fault: &Fault, now: Time) -> Result<(), Stale> {
@@ -158,7 +172,9 @@ fn apply_fault(state: &mut State, step: &Step, fault: &Fault, now: Time) -> Resu
         | Step::SetFinalizers(_)
         | Step::CreateMarker { .. }
         | Step::WriteTarget { version: None, .. }
+        | Step::SealMarker { .. }
         | Step::DeleteMarker(_)
+        | Step::ClearMarker { .. }
         | Step::DeleteLedger { .. }
             if fault.is_conflict() =>
         {

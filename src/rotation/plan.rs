@@ -4,8 +4,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::{
     phases::{
-        confirm, delete, deliver, extend, grace, issue, preflight, proof, repair, requests, revoke, rollback,
-        save::LedgerWriter,
+        confirm, delete, deliver, extend, grace, inspect, issue, preflight, proof, repair, requests, revoke,
+        rollback, save::LedgerWriter, unknown,
     },
     schedule,
     state::State,
@@ -23,12 +23,16 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
     let (checks, backoffs, targets) = (state.preflight.as_ref(), &runtime.backoffs, state.targets());
     let writer = LedgerWriter { rotation, ledger, stored, backoffs };
     let (is_revoking, markers) =
-        (state.is_revoking(), delete::spare_the_credential(state.markers(), targets));
-    let due = schedule::due(rotation, ledger, checks, now);
-    let delivery = || deliver::next(targets, slots, checks?, now);
+        (state.is_revoking(), delete::spare_the_credential(state.markers(), targets, now));
+    let can_mint =
+        rotation.spec.iter().zip(checks).any(|(spec, it)| !spec.suspend && it.allows_minting(rotation, spec));
+    // A token that may be dead is replaced like any other, and so keeps working if it is not.
+    let doubt = state.doubt_of_current().filter(|_| can_mint).map(|doubt| doubt.cause);
+    let due = doubt.clone().or_else(|| schedule::due(rotation, ledger, checks, now));
+    let delivery = || deliver::next(state, now);
     let revocation = || revoke::delete_marker(&writer, &markers, is_revoking);
 
-    run(issue::advance(state.candidate.as_ref(), &writer, targets, checks, due.clone()))?;
+    run(issue::advance(state.candidate.as_ref(), &writer, slots, targets, checks, due.clone()))?;
     // A `revoke` does not wait for the preflight. Everything else does, to know what is still alive.
     if !is_revoking {
         run(preflight::next(rotation, checks, backoffs))?;
@@ -42,16 +46,19 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
     let mut next = ledger.clone();
     delete::retire_tokens(rotation, &mut next);
     requests::enter(rotation, state.settings.checks_requesters, &mut next);
-    revoke::serve(rotation, slots, &mut next);
+    unknown::retire_all(rotation, slots, &mut next, now);
+    revoke::serve(rotation, slots, state.is_blind(), &mut next, now);
     // Unless a person asked, retire a token only when the ledger can be written: that write makes a
     // paused operator's commit fail.
     if writer.can_write() {
-        repair::retire_dead_tokens(slots, checks, reviews, &mut next);
-        rollback::serve(rotation, reviews, &mut next, now);
+        repair::retire_dead_tokens(state, can_mint, &mut next);
+        unknown::retire_spent(rotation, slots, can_mint, &mut next, now);
+        unknown::adopt(rotation, slots, &mut next, now);
+        rollback::serve(rotation, reviews, slots, &mut next, now);
         repair::enter_check(rotation, reviews, &mut next);
         deliver::track_targets(targets, &mut next);
         // Grace depends on what the targets hold, so each gets its try at the current token first.
-        if next.current == ledger.current && delivery().is_none() {
+        if (&next.current, next.handover) == (&ledger.current, ledger.handover) && delivery().is_none() {
             grace::serve_finalize(&mut next);
             if !rollback::is_about_to_happen(&next, backoffs) {
                 extend::serve(rotation, &mut next, now);
@@ -60,25 +67,27 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
         }
     }
     proof::enter_evidence(slots, &runtime.proofs, &mut next, now);
-    delete::give_up_proofs(rotation, &mut next);
+    inspect::serve(rotation, slots, &mut next);
+    delete::forgo_probes(rotation, &mut next);
     run(writer.update_ledger(next, !markers.is_empty()))?;
 
     run(revocation())?;
+    run(revoke::ask_about_refusal(state))?;
     run(preflight::next(rotation, checks, backoffs))?;
     run(preflight::restore_finalizer(rotation, stored, backoffs))?;
     if writer.can_write() {
         run(rollback::probe(ledger, reviews, backoffs))?;
-        run(repair::probe_current(ledger, reviews, runtime, schedule::is_check_due(state), now))?;
+        run(repair::probe_current(state, now))?;
     }
     run(delivery())?;
     run(confirm::nudge(targets, slots, now))?;
     run(deliver::release_dropped(targets, &writer))?;
-    run(repair::clear_stray_marker(&writer, &markers, targets, is_revoking))?;
+    run(repair::clear_stray_marker(&writer, &markers, slots, targets, is_revoking))?;
     if due.is_some() {
-        run(issue::begin(&writer, slots, targets, checks))?;
+        run(issue::begin(&writer, slots, targets, checks, doubt.is_some()))?;
     }
-    run(proof::probe(ledger, reviews, runtime, now))?;
-    run(delete::next(targets, stored, slots, runtime, now))
+    run(proof::probe(state, now))?;
+    run(delete::next(state, now))
 }
 
 fn run(step: Option<Step>) -> ControlFlow<Step> {

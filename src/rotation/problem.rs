@@ -12,14 +12,25 @@ pub type Found<T = StoredSecret> = Result<Option<T>, Fault>;
 #[derive(Clone, Debug, Eq, Hash, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct Fault {
-    /// Absent if no answer came.
+    /// Absent if no answer came from the API server.
     pub status: Option<u16>,
+    /// The HTTP status of a reply that came from something else, such as a gateway.
+    pub intercepted: Option<u16>,
     pub message: String,
 }
 
 impl Fault {
     pub fn unanswered(message: impl Into<String>) -> Self {
-        Self { status: None, message: message.into() }
+        Self { status: None, intercepted: None, message: message.into() }
+    }
+
+    pub fn answered(status: u16, message: impl Into<String>) -> Self {
+        Self { status: Some(status), ..Self::unanswered(message) }
+    }
+
+    pub fn intercepted(status: u16, reply: &str) -> Self {
+        let message = format!("{reply}, from something other than the API server, such as a gateway");
+        Self { intercepted: Some(status), ..Self::unanswered(message) }
     }
 
     pub fn is_forbidden(&self) -> bool {
@@ -52,6 +63,7 @@ pub enum Reason {
     SecretNameTaken,
     LedgerTooNew,
     MarkerHeld,
+    UnknownMarker,
     TargetNoConsent,
     TargetConflict,
     PushSecretUnusable,
@@ -69,6 +81,7 @@ pub enum Reason {
 
     ApiError,
     Unreachable,
+    Throttled,
     MintFailed,
     TokenRejected,
     ReviewRefused,
@@ -84,6 +97,7 @@ impl Reason {
             self,
             Self::ApiError
                 | Self::Unreachable
+                | Self::Throttled
                 | Self::MintFailed
                 | Self::TokenRejected
                 | Self::ReviewRefused

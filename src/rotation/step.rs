@@ -10,6 +10,7 @@ use super::{
         Task, ValidSpec,
         confirmation::{Nudge, PushSecret},
         preflight::Preflight,
+        rights::Right,
         webhook::WebhookBinding,
     },
 };
@@ -44,7 +45,20 @@ pub enum Step {
         slot: Slot,
         patch: SecretPatch,
     },
+    /// Note on a pending marker that its token is about to be delivered, if the marker is still `version`.
+    SealMarker {
+        slot: Slot,
+        version: String,
+        patch: SecretPatch,
+    },
     DeleteMarker(Marker),
+    /// Delete a pending marker, if it is still `version`: a copy of the hub may be about to seal it.
+    ClearMarker {
+        marker: Marker,
+        version: String,
+    },
+    /// Ask whether the operator has this right, in the cluster of the markers.
+    AskRight(Right),
     Mint(MintRequest),
     /// Ask who a new token is.
     Check(Credential),
@@ -92,6 +106,12 @@ pub enum Reply {
         slot: Slot,
         secret: StoredSecret,
     },
+    MarkerSealed {
+        slot: Slot,
+        secret: StoredSecret,
+    },
+    /// Absent if the question was refused.
+    RightAnswered(Option<bool>),
     /// `held` is the Secret if finalizers keep it.
     MarkerDeleted {
         marker: Marker,
@@ -131,11 +151,18 @@ impl Step {
             Self::SetFinalizers(_) => Task::Finalizer,
             Self::WriteLedger { .. } | Self::DeleteLedger { .. } => Task::Ledger,
             Self::CreateMarker { .. } | Self::Mint(_) | Self::Check(_) => Task::Issue,
-            Self::DeleteMarker(marker) => Task::Revoke(marker.slot),
+            Self::SealMarker { .. } => Task::Seal,
+            Self::DeleteMarker(marker) | Self::ClearMarker { marker, .. } => Task::Revoke(marker.slot),
+            Self::AskRight(_) => Task::AskRight,
             Self::Probe { revision, .. } => Task::Probe(*revision),
             Self::WriteTarget { key, .. } | Self::DeleteTarget { key, .. } => Task::Target(key.clone()),
             Self::Nudge { target, .. } => Task::Nudge(target.clone()),
         })
+    }
+
+    /// Whether it is carried out in the cluster of the ServiceAccount and the markers.
+    pub fn calls_the_issuer(&self) -> bool {
+        self.task().is_some_and(|task| task.calls_the_issuer())
     }
 
     /// What the user is told if the step fails.
@@ -143,8 +170,10 @@ impl Step {
         let reason = match self {
             Self::Mint(request) => return request.explain(fault),
             Self::CreateMarker { .. } => Reason::MintFailed,
-            Self::DeleteMarker(_) => Reason::RevocationFailed,
-            Self::WriteTarget { .. } | Self::DeleteTarget { .. } => Reason::DeliveryFailed,
+            Self::DeleteMarker(_) | Self::ClearMarker { .. } => Reason::RevocationFailed,
+            Self::SealMarker { .. } | Self::WriteTarget { .. } | Self::DeleteTarget { .. } => {
+                Reason::DeliveryFailed
+            }
             Self::Nudge { .. } => Reason::PushSecretFailing,
             _ => Reason::ApiError,
         };
@@ -161,7 +190,11 @@ impl fmt::Display for Step {
             Self::KeepLedger(_) => write!(f, "change the ledger in memory"),
             Self::DeleteLedger { .. } => write!(f, "delete the ledger"),
             Self::CreateMarker { slot, .. } => write!(f, "create the marker in slot {slot}"),
-            Self::DeleteMarker(marker) => write!(f, "delete the marker in slot {}", marker.slot),
+            Self::SealMarker { slot, .. } => write!(f, "seal the marker in slot {slot}"),
+            Self::AskRight(right) => write!(f, "ask whether the operator may {right}"),
+            Self::DeleteMarker(marker) | Self::ClearMarker { marker, .. } => {
+                write!(f, "delete the marker in slot {}", marker.slot)
+            }
             Self::Mint(request) => write!(f, "mint a token for ServiceAccount {}", request.service_account),
             Self::Check(_) => write!(f, "check the new token"),
             Self::Probe { revision, .. } => write!(f, "probe revision {revision}"),

@@ -40,7 +40,7 @@ impl Gateway {
             Self::Refuses(status) => Action::fail(status, "not through this gateway"),
             Self::SignsInAsItself => Action::Answer(Reply {
                 status: 201,
-                body: json!({"status": {"userInfo": {"username": "gateway"}}}),
+                body: json!({"kind": "SelfSubjectReview", "status": {"userInfo": {"username": "gateway"}}}),
             }),
         });
         proxy

@@ -61,7 +61,13 @@ fn two_commands_give_a_kubeconfig_that_rotates_with_proof_and_remove_leaves_noth
     assert_says(&added, &format!("on the hub {}: created RemoteCluster prod", hub.plane.server.url));
     assert_says(&added, "tokenrotor create prod -n ops --remote prod --remote-kubeconfig");
     let spec = &hub.feeding().get().unwrap()["spec"];
-    assert_eq!((&spec["lifetime"], &spec["rotateEvery"]), (&json!("30d"), &json!("8h")));
+    assert_eq!((&spec["lifetime"], &spec["rotateEvery"]), (&json!("30d"), &json!("24h")));
+    let status = hub.feeding().status();
+    let interval = seconds_between(&status["current"]["issuedAt"], &status["nextRotationAt"]);
+    assert!(
+        (7 * 3600..=8 * 3600).contains(&interval) && condition(&status, "Warning").is_null(),
+        "{status:#}"
+    );
     let listed: Value = serde_json::from_str(&hub.cli("cluster list -o json").ok()).unwrap();
     assert_eq!(condition(&listed["items"][0]["status"], "Ready")["status"], "True");
     assert_says(hub.cli("cluster list").ok(), &format!("prod  True   {}", remote.server.url));

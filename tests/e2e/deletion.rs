@@ -57,25 +57,28 @@ fn a_deletion_does_not_wait_for_ever_on_a_held_marker() {
 }
 
 #[test]
-fn a_deletion_outlasts_a_failing_server_but_not_a_refusing_one() {
+fn a_deletion_outlasts_a_failing_server_but_not_the_loss_of_its_rights() {
     let lab = Lab::new();
     let (_operator, proxy) = lab.start_proxied_operator();
     let rotation = lab.apply(json!({}));
     rotation.ready_at(1);
-    let answer_deletes = |status| {
-        proxy.set_rule(move |call| {
-            if call.is("DELETE", "-slot-a") { Action::fail(status, "no") } else { Action::Forward }
-        });
-    };
-
-    answer_deletes(500);
+    proxy.set_rule(
+        |call| if call.is("DELETE", "-slot-a") { Action::fail(500, "no") } else { Action::Forward },
+    );
     rotation.delete();
     assert_message(
         &rotation.reports("Reconciling", "RevocationFailed"),
         "cannot delete the marker in slot a",
     );
 
-    answer_deletes(403);
+    proxy.set_rule(|call| match call.path() {
+        _ if call.is("DELETE", "-slot-a") => Action::fail(403, "no"),
+        path if path.ends_with("/selfsubjectaccessreviews") => {
+            let body = json!({"kind": "SelfSubjectAccessReview", "status": {"allowed": false}});
+            Action::Answer(testbed::Reply { status: 201, body })
+        }
+        _ => Action::Forward,
+    });
     rotation.await_gone();
     assert_message(&lab.await_event("DeletedWithoutProof"), "HTTP 403");
 }

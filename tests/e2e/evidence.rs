@@ -84,8 +84,10 @@ fn two_servers_whose_clocks_differ_raise_no_false_alarm() {
 
 #[test]
 fn a_gateway_that_answers_for_every_token_leaves_the_verdict_to_a_token_review() {
-    let as_itself =
-        || testbed::Reply { status: 201, body: json!({"status": {"userInfo": {"username": "gateway"}}}) };
+    let as_itself = || testbed::Reply {
+        status: 201,
+        body: json!({"kind": "SelfSubjectReview", "status": {"userInfo": {"username": "gateway"}}}),
+    };
     for is_forbidden in [true, false] {
         let lab = Lab::new();
         let (_operator, proxy) = lab.start_proxied_operator();

@@ -51,18 +51,26 @@ impl PushSecret {
 
     /// The real controller acts only when the PushSecret itself changes.
     pub fn await_nudge(&self, revision: i64) -> Value {
+        self.await_one_of_the_nudges(revision, false)
+    }
+
+    fn await_one_of_the_nudges(&self, revision: i64, is_second: bool) -> Value {
         eventually("the nudge", || {
             let object = self.get();
             let nudge: Value =
                 object["metadata"]["annotations"]["tokenrotor.dev/nudge"].as_str()?.parse().unwrap();
-            (nudge["revision"] == revision).then_some(object)
+            (nudge["revision"] == revision && (!is_second || nudge["isSecond"] == true)).then_some(object)
         })
     }
 
+    /// Answers both nudges.
     pub fn push_revision(&self, revision: i64) {
-        let version = format!("1-{}", text(&self.await_nudge(revision)["metadata"]["resourceVersion"]));
-        // Its clock is far behind the operator's.
-        self.report("True", "pushed", &version, "2020-01-01T00:00:00Z");
+        for is_second in [false, true] {
+            let nudged = self.await_one_of_the_nudges(revision, is_second);
+            let version = format!("1-{}", text(&nudged["metadata"]["resourceVersion"]));
+            // Its clock is far behind the operator's.
+            self.report("True", "pushed", &version, "2020-01-01T00:00:00Z");
+        }
     }
 
     pub fn report(&self, ready: &str, message: &str, synced_version: &str, refreshed_at: &str) {

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::LazyLock};
 
 use serde_json::{Value, json};
-use testbed::{Api, ControlPlane, Identity, Output, eventually, path};
+use testbed::{Api, ControlPlane, Identity, Output, Proxy, eventually, path};
 
 use crate::lab::*;
 
@@ -28,7 +28,7 @@ pub struct Hub<'a> {
     pub remote: &'a ControlPlane,
     /// Its name on the remote, and that of the namespace with the test's objects in both clusters.
     pub name: String,
-    tenant: Lab<'a>,
+    pub tenant: Lab<'a>,
     system: Lab<'a>,
 }
 
@@ -42,6 +42,11 @@ impl<'a> Hub<'a> {
         remote.admin.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
         let account = json!({"namespace": name, "name": NAME});
         remote.admin.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account}));
+        Self::of(plane, remote, name)
+    }
+
+    /// One that is installed already.
+    pub fn of(plane: &'a ControlPlane, remote: &'a ControlPlane, name: &str) -> Self {
         let [tenant, system] = [name, SYSTEM].map(|namespace| Lab {
             plane,
             admin: &plane.admin,
@@ -53,11 +58,15 @@ impl<'a> Hub<'a> {
     }
 
     pub fn start_operator(&self) -> Operator {
+        self.start_operator_with(&[])
+    }
+
+    pub fn start_operator_with(&self, flags: &[&str]) -> Operator {
         let kubeconfig =
             self.system.kubeconfig(&self.plane.server.url, Identity::Token(&self.system.operator_token));
         let mut command = binary();
         command.args(["run", "--listen=127.0.0.1:0", "--log-format=json", "--kubeconfig"]).arg(kubeconfig);
-        self.system.start(&mut command)
+        self.system.start(command.args(flags))
     }
 
     /// The command line as the hub's admin, in the test's namespace. `words` are separated by spaces.
@@ -81,6 +90,20 @@ impl<'a> Hub<'a> {
     #[track_caller]
     pub fn add(&self, flags: &str) -> Output {
         self.cli_on_both(&format!("cluster add prod --hub {0} --allow-namespace {0} {flags}", self.name))
+    }
+
+    /// Adds the remote as `prod`, at an address where the operator's calls can be broken.
+    #[track_caller]
+    pub fn add_behind_a_gateway(&self) -> Proxy {
+        let gateway = Proxy::start_https(&self.remote.server.anonymous, &self.remote.authority);
+        self.add(&format!("--server {}", gateway.url)).ok();
+        gateway
+    }
+
+    /// Runs a shell script as the admin of both clusters. The remote's context is `prod`.
+    pub fn run_script(&self, script: &str) -> Output {
+        let kubeconfig = testbed::admin_of_both(self.plane, self.remote, "prod");
+        testbed::run(self.tenant.with_programs("sh", kubeconfig).args(["-ec", script]), "")
     }
 
     /// Creates a rotation for the test's ServiceAccount on the remote.

@@ -216,13 +216,13 @@ fn a_restored_clone_changes_nothing_on_the_remote_until_it_replaces_the_hub() {
         let calls = REMOTE.server.calls_by("system:serviceaccount:tokenrotor-hubs:cloned");
         calls
             .iter()
-            .filter(|call| call["verb"] != "get" && !text(&call["requestURI"]).ends_with("reviews"))
+            .filter(|call| call["verb"] != "get" && !text(&call["requestURI"]).contains("reviews?"))
             .count()
     };
     let (before, token) = ((hub.markers(), writes()), hub.token("app"));
 
     let _operator = clone.start_operator();
-    assert_message(&clone.await_cluster("HubChanged"), "--replace");
+    assert_message(&clone.await_cluster("HubChanged"), "tokenrotor cluster adopt prod");
     clone.feeding().ask("rotate", "Pending");
     clone.rotation("app").ask("revoke", "Pending");
     assert_says(clone.add("").failed(1), "belongs to another hub");
@@ -253,7 +253,7 @@ fn a_rebuilt_cluster_is_accepted_only_with_replace_and_proves_nothing_about_the_
     hub.remote = &rebuilt;
     rebuilt.kubectl(&["create", "namespace", "rebuilt"], "").ok();
     rebuilt.kubectl(&["-n", "rebuilt", "create", "serviceaccount", NAME], "").ok();
-    assert_says(hub.add("").failed(1), "pass --replace if the cluster was rebuilt");
+    assert_says(hub.add("").failed(1), "tokenrotor cluster add prod --replace");
     plane.kubectl(&["annotate", "remotecluster", "prod", "tokenrotor.dev/force-removal=true"], "").ok();
     assert_says(hub.add("--replace").ok(), "The tokens of the earlier cluster were not revoked");
     assert!(hub.cluster().unwrap()["metadata"]["annotations"]["tokenrotor.dev/force-removal"].is_null());

@@ -175,8 +175,13 @@ fn a_remote_that_redirects_or_sends_huge_or_wrong_replies_gets_nothing_and_its_t
     let cases: [(&str, Rule); 5] = [
         ("no redirect is followed", Box::new(move |call| Action::Redirect(format!("{url}{}", call.path())))),
         ("larger than 512 KiB", Box::new(move |_| answer(json!({"filler": "x".repeat(2 << 20)})))),
-        ("a reply that cannot be read", Box::new(move |_| answer(json!("<html>Please log in</html>")))),
-        ("no valid UID", Box::new(move |_| answer(json!({"metadata": {"uid": long()}})))),
+        ("does not hold what was asked for", Box::new(move |_| answer(json!("<html>Please log in</html>")))),
+        (
+            "no valid UID",
+            Box::new(move |_| {
+                answer(json!({"kind": "Namespace", "metadata": {"name": "kube-system", "uid": long()}}))
+            }),
+        ),
         ("[2J long", Box::new(move |_| Action::fail(500, &long()))),
     ];
     let assert_short = |status: &Value| {

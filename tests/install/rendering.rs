@@ -132,9 +132,9 @@ fn the_charts_values_reach_the_pod() {
         ("/spec/imagePullSecrets", &values["imagePullSecrets"]),
         ("/spec/priorityClassName", &values["priorityClassName"]),
         ("/spec/tolerations", &values["tolerations"]),
-        ("/spec/volumes", &values["extraVolumes"]),
-        ("/spec/containers/0/volumeMounts", &values["extraVolumeMounts"]),
-        ("/spec/containers/0/args/4", &values["extraArgs"][0]),
+        ("/spec/volumes/1", &values["extraVolumes"][0]),
+        ("/spec/containers/0/volumeMounts/1", &values["extraVolumeMounts"][0]),
+        ("/spec/containers/0/args/5", &values["extraArgs"][0]),
     ] {
         assert_eq!(pod(&objects).pointer(pointer), Some(value), "{pointer}");
     }

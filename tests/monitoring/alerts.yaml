@@ -145,6 +145,20 @@ tests:
     - exp_labels: {severity: warning, cluster: down}
       exp_annotations: {summary: The tokens of the remote cluster down can be neither replaced nor revoked; its Ready condition says why.}
 
+- name: the rotations of a cluster that is not ready raise no alerts of their own
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_rotation_ready{rotation_namespace="ci",rotation="refused"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_stalled{rotation_namespace="ci",rotation="refused"}', values: 1x20}
+  - {series: 'tokenrotor_rotation_cut_off{rotation_namespace="ci",rotation="refused"}', values: 1x20}
+  - {series: 'tokenrotor_rotation_ready{rotation_namespace="ci",rotation="away"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_stalled{rotation_namespace="ci",rotation="away"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_suspended{rotation_namespace="ci",rotation="away"}', values: 0x20}
+  - {series: 'tokenrotor_rotation_cut_off{rotation_namespace="ci",rotation="away"}', values: 1x20}
+  alert_rule_test:
+  - {alertname: TokenrotorRotationStalled, eval_time: 20m}
+  - {alertname: TokenrotorRotationNotReady, eval_time: 20m}
+
 - name: a credential capped at 24 hours alerts with 6 hours left, and not while it rotates
   interval: 1m
   input_series:

@@ -59,9 +59,12 @@ spec:
       {{- with $.Values.tolerations }}
       tolerations: {{- toYaml . | nindent 8 }}
       {{- end }}
-      {{- with $.Values.extraVolumes }}
-      volumes: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      volumes:
+        - name: state
+          emptyDir: {}
+        {{- with $.Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -84,6 +87,7 @@ spec:
             - --leader-elect
             - --listen=0.0.0.0:8080
             - --log-format=json
+            - --state-dir=/var/lib/tokenrotor
             {{- if .name }}
             - --lease-name={{ $name }}
             - --namespace={{ join "," $namespaces }}
@@ -106,9 +110,12 @@ spec:
           {{- with $.Values.resources }}
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
-          {{- with $.Values.extraVolumeMounts }}
-          volumeMounts: {{- toYaml . | nindent 12 }}
-          {{- end }}
+          volumeMounts:
+            - name: state
+              mountPath: /var/lib/tokenrotor
+            {{- with $.Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

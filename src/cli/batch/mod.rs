@@ -14,6 +14,7 @@ use self::progress::Request;
 use super::{
     Error, aftermath,
     output::Spinner,
+    remote::CallersRemote,
     report::{Report, RequestState},
     requester,
     selection::CONCURRENCY,
@@ -30,6 +31,7 @@ const SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Batch<'a> {
     session: &'a Session,
+    remote: Option<&'a CallersRemote>,
     open: BTreeMap<ObjectKey, Request>,
     reports: BTreeMap<ObjectKey, Report>,
 }
@@ -58,7 +60,7 @@ impl<'a> Batch<'a> {
             (result, kind, id, rotation)
         };
         let mut made = stream::iter(requests).map(annotate).buffered(CONCURRENCY);
-        let mut batch = Self { session, open: BTreeMap::new(), reports: BTreeMap::new() };
+        let mut batch = Self { session, remote: None, open: BTreeMap::new(), reports: BTreeMap::new() };
         while let Some((result, kind, id, rotation)) = made.next().await {
             let key = rotation.key();
             let report = match result {
@@ -71,6 +73,25 @@ impl<'a> Batch<'a> {
             batch.reports.insert(key.clone(), report);
         }
         batch
+    }
+
+    /// Has the operator look at each rotation's slots, for the sake of these retired revisions.
+    pub async fn inspect(
+        session: &'a Session,
+        requester: &Requester,
+        rotations: Vec<(Rotation, BTreeSet<i64>)>,
+    ) -> Self {
+        let requests = rotations.iter().map(|(rotation, _)| (RequestKind::Inspect, rotation.clone()));
+        let mut batch = Self::make(session, requester, requests).await;
+        for (rotation, revisions) in rotations {
+            batch.open.entry(rotation.key().clone()).and_modify(|request| request.limit_to(revisions));
+        }
+        batch
+    }
+
+    /// Where to look for the legacy tokens of remote rotations.
+    pub fn with_remote(self, remote: Option<&'a CallersRemote>) -> Self {
+        Self { remote, ..self }
     }
 
     /// As things stand.
@@ -90,7 +111,7 @@ impl<'a> Batch<'a> {
         let revoked =
             self.reports.iter_mut().filter(|(key, report)| revokes.contains(key) && report.has_revoked());
         let revoked = revoked.filter_map(|(key, report)| Some((last_seen.get(key)?, report)));
-        aftermath::add(&self.session.cluster, None, revoked.collect()).await;
+        aftermath::add(&self.session.cluster, self.remote, revoked.collect()).await;
         self.reports()
     }
 

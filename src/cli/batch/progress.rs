@@ -1,9 +1,11 @@
 //! How far a request has come, read from the status.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    api::{Condition, ConditionStatus, Outcome, RequestKind, RequestResult, RequestStatus},
+    api::{
+        Cause, Condition, ConditionStatus, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken,
+    },
     cli::report::{Remark, Report, RequestState},
     rotation::{Rotation, evidence::is_open},
 };
@@ -13,10 +15,14 @@ pub struct Request {
     id: String,
     /// The ids of this kind that the rotation showed before.
     earlier_ids: Vec<String>,
-    /// The revisions whose outcome was final before the request.
-    settled: BTreeSet<i64>,
+    /// The revisions whose outcome was final before the request. Absent once `to_prove` is complete.
+    settled: Option<BTreeSet<i64>>,
     /// The revisions that the proof must cover.
     to_prove: BTreeSet<i64>,
+    /// Their records as they were last seen, since later tokens can push them out of the history.
+    records: BTreeMap<i64, RetiredToken>,
+    /// The answer, once it was `Done`. A later request must not reopen this one.
+    done: Option<RequestStatus>,
 }
 
 impl Request {
@@ -30,14 +36,20 @@ impl Request {
             kind,
             id: id.to_owned(),
             earlier_ids: answered.into_iter().chain(before.requests.get(&kind)).cloned().collect(),
-            settled: settled.iter().map(|record| record.revision).collect(),
+            settled: Some(settled.iter().map(|record| record.revision).collect()),
+            records: BTreeMap::new(),
+            done: None,
             to_prove: in_use.chain(open.iter().map(|record| record.revision)).collect(),
         }
     }
 
-    pub fn progress(&self, rotation: &Rotation) -> Report {
+    pub fn limit_to(&mut self, revisions: BTreeSet<i64>) {
+        (self.to_prove, self.settled) = (revisions, None);
+    }
+
+    pub fn progress(&mut self, rotation: &Rotation) -> Report {
         let report = |state, message: &str| Report::new(rotation.key(), state, message);
-        let Some(answer) = self.answer(rotation) else {
+        let Some(answer) = &self.done.clone().or_else(|| self.answer(rotation).cloned()) else {
             return report(RequestState::Requested, "waiting for the operator");
         };
         match (answer.result, self.kind) {
@@ -46,7 +58,8 @@ impl Request {
                 report(RequestState::Refused, &format!("{kind} was refused: {}", answer.message))
             }
             (RequestResult::Done, RequestKind::Extend) => report(RequestState::Done, &answer.message),
-            (RequestResult::Done, RequestKind::Revoke | RequestKind::Finalize) => {
+            (RequestResult::Done, RequestKind::Revoke | RequestKind::Finalize | RequestKind::Inspect) => {
+                self.done = Some(answer.clone());
                 self.proof(rotation, answer)
             }
             (RequestResult::Done, RequestKind::Rotate | RequestKind::Rollback) => {
@@ -82,7 +95,7 @@ impl Request {
         rotation.status.requests.get(self.kind).filter(|answer| answer.id == self.id || is_later(&answer.id))
     }
 
-    fn proof(&self, rotation: &Rotation, answer: &RequestStatus) -> Report {
+    fn proof(&mut self, rotation: &Rotation, answer: &RequestStatus) -> Report {
         let status = &rotation.status;
         let previous = status.condition(Condition::PREVIOUS_REVOKED);
         if let Some(unrevocable) =
@@ -90,15 +103,13 @@ impl Request {
         {
             return Report::new(rotation.key(), RequestState::Failed, &unrevocable.message);
         }
+        self.complete_to_prove(&status.history);
         // A restore from backup can put a revision in the history twice. The newest entry counts.
-        let mut seen = BTreeSet::new();
-        let is_concerned = |revision| self.to_prove.contains(&revision) || !self.settled.contains(&revision);
-        let proof = status
-            .history
-            .iter()
-            .filter(|record| is_concerned(record.revision) && seen.insert(record.revision));
-        let report = Report::of_proof(rotation.key(), &answer.message, proof.cloned().collect());
-        match self.to_prove.difference(&seen).next() {
+        let concerned = status.history.iter().rev().filter(|record| self.to_prove.contains(&record.revision));
+        self.records.extend(concerned.map(|record| (record.revision, record.clone())));
+        let report =
+            Report::of_proof(rotation.key(), &answer.message, self.records.values().rev().cloned().collect());
+        match self.to_prove.iter().find(|revision| !self.records.contains_key(revision)) {
             Some(missing) if report.state == RequestState::Done => Report {
                 state: RequestState::Failed,
                 message: format!(
@@ -109,5 +120,52 @@ impl Request {
             },
             _ => report,
         }
+    }
+
+    /// Adds the tokens that were issued after the command had looked, and before its request was served. Those
+    /// that come later still are not its business.
+    fn complete_to_prove(&mut self, history: &[RetiredToken]) {
+        let Some(settled) = self.settled.take() else { return };
+        let new = || history.iter().filter(|record| !settled.contains(&record.revision));
+        let is_ended_by_it = |record: &&RetiredToken| {
+            self.kind != RequestKind::Revoke || record.cause == Cause::RevokeRequested
+        };
+        let last = new().filter(is_ended_by_it).map(|record| record.revision).max();
+        self.to_prove.extend(new().map(|record| record.revision).filter(|&revision| Some(revision) <= last));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn rotation(status: Value) -> Rotation {
+        serde_json::from_value(json!({"metadata": {"namespace": "ci", "name": "r"}, "status": status}))
+            .unwrap()
+    }
+
+    fn record(revision: i64, cause: &str, outcome: &str) -> Value {
+        let time = "2030-01-01T00:00:00Z";
+        json!({"revision": revision, "issuedAt": time, "expiresAt": time, "cause": cause, "outcome": outcome, "rejectedAt": time})
+    }
+
+    #[test]
+    fn a_revoke_waits_for_its_own_tokens_and_for_none_that_were_issued_after_it() {
+        let before = rotation(json!({"current": record(1, "", "")}));
+        let mut request = Request::new(RequestKind::Revoke, "a", &before);
+        let mut state = |result: &str, history: &[Value]| {
+            let revoke = json!({"id": "a", "result": result, "message": ""});
+            request.progress(&rotation(json!({"requests": {"revoke": revoke}, "history": history}))).state
+        };
+        let (later, own) = (record(3, "Scheduled", "Revoking"), record(1, "Scheduled", "Revoked"));
+        let issued_meanwhile = |outcome| record(2, "RevokeRequested", outcome);
+        assert_eq!(state("Done", &[later.clone(), issued_meanwhile("Revoking"), own]), RequestState::Working);
+        let revoked_again = record(4, "RevokeRequested", "Revoking");
+        assert_eq!(
+            state("Pending", &[revoked_again, later, issued_meanwhile("Revoked")]),
+            RequestState::Done
+        );
     }
 }

@@ -84,15 +84,17 @@ pub async fn revoke(globals: &Globals, args: RevokeArgs) -> Result<(), Error> {
     match &args.found_in {
         Some(path) => revoke_found::run(globals, path, &args).await,
         None if args.direct => revoke_direct::run(globals, args).await,
-        None if args.access.is_given() => Err(Error::WrongCall(
-            "the operator revokes with its own credential: leave out the remote's context, or add --direct"
-                .to_owned(),
-        )),
-        None => run(globals, RequestKind::Revoke, args.request).await,
+        None => make(globals, RequestKind::Revoke, args.request, &args.access).await,
     }
 }
 
 pub async fn run(globals: &Globals, kind: RequestKind, args: Args) -> Result<(), Error> {
+    make(globals, kind, args, &RemoteAccess::default()).await
+}
+
+/// The operator revokes with its own credential. The remote's context serves only to look for legacy tokens
+/// there, so a remote that the caller cannot reach stops nothing.
+async fn make(globals: &Globals, kind: RequestKind, args: Args, access: &RemoteAccess) -> Result<(), Error> {
     let session = globals.connect().await?;
     let requester = args.reason.requester(&session.cluster).await?;
     let listed = match kind {
@@ -101,7 +103,9 @@ pub async fn run(globals: &Globals, kind: RequestKind, args: Args) -> Result<(),
     };
     let batch =
         Batch::make(&session, &requester, listed.into_iter().map(|listed| (kind, listed.rotation))).await;
-    let reports = args.results(&session, batch).await;
+    let remote = access.identify(globals).await.inspect_err(|error| output::warn(&error.to_string()));
+    let remote = remote.ok().flatten();
+    let reports = args.results(&session, batch.with_remote(remote.as_ref())).await;
     match kind {
         RequestKind::Revoke => report::print_revocations(&args.output, reports),
         _ => report::print(&args.output, reports),

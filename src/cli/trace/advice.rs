@@ -59,14 +59,7 @@ impl Trace<'_> {
     /// What kills a rotation's current or previous token. A rollback that is still open would go before a
     /// `finalize`, and swap the two.
     pub fn request(&self) -> RequestKind {
-        let may_roll_back = |Place { rotation, .. }: &Place| {
-            let answer =
-                rotation.status.requests.get(RequestKind::Rollback).filter(|answer| !answer.is_pending());
-            rotation
-                .requests
-                .get(&RequestKind::Rollback)
-                .is_some_and(|id| answer.is_none_or(|answer| answer.id != *id))
-        };
+        let may_roll_back = |place: &Place| place.rotation.awaits(RequestKind::Rollback);
         match self.standing == Standing::Previous && !self.place.as_ref().is_some_and(may_roll_back) {
             true => RequestKind::Finalize,
             false => RequestKind::Revoke,
@@ -189,7 +182,7 @@ impl Trace<'_> {
             (.., Some(expiry)) if expiry <= self.home.site.cluster.now() => {
                 format!("it expired at {}", stamp(expiry))
             }
-            (_, Presence::Gone, _) => {
+            (_, Presence::Gone | Presence::Held, _) => {
                 format!("the {} that it was bound to is gone, or is being deleted", self.bound_object())
             }
             _ => "its ServiceAccount is gone".to_owned(),

@@ -28,6 +28,8 @@ pub enum Presence {
     Stands,
     /// It is deleted, or another has its name.
     Gone,
+    /// It is deleted and a finalizer keeps it, so the token may work for another minute.
+    Held,
     Legacy(Box<LegacySecret>),
     Tombstone(Tombstone),
     /// The caller may not read it.
@@ -69,7 +71,7 @@ impl Presence {
     }
 
     pub fn is_gone(&self) -> bool {
-        matches!(self, Self::Gone | Self::Tombstone(_))
+        matches!(self, Self::Gone | Self::Held | Self::Tombstone(_))
     }
 
     /// For a legacy token's Secret: whether it has these very bytes.
@@ -78,9 +80,11 @@ impl Presence {
     }
 
     fn of(found: Option<PartialObjectMeta>, uid: &str) -> Self {
-        let live =
-            found.map(|object| object.metadata).filter(|metadata| metadata.deletion_timestamp.is_none());
-        if live.and_then(|metadata| metadata.uid).as_deref() == Some(uid) { Self::Stands } else { Self::Gone }
+        match found.map(|object| object.metadata).filter(|metadata| metadata.uid.as_deref() == Some(uid)) {
+            Some(metadata) if metadata.deletion_timestamp.is_some() => Self::Held,
+            Some(_) => Self::Stands,
+            None => Self::Gone,
+        }
     }
 
     fn of_legacy(found: Option<Occupant>) -> Self {

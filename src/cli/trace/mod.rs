@@ -30,11 +30,13 @@ use super::{
 };
 use crate::{
     api::Cause,
+    api::RetiredToken,
     cluster::{Cluster, Connection},
     rotation::{
         Rotation,
         evidence::{Credential, Review, Verdict},
     },
+    rotation::{Time, evidence::LEEWAY},
     token::{Scan, Token},
 };
 
@@ -95,6 +97,8 @@ pub struct Trace<'a> {
     pub issuer: Option<Issuer<'a>>,
     /// What is left of the object that it is bound to.
     pub binding: Presence,
+    /// What is left of its ServiceAccount.
+    pub account_presence: Presence,
     /// Absent if it was not sent.
     pub probe: Option<Probe>,
     home: Issuer<'a>,
@@ -137,6 +141,7 @@ impl Tracer {
             place: rotations.iter().find_map(|listed| Place::find(listed, token)),
             issuer: None,
             binding: Presence::Unknown,
+            account_presence: Presence::Unknown,
             probe: None,
             home,
         };
@@ -149,7 +154,7 @@ impl Tracer {
 
     async fn examine<'a>(&'a self, trace: &mut Trace<'a>) -> Result<Standing, Error> {
         let (token, home) = (trace.token, &self.session.cluster);
-        let account = self.find_issuer(trace).await?;
+        trace.account_presence = self.find_issuer(trace).await?;
         let is_stored = match &trace.place {
             Some(place) if !matches!(place.role, Role::Retired(_)) => {
                 is_stored(home, &place.rotation, token).await
@@ -176,7 +181,7 @@ impl Tracer {
             role: trace.place.as_ref().map(|place| &place.role),
             feeds_hub: trace.place.as_ref().is_some_and(|place| place.rotation.status.feeds_hub),
             has_issuer: trace.issuer.is_some(),
-            account: &account,
+            account: &trace.account_presence,
             binding: &trace.binding,
             is_stored,
             verdict: trace.probe.as_ref().map(|probe| probe.review.verdict()),
@@ -227,11 +232,45 @@ async fn is_stored(home: &Cluster, rotation: &Rotation, token: &Token) -> Option
     tokens.find(|stored| stored.claims().jti == token.claims().jti).map(|stored| stored == token)
 }
 
+impl Trace<'_> {
+    /// The operator's record, if the token is retired.
+    pub fn record(&self) -> Option<&RetiredToken> {
+        match &self.place.as_ref()?.role {
+            Role::Retired(record) => Some(record),
+            _ => None,
+        }
+    }
+
+    /// By the clock of its own cluster, if that is at hand.
+    pub fn now(&self) -> Time {
+        self.issuer.unwrap_or(self.home).site.cluster.now()
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.probe.as_ref().map(|probe| probe.review.verdict())
+    }
+
+    /// Whether it was just seen rejected, or seen to have lost an object that it needs.
+    pub fn was_seen_dead(&self) -> bool {
+        let has_lost_an_object = [&self.binding, &self.account_presence].iter().any(|it| it.is_gone());
+        self.verdict() == Some(Verdict::Rejected) || (self.issuer.is_some() && has_lost_an_object)
+    }
+
+    /// Whether the API server may still accept it although it has ended, so that no 401 can be believed yet.
+    pub fn may_be_in_leeway(&self, now: Time) -> bool {
+        let presences = [&self.binding, &self.account_presence];
+        let has_just_expired =
+            self.token.expires_at().is_some_and(|expiry| (expiry..expiry + LEEWAY).contains(&now));
+        !presences.iter().any(|it| matches!(it, Presence::Gone))
+            && (has_just_expired || presences.iter().any(|it| matches!(it, Presence::Held)))
+    }
+}
+
 impl Probe {
     /// A token that was found may be dead, and no other is at hand as a control.
     pub async fn send(cluster: &Cluster, token: &Token) -> Result<Self, Error> {
         let send = async |own_audience| {
-            let credential = Credential { token: token.clone(), own_audience, has_control: false };
+            let credential = Credential { own_audience, ..Credential::new(token.clone()) };
             Ok::<_, Error>(Self { review: cluster.probe(&credential).await?, credential })
         };
         let for_the_server = send(false).await?;

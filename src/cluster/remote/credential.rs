@@ -16,7 +16,7 @@ const MAX_VALUE: usize = 32 * 1024;
 
 #[derive(Clone)]
 pub enum HubCredential {
-    Bearer { header: HeaderValue, expires_at: Option<Time> },
+    Bearer { header: HeaderValue, expires_at: Option<Time>, account_uid: Option<String> },
     Certificate(Arc<CertifiedKey>),
 }
 
@@ -42,10 +42,10 @@ impl HubCredential {
         let token = str::from_utf8(token).ok().filter(|_| token.iter().all(u8::is_ascii_graphic))?;
         let mut header = HeaderValue::try_from(format!("Bearer {token}")).ok()?;
         header.set_sensitive(true);
-        Some(Self::Bearer {
-            header,
-            expires_at: Token::parse(token).ok().and_then(|token| token.expires_at()),
-        })
+        let token = Token::parse(token).ok();
+        let account = token.as_ref().and_then(|token| token.claims().kubernetes.serviceaccount.as_ref());
+        let account_uid = account.map(|account| account.uid.clone());
+        Some(Self::Bearer { header, expires_at: token.and_then(|token| token.expires_at()), account_uid })
     }
 
     fn certificate(chain: &[u8], key: &[u8]) -> Result<Self, &'static str> {
@@ -55,6 +55,14 @@ impl HubCredential {
         let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "has no PEM private key in tls.key")?;
         let pair = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider());
         Ok(Self::Certificate(Arc::new(pair.map_err(|_| "has a tls.key that does not go with its tls.crt")?)))
+    }
+
+    /// Known only of a ServiceAccount's token.
+    pub fn account_uid(&self) -> Option<&str> {
+        match self {
+            Self::Bearer { account_uid, .. } => account_uid.as_deref(),
+            Self::Certificate(_) => None,
+        }
     }
 
     /// Known only of a token that says so itself.

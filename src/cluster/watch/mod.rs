@@ -10,12 +10,10 @@ use futures::{
     AsyncBufReadExt, StreamExt, TryStreamExt,
     stream::{BoxStream, FuturesUnordered},
 };
-use http::StatusCode;
 use http_body_util::BodyExt;
 use kube::{
     Resource,
     api::{ListParams, WatchParams},
-    client::Body,
     core::{Request, Status},
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -113,12 +111,8 @@ pub struct Watch<T> {
 impl Cluster {
     /// The version that etcd is at now.
     pub async fn latest_version(&self, collection: &Collection) -> Result<String, Fault> {
-        let call = async {
-            let body =
-                self.open(|| collection.request.list_metadata(&collection.list_params(Some(1)))).await?;
-            parse(&body.collect().await.map_err(|error| broken(&error))?.to_bytes())
-        };
-        within(DEADLINE, call).await.map(Versioned::version)
+        let call = self.request(collection.request.list_metadata(&collection.list_params(Some(1))))?;
+        call.within(DEADLINE).send().await.map(Versioned::version)
     }
 
     /// What silenced a watch may have silenced the idle connections too, and kube's pool cannot be emptied.
@@ -139,8 +133,8 @@ impl Cluster {
     ) -> Result<String, Fault> {
         let mut params = collection.list_params(collection.fields.is_none().then_some(PAGE_SIZE));
         loop {
-            let call =
-                async { page::read(self.open(|| collection.request.list(&params)).await?, &mut take).await };
+            let call = self.request(collection.request.list(&params))?.within(PAGE_DEADLINE);
+            let call = async { page::read(call.stream().await?, &collection.resource, &mut take).await };
             let Position { resource_version, next_page } = within(PAGE_DEADLINE, call).await?;
             if next_page.is_empty() {
                 return Ok(resource_version);
@@ -174,30 +168,9 @@ impl Cluster {
             ..params
         };
         let build = if *is_metadata_only { Request::watch_metadata } else { Request::watch };
-        let body = within(DEADLINE, self.open(|| build(request, &params, version))).await?;
+        let body = self.request(build(request, &params, version))?.within(DEADLINE).stream().await?;
         let lines = body.into_data_stream().map_err(io::Error::other).into_async_read().lines().boxed();
         Ok(Watch { version: version.to_owned(), lines, period, object: PhantomData })
-    }
-
-    /// The body of a successful reply. The caller's deadline ends the retries after a 429.
-    async fn open(
-        &self,
-        request: impl Fn() -> Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<Body, Fault> {
-        loop {
-            let request = request().map_err(|error| broken(&error))?.map(Body::from);
-            let (head, body) =
-                self.kube_client().send(request).await.map_err(|error| broken(&error))?.into_parts();
-            match head.status {
-                status if status.is_success() => return Ok(body),
-                StatusCode::TOO_MANY_REQUESTS => sleep(Duration::from_secs(1)).await,
-                status => {
-                    let body = body.collect().await.map_err(|error| broken(&error))?.to_bytes();
-                    let message = parse::<Status>(&body).map_or(status.to_string(), |status| status.message);
-                    return Err(refusal(status.as_u16(), &message));
-                }
-            }
-        }
     }
 }
 
@@ -220,7 +193,7 @@ impl<T: DeserializeOwned> Watch<T> {
             let object = object.get().as_bytes();
             if kind == "ERROR" {
                 let Status { code, message, .. } = parse(object)?;
-                return Err(refusal(code, &message));
+                return Err(Fault::answered(code, format!("{} (HTTP {code})", printable(&message))));
             }
             self.version = parse::<Versioned>(object)?.version();
             match kind {
@@ -242,12 +215,8 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {
 }
 
 /// The parser's own error is not shown, since it may quote the object.
-pub(super) fn unreadable() -> Fault {
+fn unreadable() -> Fault {
     Fault::unanswered("the API server sent a reply that cannot be read")
-}
-
-fn refusal(status: u16, message: &str) -> Fault {
-    Fault { status: Some(status), message: format!("{} (HTTP {status})", printable(message)) }
 }
 
 fn broken(error: &(dyn Error + 'static)) -> Fault {

@@ -15,12 +15,14 @@ use serde::de::{
 use tokio::sync::mpsc;
 
 use super::{Position, broken, unreadable};
+use crate::cluster::reply;
 use crate::rotation::Fault;
 
 const CHANNEL_LENGTH: usize = 8;
 
 pub async fn read<T: DeserializeOwned + Send + 'static>(
     mut body: Body,
+    resource: &str,
     mut take: impl FnMut(T),
 ) -> Result<Position, Fault> {
     let ((chunk_sender, chunks), (item_sender, mut items)) =
@@ -43,7 +45,8 @@ pub async fn read<T: DeserializeOwned + Send + 'static>(
         }
     };
     tokio::join!(feed, drain).0?;
-    parser.await.ok().and_then(Result::ok).ok_or_else(unreadable)
+    let (kind, position) = parser.await.ok().and_then(Result::ok).ok_or_else(unreadable)?;
+    reply::is_list_of(resource, &kind).then_some(position).ok_or_else(unreadable)
 }
 
 struct Chunks {
@@ -64,26 +67,24 @@ impl Read for Chunks {
 struct Page<T>(Items<T>);
 
 impl<'de, T: DeserializeOwned> Visitor<'de> for Page<T> {
-    type Value = Position;
+    /// With the kind of the list.
+    type Value = (String, Position);
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a list")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Position, A::Error> {
-        let mut position = Position::default();
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
+        let (mut kind, mut position) = Default::default();
         while let Some(name) = fields.next_key::<String>()? {
             match name.as_str() {
+                "kind" => kind = fields.next_value()?,
                 "metadata" => position = fields.next_value()?,
                 "items" => fields.next_value_seed(&self.0)?,
                 _ => _ = fields.next_value::<IgnoredAny>()?,
             }
         }
-        // A Status has metadata too, and must not pass for an empty list.
-        if position.resource_version.is_empty() {
-            return Err(A::Error::missing_field("resourceVersion"));
-        }
-        Ok(position)
+        Ok((kind, position))
     }
 }
 
@@ -118,17 +119,24 @@ mod tests {
 
     #[tokio::test]
     async fn a_page_gives_its_items_and_its_position_and_one_that_is_cut_off_fails() {
-        let page = r#"{"items":[1,2,3],"kind":"List","metadata":{"continue":"c","resourceVersion":"7"}}"#;
+        let page =
+            r#"{"items":[1,2,3],"kind":"SecretList","metadata":{"continue":"c","resourceVersion":"7"}}"#;
         let mut items = Vec::<u8>::new();
-        let position = read(page.as_bytes().to_vec().into(), |item| items.push(item)).await.unwrap();
+        let position =
+            read(page.as_bytes().to_vec().into(), "secrets", |item| items.push(item)).await.unwrap();
         assert_eq!((items, &*position.resource_version, &*position.next_page), (vec![1, 2, 3], "7", "c"));
-        assert_eq!(read(page.as_bytes()[..16].to_vec().into(), drop::<u8>).await.err(), Some(unreadable()));
+        assert_eq!(
+            read(page.as_bytes()[..16].to_vec().into(), "secrets", drop::<u8>).await.err(),
+            Some(unreadable())
+        );
     }
 
     #[tokio::test]
     async fn a_list_without_items_is_empty_but_a_status_is_no_list() {
-        let is_list = async |page: &str| read(page.as_bytes().to_vec().into(), drop::<u8>).await.is_ok();
-        assert!(is_list(r#"{"metadata":{"resourceVersion":"7"}}"#).await);
+        let is_list =
+            async |page: &str| read(page.as_bytes().to_vec().into(), "secrets", drop::<u8>).await.is_ok();
+        assert!(is_list(r#"{"kind":"SecretList","metadata":{"resourceVersion":"7"}}"#).await);
+        assert!(!is_list(r#"{"kind":"PodList","metadata":{"resourceVersion":"7"}}"#).await);
         assert!(!is_list(r#"{"kind":"Status","metadata":{}}"#).await);
     }
 }

@@ -1,15 +1,19 @@
 //! The gauges that are read at each scrape. Nothing is kept between scrapes, so a rotation's series go
 //! when it does.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    sync::Arc,
+};
 
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
 use crate::{
-    api::{Condition, ConditionStatus, Outcome, TokenRotationStatus},
+    api::{Condition, ConditionStatus, Outcome, TokenRotationStatus, names::ObjectKey},
     controller::{
         health::Health,
-        remotes::{Observation, Remotes},
+        remotes::{Observation, Remote, Remotes},
         tracker::Tracker,
     },
     rotation::Rotation,
@@ -130,12 +134,20 @@ impl Collector for State {
             for (key, value) in
                 rotations.iter().filter_map(|rotation| Some((rotation.key(), value(rotation)?)))
             {
-                // Prometheus gives `namespace` to the operator's own Pod.
-                let labels = [("rotation_namespace", &key.namespace), ("rotation", &key.name)];
-                gauge.encode_family(&labels)?.encode_gauge(&value)?;
+                gauge.encode_family(&labels_of(key))?.encode_gauge(&value)?;
             }
         }
         let remotes = self.remotes.all();
+        let is_down = |remote: &&Arc<Remote>| remote.observation().is_some_and(|seen| seen.problem.is_some());
+        let down: HashSet<&String> = remotes.iter().filter(is_down).map(|remote| &remote.name).collect();
+        let help = "Present while the rotation's remote cluster is not ready.";
+        let mut gauge = encoder.encode_descriptor("rotation_cut_off", help, None, MetricType::Gauge)?;
+        for rotation in
+            rotations.iter().filter(|it| it.remote.as_ref().is_some_and(|it| down.contains(&it.cluster)))
+        {
+            gauge.encode_family(&labels_of(rotation.key()))?.encode_gauge(&1_i64)?;
+        }
+
         let feeding: HashMap<&String, &TokenRotationStatus> = rotations
             .iter()
             .filter(|rotation| rotation.status.feeds_hub)
@@ -158,6 +170,11 @@ impl fmt::Debug for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("State").finish_non_exhaustive()
     }
+}
+
+/// Prometheus gives `namespace` to the operator's own Pod.
+fn labels_of(key: &ObjectKey) -> [(&'static str, &String); 2] {
+    [("rotation_namespace", &key.namespace), ("rotation", &key.name)]
 }
 
 fn holds(rotation: &Rotation, kind: &str) -> bool {

@@ -48,7 +48,7 @@ pub(super) async fn identify(
     }
     Err(Reason::HubChanged.because(format!(
         "on cluster {name}, ServiceAccount {} belongs to the hub with the ID {joined_hub}, and this one has \
-         {own}: to take its place, run `tokenrotor cluster add {name} --replace`",
+         {own}: if this hub was rebuilt and is to take its place, run `tokenrotor cluster adopt {name}`",
         ObjectKey::new(HUBS_NAMESPACE, hub),
     )))
 }
@@ -69,31 +69,36 @@ pub(super) fn explain(cluster: &str, fault: &Fault) -> Problem {
         None if fault.message.contains("invalid peer certificate") => {
             (Reason::Untrusted, "; check the RemoteCluster's certificateAuthority and tlsServerName")
         }
-        Some(401) => {
-            (Reason::Unauthorized, "; it refuses the hub's credential: run `tokenrotor cluster add` again")
-        }
+        Some(401) => (
+            Reason::Unauthorized,
+            "; it refuses the hub's credential: run `tokenrotor cluster add` again, or `cluster adopt` if this hub was restored",
+        ),
         Some(403) => (Reason::Unauthorized, "; run `tokenrotor cluster add` again, which grants that"),
         Some(300..=399) => {
             (Reason::Unreachable, "; no redirect is followed: check the RemoteCluster's server")
         }
-        Some(404) => (Reason::Unreachable, "; no Kubernetes API is there: check the RemoteCluster's server"),
+        Some(429) => (Reason::Throttled, ""),
+        _ if fault.intercepted == Some(404) => {
+            (Reason::Unreachable, "; no Kubernetes API is there: check the RemoteCluster's server")
+        }
         _ => (Reason::Unreachable, ""),
     };
     reason.because(format!("cluster {cluster}: {fault}{advice}"))
 }
 
-/// How many rotations other than `except` name the cluster, by a new list. The store will not do for a
+/// How many rotations other than `except` need the cluster, by a new list. The store will not do for a
 /// decision that none is left: it may be incomplete, and lacks the namespaces of other shards.
 pub(super) async fn count_rotations(
     context: &Context,
     cluster: &str,
     except: Option<&ObjectKey>,
 ) -> Result<usize, Fault> {
+    let needs_it = context.remotes.is_needed_by(cluster);
     let count_in = async |namespace: Option<&str>| {
         let mut count = 0;
         let take = |rotation: Rotation| {
             let is_named = rotation.remote.as_ref().is_some_and(|issuer| issuer.cluster == cluster);
-            count += usize::from(is_named && !rotation.is_released() && Some(rotation.key()) != except);
+            count += usize::from(is_named && needs_it(&rotation) && Some(rotation.key()) != except);
         };
         context.home.cluster.list_each(&Collection::of::<TokenRotation>(namespace), take).await?;
         Ok::<_, Fault>(count)

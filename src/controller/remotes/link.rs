@@ -44,9 +44,15 @@ impl Lookup {
         };
         let namespace = &context.remotes.credential_namespace;
         let with = |others| rotation.linked(Link::new(&cluster, namespace, reach.clone(), others));
-        let linked = with(context.tracker.count_rotations_of(name).saturating_sub(1));
+        let linked = with(0);
         if linked.is_feeding() && linked.is_deleted && !linked.is_released() {
-            return Ok(Arc::new(with(count_rotations(context, name, Some(rotation.key())).await?)));
+            // The list is the costly way to find that there is another.
+            let known = context.tracker.count_rotations_of(name).saturating_sub(1);
+            let others = match known + context.remotes.count_sharing(&cluster) {
+                0 => count_rotations(context, name, Some(rotation.key())).await?,
+                others => others,
+            };
+            return Ok(Arc::new(with(others)));
         }
         Ok(Arc::new(linked))
     }

@@ -1,7 +1,7 @@
 //! The remote clusters, and whether each can be used.
 //!
 //! The [`watch`] keeps one [`Remote`] for each RemoteCluster. Its [`monitor`] makes a [`probe`] from time
-//! to time, writes the [`status`], and wakes the cluster's rotations when its reach changes. While a
+//! to time, writes the [`status`], looks for a [`restore`], and wakes the cluster's rotations when its reach changes. While a
 //! cluster is out of reach, only the monitor calls it. Otherwise each reconcile makes its own [`contact`],
 //! for the [`link`] that it works with.
 
@@ -10,6 +10,7 @@ mod link;
 mod monitor;
 mod probe;
 mod remote;
+mod restore;
 mod status;
 mod watch;
 
@@ -27,7 +28,10 @@ pub use self::{
 };
 use super::{store::Scope, tracker::Tenant};
 use crate::{
-    api::names::{ObjectKey, feeding_rotation},
+    api::{
+        RemoteCluster,
+        names::{ObjectKey, feeding_rotation},
+    },
     delivery::StoredSecret,
     rotation::{Problem, Rotation},
 };
@@ -109,13 +113,37 @@ impl Remotes {
         let namespace = &rotation.key().namespace;
         match self.look_up(&issuer.cluster) {
             Lookup::Pending => None,
-            Lookup::Found(remote, _)
-                if *namespace == self.credential_namespace || remote.is_open_to(namespace) =>
-            {
-                Some(Tenant::Cluster(issuer.cluster.clone()))
+            Lookup::Found(..) if *rotation.key() == self.feeding_rotation(&issuer.cluster) => {
+                Some(Tenant::Credential(issuer.cluster.clone()))
+            }
+            Lookup::Found(remote, _) if self.is_open_to(&remote, namespace) => {
+                Some(Tenant::Remote { cluster: issuer.cluster.clone(), namespace: namespace.clone() })
             }
             _ => Some(Tenant::of(rotation)),
         }
+    }
+
+    /// Tells whether a rotation of this cluster needs the cluster to stay.
+    pub fn is_needed_by(&self, cluster: &str) -> impl Fn(&Rotation) -> bool {
+        let remote = self.registry().clusters.get(cluster).cloned();
+        move |rotation| {
+            let namespace = &rotation.key().namespace;
+            rotation
+                .needs_its_cluster(remote.as_ref().is_none_or(|remote| self.is_open_to(remote, namespace)))
+        }
+    }
+
+    fn is_open_to(&self, remote: &Remote, namespace: &str) -> bool {
+        namespace == self.credential_namespace || remote.is_open_to(namespace)
+    }
+
+    /// How many other RemoteClusters use this one's credential.
+    fn count_sharing(&self, cluster: &RemoteCluster) -> usize {
+        let secret = ObjectKey::new(&self.credential_namespace, &cluster.spec.credential_secret_name);
+        self.users_of(&secret)
+            .iter()
+            .filter(|user| Some(&user.name) != cluster.metadata.name.as_ref())
+            .count()
     }
 
     /// Has the cluster probed now.

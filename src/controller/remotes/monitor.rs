@@ -11,6 +11,7 @@ use super::{
     contact::{count_rotations, require_record},
     probe::{Finding, knock, probe},
     remote::Received,
+    restore,
     status::status,
 };
 use crate::{
@@ -37,8 +38,16 @@ pub async fn run(context: &Context, remote: Arc<Remote>) {
     let longest = context.settings.check_interval.to_std().unwrap_or(AT_REST).min(AT_REST);
     // Each cluster has its own period, so that the probes of a fleet drift apart.
     let period = longest - longest / 1024 * u32::from(stable_hash(&remote.name).to_le_bytes()[0]);
-    let monitor =
-        Monitor { context, remote, period, believed: None, suspected: None, recount_at: Instant::now() };
+    let now = Instant::now();
+    let monitor = Monitor {
+        context,
+        remote,
+        period,
+        believed: None,
+        suspected: None,
+        recount_at: now,
+        restore_sought_at: now,
+    };
     tokio::select! {
         biased;
         _ = remote.ended.wait() => {}
@@ -55,6 +64,8 @@ struct Monitor<'a> {
     /// A failure that one probe has shown.
     suspected: Option<Reason>,
     recount_at: Instant,
+    /// Probes can be asked for at any rate, and this look takes a few more calls.
+    restore_sought_at: Instant,
 }
 
 impl Monitor<'_> {
@@ -62,7 +73,7 @@ impl Monitor<'_> {
         let (Context { remotes, tracker, .. }, remote) = (self.context, self.remote);
         loop {
             let started_at = Instant::now();
-            let pause = if remotes.is_keeper() || tracker.count_rotations_of(&remote.name) > 0 {
+            let pause = if remotes.is_keeper() || !tracker.rotations_of(&remote.name).is_empty() {
                 let is_kept = !remotes.is_keeper() || self.keep_finalizer().await;
                 let pause = self.look().await;
                 if is_kept { pause } else { pause.min(RETRY) }
@@ -95,6 +106,13 @@ impl Monitor<'_> {
         let problem = finding.problem().cloned().or_else(|| self.lack_of_record(written.as_ref().err()));
         let locked_out_at = finding.credential_expires_at.filter(|_| !finding.is_renewed_at_home);
         let pause = if problem.is_none() && written.is_ok() { self.period } else { RETRY.min(self.period) };
+        if problem.is_none() {
+            let is_back = remote.observation().is_none_or(|seen| seen.problem.is_some());
+            if is_back || self.restore_sought_at.elapsed() >= self.period / 2 {
+                self.restore_sought_at = Instant::now();
+                restore::look(self.context, remote, is_back).await;
+            }
+        }
         if remote.observe(Some(Observation { problem: problem.clone(), locked_out_at })) {
             let cluster = &remote.name;
             match problem {
@@ -112,7 +130,7 @@ impl Monitor<'_> {
     async fn find(&self) -> Option<Finding> {
         let is_reported = !self.context.remotes.is_keeper() || self.is_status_current();
         let silence = self.believed.as_ref().filter(|(finding, found_at)| {
-            matches!(finding.reason(), Some(Reason::Unreachable | Reason::Untrusted))
+            matches!(finding.reason(), Some(Reason::Unreachable | Reason::Untrusted | Reason::Throttled))
                 && found_at.elapsed() < self.period
                 && is_reported
         });

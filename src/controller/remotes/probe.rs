@@ -53,7 +53,7 @@ pub async fn probe(context: &Context, remote: &Remote) -> Finding {
     let object = &remote.object();
     let secret = ObjectKey::new(&context.remotes.credential_namespace, &object.spec.credential_secret_name);
     let feeding = context.remotes.feeding_rotation(&remote.name);
-    Probe { context, name: &remote.name, object, server, secret, feeding }.run().await
+    Probe { context, remote, name: &remote.name, object, server, secret, feeding }.run().await
 }
 
 /// One call, and none at home, for a cluster that did not answer last time. Nothing if it answers now.
@@ -64,6 +64,7 @@ pub async fn knock(remote: &Remote) -> Option<Problem> {
 
 struct Probe<'a> {
     context: &'a Context,
+    remote: &'a Remote,
     name: &'a str,
     object: &'a RemoteCluster,
     server: &'a RemoteServer,
@@ -87,6 +88,10 @@ impl Probe<'_> {
             (Err(fault), _) => Err(format!("cannot be read: {fault}")),
         };
 
+        let credential = credential.and_then(|credential| match self.remote.may_be_shown(&credential) {
+            true => Ok(credential),
+            false => Err("is from the cluster that had this name before".to_owned()),
+        });
         let try_out = async |credential: HubCredential| {
             let credential_expires_at = credential.expires_at();
             let reach = async {
@@ -102,7 +107,8 @@ impl Probe<'_> {
         let finding = match credential.clone() {
             Ok(credential) => try_out(credential).await,
             Err(cause) => Finding::failed(Reason::CredentialMissing.because(format!(
-                "Secret {}, the hub's credential for cluster {}, {cause}",
+                "Secret {}, the hub's credential for cluster {}, {cause}: run `tokenrotor cluster add`, or `cluster \
+                 adopt` if this hub was restored or rebuilt",
                 self.secret, self.name,
             ))),
         };
@@ -121,5 +127,6 @@ impl Probe<'_> {
         let secret = remotes.at_home(home.cluster.read_secret(&self.feeding.ledger())).await.ok()??;
         let ledger = Ledger::read(&secret).ok().filter(|ledger| ledger.targets.contains(&self.secret))?;
         HubCredential::bearer(ledger.current?.token?.expose().as_bytes())
+            .filter(|it| self.remote.may_be_shown(it))
     }
 }

@@ -8,7 +8,11 @@ use serde_json::Value;
 use tokio::sync::{Notify, SetOnce};
 
 use crate::{
-    api::{RemoteCluster, RemoteClusterSpec, names::shorten, remote_cluster},
+    api::{
+        RemoteCluster, RemoteClusterSpec,
+        names::{FORMER_ACCOUNTS, shorten},
+        remote_cluster,
+    },
     cluster::{HubCredential, RemoteServer},
     delivery::StoredSecret,
     rotation::{Problem, Reason, Time},
@@ -26,6 +30,7 @@ pub struct Remote {
 struct State {
     object: Arc<RemoteCluster>,
     observation: Option<Observation>,
+    is_restore_suspected: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,7 +78,11 @@ impl Remote {
             server: server
                 .map_err(|cause| Reason::InvalidSpec.because(format!("RemoteCluster {name}: {cause}"))),
             name,
-            state: Mutex::new(State { object: Arc::new(object), observation: None }),
+            state: Mutex::new(State {
+                object: Arc::new(object),
+                observation: None,
+                is_restore_suspected: false,
+            }),
             rechecks: Notify::new(),
             ended: SetOnce::new(),
         }
@@ -133,9 +142,26 @@ impl Remote {
         is_news
     }
 
+    /// A credential from a cluster that the RemoteCluster named before may still work there.
+    pub(super) fn may_be_shown(&self, credential: &HubCredential) -> bool {
+        let object = self.object();
+        let former = object.annotations().get(FORMER_ACCOUNTS).into_iter().flat_map(|uids| uids.split(','));
+        !former.into_iter().any(|uid| Some(uid) == credential.account_uid())
+    }
+
+    /// A rotation has found a marker back or gone, so the next probe has the others looked at too.
+    pub fn suspect_restore(&self) {
+        self.state().is_restore_suspected = true;
+    }
+
+    pub(super) fn take_suspicion(&self) -> bool {
+        std::mem::take(&mut self.state().is_restore_suspected)
+    }
+
     pub(super) fn use_credential(&self, secret: &StoredSecret) {
         if let Ok(server) = &self.server
             && let Ok(credential) = HubCredential::read(secret)
+            && self.may_be_shown(&credential)
             && let Ok(login) = server.login(credential)
         {
             server.put_to_use(login);

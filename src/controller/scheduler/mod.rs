@@ -7,6 +7,7 @@
 //! - Within a priority, tenants take turns. A lower priority is passed over only a few times in a row.
 //! - A key that waits for a slow remote cluster is parked: its worker serves others, and it counts only
 //!   against its own tenant's share. Parked keys are limited, and shared out by the same rule as workers.
+//! - Tenants of remotes also form groups, such as all those of one cluster, and no group can fill the parking.
 //! - A key is queued at most once and runs on one worker at a time, however often it is woken.
 
 #[cfg(test)]
@@ -59,6 +60,9 @@ impl Priority {
 pub trait Party: Clone + Ord {
     /// Whether its keys may come to be parked.
     fn is_remote(&self) -> bool;
+
+    /// The groups of tenants that it belongs to.
+    fn groups(&self) -> Vec<Self>;
 }
 
 /// Shares the workers between tenants `T`, each of which has keys `K`.
@@ -97,6 +101,8 @@ enum Place {
 struct Pool<T> {
     workers: Places<T>,
     parking: Places<T>,
+    /// The same parked keys, counted for each group of their tenant.
+    parked_by_group: Places<T>,
 }
 
 /// A number of places, and who holds them. More than there are may be taken for a while, since a key
@@ -189,6 +195,7 @@ impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
         let pool = started_as.pool();
         state.pools[pool].workers.give_back(tenant);
         state.pools[pool].parking.take(tenant);
+        tenant.groups().iter().for_each(|group| state.pools[pool].parked_by_group.take(group));
         self.changed.notify_one();
         Some(Parked { scheduler: self, tenant: tenant.clone(), pool })
     }
@@ -231,6 +238,7 @@ impl<T: Party, K: Clone + Ord> Drop for Parked<'_, T, K> {
     fn drop(&mut self) {
         let pool = &mut self.scheduler.state().pools[self.pool];
         pool.parking.give_back(&self.tenant);
+        self.tenant.groups().iter().for_each(|group| pool.parked_by_group.give_back(group));
         pool.workers.take(&self.tenant);
     }
 }
@@ -326,7 +334,11 @@ impl<T: Party, K: Clone + Ord> State<T, K> {
 
 impl<T: Party> Pool<T> {
     fn new(size: usize) -> Self {
-        Self { workers: Places::new(size), parking: Places::new(size * PARKED_PER_WORKER) }
+        Self {
+            workers: Places::new(size),
+            parking: Places::new(size * PARKED_PER_WORKER),
+            parked_by_group: Places::new(0),
+        }
     }
 
     fn held_by(&self, tenant: &T) -> usize {
@@ -335,7 +347,13 @@ impl<T: Party> Pool<T> {
 
     fn has_room_for(&self, tenant: &T) -> bool {
         let held = self.held_by(tenant);
-        held < self.workers.free() && (!tenant.is_remote() || held < self.parking.free())
+        // A group's busy tenants stop at half of the parking, and leave a quarter for its idle ones.
+        let group_limit = self.parking.free() * if held == 0 { 3 } else { 1 };
+        let may_be_parked = || {
+            held < self.parking.free()
+                && tenant.groups().iter().all(|group| self.parked_by_group.held_by(group) < group_limit)
+        };
+        held < self.workers.free() && (!tenant.is_remote() || may_be_parked())
     }
 }
 

@@ -22,10 +22,16 @@ type Key = (Tenant, u32);
 
 /// Tenants from this one on are remote clusters.
 const REMOTE: Tenant = 1000;
+/// Tenants from this one on share one remote cluster.
+const OF_ONE_CLUSTER: Tenant = 100_000;
 
 impl Party for Tenant {
     fn is_remote(&self) -> bool {
         *self >= REMOTE
+    }
+
+    fn groups(&self) -> Vec<Self> {
+        Vec::from_iter((*self >= OF_ONE_CLUSTER).then_some(OF_ONE_CLUSTER))
     }
 }
 

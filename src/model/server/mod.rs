@@ -1,5 +1,7 @@
 //! Two API servers on one store: Secrets, one ServiceAccount, one rotation, and tokens.
 
+mod pushes;
+mod restore;
 mod secrets;
 mod tokens;
 
@@ -9,7 +11,7 @@ use chrono::TimeDelta;
 use serde_json::json;
 
 use self::tokens::Minted;
-pub use self::tokens::token;
+pub use self::{pushes::Pusher, restore::Etcd, tokens::token};
 use super::{Call, CallKind, Fence, remote::OtherCluster, rotation_key, shared::Shared};
 use crate::{
     api::{
@@ -42,6 +44,8 @@ pub struct Server {
     pub account: Option<Account>,
     pub remote: Option<OtherCluster>,
     pub push_secret: Option<PushSecret>,
+    /// Absent if a test answers for the PushSecret by hand.
+    pub pusher: Option<Pusher>,
     pub quirks: Shared<Quirks>,
     pub tokens: Shared<Vec<Minted>>,
     /// Each name counts its own versions, so that writes to different Secrets commute.
@@ -61,6 +65,8 @@ pub struct Quirks {
     /// A gateway answers 401 to every ServiceAccount token.
     pub has_gateway: bool,
     pub refuses_token_reviews: bool,
+    /// The tokens before this one were signed with a key that is gone.
+    pub first_with_the_key: usize,
     pub ignores_binding: bool,
     pub endpoints: Arc<Endpoints>,
 }
@@ -76,7 +82,7 @@ pub enum Answer {
 }
 
 pub fn fault(status: u16) -> Fault {
-    Fault { status: Some(status), message: format!("HTTP {status}") }
+    Fault::answered(status, format!("HTTP {status}"))
 }
 
 impl Server {
@@ -87,6 +93,7 @@ impl Server {
             version: "1".into(),
             generation: 1,
             is_deleted: false,
+            orphans_its_secrets: false,
             finalizers: Vec::new(),
             requests: BTreeMap::new(),
             requesters: BTreeMap::new(),
@@ -100,6 +107,7 @@ impl Server {
             rotation: Some(Shared::new(Arc::new(rotation))),
             account: None,
             push_secret: None,
+            pusher: None,
             quirks: Shared::new(Quirks::default()),
             tokens: Shared::new(Vec::new()),
             secrets: Shared::new(BTreeMap::new()),
@@ -212,16 +220,36 @@ impl Server {
                     self.delete_if(&rotation.marker(marker.slot), &marker.uid, Some(Fence::MarkerUid))?;
                 Reply::MarkerDeleted { marker, held }
             }
+            Step::SealMarker { slot, version, patch } => Reply::MarkerSealed {
+                slot,
+                secret: self.write(&rotation.marker(slot), Some(version), &patch, None)?,
+            },
+            Step::ClearMarker { marker, version } => {
+                let key = rotation.marker(marker.slot);
+                if self.secret(&key).is_some_and(|it| it.version != version) {
+                    return Err(fault(409));
+                }
+                Reply::MarkerDeleted {
+                    held: self.delete_if(&key, &marker.uid, Some(Fence::MarkerUid))?,
+                    marker,
+                }
+            }
+            Step::AskRight(right) => {
+                Reply::RightAnswered(Some(!self.quirks.denied.contains(&&*right.to_string())))
+            }
             Step::DeleteTarget { key, uid } => {
                 Reply::TargetDeleted { held: self.delete_if(&key, &uid, None)?, key, uid }
             }
             Step::Mint(request) => Reply::Minted { token: self.mint(&request)?, request },
-            Step::Check(credential) => Reply::Checked(self.review(Review::check(&credential), &credential)),
+            Step::Check(credential) => Reply::Checked(self.review(Review::check(&credential), &credential)?),
             Step::Probe { revision, credential } => {
-                Reply::Probed { revision, review: self.review(Review::probe(&credential), &credential) }
+                Reply::Probed { revision, review: self.review(Review::probe(&credential), &credential)? }
             }
-            Step::Nudge { target, nudge, .. } => {
+            Step::Nudge { target, nudge, version, .. } => {
                 let push = self.push_secret.as_mut().ok_or(fault(404))?;
+                if push.version != version {
+                    return Err(fault(409));
+                }
                 push.nudge = Some(nudge.clone());
                 Reply::Nudged { target, nudge, push_secret: push.clone() }
             }
@@ -275,31 +303,6 @@ impl Server {
         self.spec.edit(change);
         let spec = ValidSpec::new(&rotation_key(), (*self.spec).clone());
         self.edit_rotation(|rotation| (rotation.spec, rotation.generation) = (spec, rotation.generation + 1));
-    }
-
-    /// Only the versions do not go back, since they also make the UIDs unique.
-    pub fn restore(&mut self, backup: &Self) {
-        let keys: Vec<ObjectKey> = self.secrets.keys().cloned().collect();
-        for key in &keys {
-            match backup.secret(key) {
-                Some(saved) => self.edit_secret(key, |secret| *secret = (**saved).clone()),
-                None => self.delete(key),
-            }
-        }
-        self.spec = backup.spec.clone();
-        self.edit_rotation(|rotation| {
-            *rotation = Rotation {
-                version: rotation.version.clone(),
-                ..Rotation::clone(backup.rotation.as_ref().unwrap())
-            }
-        });
-        let now = self.now;
-        self.tokens.edit(|tokens| {
-            for (id, minted) in tokens.iter_mut().enumerate() {
-                minted.valid_until = backup.tokens.get(id).map_or(now, |saved| saved.valid_until);
-                minted.cached_until = [start(); 2];
-            }
-        });
     }
 
     /// The targets that the spec lists.

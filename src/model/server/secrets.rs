@@ -38,10 +38,17 @@ impl Server {
 
     /// Creates the Secret if need be. A write that changes nothing keeps the resourceVersion.
     pub fn edit_secret(&mut self, key: &ObjectKey, change: impl FnOnce(&mut StoredSecret)) {
+        // Only a remote marker's age matters, and any other would make states differ for nothing.
+        let created_at =
+            if self.remote.is_some() && key.name.contains("-slot-") { self.now } else { Default::default() };
         self.secrets.edit(|secrets| {
             let (version, stored) = secrets.entry(key.clone()).or_default();
-            let blank =
-                || StoredSecret { uid: format!("{key}#{version}"), is_opaque: true, ..Default::default() };
+            let blank = || StoredSecret {
+                uid: format!("{key}#{version}"),
+                created_at,
+                is_opaque: true,
+                ..Default::default()
+            };
             let mut secret = stored.as_deref().cloned().unwrap_or_else(blank);
             change(&mut secret);
             if stored.as_deref() != Some(&secret) {

@@ -8,6 +8,7 @@ use crate::{
     api::names::ObjectKey,
     delivery::StoredSecret,
     model::{key, shared::Shared},
+    rotation::evidence::Control,
     rotation::{
         Fault, MintRequest, Time,
         evidence::{self, Credential, Identity, Question, Review},
@@ -83,9 +84,13 @@ impl Server {
         self.tokens.iter().position(|minted| *minted.token == *token)
     }
 
-    pub(super) fn review(&mut self, mut review: Review, credential: &Credential) -> Review {
+    pub(super) fn review(&mut self, mut review: Review, credential: &Credential) -> Result<Review, Fault> {
         while let Some(question) = review.next_question() {
             let answer = match (&self.quirks.answer, question) {
+                (_, Question::Control) => {
+                    review.take_control(self.bears_out(credential)?);
+                    continue;
+                }
                 (Some(answer), _) => answer.clone(),
                 (_, Question::Direct) if self.quirks.has_gateway => evidence::Answer::Rejected,
                 (_, Question::TokenReview) if self.quirks.refuses_token_reviews => {
@@ -93,9 +98,32 @@ impl Server {
                 }
                 _ => self.authenticate(&credential.token),
             };
-            review.take(question, answer);
+            review.take(question, answer)?;
         }
-        review
+        Ok(review)
+    }
+
+    /// The gateway lets the operator's own credential through.
+    fn bears_out(&mut self, Credential { token, control, .. }: &Credential) -> Result<bool, Fault> {
+        match control {
+            Control::None => Ok(false),
+            Control::Seen | Control::Caller => Ok(true),
+            Control::Token(live)
+                if self.quirks.has_gateway || self.authenticate(live) == evidence::Answer::Rejected =>
+            {
+                Err(Fault::intercepted(401, "HTTP 401 for a live token too"))
+            }
+            Control::Token(_) => Ok(true),
+            Control::SigningKeys => {
+                Ok(self.id_of(token).is_some_and(|id| id < self.quirks.first_with_the_key))
+            }
+        }
+    }
+
+    pub fn replace_signing_key(&mut self) {
+        self.invalidate(self.now - CACHE_TTL, |_| true);
+        let minted = self.tokens.len();
+        self.quirks.edit(|quirks| quirks.first_with_the_key = minted);
     }
 
     /// The load balancer goes to the other server each second.

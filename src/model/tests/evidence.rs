@@ -13,6 +13,7 @@ use crate::{
         Event::*,
         LEDGER, SLOT_A, SLOT_B, TARGET,
         scenario::{Scenario, assert_contains},
+        server::Etcd,
     },
 };
 
@@ -100,10 +101,10 @@ fn without_a_control_a_401_is_no_proof_unless_a_token_review_agrees() {
         scenario.server().quirks.edit(|quirks| {
             (quirks.has_gateway, quirks.refuses_token_reviews) = (true, refuses_token_reviews)
         });
-        // The token's check goes with the ledger.
-        scenario.suffer(Delete(LEDGER)).suffer(Suspend).ask(Revoke).run(12);
+        // The token passed its check, and the gateway began to refuse tokens after that.
+        scenario.ask(Revoke).run(12);
         assert_eq!(scenario.history(), [format!("1 RevokeRequested {outcome}")]);
-        assert_eq!(scenario.events.concat().contains("as a gateway"), refuses_token_reviews);
+        assert_eq!(scenario.events.concat().contains("ProbeInconclusive"), refuses_token_reviews);
     }
 }
 
@@ -134,7 +135,7 @@ fn a_jump_of_the_clock_ends_no_grace_period_and_no_proof_early() {
 #[test]
 fn a_token_that_a_restore_revives_is_revoked_again_and_no_revision_is_reused() {
     let mut scenario = Scenario::issued(json!({}));
-    scenario.suffer(Backup).ask(Revoke).settle().suffer(Restore);
+    scenario.suffer(Backup).ask(Revoke).settle().suffer(Restore(Etcd::Hub));
     assert_eq!(scenario.accepted(), [1]);
     assert_eq!((scenario.run(12).accepted(), scenario.revisions()), (vec![3], (Some(3), None)));
     assert_eq!(scenario.history(), ["1 Revived Revoked"]);
@@ -144,6 +145,6 @@ fn a_token_that_a_restore_revives_is_revoked_again_and_no_revision_is_reused() {
 #[test]
 fn a_restore_spares_a_token_that_was_still_in_use() {
     let mut scenario = Scenario::rotated(json!({}));
-    scenario.suffer(Backup).ask(Finalize).settle().suffer(Restore).run(12);
+    scenario.suffer(Backup).ask(Finalize).settle().suffer(Restore(Etcd::Hub)).run(12);
     assert_eq!((scenario.accepted(), scenario.minted()), (vec![2], 2));
 }

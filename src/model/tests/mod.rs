@@ -2,6 +2,7 @@
 
 mod mutation;
 
+mod doubts;
 mod evidence;
 mod extend;
 mod forgery;
@@ -14,6 +15,7 @@ mod proof;
 mod remote;
 mod repair;
 mod requests;
+mod restores;
 mod schedule;
 mod spec;
 mod status;

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::RequestKind::*,
+    model::server::Etcd,
     model::{
         Event::{self, *},
         Fence, LEDGER, SLOT_A, TARGET, World,
@@ -23,6 +24,11 @@ enum Start {
     Extension,
     /// A rotation and a revocation, after a snapshot of etcd.
     BackedUp,
+    /// A snapshot of etcd, and then a rotation.
+    RotationAfterBackup,
+    /// The first token was pushed, and a rotation follows.
+    Push,
+    Deletion,
 }
 
 impl Start {
@@ -41,6 +47,12 @@ impl Start {
             Self::RollingBack => scenario.run(0).ask(Rotate).run(0).ask(Rollback),
             Self::Extension => scenario.run(0).ask(Rotate).run(59).ask(Extend),
             Self::BackedUp => scenario.run(0).suffer(Backup).ask(Rotate).run(0).ask(Revoke),
+            Self::RotationAfterBackup => scenario.run(0).suffer(Backup).ask(Rotate),
+            Self::Push => {
+                scenario.server().install_pusher();
+                scenario.settle().ask(Rotate)
+            }
+            Self::Deletion => scenario.run(0).ask(Rotate).run(0).suffer(DeleteRotation),
         };
         scenario.world.clone()
     }
@@ -137,10 +149,55 @@ fn a_remote_rotation_survives_a_long_outage_with_a_request_in_it() {
     check_remote(Start::Rotation, &[RemoteDown, Wait(90), Request(Revoke)], 2);
 }
 
-/// A crash is left out: only an operator that saw the later ledger can know of the restore.
 #[test]
 fn a_revocation_survives_a_restore_of_etcd() {
-    check(Start::BackedUp, &[Restore, Fail, LoseReply], 2);
+    check(Start::BackedUp, &[Restore(Etcd::Hub), Fail, LoseReply], 2);
+    check_remote(Start::BackedUp, &[Restore(Etcd::Remote), Fail, LoseReply], 2);
+}
+
+/// The crash comes after the revocation. One between a marker's deletion and the next write forgets that marker.
+#[test]
+fn a_revocation_survives_a_restore_that_ends_the_operator() {
+    for (spec, etcd) in [(json!({}), Etcd::Hub), (json!({"remote": {"cluster": "prod"}}), Etcd::Remote)] {
+        let mut scenario = Scenario::new(json!({}));
+        scenario.world = Start::BackedUp.world_of(spec, None, false);
+        check_in(&scenario.run(0).world, Start::BackedUp, &[Restore(etcd), Crash], 2);
+    }
+}
+
+#[test]
+fn a_restored_hub_revokes_no_token_that_it_does_not_know() {
+    check_remote(Start::RotationAfterBackup, &[Restore(Etcd::Hub), Crash, Fail], 2);
+    check_remote(Start::BackedUp, &[Restore(Etcd::Hub), Crash], 2);
+}
+
+#[test]
+fn a_copy_of_the_hub_revokes_no_delivered_token() {
+    check_remote(Start::RotationAfterBackup, &[CopyRuns, Crash], 2);
+    check_remote(Start::Rotation, &[Backup, CopyRuns], 2);
+}
+
+#[test]
+fn no_token_is_revoked_before_its_successor_is_pushed() {
+    let spec = json!({"gracePeriod": "0s", "secrets": [{"name": TARGET, "pushSecret": {"name": "push"}}]});
+    check_in(
+        &Start::Push.world_of(spec, None, false),
+        Start::Push,
+        &[SlowPush, PushEnds, Crash, LoseReply],
+        2,
+    );
+}
+
+#[test]
+fn a_deletion_survives_any_event() {
+    check(Start::Deletion, Event::ALL, 1);
+    check_remote(Start::Deletion, Event::ALL, 1);
+}
+
+#[test]
+fn a_rotation_survives_two_wrong_replies() {
+    check_without_watches(Start::Rotation, &[WrongReply], 2);
+    check_remote(Start::Rotation, &[WrongReply], 2);
 }
 
 /// With the fences in, the searches above cover each of these.
@@ -153,7 +210,7 @@ fn without_any_one_fence_the_search_finds_a_broken_promise() {
         (Fence::MarkerUid, &[TakeOver], "P2: a token that a target carries"),
         (Fence::WriteCounter, &[TakeOver, Switch], "P2: a token that a target carries"),
         (Fence::Handover, &[TakeOver, Request(Rollback)], "P2: a revoked token was delivered"),
-        (Fence::TargetsBeforeLedger, &[TakeOver, Delete(LEDGER)], "P2: a revoked token was delivered"),
+        (Fence::TargetsBeforeLedger, &[TakeOver, Fail], "P2: a revoked token was delivered"),
         (Fence::LedgerBeforeMarkers, &[TakeOver], "P2: a token that a target carries"),
     ];
     for (fence, events, violation) in cases {

@@ -8,7 +8,7 @@ use crate::{
         RequestKind::{Revoke, Rotate},
         RequestResult::{Done, Pending, Refused},
         Slot,
-        names::{FINALIZER, REMOTE_FINALIZER},
+        names::REMOTE_FINALIZER,
     },
     model::{
         CallKind,
@@ -17,32 +17,27 @@ use crate::{
         remote::OtherCluster,
         scenario::{Scenario, assert_contains},
     },
-    rotation::{Reason, Rotation},
+    rotation::Reason,
 };
 
 const MARKER_A: &str = "ops.ci.deployer-slot-a";
 
-fn remote() -> Value {
+pub(super) fn remote() -> Value {
     json!({"remote": {"cluster": "prod"}, "secrets": [{"name": TARGET, "format": "Kubeconfig"}]})
 }
 
 impl Scenario {
-    fn change_remote(&mut self, change: impl FnOnce(&mut OtherCluster)) -> &mut Self {
+    pub(super) fn change_remote(&mut self, change: impl FnOnce(&mut OtherCluster)) -> &mut Self {
         change(self.server().remote.as_mut().expect("a remote rotation"));
         self
     }
 
-    fn delete_rotation(&mut self) -> &mut Self {
-        self.server().edit_rotation(|rotation| rotation.is_deleted = true);
-        self
-    }
-
-    fn is_gone(&self) -> bool {
+    pub(super) fn is_gone(&self) -> bool {
         self.world.server.rotation.is_none()
     }
 }
 
-fn feeding() -> Scenario {
+pub(super) fn feeding() -> Scenario {
     let mut scenario = Scenario::new(remote());
     scenario.change_remote(|remote| remote.is_fed_by_the_rotation = true).run(0).ask(Rotate).run(0);
     scenario
@@ -135,14 +130,14 @@ fn another_cluster_at_the_address_gives_no_proof_even_without_a_ledger() {
 fn a_deletion_waits_until_the_tokens_are_revoked_or_have_expired() {
     for outage in [Reason::Unreachable, Reason::Unauthorized, Reason::ClusterChanged] {
         let mut scenario = Scenario::issued(json!({"remote": {"cluster": "prod"}, "lifetime": "1h"}));
-        scenario.change_remote(|remote| remote.outage = Some(outage)).delete_rotation().run(600);
+        scenario.change_remote(|remote| remote.outage = Some(outage)).suffer(DeleteRotation).run(600);
         assert_contains(&scenario.condition(Condition::READY), "tokenrotor cluster remove prod --force");
         // As in a foreground deletion.
         scenario.suffer(Delete(LEDGER)).suffer(Crash).run(3000);
         assert!(!scenario.is_gone() && scenario.run(70).is_gone(), "{outage}");
     }
     let mut scenario = Scenario::issued(remote());
-    scenario.fail(CallKind::DeleteMarker(Slot::A), 403).delete_rotation().run(600);
+    scenario.fail(CallKind::DeleteMarker(Slot::A), 403).suffer(DeleteRotation).run(600);
     assert!(!scenario.is_gone() && scenario.heal().run(600).is_gone());
     assert_eq!((scenario.accepted(), scenario.secret_names()), (vec![], vec![]));
 }
@@ -150,7 +145,7 @@ fn a_deletion_waits_until_the_tokens_are_revoked_or_have_expired() {
 #[test]
 fn a_forced_removal_lets_go_and_says_how_to_revoke() {
     let mut scenario = Scenario::issued(remote());
-    scenario.suffer(RemoteDown).delete_rotation().run(60);
+    scenario.suffer(RemoteDown).suffer(DeleteRotation).run(60);
     assert!(scenario.change_remote(|remote| remote.is_removal_forced = true).run(0).is_gone());
     let event = scenario.events.last().unwrap();
     assert!(event.starts_with("DeletedWithoutProof"), "{event}");
@@ -178,7 +173,12 @@ fn the_hubs_credential_is_not_revoked_and_its_secrets_have_no_owner() {
 #[test]
 fn the_hubs_credential_outlives_the_other_rotations_and_its_own_marker_goes_last() {
     let mut scenario = feeding();
-    scenario.change_remote(|remote| remote.other_rotations = 1).delete_rotation().run(120).ask(Rotate).run(0);
+    scenario
+        .change_remote(|remote| remote.other_rotations = 1)
+        .suffer(DeleteRotation)
+        .run(120)
+        .ask(Rotate)
+        .run(0);
     assert_contains(&scenario.condition(Condition::RECONCILING), "DeletionDeferred");
     assert_eq!(
         (scenario.revisions(), scenario.status().current.as_ref().unwrap().slot),
@@ -186,27 +186,8 @@ fn the_hubs_credential_outlives_the_other_rotations_and_its_own_marker_goes_last
     );
 
     scenario.take_writes();
-    assert!(scenario.change_remote(|remote| remote.other_rotations = 0).run(0).is_gone());
+    assert!(scenario.change_remote(|remote| remote.other_rotations = 0).run(12).is_gone());
     assert_eq!(scenario.take_writes()[..2], ["delete the marker in slot b", "delete the marker in slot a"]);
+    assert_eq!(scenario.accepted(), [0; 0]);
     assert!(scenario.events.last().unwrap().starts_with("Unconfirmed") && scenario.secret_names().is_empty());
-}
-
-#[test]
-fn what_a_release_without_remote_reported_does_not_count() {
-    let stored = |spec: Value, answer: Value| {
-        let metadata = json!({
-            "namespace": "ci", "name": "a", "finalizers": [FINALIZER], "annotations": {"tokenrotor.dev/revoke": "1"},
-        });
-        let object = json!({"metadata": metadata, "spec": spec, "status": {"requests": {"revoke": answer}}});
-        serde_json::from_value::<Rotation>(object).unwrap()
-    };
-    let mut answer = json!({"id": "1", "result": "Done", "message": ""});
-    let invalid = json!({"lifetime": "soon", "remote": {"cluster": "prod"}});
-    assert!(!stored(json!({}), answer.clone()).is_urgent());
-    assert!(
-        stored(invalid.clone(), answer.clone()).is_urgent()
-            && !stored(invalid.clone(), json!(null)).has_finalizer()
-    );
-    answer["clusterID"] = json!("cluster-0");
-    assert!(!stored(invalid, answer).is_urgent());
 }

@@ -33,11 +33,11 @@ fn a_deleted_marker_gets_a_new_token_at_once() {
 }
 
 #[test]
-fn a_recreated_service_account_gets_a_new_token_at_once() {
+fn a_recreated_service_account_gets_a_slot_for_its_new_token_at_the_second_look() {
     let mut scenario = Scenario::rotated(json!({}));
     scenario.server().account.as_mut().unwrap().uid = "account-2".into();
     scenario.server().invalidate(start(), |_| true);
-    assert_eq!(scenario.run(0).delivered(), Some(3));
+    assert_eq!((scenario.run(1).delivered(), scenario.run(1).delivered()), (Some(2), Some(3)));
     assert_eq!(
         scenario.settle().history(),
         ["2 ServiceAccountDeleted Revoked", "1 ServiceAccountDeleted Revoked"]
@@ -50,7 +50,7 @@ fn a_token_is_replaced_at_its_second_rejection() {
     scenario.server().invalidate(start(), |_| true);
     let calls = scenario.run(605).take_calls();
     let probes =
-        calls.iter().take_while(|call| !call.starts_with("write")).filter(|call| call.starts_with("probe"));
+        calls.iter().take_while(|call| !call.starts_with("create")).filter(|call| call.starts_with("probe"));
     assert_eq!(probes.count(), 2);
     assert_eq!(scenario.settle().history(), ["1 Rejected Revoked"]);
 }
@@ -154,26 +154,49 @@ fn a_deleted_rotation_goes_once_its_tokens_are_proven_dead() {
 
 #[test]
 fn a_deletion_that_cannot_be_proven_warns_and_lets_go() {
-    let cases: [(&str, fn(&mut Scenario) -> &mut Scenario, &str); 3] = [
+    let cases: [(&str, fn(&mut Scenario) -> &mut Scenario, &str); 2] = [
         ("None", |scenario| scenario, "has no marker, and stays valid"),
-        (
-            "Marker",
-            |scenario| scenario.annotate(SLOT_A, "finalizer", "example.com/x"),
-            "held by the finalizer example.com/x",
-        ),
-        (
-            "Marker",
-            |scenario| scenario.fail(CallKind::DeleteMarker(Slot::A), 403),
-            "cannot delete the marker in slot a",
-        ),
+        ("Marker", lose_the_right_to_delete, "cannot delete the marker in slot a"),
     ];
     for (binding, spoil, message) in cases {
         let mut scenario = Scenario::issued(json!({"binding": binding}));
-        assert!(delete_rotation(spoil(&mut scenario)).run(30).world.server.rotation.is_none(), "{message}");
+        assert!(delete_rotation(spoil(&mut scenario)).run(0).is_gone(), "{message}");
         let parting = scenario.events.last().unwrap();
         assert_contains(parting, "DeletedWithoutProof");
         assert_contains(parting, message);
     }
+}
+
+fn lose_the_right_to_delete(scenario: &mut Scenario) -> &mut Scenario {
+    scenario.server().quirks.edit(|quirks| quirks.denied.push("delete secrets ci/deployer-slot-a"));
+    scenario.fail(CallKind::DeleteMarker(Slot::A), 403)
+}
+
+#[test]
+fn a_deletion_waits_while_no_garbage_collector_will_take_its_marker() {
+    let cases: [fn(&mut Scenario) -> &mut Scenario; 3] = [
+        |scenario| scenario.fail(CallKind::DeleteMarker(Slot::A), 403),
+        |scenario| scenario.fail(CallKind::DeleteMarker(Slot::A), 403).fail(CallKind::AskRight, 500),
+        |scenario| {
+            scenario.server().edit_rotation(|rotation| rotation.orphans_its_secrets = true);
+            lose_the_right_to_delete(scenario)
+        },
+    ];
+    for spoil in cases {
+        let mut scenario = Scenario::issued(json!({}));
+        assert!(!delete_rotation(spoil(&mut scenario)).run(300).is_gone());
+        assert_contains(&scenario.condition("Ready"), "the deletion waits until the tokens are revoked");
+        assert!(scenario.heal().run(330).is_gone() && scenario.accepted().is_empty());
+        assert_contains(scenario.events.last().unwrap(), "Revoked: revision 1");
+    }
+}
+
+#[test]
+fn a_deletion_waits_out_the_leeway_of_a_held_marker() {
+    let mut scenario = Scenario::issued(json!({}));
+    assert!(!delete_rotation(scenario.annotate(SLOT_A, "finalizer", "example.com/x")).run(70).is_gone());
+    assert!(scenario.run(30).is_gone() && scenario.accepted().is_empty());
+    assert_contains(&scenario.events.concat(), "Revoked: revision 1");
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn rollback_changes_nothing_when_the_previous_token_is_dead() {
     for (kill, message) in cases {
         let mut scenario = Scenario::rotated(json!({}));
         kill(&mut scenario);
-        scenario.ask(Rollback).run(0).assert_answer(Rollback, Refused, message);
+        scenario.ask(Rollback).run(2).assert_answer(Rollback, Refused, message);
         assert_eq!(scenario.delivered(), Some(2));
     }
 }

@@ -110,6 +110,9 @@ fn grace_starts_once_the_push_secret_has_pushed() {
     let push = scenario.server().push_secret.as_mut().unwrap();
     assert_eq!(push.nudge.as_ref().unwrap().revision, 2);
     (push.synced_version, push.readiness) = (Some("2".into()), Readiness::Ready);
+    assert_eq!(scenario.run(0).grace_end(), None, "that push may have begun before the write");
+
+    scenario.server().push_secret.as_mut().unwrap().synced_version = Some("3".into());
     assert_eq!(scenario.run(0).grace_end(), Some(90));
 }
 

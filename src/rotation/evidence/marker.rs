@@ -4,6 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
+use super::note::Note;
 use crate::{
     api::{Slot, names::HUB_ROTATION},
     delivery::{Owner, StoredSecret},
@@ -30,6 +31,13 @@ pub enum SlotState {
     /// One of this rotation's markers.
     Marked {
         uid: String,
+        note: Box<Note>,
+    },
+    /// A remote marker of this rotation that its ledger did not make, as after a restore of the hub or beside
+    /// a copy of it. Consumers may be using its token, so it is left alone.
+    Unknown {
+        uid: String,
+        note: Box<Note>,
     },
     /// It has the shape of a marker, but nothing ties it to this rotation. Only a `revoke` and the
     /// rotation's deletion delete it, since a leaked token may be bound to it.
@@ -63,11 +71,12 @@ impl SlotState {
         };
         let is_ours = is_known(&secret.uid) || (is_empty(&secret) && is_annotated);
         let has_the_shape = is_empty(&secret) && secret.is_immutable && !is_anothers;
+        let note = Box::new(Note::of(&secret));
         let StoredSecret { uid, held_by, .. } = secret;
         match held_by {
             _ if !is_ours && !has_the_shape => Self::Foreign,
             Some(finalizers) => Self::Held { uid, finalizers },
-            None if is_ours => Self::Marked { uid },
+            None if is_ours => Self::Marked { uid, note },
             None => Self::Unclaimed { uid },
         }
     }
@@ -75,7 +84,14 @@ impl SlotState {
     /// The marker, if it is this rotation's and not yet deleted.
     pub fn marker(&self, slot: Slot) -> Option<Marker> {
         match self {
-            Self::Marked { uid } => Some(Marker { slot, uid: uid.clone() }),
+            Self::Marked { uid, .. } => Some(Marker { slot, uid: uid.clone() }),
+            _ => None,
+        }
+    }
+
+    pub fn note(&self) -> Option<&Note> {
+        match self {
+            Self::Marked { note, .. } | Self::Unknown { note, .. } => Some(note),
             _ => None,
         }
     }
@@ -83,7 +99,9 @@ impl SlotState {
     /// What a `revoke` or the rotation's deletion must delete.
     pub fn to_revoke(&self, slot: Slot) -> Option<Marker> {
         match self {
-            Self::Marked { uid } | Self::Unclaimed { uid } => Some(Marker { slot, uid: uid.clone() }),
+            Self::Marked { uid, .. } | Self::Unknown { uid, .. } | Self::Unclaimed { uid } => {
+                Some(Marker { slot, uid: uid.clone() })
+            }
             _ => None,
         }
     }
@@ -96,7 +114,9 @@ impl SlotState {
     /// Whether this marker of the slot is known to be deleted.
     pub fn has_lost(&self, marker: &Marker) -> bool {
         match self {
-            Self::Marked { uid } | Self::Unclaimed { uid } => *uid != marker.uid && !marker.uid.is_empty(),
+            Self::Marked { uid, .. } | Self::Unknown { uid, .. } | Self::Unclaimed { uid } => {
+                *uid != marker.uid && !marker.uid.is_empty()
+            }
             _ => self.is_cleared(),
         }
     }
@@ -124,9 +144,33 @@ impl Slots {
         self.0.iter().all(SlotState::is_cleared)
     }
 
+    pub fn free(&self) -> impl Iterator<Item = Slot> {
+        self.iter().filter(|(_, state)| **state == SlotState::Free).map(|(slot, _)| slot)
+    }
+
+    pub fn unknown(&self) -> impl Iterator<Item = (Marker, &Note)> {
+        self.iter().filter_map(|(slot, state)| match state {
+            SlotState::Unknown { uid, note } => Some((Marker { slot, uid: uid.clone() }, &**note)),
+            _ => None,
+        })
+    }
+
+    /// For a remote rotation: a marker that is not pending is unknown, unless the ledger names it.
+    pub fn tell_unknown(&mut self, is_named: impl Fn(&Marker) -> bool) {
+        for slot in Slot::BOTH {
+            let (SlotState::Marked { uid, note } | SlotState::Unknown { uid, note }) = self[slot].clone()
+            else {
+                continue;
+            };
+            let is_known = note.pending_version.is_some() || is_named(&Marker { slot, uid: uid.clone() });
+            self[slot] =
+                if is_known { SlotState::Marked { uid, note } } else { SlotState::Unknown { uid, note } };
+        }
+    }
+
     /// Whether this marker is known to stand.
     pub fn have(&self, marker: &Marker) -> bool {
-        matches!(&self[marker.slot], SlotState::Marked { uid } if *uid == marker.uid)
+        matches!(&self[marker.slot], SlotState::Marked { uid, .. } if *uid == marker.uid)
     }
 
     /// Whether this marker is known to be deleted.
@@ -176,8 +220,10 @@ mod tests {
         let adopted = StoredSecret { owners: vec![account], ..stripped.clone() };
         let real = StoredSecret { data: [("key".into(), Hidden::new("x"))].into(), ..created.clone() };
 
-        let (marked, unclaimed) =
-            (SlotState::Marked { uid: "uid".into() }, SlotState::Unclaimed { uid: "uid".into() });
+        let (marked, unclaimed) = (
+            SlotState::Marked { uid: "uid".into(), note: Box::default() },
+            SlotState::Unclaimed { uid: "uid".into() },
+        );
         for (case, secret, is_known, expected) in [
             ("as created", &created, false, &marked),
             ("stripped, with a known UID", &stripped, true, &marked),
@@ -201,7 +247,10 @@ mod tests {
             SlotState::new(Ok(Some(secret)), owner, |_| false)
         };
         let of_the_hub = SecretPatch::remote_marker("ops/argocd/prod", "deployer", "account");
-        assert_eq!(seen_by(&hub, &of_the_hub), SlotState::Marked { uid: String::new() });
+        assert_eq!(
+            seen_by(&hub, &of_the_hub),
+            SlotState::Marked { uid: String::new(), note: Box::default() }
+        );
         assert_eq!(seen_by(&local, &of_the_hub), SlotState::Foreign);
         assert_eq!(seen_by(&hub, &SecretPatch::owned_by(&local, SecretRole::Marker)), SlotState::Foreign);
     }

@@ -1,16 +1,22 @@
-//! The rules for saying that a token is dead. The operator and every command use these, and no others.
+//! The rules for killing a token, and for saying that it is dead. The operator and every command use these,
+//! and no others. `docs/how-it-works.md` lists them all, with the places of the few that are not here.
 //!
-//! 1. A marker is known by its name and UID, never by metadata that others can edit: [`SlotState`].
-//! 2. A rejection counts only on a route that has accepted a live token, its control: [`Review`].
-//! 3. An acceptance counts only as the token's own ServiceAccount: [`Answer`].
-//! 4. Waits are measured on one monotonic clock, and a jump of the time is a doubt: [`Proof`].
-//! 5. There is no proof without a probe: [`is_proven`].
-//! 6. The caller says what a proof does not cover, such as the account's legacy tokens.
+//! - A marker is known by its name and UID, never by metadata that others can edit: [`SlotState`].
+//! - A marker that the ledger does not name may carry a live token, unless it says otherwise: [`Note`].
+//! - A rejection counts only with a TokenReview or a fresh control: [`Review`].
+//! - An acceptance counts only as the token's own ServiceAccount: [`Answer`].
+//! - Waits are measured on one monotonic clock, and a held marker's leeway is waited out: [`Proof`].
+//! - There is no proof without a probe: [`is_proven`].
+//! - What was revoked is remembered until it expires: [`Memory`].
 
 mod marker;
+mod memory;
+mod note;
 mod proof;
 mod review;
 
 pub use marker::{Marker, SlotState, Slots, marker_uid};
+pub use memory::Memory;
+pub use note::Note;
 pub use proof::{LEEWAY, Proof, is_open, is_proven};
-pub use review::{Answer, Credential, Identity, Question, Review, Verdict};
+pub use review::{Answer, Control, Credential, Identity, Question, Review, Verdict};

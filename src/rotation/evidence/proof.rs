@@ -14,6 +14,8 @@ use crate::{
 
 /// How long the API server accepts a token past its expiry or its held marker's deletion, cache included.
 pub const LEEWAY: TimeDelta = TimeDelta::seconds(70);
+/// How long the API server accepts a token after its held marker's deletion, without the cache.
+const HELD_LEEWAY: TimeDelta = TimeDelta::seconds(60);
 /// Added to each wait for a cache, for an etcd that lags.
 const LAG: TimeDelta = TimeDelta::seconds(2);
 /// Added to the cache's time before an accepted token is an alarm.
@@ -37,6 +39,7 @@ pub struct Proof {
     cache_ttl: TimeDelta,
     began_at: Time,
     next_probe_at: Time,
+    /// A finalizer keeps the marker, as far as is known.
     is_held: bool,
     is_in_doubt: bool,
     /// A rejection waits for a second one.
@@ -62,11 +65,19 @@ impl Proof {
         }
     }
 
+    /// For a token whose marker cannot be looked at, and may have gone at any time.
+    pub fn begin_unseen(record: RetiredToken, cache_ttl: TimeDelta, now: Time) -> Self {
+        let mut proof = Self { is_in_doubt: true, next_probe_at: now, ..Self::begin(record, cache_ttl, now) };
+        proof.record.evidence.marker_deleted_at = None;
+        proof
+    }
+
     /// For a token that no ledger has, such as a legacy token, whose Secret has just gone.
     pub fn begin_unrecorded(cache_ttl: TimeDelta, now: Time) -> Self {
         let record = RetiredToken {
             revision: 0,
             credential_id: None,
+            marker_uid: None,
             issued_at: Time::MIN_UTC,
             expires_at: Time::MAX_UTC,
             cause: Cause::RevokeRequested,
@@ -99,12 +110,26 @@ impl Proof {
 
     /// When a token that cannot be probed should be dead, which is the time to [`Self::give_up`].
     pub fn presumed_dead_at(&self) -> Time {
-        self.began_at + LAG + if self.is_held { LEEWAY } else { self.cache_ttl }
+        self.leeway_ends_at() + self.cache_ttl + LAG
+    }
+
+    /// Until this time the proof may still come in the usual way, and a deletion waits for it.
+    pub fn awaited_until(&self) -> Time {
+        self.leeway_ends_at() + self.cache_ttl * 2 + PATIENCE
+    }
+
+    fn leeway_ends_at(&self) -> Time {
+        self.began_at + if self.is_held { HELD_LEEWAY } else { TimeDelta::zero() }
     }
 
     /// A finalizer kept the marker after its deletion.
     pub fn marker_was_held(&mut self) {
         (self.is_held, self.is_in_doubt) = (true, true);
+    }
+
+    /// The finalizers have let the marker go, which ends its leeway.
+    pub fn marker_is_gone(&mut self) {
+        self.is_held = false;
     }
 
     /// A probe got no answer, and may have been accepted.
@@ -121,7 +146,7 @@ impl Proof {
 
     /// Takes the verdict of a probe that was sent when it was due, and answered at `now`.
     pub fn take(&mut self, verdict: Verdict, now: Time) {
-        let is_overdue = self.overdue_at() <= now;
+        let (is_overdue, is_in_leeway) = (self.overdue_at() <= now, now < self.leeway_ends_at());
         let RetiredToken { evidence, outcome, .. } = &mut self.record;
         match verdict {
             Verdict::Unjudged => return self.give_up(now),
@@ -135,6 +160,8 @@ impl Proof {
                 }
                 self.next_probe_at = now + pause;
             }
+            // The API server accepts the token during the leeway, so this came from something else.
+            Verdict::Rejected if is_in_leeway => self.next_probe_at = now + self.cache_ttl + LAG,
             Verdict::Rejected if self.is_in_doubt && !self.was_rejected => {
                 self.was_rejected = true;
                 self.next_probe_at = now + self.cache_ttl + LAG;
@@ -164,6 +191,7 @@ mod tests {
         let record = RetiredToken {
             revision: 1,
             credential_id: None,
+            marker_uid: None,
             issued_at: at(-2000),
             expires_at: at(-1000),
             cause: Cause::RevokeRequested,
@@ -195,11 +223,19 @@ mod tests {
     #[test]
     fn after_a_doubt_it_takes_two_rejections_in_a_row() {
         assert_eq!(probes(proof(None), &[Accepted, Rejected, Accepted]), [12, 13, 25, 26, 38]);
-        for doubt in [Proof::marker_was_held, Proof::probe_was_lost] {
-            let mut proof = proof(None);
-            doubt(&mut proof);
-            assert_eq!(probes(proof, &[]), [12, 24]);
-        }
+        let mut proof = proof(None);
+        proof.probe_was_lost();
+        assert_eq!(probes(proof, &[]), [12, 24]);
+    }
+
+    #[test]
+    fn no_rejection_counts_while_a_held_markers_leeway_runs() {
+        let mut proof = proof(None);
+        proof.marker_was_held();
+        assert_eq!(probes(proof.clone(), &[]), [12, 24, 36, 48, 60, 72]);
+        assert!(at(72) < proof.awaited_until());
+        proof.marker_is_gone();
+        assert_eq!(probes(proof, &[]), [12, 24]);
     }
 
     #[test]

@@ -2,7 +2,8 @@
 //!
 //! First the token itself is sent, in a SelfSubjectReview. A gateway can answer that in the server's
 //! place: with 401 or 403 to every ServiceAccount token, or as its own user. Where the answer settles
-//! nothing, a TokenReview follows, which carries the token in its body.
+//! nothing, a TokenReview follows, which carries the token in its body. If that is refused, a 401 counts
+//! only with a [`Control`].
 
 use std::collections::BTreeMap;
 
@@ -14,8 +15,30 @@ pub struct Credential {
     pub token: Token,
     /// The API server would answer 401 to it even while it is good, so it takes a TokenReview.
     pub own_audience: bool,
-    /// This route has accepted a live token of the cluster: see [`Review::is_control`].
-    pub has_control: bool,
+    pub control: Control,
+}
+
+/// What shows that a 401 is the API server's, and not a gateway's. It is always from the same reconcile or
+/// command as the 401, since a gateway can begin to refuse tokens at any time.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum Control {
+    None,
+    /// This command has just seen a live token accepted on this route: see [`Review::is_control`].
+    Seen,
+    /// A live token, which is sent after the 401.
+    Token(Token),
+    /// The caller's own credential, if that is a ServiceAccount's token.
+    Caller,
+    /// The API server no longer publishes the key that signed the token. This is for a token that should
+    /// work, since a gateway may refuse one account's tokens and accept every other.
+    SigningKeys,
+}
+
+impl Credential {
+    /// For the API server's own audience, and with no control.
+    pub fn new(token: Token) -> Self {
+        Self { token, own_audience: false, control: Control::None }
+    }
 }
 
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq, serde::Deserialize)]
@@ -31,6 +54,8 @@ pub enum Question {
     Direct,
     /// A TokenReview, with the caller's own credentials.
     TokenReview,
+    /// Whether the credential's [`Control`] bears a 401 out.
+    Control,
 }
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -42,6 +67,8 @@ pub enum Answer {
     OtherUser(String),
     /// The question itself was refused, with this HTTP status.
     Refused(u16),
+    /// A gateway has refused the token in its own words.
+    Intercepted(Fault),
 }
 
 impl Answer {
@@ -65,6 +92,9 @@ impl Answer {
                     Ok(Self::Accepted(None))
                 }
                 Some(status @ (403 | 404)) => Ok(Self::Refused(status)),
+                None if is_direct && matches!(fault.intercepted, Some(403 | 404)) => {
+                    Ok(Self::Intercepted(fault))
+                }
                 _ => Err(fault),
             },
         }
@@ -83,16 +113,22 @@ pub enum Verdict {
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Review {
     own_audience: bool,
-    has_control: bool,
     wants_identity: bool,
     direct: Option<Answer>,
     token_review: Option<Answer>,
+    /// Whether the control bears a 401 out. Absent until it is asked.
+    control: Option<bool>,
 }
 
 impl Review {
     /// To learn whether a token is accepted.
-    pub fn probe(&Credential { own_audience, has_control, .. }: &Credential) -> Self {
-        Self { own_audience, has_control, wants_identity: false, direct: None, token_review: None }
+    pub fn probe(Credential { own_audience, control, .. }: &Credential) -> Self {
+        let control = match control {
+            Control::None => Some(false),
+            Control::Seen => Some(true),
+            Control::Token(_) | Control::Caller | Control::SigningKeys => None,
+        };
+        Self { own_audience: *own_audience, wants_identity: false, direct: None, token_review: None, control }
     }
 
     /// To learn who a new token is.
@@ -101,29 +137,45 @@ impl Review {
     }
 
     pub fn next_question(&self) -> Option<Question> {
-        match &self.direct {
-            _ if self.token_review.is_some() => None,
-            None if !self.own_audience => Some(Question::Direct),
-            Some(Answer::Accepted(identity)) if identity.is_some() || !self.wants_identity => None,
-            Some(Answer::Rejected) if self.has_control => None,
-            _ => Some(Question::TokenReview),
+        match (&self.direct, &self.token_review) {
+            (None, None) if !self.own_audience => Some(Question::Direct),
+            (Some(Answer::Accepted(identity)), _) if identity.is_some() || !self.wants_identity => None,
+            (_, None) => Some(Question::TokenReview),
+            (Some(Answer::Rejected), _) if self.control.is_none() && self.verdict() == Verdict::Unjudged => {
+                Some(Question::Control)
+            }
+            _ => None,
         }
     }
 
-    pub fn take(&mut self, question: Question, answer: Answer) {
-        match question {
-            Question::Direct => self.direct = Some(answer),
-            Question::TokenReview => self.token_review = Some(answer),
+    /// Fails if only a gateway has spoken of the token, which is no answer: there may be one later.
+    pub fn take(&mut self, question: Question, answer: Answer) -> Result<(), Fault> {
+        *(if question == Question::Direct { &mut self.direct } else { &mut self.token_review }) =
+            Some(answer);
+        match (&self.direct, self.next_question()) {
+            (Some(Answer::Intercepted(fault)), None) if self.verdict() == Verdict::Unjudged => {
+                Err(fault.clone())
+            }
+            _ => Ok(()),
         }
+    }
+
+    pub fn take_control(&mut self, bears_it_out: bool) {
+        self.control = Some(bears_it_out);
     }
 
     pub fn verdict(&self) -> Verdict {
         match (&self.direct, &self.token_review) {
             (Some(Answer::Accepted(_)), _) | (_, Some(Answer::Accepted(_))) => Verdict::Accepted,
             (_, Some(Answer::Rejected)) => Verdict::Rejected,
-            (Some(Answer::Rejected), _) if self.has_control => Verdict::Rejected,
+            (Some(Answer::Rejected), _) if self.control == Some(true) => Verdict::Rejected,
             _ => Verdict::Unjudged,
         }
+    }
+
+    /// Whether the token got a 401 from someone, and nothing shows that it works.
+    pub fn may_be_rejected(&self) -> bool {
+        self.verdict() != Verdict::Accepted && self.answers().any(|answer| *answer == Answer::Rejected)
     }
 
     /// Whether the token itself got through, which shows that a 401 on this route is the API server's.
@@ -150,6 +202,7 @@ impl Review {
             Answer::Rejected if self.verdict() == Verdict::Rejected => return None,
             Answer::Rejected => ("with 401".to_owned(), "that refuses every ServiceAccount token would"),
             Answer::OtherUser(user) => (format!("as the user {user:?}"), "that signs in as itself would"),
+            Answer::Intercepted(fault) => return Some(format!("the token was answered with {fault}")),
             Answer::Refused(status) => {
                 (format!("with {status}"), "that refuses every ServiceAccount token would")
             }
@@ -183,16 +236,21 @@ mod tests {
     }
 
     fn status(status: u16, message: &str) -> Reply {
-        Err(Fault { status: Some(status), message: message.into() })
+        Err(Fault::answered(status, message))
     }
 
-    fn probe(has_control: bool, direct: &Reply, token_review: &Reply) -> Result<Review, Fault> {
+    /// The control, if it is asked, bears a 401 out.
+    fn probe(control: Control, direct: &Reply, token_review: &Reply) -> Result<Review, Fault> {
         let token = Token::with_claims(&json!({"sub": ACCOUNT}));
-        let mut review =
-            Review::probe(&Credential { token: token.clone(), own_audience: false, has_control });
+        let mut review = Review::probe(&Credential { control, ..Credential::new(token.clone()) });
         while let Some(question) = review.next_question() {
-            let reply = if question == Question::Direct { direct } else { token_review };
-            review.take(question, Answer::new(question, &token, reply.clone())?);
+            match question {
+                Question::Direct => review.take(question, Answer::new(question, &token, direct.clone())?)?,
+                Question::TokenReview => {
+                    review.take(question, Answer::new(question, &token, token_review.clone())?)?
+                }
+                Question::Control => review.take_control(true),
+            }
         }
         Ok(review)
     }
@@ -201,11 +259,11 @@ mod tests {
     fn a_gateways_answer_is_no_verdict_and_a_token_review_settles_it() {
         let similar = format!("User \"{ACCOUNT}-2\" cannot create");
         for direct in [status(401, ""), status(403, "denied"), status(403, &similar), user("gateway")] {
-            let verdict = |token_review| probe(false, &direct, &token_review).unwrap().verdict();
+            let verdict = |token_review| probe(Control::None, &direct, &token_review).unwrap().verdict();
             assert_eq!([verdict(user(ACCOUNT)), verdict(Ok(None))], [Accepted, Rejected], "{direct:?}");
             assert_eq!(verdict(user("gateway")), Unjudged, "{direct:?}");
 
-            let review = probe(false, &direct, &status(403, "")).unwrap();
+            let review = probe(Control::None, &direct, &status(403, "")).unwrap();
             assert_eq!((review.verdict(), review.is_control()), (Unjudged, false));
             assert!(review.obstacle().contains("as a gateway"), "{}", review.obstacle());
         }
@@ -215,15 +273,31 @@ mod tests {
     fn the_servers_own_answer_needs_no_token_review() {
         let never_asked = status(500, "");
         for direct in [user(ACCOUNT), status(403, &format!("User \"{ACCOUNT}\" cannot create"))] {
-            let review = probe(false, &direct, &never_asked).unwrap();
+            let review = probe(Control::None, &direct, &never_asked).unwrap();
             assert_eq!((review.verdict(), review.is_control()), (Accepted, true));
         }
-        assert_eq!(probe(true, &status(401, ""), &never_asked).unwrap().verdict(), Rejected);
+    }
+
+    #[test]
+    fn a_control_bears_a_401_out_only_where_no_token_review_can_be_had() {
+        for control in [Control::Seen, Control::Caller] {
+            let verdict =
+                |token_review| probe(control.clone(), &status(401, ""), &token_review).unwrap().verdict();
+            assert_eq!([verdict(status(403, "")), verdict(user(ACCOUNT))], [Rejected, Accepted]);
+        }
+    }
+
+    #[test]
+    fn a_gateways_own_page_is_no_answer_unless_a_token_review_gives_one() {
+        let page = Err(Fault::intercepted(403, "HTTP 403"));
+        assert_eq!(probe(Control::Seen, &page, &user(ACCOUNT)).unwrap().verdict(), Accepted);
+        assert!(probe(Control::Seen, &page, &status(403, "")).is_err());
+        assert!(probe(Control::Seen, &status(401, ""), &page).is_err());
     }
 
     #[test]
     fn a_failure_and_the_callers_own_401_are_no_answer() {
-        assert!(probe(true, &status(503, ""), &Ok(None)).is_err());
-        assert!(probe(false, &status(401, ""), &status(401, "")).is_err());
+        assert!(probe(Control::Seen, &status(503, ""), &Ok(None)).is_err());
+        assert!(probe(Control::None, &status(401, ""), &status(401, "")).is_err());
     }
 }

@@ -12,7 +12,7 @@ mod validation;
 
 pub use expected::ExpectedTokens;
 pub use recovery::{Traces, published_targets, tokens_in_targets};
-pub use restore::LastLedger;
+pub use restore::{LastLedger, TOKEN_REVIVED};
 pub use schema::{
     Asked, Check, HISTORY_LENGTH, Issued, Ledger, OpenProof, Origin, Outgoing, REMOTE_FORMAT, Retired,
 };

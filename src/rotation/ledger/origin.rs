@@ -29,7 +29,8 @@ impl Ledger {
         }
 
         for Retired { record, proof, .. } in &mut self.retired {
-            if proof.take_if(|proof| !is_here(&proof.marker, &proof.token)).is_some() {
+            if let Some(proof) = proof.take_if(|proof| !is_here(&proof.marker, &proof.token)) {
+                record.marker_uid.take_if(|_| proof.token.is_none());
                 record.outcome = Outcome::Unconfirmed;
                 if record.evidence.marker_deleted_at.is_none() {
                     record.cause = cause.clone();

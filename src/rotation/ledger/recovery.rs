@@ -6,6 +6,8 @@
 
 use std::{cmp::Reverse, ops::RangeInclusive};
 
+use chrono::{SubsecRound, TimeDelta};
+
 use super::{
     expected::ExpectedTokens,
     schema::{HISTORY_LENGTH, Issued, Ledger, Origin, Outgoing, Retired},
@@ -17,12 +19,18 @@ use crate::{
         names::ObjectKey, rules,
     },
     delivery::{Owner, StoredSecret, target::annotated_revision},
-    rotation::evidence::{self, Marker, Slots},
+    rotation::{
+        evidence::{self, Marker, Note, Slots},
+        time::Time,
+    },
     token::Token,
 };
 
 /// An annotation can hold a `u32`. Only half of that range is believed, so that later revisions still fit.
 const BELIEVABLE_REVISIONS: RangeInclusive<i64> = 1..=i32::MAX as i64;
+
+/// In place of the UID of a marker that is known to be gone.
+const LOST: &str = "lost";
 
 /// Everything but the ledger that tells of a rotation's tokens.
 pub struct Traces<'a> {
@@ -126,19 +134,18 @@ impl Traces<'_> {
     /// A token that only the status tells of. The marker in its slot may be its own.
     fn only_named(&self, named: &TokenStatus) -> Option<Issued> {
         let has_markers = self.expected.as_ref().map(|expected| expected.binding == Binding::Marker);
-        let marker = |slot| self.slots[slot].marker(slot).unwrap_or(Marker { slot, uid: String::new() });
+        let marker = |slot| match self.slots[slot].note() {
+            // The slot has another token's marker, so this one's is gone.
+            Some(note) if note.contradicts(named) => Marker { slot, uid: LOST.to_owned() },
+            _ => self.slots[slot].marker(slot).unwrap_or(Marker { slot, uid: String::new() }),
+        };
         let issued = Issued::without_token(named, named.slot.map(marker));
         (has_markers.is_none_or(|has| has == named.slot.is_some()) && issued.is_within_limits())
             .then_some(issued)
     }
 
     fn take_in(&self, ledger: &mut Ledger, mut issued: Issued) {
-        let in_history = ledger.history().map(|record| record.revision);
-        let is_taken =
-            ledger.in_use().map(|other| other.revision).chain(in_history).any(|used| used == issued.revision);
-        if is_taken || !BELIEVABLE_REVISIONS.contains(&issued.revision) {
-            issued.revision = ledger.last_revision + 1;
-        }
+        issued.revision = ledger.unused_revision(issued.revision);
         ledger.last_revision = ledger.last_revision.max(issued.revision);
         match &issued.marker {
             // Two tokens name this marker, and it is unknown which one is bound to it. Retire this one; its
@@ -174,6 +181,34 @@ impl Traces<'_> {
         if ledger.current.as_ref().is_some_and(is_dead) {
             ledger.retire_current(Cause::MarkerDeleted);
         }
+    }
+}
+
+impl Ledger {
+    /// The entry for a token that is known only by its marker. Without a seal, it is taken to have `lifetime`
+    /// left, which is the most that it can have.
+    pub fn describe(&self, marker: Marker, note: &Note, lifetime: TimeDelta, now: Time) -> Issued {
+        let sealed = note.token.as_ref().map(|sealed| Issued::without_token(sealed, None));
+        let mut issued = sealed.filter(Issued::is_within_limits).unwrap_or_else(|| Issued {
+            issued_at: note.created_at.clamp(Time::UNIX_EPOCH, now),
+            expires_at: (now + lifetime).trunc_subsecs(0),
+            ..Issued::default()
+        });
+        issued.revision = self.unused_revision(issued.revision);
+        Issued { marker: Some(marker), ..issued }
+    }
+
+    /// Keeps the revisions that a later state of this ledger has used from being used again.
+    pub fn skip_revisions(&mut self, used: impl Iterator<Item = i64>) {
+        let believable = used.filter(|revision| BELIEVABLE_REVISIONS.contains(revision));
+        self.last_revision = believable.fold(self.last_revision, i64::max);
+    }
+
+    /// `wanted`, or else the next one.
+    fn unused_revision(&self, wanted: i64) -> i64 {
+        let in_history = self.history().map(|record| record.revision);
+        let is_taken = self.in_use().map(|other| other.revision).chain(in_history).any(|used| used == wanted);
+        if is_taken || !BELIEVABLE_REVISIONS.contains(&wanted) { self.last_revision + 1 } else { wanted }
     }
 }
 

@@ -40,7 +40,17 @@ impl Ledger {
     pub fn enter_request(&mut self, kind: RequestKind, id: &String, requester: Option<Box<Requester>>) {
         if !self.has_seen(kind, id) {
             let (result, message) = (RequestResult::Pending, String::new());
-            self.push(kind, RequestStatus { id: id.clone(), result, message, cluster_id: None, requester });
+            self.push(
+                kind,
+                RequestStatus {
+                    id: id.clone(),
+                    result,
+                    message,
+                    cluster_id: None,
+                    requester,
+                    earlier: Vec::new(),
+                },
+            );
         }
     }
 
@@ -51,17 +61,34 @@ impl Ledger {
         }
     }
 
-    /// Takes over answers that only the status has, because the ledger was lost or could not be written.
+    /// The last request of this kind as the status shows it, with the ids before it.
+    pub fn published_request(&self, kind: RequestKind) -> Option<RequestStatus> {
+        let log = self.requests.get(&kind.to_string())?;
+        Some(RequestStatus { earlier: log.earlier.clone(), ..log.last.clone() })
+    }
+
+    /// Takes over what only the status has, because the ledger was lost or could not be written.
     pub(super) fn learn_answers(&mut self, published: &Requests) {
-        let is_an_answer =
-            |request: &&RequestStatus| !request.is_pending() && validation::is_short_request(request);
         for kind in RequestKind::ALL {
-            match published.get(kind).filter(is_an_answer) {
-                Some(request) if !self.has_seen(kind, &request.id) => self.push(kind, request.clone()),
-                Some(request) if self.request(kind).is_some_and(|last| last.id == request.id) => {
-                    self.answer(kind, request.result, &request.message);
+            let Some(request) = published.get(kind).filter(|request| validation::is_short_request(request))
+            else {
+                continue;
+            };
+            // Of a request that is followed by another, only the id is kept.
+            let mut earlier =
+                request.earlier.iter().take(REMEMBERED_REQUESTS - 1).filter(|id| validation::is_short(id));
+            if !self.has_seen(kind, &request.id)
+                && (!request.is_pending() || earlier.clone().next().is_some())
+            {
+                self.push(kind, RequestStatus { earlier: Vec::new(), ..request.clone() });
+            } else if !request.is_pending() && self.request(kind).is_some_and(|last| last.id == request.id) {
+                self.answer(kind, request.result, &request.message);
+            }
+            let Some(log) = self.requests.get_mut(&kind.to_string()) else { continue };
+            while let Some(id) = earlier.next().filter(|_| log.earlier.len() < REMEMBERED_REQUESTS - 1) {
+                if *id != log.last.id && !log.earlier.contains(id) {
+                    log.earlier.push(id.clone());
                 }
-                _ => {}
             }
         }
     }

@@ -1,19 +1,20 @@
-//! Notices a restore of etcd, which brings deleted markers back with their UIDs, and their tokens to life.
+//! Makes up for a restore of etcd, which brings deleted markers back with their UIDs, and their tokens to life.
 
 use super::schema::{Issued, Ledger};
 use crate::{
-    api::Cause,
+    api::{Cause, RetiredToken},
     rotation::{
-        evidence::{Marker, Slots},
+        evidence::{Marker, Memory, Note, Slots},
         problem::Warning,
     },
 };
+
+pub const TOKEN_REVIVED: &str = "TokenRevived";
 
 /// What a process remembers of the latest ledger that it worked with.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct LastLedger {
     writes: u64,
-    last_revision: i64,
     /// The markers of the tokens in use.
     pub markers: Box<[Marker]>,
 }
@@ -21,40 +22,93 @@ pub struct LastLedger {
 impl LastLedger {
     pub fn of(ledger: &Ledger) -> Self {
         let markers = ledger.in_use().filter_map(|issued| issued.marker.clone()).collect();
-        Self { writes: ledger.writes, last_revision: ledger.last_revision, markers }
+        Self { writes: ledger.writes, markers }
     }
 
-    /// If `ledger` is older than this one, retires those of its tokens that were retired since.
-    pub fn retire_revived(&self, ledger: &mut Ledger, slots: &Slots) -> Vec<Warning> {
-        let is_revived = |issued: &&Issued| {
-            ledger.writes < self.writes
-                && issued.revision <= self.last_revision
-                && issued
-                    .marker
-                    .as_ref()
-                    .is_some_and(|marker| !slots.have_lost(marker) && !self.markers.contains(marker))
-        };
-        let revived: Vec<i64> = ledger.in_use().filter(is_revived).map(|issued| issued.revision).collect();
-        if ledger.previous.as_ref().is_some_and(|previous| revived.contains(&previous.issued.revision)) {
-            ledger.retire_previous(Some(Cause::Revived));
-        }
-        if ledger.current.as_ref().is_some_and(|current| revived.contains(&current.revision)) {
-            ledger.retire_current(Cause::Revived);
-        }
-        revived.into_iter().map(warn_of).collect()
-    }
-
-    /// Keeps the counters of a restored or rebuilt ledger from going back, so that no revision is used twice.
+    /// Keeps the counter of a restored or rebuilt ledger from going back.
     pub fn continue_counting(&self, ledger: &mut Ledger) {
         ledger.writes = ledger.writes.max(self.writes);
-        ledger.last_revision = ledger.last_revision.max(self.last_revision);
     }
 }
 
-fn warn_of(revision: i64) -> Warning {
-    let message = format!(
-        "revision {revision} was retired, but it is in use again and its marker is back, as after a restore of \
-         etcd: it has worked since then, and is being revoked again"
-    );
-    Warning::new("TokenRevived", message)
+impl Ledger {
+    /// What is worth remembering of it.
+    pub fn memory(&self) -> Memory {
+        let in_use = self.in_use().map(|issued| (issued.revision, issued.expires_at));
+        Memory::of(&self.rotation_uid, in_use, self.history())
+    }
+
+    /// Retires again each token whose marker was deleted and stands. `describe` gives the entry for a marker's
+    /// token, if only the memory knows of that marker.
+    pub fn retire_revived(
+        &mut self,
+        slots: &Slots,
+        memory: &Memory,
+        describe: impl Fn(&Self, Marker, &Note) -> Option<Issued>,
+    ) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        for (slot, state) in slots.iter() {
+            let (Some(marker), Some(note)) = (state.marker(slot), state.note()) else { continue };
+            let is_remembered = memory.has_revoked(&marker.uid);
+            let has_it = |issued: &Issued| is_remembered && issued.marker.as_ref() == Some(&marker);
+            let issued = if let Some(previous) = self.previous.take_if(|previous| has_it(&previous.issued)) {
+                previous.issued
+            } else if let Some(current) = self.current.take_if(|current| has_it(current)) {
+                current
+            } else if self.uses(&marker) {
+                continue;
+            } else if let Some(index) = self.retired.iter().position(|it| is_about(&it.record, &marker, note))
+            {
+                let was_deleted =
+                    is_remembered || self.retired[index].record.evidence.marker_deleted_at.is_some();
+                if !was_deleted && self.retired[index].proof.is_some() {
+                    continue;
+                }
+                // One record for each token, so that an old proof is never read as the latest word.
+                let retired = self.retired.remove(index);
+                // If its cluster has come back, the token is no longer elsewhere.
+                let cause =
+                    Some(retired.record.cause.clone()).filter(|cause| *cause != Cause::ClusterChanged);
+                let issued = retired.into_issued(marker);
+                if !was_deleted {
+                    self.retire(issued, cause.unwrap_or(Cause::Recovered));
+                    continue;
+                }
+                issued
+            } else if let Some(issued) = describe(self, marker, note).filter(|_| is_remembered) {
+                issued
+            } else {
+                continue;
+            };
+            warnings.push(Self::warn_of_revival(issued.revision));
+            self.last_revision = self.last_revision.max(issued.revision);
+            self.retire(issued, Cause::Revived);
+        }
+        warnings
+    }
+
+    pub fn warn_of_revival(revision: i64) -> Warning {
+        let message = format!(
+            "revision {revision} was retired, but its marker is back, as after a restore of etcd: it has worked \
+             since then, and is being revoked again"
+        );
+        Warning::new(TOKEN_REVIVED, message)
+    }
+}
+
+/// A record need not have its marker's UID. Its marker is then known by its age: one that a later state of
+/// the hub has made is younger than every deletion in this ledger.
+fn is_about(record: &RetiredToken, marker: &Marker, note: &Note) -> bool {
+    match &record.marker_uid {
+        Some(uid) => *uid == marker.uid,
+        None => {
+            note.token.is_none()
+                && note.pending_version.is_none()
+                && note.was_made_for(record.issued_at)
+                && record
+                    .evidence
+                    .marker_deleted_at
+                    .is_some_and(|at| note.created_at.timestamp() < at.timestamp())
+        }
+    }
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub const FORMAT: u64 = 1;
-/// A remote rotation's, so that a release that does not know `spec.remote` leaves it alone.
+/// A remote rotation's, which has an [`Origin`].
 pub const REMOTE_FORMAT: u64 = 2;
 /// The key in the Secret.
 pub const KEY: &str = "ledger.json";
@@ -94,9 +94,6 @@ pub struct Issued {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked: Option<Asked>,
     pub check: Check,
-    /// Its check did not show that the operator's route accepts tokens, so a 401 there proves nothing.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub lacks_control: bool,
     /// Set by a rollback, in place of the schedule.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored_until: Option<Time>,
@@ -147,9 +144,6 @@ pub struct OpenProof {
     pub token: Option<Token>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub own_audience: bool,
-    /// See [`Issued::lacks_control`].
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub lacks_control: bool,
     /// A finalizer kept the marker after its deletion.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_held: bool,

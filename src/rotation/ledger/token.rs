@@ -4,9 +4,9 @@ use chrono::TimeDelta;
 
 use super::schema::{Check, Issued, OpenProof, Retired};
 use crate::{
-    api::{Outcome, TokenStatus, Verification},
+    api::{Outcome, RetiredToken, TokenStatus, Verification},
     rotation::{
-        evidence::{Answer, Credential, LEEWAY, Marker, Review, Slots, marker_uid},
+        evidence::{Answer, Control, Credential, LEEWAY, Marker, Review, Slots, marker_uid},
         problem::{Problem, Reason},
         time::Time,
     },
@@ -29,14 +29,8 @@ impl Issued {
         self.restored_until.map_or(self.issued_at, |until| until - (self.expires_at - until))
     }
 
-    pub fn credential(&self) -> Option<Credential> {
-        let (own_audience, has_control) = (self.own_audience, self.has_control());
-        Some(Credential { token: self.token.clone()?, own_audience, has_control })
-    }
-
-    /// Whether it got through on the operator's route. That says nothing of anyone else's route.
-    pub fn has_control(&self) -> bool {
-        !self.own_audience && !self.lacks_control && self.check != Check::Unchecked
+    pub fn credential(&self, control: Control) -> Option<Credential> {
+        Some(Credential { token: self.token.clone()?, own_audience: self.own_audience, control })
     }
 
     /// Whether its marker is known to be deleted.
@@ -84,7 +78,7 @@ impl Issued {
                     return rejected(format!("authenticates as {user:?}"));
                 }
                 (Answer::Refused(status), _) => refusal = *status,
-                (Answer::Accepted(_) | Answer::OtherUser(_), _) => {}
+                (Answer::Accepted(_) | Answer::OtherUser(_) | Answer::Intercepted(_), _) => {}
             }
         }
         let check = match (review.identity(), verification) {
@@ -97,18 +91,34 @@ impl Issued {
                 )));
             }
         };
-        Ok(Self { check, lacks_control: !self.own_audience && !review.is_control(), ..self.clone() })
+        Ok(Self { check, ..self.clone() })
     }
 }
 
 impl OpenProof {
-    pub fn credential(&self) -> Option<Credential> {
-        let (own_audience, has_control) = (self.own_audience, !self.lacks_control);
-        Some(Credential { token: self.token.clone()?, own_audience, has_control })
+    pub fn credential(&self, control: Control) -> Option<Credential> {
+        Some(Credential { token: self.token.clone()?, own_audience: self.own_audience, control })
     }
 }
 
 impl Retired {
+    /// The token as it was in use, with its bytes if its proof was still open.
+    pub(super) fn into_issued(self, marker: Marker) -> Issued {
+        let RetiredToken { revision, credential_id, issued_at, expires_at, .. } = self.record;
+        let (token, own_audience) = self.proof.map_or((None, false), |open| (open.token, open.own_audience));
+        let marker = Some(marker);
+        Issued {
+            revision,
+            token,
+            marker,
+            credential_id,
+            issued_at,
+            expires_at,
+            own_audience,
+            ..Issued::default()
+        }
+    }
+
     /// For a token without a marker: when the API server stops accepting it.
     pub fn unrevocable_until(&self) -> Option<Time> {
         (self.record.outcome == Outcome::ValidUntilExpiry).then(|| self.record.expires_at + LEEWAY)

@@ -9,6 +9,7 @@ use super::schema::{
 use crate::{
     api::{Cause, Evidence, Outcome, RequestKind, Requester, RetiredToken, names::ObjectKey},
     delivery::Owner,
+    rotation::evidence::is_proven,
     rotation::{
         evidence::{LEEWAY, Marker, Slots},
         time::Time,
@@ -31,7 +32,7 @@ impl Ledger {
     }
 
     /// The retired tokens, newest first.
-    pub fn history(&self) -> impl DoubleEndedIterator<Item = &RetiredToken> {
+    pub fn history(&self) -> impl DoubleEndedIterator<Item = &RetiredToken> + Clone {
         self.retired.iter().map(|retired| &retired.record)
     }
 
@@ -44,9 +45,10 @@ impl Ledger {
         self.last_to_expire().map(|record| record.expires_at)
     }
 
-    /// When the last of the retired tokens whose marker was not seen deleted stops working by itself.
+    /// When the last of the retired tokens that may still have a marker stops working by itself.
     pub fn unrevoked_until(&self) -> Option<Time> {
-        let unrevoked = self.history().filter(|record| record.evidence.marker_deleted_at.is_none());
+        let unrevoked =
+            self.history().filter(|record| record.evidence.marker_deleted_at.is_none() && !is_proven(record));
         unrevoked.map(|record| record.expires_at + LEEWAY).max()
     }
 
@@ -128,7 +130,6 @@ impl Ledger {
     }
 
     fn retire_for(&mut self, requester: Option<Box<Requester>>, issued: Issued, cause: Cause) {
-        let lacks_control = !issued.own_audience && !issued.has_control();
         let Issued { revision, token, marker, credential_id, issued_at, expires_at, own_audience, .. } =
             issued;
         let outcome = if marker.is_some() { Outcome::Revoking } else { Outcome::ValidUntilExpiry };
@@ -136,6 +137,7 @@ impl Ledger {
         let record = RetiredToken {
             revision,
             credential_id,
+            marker_uid: marker.as_ref().map(|marker| marker.uid.clone()).filter(|uid| !uid.is_empty()),
             issued_at,
             expires_at,
             cause,
@@ -147,7 +149,6 @@ impl Ledger {
             marker,
             token,
             own_audience,
-            lacks_control,
             was_held: false,
             last_probe_at: None,
             first_rejected_at: None,

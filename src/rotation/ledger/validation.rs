@@ -135,12 +135,20 @@ impl Issued {
 impl Retired {
     pub(super) fn is_within_limits(&self) -> bool {
         let RetiredToken {
-            credential_id, issued_at, expires_at, cause, outcome, evidence, requester, ..
+            credential_id,
+            marker_uid,
+            issued_at,
+            expires_at,
+            cause,
+            outcome,
+            evidence,
+            requester,
+            ..
         } = &self.record;
         let seen = [evidence.marker_deleted_at, evidence.last_accepted_at, evidence.rejected_at];
         let probed = self.proof.iter().flat_map(|proof| [proof.last_probe_at, proof.first_rejected_at]);
         seen.into_iter().chain(probed).flatten().chain([*issued_at, *expires_at]).all(is_time)
-            && credential_id.iter().all(is_short)
+            && credential_id.iter().chain(marker_uid).all(is_short)
             && is_short(cause)
             && is_short(outcome)
             && is_short_requester(requester.as_deref())

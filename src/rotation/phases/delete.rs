@@ -5,9 +5,9 @@ use crate::{
     api::{Cause, Outcome},
     rotation::{
         evidence::{Marker, SlotState, Slots},
-        ledger::Ledger,
+        ledger::{Ledger, Retired},
         problem::Reason,
-        state::{Backoffs, Rotation, RuntimeState, StoredLedger, TargetView, Targets, Task},
+        state::{Backoffs, Rotation, State, TargetView, Targets, Task},
         step::Step,
         time::Time,
     },
@@ -19,45 +19,57 @@ pub fn retire_tokens(rotation: &Rotation, ledger: &mut Ledger) {
     }
 }
 
-/// The markers that may be deleted now. The hub's own credential needs one of them, so that goes last.
-pub fn spare_the_credential(mut markers: Vec<Marker>, targets: Targets<'_>) -> Vec<Marker> {
-    if targets.rotation.is_deleted && targets.rotation.is_feeding() {
+/// The markers that may be deleted now. The hub's own credential needs one of them, so that goes only as the
+/// last step of the rotation's deletion, or once the credential has expired.
+pub fn spare_the_credential(mut markers: Vec<Marker>, targets: Targets<'_>, now: Time) -> Vec<Marker> {
+    let is_in_use = |marker: &Marker| {
+        let mut tokens = targets.all.iter().filter_map(|target| target.token_of(marker));
+        tokens.any(|token| token.expires_at().is_none_or(|expiry| now < expiry))
+    };
+    if targets.rotation.is_feeding() && targets.rotation.is_deleted {
         markers.sort_by_key(|marker| {
             let retired = targets.ledger.open_proofs().find(|(_, proof)| proof.marker == *marker);
-            let is_delivered = targets.all.iter().any(|target| target.carries_a_token_of(marker));
-            (is_delivered, retired.map(|(record, _)| record.revision))
+            (is_in_use(marker), retired.map(|(record, _)| record.revision))
         });
         markers.truncate(1);
+    } else if targets.rotation.is_feeding() {
+        markers.retain(|marker| !is_in_use(marker));
     }
     markers
 }
 
-/// With its own credential revoked, the hub has no way left to prove anything on that cluster.
-pub fn give_up_proofs(rotation: &Rotation, ledger: &mut Ledger) {
+/// With its own credential revoked, the hub has no way left to prove anything on that cluster. Without its
+/// token, each proof only waits until the token should be dead.
+pub fn forgo_probes(rotation: &Rotation, ledger: &mut Ledger) {
     for retired in ledger.retired.iter_mut().filter(|_| rotation.is_deleted && rotation.is_feeding()) {
-        if retired.record.evidence.marker_deleted_at.is_some() && retired.proof.take().is_some() {
-            retired.record.outcome = Outcome::Unconfirmed;
-        }
+        let is_deleted = retired.record.evidence.marker_deleted_at.is_some();
+        retired.proof.iter_mut().filter(|_| is_deleted).for_each(|open| open.token = None);
     }
 }
 
 /// The cleaning up, once the other phases have nothing left to do.
-pub fn next(
-    targets: Targets<'_>,
-    stored: &StoredLedger,
-    slots: &Slots,
-    runtime: &RuntimeState,
-    now: Time,
-) -> Option<Step> {
-    let (rotation, backoffs) = (targets.rotation, &runtime.backoffs);
-    let awaits_proof = runtime.proofs.iter().any(|proof| now < proof.overdue_at());
+pub fn next(state: &State, now: Time) -> Option<Step> {
+    let (State { rotation, ledger, stored, slots, runtime, .. }, targets) = (state, state.targets());
+    let backoffs = &runtime.backoffs;
+    let awaits_proof = runtime.proofs.iter().any(|proof| now < proof.awaited_until());
     if !rotation.is_deleted
-        || awaits_proof
+        || (awaits_proof && !(is_forced(rotation) && rotation.cut_off_by().is_some()))
         || must_retry(rotation, slots, targets.all, backoffs)
-        || would_leave_a_token_alive(rotation, targets.ledger, slots, now)
+        || would_leave_a_token_alive(state, now)
     {
         return None;
     }
+    // Each token that is given up gets its record.
+    let close_proofs = || {
+        ledger.open_proofs().next()?;
+        let mut closed = ledger.clone();
+        for Retired { record, proof, .. } in &mut closed.retired {
+            if proof.take().is_some() && record.outcome == Outcome::Revoking {
+                record.outcome = Outcome::Unconfirmed;
+            }
+        }
+        Some(Step::KeepLedger(Box::new(closed)))
+    };
     let delete_ledger = || {
         let uid = stored.secret.uid().filter(|_| backoffs.allow(&Task::Ledger))?;
         Some(Step::DeleteLedger { uid: uid.to_owned() })
@@ -68,12 +80,11 @@ pub fn next(
             .then(|| Step::SetFinalizers(rotation.finalizers_of_others().collect()))
     };
     let release_target =
-        targets.not_backing_off().find_map(|target| deliver::release(target, &rotation.owner));
-    release_target.or_else(delete_ledger).or_else(remove_finalizer)
+        || targets.not_backing_off().find_map(|target| deliver::release(target, &rotation.owner));
+    close_proofs().or_else(release_target).or_else(delete_ledger).or_else(remove_finalizer)
 }
 
-/// A refusal does not hold the rotation: the rights may be gone for good, as in a namespace that is being
-/// deleted, and letting go leaves the markers to the garbage collector.
+/// A call that failed without a refusal may succeed the next time.
 fn must_retry(rotation: &Rotation, slots: &Slots, targets: &[TargetView], backoffs: &Backoffs) -> bool {
     // A remote cluster may be gone for good.
     let waits_for_issuer = rotation.cut_off_by().is_none() && !is_forced(rotation);
@@ -85,14 +96,18 @@ fn must_retry(rotation: &Rotation, slots: &Slots, targets: &[TargetView], backof
         || backoffs.iter().any(|(task, backoff)| matters(task) && !backoff.is_refusal)
 }
 
-/// No garbage collector takes a remote rotation's markers, so it waits until they are deleted or their
-/// tokens have expired.
-fn would_leave_a_token_alive(rotation: &Rotation, ledger: &Ledger, slots: &Slots, now: Time) -> bool {
+/// A deletion waits until the markers are deleted, or their tokens have expired.
+fn would_leave_a_token_alive(state: &State, now: Time) -> bool {
+    let State { rotation, ledger, slots, runtime, .. } = state;
+    // The rights go for good in a namespace that is being deleted, and a wait would keep it from ending.
+    let is_left_to_the_garbage_collector =
+        rotation.remote.is_none() && !rotation.orphans_its_secrets && state.lacks_rights == Some(true);
     // That is how the deletion of its own last marker looks, if the reply was lost.
     let has_locked_itself_out = rotation.is_feeding()
+        && runtime.may_be_locked_out
         && rotation.cut_off_by().is_some_and(|problem| problem.reason == Reason::Unauthorized);
-    rotation.remote.is_some()
-        && !is_forced(rotation)
+    !is_forced(rotation)
+        && !is_left_to_the_garbage_collector
         && !has_locked_itself_out
         && !slots.are_cleared()
         && ledger.unrevoked_until().is_some_and(|time| now < time)

@@ -8,17 +8,31 @@ use crate::{
         target::{self, Delivery, Ownership},
     },
     rotation::{
-        evidence::Slots,
+        evidence::Note,
         ledger::Ledger,
-        state::{LedgerSecret, TargetView, Targets, preflight::Preflight},
+        state::{LedgerSecret, State, TargetView, Targets, Task},
         step::Step,
         time::Time,
     },
 };
 
-pub fn next(targets: Targets<'_>, slots: &Slots, checks: &Preflight, now: Time) -> Option<Step> {
-    let (ledger, owner) = (targets.ledger, &targets.rotation.owner);
+/// Only a token that nothing speaks against is written, and only while its ServiceAccount consents.
+pub fn next(state: &State, now: Time) -> Option<Step> {
+    let (State { rotation, ledger, slots, runtime, .. }, targets) = (state, state.targets());
+    let (checks, owner) = (state.preflight.as_ref()?, &rotation.owner);
     let current = ledger.deliverable(slots, now)?;
+    if !checks.allows_delivery(rotation, rotation.spec.as_ref().ok()?)
+        || state.doubt(current).is_some()
+        || runtime.doubts.was_rejected(current)
+    {
+        return None;
+    }
+    if let Some(marker) = current.marker.as_ref().filter(|_| rotation.remote.is_some())
+        && let Some(version) = slots[marker.slot].note()?.pending_version.clone()
+    {
+        let seal = Step::SealMarker { slot: marker.slot, version, patch: Note::seal(&current.status(None)) };
+        return runtime.backoffs.allow(&Task::Seal).then_some(seal);
+    }
     let delivery = Delivery {
         owner,
         token: current.token.as_ref()?,
@@ -27,7 +41,12 @@ pub fn next(targets: Targets<'_>, slots: &Slots, checks: &Preflight, now: Time) 
         handover: ledger.handover,
         endpoints: &checks.endpoints,
     };
-    targets.not_backing_off().filter(|target| ledger.targets.contains(&target.key)).find_map(|target| {
+    // The hub's credential may just have been mended, and must not be overwritten with a dead one.
+    let may_be_dead = rotation.is_feeding() && !runtime.backoffs.allow(&Task::Probe(current.revision));
+    let is_to_be_written = |target: &&TargetView| {
+        ledger.targets.contains(&target.key) && !(may_be_dead && target.has_a_strange_token(ledger))
+    };
+    targets.not_backing_off().filter(is_to_be_written).find_map(|target| {
         let patch =
             delivery.patch(target.spec.as_ref()?, target.ownership(owner).ok()?, target.secret(), now)?;
         Some(Step::WriteTarget { key: target.key.clone(), version: target.version(), patch })

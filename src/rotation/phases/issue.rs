@@ -8,7 +8,7 @@ use crate::{
     api::{Binding, Cause, RequestKind, RequestResult, Slot},
     delivery::{SecretPatch, SecretRole},
     rotation::{
-        evidence::{Marker, Review, SlotState, Slots},
+        evidence::{Control, Marker, Note, Review, SlotState, Slots},
         ledger::{Issued, Ledger},
         problem::{Problem, Reason},
         state::{Candidate, LedgerSecret, Rotation, Targets, Task, preflight::Preflight},
@@ -24,6 +24,7 @@ pub fn begin(
     slots: &Slots,
     targets: Targets<'_>,
     checks: Option<&Preflight>,
+    is_in_doubt: bool,
 ) -> Option<Step> {
     let &LedgerWriter { rotation, ledger, stored, backoffs } = writer;
     let (spec, checks) = (rotation.spec.as_ref().ok()?, checks?);
@@ -33,21 +34,24 @@ pub fn begin(
         && !ledger.is_pending(RequestKind::Revoke)
         && !ledger.is_pending(RequestKind::Rollback)
         && checks.allows_minting(rotation, spec)
-        && slots_are_usable(slots, ledger)
+        && slots_are_usable(slots, ledger, is_in_doubt)
         && (has_somewhere_to_go || ledger.current.is_some());
     if !is_allowed {
         return None;
     }
     let first = match spec.binding {
-        Binding::Marker => Step::CreateMarker {
-            slot: Slot::BOTH.into_iter().find(|&slot| slots[slot] == SlotState::Free)?,
-            patch: match &rotation.owner.name_on_remote {
+        Binding::Marker => {
+            let patch = match &rotation.owner.name_on_remote {
                 None => SecretPatch::owned_by(&rotation.owner, SecretRole::Marker),
                 Some(name) => {
                     SecretPatch::remote_marker(name, &spec.service_account.name, checks.account_uid()?)
                 }
-            },
-        },
+            };
+            let last_revoke =
+                ledger.request(RequestKind::Revoke).filter(|it| it.result == RequestResult::Done);
+            let patch = Note::for_new_marker(patch, rotation.remote.is_some(), last_revoke.map(|it| &*it.id));
+            Step::CreateMarker { slot: free_slot(slots, ledger)?, patch }
+        }
         Binding::None | Binding::Webhook => mint(rotation, checks, None)?,
     };
     if !rotation.has_finalizer() {
@@ -64,10 +68,17 @@ pub fn begin(
     }
 }
 
+/// If a token's marker seems to be gone, its slot goes first. The creation then fails if the marker is there
+/// after all, and no good token is replaced.
+fn free_slot(slots: &Slots, ledger: &Ledger) -> Option<Slot> {
+    let in_use = ledger.in_use().filter_map(|issued| Some(issued.marker.as_ref()?.slot));
+    in_use.chain(Slot::BOTH).find(|&slot| slots[slot] == SlotState::Free)
+}
+
 /// If someone else's Secret takes a slot, a new token could not be rotated, so none is issued. The
 /// exception is a replacement for consumers whose token has just died.
-fn slots_are_usable(slots: &Slots, ledger: &Ledger) -> bool {
-    let is_replacement = ledger.current.is_none() && ledger.last_revision > 0;
+fn slots_are_usable(slots: &Slots, ledger: &Ledger, is_in_doubt: bool) -> bool {
+    let is_replacement = is_in_doubt || (ledger.current.is_none() && ledger.last_revision > 0);
     slots.iter().all(|(_, slot)| match slot {
         SlotState::Foreign | SlotState::Unclaimed { .. } => is_replacement,
         slot => !matches!(slot, SlotState::Unread(_)),
@@ -78,16 +89,27 @@ fn slots_are_usable(slots: &Slots, ledger: &Ledger) -> bool {
 pub fn advance(
     candidate: Option<&Candidate>,
     writer: &LedgerWriter<'_>,
+    slots: &Slots,
     targets: Targets<'_>,
     checks: Option<&Preflight>,
     cause: Option<Cause>,
 ) -> Option<Step> {
     match candidate? {
         Candidate::Marked(marker) => mint(writer.rotation, checks?, Some(marker)),
-        Candidate::Minted(issued) => issued.credential().map(Step::Check),
+        Candidate::Minted(issued) => issued.credential(Control::None).map(Step::Check),
         Candidate::Checked(issued) => {
             let mut ledger = writer.ledger.clone();
             let message = format!("revision {} was issued", issued.revision);
+            // The new marker's creation has shown that an old one in the same slot was really gone.
+            let had_its_slot = |old: &Issued| {
+                old.marker.as_ref().is_some_and(|it| slots.have_lost(it) && slots[it.slot] != SlotState::Free)
+            };
+            if ledger.previous.as_ref().is_some_and(|previous| had_its_slot(&previous.issued)) {
+                ledger.retire_previous(Some(Cause::MarkerDeleted));
+            }
+            if ledger.current.as_ref().is_some_and(had_its_slot) {
+                ledger.retire_current(Cause::MarkerDeleted);
+            }
             ledger.hand_over(issued.clone(), cause.unwrap_or(Cause::Scheduled));
             ledger.answer(RequestKind::Rotate, RequestResult::Done, message);
             deliver::track_targets(targets, &mut ledger);

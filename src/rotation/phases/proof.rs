@@ -3,19 +3,34 @@
 use crate::{
     api::Outcome,
     rotation::{
-        evidence::{self, Slots},
+        evidence::{self, Control, Credential, Slots},
         ledger::{Ledger, Retired},
-        state::{Proofs, Reviews, RuntimeState},
+        problem::Reason,
+        state::{Proofs, State, Task},
         step::Step,
         time::Time,
     },
 };
 
 /// A reconcile probes each token at most once, so that it ends even if a token stays accepted.
-pub fn probe(ledger: &Ledger, reviews: &Reviews, runtime: &RuntimeState, now: Time) -> Option<Step> {
+pub fn probe(state: &State, now: Time) -> Option<Step> {
+    let State { ledger, reviews, runtime, .. } = state;
     let mut probes = runtime.proofs.coming_probes(ledger, &runtime.backoffs);
     let probe = probes.find(|probe| probe.at <= now && !reviews.contains_key(&probe.revision))?;
-    Some(Step::Probe { revision: probe.revision, credential: probe.credential })
+    let credential = Credential { control: control(state, now), ..probe.credential };
+    Some(Step::Probe { revision: probe.revision, credential })
+}
+
+/// A token of the same ServiceAccount is the best control. The operator's own will do where there is none,
+/// unless that is because this account's new tokens do not get through.
+fn control(state: &State, now: Time) -> Control {
+    let live = state.ledger.deliverable(&state.slots, now).filter(|current| !current.own_audience);
+    let failure = state.runtime.backoffs.get(&Task::Issue).map(|backoff| backoff.problem.reason);
+    match live.and_then(|current| current.token.clone()) {
+        Some(token) => Control::Token(token),
+        None if failure == Some(Reason::TokenRejected) => Control::None,
+        None => Control::Caller,
+    }
 }
 
 /// Enters what is newly known of each retired token, and drops the token once its outcome is final.
@@ -26,13 +41,13 @@ pub fn enter_evidence(slots: &Slots, proofs: &Proofs, ledger: &mut Ledger, now: 
         }
         let Retired { record, proof: Some(open), .. } = retired else { continue };
         open.was_held |= slots[open.marker.slot].holds(&open.marker);
-        if let Some(mut proof) = proofs.get(record.revision).cloned() {
+        if record.evidence.marker_deleted_at.is_none() && slots.have_lost(&open.marker) {
+            record.evidence.marker_deleted_at = Some(now);
+        } else if let Some(mut proof) = proofs.get(record.revision).cloned() {
             if open.token.is_none() && proof.presumed_dead_at() <= now {
                 proof.give_up(now);
             }
             record.clone_from(proof.record());
-        } else if slots.have_lost(&open.marker) {
-            record.evidence.marker_deleted_at.get_or_insert(now);
         }
         retired.proof.take_if(|_| !evidence::is_open(&retired.record));
     }

@@ -4,51 +4,43 @@ use super::save::LedgerWriter;
 use crate::{
     api::Cause,
     rotation::{
-        evidence::{Marker, Review, Slots, Verdict},
+        evidence::{Control, Marker, Slots},
         ledger::{Check, Issued, Ledger},
-        state::{Reviews, Rotation, RuntimeState, TargetView, Targets, Task, preflight::Preflight},
+        schedule,
+        state::{Reviews, Rotation, State, TargetView, Targets, Task},
         step::Step,
         time::Time,
     },
 };
 
-pub fn retire_dead_tokens(slots: &Slots, checks: Option<&Preflight>, reviews: &Reviews, ledger: &mut Ledger) {
-    if let Some(cause) =
-        ledger.previous.as_ref().and_then(|previous| cause_of_death(&previous.issued, slots, checks))
-    {
+/// Retires the tokens that are certain to be dead. One that is only rejected is replaced first and gets its
+/// grace period, unless its replacement needs the slot.
+pub fn retire_dead_tokens(state: &State, can_mint: bool, ledger: &mut Ledger) {
+    let is_slot_needed = can_mint && state.slots.free().next().is_none();
+    let cause_of_death = |issued: &Issued| {
+        let doubt = state.doubt(issued).filter(|doubt| doubt.is_certain)?;
+        Some(doubt.cause).filter(|cause| *cause != Cause::Rejected || is_slot_needed)
+    };
+    if let Some(cause) = ledger.previous.as_ref().and_then(|previous| cause_of_death(&previous.issued)) {
         ledger.retire_previous(Some(cause));
-    }
-    let Some(current) = &ledger.current else { return };
-    let is_rejected = reviews.get(&current.revision).map(Review::verdict) == Some(Verdict::Rejected);
-    if let Some(cause) = cause_of_death(current, slots, checks).or(is_rejected.then_some(Cause::Rejected)) {
+    } else if let Some(cause) = ledger.current.as_ref().and_then(cause_of_death) {
         ledger.retire_current(cause);
     }
 }
 
-fn cause_of_death(issued: &Issued, slots: &Slots, checks: Option<&Preflight>) -> Option<Cause> {
-    if issued.has_lost_its_marker(slots) {
-        return Some(Cause::MarkerDeleted);
-    }
-    let account = checks?.account.as_ref().ok()?;
-    let bound_to = issued.token.as_ref()?.claims().kubernetes.serviceaccount.as_ref()?;
-    account.as_ref().is_none_or(|account| account.uid != bound_to.uid).then_some(Cause::ServiceAccountDeleted)
-}
-
 /// Checks a token that was recovered from a target. At the periodic check, it also finds a token that died
 /// of a cause that shows nowhere else, such as a new signing key.
-pub fn probe_current(
-    ledger: &Ledger,
-    reviews: &Reviews,
-    runtime: &RuntimeState,
-    is_check_due: bool,
-    now: Time,
-) -> Option<Step> {
-    let current = ledger.current.as_ref().filter(|current| now < current.expires_at)?;
+pub fn probe_current(state: &State, now: Time) -> Option<Step> {
+    let State { ledger, reviews, runtime, slots, .. } = state;
+    let current =
+        ledger.current.as_ref().filter(|it| now < it.expires_at && !it.has_lost_its_marker(slots))?;
     let revision = current.revision;
-    let is_unchecked = current.check == Check::Unchecked && runtime.check.rejected_once.is_none();
-    let is_due = (is_unchecked || is_check_due) && !reviews.contains_key(&revision);
-    let credential =
-        current.credential().filter(|_| is_due && runtime.backoffs.allow(&Task::Probe(revision)))?;
+    // Whoever put another token in a target may know that ours is dead, as `cluster add` does.
+    let is_unproven = current.check == Check::Unchecked
+        || state.targets().not_backing_off().any(|target| target.has_a_strange_token(ledger));
+    let is_due = schedule::is_check_due(state) || (is_unproven && !runtime.doubts.was_rejected(current));
+    let may_ask = !reviews.contains_key(&revision) && runtime.backoffs.allow(&Task::Probe(revision));
+    let credential = current.credential(Control::SigningKeys).filter(|_| is_due && may_ask)?;
     Some(Step::Probe { revision, credential })
 }
 
@@ -67,6 +59,7 @@ pub fn enter_check(rotation: &Rotation, reviews: &Reviews, ledger: &mut Ledger) 
 pub fn clear_stray_marker(
     writer: &LedgerWriter<'_>,
     markers: &[Marker],
+    slots: &Slots,
     targets: Targets<'_>,
     is_revoking: bool,
 ) -> Option<Step> {
@@ -78,7 +71,10 @@ pub fn clear_stray_marker(
     if may_be_in_use && !is_revoking {
         None
     } else if stored.is_fenced {
-        Some(Step::DeleteMarker(stray.clone()))
+        Some(match slots[stray.slot].note().and_then(|note| note.pending_version.clone()) {
+            Some(version) => Step::ClearMarker { marker: stray.clone(), version },
+            None => Step::DeleteMarker(stray.clone()),
+        })
     } else {
         writer.can_write().then(|| writer.write(ledger.clone()))
     }

@@ -6,19 +6,20 @@ use crate::{
         Binding, Cause,
         RequestKind::Revoke,
         RequestResult::{Done, Refused},
+        Slot,
     },
     rotation::{
         evidence::{Marker, SlotState, Slots},
         ledger::Ledger,
-        state::{Rotation, Task, remote::ARE_ELSEWHERE},
+        state::{Rotation, State, Task, remote::ARE_ELSEWHERE, rights},
         step::Step,
-        time::stamp,
+        time::{Time, stamp},
     },
 };
 
 /// Retires both tokens, and answers once no marker is left. Nothing is minted while the request is
 /// pending, so it cannot kill the replacement.
-pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
+pub fn serve(rotation: &Rotation, slots: &Slots, is_blind: bool, ledger: &mut Ledger, now: Time) {
     // Without its RemoteCluster, there is no telling whether it feeds the hub.
     if !ledger.is_pending(Revoke) || rotation.lacks_its_link() {
         return;
@@ -34,6 +35,13 @@ pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
         return ledger.answer(Revoke, Refused, why_it_cannot(ledger));
     }
     ledger.retire_all(Cause::RevokeRequested);
+    if is_blind && ledger.unrevoked_until().is_none_or(|time| time <= now) {
+        let message = format!(
+            "every token is dead, and the markers cannot be looked at: the namespace {} on the remote is probably deleted",
+            rotation.names().namespace
+        );
+        return ledger.answer(Revoke, Done, message);
+    }
     if !slots.are_cleared() {
         return;
     }
@@ -83,4 +91,24 @@ pub fn delete_marker(writer: &LedgerWriter<'_>, markers: &[Marker], is_revoking:
         (all_must_go || ledger.is_marked_for_deletion(marker)) && backoffs.allow(&Task::Revoke(marker.slot))
     };
     markers.iter().find(is_due).cloned().map(Step::DeleteMarker)
+}
+
+/// A refusal stands between a retired token and its marker. What follows depends on whether it is the API
+/// server's, because the rights are gone, or only a gateway's or an admission webhook's.
+pub fn ask_about_refusal(state: &State) -> Option<Step> {
+    let (State { rotation, ledger, slots, .. }, backoffs) = (state, &state.runtime.backoffs);
+    let has_work = ledger.is_pending(Revoke)
+        || ledger.open_proofs().any(|(it, _)| it.evidence.marker_deleted_at.is_none());
+    let matters = rotation.is_deleted || (rotation.remote.is_some() && has_work);
+    if !matters || state.lacks_rights.is_some() || !backoffs.allow(&Task::AskRight) {
+        return None;
+    }
+    Slot::BOTH.into_iter().find_map(|slot| {
+        let verb = match (&slots[slot], backoffs.get(&Task::Revoke(slot))) {
+            (SlotState::Unread(fault), _) if fault.is_forbidden() => "get",
+            (_, Some(backoff)) if backoff.is_refusal => "delete",
+            _ => return None,
+        };
+        Some(Step::AskRight(rights::on_secret(verb, rotation.marker(slot))))
+    })
 }

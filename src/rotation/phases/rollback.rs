@@ -9,7 +9,7 @@ use crate::{
         RequestResult::{Done, Refused},
     },
     rotation::{
-        evidence::Verdict,
+        evidence::{Control, Slots, Verdict},
         ledger::{Issued, Ledger},
         state::{Backoffs, Reviews, Rotation, Task},
         step::Step,
@@ -31,11 +31,13 @@ pub fn is_about_to_happen(ledger: &Ledger, backoffs: &Backoffs) -> bool {
 /// A server's cache can accept a token whose marker is gone, so the repair phase looks at the marker too.
 pub fn probe(ledger: &Ledger, reviews: &Reviews, backoffs: &Backoffs) -> Option<Step> {
     let issued = awaiting_probe(ledger, backoffs).filter(|issued| !reviews.contains_key(&issued.revision))?;
-    Some(Step::Probe { revision: issued.revision, credential: issued.credential()? })
+    Some(Step::Probe { revision: issued.revision, credential: issued.credential(Control::SigningKeys)? })
 }
 
-pub fn serve(rotation: &Rotation, reviews: &Reviews, ledger: &mut Ledger, now: Time) {
-    if !ledger.is_pending(Rollback) {
+/// It waits while the previous token's marker seems to be gone, until that is certain or proves wrong.
+pub fn serve(rotation: &Rotation, reviews: &Reviews, slots: &Slots, ledger: &mut Ledger, now: Time) {
+    let may_be_dead = ledger.previous.as_ref().is_some_and(|it| it.issued.has_lost_its_marker(slots));
+    if !ledger.is_pending(Rollback) || may_be_dead {
         return;
     }
     let issued = match restorable(rotation, reviews, ledger, now) {

@@ -11,7 +11,6 @@ use crate::{
         names::shorten,
     },
     rotation::{
-        evidence::Slots,
         ledger::{Check, Ledger, Outgoing},
         problem::{Problem, Reason},
         schedule,
@@ -32,9 +31,10 @@ fn caused_by(status: ConditionStatus, problem: &Problem) -> Finding {
 }
 
 pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
-    let (State { rotation, ledger, slots, runtime, .. }, targets) = (state, state.targets());
+    let (State { rotation, ledger, runtime, .. }, targets) = (state, state.targets());
     let checks = state.preflight.as_ref();
     let mismatch = schedule::mismatch(rotation, ledger, checks);
+    let doubt = state.doubt_of_current().map(|doubt| doubt.cause);
     let stalled = problems.iter().find(|problem| problem.reason.stalls());
     // Without a preflight, what depends on it stays as it was.
     let by_the_preflight = |kind, found: &dyn Fn(&Preflight) -> Option<Finding>| match checks {
@@ -46,10 +46,11 @@ pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
             .map(|before| finding(before.status, &before.reason, &before.message)),
     };
     let findings = [
-        (Condition::READY, Some(ready(targets, slots, mismatch.as_ref(), problems, now))),
+        (Condition::READY, Some(ready(state, mismatch.as_ref(), problems, now))),
         (
             Condition::RECONCILING,
-            reconciling(rotation, ledger, mismatch.as_ref(), problems).filter(|_| stalled.is_none()),
+            reconciling(rotation, ledger, doubt.as_ref().or(mismatch.as_ref()), problems)
+                .filter(|_| stalled.is_none()),
         ),
         (Condition::STALLED, stalled.map(|problem| caused_by(True, problem))),
         (
@@ -84,14 +85,8 @@ pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
     findings.into_iter().filter_map(condition).collect()
 }
 
-fn ready(
-    targets: Targets<'_>,
-    slots: &Slots,
-    mismatch: Option<&Cause>,
-    problems: &[Problem],
-    now: Time,
-) -> Finding {
-    let Targets { rotation, ledger, .. } = targets;
+fn ready(state: &State, mismatch: Option<&Cause>, problems: &[Problem], now: Time) -> Finding {
+    let (State { rotation, ledger, .. }, targets) = (state, state.targets());
     // A problem says more than the state that it causes.
     let not_ready = |reason: &str, message: String| match problems.first() {
         Some(problem) => caused_by(False, problem),
@@ -121,8 +116,21 @@ fn ready(
             format!("revision {revision} expired at {}", stamp(current.expires_at)),
         );
     }
-    if current.has_lost_its_marker(slots) {
-        return not_ready("NoToken", format!("the marker of revision {revision} was deleted"));
+    match state.doubt(current).map(|doubt| doubt.cause) {
+        Some(Cause::MarkerDeleted) => {
+            return not_ready("NoToken", format!("the marker of revision {revision} was deleted"));
+        }
+        Some(Cause::Rejected) => {
+            let wait = wait_for_slot(rotation, ledger);
+            return not_ready(
+                "Rejected",
+                format!("revision {revision} is rejected and is to be replaced, {wait}"),
+            );
+        }
+        Some(_) => {
+            return not_ready("NoToken", format!("the ServiceAccount of revision {revision} was deleted"));
+        }
+        None => {}
     }
     if let Some(cause) = mismatch {
         let wait = wait_for_slot(rotation, ledger);
@@ -140,6 +148,17 @@ fn ready(
             _ => {}
         }
     }
+    // Its tokens may have died there, and nothing can tell.
+    if let Some(problem) = rotation.cut_off_by() {
+        return caused_by(Unknown, &problem);
+    }
+    if state.runtime.doubts.was_rejected(current) {
+        return finding(
+            Unknown,
+            "Rejected",
+            format!("revision {revision} was rejected once, and is asked about again"),
+        );
+    }
     finding(True, "TokenDelivered", format!("every target holds revision {revision}"))
 }
 
@@ -151,6 +170,12 @@ fn deleting(rotation: &Rotation, ledger: &Ledger, problems: &[Problem]) -> Strin
             stamp(until),
             remote.cluster,
         ),
+        (None, Some(problem), Some(until)) => {
+            format!(
+                "the deletion waits until the tokens are revoked, or have expired at {}: {problem}",
+                stamp(until)
+            )
+        }
         _ => "the tokens are being revoked".to_owned(),
     }
 }
@@ -165,7 +190,10 @@ fn reconciling(
         return Some(caused_by(True, problem));
     }
     if let Some(remote) = rotation.remote.as_ref().filter(|remote| remote.is_deletion_deferred) {
-        let message = format!("it is deleted, and goes on until no other rotation names {}", remote.cluster);
+        let message = format!(
+            "it is deleted, and goes on until no other rotation names {} and no other cluster uses its credential",
+            remote.cluster
+        );
         return Some(finding(True, "DeletionDeferred", message));
     }
     let cause = mismatch.filter(|_| !rotation.is_suspended())?;

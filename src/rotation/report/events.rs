@@ -6,12 +6,12 @@
 use super::{in_whole_seconds, warnings, windows};
 use crate::{
     api::{
-        Condition, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken, Slot,
+        Cause, Condition, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken, Slot,
         TokenRotationStatus, TokenStatus,
     },
     rotation::{
         evidence,
-        ledger::{Check, Issued},
+        ledger::{Check, Issued, TOKEN_REVIVED},
         problem::{Reason, Warning},
         state::{Announced, State, ValidSpec, problems, remote::RemoteIssuer},
         time::stamp,
@@ -36,6 +36,15 @@ impl RotationEvent {
             Self::Issued { .. } | Self::RolledBack(_) => false,
             Self::Retired(record) => matches!(record.outcome, Outcome::StillAccepted | Outcome::Unconfirmed),
             Self::Warning(_) => true,
+        }
+    }
+
+    /// Whether a marker was found back, or found gone.
+    pub fn hints_at_a_restore(&self) -> bool {
+        match self {
+            Self::Retired(record) => record.cause == Cause::MarkerDeleted,
+            Self::Warning(warning) => warning.reason == TOKEN_REVIVED,
+            _ => false,
         }
     }
 
@@ -143,13 +152,47 @@ fn introduce(current: &Issued, spec: Option<&ValidSpec>) -> Vec<RotationEvent> {
 
 /// What is left undone when a deleted rotation is let go.
 pub fn on_deletion(state: &State) -> Option<RotationEvent> {
-    let may_be_alive =
-        |record: &&RetiredToken| evidence::is_open(record) || record.outcome == Outcome::ValidUntilExpiry;
+    let may_be_alive = |record: &&RetiredToken| match record.outcome {
+        Outcome::Unconfirmed => {
+            record.evidence.marker_deleted_at.is_none() && record.cause != Cause::ClusterChanged
+        }
+        _ => evidence::is_open(record) || record.outcome == Outcome::ValidUntilExpiry,
+    };
+    // With its own marker deleted, the hub is meant to be locked out.
+    if state.rotation.is_feeding() && !state.ledger.history().any(|record| may_be_alive(&record)) {
+        return None;
+    }
     let problems = problems::all(state).into_iter().filter(|problem| problem.reason != Reason::InvalidSpec);
     let tokens = state.ledger.history().filter(may_be_alive).map(describe);
     let left: Vec<String> =
         tokens.chain(problems.map(|problem| problem.message)).chain(how_to_revoke(state)).collect();
     (!left.is_empty()).then(|| warning("DeletedWithoutProof", left.join("; ")))
+}
+
+/// The record of each token that a status leaves without an outcome.
+pub fn abandoned(status: &TokenRotationStatus) -> impl Iterator<Item = RetiredToken> {
+    let in_use =
+        status.current.iter().chain(&status.previous).map(|token| unproven(token, Cause::RotationDeleted));
+    let open = status.history.iter().filter(|record| record.outcome == Outcome::Revoking);
+    in_use.chain(open.map(|record| RetiredToken { outcome: Outcome::Unconfirmed, ..record.clone() }))
+}
+
+/// The record of a token of which nothing was seen after its retirement.
+pub fn unproven(token: &TokenStatus, cause: Cause) -> RetiredToken {
+    let TokenStatus { revision, slot, credential_id, issued_at, expires_at, .. } = token.clone();
+    let outcome = if slot.is_some() { Outcome::Unconfirmed } else { Outcome::ValidUntilExpiry };
+    let (marker_uid, evidence, requester) = Default::default();
+    RetiredToken {
+        revision,
+        credential_id,
+        marker_uid,
+        issued_at,
+        expires_at,
+        cause,
+        outcome,
+        evidence,
+        requester,
+    }
 }
 
 fn how_to_revoke(State { rotation, slots, .. }: &State) -> Option<String> {

@@ -6,7 +6,7 @@ mod status;
 pub mod warnings;
 pub mod windows;
 
-pub use events::{RotationEvent, describe, new_answers, on_deletion, take_events};
+pub use events::{RotationEvent, abandoned, describe, new_answers, on_deletion, take_events, unproven};
 pub use status::status;
 
 use chrono::SubsecRound;

@@ -41,6 +41,7 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
             finalize: request(RequestKind::Finalize),
             rotate: request(RequestKind::Rotate),
             extend: request(RequestKind::Extend),
+            inspect: request(RequestKind::Inspect).map(Box::new),
         },
         history: ledger.history().take(HISTORY_LENGTH).map(in_whole_seconds).collect(),
     }
@@ -74,7 +75,7 @@ fn request_status(
     ledger: &Ledger,
     problems: &[Problem],
 ) -> Option<RequestStatus> {
-    let mut request = ledger.request(kind)?.clone();
+    let mut request = ledger.published_request(kind)?;
     if rotation.remote.is_some() {
         request.cluster_id = Some(ledger.cluster_id().map_or("unknown", String::as_str).to_owned());
     }

@@ -18,9 +18,10 @@ pub const GRACE_SHORTENED: &str = "GraceShortened";
 
 /// What is shorter than the spec asks for, with a token that the server grants for `granted`.
 pub fn about_timing(spec: &ValidSpec, granted: TimeDelta) -> Vec<Warning> {
-    let interval = schedule::interval(granted, spec.rotate_every);
+    let interval = schedule::interval(granted, spec.interval_for(granted));
     let lifetime = capped_lifetime(spec, granted, interval).or_else(|| shortened_rotation(spec, interval));
-    lifetime.into_iter().chain(shortened_grace(spec, granted, interval)).collect()
+    // The hub's own credential asks for much, and is meant to make do with what it gets.
+    lifetime.into_iter().filter(|_| !spec.feeds_hub).chain(shortened_grace(spec, granted, interval)).collect()
 }
 
 fn capped_lifetime(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) -> Option<Warning> {
@@ -50,7 +51,7 @@ fn shortened_rotation(spec: &ValidSpec, interval: TimeDelta) -> Option<Warning> 
 /// Only a grace period that was asked for, and that ends in a revocation, is worth a warning.
 fn shortened_grace(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) -> Option<Warning> {
     let wanted = spec.grace_period.filter(|_| spec.binding == Binding::Marker)?;
-    let earliest = Schedule::new(Time::UNIX_EPOCH, granted, spec.rotate_every, "").earliest;
+    let earliest = Schedule::new(Time::UNIX_EPOCH, granted, spec.interval_for(granted), "").earliest;
     let (to_next_rotation, to_expiry) = (earliest - Time::UNIX_EPOCH, granted - interval);
     let least = in_seconds(to_next_rotation.min(to_expiry));
     let cause = if to_next_rotation <= to_expiry {

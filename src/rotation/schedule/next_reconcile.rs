@@ -12,19 +12,14 @@ use crate::{
     },
 };
 
-/// Between the two rejections that end a current token: longer than one API server lags another.
-const SECOND_OPINION: TimeDelta = TimeDelta::seconds(5);
-
 pub fn is_check_due(state: &State) -> bool {
-    next_check_at(state) <= state.started_at
+    let is_repeat_due = state.runtime.doubts.next_probe_at().is_some_and(|at| at <= state.started_at);
+    state.runtime.check.is_owed || is_repeat_due || next_check_at(state) <= state.started_at
 }
 
 /// Each rotation has its own point in the check interval, so that a restart does not line them up.
 fn next_check_at(State { rotation, runtime, settings, .. }: &State) -> Time {
     let last = runtime.check.checked_at;
-    if runtime.check.rejected_once.is_some() {
-        return last + SECOND_OPINION;
-    }
     let interval = settings.check_interval.num_milliseconds().max(1);
     let phase = (stable_hash(&rotation.owner.uid) % interval.unsigned_abs()).cast_signed();
     last + TimeDelta::milliseconds(interval - (last.timestamp_millis() - phase).rem_euclid(interval))
@@ -32,12 +27,18 @@ fn next_check_at(State { rotation, runtime, settings, .. }: &State) -> Time {
 
 /// Ends a reconcile. Returns what to remember, and when the next one is due.
 pub fn next_reconcile(mut state: State, now: Time) -> (RuntimeState, Time) {
-    if is_check_due(&state) {
-        // There was no token to review.
-        (state.runtime.check.checked_at, state.runtime.check.rejected_once) = (now, None);
+    if next_check_at(&state) <= state.started_at {
+        // There was no token to review, or its review failed.
+        (state.runtime.check.checked_at, state.runtime.check.is_owed) = (now, true);
     }
+    state.runtime.doubts.keep(&state.ledger, &state.slots, state.preflight.as_ref(), now);
     state.runtime.waiting_since = is_waiting(&state).then(|| state.runtime.waiting_since.unwrap_or(now));
-    let times = deadlines(&state, now).filter(|&time| time > now).chain(retries(&state, now));
+    // A second look that fell due during this reconcile is still to be made.
+    let doubts = &state.runtime.doubts;
+    let second_looks =
+        doubts.second_reads().chain(doubts.next_probe_at()).filter(|&time| time > state.started_at);
+    let times =
+        deadlines(&state, now).filter(|&time| time > now).chain(retries(&state, now)).chain(second_looks);
     let due_at = times.fold(next_check_at(&state), Time::min).max(now);
     (state.into_runtime(), due_at)
 }

@@ -26,7 +26,7 @@ pub struct Replacement {
 impl Replacement {
     /// `now` matters only if the token's window has ended, and it is still current.
     pub fn of(issued: &Issued, spec: &ValidSpec, rotation_uid: &str, now: Time) -> Self {
-        let schedule = Schedule::of(issued, spec.rotate_every, rotation_uid);
+        let schedule = Schedule::of(issued, spec.interval_for(issued.lifetime()), rotation_uid);
         if spec.windows.is_empty() {
             return Self { at: schedule.planned, lacks_window: false };
         }
@@ -90,7 +90,8 @@ impl<'a> Search<'a> {
     fn soon_in(&self, opening: Opening<'_>, not_before: Time) -> Time {
         let last = self.schedule.last.trunc_subsecs(0);
         let from = opening.start.max(not_before).min(last);
-        let interval = super::interval(self.issued.lifetime(), self.spec.rotate_every);
+        let interval =
+            super::interval(self.issued.lifetime(), self.spec.interval_for(self.issued.lifetime()));
         from + spread(&self.seed, interval.min(self.room(from, opening.end.min(last)) / 2))
     }
 

@@ -16,6 +16,8 @@ pub enum Task {
     Finalizer,
     Preflight,
     Issue,
+    Seal,
+    AskRight,
     Target(ObjectKey),
     Nudge(ObjectKey),
     Probe(i64),
@@ -43,7 +45,10 @@ pub struct Backoffs {
 
 impl Task {
     pub fn calls_the_issuer(&self) -> bool {
-        matches!(self, Self::Revoke(_) | Self::Preflight | Self::Issue | Self::Probe(_))
+        matches!(
+            self,
+            Self::Revoke(_) | Self::Preflight | Self::Issue | Self::Seal | Self::AskRight | Self::Probe(_)
+        )
     }
 }
 

@@ -2,7 +2,9 @@
 //! an External Secrets PushSecret.
 //!
 //! A PushSecret does not watch its source, but it pushes when its own annotations change. So the operator
-//! nudges it with an annotation that records its `syncedResourceVersion`, and a push is a later one. Its
+//! nudges it with an annotation that records its `syncedResourceVersion`, and waits for a later one. That
+//! push may have begun before the target was written, and carried the previous token. So the operator nudges
+//! again: a PushSecret makes one push at a time, and the second began after the first had ended.
 //! `refreshTime` is by another Pod's clock, and is not used.
 
 use std::collections::BTreeMap;
@@ -67,6 +69,9 @@ pub struct Nudge {
     pub revision: i64,
     pub written_at: Time,
     pub synced_before: Option<String>,
+    /// A push has ended since the target was written.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_second: bool,
 }
 
 /// For each target: the time of its last write, and how often its PushSecret was nudged for that write.
@@ -99,6 +104,11 @@ impl Confirmation {
                 .nudge
                 .as_ref()
                 .filter(|nudge| (nudge.revision, nudge.written_at) == (revision, written_at));
+            let nudge_now = |is_second| {
+                let nudge =
+                    Nudge { revision, written_at, synced_before: push.synced_version.clone(), is_second };
+                Ok(Some(Awaited::Nudge { push_secret: key.clone(), version: push.version.clone(), nudge }))
+            };
             match (nudge, &push.readiness) {
                 (None, _) if nudges.for_write(&self.target, written_at) >= MAX_NUDGES => {
                     let cause = format!(
@@ -106,14 +116,7 @@ impl Confirmation {
                     );
                     return Err(self.problem(Reason::PushSecretUnusable, key, &cause));
                 }
-                (None, _) => {
-                    let nudge = Nudge { revision, written_at, synced_before: push.synced_version.clone() };
-                    return Ok(Some(Awaited::Nudge {
-                        push_secret: key.clone(),
-                        version: push.version.clone(),
-                        nudge,
-                    }));
-                }
+                (None, _) => return nudge_now(false),
                 (Some(_), Readiness::Failing(cause)) => {
                     return Err(self.problem(
                         Reason::PushSecretFailing,
@@ -121,7 +124,11 @@ impl Confirmation {
                         &format!("is failing with \"{}\"", cause.replace('"', "'")),
                     ));
                 }
-                (Some(nudge), Readiness::Ready) if push.synced_version != nudge.synced_before => {}
+                (Some(nudge), Readiness::Ready) if push.synced_version != nudge.synced_before => {
+                    if !nudge.is_second {
+                        return nudge_now(true);
+                    }
+                }
                 (Some(_), Readiness::Ready | Readiness::Unknown) => return Ok(Some(Awaited::Push)),
             }
         }
@@ -189,7 +196,7 @@ impl Awaited {
 
 impl Nudges {
     pub fn count(&mut self, target: &ObjectKey, nudge: &Nudge) {
-        let count = self.for_write(target, nudge.written_at) + 1;
+        let count = self.for_write(target, nudge.written_at) + u32::from(!nudge.is_second);
         self.0.insert(target.clone(), (nudge.written_at, count));
     }
 
@@ -204,9 +211,10 @@ mod tests {
     use crate::api::PushSecretRef;
 
     #[test]
-    fn only_a_ready_sync_after_the_nudge_for_this_write_is_a_push() {
+    fn only_a_ready_sync_after_the_second_nudge_for_this_write_is_a_push() {
         let at = |millis| Time::from_timestamp_millis(millis).unwrap();
-        let nudge = Nudge { revision: 2, written_at: at(10_500), synced_before: Some("old".into()) };
+        let nudge =
+            Nudge { revision: 2, written_at: at(10_500), synced_before: Some("old".into()), is_second: true };
         let spec = Target { push_secret: Some(PushSecretRef::new("github")), ..Target::new("t") };
         for (synced, readiness, expected) in [
             ("new", Readiness::Ready, Ok(None)),

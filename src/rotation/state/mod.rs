@@ -4,6 +4,7 @@
 mod attribution;
 mod backoff;
 pub mod confirmation;
+mod doubts;
 pub mod preflight;
 pub mod problems;
 mod proofs;
@@ -25,6 +26,7 @@ use chrono::TimeDelta;
 pub use self::{
     attribution::Attribution,
     backoff::{Backoffs, Task},
+    doubts::Doubt,
     proofs::Proofs,
     reads::SecretReads,
     rotation::Rotation,
@@ -35,12 +37,12 @@ pub use self::{
     windows::{Opening, Window, Windows},
 };
 use super::{
-    evidence::{Marker, Review, Slots, marker_uid},
+    evidence::{Marker, Memory, Note, Review, SlotState, Slots, marker_uid},
     ledger::{Issued, LastLedger, Ledger, Traces},
     problem::{Fault, Warning},
     time::Time,
 };
-use crate::api::RequestKind;
+use crate::api::{RequestKind, RequestResult};
 
 /// After this many failed reads of the ledger in a row, a `revoke` goes on without it.
 const LEDGER_READ_TRIES: u32 = 3;
@@ -87,6 +89,9 @@ pub struct State {
     pub(super) stored: StoredLedger,
     pub(super) slots: Slots,
     pub(super) preflight: Option<preflight::Preflight>,
+    /// Whether the API server itself has said that the operator lacks its rights on the markers. Absent until
+    /// it is asked, which happens only after a refusal: a gateway can send one too.
+    pub(super) lacks_rights: Option<bool>,
     pub(super) candidate: Option<Candidate>,
     pub(super) reviews: Reviews,
     /// Those that are yet to be announced.
@@ -101,6 +106,7 @@ impl State {
         rotation: Arc<Rotation>,
         mut reads: SecretReads,
         runtime: &mut RuntimeState,
+        memory: &Memory,
         mut settings: Settings,
         now: Time,
     ) -> Result<Self, Fault> {
@@ -124,21 +130,35 @@ impl State {
         // Once the rotation is deleted nothing more is stored, and the garbage collector may take the ledger.
         let unsaved =
             runtime.unsaved.take().filter(|(base, _)| rotation.is_deleted || *base == secret.version());
-        let mut known = unsaved.map(|(_, ledger)| *ledger).or_else(|| stored.clone());
-        let slots = Slots::new(markers, &rotation.owner, |uid| {
+        let known = unsaved.map(|(_, ledger)| *ledger).or_else(|| stored.clone());
+        let mut slots = Slots::new(markers, &rotation.owner, |uid| {
             let named = known.iter().flat_map(Ledger::markers).chain(&runtime.last_ledger.markers);
             let carried = targets.iter().flat_map(|target| &target.carried).filter_map(marker_uid);
-            named.map(|marker| marker.uid.as_str()).chain(carried).any(|known| known == uid)
+            let retired =
+                known.iter().flat_map(Ledger::history).filter_map(|record| record.marker_uid.as_deref());
+            let mut uids = named.map(|marker| marker.uid.as_str()).chain(carried).chain(retired);
+            memory.has_revoked(uid) || uids.any(|known| known == uid)
         });
-        warnings
-            .extend(known.iter_mut().flat_map(|ledger| runtime.last_ledger.retire_revived(ledger, &slots)));
+        let served_revoke = served_revoke(known.as_ref(), &slots);
         let is_provisional = is_cut_off && known.is_none();
         let mut ledger = traces(&rotation, &targets, &slots).complete(known);
         if let Some(Ok(origin)) = origin {
             ledger.move_to(origin, &slots);
         }
+        if let Some(id) = served_revoke.filter(|id| awaits_revoke(&rotation, &ledger, id)) {
+            ledger.enter_request(RequestKind::Revoke, &id, None);
+            ledger.answer(RequestKind::Revoke, RequestResult::Done, "the markers are deleted");
+        }
         runtime.last_ledger.continue_counting(&mut ledger);
-        runtime.proofs.track(&ledger, settings.auth_cache_ttl, now);
+        let sealed = slots.iter().filter_map(|(_, slot)| Some(slot.note()?.token.as_ref()?.revision));
+        ledger.skip_revisions(sealed.chain([memory.last_revision(&rotation.owner.uid)]));
+        // A local marker that the ledger does not name is cleared anyway, and says nothing of its token.
+        let describe = |ledger: &Ledger, marker, note: &Note| {
+            rotation.remote.as_ref().map(|_| ledger.describe(marker, note, rotation.lifetime(), now))
+        };
+        warnings.extend(ledger.retire_revived(&slots, memory, describe));
+        tell_unknown(&rotation, &ledger, &mut slots);
+        runtime.proofs.track(&ledger, &slots, false, settings.auth_cache_ttl, now);
         Ok(Self {
             rotation,
             settings,
@@ -148,6 +168,7 @@ impl State {
             ledger,
             slots,
             preflight: None,
+            lacks_rights: None,
             candidate: None,
             reviews: Reviews::new(),
             warnings,
@@ -163,6 +184,36 @@ impl State {
             .iter()
             .filter_map(|(slot, state)| if all_must_go { state.to_revoke(slot) } else { state.marker(slot) });
         markers.collect()
+    }
+
+    pub fn memory(&self) -> Memory {
+        self.ledger.memory()
+    }
+
+    /// Why a token in use may be dead.
+    pub(super) fn doubt(&self, issued: &Issued) -> Option<Doubt> {
+        self.runtime.doubts.about(issued, &self.slots, self.preflight.as_ref(), self.started_at)
+    }
+
+    pub(super) fn doubt_of_current(&self) -> Option<Doubt> {
+        self.doubt(self.ledger.current.as_ref()?)
+    }
+
+    /// Whether the markers are on a remote that no longer lets the hub see them, as when their namespace is gone.
+    pub(super) fn is_blind(&self) -> bool {
+        self.rotation.remote.is_some()
+            && self.lacks_rights == Some(true)
+            && self
+                .slots
+                .iter()
+                .all(|(_, slot)| matches!(slot, SlotState::Unread(fault) if fault.is_forbidden()))
+    }
+
+    /// Brings the slots and the proofs in line with a ledger that has changed.
+    pub(super) fn follow_ledger(&mut self, now: Time) {
+        tell_unknown(&self.rotation, &self.ledger, &mut self.slots);
+        let (is_blind, cache_ttl) = (self.is_blind(), self.settings.auth_cache_ttl);
+        self.runtime.proofs.track(&self.ledger, &self.slots, is_blind, cache_ttl, now);
     }
 
     pub(super) fn is_revoking(&self) -> bool {
@@ -185,6 +236,29 @@ impl State {
         }
         runtime
     }
+}
+
+/// A local marker is in the same etcd as its ledger, so it is never from a later state than that.
+fn tell_unknown(rotation: &Rotation, ledger: &Ledger, slots: &mut Slots) {
+    if rotation.remote.is_some() {
+        slots.tell_unknown(|marker| ledger.markers().any(|named| named == marker));
+    }
+}
+
+/// The `revoke` after which every marker was made. A ledger that names one of them knows better.
+fn served_revoke(known: Option<&Ledger>, slots: &Slots) -> Option<String> {
+    let is_named = known.iter().flat_map(|ledger| ledger.markers()).any(|marker| !slots.have_lost(marker));
+    let standing = slots.iter().filter(|(_, slot)| !slot.is_cleared());
+    let mut ids = standing.map(|(_, slot)| slot.note()?.after_revoke.as_ref());
+    let first = ids.next()??;
+    (!is_named && ids.all(|id| id == Some(first))).then(|| first.clone())
+}
+
+/// Whether this `revoke` would be served now, although its answer may only have been lost.
+fn awaits_revoke(rotation: &Rotation, ledger: &Ledger, id: &String) -> bool {
+    let is_new =
+        rotation.requests.get(&RequestKind::Revoke) == Some(id) && !ledger.has_seen(RequestKind::Revoke, id);
+    is_new || ledger.request(RequestKind::Revoke).is_some_and(|last| last.id == *id && last.is_pending())
 }
 
 fn wait_out_passing_faults(

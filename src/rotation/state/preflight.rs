@@ -106,7 +106,13 @@ impl Preflight {
                 rights.join(", "),
             )
         });
-        Some(Reason::MissingPermission.because(parts.collect::<Vec<_>>().join("; ")))
+        let mut parts: Vec<String> = parts.collect();
+        // A remote's grant goes with its namespace, and the hub may not look whether that is still there.
+        if rotation.remote.is_some() && self.account.is_err() {
+            let namespace = &spec.service_account.namespace;
+            parts.push(format!("if the namespace {namespace} was deleted there, delete this rotation"));
+        }
+        Some(Reason::MissingPermission.because(parts.join("; ")))
     }
 
     /// Rights that only some targets lack stop no mint: the others must not be left to expire.
@@ -117,6 +123,12 @@ impl Preflight {
             && !lacks(&Purpose::Review)
             && spec.targets.iter().any(|(key, _)| !lacks(&Purpose::Deliver(key.clone())))
             && self.subject_problem(rotation, spec).is_none()
+    }
+
+    /// A token that was minted with consent goes to no target once that is withdrawn.
+    pub fn allows_delivery(&self, rotation: &Rotation, spec: &ValidSpec) -> bool {
+        rotation.refused_by_the_hub().is_none()
+            && account_problem(&self.account, rotation.names(), spec).is_none()
     }
 
     fn lacking(&self, spec: &ValidSpec) -> impl Iterator<Item = &(Right, Purpose)> {

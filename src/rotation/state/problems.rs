@@ -1,8 +1,8 @@
 //! What is wrong with a rotation, the most basic problem first.
 
-use super::{LedgerSecret, State, TargetState};
+use super::{LedgerSecret, Rotation, State, TargetState};
 use crate::{
-    api::names::ObjectKey,
+    api::{Slot, names::ObjectKey},
     rotation::{
         evidence::SlotState,
         problem::{Problem, Reason},
@@ -43,11 +43,19 @@ fn of_the_ledger(State { stored, rotation, .. }: &State) -> Option<Problem> {
 }
 
 fn of_the_slots(State { slots, rotation, .. }: &State) -> impl Iterator<Item = Problem> {
-    slots.iter().filter_map(|(slot, state)| of_a_slot(|| rotation.marker(slot), state))
+    slots.iter().filter_map(|(slot, state)| of_a_slot(rotation, slot, state))
 }
 
-fn of_a_slot(key: impl Fn() -> ObjectKey, state: &SlotState) -> Option<Problem> {
+fn of_a_slot(rotation: &Rotation, slot: Slot, state: &SlotState) -> Option<Problem> {
+    let key = || rotation.marker(slot);
     match state {
+        SlotState::Unknown { .. } => Some(Reason::UnknownMarker.because(format!(
+            "the marker {} on {cluster} was not made by this ledger, and consumers may be using its token, so it \
+             is left alone. If this hub was restored or rebuilt, run `tokenrotor cluster adopt {cluster}`; if a \
+             copy of this hub is running, stop that first",
+            key(),
+            cluster = rotation.remote.as_ref()?.cluster,
+        ))),
         SlotState::Free | SlotState::Marked { .. } => None,
         SlotState::Held { finalizers, .. } => Some(Reason::MarkerHeld.because(format!(
             "the marker {} was deleted but is held by the finalizer {}, so its slot cannot be used: \

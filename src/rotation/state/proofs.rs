@@ -4,8 +4,8 @@ use chrono::TimeDelta;
 
 use super::backoff::{Backoffs, Task};
 use crate::rotation::{
-    evidence::{Credential, Proof},
-    ledger::{Issued, Ledger, OpenProof},
+    evidence::{Control, Credential, Proof, SlotState, Slots},
+    ledger::{Ledger, OpenProof},
     time::Time,
 };
 
@@ -19,16 +19,25 @@ pub struct ComingProbe {
 }
 
 impl Proofs {
-    /// Begins the proofs that can begin, and forgets those that the ledger has closed.
-    pub fn track(&mut self, ledger: &Ledger, cache_ttl: TimeDelta, now: Time) {
+    /// Begins the proofs that can begin, and forgets those that the ledger has closed. If `is_blind`, the
+    /// markers cannot be looked at, and the probes alone must tell.
+    pub fn track(&mut self, ledger: &Ledger, slots: &Slots, is_blind: bool, cache_ttl: TimeDelta, now: Time) {
         let proofs = ledger.open_proofs().filter_map(|(record, open)| {
-            let deleted_at = record.evidence.marker_deleted_at?;
-            let known = self
-                .get(record.revision)
-                .filter(|proof| proof.record().evidence.marker_deleted_at == Some(deleted_at));
-            let mut proof = known.cloned().unwrap_or_else(|| Proof::begin(record.clone(), cache_ttl, now));
+            let deleted_at = record.evidence.marker_deleted_at;
+            let known =
+                self.get(record.revision).filter(|it| it.record().evidence.marker_deleted_at == deleted_at);
+            let slot = &slots[open.marker.slot];
+            let mut proof = match (known, deleted_at) {
+                (_, None) if !matches!(slot, SlotState::Unread(_)) || open.token.is_none() => return None,
+                (Some(known), _) => known.clone(),
+                (None, Some(_)) => Proof::begin(record.clone(), cache_ttl, now),
+                (None, None) => is_blind.then(|| Proof::begin_unseen(record.clone(), cache_ttl, now))?,
+            };
             if open.was_held {
                 proof.marker_was_held();
+            }
+            if slot.has_lost(&open.marker) && !slot.holds(&open.marker) {
+                proof.marker_is_gone();
             }
             Some(proof)
         });
@@ -48,12 +57,10 @@ impl Proofs {
     }
 
     pub fn coming_probes(&self, ledger: &Ledger, backoffs: &Backoffs) -> impl Iterator<Item = ComingProbe> {
-        // A token in use that got through on this route is as good a control as the retired token's own check.
-        let has_control = ledger.in_use().any(Issued::has_control);
         self.with_entries(ledger).filter_map(move |(proof, open)| {
             let revision = proof.record().revision;
-            let mut credential = open.credential().filter(|_| backoffs.allow(&Task::Probe(revision)))?;
-            credential.has_control |= has_control;
+            let credential =
+                open.credential(Control::None).filter(|_| backoffs.allow(&Task::Probe(revision)))?;
             Some(ComingProbe { at: proof.next_probe_at()?, revision, credential })
         })
     }
@@ -61,7 +68,7 @@ impl Proofs {
     /// The times at which a proof ends without a probe, or stops holding up a deletion.
     pub fn deadlines(&self, ledger: &Ledger) -> impl Iterator<Item = Time> {
         let deadlines = |(proof, open): (&Proof, &OpenProof)| {
-            [Some(proof.overdue_at()), open.token.is_none().then(|| proof.presumed_dead_at())]
+            [Some(proof.awaited_until()), open.token.is_none().then(|| proof.presumed_dead_at())]
         };
         self.with_entries(ledger).flat_map(deadlines).flatten()
     }

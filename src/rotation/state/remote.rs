@@ -8,11 +8,12 @@ use serde::Deserialize;
 use super::rotation::Rotation;
 use crate::{
     api::{
-        Duration, RemoteCluster, RemoteClusterSpec, RequestStatus, Requests, TokenRotationStatus,
+        Duration, RemoteCluster, RemoteClusterSpec,
         names::{self, FORCE_REMOVAL, ObjectKey, RotationNames},
         remote_cluster,
     },
     delivery::{Endpoints, Server},
+    rotation::evidence::is_open,
     rotation::{
         ledger::Origin,
         problem::{Problem, Reason},
@@ -52,16 +53,16 @@ pub struct Link {
     pub is_removal_forced: bool,
     credential: ObjectKey,
     namespaces: Vec<String>,
-    other_rotations: usize,
+    other_users: usize,
 }
 
 impl Link {
-    /// `other_rotations` is how many name this cluster, besides the one that the link is for.
+    /// `other_users` is how many other rotations and RemoteClusters need this cluster's credential.
     pub fn new(
         cluster: &RemoteCluster,
         credential_namespace: &str,
         reach: Result<String, Problem>,
-        other_rotations: usize,
+        other_users: usize,
     ) -> Self {
         let (spec, public) = (&cluster.spec, public_server(&cluster.spec));
         Self {
@@ -72,7 +73,7 @@ impl Link {
             is_removal_forced: cluster.metadata.annotations.iter().any(|all| all.contains_key(FORCE_REMOVAL)),
             credential: ObjectKey::new(credential_namespace, &spec.credential_secret_name),
             namespaces: spec.namespaces.clone(),
-            other_rotations,
+            other_users,
         }
     }
 
@@ -144,24 +145,6 @@ impl RemoteIssuer {
     }
 }
 
-/// A release that does not know `spec.remote` serves the rotation as a local one, and names no cluster in
-/// what it reports. Nothing of that is believed.
-pub fn without_local_findings(mut status: TokenRotationStatus) -> TokenRotationStatus {
-    let named = |request: Option<RequestStatus>| request.filter(|request| request.cluster_id.is_some());
-    let Requests { revoke, rollback, finalize, rotate, extend } = status.requests;
-    status.requests = Requests {
-        revoke: named(revoke),
-        rollback: named(rollback),
-        finalize: named(finalize),
-        rotate: named(rotate),
-        extend: named(extend),
-    };
-    if status.cluster_id.is_none() {
-        (status.current, status.previous, status.history) = (None, None, Vec::new());
-    }
-    status
-}
-
 impl Rotation {
     /// The copy of a remote rotation to work with. It may be linked again.
     pub fn linked(&self, link: Link) -> Self {
@@ -175,14 +158,24 @@ impl Rotation {
 
         let is_deleted = self.is_deleted || remote.is_deletion_deferred;
         remote.is_deletion_deferred =
-            is_deleted && remote.is_feeding && link.other_rotations > 0 && self.has_finalizer();
+            is_deleted && remote.is_feeding && link.other_users > 0 && self.has_finalizer();
         linked.is_deleted = is_deleted && !remote.is_deletion_deferred;
 
+        linked.spec.iter_mut().for_each(|spec| spec.feeds_hub = remote.is_feeding);
         linked.owner.is_referenced = !remote.is_feeding;
         linked.owner.name_on_remote =
             Some(RotationNames::remote(key, &link.hub, &remote.namespace).consent());
         remote.link = Some(link);
         linked
+    }
+
+    /// Whether its RemoteCluster and the hub's credential must stay for it. Anyone can name a cluster, so one
+    /// whose namespace may not use the cluster counts only while it has tokens from there.
+    pub fn needs_its_cluster(&self, may_use_it: bool) -> bool {
+        let status = &self.status;
+        let has_tokens =
+            status.current.is_some() || status.previous.is_some() || status.history.iter().any(is_open);
+        !self.is_released() && (may_use_it || has_tokens)
     }
 
     pub fn link(&self) -> Option<&Link> {

@@ -119,6 +119,10 @@ enum Scope<'a> {
     Cluster(Option<&'a str>),
 }
 
+pub fn on_secret(verb: &'static str, ObjectKey { namespace, name }: ObjectKey) -> Right {
+    Right { namespace: Some(namespace), group: "", resource: "secrets", name: Some(name), verb }
+}
+
 /// What the ServiceAccount itself, not the operator, needs for a webhook-bound token.
 pub fn to_attest(webhook: &Webhook) -> Right {
     let name = Some(webhook.api_group.clone());

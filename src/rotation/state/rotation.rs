@@ -3,20 +3,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::TimeDelta;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
-use super::{
-    attribution::Attribution,
-    remote::{self, RemoteIssuer},
-    spec::ValidSpec,
-};
+use super::{attribution::Attribution, remote::RemoteIssuer, spec::DEFAULT_LIFETIME, spec::ValidSpec};
 use crate::{
     api::{
         Condition, ConditionStatus, RequestKind, Requester, Slot, TokenRotationStatus,
         names::{self, FINALIZER, ObjectKey, REMOTE_FINALIZER, RotationNames},
     },
     delivery::Owner,
+    rotation::evidence::Memory,
     rotation::{
         ledger::{ExpectedTokens, Ledger, published_targets},
         problem::{Found, Problem, Reason},
@@ -37,6 +35,8 @@ pub struct Rotation {
     pub version: String,
     pub generation: i64,
     pub is_deleted: bool,
+    /// It was deleted with `--cascade=orphan`, so the garbage collector leaves its markers.
+    pub orphans_its_secrets: bool,
     /// Ours, and those of others. Theirs are joined by spaces where they follow each other, since a great
     /// many short strings would take ten times their size.
     pub finalizers: Vec<String>,
@@ -94,11 +94,12 @@ impl From<Stored> for Rotation {
             version: metadata.resource_version,
             generation: metadata.generation,
             is_deleted: metadata.deletion_timestamp.is_some(),
+            orphans_its_secrets: finalizers.iter().any(|finalizer| finalizer == "orphan"),
             finalizers: runs.map(|run| run.join(" ")).collect(),
             requests: RequestKind::ALL.into_iter().filter_map(request).collect(),
             requesters: RequestKind::ALL.into_iter().filter_map(requester).collect(),
             spec: ValidSpec::parse(&key, spec),
-            status: if remote.is_some() { remote::without_local_findings(status) } else { status },
+            status,
             remote,
             owner: Owner::new(key, metadata.uid),
         }
@@ -174,6 +175,11 @@ impl Rotation {
             && expected.is_none_or(|expected| expected.are_all_in_use(ledger))
     }
 
+    /// What its tokens ask for.
+    pub fn lifetime(&self) -> TimeDelta {
+        self.spec.as_ref().map_or(DEFAULT_LIFETIME, |spec| spec.asked.lifetime).into()
+    }
+
     pub fn is_suspended(&self) -> bool {
         self.spec.as_ref().is_ok_and(|spec| spec.suspend)
     }
@@ -197,10 +203,23 @@ impl Rotation {
 
     /// Whether a person waits for tokens to die, as far as the object alone tells.
     pub fn is_urgent(&self) -> bool {
+        self.is_deleted || self.awaits(RequestKind::Revoke)
+    }
+
+    /// Whether a request of this kind is made and not yet answered, as far as the object alone tells.
+    pub fn awaits(&self, kind: RequestKind) -> bool {
         let is_answered = |id: &String| {
-            self.status.requests.revoke.as_ref().is_some_and(|last| last.id == *id && !last.is_pending())
+            self.status.requests.get(kind).is_some_and(|last| last.has_seen(id) && !last.is_pending())
         };
-        self.is_deleted || self.requests.get(&RequestKind::Revoke).is_some_and(|id| !is_answered(id))
+        self.requests.get(&kind).is_some_and(|id| !is_answered(id))
+    }
+
+    /// What is worth remembering of its status.
+    pub fn memory(&self) -> Memory {
+        let status = &self.status;
+        let in_use =
+            status.current.iter().chain(&status.previous).map(|token| (token.revision, token.expires_at));
+        Memory::of(&self.owner.uid, in_use, status.history.iter())
     }
 
     /// Whether its status gives no reason to look at it soon.
@@ -208,7 +227,7 @@ impl Rotation {
         let is_true =
             |kind| self.status.condition(kind).map(|condition| condition.status == ConditionStatus::True);
         let is_answered = |(kind, id): (&RequestKind, &String)| {
-            self.status.requests.get(*kind).is_some_and(|last| last.id == *id)
+            self.status.requests.get(*kind).is_some_and(|last| last.has_seen(id))
         };
         self.status.observed_generation == Some(self.generation)
             && is_true(Condition::READY) == Some(true)

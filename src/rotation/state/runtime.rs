@@ -1,5 +1,4 @@
-//! What one operator process remembers of a rotation between reconciles. Losing it costs time, and the
-//! chance to notice a restore of etcd.
+//! What one operator process remembers of a rotation between reconciles. Losing it costs only time.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +7,7 @@ use chrono::TimeDelta;
 use super::{
     backoff::{Backoffs, Task},
     confirmation::Nudges,
+    doubts::Doubts,
     proofs::Proofs,
     rotation::Rotation,
     targets::TargetView,
@@ -15,7 +15,6 @@ use super::{
 use crate::{
     api::{Outcome, RequestKind, TokenRotationStatus},
     rotation::{
-        evidence::Verdict,
         ledger::{LastLedger, Ledger},
         time::Time,
     },
@@ -27,6 +26,9 @@ pub struct RuntimeState {
     pub(in crate::rotation) nudges: Nudges,
     pub(in crate::rotation) proofs: Proofs,
     pub(in crate::rotation) check: PeriodicCheck,
+    pub(in crate::rotation) doubts: Doubts,
+    /// The deletion of the marker of the hub's own credential was sent, and may have landed.
+    pub(in crate::rotation) may_be_locked_out: bool,
     pub(in crate::rotation) announced: Announced,
     /// Since when something is awaited that no watch may report.
     pub(in crate::rotation) waiting_since: Option<Time>,
@@ -45,8 +47,9 @@ pub struct RuntimeState {
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct PeriodicCheck {
     pub checked_at: Time,
-    /// The current revision, if its last review was a rejection.
-    pub rejected_once: Option<i64>,
+    /// A review is due and has had no answer yet. One is due at the start and after an outage too, since a
+    /// cluster may come back with another signing key.
+    pub is_owed: bool,
 }
 
 /// What the Events last said of each token.
@@ -64,7 +67,15 @@ impl RuntimeState {
             backoffs: Backoffs::default(),
             nudges: Nudges::default(),
             proofs: Proofs::default(),
-            check: PeriodicCheck { checked_at: now, rejected_once: None },
+            check: PeriodicCheck { checked_at: now, is_owed: true },
+            doubts: Doubts::default(),
+            may_be_locked_out: rotation.is_deleted
+                && rotation.status.current.is_none()
+                && rotation
+                    .status
+                    .history
+                    .first()
+                    .is_some_and(|last| last.evidence.marker_deleted_at.is_some()),
             announced: Announced::by(&rotation.status),
             waiting_since: None,
             last_ledger: LastLedger::default(),
@@ -84,13 +95,20 @@ impl RuntimeState {
         }
         self.proofs.clock_jumped(jump);
         self.backoffs.clock_jumped(jump);
+        self.doubts.clock_jumped(jump);
         self.grace_jump += jump;
         self.waiting_since.iter_mut().chain([&mut self.check.checked_at]).for_each(|time| *time += jump);
     }
 
-    /// Ends every backoff, for when the API server is back after an outage.
-    pub fn clear_backoffs(&mut self) {
+    /// For when the API server is back: ends every backoff, and has the current token reviewed.
+    pub fn outage_ended(&mut self) {
         self.backoffs.forget(|_| true);
+        self.check.is_owed = true;
+    }
+
+    /// Whether the next reconcile must not rely on a cache.
+    pub fn needs_fresh_reads(&self) -> bool {
+        self.doubts.need_fresh_reads()
     }
 
     /// How much later than its published time a grace period ends, so that no jump cuts it short.
@@ -102,7 +120,7 @@ impl RuntimeState {
         let asked = asked_by(rotation);
         if self.asked != asked {
             (self.asked, self.nudges, self.waiting_since) = (asked, Nudges::default(), None);
-            self.clear_backoffs();
+            self.backoffs.forget(|_| true);
         }
         self.backoffs.begin(rotation.cut_off_by().is_some(), now);
         targets.iter().for_each(|target| self.backoffs.see_target(&target.key, target.version()));
@@ -111,8 +129,9 @@ impl RuntimeState {
     /// Forgets what was about a token that is no longer current, or a grace period that has changed.
     pub(in crate::rotation) fn follow_ledger(&mut self, before: &Ledger, after: &Ledger) {
         if before.handover != after.handover {
-            self.backoffs.forget(|task| matches!(task, Task::Issue | Task::Target(_) | Task::Nudge(_)));
-            (self.check.rejected_once, self.waiting_since) = (None, None);
+            self.backoffs
+                .forget(|task| matches!(task, Task::Issue | Task::Seal | Task::Target(_) | Task::Nudge(_)));
+            (self.check.is_owed, self.waiting_since) = (false, None);
         }
         let grace = |ledger: &Ledger| {
             ledger.previous.as_ref().map(|previous| (previous.issued.revision, previous.grace_ends_at))
@@ -130,16 +149,6 @@ impl RuntimeState {
 
 fn asked_by(rotation: &Rotation) -> (i64, bool, BTreeMap<RequestKind, String>) {
     (rotation.generation, rotation.is_deleted, rotation.requests.clone())
-}
-
-impl PeriodicCheck {
-    /// Takes a verdict on the current token. A first rejection is not believed: one server may lag.
-    pub fn believes(&mut self, revision: i64, verdict: Verdict, now: Time) -> bool {
-        self.checked_at = now;
-        let is_first_rejection = self.rejected_once.take() != Some(revision) && verdict == Verdict::Rejected;
-        self.rejected_once = is_first_rejection.then_some(revision);
-        !is_first_rejection
-    }
 }
 
 impl Announced {

@@ -31,7 +31,10 @@ pub struct ValidSpec {
     pub cluster: Option<String>,
     pub binding: Binding,
     pub asked: Asked,
+    /// As it was asked for: see [`Self::interval_for`].
     pub rotate_every: Option<Duration>,
+    /// The token is the hub's own credential for its cluster.
+    pub feeds_hub: bool,
     /// Absent if it is left to the default: see [`Self::grace`].
     pub grace_period: Option<Duration>,
     pub windows: Windows,
@@ -85,12 +88,20 @@ impl ValidSpec {
                 webhook: spec.webhook,
             },
             rotate_every: spec.rotate_every.or(is_webhook.then_some(WEBHOOK_ROTATE_EVERY)),
+            feeds_hub: false,
             grace_period: spec.grace_period,
             windows,
             verification: spec.verification,
             suspend: spec.suspend,
             targets,
         })
+    }
+
+    /// The interval to aim for, with tokens that last for `granted`. The hub's own credential is renewed after a
+    /// third of that at the latest, since the hub can be down only for the rest.
+    pub fn interval_for(&self, granted: TimeDelta) -> Option<Duration> {
+        let third = self.feeds_hub.then(|| Duration::saturating_from(granted / 3));
+        third.into_iter().chain(self.rotate_every).min()
     }
 
     pub fn grace(&self) -> TimeDelta {

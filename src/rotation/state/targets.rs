@@ -81,8 +81,18 @@ impl TargetView {
         self.carried.iter().any(|token| issued.is(token))
     }
 
-    pub fn carries_a_token_of(&self, marker: &Marker) -> bool {
-        self.carried.iter().any(|token| marker_uid(token) == Some(&marker.uid))
+    /// The token in it that is bound to this marker.
+    pub fn token_of(&self, marker: &Marker) -> Option<&Token> {
+        self.carried.iter().find(|token| marker_uid(token) == Some(&marker.uid))
+    }
+
+    /// Whether someone has put a token in it that the ledger does not know.
+    pub fn has_a_strange_token(&self, ledger: &Ledger) -> bool {
+        let is_known = |token: &Token| {
+            ledger.in_use().any(|issued| issued.is(token))
+                || ledger.history().any(|record| record.credential_id == token.claims().credential_id())
+        };
+        !self.carried.is_empty() && !self.carried.iter().any(is_known)
     }
 
     /// Whoever can edit `cluster-info` chooses where consumers send their tokens, so a change is announced.

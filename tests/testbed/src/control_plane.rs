@@ -195,6 +195,11 @@ impl ControlPlane {
         self.while_stopped("rm -rf etcd && cp -R snapshot etcd");
     }
 
+    /// Becomes a copy of another cluster, as that was at its last snapshot. Only the keys stay its own.
+    pub fn restore_from(&self, other: &Self) {
+        self.while_stopped(&format!("rm -rf etcd && cp -R '{}' etcd", other.file("snapshot").display()));
+    }
+
     fn while_stopped(&self, script: &str) {
         self.server.stop();
         self.etcd.stop("TERM");

@@ -82,7 +82,7 @@ impl<'a> Hub<'a> {
     /// How many of the hub's calls so far have changed or minted something on the remote.
     pub fn remote_writes(&self, remote: &Remote) -> usize {
         let is_write =
-            |call: &&Value| call["verb"] != "get" && !text(&call["requestURI"]).ends_with("reviews");
+            |call: &&Value| call["verb"] != "get" && !text(&call["requestURI"]).contains("reviews?");
         REMOTE.server.calls_by(&remote.username()).iter().filter(is_write).count()
     }
 }

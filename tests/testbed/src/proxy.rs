@@ -71,6 +71,12 @@ pub struct Call {
 pub enum Action {
     Forward,
     Answer(Reply),
+    /// Fail with a `Status` about the object that was asked for, as the API server does.
+    Fail(u16, String),
+    /// Answer with a gateway's own page.
+    Html(u16),
+    /// Answer 429, with this `Retry-After`.
+    Throttle(u32),
     /// Send the caller to this URL.
     Redirect(String),
     /// Close the connection without an answer.
@@ -82,8 +88,7 @@ pub enum Action {
 impl Action {
     /// A failure as the API server words it.
     pub fn fail(status: u16, message: &str) -> Self {
-        let body = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status, "message": message});
-        Self::Answer(Reply { status, body })
+        Self::Fail(status, message.to_owned())
     }
 }
 
@@ -303,13 +308,13 @@ async fn carry_out(action: Action, call: &Call) -> io::Result<Response<Body>> {
         Action::Answer(Reply { status: 0, .. }) | Action::Disconnect => {
             Err(io::ErrorKind::ConnectionReset.into())
         }
-        Action::Answer(Reply { status, body }) => {
-            let mut response =
-                Response::builder().status(status).header(header::CONTENT_TYPE, "application/json");
-            if status == 429 {
-                response = response.header(header::RETRY_AFTER, "1");
-            }
-            response.body(body.to_string().into_bytes().into()).map_err(io::Error::other)
+        Action::Answer(reply) => json_response(reply, 1),
+        Action::Fail(code, message) => json_response(failure(call, code, &message), 1),
+        Action::Throttle(seconds) => json_response(failure(call, 429, "Too many requests"), seconds),
+        Action::Html(status) => {
+            let page = format!("<html><body><h1>{status}</h1></body></html>").into_bytes();
+            let response = Response::builder().status(status).header(header::CONTENT_TYPE, "text/html");
+            response.body(page.into()).map_err(io::Error::other)
         }
         Action::Redirect(url) => {
             let response = Response::builder().status(307).header(header::LOCATION, url);
@@ -317,4 +322,28 @@ async fn carry_out(action: Action, call: &Call) -> io::Result<Response<Body>> {
         }
         Action::Hang => std::future::pending().await,
     }
+}
+
+fn failure(call: &Call, code: u16, message: &str) -> Reply {
+    let reason = match code {
+        401 => "Unauthorized",
+        403 => "Forbidden",
+        404 => "NotFound",
+        409 => "Conflict",
+        _ => "",
+    };
+    let details = json!({"name": call.path().trim_end_matches("/status").rsplit('/').next()});
+    let body = json!({
+        "apiVersion": "v1", "kind": "Status", "status": "Failure",
+        "code": code, "reason": reason, "message": message, "details": details,
+    });
+    Reply { status: code, body }
+}
+
+fn json_response(Reply { status, body }: Reply, retry_after: u32) -> io::Result<Response<Body>> {
+    let mut response = Response::builder().status(status).header(header::CONTENT_TYPE, "application/json");
+    if status == 429 {
+        response = response.header(header::RETRY_AFTER, retry_after);
+    }
+    response.body(body.to_string().into_bytes().into()).map_err(io::Error::other)
 }

@@ -561,6 +561,12 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    markerUID:
+                      description: >-
+                        The UID of its marker, by which the marker is recognised if a restore of etcd
+                        brings it back.
+                      nullable: true
+                      type: string
                     outcome:
                       description: Revoking, Revoked, StillAccepted, Unconfirmed, ValidUntilExpiry or Expired.
                       type: string
@@ -666,11 +672,16 @@ spec:
                     nullable: true
                     properties:
                       clusterID:
-                        description: |-
-                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
                         nullable: true
                         type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
                       id:
                         description: The annotation's value.
                         type: string
@@ -713,11 +724,68 @@ spec:
                     nullable: true
                     properties:
                       clusterID:
-                        description: |-
-                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
                         nullable: true
                         type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
+                      id:
+                        description: The annotation's value.
+                        type: string
+                      message:
+                        description: What was done, what is awaited, or why it was refused.
+                        type: string
+                      requester:
+                        description: Who asked, and why.
+                        nullable: true
+                        properties:
+                          reason:
+                            description: The reason that they gave.
+                            nullable: true
+                            type: string
+                          user:
+                            description: The user's name at the API server.
+                            nullable: true
+                            type: string
+                          verified:
+                            default: false
+                            description: >-
+                              The admission policy tokenrotor-requesters checked that this user made the
+                              request.
+                            type: boolean
+                        type: object
+                      result:
+                        description: Pending, Done or Refused.
+                        enum:
+                        - Pending
+                        - Done
+                        - Refused
+                        type: string
+                    required:
+                    - id
+                    - message
+                    - result
+                    type: object
+                  inspect:
+                    description: The answer to the annotation tokenrotor.dev/inspect.
+                    nullable: true
+                    properties:
+                      clusterID:
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
+                        nullable: true
+                        type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
                       id:
                         description: The annotation's value.
                         type: string
@@ -760,11 +828,16 @@ spec:
                     nullable: true
                     properties:
                       clusterID:
-                        description: |-
-                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
                         nullable: true
                         type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
                       id:
                         description: The annotation's value.
                         type: string
@@ -807,11 +880,16 @@ spec:
                     nullable: true
                     properties:
                       clusterID:
-                        description: |-
-                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
                         nullable: true
                         type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
                       id:
                         description: The annotation's value.
                         type: string
@@ -854,11 +932,16 @@ spec:
                     nullable: true
                     properties:
                       clusterID:
-                        description: |-
-                          With spec.remote: the ID of the cluster that the answer is about, or "unknown" before the first
-                          contact. An answer without it is from a release that does not know spec.remote, and does not count.
+                        description: "With spec.remote: the ID of the cluster that the answer is about, or \"unknown\" before the first contact."
                         nullable: true
                         type: string
+                      earlier:
+                        description: >-
+                          The earlier values of the annotation, newest first. One that is put back is not
+                          served again.
+                        items:
+                          type: string
+                        type: array
                       id:
                         description: The annotation's value.
                         type: string
@@ -1098,7 +1181,7 @@ spec:
                 type: string
               conditions:
                 description: |-
-                  Ready. If it is False, the reason says why, such as Unreachable, Untrusted, Unauthorized,
+                  Ready. If it is False, the reason says why, such as Unreachable, Throttled, Untrusted, Unauthorized,
                   CredentialMissing or ClusterChanged.
                 items:
                   description: One aspect of a rotation's state.

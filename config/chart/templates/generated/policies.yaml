@@ -169,7 +169,7 @@ spec:
       expression: object.metadata.?annotations.orValue({})
     - name: attributed
       expression: >-
-        ['revoke', 'rollback', 'finalize', 'rotate', 'extend'].map(kind, 'tokenrotor.dev/' + kind)
+        ['revoke', 'rollback', 'finalize', 'rotate', 'extend', 'inspect'].map(kind, 'tokenrotor.dev/' + kind)
         .filter(key, (key + '-requester') in variables.after)
     # The requester is written now, or a request is made now with the id that an older one names.
     - name: claimed

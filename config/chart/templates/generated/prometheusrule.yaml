@@ -34,8 +34,11 @@ spec:
         severity: critical
       annotations:
         summary: A token that {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} revoked is still accepted.
+    # A remote cluster that is not ready has one alert of its own, for all its rotations.
     - alert: TokenrotorRotationStalled
-      expr: max by (rotation_namespace, rotation) (tokenrotor_rotation_stalled) == 1
+      expr: |
+        max by (rotation_namespace, rotation) (tokenrotor_rotation_stalled) == 1
+        unless on (rotation_namespace, rotation) tokenrotor_rotation_cut_off
       for: 10m
       labels:
         severity: warning
@@ -47,6 +50,7 @@ spec:
         max by (rotation_namespace, rotation) (
           tokenrotor_rotation_ready + tokenrotor_rotation_stalled + tokenrotor_rotation_suspended
         ) == 0
+        unless on (rotation_namespace, rotation) tokenrotor_rotation_cut_off
       for: 15m
       labels:
         severity: warning

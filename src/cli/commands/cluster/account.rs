@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{
-        annotation,
+        Slot, annotation,
         names::{HUB_ID, HUBS_NAMESPACE, ObjectKey, RotationNames, is_namespace},
     },
     cli::{Error, consent, output, setup::Site},
     cluster::ObjectRef,
+    rotation::Rotation,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -51,6 +52,15 @@ impl HubAccount {
 
     pub fn name(&self) -> &str {
         &self.key.name
+    }
+
+    /// The names of a remote rotation's two markers.
+    pub fn markers_of(&self, rotation: &Rotation) -> Vec<ObjectKey> {
+        let names = rotation
+            .remote
+            .iter()
+            .map(|it| RotationNames::remote(rotation.key(), self.name(), &it.namespace));
+        names.flat_map(|names| Slot::BOTH.map(|slot| names.marker(slot))).collect()
     }
 
     pub fn object_ref(&self) -> ObjectRef {
@@ -149,7 +159,15 @@ impl HubAccount {
 
     /// Whether any hub has an account there.
     pub async fn any_exists(remote: Site<'_>) -> Result<bool, Error> {
+        Ok(!Self::all_names(remote).await?.is_empty())
+    }
+
+    pub async fn all_names(remote: Site<'_>) -> Result<Vec<String>, Error> {
         let accounts: Vec<ServiceAccount> = remote.list("v1", "ServiceAccount", Some(HUBS_NAMESPACE)).await?;
-        Ok(accounts.iter().any(|account| account.metadata.name.as_deref() != Some(DEFAULT)))
+        Ok(accounts
+            .into_iter()
+            .filter_map(|account| account.metadata.name)
+            .filter(|name| name != DEFAULT)
+            .collect())
     }
 }

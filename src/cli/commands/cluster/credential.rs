@@ -21,22 +21,17 @@ use crate::{
 const KEY: &str = "token";
 const DAY: u32 = 24 * 3600;
 /// Long, so that the hub can be down for weeks without being locked out.
-pub const LIFETIME: Duration = Duration::from_secs(30 * DAY);
+const LIFETIME: Duration = Duration::from_secs(30 * DAY);
 /// Bounds the first token's life if the command is killed before it deletes the marker.
-pub const FIRST_LIFETIME: Duration = Duration::from_secs(3600);
+const FIRST_LIFETIME: Duration = Duration::from_secs(3600);
 
-/// The feeding rotation. `granted` is the lifetime that the remote grants, if that is known.
-pub fn feeding_rotation(
-    cluster: &str,
-    account: &HubAccount,
-    secret: &ObjectKey,
-    granted: Option<Duration>,
-) -> Result<Draft, Error> {
+/// The operator replaces its token sooner where the remote grants less than three days.
+pub fn feeding_rotation(cluster: &str, account: &HubAccount, secret: &ObjectKey) -> Result<Draft, Error> {
     let spec = json!({
         "serviceAccountName": account.name(),
         "remote": {"cluster": cluster, "namespace": account.key.namespace},
         "lifetime": LIFETIME,
-        "rotateEvery": Duration::from_secs(DAY.min(granted.unwrap_or(LIFETIME).as_secs() / 3)),
+        "rotateEvery": Duration::from_secs(DAY),
         "secrets": [{"name": secret.name}],
     });
     Draft::new(secret.sibling(names::feeding_rotation(cluster)), spec, Some(account.name()))
@@ -65,7 +60,7 @@ pub async fn works(remote: Site<'_>, account: &HubAccount, token: Token) -> Resu
     if !stored.is_some_and(|stored| stored.uid == marker.uid && stored.held_by.is_none()) {
         return Ok(false);
     }
-    let review = remote.cluster.probe(&Credential { token, own_audience: false, has_control: false }).await;
+    let review = remote.cluster.probe(&Credential::new(token)).await;
     Ok(review.map_err(remote.cannot("review the hub's credential"))?.verdict() == Verdict::Accepted)
 }
 
@@ -75,14 +70,14 @@ pub fn first_marker(account: &HubAccount) -> ObjectKey {
 }
 
 /// Mints a token that dies with [`first_marker`].
-pub async fn mint(remote: Site<'_>, account: &HubAccount, lifetime: Duration) -> Result<Token, Error> {
+pub async fn mint(remote: Site<'_>, account: &HubAccount) -> Result<Token, Error> {
     let key = first_marker(account);
     let marker = json!({"apiVersion": "v1", "kind": "Secret", "metadata": key, "immutable": true});
     let uid = remote.apply(&marker).await?["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
     let request = MintRequest {
         service_account: account.key.clone(),
         audiences: Vec::new(),
-        lifetime,
+        lifetime: FIRST_LIFETIME,
         marker: Some(BoundObject { name: key.name, uid }),
         webhook: None,
     };
@@ -106,23 +101,4 @@ pub async fn store(hub: Site<'_>, key: &ObjectKey, feeding: &ObjectKey, token: &
     written.map_err(hub.cannot(format!("write Secret {key}")))?;
     hub.did(format!("put a first token in Secret {key}"));
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_credential_rotates_daily_or_at_a_third_of_what_is_granted() {
-        let account = HubAccount::new(None, "0a1b2c3d-4e5f".to_owned());
-        let secret = ObjectKey::new("tokenrotor-system", "cluster-prod");
-        for (granted, every) in [(None, "24h"), (Some("7d"), "24h"), (Some("24h"), "8h")] {
-            let granted = granted.map(|text| text.parse().unwrap());
-            let spec = &feeding_rotation("prod", &account, &secret, granted).unwrap().object["spec"];
-            assert_eq!(
-                (&spec["rotateEvery"], &spec["serviceAccountName"]),
-                (&json!(every), &json!("hub-0a1b2c3d"))
-            );
-        }
-    }
 }

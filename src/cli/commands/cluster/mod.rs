@@ -16,6 +16,7 @@ use crate::{
     api::{RemoteCluster, names, rules},
     cli::{Error, session::Globals, setup::Site},
     cluster::{API_VERSION, ObjectRef, missing_crd},
+    rotation::Rotation,
 };
 
 const KIND: &str = "RemoteCluster";
@@ -29,6 +30,12 @@ Examples:
   tokenrotor cluster add prod --remote-context prod --replace     the hub's credential was stolen")]
     Add(Box<add::Args>),
 
+    /// Take a cluster over after this hub was restored or rebuilt, and cut off no consumer
+    #[command(after_help = "\
+Examples:
+  tokenrotor cluster adopt prod --remote-context prod
+  tokenrotor cluster adopt prod --remote-context prod --hub ops   the RemoteCluster is lost too")]
+    Adopt(Box<add::JoinArgs>),
     /// Show the remote clusters, and whether the operator reaches them
     #[command(after_help = "Examples:\n  tokenrotor cluster list\n  tokenrotor cluster list -o json")]
     List(list::Args),
@@ -44,6 +51,7 @@ Examples:
 pub async fn run(globals: &Globals, command: Command) -> Result<(), Error> {
     match command {
         Command::Add(args) => add::run(globals, *args).await,
+        Command::Adopt(args) => add::adopt(globals, *args).await,
         Command::List(args) => list::run(globals, args).await,
         Command::Remove(args) => remove::run(globals, args).await,
     }
@@ -89,4 +97,20 @@ async fn other_user(hub: Site<'_>, name: &str, hub_name: &str, id: &str) -> Resu
     let users =
         clusters.into_iter().filter(|other| other.spec.hub == hub_name && other.recorded_id() == Some(id));
     Ok(users.filter_map(|other| other.metadata.name).find(|other| other != name))
+}
+
+/// Another RemoteCluster that uses this one's credential.
+async fn sharing_credential(hub: Site<'_>, cluster: &RemoteCluster) -> Result<Option<String>, Error> {
+    let clusters: Vec<RemoteCluster> = list_all(hub).await?;
+    let is_sharing = |other: &RemoteCluster| {
+        other.spec.credential_secret_name == cluster.spec.credential_secret_name
+            && other.metadata.name != cluster.metadata.name
+    };
+    Ok(clusters.into_iter().find(is_sharing).and_then(|other| other.metadata.name))
+}
+
+async fn rotations_of(hub: Site<'_>, cluster: &str) -> Result<Vec<Rotation>, Error> {
+    let mut rotations: Vec<Rotation> = hub.list(API_VERSION, "TokenRotation", None).await?;
+    rotations.retain(|rotation| rotation.remote.as_ref().is_some_and(|remote| remote.cluster == cluster));
+    Ok(rotations)
 }

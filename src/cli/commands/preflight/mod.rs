@@ -223,8 +223,8 @@ fn check_lifetime(spec: &ValidSpec, granted: Option<TimeDelta>) -> Vec<CheckResu
     let warnings = warnings::about_timing(spec, granted.unwrap_or(spec.asked.lifetime.into()));
     match granted {
         Some(granted) if warnings.is_empty() => {
-            let [granted, interval] =
-                [granted, schedule::interval(granted, spec.rotate_every)].map(Duration::saturating_from);
+            let [granted, interval] = [granted, schedule::interval(granted, spec.interval_for(granted))]
+                .map(Duration::saturating_from);
             vec![result(
                 Grade::Passed,
                 format!("the server grants {granted}; a token is replaced every {interval}"),

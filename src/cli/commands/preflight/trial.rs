@@ -100,7 +100,7 @@ async fn reviews(
     token: Token,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
-    let credential = Credential { token, own_audience: spec.has_own_audience(), has_control: false };
+    let credential = Credential { own_audience: spec.has_own_audience(), ..Credential::new(token) };
     let review = cluster.check(&credential).await?;
     let needed_no_token_review = review.is_control() && review.answers().count() == 1;
     let (grade, message) = match (review.verdict(), review.gateway()) {

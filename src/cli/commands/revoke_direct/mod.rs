@@ -77,7 +77,7 @@ pub async fn run(globals: &Globals, args: RevokeArgs) -> Result<(), Error> {
         listed.iter().chain(&latest).map(|listed| (listed.rotation.key(), &listed.rotation)).collect();
     let revoked = reports.iter_mut().filter(|report| report.has_revoked());
     let revoked = revoked.filter_map(|report| Some((*rotations.get(&report.rotation)?, report)));
-    aftermath::add(home, remote.as_ref().map(|remote| &remote.cluster), revoked.collect()).await;
+    aftermath::add(home, remote.as_ref(), revoked.collect()).await;
     drop(spinner);
     report::print_revocations(&args.output, reports)
 }

@@ -7,7 +7,7 @@ use crate::{
     cluster::Cluster,
     rotation::{
         Ledger, Rotation,
-        evidence::{self, Credential, Marker},
+        evidence::{self, Control, Credential, Marker},
         ledger::Issued,
     },
 };
@@ -67,10 +67,7 @@ impl Search<'_> {
 
     fn add_open_proofs(&mut self, ledger: &Ledger) {
         for (record, open) in ledger.open_proofs() {
-            // The ledger's control was on the operator's route, and says nothing about the caller's.
-            let credential =
-                open.credential().map(|credential| Credential { has_control: false, ..credential });
-            self.add(record.clone(), Some(open.marker.clone()), credential);
+            self.add(record.clone(), Some(open.marker.clone()), open.credential(Control::None));
         }
     }
 

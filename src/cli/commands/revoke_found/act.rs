@@ -1,26 +1,30 @@
 //! What is done about each token, and the proof that it is dead.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use chrono::TimeDelta;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join_all, stream};
 use tokio::time::Instant;
 
 use super::report::{self, Report};
 use crate::{
-    api::{RequestKind, Requester, names::ObjectKey},
+    api::{Cause, RequestKind, Requester, names::ObjectKey},
     cli::{
         Error,
         batch::Batch,
         commands::{legacy, request::RevokeArgs},
         prover::Prover,
         report::Report as RequestReport,
-        session::Session,
+        session::{Listed, Session},
         trace::{Binding, Presence, Standing, Trace},
     },
     rotation::{
         Time,
-        evidence::{Proof, is_proven},
+        evidence::{Proof, Verdict, is_open, is_proven, marker_uid},
+        report::describe,
         stamp,
     },
 };
@@ -37,6 +41,8 @@ pub enum Action {
     Retire(Vec<String>),
     /// It should be dead already.
     Prove,
+    /// It is retired, and its marker is back or cannot be seen from here. The operator looks, and deletes it.
+    Inspect,
     /// With the reason, unless the token's description gives it.
     Nothing(Option<String>),
 }
@@ -57,6 +63,14 @@ impl Action {
                     .await
                     .map_or_else(|cause| Self::Nothing(Some(cause)), Self::Retire)
             }
+            (Standing::Unmanaged, Presence::Stands, _) if has_a_retired_marker(trace) => {
+                if is_direct {
+                    Self::DeleteMarker
+                } else {
+                    Self::Inspect
+                }
+            }
+            (Standing::Ended, ..) if !is_direct && needs_the_operator(trace) => Self::Inspect,
             (Standing::Ended, ..) => Self::Prove,
             _ => Self::Nothing(None),
         }
@@ -67,10 +81,23 @@ impl Action {
     }
 }
 
-pub async fn carry_out(
+fn has_a_retired_marker(trace: &Trace<'_>) -> bool {
+    trace.record().is_some_and(|record| record.cause != Cause::ClusterChanged)
+        && marker_uid(trace.token).is_some()
+}
+
+fn needs_the_operator(trace: &Trace<'_>) -> bool {
+    has_a_retired_marker(trace) && !can_be_judged(trace) && report::known_rejection(trace).is_none()
+}
+
+fn can_be_judged(trace: &Trace<'_>) -> bool {
+    trace.verdict().is_some_and(|verdict| verdict != Verdict::Unjudged)
+}
+
+pub async fn carry_out<'a>(
     session: &Session,
     requester: &Requester,
-    steps: &[(Trace<'_>, Action)],
+    steps: &'a [(Trace<'a>, Action)],
     args: &RevokeArgs,
 ) -> Result<(), Error> {
     let (deadline, cache_ttl) = (args.request.deadline(), args.auth_cache_ttl.into());
@@ -78,17 +105,64 @@ pub async fn carry_out(
         Action::DeleteMarker => Some(delete_marker(trace, cache_ttl, deadline).await),
         Action::Retire(_) => Some(retire(trace, cache_ttl, deadline).await),
         Action::Prove => Some(prove_ended(trace, cache_ttl, deadline).await),
-        Action::Request(_) | Action::Nothing(_) => None,
+        Action::Request(_) | Action::Inspect | Action::Nothing(_) => None,
     });
     let by_hand = by_hand.buffered(PROOFS_AT_ONCE).collect::<Vec<_>>();
-    let (endings, answers) = tokio::join!(by_hand, request(session, requester, steps, deadline));
-    let reports = steps.iter().zip(endings).map(|((trace, action), ending)| {
-        let answer = trace.place.as_ref().filter(|_| matches!(action, Action::Request(_)));
+    let (endings, answers, inspections) = tokio::join!(
+        by_hand,
+        request(session, requester, steps, deadline),
+        inspect(session, requester, steps, deadline)
+    );
+
+    let conclude = async |((trace, action), ending): (&'a (Trace<'a>, Action), Option<Ending>)| {
+        let answers = match action {
+            Action::Request(_) => &answers[..],
+            Action::Inspect => &inspections,
+            _ => &[],
+        };
         let answer =
-            answer.and_then(|place| answers.iter().find(|answer| answer.rotation == *place.rotation.key()));
-        Report::done(trace, action, ending.or(answer.map(|answer| by_the_operator(trace, answer))), answer)
-    });
-    report::print(&args.request.output, &reports.collect::<Vec<_>>(), &answers)
+            answers.iter().find(|it| trace.place.iter().any(|place| it.rotation == *place.rotation.key()));
+        let ending = match (answer.map(|answer| by_the_operator(trace, answer)), action) {
+            // The operator keeps no token once it is proven dead, so it cannot probe one that came back.
+            (Some(Err(_)), Action::Inspect) if can_be_judged(trace) => {
+                Some(prove_ended(trace, cache_ttl, deadline).await)
+            }
+            (by_the_operator, _) => ending.or(by_the_operator),
+        };
+        Report::done(trace, action, ending, answer.filter(|_| *action != Action::Inspect))
+    };
+    let reports = join_all(steps.iter().zip(endings).map(conclude)).await;
+    report::print(&args.request.output, &reports, &answers)
+}
+
+/// One request for each rotation, whose answer covers all its retired tokens.
+async fn inspect(
+    session: &Session,
+    requester: &Requester,
+    steps: &[(Trace<'_>, Action)],
+    deadline: Instant,
+) -> Vec<RequestReport> {
+    let mut rotations = BTreeMap::new();
+    for place in steps
+        .iter()
+        .filter(|(_, action)| *action == Action::Inspect)
+        .filter_map(|(trace, _)| trace.place.as_ref())
+    {
+        let (_, revisions) =
+            rotations.entry(place.rotation.key()).or_insert((place.rotation.clone(), BTreeSet::new()));
+        revisions.insert(place.revision);
+    }
+    let keys: Vec<&ObjectKey> = rotations.keys().copied().collect();
+    let batch = Batch::inspect(session, requester, rotations.into_values().collect()).await;
+    batch.wait(deadline, async || read_all(session, &keys).await).await
+}
+
+async fn read_all(session: &Session, keys: &[&ObjectKey]) -> Result<Vec<Listed>, Error> {
+    let mut listed = Vec::new();
+    for key in keys {
+        listed.extend(session.read(key).await?);
+    }
+    Ok(listed)
 }
 
 /// One request for each rotation. A `revoke` ends the previous token too.
@@ -106,21 +180,21 @@ async fn request(
         }
     }
     let keys: Vec<&ObjectKey> = requests.keys().copied().collect();
-    let fetch = async || {
-        let mut listed = Vec::new();
-        for key in &keys {
-            listed.extend(session.read(key).await?);
-        }
-        Ok(listed)
-    };
+    let fetch = async || read_all(session, &keys).await;
     Batch::make(session, requester, requests.into_values()).await.wait(deadline, fetch).await
 }
 
 /// Only the evidence for this very token counts.
 fn by_the_operator(trace: &Trace<'_>, answer: &RequestReport) -> Ending {
     let id = trace.token.claims().credential_id();
-    let record = answer.proof.iter().find(|record| record.credential_id == id && is_proven(record));
-    record.and_then(|record| record.evidence.rejected_at).ok_or_else(|| answer.message.clone())
+    match answer.proof.iter().find(|record| record.credential_id == id) {
+        Some(record) if is_proven(record) => record.evidence.rejected_at.ok_or_else(String::new),
+        Some(record) if record.cause == Cause::Revived && !is_open(record) => Err(format!(
+            "a restore of etcd brought it back, and {}: to probe it, pass --remote-context for its cluster",
+            describe(record)
+        )),
+        _ => Err(answer.message.clone()),
+    }
 }
 
 async fn retire(trace: &Trace<'_>, cache_ttl: TimeDelta, deadline: Instant) -> Ending {
@@ -154,7 +228,16 @@ async fn delete_marker(trace: &Trace<'_>, cache_ttl: TimeDelta, deadline: Instan
 async fn prove_ended(trace: &Trace<'_>, cache_ttl: TimeDelta, deadline: Instant) -> Ending {
     match report::known_rejection(trace) {
         Some(rejected_at) => Ok(rejected_at),
-        None => prove(trace, |now| Proof::begin_late(cache_ttl, now), deadline).await,
+        None => {
+            let begin = |now| {
+                let mut proof = Proof::begin_late(cache_ttl, now);
+                if trace.may_be_in_leeway(now) {
+                    proof.marker_was_held();
+                }
+                proof
+            };
+            prove(trace, begin, deadline).await
+        }
     }
 }
 

@@ -5,14 +5,14 @@ use serde::Serialize;
 
 use super::act::{Action, Ending};
 use crate::{
-    api::names::ObjectKey,
+    api::{RequestKind, names::ObjectKey},
     cli::{
         Error,
         aftermath::OPEN_WATCHES,
         commands::legacy,
         output::{self, Grade, Output, Styled},
         report::{self as requests, Report as RequestReport},
-        trace::{Presence, Role, Standing, Trace, claimed},
+        trace::{Presence, Standing, Trace, claimed},
     },
     rotation::{
         Time,
@@ -47,20 +47,21 @@ pub struct Report<'a> {
     is_planned: bool,
 }
 
-/// When a token that has ended was seen rejected, if no more probes are needed.
+/// When a token that has ended was seen rejected, if no more probes are needed. A record alone is not enough
+/// for a token that has not expired, since a restore of etcd may have brought it back.
 pub fn known_rejection(trace: &Trace<'_>) -> Option<Time> {
-    let verdict = trace.probe.as_ref().map(|probe| probe.review.verdict());
-    match (trace.place.as_ref().map(|place| &place.role), &trace.binding) {
-        _ if trace.standing != Standing::Ended || verdict == Some(Verdict::Accepted) => None,
-        (Some(Role::Retired(record)), _) if is_proven(record) => record.evidence.rejected_at,
+    let now = trace.now();
+    // No cache keeps a token for this long after its expiry.
+    let has_expired = trace.token.expires_at().is_some_and(|expiry| expiry + LEEWAY <= now);
+    match (trace.record(), &trace.binding) {
+        _ if trace.standing != Standing::Ended || trace.verdict() == Some(Verdict::Accepted) => None,
+        (Some(record), _) if is_proven(record) && (has_expired || trace.was_seen_dead()) => {
+            record.evidence.rejected_at
+        }
         (_, Presence::Tombstone(tombstone)) if tombstone.retirement.is_proven() => {
             tombstone.retirement.rejected_at
         }
-        // No cache keeps a token for this long after its expiry, so one rejection is enough.
-        _ => {
-            let now = trace.issuer?.site.cluster.now();
-            (verdict == Some(Verdict::Rejected) && trace.token.expires_at()? + LEEWAY <= now).then_some(now)
-        }
+        _ => (has_expired && trace.verdict() == Some(Verdict::Rejected)).then_some(now),
     }
 }
 
@@ -98,10 +99,9 @@ impl<'a> Report<'a> {
         let remark = match (action, ending) {
             (Action::Nothing(cause), _) => cause.clone().or(trace.side_effects().map(str::to_owned)),
             (_, Some(Err(obstacle))) => Some(format!("there is no proof: {obstacle}")),
-            (Action::Prove, Some(Ok(_))) if trace.probe.is_none() => Some(
-                "that is the recorded proof; to probe it now, pass --remote-context for its cluster"
-                    .to_owned(),
-            ),
+            (Action::Inspect, None) => {
+                Some("its record may be outdated: the operator has to look at its marker".to_owned())
+            }
             _ => None,
         };
         Self {
@@ -117,6 +117,7 @@ impl<'a> Report<'a> {
                 Action::Request(kind) => Some(kind.to_string()),
                 Action::DeleteMarker => Some("delete its marker".to_owned()),
                 Action::Retire(_) => Some("legacy retire".to_owned()),
+                Action::Inspect => Some(RequestKind::Inspect.to_string()),
                 Action::Prove | Action::Nothing(_) => None,
             },
             command: trace.command().filter(|_| rejected_at.is_none()),

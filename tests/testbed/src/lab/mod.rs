@@ -301,7 +301,7 @@ impl<'a> Lab<'a> {
     /// The calls that change something. A review is a POST, but stores nothing.
     pub fn writes(&self) -> Vec<Value> {
         let is_read = |call: &Value| {
-            matches!(text(&call["verb"]), "get" | "list") || text(&call["requestURI"]).ends_with("reviews")
+            matches!(text(&call["verb"]), "get" | "list") || text(&call["requestURI"]).contains("reviews?")
         };
         self.calls().into_iter().filter(|call| !is_read(call)).collect()
     }

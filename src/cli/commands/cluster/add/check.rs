@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Args, Join};
+use super::{Join, JoinArgs, Mode};
 use crate::{
     api::{
         RemoteCluster,
@@ -15,6 +15,7 @@ use crate::{
         Error,
         commands::cluster::{KIND, account::HubAccount, credential, find, other_user, policy},
         draft::{Draft, rotation_ref},
+        output::some_of,
         setup::Site,
         source::Principal,
     },
@@ -24,7 +25,12 @@ use crate::{
 };
 
 impl<'a> Join<'a> {
-    pub(super) async fn check(args: &'a Args, hub: Site<'a>, remote: Site<'a>) -> Result<Self, Error> {
+    pub(super) async fn check(
+        args: &'a JoinArgs,
+        mode: Mode,
+        hub: Site<'a>,
+        remote: Site<'a>,
+    ) -> Result<Self, Error> {
         let (name, namespace) = (&args.name, &args.install.credential_namespace);
         let stored = find(hub, name).await?;
         let known = stored.as_ref().map(|stored| &stored.spec);
@@ -35,7 +41,7 @@ impl<'a> Join<'a> {
         let has_changed = recorded.is_some_and(|recorded| recorded != remote_id);
 
         let refusal = if stored.as_ref().is_some_and(|stored| stored.metadata.deletion_timestamp.is_some())
-            && args.replace
+            && matches!(mode, Mode::Replace | Mode::Adopt)
         {
             Some(format!(
                 "RemoteCluster {name} is being deleted: finish that with `tokenrotor cluster remove {name}`"
@@ -45,20 +51,29 @@ impl<'a> Join<'a> {
                 "this hub is called {} on {name}, which cannot be changed: leave out --hub, or remove the cluster first",
                 account.name()
             ))
-        } else if has_changed && !args.replace {
+        } else if has_changed && mode != Mode::Replace {
             Some(format!(
                 "{remote} is not the cluster that was added as {name}: its ID is {remote_id}, and {} is recorded. \
-                 Check --remote-context, or pass --replace if the cluster was rebuilt",
+                 Check --remote-context, or if the cluster was rebuilt, run `tokenrotor cluster add {name} --replace`",
                 recorded.unwrap_or_default()
             ))
         } else if let Some(other) = stored_account.as_ref().and_then(|stored| account.other_hub(stored))
-            && !args.replace
+            && matches!(mode, Mode::Add | Mode::Export)
         {
             Some(format!(
-                "{} on {remote} belongs to another hub, with the ID {other}. Choose another name with --hub, or \
-                 pass --replace to revoke that hub's tokens and take over",
+                "{} on {remote} belongs to another hub, with the ID {other}. If this hub was rebuilt and takes its \
+                 place, run `tokenrotor cluster adopt` with the same arguments. If both are to use the cluster, \
+                 choose another name with --hub. To revoke that hub's tokens, pass --replace",
                 account.object_ref()
             ))
+        } else if mode == Mode::Adopt && stored_account.is_none() {
+            Some(match HubAccount::all_names(remote).await?.as_slice() {
+                hubs if hubs.is_empty() || known.is_some() => format!(
+                    "{remote} has no {}, so there is nothing to adopt: run `tokenrotor cluster add`",
+                    account.object_ref()
+                ),
+                hubs => format!("say with --hub which hub of {remote} this one replaces: {}", some_of(hubs)),
+            })
         } else if let Some(other) = other_user(hub, name, account.name(), &remote_id).await? {
             Some(format!("{remote} is already added as {other}: use that name, or another --hub"))
         } else if hub.read::<Value>(&ObjectRef::new("v1", "Namespace", None, namespace)).await?.is_none() {
@@ -80,7 +95,7 @@ impl<'a> Join<'a> {
             let rule = rules::message::RESERVED_NAME;
             return Err(Error::WrongCall(format!("the credential would be in Secret {secret}, but {rule}")));
         }
-        let feeding = credential::feeding_rotation(name, &account, &secret, None)?;
+        let feeding = credential::feeding_rotation(name, &account, &secret)?;
         let is_feeding_stored = check_names(hub, &feeding, &secret).await?;
 
         let cache_ttl = args.auth_cache_ttl.or(known.and_then(|spec| spec.auth_cache_ttl));
@@ -95,7 +110,7 @@ impl<'a> Join<'a> {
         let cluster = without_nulls(
             json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}),
         );
-        if args.export.part.is_none() {
+        if mode != Mode::Export {
             hub.cluster
                 .try_object(&cluster)
                 .await
@@ -108,6 +123,7 @@ impl<'a> Join<'a> {
             grant_on_hub: feeding.grant_at_home(hub, &operator).await?,
             cache_ttl: cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL),
             args,
+            mode,
             hub,
             remote,
             account,

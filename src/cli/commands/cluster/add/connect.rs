@@ -1,22 +1,23 @@
 //! Gets the operator connected to the remote, with a credential of its own.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
-use super::Join;
+use super::{Join, Mode};
 use crate::{
     api::{
-        Condition, Duration, RemoteCluster, RequestKind,
-        names::{FORCE_REMOVAL, ObjectKey},
+        Condition, RemoteCluster, RequestKind,
+        names::{ADOPTED_AT, FORCE_REMOVAL, FORMER_ACCOUNTS, ObjectKey},
     },
     cli::{
         Error,
-        commands::cluster::{cluster_ref, credential},
+        commands::cluster::{cluster_ref, credential, rotations_of},
         draft::rotation_ref,
         requester,
         wait::Progress,
     },
-    cluster::API_VERSION,
-    rotation::{Reason, Rotation},
+    rotation::{Ledger, Reason, Rotation},
     token::Token,
 };
 
@@ -29,8 +30,17 @@ impl Join<'_> {
             Some(token) if self.is_feeding_stored => credential::works(remote, account, token).await?,
             _ => false,
         };
-        // The address changes before the credential, so that a first token never goes to the old one.
-        let applied = hub.apply(&self.cluster).await?;
+        // The address changes before the credential, so that a first token never goes to the old address. The
+        // same write keeps the old credential from going to the new one.
+        let mut cluster = self.cluster.clone();
+        if let Some(former) = self.former_accounts().await? {
+            cluster["metadata"]["annotations"][FORMER_ACCOUNTS] = json!(former);
+        }
+        if self.mode == Mode::Adopt {
+            // Any new annotation makes the operator look at the cluster's rotations.
+            cluster["metadata"]["annotations"][ADOPTED_AT] = json!(requester::request_id(hub.cluster));
+        }
+        let applied = hub.apply(&cluster).await?;
         // Left by a `cluster remove --force` that did not finish, it would let later deletions leave live tokens.
         if !applied["metadata"]["annotations"][FORCE_REMOVAL].is_null() {
             let patch = json!({"metadata": {"annotations": {FORCE_REMOVAL: null}}});
@@ -48,19 +58,12 @@ impl Join<'_> {
             return self.args.patience.until(async || self.progress(None).await).await;
         }
 
-        let first = credential::mint(remote, account, credential::FIRST_LIFETIME).await?;
+        let first = credential::mint(remote, account).await?;
         credential::store(hub, &self.secret, self.feeding.key(), &first).await?;
         if self.is_feeding_stored {
             self.request(RequestKind::Rotate, self.feeding.key()).await?;
         } else {
-            // The only way to learn what the remote grants. This token is shown to nobody.
-            let trial = credential::mint(remote, account, credential::LIFETIME).await?;
-            let granted = trial
-                .expires_at()
-                .zip(trial.issued_at())
-                .map(|(end, start)| Duration::saturating_from(end - start));
-            hub.apply(&credential::feeding_rotation(&self.args.name, account, &self.secret, granted)?.object)
-                .await?;
+            hub.apply(&self.feeding.object).await?;
         }
         self.args.patience.until(async || self.progress(Some(&first)).await).await
     }
@@ -69,18 +72,37 @@ impl Join<'_> {
     /// A `revoke` is served as soon as the hub has a credential again, and leaves a proof.
     /// Returns what failed.
     pub(super) async fn request_new_tokens(&self) -> Vec<Error> {
-        let rotations = match self.hub.list::<Rotation>(API_VERSION, "TokenRotation", None).await {
+        let rotations = match rotations_of(self.hub, &self.args.name).await {
             Ok(rotations) => rotations,
             Err(error) => return vec![error],
         };
         let mut errors = Vec::new();
-        for rotation in rotations {
-            let (key, cluster) = (rotation.key(), rotation.remote.as_ref().map(|remote| &remote.cluster));
-            if cluster == Some(&self.args.name) && key != self.feeding.key() {
-                errors.extend(self.request(RequestKind::Revoke, key).await.err());
-            }
+        for key in rotations.iter().map(Rotation::key).filter(|key| *key != self.feeding.key()) {
+            errors.extend(self.request(RequestKind::Revoke, key).await.err());
         }
         errors
+    }
+
+    /// The accounts of the credentials that the operator has, other than the one on this remote.
+    async fn former_accounts(&self) -> Result<Option<String>, Error> {
+        let own = self.account.read(self.remote).await?.and_then(|account| account.metadata.uid);
+        let in_ledger = self.read_ledger(self.feeding.key()).await?.and_then(|ledger| ledger.current?.token);
+        let tokens = self.stored_token().await?.into_iter().chain(in_ledger);
+        let uids =
+            tokens.filter_map(|token| Some(token.claims().kubernetes.serviceaccount.as_ref()?.uid.clone()));
+        let former: BTreeSet<String> = uids.filter(|uid| Some(uid) != own.as_ref()).collect();
+        Ok((!former.is_empty()).then(|| Vec::from_iter(former).join(",")))
+    }
+
+    pub(super) async fn read_ledger(&self, rotation: &ObjectKey) -> Result<Option<Ledger>, Error> {
+        let key = rotation.ledger();
+        let secret = self
+            .hub
+            .cluster
+            .read_secret(&key)
+            .await
+            .map_err(self.hub.cannot(format!("read Secret {key}")))?;
+        Ok(secret.and_then(|secret| Ledger::read(&secret).ok()))
     }
 
     async fn request(&self, kind: RequestKind, key: &ObjectKey) -> Result<(), Error> {
@@ -110,10 +132,14 @@ impl Join<'_> {
         let is_out_of_reach = status.condition(Condition::READY).is_some_and(|ready| {
             [Reason::Unreachable, Reason::Untrusted].iter().any(|reason| reason.to_string() == ready.reason)
         });
+        let has_unknown_marker = rotation
+            .status
+            .condition(Condition::STALLED)
+            .is_some_and(|it| it.reason == Reason::UnknownMarker.to_string());
         for progress in [
             Progress::of_conditions(&name.to_string(), &status.conditions, is_up_to_date)
                 .stuck_if(is_up_to_date && is_out_of_reach),
-            Progress::of_rotation(&rotation),
+            Progress::of_rotation(&rotation).stuck_if(self.mode == Mode::Add && has_unknown_marker),
         ] {
             if !matches!(progress, Progress::Done) {
                 return Ok(progress);

@@ -1,5 +1,6 @@
-//! `tokenrotor cluster add`. Every check comes before the first change, and every step can be repeated.
+//! `tokenrotor cluster add` and `cluster adopt`. Every check comes before the first change, and every step can be repeated.
 
+mod adoption;
 mod check;
 mod connect;
 
@@ -30,11 +31,25 @@ use crate::{
         source::Principal,
         wait::Patience,
     },
-    cluster::ObjectRef,
+    cluster::{Cluster, ObjectRef},
 };
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// First revoke the hub's credential and every token minted with it, as after a theft; also to accept
+    /// another cluster under this name
+    #[arg(long, conflicts_with = "part")]
+    replace: bool,
+
+    #[command(flatten)]
+    export: Export,
+
+    #[command(flatten)]
+    join: JoinArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct JoinArgs {
     /// The cluster's name on this hub
     #[arg(value_parser = super::parse_name)]
     name: String,
@@ -47,11 +62,6 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = account::parse_name)]
     hub: Option<String>,
 
-    /// First revoke the hub's credential and every token minted with it; also to take over from another hub,
-    /// or to accept another cluster under this name
-    #[arg(long, conflicts_with = "part")]
-    replace: bool,
-
     /// How long the remote's API servers remember that they accepted a token [default: 10s]
     #[arg(long, value_name = "DURATION")]
     auth_cache_ttl: Option<Duration>,
@@ -62,9 +72,6 @@ pub struct Args {
     /// The operator's ServiceAccount as NAMESPACE/NAME, or its user name [default: tokenrotor in its namespace]
     #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
     operator: Option<Principal>,
-
-    #[command(flatten)]
-    export: Export,
 
     #[command(flatten)]
     patience: Patience,
@@ -80,9 +87,23 @@ fn parse_allowed(text: &str) -> Result<String, &'static str> {
     if text.trim() == "*" { Ok("*".to_owned()) } else { names::parse_namespace(text) }
 }
 
+/// What becomes of the tokens that a hub of this name has on the remote.
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Mode {
+    /// They stay, and must be this hub's.
+    Add,
+    /// Like [`Self::Add`], but nothing is changed.
+    Export,
+    /// They are revoked.
+    Replace,
+    /// Each gets a grace period.
+    Adopt,
+}
+
 /// What was found in both clusters, and what is to be there.
 struct Join<'a> {
-    args: &'a Args,
+    args: &'a JoinArgs,
+    mode: Mode,
     hub: Site<'a>,
     remote: Site<'a>,
     account: HubAccount,
@@ -98,15 +119,35 @@ struct Join<'a> {
     grant_on_hub: Vec<Value>,
 }
 
-pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
+async fn connect_both(globals: &Globals, args: &JoinArgs) -> Result<(Cluster, Cluster), Error> {
     let Some(remote) = args.remote.connect(globals).await? else {
         return Err(Error::WrongCall(
             "name the remote with --remote-context or --remote-kubeconfig".to_owned(),
         ));
     };
-    let hub = globals.connect().await?.cluster;
-    let join = Join::check(&args, Site::hub(&hub), Site::remote(&remote)).await?;
-    if let Some(part) = args.export.part {
+    Ok((globals.connect().await?.cluster, remote))
+}
+
+pub async fn adopt(globals: &Globals, args: JoinArgs) -> Result<(), Error> {
+    let (hub, remote) = connect_both(globals, &args).await?;
+    let join = Join::check(&args, Mode::Adopt, Site::hub(&hub), Site::remote(&remote)).await?;
+    // The marks come first, since the feeding rotation may have no free slot without them.
+    let strays = join.find_strays().await?;
+    join.mark_adopted(&strays).await?;
+    join.set_up().await?;
+    join.await_adoption(&strays).await?;
+    output::print(&(join.summary() + strays.without_rotation(&args.remote.connection(globals))))
+}
+
+pub async fn run(globals: &Globals, Args { replace, export, join: args }: Args) -> Result<(), Error> {
+    let (hub, remote) = connect_both(globals, &args).await?;
+    let mode = match export.part {
+        Some(_) => Mode::Export,
+        None if replace => Mode::Replace,
+        None => Mode::Add,
+    };
+    let join = Join::check(&args, mode, Site::hub(&hub), Site::remote(&remote)).await?;
+    if let Some(part) = export.part {
         let on_remote = [join.identity().to_vec(), policy::objects()?, join.grants_on_remote()].concat();
         let on_hub = [&join.grant_on_hub[..], &[join.cluster.clone(), join.feeding.object.clone()]].concat();
         output::note(
@@ -114,8 +155,8 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         );
         return part.print(&on_remote, &on_hub);
     }
-    let revoked = if args.replace { Some(join.revoke_all().await?) } else { None };
-    if args.replace && !join.has_changed {
+    let revoked = if replace { Some(join.revoke_all().await?) } else { None };
+    if replace && !join.has_changed {
         // The hub's account is deleted by now, so nothing may keep the command from making it again.
         for error in join.request_new_tokens().await {
             output::warn(&format!("{error}; the operator finds the deleted markers at its next check"));
@@ -129,12 +170,16 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
             () = interruption() => return Err(Error::failed("interrupted: the hub has joined, but the revoked tokens may still be cached")),
         }
     }
-    output::print(&join.summary())
+    output::print(&join.summary())?;
+    if mode == Mode::Add && join.stored_account.is_some() {
+        join.warn_of_strays(&args.remote.connection(globals)).await;
+    }
+    Ok(())
 }
 
 impl Join<'_> {
     fn identity(&self) -> [Value; 2] {
-        let stored = self.stored_account.as_ref().filter(|_| !self.args.replace);
+        let stored = self.stored_account.as_ref().filter(|_| self.mode != Mode::Replace);
         [HubAccount::namespace(), self.account.object(self.feeding.key(), stored)]
     }
 
@@ -146,10 +191,12 @@ impl Join<'_> {
     /// Only then is the list of markers final, and only after that may the name be used again.
     async fn revoke_all(&self) -> Result<CacheExpiry, Error> {
         let (remote, account) = (self.remote, &self.account);
+        // A list that fails after the account is gone would leave the hub out, and the thief's tokens alive.
+        markers::list(remote, account).await?;
         remote.delete(&account.object_ref()).await?;
         let is_held = account.read(remote).await?.is_some();
         CacheExpiry::from_now(self.cache_ttl, is_held).wait("the old credential").await;
-        let is_any_marker_held = markers::delete_all(remote, account).await?;
+        let is_any_marker_held = markers::delete_all(remote, account).await?.is_any_held;
         if let Some(held) = account.read(remote).await? {
             return Err(Error::failed(format!(
                 "{} on {remote} is still there, held by [{}]: remove its finalizers, and run this again",
@@ -192,7 +239,12 @@ impl Join<'_> {
                         `tokenrotor create` again, which makes its consent and its grant here."
                     .to_owned(),
             );
-        } else if self.args.replace {
+        } else if self.mode == Mode::Adopt {
+            lines.push(format!(
+                "Each adopted token works until its rotation's grace period ends, which \
+                 `tokenrotor status -A --remote {name}` shows. Nobody has it to probe with, so it ends as Unconfirmed."
+            ));
+        } else if self.mode == Mode::Replace {
             lines.push(format!(
                 "The old account and all its markers are deleted, which revokes every token that was minted with \
                  the old credential, unless a warning above names a Secret that stays. What those tokens did or \

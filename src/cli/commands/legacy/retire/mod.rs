@@ -187,16 +187,12 @@ async fn find_control(cluster: &Cluster, secrets: &[LegacySecret]) -> bool {
             webhook: None,
         };
         if let Ok(token) = cluster.mint(&request).await
-            && cluster.check(&credential(token)).await.is_ok_and(|review| review.is_control())
+            && cluster.check(&Credential::new(token)).await.is_ok_and(|review| review.is_control())
         {
             return true;
         }
     }
     false
-}
-
-fn credential(token: Token) -> Credential {
-    Credential { token, own_audience: false, has_control: false }
 }
 
 async fn retire(
@@ -228,7 +224,7 @@ async fn retire(
     let prove = async |replaced: Result<(Tombstone, Proof, Option<Token>), Report>| {
         let (mut tombstone, mut proof, token) = replaced?;
         let Some(token) = token else { return Ok((tombstone, Some(report::TOKEN_LOST.to_owned()))) };
-        let obstacle = prover.prove(&mut proof, Some(&credential(token))).await;
+        let obstacle = prover.prove(&mut proof, Some(&Credential::new(token))).await;
         let (record, retirement) = (proof.record(), &mut tombstone.retirement);
         (retirement.outcome, retirement.probes) = (record.outcome.clone(), record.evidence.probes);
         [retirement.last_accepted_at, retirement.rejected_at] =

@@ -1,10 +1,12 @@
 //! `tokenrotor cluster remove`. Each thing goes before what its deletion needs: the rotations, the one that
 //! feeds the credential, the RemoteCluster, and last the hub's account on the remote.
 
-use std::collections::BTreeMap;
+mod proof;
 
+use futures::future::OptionFuture;
 use serde_json::{Value, json};
 
+use self::proof::Tokens;
 use super::{
     CredentialNamespace,
     account::{self, HubAccount},
@@ -12,8 +14,8 @@ use super::{
 };
 use crate::{
     api::{
-        Condition, RemoteCluster, Slot,
-        names::{self, FORCE_REMOVAL, ObjectKey, RotationNames},
+        Condition, RemoteCluster,
+        names::{self, FORCE_REMOVAL, ObjectKey},
     },
     cli::{
         Error,
@@ -27,6 +29,7 @@ use crate::{
         wait::{Patience, Progress},
     },
     cluster::ObjectRef,
+    rotation::state::remote::DEFAULT_AUTH_CACHE_TTL,
 };
 
 #[derive(Debug, clap::Args)]
@@ -78,6 +81,16 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     }
 
     let rotations = if stored.is_some() { rotations_of(&session, name).await? } else { Vec::new() };
+    if let Some(stored) = &stored
+        && let Some(feeding) = rotations.iter().find(|listed| is_feeding(&args, listed))
+        && let Some(other) = super::sharing_credential(hub, stored).await?
+    {
+        return Err(Error::failed(format!(
+            "the cluster {other} uses the credential that TokenRotation {} of {name} renews, and would be locked \
+             out: remove {other} first, or give it a credential of its own",
+            feeding.rotation.key()
+        )));
+    }
     let on_hub = match rotations.len() {
         0 => format!("remove the cluster {name} from {hub}"),
         count => format!(
@@ -89,6 +102,9 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let on_remote = to_clean.map(|remote| format!(", and delete {} on {remote}", account.object_ref()));
     confirm(&(on_hub + &on_remote.unwrap_or_default()), args.yes)?;
 
+    let mut tokens =
+        Tokens::read(&session.cluster, &rotations, stored.as_ref().and_then(RemoteCluster::recorded_id))
+            .await;
     if let Some(stored) = &stored {
         if args.force {
             let patch = json!({"metadata": {"annotations": {FORCE_REMOVAL: "true"}}});
@@ -98,16 +114,20 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
                 .map_err(hub.cannot("force the removal"))?;
             output::print(&marker_commands(&rotations, &account))?;
         }
-        remove_from_hub(&session, &args, stored, rotations).await?;
+        tokens.follow(&session.cluster, remove_from_hub(&session, &args, stored, rotations)).await?;
     }
     match to_clean {
         // The account goes last, so that a run which fails halfway can be repeated.
         Some(remote) => {
             account.delete_grants(remote).await?;
             account.delete_consents(remote).await?;
-            markers::delete_all(remote, &account).await?;
+            let deleted = markers::delete_all(remote, &account).await?;
             remote.delete(&account.object_ref()).await?;
             policy::delete_if_unused(remote).await?;
+            let cache_ttl = stored.as_ref().and_then(|stored| stored.spec.auth_cache_ttl);
+            tokens
+                .prove(remote.cluster, deleted, cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL), args.patience)
+                .await;
         }
         None if remote.is_some() => {}
         None => output::warn(&format!(
@@ -116,7 +136,14 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
             account.name()
         )),
     }
-    output::print(&Styled::line(format!("Cluster {name} is removed from {hub}.")))
+    output::print(&Styled::line(format!("Cluster {name} is removed from {hub}.")))?;
+    let are_all_dead = tokens.warn_of_the_unproven();
+    Error::unless(are_all_dead || args.force)
+}
+
+fn is_feeding(args: &Args, Listed { rotation, .. }: &Listed) -> bool {
+    let usual = ObjectKey::new(&args.install.credential_namespace, names::feeding_rotation(&args.name));
+    *rotation.key() == usual || rotation.status.feeds_hub
 }
 
 /// Whether what the account has on this remote is this RemoteCluster's alone.
@@ -136,9 +163,11 @@ async fn is_ours(
     }
     let user = match account.read(remote).await?.as_ref().and_then(|stored| account.other_hub(stored)) {
         Some(other) => Some(format!("another hub, with the ID {other}")),
-        None => super::other_user(hub, name, account.name(), &id)
-            .await?
-            .map(|other| format!("the cluster {other}")),
+        None => {
+            let sharing = OptionFuture::from(stored.map(|stored| super::sharing_credential(hub, stored)));
+            let other = super::other_user(hub, name, account.name(), &id).await?;
+            other.or(sharing.await.transpose()?.flatten()).map(|other| format!("the cluster {other}"))
+        }
     };
     if let Some(user) = &user {
         output::warn(&format!(
@@ -163,14 +192,15 @@ async fn remove_from_hub(
 ) -> Result<(), Error> {
     let (name, hub) = (&args.name, Site::hub(&session.cluster));
     let feeding = ObjectKey::new(&args.install.credential_namespace, names::feeding_rotation(name));
-    let (last, first): (Vec<_>, Vec<_>) =
-        rotations.iter().partition(|listed| *listed.rotation.key() == feeding);
+    let (last, first): (Vec<_>, Vec<_>) = rotations.iter().partition(|listed| is_feeding(args, listed));
     for batch in [first, last] {
         for listed in &batch {
             hub.delete(&rotation_ref(listed.rotation.key())).await?;
         }
-        let is_in_batch =
-            |left: &Listed| batch.iter().any(|listed| listed.rotation.owner == left.rotation.owner);
+        // Once the operator has let a rotation go, someone else's finalizer holds no token.
+        let is_in_batch = |Listed { rotation, .. }: &Listed| {
+            !rotation.is_released() && batch.iter().any(|listed| listed.rotation.owner == rotation.owner)
+        };
         let are_gone = async || {
             Ok(rotations_of(session, name)
                 .await?
@@ -228,26 +258,13 @@ async fn delete_grant(hub: Site<'_>, listed: &Listed, hub_name: &str) -> Result<
     Ok(())
 }
 
-fn markers_of(Listed { rotation, .. }: &Listed, account: &HubAccount) -> Vec<ObjectKey> {
-    let names = rotation
-        .remote
-        .iter()
-        .map(|remote| RotationNames::remote(rotation.key(), account.name(), &remote.namespace));
-    names.flat_map(|names| Slot::BOTH.map(|slot| names.marker(slot))).collect()
-}
-
 /// What revokes the tokens that a forced removal leaves alive.
 fn marker_commands(rotations: &[Listed], account: &HubAccount) -> Styled {
-    let mut by_namespace: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for key in rotations.iter().flat_map(|listed| markers_of(listed, account)).filter(ObjectKey::is_valid) {
-        by_namespace.entry(key.namespace).or_default().push(key.name);
+    let commands =
+        markers::commands_to_delete(rotations.iter().flat_map(|it| account.markers_of(&it.rotation)), "");
+    if commands.is_empty() {
+        return commands;
     }
-    if by_namespace.is_empty() {
-        return Styled::default();
-    }
-    let commands = by_namespace.iter().map(|(namespace, names)| {
-        Styled::line(format!("  kubectl -n {namespace} delete secret --ignore-not-found {}", names.join(" ")))
-    });
     Styled::line("A forced removal proves no token dead. To revoke them, run this against the remote:")
-        + commands.collect::<Styled>()
+        + commands
 }

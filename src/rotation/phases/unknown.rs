@@ -1,0 +1,87 @@
+//! Markers on a remote that this ledger did not make. Each is left alone until one of the reasons here, and
+//! its token then enters the ledger, so that it leaves a record.
+
+use crate::{
+    api::{Cause, RequestKind},
+    rotation::{
+        evidence::{LEEWAY, Slots},
+        ledger::{Issued, Ledger, Outgoing},
+        schedule::Schedule,
+        state::Rotation,
+        time::Time,
+    },
+};
+
+/// For a `revoke` and for the rotation's deletion, which end every token.
+pub fn retire_all(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time) {
+    let cause = match rotation.is_deleted {
+        true => Cause::RotationDeleted,
+        false if ledger.is_pending(RequestKind::Revoke) && !rotation.is_feeding() => Cause::RevokeRequested,
+        false => return,
+    };
+    for issued in tokens(rotation, slots, ledger, now) {
+        ledger.retire(issued, cause.clone());
+    }
+}
+
+/// Takes over the tokens that `cluster adopt` has marked. The newest becomes the previous token, whose grace
+/// period begins once the targets hold a token of this ledger. An older one makes room for that token.
+pub fn adopt(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time) {
+    let are_all_adopted = slots.unknown().all(|(_, note)| note.is_adopted);
+    // It waits until the tokens that lost their markers are out of the way.
+    if !are_all_adopted || ledger.in_use().any(|issued| issued.has_lost_its_marker(slots)) {
+        return;
+    }
+    for issued in tokens(rotation, slots, ledger, now) {
+        // The targets may still hold a previous token of our own, so that one serves until there is a slot.
+        if ledger.current.is_none() {
+            ledger.current = ledger.previous.take_if(|it| it.issued.token.is_some()).map(|it| it.issued);
+        }
+        if ledger.previous.as_ref().is_some_and(|previous| previous.issued.issued_at > issued.issued_at) {
+            ledger.retire(issued, Cause::Adopted);
+            continue;
+        }
+        ledger.retire_previous(None);
+        ledger.previous =
+            Some(Outgoing { issued, cause: Cause::Adopted, grace_ends_at: None, requester: None });
+        // A consumer's store may hold the adopted token, so every target is written and pushed again.
+        ledger.handover += 1;
+    }
+}
+
+/// Retires a token that has expired, or whose slot the rotation needs before its own token expires.
+pub fn retire_spent(rotation: &Rotation, slots: &Slots, can_mint: bool, ledger: &mut Ledger, now: Time) {
+    let is_slot_needed =
+        can_mint && slots.free().next().is_none() && last_moment(ledger, slots).is_some_and(|at| at <= now);
+    for (marker, note) in slots.unknown() {
+        let has_expired = note.token.as_ref().is_some_and(|token| token.expires_at <= now - LEEWAY);
+        if (has_expired || is_slot_needed) && !ledger.markers().any(|named| *named == marker) {
+            let issued = ledger.describe(marker, note, rotation.lifetime(), now);
+            ledger.last_revision = ledger.last_revision.max(issued.revision);
+            ledger.retire(issued, Cause::UnknownMarker);
+        }
+    }
+}
+
+/// When the rotation's own live token has used 90% of its life.
+fn last_moment(ledger: &Ledger, slots: &Slots) -> Option<Time> {
+    let current = ledger.current.as_ref().filter(|it| it.marker.as_ref().is_some_and(|it| slots.have(it)))?;
+    Some(Schedule::of(current, None, "").last)
+}
+
+/// The unknown tokens that the ledger has not taken in, oldest first. Each gets a revision of its own.
+fn tokens(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time) -> Vec<Issued> {
+    let mut unknown: Vec<_> =
+        slots.unknown().filter(|(marker, _)| ledger.markers().all(|it| it != marker)).collect();
+    unknown.sort_by_key(|(_, note)| (note.created_at, note.token.as_ref().map(|token| token.revision)));
+    let mut tokens: Vec<Issued> = Vec::new();
+    for (marker, note) in unknown {
+        let mut issued = ledger.describe(marker, note, rotation.lifetime(), now);
+        if tokens.iter().any(|other| other.revision == issued.revision) {
+            issued.revision = ledger.last_revision + 1;
+        }
+        ledger.last_revision = ledger.last_revision.max(issued.revision);
+        tokens.push(issued);
+    }
+    tokens
+}
