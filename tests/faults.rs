@@ -2,6 +2,7 @@
 //!
 //! Each scenario first runs undisturbed, to count its calls. Then it runs once for each call, in rotations
 //! of their own, side by side. The faults take turns; with `ALL_FAULTS` set, each call gets each of its faults.
+//! A case whose fault never strikes fails.
 
 use std::{
     collections::BTreeSet,
@@ -12,7 +13,7 @@ use std::{
 
 use serde_json::{Value, json};
 use testbed::{
-    Action, Call, Proxy, Remote, eventually,
+    Action, Call, Proxy, Remote, Reply, eventually,
     hub::{Hub, REMOTE},
     lab::*,
 };
@@ -37,7 +38,19 @@ enum Fault {
     Kill,
     Throttle,
     Hang,
+    /// These four are a gateway's answer in the API server's place.
+    HtmlNotFound,
+    HtmlForbidden,
+    Unauthorized,
+    OtherJson,
 }
+
+const WRONG_REPLIES: [Fault; 4] =
+    [Fault::HtmlNotFound, Fault::HtmlForbidden, Fault::Unauthorized, Fault::OtherJson];
+
+/// The how-manieth call of this method and path to break. Unlike a place among all calls, that stays the same
+/// when calls are made side by side.
+type Strike = (String, usize, Fault);
 
 /// What the proxy has seen of one case.
 #[derive(Default)]
@@ -45,7 +58,7 @@ struct Record {
     is_armed: bool,
     calls: Vec<String>,
     minted: Vec<String>,
-    broken: Option<String>,
+    broken: Option<Strike>,
     violations: Vec<String>,
 }
 
@@ -58,11 +71,18 @@ fn is_part_of_the_cycle(call: &Call) -> bool {
     !is_list && !is_shared
 }
 
+/// Without the names that differ between cases.
+fn name_of(call: &Call, namespace: &str, remote: Option<&str>) -> String {
+    let path = call.path().replace(namespace, "NAMESPACE");
+    format!("{} {}", call.method(), remote.map_or(path.clone(), |remote| path.replace(remote, "HUB")))
+}
+
 const SKEW: Duration = Duration::from_secs(600);
 
 struct Case {
     lab: Lab<'static>,
     scenario: Scenario,
+    strike: Option<Strike>,
     proxy: Proxy,
     /// With the proxy in front of it.
     remote: Option<(Remote, Proxy)>,
@@ -73,7 +93,7 @@ struct Case {
 }
 
 impl Case {
-    fn start(scenario: Scenario, fault: Option<(usize, Fault)>) -> Self {
+    fn start(scenario: Scenario, strike: Option<Strike>) -> Self {
         let (lab, proxy, remote) = if scenario == Scenario::RemoteRotation {
             let hub = Hub::default();
             let front = hub.front();
@@ -89,6 +109,8 @@ impl Case {
         let (record, admin) = (Arc::<Mutex<Record>>::default(), lab.admin);
         let (executioner, executions) = mpsc::channel();
         let (seen, namespace) = (record.clone(), lab.namespace.clone());
+        let planned = strike.clone();
+        let remote_name = remote.as_ref().map(|(remote, _)| remote.name.clone());
         let may_kill_a_delivered_token = matches!(scenario, Scenario::Revoke | Scenario::Deletion);
         let rule = move |call: &Call| {
             if !is_part_of_the_cycle(call) {
@@ -96,19 +118,28 @@ impl Case {
             }
             let fault = {
                 let mut seen = seen.lock().unwrap();
-                let name = format!("{} {}", call.method(), call.path());
-                let fault = fault.filter(|(index, _)| seen.is_armed && *index == seen.calls.len());
-                seen.broken = seen.broken.take().or(fault.map(|_| name.clone()));
+                let name = name_of(call, &namespace, remote_name.as_deref());
+                let earlier = seen.calls.iter().filter(|earlier| **earlier == name).count();
+                let strike = strike
+                    .as_ref()
+                    .filter(|(chosen, nth, _)| seen.is_armed && (chosen, *nth) == (&name, earlier));
+                seen.broken = seen.broken.take().or(strike.cloned());
                 if seen.is_armed {
                     seen.calls.push(name);
                 }
-                fault.map(|(_, fault)| fault)
+                strike.map(|(.., fault)| *fault)
             };
             match fault {
                 Some(Fault::Fail) => return Action::fail(500, "injected"),
                 Some(Fault::Throttle) => return Action::fail(429, "injected"),
                 Some(Fault::Hang) => return Action::Hang,
-                _ => {}
+                Some(Fault::HtmlNotFound) => return Action::Html(404),
+                Some(Fault::HtmlForbidden) => return Action::Html(403),
+                Some(Fault::Unauthorized) => return Action::fail(401, "injected"),
+                Some(Fault::OtherJson) => {
+                    return Action::Answer(Reply { status: 200, body: json!({"message": "maintenance"}) });
+                }
+                Some(Fault::LoseReply | Fault::Kill) | None => {}
             }
             if call.method() == "DELETE" && !may_kill_a_delivered_token {
                 let delivered = admin.secret_value(&namespace, TARGET, "token").unwrap_or_default();
@@ -134,6 +165,7 @@ impl Case {
             operator: Self::start_operator(&lab, &proxy),
             lab,
             scenario,
+            strike: planned,
             proxy,
             remote,
             record,
@@ -172,7 +204,7 @@ impl Case {
         assert!(
             is_reached,
             "waited in vain for {what} after breaking {:?}: {:#}",
-            self.record.lock().unwrap().broken,
+            self.strike,
             json!(rotation)
         );
     }
@@ -214,12 +246,27 @@ impl Case {
         if let Some(kind) = request {
             self.lab.rotation(NAME).request(kind);
         }
+        if scenario == Scenario::Rollback {
+            // A previous token that got a 401 is not brought back, and the person asks again.
+            self.until("the answer", |status| {
+                status.is_some_and(|it| {
+                    it["requests"]["rollback"]["result"].as_str().is_some_and(|it| it != "Pending")
+                })
+            });
+            if self.lab.rotation(NAME).status()["requests"]["rollback"]["result"] == "Refused" {
+                assert!(matches!(self.record.lock().unwrap().broken, Some((.., Fault::Unauthorized))));
+                self.lab.rotation(NAME).request("rollback");
+            }
+        }
         if scenario == Scenario::Deletion {
             self.lab.rotation(NAME).delete();
             self.until("the rotation to go", |status| status.is_none());
         } else {
             self.until_settled_at(revision, previous);
         }
+        // An Event's call can come after the status that it is about.
+        let (record, must_strike) = (self.record.clone(), self.strike.is_some());
+        self.until("the fault to strike", |_| !must_strike || record.lock().unwrap().broken.is_some());
         let calls = {
             let mut record = self.record.lock().unwrap();
             record.is_armed = false;
@@ -244,7 +291,6 @@ impl Case {
                 .ok();
             eventually("another reconcile", || (case.operator.reconciles() > before).then_some(()));
         };
-        // An Event's call can come after the status that it is about, and be the one to break.
         self.until_settled_at(revision, previous);
         look_again(self);
         look_again(self);
@@ -329,11 +375,12 @@ fn break_every_call(scenario: Scenario) {
     let tries_all = std::env::var_os("ALL_FAULTS").is_some();
     // A read has no effect that could land, and a 429 or a hang is handled below the planner, alike for all calls.
     let faults_of = |(index, call): (usize, &String)| {
+        let nth = calls[..index].iter().filter(|earlier| *earlier == call).count();
         let is_remote = scenario == Scenario::RemoteRotation;
         let faults: &[Fault] = match (call.starts_with("GET"), index % 5) {
-            // Each reconcile repeats the same reads of the remote. The local scenarios try a lost reply
-            // and a kill on every write, so here they take turns.
-            (true, _) if is_remote && calls[..index].contains(call) => &[],
+            // Each reconcile repeats the same reads of the remote, and how many there are depends on timing.
+            (true, _) if is_remote && nth > 0 => return Vec::new(),
+            // The local scenarios try a lost reply and a kill on every write, so here they take turns.
             (true, _) if is_remote => &[Fault::Fail],
             (false, _) if is_remote && index % 2 == 0 => &[Fault::Fail, Fault::LoseReply],
             (false, _) if is_remote => &[Fault::Fail, Fault::Kill],
@@ -342,30 +389,26 @@ fn break_every_call(scenario: Scenario) {
             (false, 1) => &[Fault::Fail, Fault::LoseReply, Fault::Kill, Fault::Throttle],
             (false, _) => &[Fault::Fail, Fault::LoseReply, Fault::Kill],
         };
-        let turn = index % faults.len().max(1);
-        let tried = if tries_all { faults } else { faults.get(turn..=turn).unwrap_or_default() };
-        tried.iter().map(move |&fault| (index, fault))
+        let tried =
+            |faults: &[Fault]| if tries_all { faults.to_vec() } else { vec![faults[index % faults.len()]] };
+        [tried(faults), tried(&WRONG_REPLIES)]
+            .concat()
+            .into_iter()
+            .map(|fault| (call.clone(), nth, fault))
+            .collect()
     };
-    let cases: Vec<_> = calls.iter().enumerate().flat_map(faults_of).collect();
-    let (waiting, struck) = (Mutex::new(cases.clone()), Mutex::new(0));
+    let cases: Vec<Strike> = calls.iter().enumerate().flat_map(faults_of).collect();
+    let waiting = Mutex::new(cases.clone());
     thread::scope(|scope| {
         for _ in 0..SIDE_BY_SIDE {
             scope.spawn(|| {
-                for (index, fault) in std::iter::from_fn(|| waiting.lock().unwrap().pop()) {
-                    let made = Case::start(scenario, Some((index, fault))).run();
-                    *struck.lock().unwrap() += usize::from(made.len() > index);
+                for strike in std::iter::from_fn(|| waiting.lock().unwrap().pop()) {
+                    Case::start(scenario, Some(strike)).run();
                 }
             });
         }
     });
-    let struck = struck.into_inner().unwrap();
-    println!(
-        "{scenario:?}: {} calls, {} cases, in {struck} of which the fault struck",
-        calls.len(),
-        cases.len()
-    );
-    // The last Event may go out after the case has settled.
-    assert!(struck + 8 >= cases.len(), "the fault struck in only {struck} of {} cases", cases.len());
+    println!("{scenario:?}: {} calls, {} cases", calls.len(), cases.len());
 }
 
 #[test]
