@@ -8,7 +8,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # The last release. See "Releasing" in CONTRIBUTING.md.
-readonly commit=93ce61e05f4da75ed967a6161592912083e933ce
+readonly commit=33d35c446585323d33798c0e2a87a5a7a75840a8
 
 readonly cache=${XDG_CACHE_HOME:-$HOME/.cache}/tokenrotor
 # The pages are compared with today's, so both must come from the same rustdoc.

@@ -1,7 +1,7 @@
 //! The release runs a rotation to the middle of a grace period, and today's binary takes over.
 
 use serde_json::{Value, json};
-use testbed::{eventually, run, throughout};
+use testbed::{eventually, throughout};
 
 use crate::{installation::Installation, lab::*, version::Version};
 
@@ -83,13 +83,12 @@ fn upgrade(profile: &str, stages: &[Version]) {
     assert_eq!(lab.mints(), 2, "only the release minted");
 }
 
-/// The CRD, the RBAC, the policies and the Deployment, and under least privilege the rotation's grant.
+/// The CRDs, the RBAC, the policies and the Deployment, and under least privilege the rotation's grant.
 fn apply_manifests(lab: &Lab<'_>, version: Version, profile: &str) {
-    lab.plane.kubectl(&["apply", "-f", "-"], &version.manifests(profile)).ok();
+    version.apply_manifests(lab.plane, profile);
     if profile == "least-privilege" {
-        let mut rbac = version.binary();
-        rbac.args(["rbac", "-n", &lab.namespace, NAME]).env("KUBECONFIG", lab.plane.admin_kubeconfig());
-        lab.plane.kubectl(&["apply", "-f", "-"], &run(&mut rbac, "").ok()).ok();
+        let grant = version.cli(lab, &format!("rbac {NAME}"), "").ok();
+        lab.plane.kubectl(&["apply", "-f", "-"], &grant).ok();
     }
 }
 

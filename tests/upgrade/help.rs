@@ -14,6 +14,12 @@ fn every_command_and_flag_is_still_there() {
             "tokenrotor status -A",
             "tokenrotor run --log-format=json",
             "tokenrotor token --output=exec-credential",
+            "tokenrotor cluster add --allow-namespace",
+            "tokenrotor cluster add --export=remote",
+            "tokenrotor cluster remove --force",
+            "tokenrotor legacy migrate --format=ArgoCD",
+            "tokenrotor legacy retire ARGUMENT",
+            "tokenrotor report --output=csv",
         ],
     );
 }
@@ -39,7 +45,8 @@ fn parts_of_command(version: Version, words: &[&str]) -> Parts {
             }
             _ => entry.split(' ').take_while(|word| word.starts_with('-')).collect(),
         };
-        for name in names.iter().map(|name| name.trim_end_matches([',', '.'])) {
+        // A flag can be written as `-o,`, `--verbose...` or `--export[=<PART>]`.
+        for name in names.iter().filter_map(|name| name.split([',', '.', '[']).next()) {
             parts.insert(format!("{command} {name}"));
             parts.extend(possible_values(&entry).map(|value| format!("{command} {name}={value}")));
         }

@@ -16,6 +16,7 @@ fn every_public_rust_item_is_still_there() {
         &[
             "tokenrotor::api::annotation::constant.REVISION",
             "tokenrotor::api::struct.TokenRotation structfield.status",
+            "tokenrotor::api::struct.RemoteClusterSpec structfield.hub",
             "tokenrotor::api::enum.Format variant.Flux",
             "tokenrotor::api::struct.Condition associatedconstant.READY",
             "tokenrotor::api::struct.Duration impl FromStr for Duration",

@@ -2,7 +2,9 @@
 //! gone. `make test-upgrade` builds the release and today's rustdoc pages, and then runs these tests.
 
 mod cycle;
+mod fleet;
 mod help;
+mod legacy;
 mod library;
 mod output;
 mod remote;

@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[test]
-fn every_field_and_enum_value_of_the_crd_is_still_there() {
+fn every_field_and_enum_value_of_the_crds_is_still_there() {
     let fields = |version: Version| {
         let objects: Vec<Value> = serde_saphyr::from_multiple(&version.manifests("cluster-wide")).unwrap();
         let mut parts = Parts::new();
@@ -27,6 +27,9 @@ fn every_field_and_enum_value_of_the_crd_is_still_there() {
         &[
             r#"v1alpha1/TokenRotation.status.history[].rejectedAt: "string""#,
             r#"v1alpha1/TokenRotation.spec.secrets[].format = "Flux""#,
+            r#"v1alpha1/TokenRotation.spec.remote.cluster: "string""#,
+            r#"v1alpha1/RemoteCluster.spec.namespaces[]: "string""#,
+            r#"v1alpha1/RemoteCluster.status.clusterID: "string""#,
         ],
     );
 }

@@ -7,9 +7,12 @@ use std::{
 };
 
 use serde_json::Value;
-use testbed::{repository, run};
+use testbed::{ControlPlane, Output, repository, run};
 
-use crate::{installation::IMAGE, lab};
+use crate::{
+    installation::IMAGE,
+    lab::{self, Lab, assert_no_token},
+};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Version {
@@ -23,6 +26,23 @@ impl Version {
             Self::Released => Command::new(released("tokenrotor")),
             Self::Today => lab::binary(),
         }
+    }
+
+    /// Its command line as the admin, in the lab's namespace. `words` are separated by spaces.
+    #[track_caller]
+    pub fn cli(self, lab: &Lab<'_>, words: &str, stdin: &str) -> Output {
+        let mut command = self.binary();
+        command.env("KUBECONFIG", lab.plane.admin_kubeconfig());
+        // A name such as `ci/deployer` carries its own namespace.
+        if !words.split(' ').nth(1).is_some_and(|name| name.contains('/')) {
+            command.args(["-n", &lab.namespace]);
+        }
+        let output = run(command.args(words.split(' ')), stdin);
+        assert_no_token(&output.stderr);
+        if !words.starts_with("token ") {
+            assert_no_token(&output.stdout);
+        }
+        output
     }
 
     /// A file of its repository.
@@ -43,6 +63,10 @@ impl Version {
 
     pub fn manifests(self, profile: &str) -> String {
         run(self.binary().args(["manifests", "--image", IMAGE, "--profile", profile]), "").ok()
+    }
+
+    pub fn apply_manifests(self, plane: &ControlPlane, profile: &str) {
+        plane.kubectl(&["apply", "-f", "-"], &self.manifests(profile)).ok();
     }
 }
 
