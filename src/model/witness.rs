@@ -192,7 +192,7 @@ impl Witness {
         let is_deleted = server.rotation.as_ref().is_none_or(|rotation| rotation.is_deleted);
         let life = &mut self.tokens[id];
         require(
-            !life.awaits_adoption || is_deleted,
+            !life.awaits_adoption || is_deleted || is_dead || waited_in_vain,
             "P2: a restored hub revoked a token that it did not know",
         )?;
         if life.may_die || is_deleted || is_dead {

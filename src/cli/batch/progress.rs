@@ -15,8 +15,8 @@ pub struct Request {
     id: String,
     /// The ids of this kind that the rotation showed before.
     earlier_ids: Vec<String>,
-    /// The revisions whose outcome was final before the request. Absent once `to_prove` is complete.
-    settled: Option<BTreeSet<i64>>,
+    /// The records that were final before the request. Absent once `to_prove` is complete.
+    settled: Option<Vec<RetiredToken>>,
     /// The revisions that the proof must cover.
     to_prove: BTreeSet<i64>,
     /// Their records as they were last seen, since later tokens can push them out of the history.
@@ -36,7 +36,7 @@ impl Request {
             kind,
             id: id.to_owned(),
             earlier_ids: answered.into_iter().chain(before.requests.get(&kind)).cloned().collect(),
-            settled: Some(settled.iter().map(|record| record.revision).collect()),
+            settled: Some(settled.into_iter().cloned().collect()),
             records: BTreeMap::new(),
             done: None,
             to_prove: in_use.chain(open.iter().map(|record| record.revision)).collect(),
@@ -126,12 +126,14 @@ impl Request {
     /// that come later still are not its business.
     fn complete_to_prove(&mut self, history: &[RetiredToken]) {
         let Some(settled) = self.settled.take() else { return };
-        let new = || history.iter().filter(|record| !settled.contains(&record.revision));
+        let new = || history.iter().filter(|record| !settled.contains(record));
         let is_ended_by_it = |record: &&RetiredToken| {
             self.kind != RequestKind::Revoke || record.cause == Cause::RevokeRequested
         };
         let last = new().filter(is_ended_by_it).map(|record| record.revision).max();
-        self.to_prove.extend(new().map(|record| record.revision).filter(|&revision| Some(revision) <= last));
+        let concerned =
+            new().filter(|record| Some(record.revision) <= last || record.cause == Cause::Revived);
+        self.to_prove.extend(concerned.map(|record| record.revision));
     }
 }
 
@@ -149,6 +151,15 @@ mod tests {
     fn record(revision: i64, cause: &str, outcome: &str) -> Value {
         let time = "2030-01-01T00:00:00Z";
         json!({"revision": revision, "issuedAt": time, "expiresAt": time, "cause": cause, "outcome": outcome, "rejectedAt": time})
+    }
+
+    #[test]
+    fn a_revoke_waits_for_a_token_that_turns_out_to_be_revived() {
+        let before = rotation(json!({"history": [record(1, "Scheduled", "Revoked")]}));
+        let revoke = json!({"id": "a", "result": "Done", "message": ""});
+        let after = json!({"requests": {"revoke": revoke}, "history": [record(1, "Revived", "Revoking")]});
+        let mut request = Request::new(RequestKind::Revoke, "a", &before);
+        assert_eq!(request.progress(&rotation(after)).state, RequestState::Working);
     }
 
     #[test]

@@ -20,7 +20,7 @@ use crate::{
         names::{CLUSTER_FINALIZER, stable_hash},
     },
     controller::Context,
-    rotation::{Fault, Problem, Reason},
+    rotation::{Fault, Problem, Reason, Time},
 };
 
 /// The longest time between two probes of a healthy cluster.
@@ -47,6 +47,7 @@ pub async fn run(context: &Context, remote: Arc<Remote>) {
         suspected: None,
         recount_at: now,
         restore_sought_at: now,
+        unrestored_until: None,
     };
     tokio::select! {
         biased;
@@ -66,6 +67,8 @@ struct Monitor<'a> {
     recount_at: Instant,
     /// Probes can be asked for at any rate, and this look takes a few more calls.
     restore_sought_at: Instant,
+    /// By the remote's clock.
+    unrestored_until: Option<Time>,
 }
 
 impl Monitor<'_> {
@@ -110,7 +113,8 @@ impl Monitor<'_> {
             let is_back = remote.observation().is_none_or(|seen| seen.problem.is_some());
             if is_back || self.restore_sought_at.elapsed() >= self.period / 2 {
                 self.restore_sought_at = Instant::now();
-                restore::look(self.context, remote, is_back).await;
+                self.unrestored_until =
+                    restore::look(self.context, remote, is_back, self.unrestored_until).await;
             }
         }
         if remote.observe(Some(Observation { problem: problem.clone(), locked_out_at })) {

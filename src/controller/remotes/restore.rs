@@ -1,8 +1,8 @@
 //! Notices that a remote's etcd was restored, which brings revoked tokens back to life. The cluster's ID stays the
 //! same, and the hub may list nothing there, so it looks at a few markers by name.
 //!
-//! A snapshot from before the newest token lacks that token's marker. A later snapshot can only have the markers
-//! that were deleted after it. So the newest marker and those few show every restore that matters.
+//! The witness is the newest token from before the last look. An older snapshot lacks that token's marker, and a
+//! later one can only have the markers that were deleted after it. So those few show every restore that matters.
 
 use super::Remote;
 use crate::{
@@ -17,11 +17,22 @@ use crate::{
 };
 
 /// If `is_back`, the cluster was out of reach, and its rotations are about to be woken anyway.
-pub async fn look(context: &Context, remote: &Remote, is_back: bool) {
-    let Ok(server) = &remote.server else { return };
-    let search = Search { context, remote, cluster: &server.issuer.cluster, hub: &remote.object().spec.hub };
-    if let Err(error) = search.run(is_back).await {
-        tracing::debug!(cluster = remote.name, %error, "cannot look for a restore");
+/// Returns the time up to which no restore has gone unnoticed, which is `last_look` in the next call.
+pub async fn look(
+    context: &Context,
+    remote: &Remote,
+    is_back: bool,
+    last_look: Option<Time>,
+) -> Option<Time> {
+    let Ok(server) = &remote.server else { return last_look };
+    let (cluster, hub) = (&server.issuer.cluster, &remote.object().spec.hub);
+    let started_at = cluster.now();
+    match (Search { context, remote, cluster, hub, last_look }).run(is_back).await {
+        Ok(()) => Some(started_at),
+        Err(error) => {
+            tracing::debug!(cluster = remote.name, %error, "cannot look for a restore");
+            last_look
+        }
     }
 }
 
@@ -30,6 +41,7 @@ struct Search<'a> {
     remote: &'a Remote,
     cluster: &'a Cluster,
     hub: &'a str,
+    last_look: Option<Time>,
 }
 
 impl Search<'_> {
@@ -54,7 +66,7 @@ impl Search<'_> {
 
     async fn has_a_sign(&self, revocations: &[(ObjectKey, Place, Time)]) -> Result<bool, Fault> {
         let mut since = Time::MIN_UTC;
-        if let Some((marker, token)) = self.newest_token() {
+        if let Some((marker, token)) = self.witness() {
             match self.cluster.read_secret(&marker).await {
                 Ok(Some(found)) if is_marker_of(&found, &token) => since = token.issued_at,
                 Ok(_) => return Ok(true),
@@ -63,21 +75,31 @@ impl Search<'_> {
             }
         }
         for (key, place, _) in revocations.iter().filter(|(.., revoked_at)| since <= *revoked_at) {
-            if !self.revived(key, place).await?.is_empty() {
+            if self.revived(key, place).await?.iter().any(|(_, marker)| !self.is_being_revoked(key, marker)) {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
+    fn is_being_revoked(&self, rotation: &ObjectKey, marker: &StoredSecret) -> bool {
+        self.context.tracker.get(rotation).is_some_and(|rotation| {
+            let mut undeleted =
+                rotation.status.history.iter().filter(|it| it.evidence.marker_deleted_at.is_none());
+            undeleted.any(|record| record.marker_uid.as_ref() == Some(&marker.uid))
+        })
+    }
+
     /// With the name of its marker.
-    fn newest_token(&self) -> Option<(ObjectKey, TokenStatus)> {
+    fn witness(&self) -> Option<(ObjectKey, TokenStatus)> {
         let rotations = self.context.tracker.rotations_of(&self.remote.name);
         let tokens = rotations.iter().filter_map(|rotation| {
             let (token, namespace) = (rotation.status.current.clone()?, &rotation.remote.as_ref()?.namespace);
             Some((RotationNames::remote(rotation.key(), self.hub, namespace).marker(token.slot?), token))
         });
-        tokens.max_by_key(|(_, token)| token.issued_at)
+        tokens
+            .filter(|(_, token)| Some(token.issued_at) < self.last_look)
+            .max_by_key(|(_, token)| token.issued_at)
     }
 
     /// The markers of this rotation that were revoked and stand.

@@ -5,11 +5,14 @@ use serde_json::json;
 use super::remote::{feeding, remote};
 use crate::{
     api::{
-        Condition,
-        RequestKind::{Inspect, Revoke, Rotate},
+        Condition, RequestKind,
+        RequestKind::{Finalize, Inspect, Revoke, Rotate},
         RequestResult::{Done, Refused},
+        Slot,
+        names::{ADOPTED_AT, HUB_ROTATION},
     },
     model::{
+        CallKind,
         Event::*,
         LEDGER, SLOT_A, TARGET,
         scenario::{Scenario, assert_contains},
@@ -151,4 +154,102 @@ fn a_refusal_of_the_hubs_credential_does_not_pass_for_the_deletion_of_its_marker
         scenario.change_remote(|remote| remote.outage = None).run(12).is_gone()
             && scenario.accepted().is_empty()
     );
+}
+
+#[test]
+fn a_forced_removal_ends_though_a_marker_can_be_read_and_not_deleted() {
+    let mut scenario = Scenario::issued(remote());
+    scenario
+        .change_remote(|remote| remote.is_removal_forced = true)
+        .fail(CallKind::DeleteMarker(Slot::A), 403);
+    assert!(scenario.suffer(DeleteRotation).run(0).is_gone());
+    assert_eq!(scenario.events.iter().filter(|event| event.contains("Unconfirmed")).count(), 1);
+}
+
+/// The hub is lost just after it has issued revision 2 on schedule, and comes back so many minutes later.
+fn restored_when_overdue(minutes: i64) -> Scenario {
+    let mut scenario = Scenario::issued(remote());
+    scenario.suffer(Backup).suffer(Wait(16 * 3600)).run(0);
+    assert_eq!(scenario.revisions(), (Some(2), Some(1)));
+    scenario.suffer(Restore(Etcd::Hub)).suffer(Crash).suffer(Wait(minutes * 60)).run(0);
+    scenario
+}
+
+#[test]
+fn an_adopted_token_gets_its_grace_though_our_own_is_overdue_or_near_its_end() {
+    for (minutes, accepted) in [(0, [1, 2]), (335, [2, 3])] {
+        let mut scenario = restored_when_overdue(minutes);
+        assert!(scenario.world.adopt());
+        assert_eq!(scenario.run(30).accepted(), accepted);
+    }
+}
+
+#[test]
+fn a_hub_that_comes_back_late_gives_up_its_own_token_and_not_the_one_in_use() {
+    for hours in [7, 9] {
+        assert_eq!(restored_when_overdue(hours * 60).run(30).accepted(), [2, 3]);
+    }
+}
+
+/// The rotation comes from Git with one request on it, and nothing else is left of the hub.
+fn rebuild_with(scenario: &mut Scenario, kind: RequestKind, id: String) {
+    scenario.server().edit_rotation(|rotation| {
+        (rotation.status, rotation.requests) = (Default::default(), [(kind, id)].into())
+    });
+    scenario.suffer(Delete(LEDGER)).suffer(Delete(TARGET)).world.running = Process::new(None);
+}
+
+#[test]
+fn a_rebuilt_hub_serves_no_old_revoke_again() {
+    for (is_sealed, result, message) in
+        [(true, Done, "the markers are deleted"), (false, Refused, "a new id")]
+    {
+        let mut scenario = Scenario::issued(remote());
+        let old_id = scenario.ask(Revoke).settle().rotation().requests[&Revoke].clone();
+        scenario.ask(Revoke).settle();
+        if !is_sealed {
+            let marker = scenario.world.server.key(SLOT_A);
+            scenario.server().edit_secret(&marker, |it| it.annotations.retain(|key, _| key == HUB_ROTATION));
+        }
+        rebuild_with(&mut scenario, Revoke, old_id);
+        scenario.run(30).assert_answer(Revoke, result, message);
+        assert!(scenario.accepted().contains(&3));
+        assert!(!scenario.ask(Revoke).run(30).accepted().contains(&3));
+    }
+}
+
+#[test]
+fn an_old_finalize_does_not_end_an_adopted_token() {
+    let mut scenario = Scenario::issued(remote());
+    rebuild_with(&mut scenario, Finalize, "old".to_owned());
+    scenario.change_remote(|remote| remote.outage = Some(Reason::Unreachable)).run(5);
+    let marker = scenario.world.server.key(SLOT_A);
+    scenario.server().edit_secret(&marker, |it| _ = it.annotations.insert(ADOPTED_AT.into(), "now".into()));
+    scenario.change_remote(|remote| remote.outage = None);
+    scenario.run(30).assert_answer(Finalize, Refused, "before the token was adopted");
+    assert_eq!(scenario.accepted(), [1, 2]);
+}
+
+#[test]
+fn a_revoke_that_cannot_see_the_markers_does_not_vouch_for_an_unknown_token() {
+    let mut scenario = restored_after(2);
+    scenario
+        .run(30)
+        .server()
+        .quirks
+        .edit(|quirks| quirks.denied.push("get secrets ci/ops.ci.deployer-slot-a"));
+    for slot in ["ops.ci.deployer-slot-a", "ops.ci.deployer-slot-b"] {
+        scenario.fail(CallKind::Read(slot), 403);
+    }
+    scenario.ask(Revoke).run(60);
+    assert!(scenario.status().requests.revoke.as_ref().unwrap().is_pending());
+    scenario.heal().run(400).assert_answer(Revoke, Done, "the markers are deleted");
+}
+
+#[test]
+fn a_revived_marker_that_cannot_be_deleted_is_announced_once() {
+    let mut scenario = Scenario::issued(remote());
+    scenario.suffer(Backup).run(5).ask(Revoke).settle();
+    scenario.suffer(Restore(Etcd::Remote)).fail(CallKind::DeleteMarker(Slot::A), 500).ask(Inspect).run(120);
+    assert_eq!(scenario.events.iter().filter(|event| event.contains("TokenRevived")).count(), 1);
 }

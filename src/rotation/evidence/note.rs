@@ -15,8 +15,8 @@ use crate::{
 const PENDING: &str = "tokenrotor.dev/pending";
 /// The token's entry in the status, as JSON.
 const ISSUED: &str = "tokenrotor.dev/issued";
-/// The last `revoke` that was carried out before the marker was made.
-const AFTER_REVOKE: &str = "tokenrotor.dev/after-revoke";
+/// The ids of the `revoke` requests that were answered before the marker was made, as JSON.
+const AFTER_REVOKES: &str = "tokenrotor.dev/after-revokes";
 
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Note {
@@ -27,7 +27,7 @@ pub struct Note {
     /// The token that is bound to it, if the seal says.
     pub token: Option<TokenStatus>,
     pub is_adopted: bool,
-    pub after_revoke: Option<String>,
+    pub after_revokes: Vec<String>,
 }
 
 impl Note {
@@ -37,15 +37,21 @@ impl Note {
             pending_version: marker.annotation(PENDING).map(|_| marker.version.clone()),
             token: marker.annotation(ISSUED).and_then(|json| serde_json::from_str(json).ok()),
             is_adopted: marker.annotation(ADOPTED_AT).is_some(),
-            after_revoke: marker.annotations.get(AFTER_REVOKE).cloned(),
+            after_revokes: marker
+                .annotation(AFTER_REVOKES)
+                .and_then(|json| serde_json::from_str(json).ok())
+                .unwrap_or_default(),
         }
     }
 
     /// Adds what a new marker says to the patch that creates it.
-    pub fn for_new_marker(mut patch: SecretPatch, is_remote: bool, last_revoke: Option<&str>) -> SecretPatch {
-        let entries = [(PENDING, is_remote.then_some("true")), (AFTER_REVOKE, last_revoke)];
-        let present = entries.into_iter().filter(|(_, value)| value.is_some());
-        patch.annotations.extend(present.map(|(key, value)| (key.to_owned(), value.map(str::to_owned))));
+    pub fn for_new_marker(mut patch: SecretPatch, is_remote: bool, revokes: &[&String]) -> SecretPatch {
+        if is_remote {
+            patch.annotations.insert(PENDING.to_owned(), Some("true".to_owned()));
+        }
+        if !revokes.is_empty() {
+            patch.annotations.insert(AFTER_REVOKES.to_owned(), Some(json!(revokes).to_string()));
+        }
         patch
     }
 

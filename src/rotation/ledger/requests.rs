@@ -25,15 +25,19 @@ impl Ledger {
         self.request(kind).filter(|request| request.is_pending())?.requester.clone()
     }
 
+    /// The ids of this kind that it remembers, newest first.
+    pub fn request_ids(&self, kind: RequestKind) -> impl Iterator<Item = &String> {
+        let log = self.requests.get(&kind.to_string());
+        log.into_iter().flat_map(|log| [&log.last.id].into_iter().chain(&log.earlier))
+    }
+
     pub fn has_seen(&self, kind: RequestKind, id: &String) -> bool {
-        self.requests.get(&kind.to_string()).is_some_and(|log| log.last.id == *id || log.earlier.contains(id))
+        self.request_ids(kind).any(|seen| seen == id)
     }
 
     /// Whether a person asked for a grace period to end at this time. The id of an `extend` is its time.
     pub fn was_extended_to(&self, end: Time) -> bool {
-        let log = self.requests.get(&RequestKind::Extend.to_string());
-        let mut ids = log.iter().flat_map(|log| log.earlier.iter().chain([&log.last.id]));
-        ids.any(|id| parse_stamp(id) == Some(end))
+        self.request_ids(RequestKind::Extend).any(|id| parse_stamp(id) == Some(end))
     }
 
     /// Enters a request as pending, unless it was seen before.

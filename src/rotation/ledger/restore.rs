@@ -1,6 +1,6 @@
 //! Makes up for a restore of etcd, which brings deleted markers back with their UIDs, and their tokens to life.
 
-use super::schema::{Issued, Ledger};
+use super::schema::{Issued, Ledger, Retired};
 use crate::{
     api::{Cause, RetiredToken},
     rotation::{
@@ -59,9 +59,11 @@ impl Ledger {
                 continue;
             } else if let Some(index) = self.retired.iter().position(|it| is_about(&it.record, &marker, note))
             {
+                let Retired { record, proof, .. } = &self.retired[index];
+                let is_being_revoked_again = proof.is_some() && record.cause == Cause::Revived;
                 let was_deleted =
-                    is_remembered || self.retired[index].record.evidence.marker_deleted_at.is_some();
-                if !was_deleted && self.retired[index].proof.is_some() {
+                    record.evidence.marker_deleted_at.is_some() || (is_remembered && !is_being_revoked_again);
+                if !was_deleted && proof.is_some() {
                     continue;
                 }
                 // One record for each token, so that an old proof is never read as the latest word.

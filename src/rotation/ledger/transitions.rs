@@ -1,5 +1,7 @@
 //! How tokens move through the ledger.
 
+use std::collections::BTreeSet;
+
 use serde_json::Map;
 
 use super::schema::{
@@ -56,6 +58,21 @@ impl Ledger {
     pub fn markers(&self) -> impl Iterator<Item = &Marker> {
         let in_use = self.in_use().filter_map(|issued| issued.marker.as_ref());
         in_use.chain(self.open_proofs().map(|(_, proof)| &proof.marker))
+    }
+
+    /// Whether the marker's token is in use or in the history.
+    pub fn accounts_for(&self, marker: &Marker) -> bool {
+        self.markers().any(|named| named == marker)
+            || self.history().any(|record| record.marker_uid.as_ref() == Some(&marker.uid))
+    }
+
+    /// Whether its revisions follow each other up to the last that was seen anywhere. A gap stands for a token
+    /// that another state of the hub has issued.
+    pub fn has_every_revision(&self) -> bool {
+        let in_use = self.in_use().map(|issued| issued.revision);
+        let revisions: BTreeSet<_> = in_use.chain(self.history().map(|record| record.revision)).collect();
+        let mut newest_first = (1..=self.last_revision).rev().take(HISTORY_LENGTH);
+        !revisions.is_empty() && newest_first.all(|revision| revisions.contains(&revision))
     }
 
     pub fn uses(&self, marker: &Marker) -> bool {

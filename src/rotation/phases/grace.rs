@@ -5,6 +5,7 @@ use chrono::TimeDelta;
 use super::revoke;
 use crate::{
     api::{
+        Cause,
         RequestKind::{Finalize, Rollback},
         RequestResult::{Done, Refused},
     },
@@ -39,11 +40,16 @@ pub fn advance(rotation: &Rotation, targets: Targets<'_>, delay: TimeDelta, ledg
 fn end(rotation: &Rotation, ledger: &Ledger, is_released: bool, delay: TimeDelta, now: Time) -> Option<Time> {
     let previous = ledger.previous.as_ref()?;
     let (Ok(spec), Some(current)) = (&rotation.spec, &ledger.current) else { return previous.grace_ends_at };
+    // After a restore the current token is often overdue, which must not cost an adopted one its grace.
+    let next_rotation_at = match previous.cause {
+        Cause::Adopted => Some(schedule::delivery_limit(&previous.issued, Some(current))),
+        _ => schedule::next_rotation_at(rotation, ledger, now),
+    };
     let grace = Grace {
         spec,
         previous: &previous.issued,
         current,
-        next_rotation_at: schedule::next_rotation_at(rotation, ledger, now),
+        next_rotation_at,
         rotation_uid: &rotation.owner.uid,
     };
     let end = previous.grace_ends_at.or_else(|| is_released.then(|| grace.end(now)))?;

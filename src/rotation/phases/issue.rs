@@ -47,9 +47,8 @@ pub fn begin(
                     SecretPatch::remote_marker(name, &spec.service_account.name, checks.account_uid()?)
                 }
             };
-            let last_revoke =
-                ledger.request(RequestKind::Revoke).filter(|it| it.result == RequestResult::Done);
-            let patch = Note::for_new_marker(patch, rotation.remote.is_some(), last_revoke.map(|it| &*it.id));
+            let revokes: Vec<_> = ledger.request_ids(RequestKind::Revoke).collect();
+            let patch = Note::for_new_marker(patch, rotation.remote.is_some(), &revokes);
             Step::CreateMarker { slot: free_slot(slots, ledger)?, patch }
         }
         Binding::None | Binding::Webhook => mint(rotation, checks, None)?,

@@ -35,7 +35,7 @@ pub fn serve(rotation: &Rotation, slots: &Slots, is_blind: bool, ledger: &mut Le
         return ledger.answer(Revoke, Refused, why_it_cannot(ledger));
     }
     ledger.retire_all(Cause::RevokeRequested);
-    if is_blind && ledger.unrevoked_until().is_none_or(|time| time <= now) {
+    if is_blind && ledger.has_every_revision() && ledger.unrevoked_until().is_none_or(|time| time <= now) {
         let message = format!(
             "every token is dead, and the markers cannot be looked at: the namespace {} on the remote is probably deleted",
             rotation.names().namespace

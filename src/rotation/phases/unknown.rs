@@ -1,13 +1,15 @@
 //! Markers on a remote that this ledger did not make. Each is left alone until one of the reasons here, and
 //! its token then enters the ledger, so that it leaves a record.
 
+use chrono::TimeDelta;
+
 use crate::{
-    api::{Cause, RequestKind},
+    api::{Cause, Condition, RequestKind, RequestResult},
     rotation::{
         evidence::{LEEWAY, Slots},
         ledger::{Issued, Ledger, Outgoing},
         schedule::Schedule,
-        state::Rotation,
+        state::{Rotation, ValidSpec},
         time::Time,
     },
 };
@@ -42,6 +44,13 @@ pub fn adopt(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time)
             continue;
         }
         ledger.retire_previous(None);
+        // A token of our own that cannot last through the grace period gives its slot to a new one.
+        let grace_end = now + grace(rotation);
+        if last_moment(ledger, slots).is_some_and(|at| at < grace_end.min(issued.expires_at)) {
+            ledger.retire_current(Cause::Adopted);
+        }
+        let why = "it was asked before the token was adopted: ask again with a new id";
+        ledger.answer(RequestKind::Finalize, RequestResult::Refused, why);
         ledger.previous =
             Some(Outgoing { issued, cause: Cause::Adopted, grace_ends_at: None, requester: None });
         // A consumer's store may hold the adopted token, so every target is written and pushed again.
@@ -49,13 +58,21 @@ pub fn adopt(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time)
     }
 }
 
-/// Retires a token that has expired, or whose slot the rotation needs before its own token expires.
+/// Retires a token that has expired. If the rotation needs a slot before its own token expires, the token that is
+/// less likely to be in use gives way.
 pub fn retire_spent(rotation: &Rotation, slots: &Slots, can_mint: bool, ledger: &mut Ledger, now: Time) {
-    let is_slot_needed =
-        can_mint && slots.free().next().is_none() && last_moment(ledger, slots).is_some_and(|at| at <= now);
+    let mut is_slot_needed = can_mint
+        && slots.unknown().next().is_some()
+        && slots.free().next().is_none()
+        && last_moment(ledger, slots).is_some_and(|at| at <= now);
+    let has_expired = ledger.current.as_ref().is_some_and(|current| current.expires_at <= now);
+    if is_slot_needed && (has_expired || !have_consumers_had_time(rotation, now)) {
+        ledger.retire_current(Cause::Scheduled);
+        is_slot_needed = false;
+    }
     for (marker, note) in slots.unknown() {
         let has_expired = note.token.as_ref().is_some_and(|token| token.expires_at <= now - LEEWAY);
-        if (has_expired || is_slot_needed) && !ledger.markers().any(|named| *named == marker) {
+        if (has_expired || is_slot_needed) && !ledger.accounts_for(&marker) {
             let issued = ledger.describe(marker, note, rotation.lifetime(), now);
             ledger.last_revision = ledger.last_revision.max(issued.revision);
             ledger.retire(issued, Cause::UnknownMarker);
@@ -63,7 +80,18 @@ pub fn retire_spent(rotation: &Rotation, slots: &Slots, can_mint: bool, ledger: 
     }
 }
 
-/// When the rotation's own live token has used 90% of its life.
+/// Whether the targets have held our own token for a grace period since the hub came back. Until then, consumers
+/// are more likely to use the unknown one.
+fn have_consumers_had_time(rotation: &Rotation, now: Time) -> bool {
+    let stalled = rotation.status.condition(Condition::STALLED);
+    stalled.is_some_and(|stalled| stalled.last_transition_time + grace(rotation) <= now)
+}
+
+fn grace(rotation: &Rotation) -> TimeDelta {
+    rotation.spec.as_ref().map(ValidSpec::grace).unwrap_or_default()
+}
+
+/// When the rotation's own token has used 90% of its life.
 fn last_moment(ledger: &Ledger, slots: &Slots) -> Option<Time> {
     let current = ledger.current.as_ref().filter(|it| it.marker.as_ref().is_some_and(|it| slots.have(it)))?;
     Some(Schedule::of(current, None, "").last)
@@ -71,8 +99,7 @@ fn last_moment(ledger: &Ledger, slots: &Slots) -> Option<Time> {
 
 /// The unknown tokens that the ledger has not taken in, oldest first. Each gets a revision of its own.
 fn tokens(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time) -> Vec<Issued> {
-    let mut unknown: Vec<_> =
-        slots.unknown().filter(|(marker, _)| ledger.markers().all(|it| it != marker)).collect();
+    let mut unknown: Vec<_> = slots.unknown().filter(|(marker, _)| !ledger.accounts_for(marker)).collect();
     unknown.sort_by_key(|(_, note)| (note.created_at, note.token.as_ref().map(|token| token.revision)));
     let mut tokens: Vec<Issued> = Vec::new();
     for (marker, note) in unknown {

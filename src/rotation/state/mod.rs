@@ -10,6 +10,7 @@ pub mod problems;
 mod proofs;
 mod reads;
 pub mod remote;
+mod replay;
 pub mod rights;
 mod rotation;
 mod runtime;
@@ -42,7 +43,7 @@ use super::{
     problem::{Fault, Warning},
     time::Time,
 };
-use crate::api::{RequestKind, RequestResult};
+use crate::api::RequestKind;
 
 /// After this many failed reads of the ledger in a row, a `revoke` goes on without it.
 const LEDGER_READ_TRIES: u32 = 3;
@@ -139,15 +140,12 @@ impl State {
             let mut uids = named.map(|marker| marker.uid.as_str()).chain(carried).chain(retired);
             memory.has_revoked(uid) || uids.any(|known| known == uid)
         });
-        let served_revoke = served_revoke(known.as_ref(), &slots);
-        let is_provisional = is_cut_off && known.is_none();
+        let names_a_marker = known.iter().flat_map(Ledger::markers).any(|marker| !slots.have_lost(marker));
+        let was_lost = known.is_none();
+        let is_provisional = is_cut_off && was_lost;
         let mut ledger = traces(&rotation, &targets, &slots).complete(known);
         if let Some(Ok(origin)) = origin {
             ledger.move_to(origin, &slots);
-        }
-        if let Some(id) = served_revoke.filter(|id| awaits_revoke(&rotation, &ledger, id)) {
-            ledger.enter_request(RequestKind::Revoke, &id, None);
-            ledger.answer(RequestKind::Revoke, RequestResult::Done, "the markers are deleted");
         }
         runtime.last_ledger.continue_counting(&mut ledger);
         let sealed = slots.iter().filter_map(|(_, slot)| Some(slot.note()?.token.as_ref()?.revision));
@@ -158,6 +156,10 @@ impl State {
         };
         warnings.extend(ledger.retire_revived(&slots, memory, describe));
         tell_unknown(&rotation, &ledger, &mut slots);
+        // A ledger that names one of the markers knows better which requests came before it.
+        if !names_a_marker {
+            replay::answer_old_revoke(&rotation, &slots, was_lost, &mut ledger);
+        }
         runtime.proofs.track(&ledger, &slots, false, settings.auth_cache_ttl, now);
         Ok(Self {
             rotation,
@@ -243,22 +245,6 @@ fn tell_unknown(rotation: &Rotation, ledger: &Ledger, slots: &mut Slots) {
     if rotation.remote.is_some() {
         slots.tell_unknown(|marker| ledger.markers().any(|named| named == marker));
     }
-}
-
-/// The `revoke` after which every marker was made. A ledger that names one of them knows better.
-fn served_revoke(known: Option<&Ledger>, slots: &Slots) -> Option<String> {
-    let is_named = known.iter().flat_map(|ledger| ledger.markers()).any(|marker| !slots.have_lost(marker));
-    let standing = slots.iter().filter(|(_, slot)| !slot.is_cleared());
-    let mut ids = standing.map(|(_, slot)| slot.note()?.after_revoke.as_ref());
-    let first = ids.next()??;
-    (!is_named && ids.all(|id| id == Some(first))).then(|| first.clone())
-}
-
-/// Whether this `revoke` would be served now, although its answer may only have been lost.
-fn awaits_revoke(rotation: &Rotation, ledger: &Ledger, id: &String) -> bool {
-    let is_new =
-        rotation.requests.get(&RequestKind::Revoke) == Some(id) && !ledger.has_seen(RequestKind::Revoke, id);
-    is_new || ledger.request(RequestKind::Revoke).is_some_and(|last| last.id == *id && last.is_pending())
 }
 
 fn wait_out_passing_faults(

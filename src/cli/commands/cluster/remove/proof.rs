@@ -42,8 +42,8 @@ struct Ending {
     feeds_hub: bool,
     /// Its tokens are from the cluster that the RemoteCluster records, and so may be sent there.
     is_from_the_cluster: bool,
-    /// Those whose outcome was final before the removal.
-    settled: Vec<i64>,
+    /// The records of those that were revoked before the removal.
+    settled: Vec<RetiredToken>,
     credentials: BTreeMap<i64, Credential>,
     records: BTreeMap<i64, RetiredToken>,
     is_released: bool,
@@ -55,8 +55,7 @@ impl Ending {
         let in_use =
             status.current.iter().chain(&status.previous).map(|it| unproven(it, Cause::RotationDeleted));
         let records = in_use.chain(status.history.iter().rev().cloned());
-        self.records
-            .extend(records.filter(|it| !self.settled.contains(&it.revision)).map(|it| (it.revision, it)));
+        self.records.extend(records.filter(|it| !self.settled.contains(it)).map(|it| (it.revision, it)));
         self.is_released = rotation.is_released();
     }
 }
@@ -71,7 +70,11 @@ impl Tokens {
             let open = ledger
                 .open_proofs()
                 .filter_map(|(it, open)| Some((it.revision, open.credential(Control::None)?)));
-            let settled = rotation.status.history.iter().filter(|record| !is_open(record));
+            let settled = rotation
+                .status
+                .history
+                .iter()
+                .filter(|record| !is_open(record) && record.evidence.marker_deleted_at.is_some());
             let mut ending = Ending {
                 uid: rotation.owner.uid.clone(),
                 feeds_hub: rotation.status.feeds_hub,
@@ -80,7 +83,7 @@ impl Tokens {
                     .or(rotation.status.cluster_id.as_ref())
                     .map(String::as_str)
                     == cluster_id,
-                settled: settled.map(|record| record.revision).collect(),
+                settled: settled.cloned().collect(),
                 credentials: in_use.chain(open).collect(),
                 records: BTreeMap::new(),
                 is_released: false,
