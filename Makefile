@@ -20,7 +20,7 @@ dev: ## Keep the demo's cluster and operator running, and print its KUBECONFIG
 test: ## Run the unit and end-to-end tests; KUBERNETES_VERSION chooses the control plane
 	cargo test --locked
 
-test-faults: ## Try each fault on each call of six scenarios; `make test` tries a sample
+test-faults: ## Break the calls of six scenarios in turn, with the faults that suit each call; `make test` tries a sample
 	ALL_FAULTS=1 cargo test --locked --test faults -- --include-ignored --nocapture
 
 test-consumers: ## Run the real Argo CD and Prometheus against a remote cluster while their tokens rotate
