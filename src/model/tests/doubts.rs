@@ -70,15 +70,19 @@ fn a_rotation_is_not_ready_while_its_cluster_cannot_vouch_for_its_token() {
 #[test]
 fn a_mended_credential_is_not_overwritten_with_the_dead_one() {
     let mut scenario = feeding();
-    scenario.take_writes();
+    scenario.settle().take_writes();
     scenario.server().replace_signing_key();
     let account = BoundObject { name: "deployer".into(), uid: "account-1".into() };
     let request = MintRequest::new(scenario.rotation().spec.as_ref().unwrap(), None, None);
     let now = scenario.world.server.now;
     let first = token(99, &account, &request, [now, now + chrono::TimeDelta::hours(1)]);
-    let before = scenario.put(TARGET, "token", first.expose()).minted();
+    let dead = &scenario.world.server.tokens[scenario.delivered().unwrap() - 1].token;
+    let (key, kubeconfig) = scenario.secret(TARGET).unwrap().data.first_key_value().unwrap();
+    let (key, mended) =
+        (key.clone(), String::from_utf8_lossy(kubeconfig.expose()).replace(dead.expose(), first.expose()));
+    let before = scenario.put(TARGET, &key, &mended).minted();
 
-    let writes = scenario.ask(Rotate).run(5).take_writes();
+    let writes = scenario.run(30).take_writes();
     assert_eq!(writes.iter().filter(|write| write.contains(TARGET)).count(), 1, "{writes:#?}");
     assert_eq!(scenario.delivered(), Some(before + 1));
 }

@@ -201,9 +201,7 @@ fn rebuild_with(scenario: &mut Scenario, kind: RequestKind, id: String) {
 
 #[test]
 fn a_rebuilt_hub_serves_no_old_revoke_again() {
-    for (is_sealed, result, message) in
-        [(true, Done, "the markers are deleted"), (false, Refused, "a new id")]
-    {
+    for (is_sealed, message) in [(true, "is older than"), (false, "may be older than")] {
         let mut scenario = Scenario::issued(remote());
         let old_id = scenario.ask(Revoke).settle().rotation().requests[&Revoke].clone();
         scenario.ask(Revoke).settle();
@@ -212,7 +210,7 @@ fn a_rebuilt_hub_serves_no_old_revoke_again() {
             scenario.server().edit_secret(&marker, |it| it.annotations.retain(|key, _| key == HUB_ROTATION));
         }
         rebuild_with(&mut scenario, Revoke, old_id);
-        scenario.run(30).assert_answer(Revoke, result, message);
+        scenario.run(30).assert_answer(Revoke, Refused, message);
         assert!(scenario.accepted().contains(&3));
         assert!(!scenario.ask(Revoke).run(30).accepted().contains(&3));
     }

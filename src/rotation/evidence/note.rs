@@ -7,7 +7,7 @@
 use serde_json::json;
 
 use crate::{
-    api::{TokenStatus, names::ADOPTED_AT},
+    api::{RequestResult, RequestStatus, TokenStatus, names::ADOPTED_AT},
     delivery::{SecretPatch, StoredSecret},
     rotation::time::Time,
 };
@@ -15,8 +15,10 @@ use crate::{
 const PENDING: &str = "tokenrotor.dev/pending";
 /// The token's entry in the status, as JSON.
 const ISSUED: &str = "tokenrotor.dev/issued";
-/// The ids of the `revoke` requests that were answered before the marker was made, as JSON.
-const AFTER_REVOKES: &str = "tokenrotor.dev/after-revokes";
+/// The last `revoke` before the marker was made, if it was carried out.
+const AFTER_REVOKE: &str = "tokenrotor.dev/after-revoke";
+/// The ids of all `revoke` requests that the ledger remembered then, as JSON.
+const SEEN_REVOKES: &str = "tokenrotor.dev/seen-revokes";
 
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Note {
@@ -27,7 +29,8 @@ pub struct Note {
     /// The token that is bound to it, if the seal says.
     pub token: Option<TokenStatus>,
     pub is_adopted: bool,
-    pub after_revokes: Vec<String>,
+    pub after_revoke: Option<String>,
+    pub seen_revokes: Vec<String>,
 }
 
 impl Note {
@@ -37,20 +40,29 @@ impl Note {
             pending_version: marker.annotation(PENDING).map(|_| marker.version.clone()),
             token: marker.annotation(ISSUED).and_then(|json| serde_json::from_str(json).ok()),
             is_adopted: marker.annotation(ADOPTED_AT).is_some(),
-            after_revokes: marker
-                .annotation(AFTER_REVOKES)
+            after_revoke: marker.annotations.get(AFTER_REVOKE).cloned(),
+            seen_revokes: marker
+                .annotation(SEEN_REVOKES)
                 .and_then(|json| serde_json::from_str(json).ok())
                 .unwrap_or_default(),
         }
     }
 
     /// Adds what a new marker says to the patch that creates it.
-    pub fn for_new_marker(mut patch: SecretPatch, is_remote: bool, revokes: &[&String]) -> SecretPatch {
+    pub fn for_new_marker(
+        mut patch: SecretPatch,
+        is_remote: bool,
+        last_revoke: Option<RequestStatus>,
+    ) -> SecretPatch {
+        let mut note = |key: &str, value| patch.annotations.insert(key.to_owned(), Some(value));
         if is_remote {
-            patch.annotations.insert(PENDING.to_owned(), Some("true".to_owned()));
+            note(PENDING, "true".to_owned());
         }
-        if !revokes.is_empty() {
-            patch.annotations.insert(AFTER_REVOKES.to_owned(), Some(json!(revokes).to_string()));
+        if let Some(RequestStatus { id, result, earlier, .. }) = last_revoke {
+            note(SEEN_REVOKES, json!(Vec::from_iter([&id].into_iter().chain(&earlier))).to_string());
+            if result == RequestResult::Done {
+                note(AFTER_REVOKE, id);
+            }
         }
         patch
     }

@@ -26,7 +26,7 @@ impl Ledger {
     }
 
     /// The ids of this kind that it remembers, newest first.
-    pub fn request_ids(&self, kind: RequestKind) -> impl Iterator<Item = &String> {
+    fn request_ids(&self, kind: RequestKind) -> impl Iterator<Item = &String> {
         let log = self.requests.get(&kind.to_string());
         log.into_iter().flat_map(|log| [&log.last.id].into_iter().chain(&log.earlier))
     }

@@ -47,8 +47,8 @@ pub fn begin(
                     SecretPatch::remote_marker(name, &spec.service_account.name, checks.account_uid()?)
                 }
             };
-            let revokes: Vec<_> = ledger.request_ids(RequestKind::Revoke).collect();
-            let patch = Note::for_new_marker(patch, rotation.remote.is_some(), &revokes);
+            let last_revoke = ledger.published_request(RequestKind::Revoke);
+            let patch = Note::for_new_marker(patch, rotation.remote.is_some(), last_revoke);
             Step::CreateMarker { slot: free_slot(slots, ledger)?, patch }
         }
         Binding::None | Binding::Webhook => mint(rotation, checks, None)?,

@@ -3,8 +3,14 @@
 
 use super::Rotation;
 use crate::{
-    api::{RequestKind::Revoke, RequestResult},
-    rotation::{evidence::Slots, ledger::Ledger},
+    api::{
+        RequestKind::Revoke,
+        RequestResult::{Done, Refused},
+    },
+    rotation::{
+        evidence::{Note, Slots},
+        ledger::Ledger,
+    },
 };
 
 /// Answers a `revoke` that is older than every marker, or that may be.
@@ -13,19 +19,19 @@ pub fn answer_old_revoke(rotation: &Rotation, slots: &Slots, is_ledger_new: bool
     let pending = ledger.request(Revoke).filter(|last| last.is_pending()).map(|last| &last.id);
     let Some(id) = unseen.or(pending).cloned() else { return };
 
-    let mut standing = slots.iter().map(|(_, slot)| slot).filter(|slot| !slot.is_cleared());
-    let was_served = !slots.are_cleared()
-        && standing.all(|slot| slot.note().is_some_and(|note| note.after_revokes.contains(&id)));
-    // A marker without a seal has no list of requests either.
-    let may_be_old = is_ledger_new && slots.unknown().any(|(_, note)| note.token.is_none());
-    let (result, message) = match (was_served, may_be_old) {
-        (true, _) => (RequestResult::Done, "the markers are deleted"),
-        (false, true) => (
-            RequestResult::Refused,
-            "this hub has no record of the rotation, so the request may be an old one that came back with its \
-             manifest: to revoke the tokens, ask again with a new id",
-        ),
-        (false, false) => return,
+    let all_say = |is_so: &dyn Fn(&Note) -> bool| {
+        let mut standing = slots.iter().map(|(_, slot)| slot).filter(|slot| !slot.is_cleared());
+        !slots.are_cleared() && standing.all(|slot| slot.note().is_some_and(is_so))
+    };
+    let (result, message) = if all_say(&|note| note.after_revoke.as_ref() == Some(&id)) {
+        (Done, "the markers are deleted")
+    } else if all_say(&|note| note.seen_revokes.contains(&id)) {
+        (Refused, "this request is older than the tokens in use: to revoke them, ask again with a new id")
+    } else if is_ledger_new && slots.unknown().any(|(_, note)| note.token.is_none()) {
+        // A marker without a seal has no list of requests either.
+        (Refused, "this request may be older than the tokens in use: to revoke them, ask again with a new id")
+    } else {
+        return;
     };
     ledger.enter_request(Revoke, &id, None);
     ledger.answer(Revoke, result, message);
