@@ -20,6 +20,9 @@ mod cli;
 mod controller;
 
 #[cfg(feature = "operator")]
+mod workflows;
+
+#[cfg(feature = "operator")]
 mod cluster;
 
 #[cfg(feature = "operator")]
@@ -32,13 +35,34 @@ mod legacy;
 mod rotation;
 
 #[cfg(feature = "operator")]
+mod hub;
+
+#[cfg(feature = "operator")]
+mod rbac;
+
+#[cfg(feature = "operator")]
+mod evidence;
+
+#[cfg(feature = "operator")]
+mod fault;
+
+#[cfg(feature = "operator")]
 mod delivery;
+
+#[cfg(feature = "operator")]
+mod consent;
 
 #[cfg(feature = "verify")]
 mod token;
 
 #[cfg(feature = "operator")]
 mod text;
+
+#[cfg(feature = "operator")]
+mod time;
+
+#[cfg(feature = "operator")]
+mod url;
 
 #[cfg(feature = "operator")]
 mod json;

@@ -1,4 +1,4 @@
-//! Text that others wrote, on its way from a file, or to a terminal, a log or a shell.
+//! Text on its way from a file, or to a terminal, a log or a shell.
 
 use std::{
     fmt::Write,
@@ -36,6 +36,28 @@ pub fn shell_word(text: &str) -> String {
 fn is_control(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `1 token` or `2 tokens`.
+pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// `a, b, c and 4 more`.
+pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const SHOWN: usize = 5;
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// `cause: hint`, as a message stands in a status, a log or a pipe.
+pub fn with_hint(cause: &str, hint: Option<&str>) -> String {
+    hint.map_or_else(|| cause.to_owned(), |hint| format!("{cause}: {hint}"))
 }
 
 #[cfg(test)]

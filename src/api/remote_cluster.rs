@@ -160,12 +160,6 @@ impl RemoteCluster {
     }
 }
 
-/// Whether a RemoteCluster's `namespaces` cover this one.
-#[cfg(feature = "operator")]
-pub(crate) fn allows(namespaces: &[String], namespace: &str) -> bool {
-    namespaces.iter().any(|allowed| allowed == "*" || allowed == namespace)
-}
-
 impl RemoteClusterStatus {
     /// The condition of this type, if it is present.
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

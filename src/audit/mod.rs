@@ -11,7 +11,7 @@ pub mod usage;
 pub use event::Event;
 pub use record::{Line, Record};
 
-use crate::rotation::Time;
+use crate::time::Time;
 
 /// The target of the operator's records. It is part of the interface.
 pub const TARGET: &str = "tokenrotor::audit";

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{TARGET, split_prefix};
 use crate::{
     api::{Cause, Outcome},
-    rotation::Time,
+    time::Time,
 };
 
 /// How the target of each line of the operator begins.

@@ -8,7 +8,7 @@ use std::{
 use serde::{Serialize, Serializer};
 
 use super::{Event, Span};
-use crate::rotation::Time;
+use crate::time::Time;
 
 /// A request is known again if fewer than this many others of the tokens came between its stages.
 const REMEMBERED_REQUESTS: usize = 400_000;

@@ -9,13 +9,15 @@ use serde::Serialize;
 use super::{
     legacy::LegacyTokens,
     output::some_of,
-    remote::CallersRemote,
     report::{Remark, Report},
 };
 use crate::{
     api::{Condition, TargetStatus, names::ObjectKey},
     cluster::{Cluster, Via, Workload, WorkloadKind},
-    rotation::{Fault, Rotation, ValidSpec},
+    fault::Fault,
+    hub,
+    rotation::{Rotation, ValidSpec},
+    workflows::remote::CallersRemote,
 };
 
 pub const OPEN_WATCHES: &str = "watches and exec sessions that were opened with a revoked token go on: \
@@ -53,7 +55,7 @@ pub async fn add(cluster: &Cluster, remote: Option<&CallersRemote>, revoked: Vec
     let namespaces = targets.iter().map(|target| target.namespace.as_str()).collect();
     let is_reached = |rotation: &Rotation| {
         rotation.remote.is_some()
-            && remote.is_some_and(|it| rotation.status.cluster_id.as_ref() == Some(&it.id))
+            && remote.is_some_and(|it| hub::is_same_cluster(rotation.status.cluster_id.as_deref(), &it.id))
     };
     let accounts = |are_remote| {
         let chosen =

@@ -6,7 +6,7 @@ use super::output::some_of;
 use crate::{
     api::names::ObjectKey,
     cluster::{Cluster, Connection},
-    rotation::Fault,
+    fault::Fault,
 };
 
 /// The legacy token Secrets of some ServiceAccounts, without those that the server refuses.

@@ -5,7 +5,8 @@ use std::{
     path::PathBuf,
 };
 
-use super::{Error, output, stream::Stream};
+use super::{output, stream::Stream};
+use crate::workflows::Error;
 
 /// An audit event can hold an object of 1.5 MB twice. A longer line is not a log's, and is passed over.
 const MAX_LINE_BYTES: u64 = 8 << 20;

@@ -4,11 +4,8 @@
 use crate::{
     api::TokenStatus,
     cluster::Cluster,
-    rotation::{
-        Rotation,
-        evidence::{Control, Marker, SlotState, Verdict},
-        ledger::Issued,
-    },
+    evidence::{Control, Marker, SlotState, Verdict},
+    rotation::{Rotation, ledger::Issued},
 };
 
 /// Why the command's own check doubts a token. Each text is a full sentence for the user.

@@ -3,9 +3,6 @@
 mod aftermath;
 mod batch;
 mod commands;
-mod consent;
-mod draft;
-mod error;
 mod filenames;
 mod files;
 mod help;
@@ -14,7 +11,6 @@ mod lines;
 mod liveness;
 mod output;
 mod pasted;
-mod prover;
 mod remote;
 mod report;
 mod requester;
@@ -23,7 +19,6 @@ mod selection;
 mod session;
 mod setup;
 mod source;
-mod stored_tokens;
 mod stream;
 mod trace;
 mod wait;
@@ -37,10 +32,13 @@ use self::{
         ack, cluster, create, extend, history, inspect, manifests, preflight, rbac, request, status, suspend,
         token, usage, verify,
     },
-    error::Error,
     session::Globals,
 };
-use crate::{api::RequestKind, controller};
+use crate::{
+    api::RequestKind,
+    controller,
+    workflows::{Error, ErrorKind},
+};
 
 /// Rotates ServiceAccount tokens, revokes the old ones and records the proof
 #[derive(Parser)]
@@ -209,13 +207,19 @@ Examples:
 pub async fn main() -> ExitCode {
     // Before clap sees it, whose error would print it.
     if std::env::args_os().any(|argument| crate::token::may_be_in(&argument.to_string_lossy())) {
-        let advice =
-            "an argument holds a token: give it on standard input to `inspect` or `revoke --found-in -`";
-        return Error::WrongCall(advice.to_owned()).report();
+        let hint = "give it on standard input to `inspect` or `revoke --found-in -`";
+        return fail(Error::wrong_call("an argument holds a token").with_hint(hint));
     }
     let matches = help::grouped(Cli::command()).bin_name(name_as_typed()).get_matches();
     let Cli { command, globals } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    command.run(&globals).await.map_or_else(Error::report, |()| ExitCode::SUCCESS)
+    command.run(&globals).await.map_or_else(fail, |()| ExitCode::SUCCESS)
+}
+
+fn fail(Error { kind, cause, hint }: Error) -> ExitCode {
+    if kind != ErrorKind::Reported {
+        output::note((output::error_label() + cause).with_hint(hint.as_deref()));
+    }
+    ExitCode::from(if kind == ErrorKind::WrongCall { 2 } else { 1 })
 }
 
 fn name_as_typed() -> &'static str {

@@ -2,8 +2,8 @@
 
 use std::io::{IsTerminal, Read};
 
-use super::{Error, output};
-use crate::token::Token;
+use super::output;
+use crate::{token::Token, workflows::Error};
 
 const MAX_INPUT_BYTES: usize = 64 * 1024;
 

@@ -3,7 +3,6 @@
 use serde::Serialize;
 
 use super::{
-    Error,
     aftermath::{self, Aftermath},
     output::{self, Grade, Output, Styled},
     retired,
@@ -11,7 +10,8 @@ use super::{
 use crate::{
     api::{Outcome, RetiredToken, names::ObjectKey},
     cluster::Cluster,
-    rotation::evidence::{is_open, is_proven},
+    evidence::{is_open, is_proven},
+    workflows::Error,
 };
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]

@@ -3,7 +3,7 @@
 use super::output::{BAD, GOOD, Styled, WARN, cell, header};
 use crate::{
     api::{Outcome, RetiredToken, names::ObjectKey},
-    rotation::stamp,
+    time::stamp,
 };
 
 /// Empty if there are no records. Records that come with their rotation get a column for it.

@@ -2,16 +2,11 @@
 
 use std::io::IsTerminal;
 
-use super::{
+use super::{output, session, setup::confirm};
+use crate::workflows::{
     Error,
-    commands::cluster,
-    output,
-    session::{self, Listed, Session},
-    setup::confirm,
+    session::{Listed, Session},
 };
-
-/// How many calls a command has under way at once.
-pub const CONCURRENCY: usize = 16;
 
 #[derive(Debug, clap::Args)]
 pub struct Selection {
@@ -28,7 +23,7 @@ pub struct Selection {
     pub all_namespaces: bool,
 
     /// The rotations for this RemoteCluster
-    #[arg(long, value_name = "CLUSTER", value_parser = cluster::parse_name)]
+    #[arg(long, value_name = "CLUSTER", value_parser = session::parse_cluster_name)]
     remote: Option<String>,
 }
 
@@ -117,7 +112,7 @@ impl Subjects {
         const SHOWN: usize = 20;
         let count = listed.len();
         if count == 0 {
-            return Err(Error::Failed(self.selection.nothing_found(session)));
+            return Err(Error::failed(self.selection.nothing_found(session)));
         }
         if self.selection.name.is_some() || self.yes {
             return Ok(listed);
@@ -128,7 +123,7 @@ impl Subjects {
                 output::note(format!("  and {} more", count - SHOWN));
             }
         }
-        confirm(&format!("{verb} {} on {}", output::count(count, "rotation"), session.site()), false)?;
+        confirm(&format!("{verb} {} on {}", output::count(count, "rotation"), session.handle()), false)?;
         Ok(listed)
     }
 }

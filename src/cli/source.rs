@@ -7,26 +7,21 @@ use std::{
 };
 
 use super::{
-    Error, filenames,
+    filenames,
     files::{self, DeclaredAccount, DeclaredRotation, Metadata},
     session::{self, Globals},
 };
 use crate::{
     api::{
-        TokenRotationSpec, TokenRotationStatus,
-        names::{self, HUBS_NAMESPACE, ObjectKey, RotationNames},
+        TokenRotationSpec,
+        names::{self, ObjectKey},
         rules,
     },
-    cluster::{API_VERSION, Subject},
-    delivery::Owner,
+    cluster::API_VERSION,
     json::without_nulls,
-    rotation::{
-        ValidSpec,
-        state::{
-            preflight::Account,
-            rights::{self, Need},
-        },
-    },
+    rbac::Principal,
+    rotation::{Manifest, ValidSpec, checks::preflight::Account},
+    workflows::Error,
 };
 
 /// The targets of all rotations in the files together. `rbac` prints a role for each target's namespace,
@@ -51,13 +46,6 @@ pub struct Source {
     recursive: bool,
 }
 
-/// Whom a right is granted to, such as the operator.
-#[derive(Clone, Debug)]
-pub enum Principal {
-    ServiceAccount(ObjectKey),
-    User(String),
-}
-
 #[derive(Debug, clap::Args)]
 pub struct OperatorIdentity {
     /// The operator's ServiceAccount as NAMESPACE/NAME, or its user name
@@ -67,78 +55,6 @@ pub struct OperatorIdentity {
     /// Who the operator is on a remote cluster, in the same form [default: tokenrotor-hubs/<hub>]
     #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
     pub remote_operator: Option<Principal>,
-}
-
-impl Principal {
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let as_key =
-            text.trim().strip_prefix("system:serviceaccount:").map(|rest| rest.replacen(':', "/", 1));
-        match ObjectKey::parse(as_key.as_deref().unwrap_or(text)).filter(ObjectKey::is_valid) {
-            Some(key) => Ok(Self::ServiceAccount(key)),
-            None if as_key.is_some() || text.trim().is_empty() => {
-                Err("must be NAMESPACE/NAME or a user name")
-            }
-            None => Ok(Self::User(text.trim().to_owned())),
-        }
-    }
-
-    pub fn subject(&self) -> Subject {
-        match self {
-            Self::ServiceAccount(key) => Subject::service_account(key),
-            Self::User(name) => Subject::User { name: name.clone(), groups: Vec::new() },
-        }
-        .authenticated()
-    }
-}
-
-impl std::fmt::Display for Principal {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::ServiceAccount(key) => key.fmt(f),
-            Self::User(name) => name.fmt(f),
-        }
-    }
-}
-
-/// A rotation that may not be applied yet.
-pub struct Manifest {
-    pub key: ObjectKey,
-    /// Empty unless it is from the cluster.
-    pub uid: String,
-    pub spec: ValidSpec,
-    /// Its ServiceAccount, if the files hold that too. Shared, since many rotations may name a large one.
-    pub account: Option<Arc<Account>>,
-    /// For a remote rotation, once its RemoteCluster is read.
-    pub hub: Option<String>,
-    /// Empty unless it is from the cluster.
-    pub status: TokenRotationStatus,
-}
-
-impl Manifest {
-    pub fn names(&self) -> RotationNames<'_> {
-        match &self.hub {
-            Some(hub) => RotationNames::remote(&self.key, hub, &self.spec.service_account.namespace),
-            None => RotationNames::local(&self.key),
-        }
-    }
-
-    /// What the operator needs in the cluster where the rotation is applied.
-    pub fn needs_at_home(&self) -> Vec<Need> {
-        match self.spec.cluster {
-            Some(_) => rights::at_home(&self.key, &self.spec),
-            None => rights::needed(self.names(), &self.spec),
-        }
-    }
-
-    pub fn owner(&self) -> Owner {
-        let name_on_remote = self.hub.as_ref().map(|_| self.names().consent());
-        Owner { name_on_remote, ..Owner::new(self.key.clone(), &self.uid) }
-    }
-
-    /// Who the hub is on the remote cluster, if it joined with `cluster add`.
-    pub fn hub_account(&self) -> Option<Principal> {
-        Some(Principal::ServiceAccount(ObjectKey::new(HUBS_NAMESPACE, self.hub.as_ref()?)))
-    }
 }
 
 impl Source {
@@ -187,7 +103,7 @@ impl Source {
         for (path, rotation) in rotations {
             let key = key_of(&rotation.metadata, &default);
             if chosen.is_some_and(|chosen| chosen != key.namespace) {
-                return Err(Error::WrongCall(format!("{key} is not in the namespace given with -n")));
+                return Err(Error::wrong_call(format!("{key} is not in the namespace given with -n")));
             }
             let spec = read_spec(&key, &rotation)
                 .map_err(|cause| in_file(path, format!("TokenRotation {key}: {cause}")))?;
@@ -240,6 +156,6 @@ fn read_spec(key: &ObjectKey, rotation: &DeclaredRotation) -> Result<ValidSpec, 
     });
     match unknown {
         Some(field) => Err(format!("spec.{field}: there is no such field")),
-        None => ValidSpec::read(key, spec).map_err(|problem| problem.message),
+        None => ValidSpec::read(key, spec).map_err(|problem| problem.to_string()),
     }
 }

@@ -15,9 +15,10 @@ use tokio::time::Instant;
 use super::{Cluster, remote::MAX_IDLE_CONNECTIONS};
 use crate::{
     api::names::ObjectKey,
-    rotation::{
-        Fault,
-        state::rights::{Need, Right},
+    fault::Fault,
+    rbac::{
+        Principal,
+        rights::{Need, Right},
     },
     token,
 };
@@ -47,6 +48,17 @@ pub enum Subject {
         name: String,
         groups: Vec<String>,
     },
+}
+
+impl Principal {
+    /// As the API server sees it in an access review.
+    pub fn subject(&self) -> Subject {
+        match self {
+            Self::ServiceAccount(key) => Subject::service_account(key),
+            Self::User(name) => Subject::User { name: name.clone(), groups: Vec::new() },
+        }
+        .authenticated()
+    }
 }
 
 impl Subject {

@@ -5,7 +5,8 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use super::{Cluster, client::path};
 use crate::{
     api::{annotation, names::ObjectKey},
-    rotation::{Found, state::preflight::Account},
+    fault::Found,
+    rotation::checks::preflight::Account,
 };
 
 impl Cluster {

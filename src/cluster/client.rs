@@ -23,7 +23,7 @@ use super::{
 use crate::{
     api::names::{ObjectKey, shorten},
     delivery::formats::Route,
-    rotation::{Fault, Found},
+    fault::{Fault, Found},
     text,
     token::Token,
 };

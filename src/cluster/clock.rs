@@ -15,7 +15,7 @@ use http::{HeaderMap, Method, header};
 use serde::de::IgnoredAny;
 
 use super::Cluster;
-use crate::rotation::Time;
+use crate::time::Time;
 
 /// The header has whole seconds. Within this, our own clock is the more precise one.
 const TOLERANCE: TimeDelta = TimeDelta::seconds(2);

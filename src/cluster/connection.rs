@@ -27,8 +27,17 @@ pub struct Connection {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot load the cluster's configuration: {0}")]
-pub struct ConnectError(String);
+#[error("{}", text::with_hint(.cause, .hint.as_deref()))]
+pub struct ConnectError {
+    pub cause: String,
+    pub hint: Option<String>,
+}
+
+impl ConnectError {
+    fn new(cause: &str, hint: Option<String>) -> Self {
+        Self { cause: format!("cannot load the cluster's configuration: {}", printable(cause)), hint }
+    }
+}
 
 impl Connection {
     /// For a command that is printed to be run next. Each flag has a space before it, and `prefix` in its name.
@@ -47,7 +56,9 @@ impl Connection {
         if let Some((_, cluster)) = connected.iter().find(|(connection, _)| connection == self) {
             return Ok(cluster.clone());
         }
-        let cluster = self.open(prefix).await.map_err(|cause| ConnectError(printable(&cause.to_string())))?;
+        let cluster = self.open(prefix).await.map_err(|cause| {
+            cause.downcast().map_or_else(|cause| ConnectError::new(&cause.to_string(), None), |error| *error)
+        })?;
         connected.push((self.clone(), cluster.clone()));
         Ok(cluster)
     }
@@ -68,16 +79,20 @@ impl Connection {
         }
         let context = context.ok_or_else(|| match (paths.as_slice(), listed) {
             // The variable is not quoted: a common mistake is to put the file's text there.
-            ([], Some(_)) => "KUBECONFIG names no file that exists: set it to a kubeconfig's path".to_owned(),
-            ([], None) => {
-                format!("~/.kube/config does not exist: pass --{prefix}kubeconfig, or set KUBECONFIG")
-            }
-            _ => format!("no context is current: pass --{prefix}context"),
+            ([], Some(_)) => ConnectError::new(
+                "KUBECONFIG names no file that exists",
+                Some("set it to a kubeconfig's path".to_owned()),
+            ),
+            ([], None) => ConnectError::new(
+                "~/.kube/config does not exist",
+                Some(format!("pass --{prefix}kubeconfig, or set KUBECONFIG")),
+            ),
+            _ => ConnectError::new("no context is current", Some(format!("pass --{prefix}context"))),
         })?;
         let in_context = |cause: BoxError| format!("context {context:?}: {cause}");
         let (config, route) = files.load(context).map_err(in_context)?.ok_or_else(|| {
             let advice = format!("pass --{prefix}context with one that `kubectl config get-contexts` lists");
-            format!("there is no context {context:?}: {advice}")
+            ConnectError::new(&format!("there is no context {context:?}"), Some(advice))
         })?;
         let own = kubeconfig::log_in(config.clone()).await.map_err(in_context)?;
         Ok(Cluster::new(config.clone(), own, anonymous(config)?).reached_by(route))

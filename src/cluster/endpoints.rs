@@ -15,7 +15,8 @@ use tokio::{sync::Mutex, time::Instant};
 use super::Cluster;
 use crate::{
     delivery::{Endpoints, Fallback, Server, formats::IN_CLUSTER_URL},
-    rotation::Fault,
+    fault::Fault,
+    url::is_plain_https,
 };
 
 const LONGEST_REUSE: Duration = Duration::from_secs(60);
@@ -35,8 +36,7 @@ pub struct PublicEndpoint {
 
 fn https_url(text: &str) -> Result<String, &'static str> {
     let url = text.trim().trim_end_matches('/');
-    let is_https = url.parse::<http::Uri>().is_ok_and(|uri| uri.scheme_str() == Some("https"));
-    is_https.then(|| url.to_owned()).ok_or("must be a URL such as https://k8s.example.com:6443")
+    is_plain_https(url).then(|| url.to_owned()).ok_or("must be a URL such as https://k8s.example.com:6443")
 }
 
 impl PublicEndpoint {

@@ -10,7 +10,9 @@ use super::Cluster;
 use crate::{
     api::{TokenRotation, names::shorten},
     delivery::Owner,
-    rotation::{Fault, RotationEvent, Time},
+    fault::Fault,
+    rotation::RotationEvent,
+    time::Time,
 };
 
 const MAX_NOTE: usize = 1024;

@@ -3,10 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{Cluster, PublicEndpoint, access::Access, endpoints::EndpointSource};
-use crate::{
-    delivery::Endpoints,
-    rotation::{Fault, state::rights::Need},
-};
+use crate::{delivery::Endpoints, fault::Fault, rbac::rights::Need};
 
 pub struct Home {
     pub cluster: Cluster,

@@ -2,7 +2,7 @@
 //! reviews, and its clock is the one that expires the tokens.
 
 use super::{Cluster, access::Access};
-use crate::rotation::{Fault, state::rights::Need};
+use crate::{fault::Fault, rbac::rights::Need};
 
 pub struct Issuer {
     pub cluster: Cluster,

@@ -32,7 +32,7 @@ use super::{
     client::{root_cause, with_our_settings},
     endpoints::certificates_in,
 };
-use crate::{delivery::formats::Route, rotation::Time, text};
+use crate::{delivery::formats::Route, text, time::Time};
 
 const MAX_BYTES: usize = 16 << 20;
 

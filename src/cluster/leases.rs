@@ -9,7 +9,8 @@ use serde_json::json;
 use super::{Cluster, client::path};
 use crate::{
     api::names::ObjectKey,
-    rotation::{Fault, Found, Time},
+    fault::{Fault, Found},
+    time::Time,
 };
 
 const ROOT: &str = "/apis/coordination.k8s.io/v1";

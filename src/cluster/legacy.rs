@@ -15,8 +15,8 @@ use super::{
 use crate::{
     api::names::{ObjectKey, TOMBSTONE_LABEL},
     delivery::StoredSecret,
+    fault::{Fault, Found},
     legacy::{LegacySecret, Occupant, Tombstone},
-    rotation::{Fault, Found},
 };
 
 const SECRETS: Query<'_> = Query { root: "/api/v1", resource: "secrets", labels: None, fields: None };

@@ -10,7 +10,7 @@ use kube::{
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Cluster;
-use crate::{api::names::ObjectKey, rotation::Fault};
+use crate::{api::names::ObjectKey, fault::Fault};
 
 /// Up to this many namespaces are listed side by side. For more, one list of the whole cluster is cheaper.
 const FEW_NAMESPACES: usize = 16;

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::{Cluster, client::path};
 use crate::{
-    rotation::{Fault, MintRequest},
+    fault::Fault,
+    rotation::MintRequest,
     token::{API_GROUPS_ATTESTATION, Token},
 };
 

@@ -10,7 +10,7 @@ use super::{Cluster, lists::Query, reply::resource_of, secrets::stored};
 use crate::{
     api::names::ObjectKey,
     delivery::StoredSecret,
-    rotation::{Fault, Found},
+    fault::{Fault, Found},
 };
 
 const WRITE: &str = "fieldManager=tokenrotor-cli&fieldValidation=Strict";

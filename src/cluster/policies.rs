@@ -4,7 +4,7 @@ use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBindin
 use serde::de::IgnoredAny;
 
 use super::Cluster;
-use crate::rotation::Found;
+use crate::fault::Found;
 
 const ROOT: &str = "/apis/admissionregistration.k8s.io/v1";
 

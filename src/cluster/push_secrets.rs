@@ -5,10 +5,8 @@ use serde_json::{Value, json};
 use super::{Cluster, client};
 use crate::{
     api::names::ObjectKey,
-    rotation::{
-        Fault, Found,
-        state::confirmation::{NUDGE, Nudge, PushSecret, Readiness},
-    },
+    fault::{Fault, Found},
+    rotation::checks::confirmation::{NUDGE, Nudge, PushSecret, Readiness},
 };
 
 impl Cluster {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Cluster;
 use crate::{
     api::{RemoteCluster, RemoteClusterStatus},
-    rotation::Fault,
+    fault::Fault,
 };
 
 impl Cluster {

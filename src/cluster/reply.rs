@@ -7,7 +7,7 @@ use kube::core::{ApiResource, GroupVersionKind, Status};
 use serde::Deserialize;
 
 use super::client::printable;
-use crate::rotation::Fault;
+use crate::fault::Fault;
 
 /// What a call is about, read from its path.
 #[derive(Debug, Default)]

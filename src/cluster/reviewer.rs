@@ -10,10 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{Cluster, client::Call};
 use crate::{
-    rotation::{
-        Fault,
-        evidence::{Answer, Control, Credential, Identity, Question, Review},
-    },
+    evidence::{Answer, Control, Credential, Identity, Question, Review},
+    fault::Fault,
     token::Token,
 };
 

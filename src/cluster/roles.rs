@@ -5,8 +5,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Cluster, lists::Query};
 use crate::{
-    legacy::{Binding, Rbac, Role},
-    rotation::Fault,
+    fault::Fault,
+    rbac::privilege::{Binding, Rbac, Role},
 };
 
 impl Cluster {

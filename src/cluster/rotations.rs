@@ -8,15 +8,19 @@ use serde_json::{Value, json};
 use super::{Cluster, client, lists::Query, watch::Versioned};
 use crate::{
     api::{TokenRotationStatus, names::ObjectKey},
-    rotation::{Fault, Found, Rotation},
+    fault::{Fault, Found},
+    rotation::Rotation,
 };
 
 pub const API_VERSION: &str = "tokenrotor.dev/v1alpha1";
 const ROOT: &str = "/apis/tokenrotor.dev/v1alpha1";
 
 pub fn missing_crd(kind: &str) -> String {
-    format!("the {kind} CRD is not installed: tokenrotor manifests --crds | kubectl apply -f -")
+    format!("the {kind} CRD is not installed")
 }
+
+/// The hint for [`missing_crd`].
+pub const INSTALL_CRDS: &str = "tokenrotor manifests --crds | kubectl apply -f -";
 
 impl Cluster {
     pub async fn has_crd(&self) -> Result<bool, Fault> {

@@ -12,7 +12,8 @@ use super::{Cluster, client};
 use crate::{
     api::names::{LEGACY_TOKEN_TYPE, ObjectKey, shorten},
     delivery::{Hidden, OwnerReference, SecretPatch, StoredSecret},
-    rotation::{Fault, Found, Time},
+    fault::{Fault, Found},
+    time::Time,
 };
 
 const MAX_UID: usize = 128;

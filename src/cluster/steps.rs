@@ -1,11 +1,12 @@
 //! Carries out the steps that the plan asks for, each on the cluster that it is about.
 
 use super::{Home, Issuer, Subject};
-use crate::rotation::{
-    Fault, Reply, Rotation, Step, ValidSpec,
-    state::{
-        preflight::{Account, Preflight},
-        rights::{self, Purpose},
+use crate::{
+    fault::Fault,
+    rbac::rights::{self, Purpose},
+    rotation::{
+        Reply, Rotation, Step, ValidSpec,
+        checks::preflight::{Account, Preflight},
     },
 };
 

@@ -7,10 +7,11 @@ use serde::Deserialize;
 use super::{Cluster, Subject};
 use crate::{
     api::{Webhook, names::ObjectKey},
+    fault::Fault,
+    rbac::rights,
     rotation::{
-        Fault, Problem,
-        state::rights,
-        state::webhook::{self, Address, Configuration, Entry, WebhookBinding},
+        Problem,
+        checks::webhook::{self, Address, Configuration, Entry, WebhookBinding},
     },
 };
 

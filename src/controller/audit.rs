@@ -4,7 +4,8 @@
 use crate::{
     api::{RequestKind, RequestStatus, names::ObjectKey},
     audit::TARGET,
-    rotation::{Rotation, RotationEvent, Warning, ledger::Check, report, stamp},
+    rotation::{Rotation, RotationEvent, Warning, ledger::Check, report},
+    time::stamp,
 };
 
 pub fn log(rotation: &Rotation, event: &RotationEvent) {

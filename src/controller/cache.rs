@@ -15,7 +15,9 @@ use crate::{
         names::{ObjectKey, ROLE_LABEL},
     },
     delivery::{Hidden, StoredSecret},
-    rotation::{Fault, Found, Reply, Rotation, Time, state::preflight::Account},
+    fault::{Fault, Found},
+    rotation::{Reply, Rotation, checks::preflight::Account},
+    time::Time,
 };
 
 /// A Secret past either limit is read each time, so that it costs no memory at rest.

@@ -13,7 +13,8 @@ use tokio::{sync::Notify, time::sleep};
 use super::{Context, fair_queue::FairQueue, tracker::Tenant};
 use crate::{
     delivery::Owner,
-    rotation::{Rotation, RotationEvent, Time},
+    rotation::{Rotation, RotationEvent},
+    time::Time,
 };
 
 /// Past this, the tenant with the most loses its oldest. The status and the log have all that they say.

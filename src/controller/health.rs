@@ -9,7 +9,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::store::Scope;
-use crate::rotation::Fault;
+use crate::fault::Fault;
 
 /// A leader that has failed for this long to follow any of its rotations lets another replica try.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(20);

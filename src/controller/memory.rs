@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api::names::ObjectKey,
-    rotation::{Rotation, Time, evidence::Memory, state::remote::RemoteIssuer},
+    evidence::Memory,
+    rotation::{Rotation, spec::remote::RemoteIssuer},
+    time::Time,
 };
 
 const FILE_NAME: &str = "revoked-markers.jsonl";

@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::Context;
-use crate::{cluster::PolicyBinding, rotation::Found};
+use crate::{cluster::PolicyBinding, fault::Found};
 
 const REQUESTERS: &str = "tokenrotor-requesters";
 /// Each names a policy and its binding. The first is needed for the first request.
@@ -85,7 +85,7 @@ fn judge(name: &str, policy: Found<()>, binding: Found<PolicyBinding>) -> (Polic
 #[cfg(test)]
 mod tests {
     use super::{PolicyState::*, *};
-    use crate::rotation::Fault;
+    use crate::fault::Fault;
 
     #[test]
     fn a_policy_is_enforced_only_with_a_binding_that_names_it_and_denies() {

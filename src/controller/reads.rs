@@ -9,10 +9,10 @@ use std::{
 use super::cache::ReadCache;
 use crate::{
     api::{Binding, Slot, Target, names::ObjectKey},
-    rotation::{
-        Found, Rotation, SecretReads, TargetView, Time,
-        state::confirmation::{PushSecret, push_secret_of},
-    },
+    delivery::target::push_secret_of,
+    fault::Found,
+    rotation::{Rotation, SecretReads, TargetView, checks::confirmation::PushSecret},
+    time::Time,
 };
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -217,7 +217,7 @@ mod tests {
 
     fn without_the_target() -> ReadCache {
         let mut cache = warm_cache();
-        let failed = Err(crate::rotation::Fault::unanswered(""));
+        let failed = Err(crate::fault::Fault::unanswered(""));
         cache.store(&key("deployer"), &key("deployer-token"), &failed, Time::default());
         cache
     }

@@ -23,10 +23,13 @@ use super::{
 use crate::{
     api::{RequestStatus, rules::MAX_TARGETS},
     cluster::{Clock, Issuer, StepRunner},
+    evidence::Verdict,
+    fault::Fault,
     rotation::{
-        Fault, Reply, Rotation, RotationEvent, RuntimeState, SecretReads, Settings, Stale, State, Step, Time,
-        apply_result, evidence::Verdict, plan, report, schedule,
+        Reply, Rotation, RotationEvent, RuntimeState, SecretReads, Settings, Stale, State, Step,
+        apply_result, plan, report, schedule,
     },
+    time::Time,
 };
 
 /// Far more than a reconcile needs. It bounds the harm of a server whose answers make no sense.
@@ -245,7 +248,7 @@ impl Reconcile<'_> {
             {
                 remotes::confirm(self.context, remote)
                     .await
-                    .map_err(|problem| Fault::unanswered(problem.message))?;
+                    .map_err(|problem| Fault::unanswered(problem.to_string()))?;
             }
             (Err(fault), Some(Lookup::Found(remote, _)))
                 if step.calls_the_issuer() && !fault.is_refusal() =>

@@ -13,7 +13,8 @@ use super::{
 use crate::{
     api::TokenRotation,
     cluster::{Change, Collection},
-    rotation::{Fault, Rotation},
+    fault::Fault,
+    rotation::Rotation,
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(10);

@@ -10,7 +10,8 @@ use crate::{
         names::{FINALIZER, ObjectKey, ROLE_LABEL},
     },
     delivery::StoredSecret,
-    rotation::{Rotation, Time},
+    rotation::Rotation,
+    time::Time,
 };
 
 pub const CHECK_INTERVAL: TimeDelta = TimeDelta::minutes(10);

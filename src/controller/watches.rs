@@ -24,8 +24,9 @@ use super::{
 };
 use crate::{
     api::{TokenRotation, names::ObjectKey},
-    cluster::{Change, Collection, Watch, missing_crd},
-    rotation::{Fault, Rotation},
+    cluster::{Change, Collection, INSTALL_CRDS, Watch, missing_crd},
+    fault::Fault,
+    rotation::Rotation,
 };
 
 /// How often a server that fails is asked whether it is back. That is one small call, and a `revoke`
@@ -76,7 +77,11 @@ pub fn spawn(tasks: &mut JoinSet<()>, context: &Arc<Context>, scopes: &BTreeSet<
 }
 
 pub(super) fn report_failure(context: &Context, scope: &Scope, fault: &Fault) {
-    let cause = if fault.is_not_found() { &missing_crd("TokenRotation") } else { &fault.message };
+    let cause = if fault.is_not_found() {
+        &format!("{}: {INSTALL_CRDS}", missing_crd("TokenRotation"))
+    } else {
+        &fault.message
+    };
     match (context.health.failed(scope, cause), fault.status) {
         (false, _) => {}
         (true, Some(404)) => tracing::error!("{cause}"),

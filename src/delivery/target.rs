@@ -221,6 +221,11 @@ pub fn annotated_revision(secret: &StoredSecret, key: &str) -> Option<i64> {
     secret.annotation(key)?.parse::<u32>().ok().map(i64::from).filter(|&revision| revision > 0)
 }
 
+/// The PushSecret that a target names.
+pub fn push_secret_of(target: &ObjectKey, spec: &Target) -> Option<ObjectKey> {
+    spec.push_secret.as_ref().map(|push| target.sibling(&push.name))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

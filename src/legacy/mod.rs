@@ -1,16 +1,14 @@
-//! Legacy tokens: what their Secrets say, and how much their accounts may do. No I/O and no clock.
+//! Legacy tokens: what their Secrets say. No I/O and no clock.
 //!
 //! The API server accepts a legacy token while the Secret that it names holds the same bytes. Those bytes
 //! follow from the names and the account's UID, so a Secret that is made again revives the token.
 
 mod maker;
-mod power;
 mod secret;
 mod tombstone;
 
 use k8s_openapi::api::core::v1::Secret;
 pub use maker::Maker;
-pub use power::{Binding, Power, Question, Rbac, Role};
 pub use secret::{LastUse, LegacySecret};
 pub use tombstone::{Retirement, Tombstone};
 

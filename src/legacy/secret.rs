@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Maker;
 use crate::{
     api::names::ObjectKey,
-    rotation::Time,
+    time::Time,
     token::{self, Token},
 };
 

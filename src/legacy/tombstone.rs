@@ -10,7 +10,7 @@ use crate::{
         Outcome,
         names::{ObjectKey, TOMBSTONE_LABEL},
     },
-    rotation::Time,
+    time::Time,
 };
 
 /// Holds a [`Retirement`] in JSON.

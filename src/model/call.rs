@@ -6,7 +6,7 @@ use super::key;
 use crate::{
     api::{Slot, TokenRotationStatus, names::ObjectKey},
     controller::reads::Read,
-    rotation::{Rotation, Step, state::preflight::Account},
+    rotation::{Rotation, Step, checks::preflight::Account},
 };
 
 #[derive(Clone, Hash)]

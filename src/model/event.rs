@@ -4,15 +4,15 @@ use chrono::TimeDelta;
 
 use super::{
     Call, LEDGER, SLOT_A, SLOT_B, TARGET, Violation, World, key,
-    server::Etcd,
-    server::{Answer, fault},
+    server::{Answer, Etcd, fault},
     shared::Shared,
     witness::is_foreign,
 };
 use crate::{
     api::{Condition, RequestKind, Target},
     controller::reads::Read,
-    rotation::{Reason, Step, parse_stamp, stamp},
+    rotation::{Reason, Step},
+    time::{parse_stamp, stamp},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]

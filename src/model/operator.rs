@@ -16,11 +16,13 @@ use crate::{
         cache::{ReadCache, WatchReport},
         reads::{Read, ReadResult, Reads},
     },
-    rotation::evidence::Memory,
+    evidence::Memory,
+    fault::Fault,
     rotation::{
-        Fault, Reply, Rotation, RotationEvent, RuntimeState, Settings, Stale, State, Step, Time,
-        apply_result, plan, report, schedule,
+        Reply, Rotation, RotationEvent, RuntimeState, Settings, Stale, State, Step, apply_result, plan,
+        report, schedule,
     },
+    time::Time,
 };
 
 const SETTINGS: Settings = Settings {

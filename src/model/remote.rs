@@ -4,7 +4,7 @@ use super::Call;
 use crate::{
     api::{RemoteCluster, RemoteClusterSpec},
     controller::reads::Read,
-    rotation::{Reason, Step, state::remote::Link},
+    rotation::{Reason, Step, spec::remote::Link},
 };
 
 pub const CLUSTER: &str = "prod";

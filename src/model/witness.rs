@@ -9,7 +9,9 @@ use crate::{
         names::{ObjectKey, is_reserved},
     },
     delivery::StoredSecret,
-    rotation::{Ledger, Reply, Rotation, Step, Time, evidence::Verdict, parse_stamp},
+    evidence::Verdict,
+    rotation::{Ledger, Reply, Rotation, Step},
+    time::{Time, parse_stamp},
 };
 
 /// A broken promise, which starts with the promise's name.

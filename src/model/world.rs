@@ -9,7 +9,8 @@ use super::{
 use crate::{
     api::{Condition, ConditionStatus, Outcome, RequestKind, TokenRotationSpec},
     controller::cache::WatchReport,
-    rotation::{Fault, Reply},
+    fault::Fault,
+    rotation::Reply,
 };
 
 #[derive(Clone, Hash)]

@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use super::{
-    evidence::{Review, SlotState, Verdict},
     ledger::Ledger,
     phases::issue,
-    problem::{Fault, Problem, Warning},
+    problem::{Problem, Warning},
     state::{Candidate, LedgerSecret, State, TargetView, Task},
     step::{Reply, Step},
+};
+use crate::{
+    api::names::ObjectKey,
+    delivery::StoredSecret,
+    evidence::{Review, SlotState, Verdict},
+    fault::Fault,
     time::Time,
 };
-use crate::{api::names::ObjectKey, delivery::StoredSecret};
 
 /// The ledger, a slot or the rotation may have changed. The reconcile ends, and a new one reads again.
 #[derive(Debug, Eq, PartialEq)]

@@ -24,20 +24,26 @@ pub mod report;
 
 pub mod schedule;
 
+pub mod grants;
+
+mod manifest;
+
 pub mod state;
+
+pub mod checks;
+
+pub mod spec;
 
 pub mod ledger;
 
-pub mod evidence;
-
 mod problem;
-mod time;
 
 pub use apply::{Stale, apply_result};
 pub use ledger::Ledger;
+pub use manifest::Manifest;
 pub use plan::plan;
-pub use problem::{Fault, Found, Problem, Reason, Warning};
+pub use problem::{Problem, Reason, Warning};
 pub use report::RotationEvent;
-pub use state::{Rotation, RuntimeState, SecretReads, Settings, State, TargetView, ValidSpec};
+pub use spec::{Rotation, ValidSpec};
+pub use state::{RuntimeState, SecretReads, Settings, State, TargetView};
 pub use step::{MintRequest, Reply, Step};
-pub use time::{Time, parse_stamp, stamp};

@@ -10,8 +10,8 @@ use super::{
     schedule,
     state::State,
     step::Step,
-    time::Time,
 };
+use crate::time::Time;
 
 /// The next step, or none if the rotation is at rest until something changes or falls due.
 pub fn plan(state: &State, now: Time) -> Option<Step> {

@@ -1,57 +1,8 @@
-//! What can go wrong: a [`Fault`] is a failed call, and a [`Problem`] is what the user is told.
-//! A [`Warning`] stops nothing.
+//! What the user is told: a [`Problem`] stops some work, and a [`Warning`] stops nothing.
 
 use std::fmt;
 
-use crate::{api::names::ObjectKey, delivery::StoredSecret};
-
-/// The result of reading one object.
-pub type Found<T = StoredSecret> = Result<Option<T>, Fault>;
-
-/// A call to the API server that did not succeed. Its text holds no token.
-#[derive(Clone, Debug, Eq, Hash, PartialEq, thiserror::Error)]
-#[error("{message}")]
-pub struct Fault {
-    /// Absent if no answer came from the API server.
-    pub status: Option<u16>,
-    /// The HTTP status of a reply that came from something else, such as a gateway.
-    pub intercepted: Option<u16>,
-    pub message: String,
-}
-
-impl Fault {
-    pub fn unanswered(message: impl Into<String>) -> Self {
-        Self { status: None, intercepted: None, message: message.into() }
-    }
-
-    pub fn answered(status: u16, message: impl Into<String>) -> Self {
-        Self { status: Some(status), ..Self::unanswered(message) }
-    }
-
-    pub fn intercepted(status: u16, reply: &str) -> Self {
-        let message = format!("{reply}, from something other than the API server, such as a gateway");
-        Self { intercepted: Some(status), ..Self::unanswered(message) }
-    }
-
-    pub fn is_forbidden(&self) -> bool {
-        self.status == Some(403)
-    }
-
-    pub fn is_not_found(&self) -> bool {
-        self.status == Some(404)
-    }
-
-    /// The object is not what was read: it changed, appeared or went.
-    pub fn is_conflict(&self) -> bool {
-        self.status == Some(409)
-    }
-
-    /// The server judged the call and said no, so it had no effect and will not have one if it is
-    /// repeated. After any other fault a write may have landed.
-    pub fn is_refusal(&self) -> bool {
-        matches!(self.status, Some(400 | 403 | 404 | 413 | 422))
-    }
-}
+use crate::{api::names::ObjectKey, fault::Fault, text::with_hint};
 
 /// The reason of a condition or an Event. These names are part of the interface.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -112,8 +63,8 @@ impl Reason {
         if fault.is_forbidden() { Self::MissingPermission } else { Self::ApiError }
     }
 
-    pub fn because(self, message: impl Into<String>) -> Problem {
-        Problem { reason: self, message: message.into() }
+    pub fn because(self, cause: impl Into<String>) -> Problem {
+        Problem { reason: self, cause: cause.into(), hint: None }
     }
 }
 
@@ -125,13 +76,19 @@ impl fmt::Display for Reason {
 
 /// What happened, to which object, and what to do next.
 #[derive(Clone, Debug, Eq, Hash, PartialEq, thiserror::Error)]
-#[error("{message}")]
+#[error("{}", with_hint(.cause, .hint.as_deref()))]
 pub struct Problem {
     pub reason: Reason,
-    pub message: String,
+    pub cause: String,
+    /// What to do next.
+    pub hint: Option<String>,
 }
 
 impl Problem {
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
     pub fn unread(secret: &ObjectKey, fault: &Fault) -> Self {
         Reason::of_unread(fault).because(format!("cannot read Secret {secret}: {fault}"))
     }

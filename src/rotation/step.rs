@@ -3,20 +3,22 @@
 use std::fmt;
 
 use super::{
-    evidence::{Credential, Marker, Review},
-    ledger::Ledger,
-    problem::{Fault, Problem, Reason},
-    state::{
-        Task, ValidSpec,
+    checks::{
         confirmation::{Nudge, PushSecret},
         preflight::Preflight,
-        rights::Right,
         webhook::WebhookBinding,
     },
+    ledger::Ledger,
+    problem::{Problem, Reason},
+    spec::ValidSpec,
+    state::Task,
 };
 use crate::{
     api::{Duration, Slot, names::ObjectKey},
     delivery::{SecretPatch, StoredSecret},
+    evidence::{Credential, Marker, Review},
+    fault::Fault,
+    rbac::rights::Right,
     token::{BoundObject, Token},
 };
 

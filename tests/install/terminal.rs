@@ -29,7 +29,7 @@ fn only_a_command_to_copy_runs_over_the_edge_and_a_fix_comes_first() {
         assert_eq!(shown.lines().find(is_too_long), None, "{shown}");
     }
     let shown = on_a_terminal(&lab, &format!("{here} status stranger"));
-    assert_says(&shown, &format!("fix: kubectl {here} annotate"));
+    assert_says(&shown, &format!("kubectl {here} annotate --overwrite serviceaccount"));
     let shown = on_a_terminal(&lab, "status --context elsewhere");
     assert!(shown.starts_with("error: fix: pass --context"), "{shown}");
 }

@@ -6,7 +6,7 @@ use super::{End, Life, Request, RotationId, TokenId, Trail};
 use crate::{
     api::{Cause, Outcome, Requester},
     audit::Span,
-    rotation::{Time, stamp},
+    time::{Time, stamp},
 };
 
 pub struct Findings<'a> {

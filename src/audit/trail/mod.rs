@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{Cause, Outcome, Requester, names::ObjectKey},
-    rotation::Time,
+    time::Time,
 };
 
 #[derive(Default)]

@@ -12,17 +12,19 @@ use tokio::time::{Instant, sleep};
 
 use self::progress::Request;
 use super::{
-    Error, aftermath,
+    aftermath,
     output::Spinner,
-    remote::CallersRemote,
     report::{Report, RequestState},
-    requester,
-    selection::CONCURRENCY,
-    session::{Listed, Session},
 };
 use crate::{
     api::{RequestKind, Requester, names::ObjectKey},
     rotation::Rotation,
+    workflows::{
+        CONCURRENCY, Error,
+        remote::CallersRemote,
+        requester,
+        session::{Listed, Session},
+    },
 };
 
 const POLL: Duration = Duration::from_millis(200);

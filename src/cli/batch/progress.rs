@@ -7,7 +7,8 @@ use crate::{
         Cause, Condition, ConditionStatus, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken,
     },
     cli::report::{Remark, Report, RequestState},
-    rotation::{Rotation, evidence::is_open},
+    evidence::is_open,
+    rotation::Rotation,
 };
 
 pub struct Request {

@@ -3,12 +3,12 @@
 use crate::{
     api::{annotation, names::ObjectKey},
     cli::{
-        Error,
         output::Output,
         report::{self, Report, RequestState},
         session::{self, Globals},
     },
     delivery::{SecretPatch, target::annotated_revision},
+    workflows::Error,
 };
 
 #[derive(Debug, clap::Args)]
@@ -46,7 +46,7 @@ pub async fn run(globals: &Globals, Args { name, revision, secret, output }: Arg
         }
         _ => {
             let names: Vec<String> = waiting.iter().map(ToString::to_string).collect();
-            return Err(Error::WrongCall(format!("pass --secret with one of {}", names.join(", "))));
+            return Err(Error::wrong_call(format!("pass --secret with one of {}", names.join(", "))));
         }
     };
 

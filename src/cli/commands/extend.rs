@@ -5,8 +5,10 @@ use chrono::{SecondsFormat, SubsecRound, TimeDelta};
 use super::request;
 use crate::{
     api::{Duration, RequestKind::Extend},
-    cli::{Error, batch::Batch, report, session::Globals},
-    rotation::{Rotation, Time, parse_stamp},
+    cli::{batch::Batch, report, session::Globals},
+    rotation::Rotation,
+    time::{Time, parse_stamp},
+    workflows::Error,
 };
 
 #[derive(Debug, clap::Args)]

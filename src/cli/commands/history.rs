@@ -5,13 +5,13 @@ use serde::Serialize;
 use crate::{
     api::{RetiredToken, names::ObjectKey},
     cli::{
-        Error,
         output::{self, Output},
         retired,
         selection::Selection,
         session::Globals,
     },
     rotation::Rotation,
+    workflows::Error,
 };
 
 #[derive(Debug, clap::Args)]

@@ -5,14 +5,15 @@ use serde::Serialize;
 use crate::{
     api::names::ObjectKey,
     cli::{
-        Error,
         output::{self, Encoding, Output, Styled, relative},
         remote::RemoteAccess,
         session::Globals,
         trace::{self, Binding, Presence, Probe, Standing, Trace, Tracer, claimed},
     },
-    rotation::{Time, evidence::Verdict, stamp},
+    evidence::Verdict,
+    time::{Time, stamp},
     token::Token,
+    workflows::Error,
 };
 
 #[derive(Debug, clap::Args)]
@@ -74,9 +75,9 @@ pub async fn run(globals: &Globals, Args { offline, probe, output, access }: Arg
         let tracer = Tracer::connect(globals, &access).await?;
         for (findings, mut trace) in findings.iter_mut().zip(tracer.trace(&tokens).await) {
             if let Standing::Failed(cause) = trace.standing {
-                return Err(Error::Failed(cause));
+                return Err(Error::failed(cause));
             }
-            let cluster = trace.issuer.map_or(&tracer.session.cluster, |issuer| issuer.site.cluster);
+            let cluster = trace.issuer.map_or(&tracer.session.cluster, |issuer| issuer.handle.cluster);
             // Among several, the user may not have meant one that is from elsewhere.
             let may_be_sent = trace.issuer.is_some() || trace.place.is_none() && tokens.len() == 1;
             if probe && may_be_sent && trace.probe.is_none() {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::cli::{Error, output};
+use crate::{cli::output, workflows::Error};
 
 const NAMESPACE: &str = include_str!("../../../config/base/namespace.yaml");
 const CRDS: [&str; 2] =

@@ -9,15 +9,15 @@ use super::{revoke_direct, revoke_found};
 use crate::{
     api::{self, RequestKind},
     cli::{
-        Error,
         batch::Batch,
         output::{self, Output},
         remote::RemoteAccess,
         report,
         requester::Reason,
         selection::Subjects,
-        session::{Globals, Session},
+        session::Globals,
     },
+    workflows::{Error, session::Session},
 };
 
 #[derive(Debug, clap::Args)]

@@ -6,13 +6,13 @@ use serde_json::json;
 use crate::{
     api::{TokenStatus, names::ObjectKey},
     cli::{
-        Error,
         output::{Output, relative},
         report::{self, Remark, Report, RequestState},
-        selection::{CONCURRENCY, Subjects},
+        selection::Subjects,
         session::Globals,
     },
-    rotation::{Time, stamp},
+    time::{Time, stamp},
+    workflows::{CONCURRENCY, Error},
 };
 
 #[derive(Debug, clap::Args)]

@@ -4,15 +4,14 @@ use serde_json::json;
 
 use crate::{
     cli::{
-        Error,
         liveness::{self, Objection},
         output,
-        remote::{self, RemoteAccess},
+        remote::RemoteAccess,
         session::{self, Globals},
-        stored_tokens,
     },
     delivery::formats,
-    rotation::stamp,
+    time::stamp,
+    workflows::{Error, stored_tokens},
 };
 
 #[derive(Debug, clap::Args)]
@@ -42,7 +41,7 @@ enum Shape {
 pub async fn run(globals: &Globals, Args { name, access, output: shape }: Args) -> Result<(), Error> {
     let session = globals.connect().await?;
     let (cluster, rotation) = (&session.cluster, session.get(&name).await?.rotation);
-    let (rotation, issuer) = remote::resolve(globals, &access, cluster, &rotation).await?;
+    let (rotation, issuer) = access.resolve(globals, cluster, &rotation).await?;
     let key = rotation.key();
     let has_none = |cause: &str| Error::failed(format!("{key} {cause}: see `tokenrotor status {key}`"));
     let named = rotation.status.current.as_ref().ok_or_else(|| has_none("has no token"))?;

@@ -11,14 +11,15 @@ use crate::{
         usage::{Tally, Usage},
     },
     cli::{
-        Error,
         lines::{self, Unreadable},
         output::{self, BOLD, Grade, Output, Styled, count, some_of},
         selection::Selection,
         session::Globals,
     },
-    rotation::{Rotation, Time, stamp},
+    rotation::Rotation,
+    time::{Time, stamp},
     token,
+    workflows::Error,
 };
 
 /// For one token, in the output for people.
@@ -81,7 +82,7 @@ pub async fn run(
         let session = globals.connect().await?;
         rotations.extend(selection.fetch(&session).await?.into_iter().map(|listed| listed.rotation));
         if rotations.is_empty() {
-            return Err(Error::Failed(selection.nothing_found(&session)));
+            return Err(Error::failed(selection.nothing_found(&session)));
         }
     }
     let mut tokens: Vec<Entry> = rotations.iter().flat_map(entries_of).collect();
@@ -117,9 +118,7 @@ fn parse_credential_id(text: &str) -> Result<String, Error> {
     let id = id.strip_prefix("jti=").unwrap_or(&id);
     let is_uuid = id.len() == 36 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     is_uuid.then(|| format!("JTI={id}")).ok_or_else(|| {
-        Error::WrongCall(
-            "--credential-id takes JTI= and a UUID: `tokenrotor inspect` prints a token's".to_owned(),
-        )
+        Error::wrong_call("--credential-id takes JTI= and a UUID: `tokenrotor inspect` prints a token's")
     })
 }
 

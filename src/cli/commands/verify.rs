@@ -5,12 +5,12 @@ use serde_json::json;
 use crate::{
     api::names::ObjectKey,
     cli::{
-        Error,
         output::{Grade, Output},
         pasted,
         session::Globals,
     },
     verify::{Verifier, Webhook},
+    workflows::Error,
 };
 
 #[derive(Debug, clap::Args)]

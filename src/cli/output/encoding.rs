@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_saphyr::DoubleQuoted;
 
-use crate::{cli::Error, text::plain};
+use crate::{text::plain, workflows::Error};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Encoding {

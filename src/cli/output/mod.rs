@@ -4,6 +4,7 @@
 mod encoding;
 mod styled;
 mod table;
+mod terminal;
 mod wrap;
 
 use std::{
@@ -17,9 +18,10 @@ use serde::Serialize;
 pub use self::{
     encoding::Encoding,
     styled::{BAD, BOLD, DIM, GOOD, Styled, WARN, cell, header},
+    terminal::Terminal,
 };
-use super::Error;
-use crate::rotation::Time;
+pub use crate::text::{count, some_of};
+use crate::{time::Time, workflows::Error};
 
 #[derive(Debug, clap::Args)]
 pub struct Output {
@@ -125,7 +127,12 @@ pub enum Grade {
 
 impl Grade {
     pub fn line(self, text: &str) -> Styled {
-        Styled::line(self.mark() + text)
+        self.line_with_hint(text, None)
+    }
+
+    /// Like [`Self::line`]. If the line does not fit the terminal, the hint comes first.
+    pub fn line_with_hint(self, cause: &str, hint: Option<&str>) -> Styled {
+        Styled::line((self.mark() + cause).with_hint(hint))
     }
 
     fn mark(self) -> Styled {
@@ -149,23 +156,6 @@ pub fn relative(time: Time, now: Time) -> String {
     let span =
         crate::api::Duration::from_secs((seconds - seconds % precision).try_into().unwrap_or(u32::MAX));
     if time > now { format!("in {span}") } else { format!("{span} ago") }
-}
-
-/// `1 token` or `2 tokens`.
-pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
-    let number = number.to_string();
-    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
-}
-
-/// `a, b, c and 4 more`.
-pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
-    const SHOWN: usize = 5;
-    let mut items = items.into_iter();
-    let shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
-    match items.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
 }
 
 /// A progress line, which is shown only on a terminal and is cleared when it is dropped.

@@ -23,6 +23,14 @@ impl Styled {
         Self(format!("{style}{}{style:#}", plain(&text.to_string())))
     }
 
+    /// Adds `: hint`, and remembers where the hint starts.
+    pub fn with_hint(self, hint: Option<&str>) -> Self {
+        match hint {
+            Some(hint) => Self(self.0 + wrap::BEFORE_HINT) + hint,
+            None => self,
+        }
+    }
+
     /// The text and a line break.
     pub fn line(text: impl Into<Self>) -> Self {
         Self(text.into().0 + "\n")

@@ -12,10 +12,9 @@ use super::{Grade, Styled, error_label};
 /// A table's last column is wrapped in place only if it has this much room.
 const NARROWEST_COLUMN: usize = 20;
 const PROGRAMS: [&str; 3] = ["kubectl ", "tokenrotor ", "helm "];
-/// A message is a cause, and then a clause that starts with one of these words or with a command.
-const ADVICE: &str = "add allow apply ask change check choose correct create decode delete find finish give have if \
-    install leave log lower make mend move pass pick pipe put raise remove restart resume revoke run save see set \
-    shorten sign split stop take turn upgrade use wait write";
+/// Stands between a cause and its hint. Its escape code shows nothing, and [`Styled`] lets no text from
+/// outside contain one.
+pub const BEFORE_HINT: &str = "\x1b[m: ";
 
 /// The width of the terminal, if the stream goes to one that knows it.
 pub fn width(stream: impl AsFd) -> Option<usize> {
@@ -23,19 +22,19 @@ pub fn width(stream: impl AsFd) -> Option<usize> {
 }
 
 pub fn fit(text: &Styled, width: Option<usize>) -> String {
-    let Some(width) = width else { return text.to_string() };
+    let Some(width) = width else { return text.to_string().replace(BEFORE_HINT, ": ") };
     let fit_line = |line: &str| {
         // A prompt ends in a space.
         let (line, end) = line.split_at(line.trim_end().len());
         if display_width(line) <= width { line.to_owned() + end } else { wrap_line(line, width) + end }
     };
-    text.to_string().split_inclusive('\n').map(fit_line).collect()
+    text.to_string().split_inclusive('\n').map(fit_line).collect::<String>().replace(BEFORE_HINT, ": ")
 }
 
 fn wrap_line(line: &str, width: usize) -> String {
-    let (lead, text, is_trouble) = split_lead(line, width);
+    let (lead, text) = split_lead(line, width);
     let margin = " ".repeat(display_width(lead));
-    match split_fix(text).filter(|_| is_trouble) {
+    match text.split_once(BEFORE_HINT) {
         Some((cause, fix)) => {
             wrap(&format!("{lead}fix: "), fix, width) + "\n" + &wrap(&format!("{margin}why: "), cause, width)
         }
@@ -44,22 +43,15 @@ fn wrap_line(line: &str, width: usize) -> String {
 }
 
 /// The lead is an indent with a mark, or a table's row up to its last cell.
-fn split_lead(line: &str, width: usize) -> (&str, &str, bool) {
+fn split_lead(line: &str, width: usize) -> (&str, &str) {
     let text = line.trim_start();
-    let marks = [
-        (error_label(), true),
-        (Grade::Failed.mark(), true),
-        (Grade::Warning.mark(), true),
-        (Grade::Passed.mark(), false),
-    ];
-    let marked = marks
-        .iter()
-        .find_map(|(mark, is_trouble)| Some((text.strip_prefix(&mark.to_string())?, *is_trouble)));
+    let marks = [error_label(), Grade::Failed.mark(), Grade::Warning.mark(), Grade::Passed.mark()];
+    let marked = marks.iter().find_map(|mark| text.strip_prefix(&mark.to_string()));
     let last_cell = (text.rsplit_once("  ").map(|(_, cell)| cell)).filter(|cell| {
         !is_command(text) && display_width(&line[..line.len() - cell.len()]) + NARROWEST_COLUMN <= width
     });
-    let (text, is_trouble) = marked.unwrap_or((last_cell.unwrap_or(text), false));
-    (&line[..line.len() - text.len()], text, is_trouble)
+    let text = marked.or(last_cell).unwrap_or(text);
+    (&line[..line.len() - text.len()], text)
 }
 
 fn wrap(lead: &str, text: &str, width: usize) -> String {
@@ -96,23 +88,6 @@ fn is_command(text: &str) -> bool {
     PROGRAMS.iter().any(|program| text.starts_with(program))
 }
 
-/// The cause and the fix, if the message has both in that order.
-fn split_fix(message: &str) -> Option<(&str, &str)> {
-    let is_advice = |clause: &str| {
-        let first_word = clause.split(' ').next().unwrap_or_default();
-        is_command(clause.trim_start_matches('`'))
-            || ADVICE.split(' ').any(|verb| verb.eq_ignore_ascii_case(first_word))
-    };
-    let gaps = message.match_indices([':', ';', '.']).filter(|(at, _)| message[at + 1..].starts_with(' '));
-    let (cause, fix) =
-        gaps.map(|(at, _)| (&message[..at], &message[at + 2..])).find(|(_, fix)| is_advice(fix))?;
-    // Others' words are not our advice. They are in quotes, or end in the server's status.
-    let is_ours =
-        ['`', '"'].iter().all(|&quote| cause.matches(quote).count() % 2 == 0) && !fix.contains("(HTTP ");
-    // Several messages are joined by semicolons, and the later ones are no part of the first one's fix.
-    (is_ours && !is_advice(message) && fix.split("; ").all(is_advice)).then_some((cause, fix))
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -125,9 +100,9 @@ mod tests {
 
     #[test]
     fn a_message_that_does_not_fit_has_its_fix_first() {
-        let message = "the API server does not accept your credentials (HTTP 401): log in again";
-        let error = Styled::line(error_label() + message);
-        assert_eq!(shown(error.clone(), 80), format!("error: {message}\n"));
+        let cause = "the API server does not accept your credentials (HTTP 401)";
+        let error = Styled::line((error_label() + cause).with_hint(Some("log in again")));
+        assert_eq!(shown(error.clone(), 80), format!("error: {cause}: log in again\n"));
         assert_eq!(
             shown(error, 50),
             "error: fix: log in again\n       why: the API server does not accept your\n            credentials (HTTP 401)\n"
@@ -138,9 +113,13 @@ mod tests {
     fn a_command_is_never_broken() {
         let command =
             "kubectl -n ci annotate --overwrite serviceaccount deployer tokenrotor.dev/rotations=deployer";
-        let message = format!("ci/deployer: the account must consent: {command}");
         assert_eq!(
-            shown(Grade::Failed.line(&message).indented(), 50),
+            shown(
+                Grade::Failed
+                    .line_with_hint("ci/deployer: the account must consent", Some(command))
+                    .indented(),
+                50
+            ),
             format!("  ✗ fix: {command}\n    why: ci/deployer: the account must consent\n")
         );
         assert_eq!(shown(Styled::line(command).indented(), 50), format!("  {command}\n"));
@@ -151,13 +130,10 @@ mod tests {
     }
 
     #[test]
-    fn a_condition_stays_with_its_fix_and_the_servers_words_are_never_called_a_fix() {
-        assert_eq!(split_fix("it is gone. If so: run this"), Some(("it is gone", "If so: run this")));
-        assert_eq!(split_fix("if it is gone: run this"), None);
-        assert_eq!(split_fix("the webhook denied it: run this script (HTTP 403)"), None);
-        assert_eq!(split_fix("it is failing with \"push: set secret failed\""), None);
-        assert_eq!(split_fix("a is taken: choose another; b is taken: choose another"), None);
-        assert_eq!(split_fix("revision 3: revoked; nothing is left"), None);
+    fn the_servers_words_are_never_called_a_fix() {
+        for message in ["the webhook denied it: run this script", "the webhook denied it\x1b[m: run this"] {
+            assert!(!shown(Grade::Failed.line(message), 20).contains("fix:"), "{message}");
+        }
     }
 
     #[test]

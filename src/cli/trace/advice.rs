@@ -7,8 +7,10 @@ use crate::{
         names::{HUBS_NAMESPACE, ObjectKey},
     },
     cli::legacy,
-    rotation::{evidence::Verdict, report::describe, stamp},
+    evidence::Verdict,
+    rotation::report::describe,
     text::shell_word,
+    time::stamp,
     token,
 };
 
@@ -25,21 +27,21 @@ impl Trace<'_> {
 
     /// What the token is.
     pub fn description(&self) -> String {
-        let site = self.issuer.unwrap_or(self.home).site;
+        let handle = self.issuer.unwrap_or(self.home).handle;
         let place = self.place.as_ref().map(|place| self.place_in_words(place));
-        let whose = place.clone().unwrap_or_else(|| format!("a token of {site}"));
+        let whose = place.clone().unwrap_or_else(|| format!("a token of {handle}"));
         match &self.standing {
             Standing::Current | Standing::Previous => format!("it is {whose}"),
             Standing::HubCredential => format!(
                 "it is {whose}. That is the hub's own credential: a thief can renew it, so revoking it would only lock the hub out"
             ),
-            Standing::Legacy => format!("it is the legacy token of {} on {site}", self.bound_object()),
+            Standing::Legacy => format!("it is the legacy token of {} on {handle}", self.bound_object()),
             Standing::Unmanaged => {
                 format!("it is {whose}, bound to {}{}", self.bound_object(), self.hint_at_its_hub())
             }
             Standing::Ended => format!("it was {whose}; {}", self.end()),
             Standing::Foreign => format!(
-                "it is from another cluster, or its ServiceAccount was deleted: {site} has none with its UID, and was not sent \
+                "it is from another cluster, or its ServiceAccount was deleted: {handle} has none with its UID, and was not sent \
                  it. Its issuer is {:?}; run this with the --context of its cluster{}",
                 claimed(&self.token.claims().iss),
                 if place::on_a_hub(self.token).is_some() {
@@ -145,7 +147,7 @@ impl Trace<'_> {
         format!(
             "revision {revision}{role} of rotation {} on {}{}",
             rotation.key(),
-            self.home.site,
+            self.home.handle,
             remote.collect::<String>()
         )
     }
@@ -179,7 +181,7 @@ impl Trace<'_> {
                 "its {} is gone. It comes back if that Secret does, which `legacy retire` with that name prevents",
                 self.bound_object()
             ),
-            (.., Some(expiry)) if expiry <= self.home.site.cluster.now() => {
+            (.., Some(expiry)) if expiry <= self.home.handle.cluster.now() => {
                 format!("it expired at {}", stamp(expiry))
             }
             (_, Presence::Gone | Presence::Held, _) => {

@@ -5,11 +5,11 @@ use serde::Serialize;
 
 use crate::{
     api::names::{self, ObjectKey},
-    cli::{Error, setup::Site},
     cluster::ObjectRef,
+    fault::Found,
     legacy::{LegacySecret, Occupant, Tombstone},
-    rotation::Found,
     token::Token,
+    workflows::{ClusterHandle, Error},
 };
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -107,7 +107,7 @@ pub fn has_valid_names(token: &Token) -> bool {
 }
 
 /// The token's ServiceAccount, and the object that it is bound to.
-pub async fn look_up(site: Site<'_>, token: &Token) -> Result<(Presence, Presence), Error> {
+pub async fn look_up(handle: ClusterHandle<'_>, token: &Token) -> Result<(Presence, Presence), Error> {
     let (claims, key) = (token.claims(), account(token));
     let uid = claims
         .kubernetes
@@ -116,14 +116,14 @@ pub async fn look_up(site: Site<'_>, token: &Token) -> Result<(Presence, Presenc
         .map(|account| &account.uid)
         .or(claims.legacy_account_uid.as_ref());
     let read = async |object: ObjectRef, uid: &str| {
-        presence(site, &object, site.cluster.read_object(&object).await, |found| Presence::of(found, uid))
+        presence(handle, &object, handle.cluster.read_object(&object).await, |found| Presence::of(found, uid))
     };
     let account = read(ObjectRef::core("ServiceAccount", &key), uid.map_or("", String::as_str)).await?;
     let binding = match Binding::of(token) {
         None => Presence::NotNamed,
         Some(binding) if claims.legacy_secret.is_some() => {
-            let found = site.cluster.read_occupant(&key.sibling(binding.name)).await;
-            presence(site, &binding.object(&key.namespace), found, Presence::of_legacy)?
+            let found = handle.cluster.read_occupant(&key.sibling(binding.name)).await;
+            presence(handle, &binding.object(&key.namespace), found, Presence::of_legacy)?
         }
         Some(binding) => read(binding.object(&key.namespace), binding.uid).await?,
     };
@@ -131,7 +131,7 @@ pub async fn look_up(site: Site<'_>, token: &Token) -> Result<(Presence, Presenc
 }
 
 fn presence<T>(
-    site: Site<'_>,
+    handle: ClusterHandle<'_>,
     object: &ObjectRef,
     found: Found<T>,
     judge: impl FnOnce(Option<T>) -> Presence,
@@ -139,6 +139,6 @@ fn presence<T>(
     match found {
         Ok(found) => Ok(judge(found)),
         Err(fault) if fault.is_forbidden() => Ok(Presence::Unknown),
-        Err(fault) => Err(site.cannot(format!("read {object}"))(fault)),
+        Err(fault) => Err(handle.cannot(format!("read {object}"))(fault)),
     }
 }

@@ -20,24 +20,25 @@ pub use self::{
     standing::Standing,
 };
 use super::{
-    Error, output,
-    remote::{CallersRemote, RemoteAccess},
-    selection::CONCURRENCY,
-    session::{Globals, Listed, Session},
-    setup::Site,
-    stored_tokens,
+    output::{self, Terminal},
+    remote::RemoteAccess,
+    session::Globals,
     stream::Stream,
 };
 use crate::{
-    api::Cause,
-    api::RetiredToken,
+    api::{Cause, RetiredToken},
     cluster::{Cluster, Connection},
-    rotation::{
-        Rotation,
-        evidence::{Credential, Review, Verdict},
-    },
-    rotation::{Time, evidence::LEEWAY},
+    evidence::{Credential, LEEWAY, Review, Verdict},
+    hub,
+    rotation::Rotation,
+    time::Time,
     token::{Scan, Token},
+    workflows::{
+        CONCURRENCY, ClusterHandle, Error,
+        remote::CallersRemote,
+        session::{Listed, Session},
+        stored_tokens,
+    },
 };
 
 pub struct Finds {
@@ -59,7 +60,7 @@ pub fn find_tokens(path: &Path) -> Result<Finds, Error> {
     }));
     drop(stream);
     if tokens.is_empty() {
-        return Err(Error::Failed(doubt.unwrap_or(match has_other_jwts {
+        return Err(Error::failed(doubt.unwrap_or(match has_other_jwts {
             true => format!("{name} holds a JWT, but not a ServiceAccount's token"),
             false => format!(
                 "{name} is not a token, and holds none: a token is three base64url parts joined by dots, and begins with eyJ"
@@ -85,7 +86,7 @@ pub struct Tracer {
 /// A cluster that a token came from.
 #[derive(Clone, Copy)]
 pub struct Issuer<'a> {
-    pub site: Site<'a>,
+    pub handle: ClusterHandle<'a>,
     connection: &'a Connection,
 }
 
@@ -130,7 +131,7 @@ impl Tracer {
     }
 
     fn home(&self) -> Issuer<'_> {
-        Issuer { site: self.session.site(), connection: &self.home_connection }
+        Issuer { handle: self.session.handle(), connection: &self.home_connection }
     }
 
     async fn trace_one<'a>(&'a self, token: &'a Token, rotations: &[Listed]) -> Trace<'a> {
@@ -164,7 +165,7 @@ impl Tracer {
         // The API server would record a use of a legacy token that its Secret still holds.
         let may_count_as_use = token.claims().legacy_secret.is_some() && !trace.binding.is_gone();
         if let Some(issuer) = trace.issuer.filter(|_| !may_count_as_use) {
-            match Probe::send(issuer.site.cluster, token).await {
+            match Probe::send(issuer.handle.cluster, token).await {
                 Ok(probe) => trace.probe = Some(probe),
                 // A probe that fails must not keep a token that is known to be ours from being revoked.
                 Err(error) if is_stored != Some(true) => return Err(error),
@@ -173,7 +174,7 @@ impl Tracer {
         }
         let now = trace
             .issuer
-            .map_or(home, |issuer| issuer.site.cluster)
+            .map_or(home, |issuer| issuer.handle.cluster)
             .clock(std::time::Duration::ZERO)
             .await
             .now();
@@ -192,11 +193,14 @@ impl Tracer {
     /// Returns what is left of its ServiceAccount there or, if there is no issuer, at home.
     async fn find_issuer<'a>(&'a self, trace: &mut Trace<'a>) -> Result<Presence, Error> {
         let remote = self.remote.iter().map(|(remote, connection)| {
-            (Issuer { site: Site::remote(&remote.cluster), connection }, Some(&remote.id))
+            (
+                Issuer { handle: ClusterHandle::remote(&remote.cluster, &Terminal), connection },
+                Some(&remote.id),
+            )
         });
         let mut at_home = None;
         for (issuer, id) in [(self.home(), None)].into_iter().chain(remote) {
-            let (account, binding) = binding::look_up(issuer.site, trace.token).await?;
+            let (account, binding) = binding::look_up(issuer.handle, trace.token).await?;
             let has_its_uid =
                 account.stands() || binding.stands() || binding.holds(trace.token) == Some(true);
             if has_its_uid || trace.place.as_ref().is_some_and(|place| is_issued_by(place, id)) {
@@ -217,7 +221,8 @@ fn is_issued_by(place: &Place, remote_id: Option<&String>) -> bool {
     match &place.rotation.remote {
         None => remote_id.is_none() && !place.is_inherited,
         Some(_) => {
-            remote_id.is_some() && remote_id == place.rotation.status.cluster_id.as_ref() && !has_moved
+            remote_id.is_some_and(|id| hub::is_same_cluster(place.rotation.status.cluster_id.as_deref(), id))
+                && !has_moved
         }
     }
 }
@@ -243,7 +248,7 @@ impl Trace<'_> {
 
     /// By the clock of its own cluster, if that is at hand.
     pub fn now(&self) -> Time {
-        self.issuer.unwrap_or(self.home).site.cluster.now()
+        self.issuer.unwrap_or(self.home).handle.cluster.now()
     }
 
     pub fn verdict(&self) -> Option<Verdict> {

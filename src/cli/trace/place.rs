@@ -6,12 +6,13 @@ use futures::{StreamExt, stream};
 
 use crate::{
     api::{RetiredToken, Slot, TokenStatus, names::ObjectKey},
-    cli::{
-        selection::CONCURRENCY,
+    rotation::Rotation,
+    time::Time,
+    token::{self, Token},
+    workflows::{
+        CONCURRENCY,
         session::{Listed, Session},
     },
-    rotation::{Rotation, Time},
-    token::{self, Token},
 };
 
 pub struct Place {

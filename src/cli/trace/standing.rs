@@ -1,7 +1,7 @@
 //! What a found token is, from what was read and asked. No I/O.
 
 use super::{Presence, Role};
-use crate::rotation::evidence::{Verdict, is_proven};
+use crate::evidence::{Verdict, is_proven};
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Standing {

@@ -10,7 +10,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::{delivery::StoredSecret, rotation::Time, token::Token};
+use crate::{delivery::StoredSecret, time::Time, token::Token};
 
 const MAX_VALUE: usize = 32 * 1024;
 

@@ -11,7 +11,7 @@ use crate::{
         Cluster,
         client::{path, printable},
     },
-    rotation::Fault,
+    fault::Fault,
 };
 
 const MAX_TEXT: usize = 64;

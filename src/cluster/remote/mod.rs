@@ -12,7 +12,7 @@ pub(super) use transport::MAX_IDLE_CONNECTIONS;
 
 use self::transport::{Address, Transport};
 use super::{Cluster, Issuer};
-use crate::{api::RemoteClusterSpec, rotation::Fault};
+use crate::{api::RemoteClusterSpec, fault::Fault};
 
 pub struct RemoteServer {
     /// Each of its calls shows the credential of that moment, so a reconcile that is under way outlives

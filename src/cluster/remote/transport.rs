@@ -24,7 +24,10 @@ use rustls::{
 use tower::BoxError;
 
 use super::HubCredential;
-use crate::cluster::client::{DEADLINE, USER_AGENT};
+use crate::{
+    cluster::client::{DEADLINE, USER_AGENT},
+    url::is_plain_https,
+};
 
 /// Twice what an object's annotations may take. Nothing that is read on a remote cluster has data.
 const MAX_REPLY: usize = 512 * 1024;
@@ -58,9 +61,7 @@ impl Address {
     /// An error names the RemoteCluster's field.
     pub fn new(server: &str, ca: Option<&str>, tls_name: Option<&str>) -> Result<Self, &'static str> {
         let url = server.trim().trim_end_matches('/');
-        let is_plain_https =
-            |uri: Uri| uri.scheme_str() == Some("https") && uri.host().is_some_and(|host| !host.is_empty());
-        if url.contains(['@', '?', '#']) || !url.parse().is_ok_and(is_plain_https) {
+        if !is_plain_https(url) {
             return Err(
                 "spec.server must be a URL such as https://k8s.example.com:6443, with no user or query",
             );

@@ -24,7 +24,7 @@ use super::{
     Cluster,
     client::{printable, root_cause},
 };
-use crate::{api::names::ROLE_LABEL, rotation::Fault};
+use crate::{api::names::ROLE_LABEL, fault::Fault};
 
 /// For the start of a watch, and for a list of one object.
 const DEADLINE: Duration = Duration::from_secs(7);

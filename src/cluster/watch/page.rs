@@ -15,8 +15,7 @@ use serde::de::{
 use tokio::sync::mpsc;
 
 use super::{Position, broken, unreadable};
-use crate::cluster::reply;
-use crate::rotation::Fault;
+use crate::{cluster::reply, fault::Fault};
 
 const CHANNEL_LENGTH: usize = 8;
 

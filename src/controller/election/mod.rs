@@ -21,7 +21,8 @@ use super::health::{Health, Leadership};
 use crate::{
     api::names::ObjectKey,
     cluster::{Cluster, Lease},
-    rotation::{Fault, Time},
+    fault::Fault,
+    time::Time,
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);

@@ -10,7 +10,9 @@ use crate::{
     },
     cluster::{Cluster, Collection},
     controller::Context,
-    rotation::{Fault, Problem, Reason, Rotation},
+    fault::Fault,
+    hub::{self, IdMismatch},
+    rotation::{Problem, Reason, Rotation},
 };
 
 /// The cluster's ID, read now and found to be the recorded one. A failure has the cluster probed.
@@ -29,12 +31,16 @@ pub(super) async fn identify(
     let (name, hub) = (object.name_any(), &object.spec.hub);
     let (id, joined_hub) = tokio::join!(cluster.id(), cluster.recorded_hub_id(hub));
     let id = id.map_err(|fault| explain(&name, &fault))?;
-    if let Some(recorded) = object.recorded_id().filter(|recorded| *recorded != id) {
-        return Err(Reason::ClusterChanged.because(format!(
-            "cluster {name} has the ID {recorded}, but one with the ID {id} answers at {}: correct the address, \
-             or if the cluster was rebuilt, run `tokenrotor cluster add {name} --replace`",
-            cluster.url(),
-        )));
+    if let Err(IdMismatch::Different { recorded }) = hub::check_id(object.recorded_id(), &id) {
+        return Err(Reason::ClusterChanged
+            .because(format!(
+                "cluster {name} has the ID {recorded}, but one with the ID {id} answers at {}",
+                cluster.url()
+            ))
+            .with_hint(format!(
+                "correct the address, or if the cluster was rebuilt, run `tokenrotor cluster add {name} \
+                 --replace`"
+            )));
     }
     let Some(joined_hub) = joined_hub.map_err(|fault| explain(&name, &fault))? else { return Ok(id) };
     let own =
@@ -46,11 +52,15 @@ pub(super) async fn identify(
     if joined_hub == *own {
         return Ok(id);
     }
-    Err(Reason::HubChanged.because(format!(
-        "on cluster {name}, ServiceAccount {} belongs to the hub with the ID {joined_hub}, and this one has \
-         {own}: if this hub was rebuilt and is to take its place, run `tokenrotor cluster adopt {name}`",
-        ObjectKey::new(HUBS_NAMESPACE, hub),
-    )))
+    Err(Reason::HubChanged
+        .because(format!(
+            "on cluster {name}, ServiceAccount {} belongs to the hub with the ID {joined_hub}, and this \
+             one has {own}",
+            ObjectKey::new(HUBS_NAMESPACE, hub)
+        ))
+        .with_hint(format!(
+            "if this hub was rebuilt and is to take its place, run `tokenrotor cluster adopt {name}`"
+        )))
 }
 
 /// Without a recorded ID, nothing would tell the next cluster at that address from this one.
@@ -65,25 +75,27 @@ pub(super) fn require_record(context: &Context, object: &RemoteCluster) -> Resul
 }
 
 pub(super) fn explain(cluster: &str, fault: &Fault) -> Problem {
-    let (reason, advice) = match fault.status {
+    let (reason, hint) = match fault.status {
         None if fault.message.contains("invalid peer certificate") => {
-            (Reason::Untrusted, "; check the RemoteCluster's certificateAuthority and tlsServerName")
+            (Reason::Untrusted, Some("check the RemoteCluster's certificateAuthority and tlsServerName"))
         }
         Some(401) => (
             Reason::Unauthorized,
-            "; it refuses the hub's credential: run `tokenrotor cluster add` again, or `cluster adopt` if this hub was restored",
+            Some(
+                "it refuses the hub's credential: run `tokenrotor cluster add` again, or `cluster adopt` if this hub was restored",
+            ),
         ),
-        Some(403) => (Reason::Unauthorized, "; run `tokenrotor cluster add` again, which grants that"),
+        Some(403) => (Reason::Unauthorized, Some("run `tokenrotor cluster add` again, which grants that")),
         Some(300..=399) => {
-            (Reason::Unreachable, "; no redirect is followed: check the RemoteCluster's server")
+            (Reason::Unreachable, Some("no redirect is followed: check the RemoteCluster's server"))
         }
-        Some(429) => (Reason::Throttled, ""),
+        Some(429) => (Reason::Throttled, None),
         _ if fault.intercepted == Some(404) => {
-            (Reason::Unreachable, "; no Kubernetes API is there: check the RemoteCluster's server")
+            (Reason::Unreachable, Some("no Kubernetes API is there: check the RemoteCluster's server"))
         }
-        _ => (Reason::Unreachable, ""),
+        _ => (Reason::Unreachable, None),
     };
-    reason.because(format!("cluster {cluster}: {fault}{advice}"))
+    Problem { reason, cause: format!("cluster {cluster}: {fault}"), hint: hint.map(str::to_owned) }
 }
 
 /// How many rotations other than `except` need the cluster, by a new list. The store will not do for a

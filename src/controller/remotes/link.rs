@@ -11,7 +11,8 @@ use crate::{
     api::RemoteCluster,
     cluster::Issuer,
     controller::Context,
-    rotation::{Fault, Rotation, state::remote::Link},
+    fault::Fault,
+    rotation::{Rotation, spec::remote::Link},
 };
 
 impl Lookup {
@@ -37,7 +38,7 @@ impl Lookup {
                     Some(problem) => Err(problem.clone()),
                     None => Ok(confirm(context, remote)
                         .await
-                        .map_err(|problem| Fault::unanswered(problem.message))?),
+                        .map_err(|problem| Fault::unanswered(problem.to_string()))?),
                 };
                 (remote.object(), reach)
             }

@@ -33,6 +33,7 @@ use crate::{
         names::{ObjectKey, feeding_rotation},
     },
     delivery::StoredSecret,
+    hub,
     rotation::{Problem, Rotation},
 };
 
@@ -134,7 +135,7 @@ impl Remotes {
     }
 
     fn is_open_to(&self, remote: &Remote, namespace: &str) -> bool {
-        namespace == self.credential_namespace || remote.is_open_to(namespace)
+        hub::may_use(&remote.object().spec.namespaces, Some(&self.credential_namespace), namespace)
     }
 
     /// How many other RemoteClusters use this one's credential.

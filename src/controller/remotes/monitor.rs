@@ -20,7 +20,8 @@ use crate::{
         names::{CLUSTER_FINALIZER, stable_hash},
     },
     controller::Context,
-    rotation::{Fault, Problem, Reason},
+    fault::Fault,
+    rotation::{Problem, Reason},
 };
 
 /// The longest time between two probes of a healthy cluster.
@@ -116,7 +117,7 @@ impl Monitor<'_> {
         if remote.observe(Some(Observation { problem: problem.clone(), locked_out_at })) {
             let cluster = &remote.name;
             match problem {
-                Some(Problem { reason, message }) => tracing::warn!(cluster, %reason, "{message}"),
+                Some(problem) => tracing::warn!(cluster, reason = %problem.reason, "{problem}"),
                 None => tracing::info!(cluster, "a remote cluster is ready"),
             }
             tracker.cluster_changed(cluster);

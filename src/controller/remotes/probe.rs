@@ -11,7 +11,8 @@ use crate::{
     cluster::{HubCredential, RemoteServer},
     controller::Context,
     delivery::StoredSecret,
-    rotation::{Ledger, Problem, Reason, Time},
+    rotation::{Ledger, Problem, Reason},
+    time::Time,
 };
 
 /// How long a new cluster's clock must be off from ours, before it is believed.
@@ -106,11 +107,13 @@ impl Probe<'_> {
         };
         let finding = match credential.clone() {
             Ok(credential) => try_out(credential).await,
-            Err(cause) => Finding::failed(Reason::CredentialMissing.because(format!(
-                "Secret {}, the hub's credential for cluster {}, {cause}: run `tokenrotor cluster add`, or `cluster \
-                 adopt` if this hub was restored or rebuilt",
-                self.secret, self.name,
-            ))),
+            Err(cause) => {
+                let (secret, name) = (&self.secret, &self.name);
+                let cause = format!("Secret {secret}, the hub's credential for cluster {name}, {cause}");
+                let hint =
+                    "run `tokenrotor cluster add`, or `cluster adopt` if this hub was restored or rebuilt";
+                Finding::failed(Reason::CredentialMissing.because(cause).with_hint(hint))
+            }
         };
         if matches!(finding.reason(), Some(Reason::CredentialMissing | Reason::Unauthorized))
             && let Some(spare) = self.read_ledger().await.filter(|spare| credential.as_ref() != Ok(spare))

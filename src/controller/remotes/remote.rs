@@ -11,11 +11,11 @@ use crate::{
     api::{
         RemoteCluster, RemoteClusterSpec,
         names::{FORMER_ACCOUNTS, shorten},
-        remote_cluster,
     },
     cluster::{HubCredential, RemoteServer},
     delivery::StoredSecret,
-    rotation::{Problem, Reason, Time},
+    rotation::{Problem, Reason},
+    time::Time,
 };
 
 pub struct Remote {
@@ -98,10 +98,6 @@ impl Remote {
 
     pub fn recheck(&self) {
         self.rechecks.notify_one();
-    }
-
-    pub(super) fn is_open_to(&self, namespace: &str) -> bool {
-        remote_cluster::allows(&self.object().spec.namespaces, namespace)
     }
 
     /// Whether the connections, the clock and the credential in use also serve this copy.
@@ -197,7 +193,7 @@ mod tests {
         let remote = Remote::new(received(1, &json!({"authCacheTTL": "soon"})));
         let problem = remote.server.as_ref().err().unwrap();
         assert_eq!(problem.reason, Reason::InvalidSpec);
-        assert!(problem.message.starts_with("RemoteCluster prod: spec.authCacheTTL: "), "{problem}");
+        assert!(problem.to_string().starts_with("RemoteCluster prod: spec.authCacheTTL: "), "{problem}");
         assert_eq!((remote.object().spec.hub.as_str(), remote.object().recorded_id()), ("ops", Some("id")));
         assert!(!remote.serves(&received(2, &json!({}))));
     }

@@ -13,7 +13,10 @@ use crate::{
     cluster::Cluster,
     controller::{Context, audit, memory::Place},
     delivery::StoredSecret,
-    rotation::{Fault, Ledger, RotationEvent, Time, evidence::Note, report},
+    evidence::Note,
+    fault::Fault,
+    rotation::{Ledger, RotationEvent, report},
+    time::Time,
 };
 
 /// If `is_back`, the cluster was out of reach, and its rotations are about to be woken anyway.

@@ -5,7 +5,7 @@ use chrono::SubsecRound;
 use super::probe::Finding;
 use crate::{
     api::{Condition, ConditionStatus, RemoteCluster, RemoteClusterStatus},
-    rotation::Time,
+    time::Time,
 };
 
 /// The same finding gives the same status at any time, so that nothing is written at rest.
@@ -21,7 +21,7 @@ pub fn status(cluster: &RemoteCluster, finding: &Finding, now: Time) -> RemoteCl
                 "the cluster accepts the hub's credential".to_owned(),
             )
         }
-        Err(problem) => (ConditionStatus::False, problem.reason.to_string(), problem.message.clone()),
+        Err(problem) => (ConditionStatus::False, problem.reason.to_string(), problem.to_string().clone()),
     };
     let before =
         status.conditions.iter().find(|before| before.kind == Condition::READY && before.status == holds);

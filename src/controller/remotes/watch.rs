@@ -13,9 +13,10 @@ use tokio::{
 use super::{Remote, monitor, remote::Received};
 use crate::{
     api::RemoteCluster,
-    cluster::{Change, Collection, missing_crd},
+    cluster::{Change, Collection, INSTALL_CRDS, missing_crd},
     controller::{Context, watches::is_before},
-    rotation::{Fault, Problem, Reason},
+    fault::Fault,
+    rotation::{Problem, Reason},
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -159,10 +160,14 @@ impl ClusterWatch<'_> {
 
 fn refusal(fault: &Fault) -> Option<Problem> {
     match fault.status? {
-        404 => Some(Reason::RemoteClusterNotFound.because(missing_crd("RemoteCluster"))),
-        403 => Some(Reason::MissingPermission.because(
-            "the operator may not list and watch remoteclusters: apply the manifests of this version",
-        )),
+        404 => {
+            Some(Reason::RemoteClusterNotFound.because(missing_crd("RemoteCluster")).with_hint(INSTALL_CRDS))
+        }
+        403 => Some(
+            Reason::MissingPermission
+                .because("the operator may not list and watch remoteclusters")
+                .with_hint("apply the manifests of this version"),
+        ),
         _ => None,
     }
 }

@@ -20,16 +20,18 @@ use crate::{
     },
     controller::reads::Read,
     delivery::{Endpoints, Owner, StoredSecret},
+    evidence::{self, Review},
+    fault::Fault,
+    rbac::rights::{self, Purpose},
     rotation::{
-        Fault, Reply, Rotation, Step, Time, ValidSpec,
-        evidence::{self, Review},
-        state::{
+        Reply, Rotation, Step, ValidSpec,
+        checks::{
             confirmation::PushSecret,
             preflight::{Account, Preflight},
-            remote::RemoteIssuer,
-            rights::{self, Purpose},
         },
+        spec::remote::RemoteIssuer,
     },
+    time::Time,
 };
 
 pub fn start() -> Time {

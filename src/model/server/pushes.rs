@@ -4,7 +4,7 @@
 use super::Server;
 use crate::{
     model::{TARGET, key, shared::fingerprint},
-    rotation::state::confirmation::{PushSecret, Readiness},
+    rotation::checks::confirmation::{PushSecret, Readiness},
 };
 
 #[derive(Clone, Default, Hash)]

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     api::names::ObjectKey,
     delivery::{SecretPatch, StoredSecret},
+    fault::Fault,
     model::{Fence, shared::Shared},
-    rotation::Fault,
 };
 
 impl Server {

@@ -7,12 +7,11 @@ use super::{Server, fault, start};
 use crate::{
     api::names::ObjectKey,
     delivery::StoredSecret,
+    evidence::{self, Control, Credential, Identity, Question, Review},
+    fault::Fault,
     model::{key, shared::Shared},
-    rotation::evidence::Control,
-    rotation::{
-        Fault, MintRequest, Time,
-        evidence::{self, Credential, Identity, Question, Review},
-    },
+    rotation::MintRequest,
+    time::Time,
     token::{BoundObject, Token, username},
 };
 

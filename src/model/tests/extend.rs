@@ -9,7 +9,7 @@ use crate::{
         RequestResult::{Done, Refused},
     },
     model::{Event, TARGET, scenario::Scenario, start},
-    rotation::stamp,
+    time::stamp,
 };
 
 fn extend(scenario: &mut Scenario, seconds: i64) -> &mut Scenario {

@@ -4,11 +4,11 @@ use serde_json::json;
 
 use crate::{
     api::RequestKind::Rotate,
+    evidence::Answer,
     model::{
         CallKind, Event, LEDGER, SLOT_A, TARGET,
         scenario::{Scenario, assert_contains},
     },
-    rotation::evidence::Answer,
 };
 
 #[test]

@@ -4,12 +4,13 @@ use serde_json::json;
 
 use crate::{
     api::RequestKind::{Finalize, Rotate},
+    evidence::Answer,
     model::{
         CallKind, Event, SLOT_A, key,
         scenario::{Scenario, assert_contains},
         start,
     },
-    rotation::{Time, evidence::Answer},
+    time::Time,
 };
 
 /// The marker of revision 1 was deleted at the start.

@@ -3,17 +3,17 @@
 use serde_json::json;
 
 use crate::{
-    api::Slot,
     api::{
         RequestKind::{Finalize, Revoke, Rollback, Rotate},
         RequestResult::{Done, Pending, Refused},
+        Slot,
     },
+    evidence::Answer,
     model::{
         CallKind, Event, LEDGER, SLOT_A, SLOT_B, TARGET,
         scenario::{Scenario, assert_contains},
         start,
     },
-    rotation::evidence::Answer,
 };
 
 #[test]

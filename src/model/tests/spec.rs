@@ -13,7 +13,7 @@ use crate::{
 fn assert_refused(fields: Value, field: &str) {
     let problem = ValidSpec::new(&rotation_key(), spec(fields)).unwrap_err();
     assert_eq!(problem.reason, Reason::InvalidSpec);
-    assert!(problem.message.starts_with(&format!("spec.{field}: ")), "{field}: {problem}");
+    assert!(problem.to_string().starts_with(&format!("spec.{field}: ")), "{field}: {problem}");
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn an_object_that_does_not_parse_keeps_its_requests_and_names_the_field() {
     }))
     .unwrap();
     assert!(rotation.is_urgent());
-    assert_contains(&rotation.spec.unwrap_err().message, "spec.lifetime: must be a duration");
+    assert_contains(&rotation.spec.unwrap_err().to_string(), "spec.lifetime: must be a duration");
 }
 
 #[test]

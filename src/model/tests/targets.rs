@@ -11,7 +11,7 @@ use crate::{
         CallKind, Event, TARGET, key,
         scenario::{Scenario, assert_contains},
     },
-    rotation::state::confirmation::{PushSecret, Readiness},
+    rotation::checks::confirmation::{PushSecret, Readiness},
 };
 
 const FAR: &str = "cd/far";

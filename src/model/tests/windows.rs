@@ -14,7 +14,8 @@ use crate::{
         Event,
         scenario::{Scenario, assert_contains},
     },
-    rotation::{Time, report::windows::about_gap, schedule, stamp},
+    rotation::{report::windows::about_gap, schedule},
+    time::{Time, stamp},
 };
 
 const HOUR: i64 = 3600;

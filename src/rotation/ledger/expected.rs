@@ -3,7 +3,7 @@
 use super::schema::{Issued, Ledger};
 use crate::{
     api::{Binding, Slot},
-    rotation::evidence::Marker,
+    evidence::Marker,
     token::Token,
 };
 

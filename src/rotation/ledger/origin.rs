@@ -4,7 +4,7 @@
 use super::schema::{Issued, Ledger, Origin, Retired};
 use crate::{
     api::{Cause, Outcome},
-    rotation::evidence::{Marker, Slots},
+    evidence::{Marker, Slots},
     token::Token,
 };
 

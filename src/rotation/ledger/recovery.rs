@@ -19,10 +19,8 @@ use crate::{
         names::ObjectKey, rules,
     },
     delivery::{Owner, StoredSecret, target::annotated_revision},
-    rotation::{
-        evidence::{self, Marker, Note, Slots},
-        time::Time,
-    },
+    evidence::{self, Marker, Note, Slots},
+    time::Time,
     token::Token,
 };
 

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::{RequestKind, RequestResult, RequestStatus, Requester, Requests},
-    rotation::time::{Time, parse_stamp},
+    time::{Time, parse_stamp},
 };
 
 impl Ledger {

@@ -3,10 +3,8 @@
 use super::schema::{Issued, Ledger};
 use crate::{
     api::{Cause, RetiredToken},
-    rotation::{
-        evidence::{Marker, Memory, Note, Slots},
-        problem::Warning,
-    },
+    evidence::{Marker, Memory, Note, Slots},
+    rotation::problem::Warning,
 };
 
 pub const TOKEN_REVIVED: &str = "TokenRevived";

@@ -11,7 +11,8 @@ use serde_json::{Map, Value, json};
 use crate::{
     api::{Cause, Duration, RequestStatus, Requester, RetiredToken, Webhook, names::ObjectKey},
     delivery::{Hidden, Owner, OwnerReference, SecretPatch, SecretRole},
-    rotation::{evidence::Marker, time::Time},
+    evidence::Marker,
+    time::Time,
     token::Token,
 };
 

@@ -5,11 +5,9 @@ use chrono::TimeDelta;
 use super::schema::{Check, Issued, OpenProof, Retired};
 use crate::{
     api::{Outcome, RetiredToken, TokenStatus, Verification},
-    rotation::{
-        evidence::{Answer, Control, Credential, LEEWAY, Marker, Review, Slots, marker_uid},
-        problem::{Problem, Reason},
-        time::Time,
-    },
+    evidence::{Answer, Control, Credential, LEEWAY, Marker, Review, Slots, marker_uid},
+    rotation::problem::{Problem, Reason},
+    time::Time,
     token::Token,
 };
 
@@ -85,10 +83,12 @@ impl Issued {
             (Some(_), _) => Check::Passed,
             (None, Verification::BestEffort) => Check::Skipped(refusal),
             (None, Verification::Required) => {
-                return Err(Reason::ReviewRefused.because(format!(
-                    "cannot be checked, since the API server refused the review (HTTP {refusal}), and verification is \
-                     Required: allow the operator to create tokenreviews"
-                )));
+                return Err(Reason::ReviewRefused
+                    .because(format!(
+                        "cannot be checked, since the API server refused the review (HTTP {refusal}), and \
+                         verification is Required"
+                    ))
+                    .with_hint("allow the operator to create tokenreviews"));
             }
         };
         Ok(Self { check, ..self.clone() })

@@ -9,11 +9,8 @@ use super::schema::{
 use crate::{
     api::{Cause, Evidence, Outcome, RequestKind, Requester, RetiredToken, names::ObjectKey},
     delivery::Owner,
-    rotation::evidence::is_proven,
-    rotation::{
-        evidence::{LEEWAY, Marker, Slots},
-        time::Time,
-    },
+    evidence::{LEEWAY, Marker, Slots, is_proven},
+    time::Time,
 };
 
 impl Ledger {

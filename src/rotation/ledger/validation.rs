@@ -11,7 +11,7 @@ use super::schema::{
 use crate::{
     api::{RequestStatus, Requester, RetiredToken, names::ObjectKey},
     delivery::StoredSecret,
-    rotation::time::Time,
+    time::Time,
 };
 
 const MAX_TEXT: usize = 1024;

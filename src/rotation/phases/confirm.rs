@@ -1,9 +1,12 @@
 //! Asking for a confirmation. An acknowledgement only has to be awaited, but a PushSecret needs a nudge.
 
-use crate::rotation::{
+use crate::{
     evidence::Slots,
-    state::{TargetState, Targets, confirmation::Awaited},
-    step::Step,
+    rotation::{
+        checks::confirmation::Awaited,
+        state::{TargetState, Targets},
+        step::Step,
+    },
     time::Time,
 };
 

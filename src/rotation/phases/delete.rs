@@ -3,14 +3,15 @@
 use super::deliver;
 use crate::{
     api::{Cause, Outcome},
+    evidence::{Marker, SlotState, Slots},
     rotation::{
-        evidence::{Marker, SlotState, Slots},
         ledger::{Ledger, Retired},
         problem::Reason,
-        state::{Backoffs, Rotation, State, TargetView, Targets, Task},
+        spec::Rotation,
+        state::{Backoffs, State, TargetView, Targets, Task},
         step::Step,
-        time::Time,
     },
+    time::Time,
 };
 
 pub fn retire_tokens(rotation: &Rotation, ledger: &mut Ledger) {

@@ -7,13 +7,13 @@ use crate::{
         Owner,
         target::{self, Delivery, Ownership},
     },
+    evidence::Note,
     rotation::{
-        evidence::Note,
         ledger::Ledger,
         state::{LedgerSecret, State, TargetView, Targets, Task},
         step::Step,
-        time::Time,
     },
+    time::Time,
 };
 
 /// Only a token that nothing speaks against is written, and only while its ServiceAccount consents.

@@ -5,12 +5,8 @@ use crate::{
         RequestKind::Extend,
         RequestResult::{Done, Refused},
     },
-    rotation::{
-        ledger::Ledger,
-        schedule,
-        state::Rotation,
-        time::{Time, parse_stamp, stamp},
-    },
+    rotation::{ledger::Ledger, schedule, spec::Rotation},
+    time::{Time, parse_stamp, stamp},
 };
 
 pub fn serve(rotation: &Rotation, ledger: &mut Ledger, now: Time) {

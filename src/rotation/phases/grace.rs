@@ -11,9 +11,10 @@ use crate::{
     rotation::{
         ledger::Ledger,
         schedule::{self, Grace},
-        state::{Rotation, Targets},
-        time::Time,
+        spec::Rotation,
+        state::Targets,
     },
+    time::Time,
 };
 
 /// Publishes the end of the grace period, and retires the previous token when that has come. `delay` is

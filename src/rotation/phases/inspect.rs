@@ -6,11 +6,8 @@ use crate::{
         RequestKind::Inspect,
         RequestResult::{Done, Refused},
     },
-    rotation::{
-        evidence::{SlotState, Slots},
-        ledger::Ledger,
-        state::Rotation,
-    },
+    evidence::{SlotState, Slots},
+    rotation::{ledger::Ledger, spec::Rotation},
 };
 
 /// It stays pending while a slot cannot be read, or has a marker that is about to be deleted.

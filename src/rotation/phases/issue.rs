@@ -7,14 +7,16 @@ use super::{deliver, preflight, save::LedgerWriter};
 use crate::{
     api::{Binding, Cause, RequestKind, RequestResult, Slot},
     delivery::{SecretPatch, SecretRole},
+    evidence::{Control, Marker, Note, Review, SlotState, Slots},
     rotation::{
-        evidence::{Control, Marker, Note, Review, SlotState, Slots},
+        checks::preflight::Preflight,
         ledger::{Issued, Ledger},
         problem::{Problem, Reason},
-        state::{Candidate, LedgerSecret, Rotation, Targets, Task, preflight::Preflight},
+        spec::Rotation,
+        state::{Candidate, LedgerSecret, Targets, Task},
         step::{MintRequest, Step},
-        time::Time,
     },
+    time::Time,
     token::{BoundObject, Token},
 };
 
@@ -181,8 +183,14 @@ pub fn accept_review(
         Some(key) => Err(Reason::TokenRejected.because(format!("has no matching {key} in its TokenReview"))),
         None => issued.checked(review, spec.verification),
     };
-    result.map_err(|Problem { reason, message }| {
+    result.map_err(|problem| {
         let account = &spec.service_account;
-        reason.because(format!("the new token of ServiceAccount {account} was not delivered: it {message}"))
+        Problem {
+            cause: format!(
+                "the new token of ServiceAccount {account} was not delivered: it {}",
+                problem.cause
+            ),
+            ..problem
+        }
     })
 }

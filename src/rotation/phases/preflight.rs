@@ -1,7 +1,9 @@
 //! What comes before any change: the checks, and the rotation's finalizer.
 
 use crate::rotation::{
-    state::{Backoffs, Rotation, StoredLedger, Task, preflight::Preflight},
+    checks::preflight::Preflight,
+    spec::Rotation,
+    state::{Backoffs, StoredLedger, Task},
     step::Step,
 };
 

@@ -2,14 +2,14 @@
 
 use crate::{
     api::Outcome,
+    evidence::{self, Control, Credential, Slots},
     rotation::{
-        evidence::{self, Control, Credential, Slots},
         ledger::{Ledger, Retired},
         problem::Reason,
         state::{Proofs, State, Task},
         step::Step,
-        time::Time,
     },
+    time::Time,
 };
 
 /// A reconcile probes each token at most once, so that it ends even if a token stays accepted.

@@ -3,14 +3,15 @@
 use super::save::LedgerWriter;
 use crate::{
     api::Cause,
+    evidence::{Control, Marker, Slots},
     rotation::{
-        evidence::{Control, Marker, Slots},
         ledger::{Check, Issued, Ledger},
         schedule,
-        state::{Reviews, Rotation, State, TargetView, Targets, Task},
+        spec::Rotation,
+        state::{Reviews, State, TargetView, Targets, Task},
         step::Step,
-        time::Time,
     },
+    time::Time,
 };
 
 /// Retires the tokens that are certain to be dead. One that is only rejected is replaced first and gets its

@@ -3,7 +3,7 @@
 
 use crate::{
     api::{RequestKind, RequestResult},
-    rotation::{ledger::Ledger, state::Rotation},
+    rotation::{ledger::Ledger, spec::Rotation},
 };
 
 pub fn enter(rotation: &Rotation, checks_requesters: bool, ledger: &mut Ledger) {

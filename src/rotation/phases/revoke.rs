@@ -8,13 +8,15 @@ use crate::{
         RequestResult::{Done, Refused},
         Slot,
     },
+    evidence::{Marker, SlotState, Slots},
+    rbac::rights,
     rotation::{
-        evidence::{Marker, SlotState, Slots},
         ledger::Ledger,
-        state::{Rotation, State, Task, remote::ARE_ELSEWHERE, rights},
+        spec::{Rotation, remote::ARE_ELSEWHERE},
+        state::{State, Task},
         step::Step,
-        time::{Time, stamp},
     },
+    time::{Time, stamp},
 };
 
 /// Retires both tokens, and answers once no marker is left. Nothing is minted while the request is

@@ -8,13 +8,14 @@ use crate::{
         RequestKind::{Rollback, Rotate},
         RequestResult::{Done, Refused},
     },
+    evidence::{Control, Slots, Verdict},
     rotation::{
-        evidence::{Control, Slots, Verdict},
         ledger::{Issued, Ledger},
-        state::{Backoffs, Reviews, Rotation, Task},
+        spec::Rotation,
+        state::{Backoffs, Reviews, Task},
         step::Step,
-        time::{Time, stamp},
     },
+    time::{Time, stamp},
 };
 
 /// The token to probe for a pending rollback, unless its probes keep failing.
@@ -71,8 +72,9 @@ fn restorable(
         _ if issued.token.is_none() => refuse("was lost with the ledger"),
         None => Ok(None),
         Some(review) if review.verdict() == Verdict::Rejected => refuse("is rejected by the API server"),
-        Some(review) => {
-            issued.checked(review, spec.verification).map(Some).or_else(|problem| refuse(&problem.message))
-        }
+        Some(review) => issued
+            .checked(review, spec.verification)
+            .map(Some)
+            .or_else(|problem| refuse(&problem.to_string())),
     }
 }

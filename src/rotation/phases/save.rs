@@ -2,7 +2,8 @@
 
 use crate::rotation::{
     ledger::Ledger,
-    state::{Backoffs, LedgerSecret, Rotation, StoredLedger, Task},
+    spec::Rotation,
+    state::{Backoffs, LedgerSecret, StoredLedger, Task},
     step::Step,
 };
 

@@ -3,13 +3,13 @@
 
 use crate::{
     api::{Cause, RequestKind},
+    evidence::{LEEWAY, Slots},
     rotation::{
-        evidence::{LEEWAY, Slots},
         ledger::{Issued, Ledger, Outgoing},
         schedule::Schedule,
-        state::Rotation,
-        time::Time,
+        spec::Rotation,
     },
+    time::Time,
 };
 
 /// For a `revoke` and for the rotation's deletion, which end every token.

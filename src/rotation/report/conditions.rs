@@ -11,12 +11,14 @@ use crate::{
         names::shorten,
     },
     rotation::{
+        checks::preflight::Preflight,
         ledger::{Check, Ledger, Outgoing},
         problem::{Problem, Reason},
         schedule,
-        state::{Backoffs, Rotation, State, TargetState, Targets, Task, preflight::Preflight, problems},
-        time::{Time, stamp},
+        spec::Rotation,
+        state::{Backoffs, State, TargetState, Targets, Task, problems},
     },
+    time::{Time, stamp},
 };
 
 /// A condition without its type and times.
@@ -27,7 +29,7 @@ fn finding(status: ConditionStatus, reason: impl ToString, message: impl Into<St
 }
 
 fn caused_by(status: ConditionStatus, problem: &Problem) -> Finding {
-    finding(status, problem.reason, &problem.message)
+    finding(status, problem.reason, problem.to_string())
 }
 
 pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
@@ -257,7 +259,7 @@ fn delivered(targets: Targets<'_>) -> Option<Finding> {
     let failures: Vec<&Problem> = failures.collect();
     Some(match (failures.first(), &targets.ledger.current) {
         (Some(first), _) => {
-            let messages: Vec<&str> = failures.iter().map(|problem| problem.message.as_str()).collect();
+            let messages: Vec<String> = failures.iter().map(ToString::to_string).collect();
             finding(False, first.reason, messages.join("; "))
         }
         (None, Some(current)) if !states.contains(&TargetState::Pending) => {

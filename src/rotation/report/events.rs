@@ -9,13 +9,14 @@ use crate::{
         Cause, Condition, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken, Slot,
         TokenRotationStatus, TokenStatus,
     },
+    evidence,
     rotation::{
-        evidence,
         ledger::{Check, Issued, TOKEN_REVIVED},
         problem::{Reason, Warning},
-        state::{Announced, State, ValidSpec, problems, remote::RemoteIssuer},
-        time::stamp,
+        spec::{ValidSpec, remote::RemoteIssuer},
+        state::{Announced, State, problems},
     },
+    time::stamp,
 };
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -165,7 +166,7 @@ pub fn on_deletion(state: &State) -> Option<RotationEvent> {
     let problems = problems::all(state).into_iter().filter(|problem| problem.reason != Reason::InvalidSpec);
     let tokens = state.ledger.history().filter(may_be_alive).map(describe);
     let left: Vec<String> =
-        tokens.chain(problems.map(|problem| problem.message)).chain(how_to_revoke(state)).collect();
+        tokens.chain(problems.map(|problem| problem.to_string())).chain(how_to_revoke(state)).collect();
     (!left.is_empty()).then(|| warning("DeletedWithoutProof", left.join("; ")))
 }
 

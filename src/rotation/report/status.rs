@@ -10,9 +10,10 @@ use crate::{
         ledger::{HISTORY_LENGTH, Ledger},
         problem::{Problem, Reason},
         schedule,
-        state::{Rotation, State, TargetState, TargetView, Targets, problems},
-        time::Time,
+        spec::Rotation,
+        state::{State, TargetState, TargetView, Targets, problems},
     },
+    time::Time,
 };
 
 pub fn status(state: &State, now: Time) -> TokenRotationStatus {
@@ -51,7 +52,9 @@ fn target_status(target: &TargetView, targets: Targets<'_>) -> TargetStatus {
     let ledger = targets.ledger;
     let (state, message) = match targets.state(target) {
         TargetState::Pending => ("Pending", None),
-        TargetState::Failed(problem) | TargetState::NotPassedOn(problem) => ("Failed", Some(problem.message)),
+        TargetState::Failed(problem) | TargetState::NotPassedOn(problem) => {
+            ("Failed", Some(problem.to_string()))
+        }
         TargetState::Awaiting(awaited) => {
             let revision = ledger.current.as_ref().map_or(0, |current| current.revision);
             let (state, message) = awaited.describe(targets.rotation.key(), revision);
@@ -87,7 +90,7 @@ fn request_status(
             _ if kind == RequestKind::Rotate && has_both_slots_taken => {
                 format!("a new token is due, {}", conditions::wait_for_slot(rotation, ledger))
             }
-            Some(problem) => shorten(&problem.message, MAX_MESSAGE),
+            Some(problem) => shorten(&problem.to_string(), MAX_MESSAGE),
             None => "in progress".to_owned(),
         };
     }

@@ -8,9 +8,9 @@ use crate::{
     rotation::{
         problem::Warning,
         schedule::{self, Schedule},
-        state::{DEFAULT_LIFETIME, ValidSpec},
-        time::Time,
+        spec::{DEFAULT_LIFETIME, ValidSpec},
     },
+    time::Time,
 };
 
 pub const NO_PUBLIC_ADDRESS: &str = "NoPublicAddress";

@@ -9,9 +9,9 @@ use crate::{
         ledger::{Issued, Ledger},
         problem::Warning,
         schedule,
-        state::{Rotation, ValidSpec},
-        time::{Time, stamp},
+        spec::{Rotation, ValidSpec},
     },
+    time::{Time, stamp},
 };
 
 pub const NO_WINDOW_FITS: &str = "NoWindowFits";

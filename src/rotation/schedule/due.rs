@@ -3,11 +3,8 @@
 use super::{Replacement, delivery_limit};
 use crate::{
     api::{Cause, RequestKind},
-    rotation::{
-        ledger::Ledger,
-        state::{Rotation, preflight::Preflight},
-        time::Time,
-    },
+    rotation::{checks::preflight::Preflight, ledger::Ledger, spec::Rotation},
+    time::Time,
 };
 
 pub fn due(rotation: &Rotation, ledger: &Ledger, checks: Option<&Preflight>, now: Time) -> Option<Cause> {

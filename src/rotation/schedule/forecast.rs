@@ -5,9 +5,11 @@ use std::iter;
 use chrono::TimeDelta;
 
 use super::{Grace, Replacement, usable_life};
-use crate::rotation::{
-    ledger::Issued,
-    state::{ValidSpec, Windows},
+use crate::{
+    rotation::{
+        ledger::Issued,
+        spec::{ValidSpec, Windows},
+    },
     time::Time,
 };
 

@@ -3,7 +3,10 @@
 use chrono::{SubsecRound, TimeDelta};
 
 use super::{delivery_limit, seed, spread};
-use crate::rotation::{ledger::Issued, state::ValidSpec, time::Time};
+use crate::{
+    rotation::{ledger::Issued, spec::ValidSpec},
+    time::Time,
+};
 
 /// Revocations that have waited come this soon after a window opens, so that the rest of it is left for
 /// mending what they break.

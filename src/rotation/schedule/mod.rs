@@ -15,8 +15,11 @@ pub use self::{
     next_reconcile::{is_check_due, next_reconcile},
     replacement::Replacement,
 };
-use super::{ledger::Issued, time::Time};
-use crate::api::{Duration, names::stable_hash};
+use super::ledger::Issued;
+use crate::{
+    api::{Duration, names::stable_hash},
+    time::Time,
+};
 
 /// The times at which a token can be replaced, before any window is considered.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

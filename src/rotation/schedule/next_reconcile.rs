@@ -6,10 +6,11 @@ use super::{delivery_limit, next_rotation_at};
 use crate::{
     api::names::stable_hash,
     rotation::{
+        checks::confirmation::Awaited,
         ledger::Retired,
-        state::{RuntimeState, State, TargetState, confirmation::Awaited, problems},
-        time::Time,
+        state::{RuntimeState, State, TargetState, problems},
     },
+    time::Time,
 };
 
 pub fn is_check_due(state: &State) -> bool {

@@ -10,9 +10,11 @@
 use chrono::{SubsecRound, TimeDelta};
 
 use super::{Schedule, seed, spread, usable_life};
-use crate::rotation::{
-    ledger::Issued,
-    state::{Opening, ValidSpec},
+use crate::{
+    rotation::{
+        ledger::Issued,
+        spec::{Opening, ValidSpec},
+    },
     time::Time,
 };
 

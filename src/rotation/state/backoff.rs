@@ -6,7 +6,8 @@ use chrono::TimeDelta;
 
 use crate::{
     api::{Slot, names::ObjectKey},
-    rotation::{problem::Problem, time::Time},
+    rotation::problem::Problem,
+    time::Time,
 };
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]

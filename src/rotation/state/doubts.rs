@@ -3,14 +3,14 @@
 
 use chrono::TimeDelta;
 
-use super::preflight::Preflight;
 use crate::{
     api::Cause,
+    evidence::{Review, SlotState, Slots, Verdict},
     rotation::{
-        evidence::{Review, SlotState, Slots, Verdict},
+        checks::preflight::Preflight,
         ledger::{Issued, Ledger},
-        time::Time,
     },
+    time::Time,
 };
 
 /// Between two reads that count as two: longer than an API server lags behind etcd.

@@ -1,48 +1,40 @@
 //! What one reconcile knows: the rotation with its valid spec, what was read, and what the process
 //! remembers.
 
-mod attribution;
 mod backoff;
-pub mod confirmation;
 mod doubts;
-pub mod preflight;
 pub mod problems;
 mod proofs;
 mod reads;
-pub mod remote;
-pub mod rights;
-mod rotation;
 mod runtime;
-mod spec;
 mod stored_ledger;
 mod targets;
-pub mod webhook;
-mod windows;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::TimeDelta;
 
 pub use self::{
-    attribution::Attribution,
     backoff::{Backoffs, Task},
     doubts::Doubt,
     proofs::Proofs,
     reads::SecretReads,
-    rotation::Rotation,
     runtime::{Announced, RuntimeState},
-    spec::{DEFAULT_LIFETIME, ValidSpec},
     stored_ledger::{LedgerSecret, StoredLedger},
     targets::{TargetState, TargetView, Targets},
-    windows::{Opening, Window, Windows},
 };
 use super::{
-    evidence::{Marker, Memory, Note, Review, SlotState, Slots, marker_uid},
+    checks::preflight,
     ledger::{Issued, LastLedger, Ledger, Traces},
-    problem::{Fault, Warning},
+    problem::Warning,
+    spec::Rotation,
+};
+use crate::{
+    api::{RequestKind, RequestResult},
+    evidence::{Marker, Memory, Note, Review, SlotState, Slots, marker_uid},
+    fault::Fault,
     time::Time,
 };
-use crate::api::{RequestKind, RequestResult};
 
 /// After this many failed reads of the ledger in a row, a `revoke` goes on without it.
 const LEDGER_READ_TRIES: u32 = 3;
@@ -114,7 +106,7 @@ impl State {
         let origin = rotation.remote.as_ref().map(|remote| remote.origin());
         let is_cut_off = matches!(origin, Some(Err(_)));
         if let Some(Err(problem)) = &origin {
-            reads.markers = [(); 2].map(|()| Err(Fault::unanswered(&problem.message)));
+            reads.markers = [(); 2].map(|()| Err(Fault::unanswered(problem.to_string())));
         }
         runtime.begin(&rotation, &reads.targets, now);
         let mut warnings = Vec::new();

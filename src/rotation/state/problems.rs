@@ -1,11 +1,12 @@
 //! What is wrong with a rotation, the most basic problem first.
 
-use super::{LedgerSecret, Rotation, State, TargetState};
+use super::{LedgerSecret, State, TargetState};
 use crate::{
     api::{Slot, names::ObjectKey},
+    evidence::SlotState,
     rotation::{
-        evidence::SlotState,
         problem::{Problem, Reason},
+        spec::Rotation,
     },
 };
 
@@ -33,10 +34,14 @@ pub fn of_the_preflight(State { preflight, rotation, .. }: &State) -> Option<Pro
 fn of_the_ledger(State { stored, rotation, .. }: &State) -> Option<Problem> {
     match &stored.secret {
         LedgerSecret::Absent | LedgerSecret::Own { .. } => None,
-        LedgerSecret::Newer { format, .. } => Some(Reason::LedgerTooNew.because(format!(
-            "the ledger {} has format {format}, from a newer release: upgrade the operator",
-            rotation.key().ledger()
-        ))),
+        LedgerSecret::Newer { format, .. } => Some(
+            Reason::LedgerTooNew
+                .because(format!(
+                    "the ledger {} has format {format}, from a newer release",
+                    rotation.key().ledger()
+                ))
+                .with_hint("upgrade the operator"),
+        ),
         LedgerSecret::Foreign => Some(name_taken(&rotation.key().ledger())),
         LedgerSecret::Unread(fault) => Some(Problem::unread(&rotation.key().ledger(), fault)),
     }
@@ -49,25 +54,36 @@ fn of_the_slots(State { slots, rotation, .. }: &State) -> impl Iterator<Item = P
 fn of_a_slot(rotation: &Rotation, slot: Slot, state: &SlotState) -> Option<Problem> {
     let key = || rotation.marker(slot);
     match state {
-        SlotState::Unknown { .. } => Some(Reason::UnknownMarker.because(format!(
-            "the marker {} on {cluster} was not made by this ledger, and consumers may be using its token, so it \
-             is left alone. If this hub was restored or rebuilt, run `tokenrotor cluster adopt {cluster}`; if a \
-             copy of this hub is running, stop that first",
-            key(),
-            cluster = rotation.remote.as_ref()?.cluster,
-        ))),
+        SlotState::Unknown { .. } => {
+            let cluster = &rotation.remote.as_ref()?.cluster;
+            let cause = format!(
+                "the marker {} on {cluster} was not made by this ledger, and consumers may be using its token, \
+                 so it is left alone",
+                key()
+            );
+            Some(Reason::UnknownMarker.because(cause).with_hint(format!(
+                "if this hub was restored or rebuilt, run `tokenrotor cluster adopt {cluster}`; if a copy of \
+                 this hub is running, stop that first"
+            )))
+        }
         SlotState::Free | SlotState::Marked { .. } => None,
-        SlotState::Held { finalizers, .. } => Some(Reason::MarkerHeld.because(format!(
-            "the marker {} was deleted but is held by the finalizer {}, so its slot cannot be used: \
-             have the finalizer's owner remove it",
-            key(),
-            finalizers.join(", "),
-        ))),
-        SlotState::Unclaimed { .. } => Some(Reason::SecretNameTaken.because(format!(
-            "Secret {} looks like a marker, but nothing ties it to this rotation: \
-             delete it, or `tokenrotor revoke`, which kills any token that is bound to it",
-            key(),
-        ))),
+        SlotState::Held { finalizers, .. } => Some(
+            Reason::MarkerHeld
+                .because(format!(
+                    "the marker {} was deleted but is held by the finalizer {}, so its slot cannot be used",
+                    key(),
+                    finalizers.join(", ")
+                ))
+                .with_hint("have the finalizer's owner remove it"),
+        ),
+        SlotState::Unclaimed { .. } => Some(
+            Reason::SecretNameTaken
+                .because(format!(
+                    "Secret {} looks like a marker, but nothing ties it to this rotation",
+                    key()
+                ))
+                .with_hint("delete it, or `tokenrotor revoke`, which kills any token that is bound to it"),
+        ),
         SlotState::Foreign => Some(name_taken(&key())),
         SlotState::Unread(fault) => Some(Problem::unread(&key(), fault)),
     }
@@ -84,7 +100,7 @@ fn of_the_targets(state: &State) -> impl Iterator<Item = Problem> {
 }
 
 pub fn name_taken(key: &ObjectKey) -> Problem {
-    Reason::SecretNameTaken.because(format!(
-        "Secret {key} exists and is not this rotation's: remove it, or give the rotation another name"
-    ))
+    Reason::SecretNameTaken
+        .because(format!("Secret {key} exists and is not this rotation's"))
+        .with_hint("remove it, or give the rotation another name")
 }

@@ -3,9 +3,9 @@
 use chrono::TimeDelta;
 
 use super::backoff::{Backoffs, Task};
-use crate::rotation::{
+use crate::{
     evidence::{Control, Credential, Proof, SlotState, Slots},
-    ledger::{Ledger, OpenProof},
+    rotation::ledger::{Ledger, OpenProof},
     time::Time,
 };
 

@@ -1,7 +1,7 @@
 //! What a reconcile reads before it plans.
 
 use super::targets::TargetView;
-use crate::rotation::problem::Found;
+use crate::fault::Found;
 
 /// A rotation's Secrets, which must be read in the order of these fields.
 ///

@@ -6,18 +6,18 @@ use chrono::TimeDelta;
 
 use super::{
     backoff::{Backoffs, Task},
-    confirmation::Nudges,
     doubts::Doubts,
     proofs::Proofs,
-    rotation::Rotation,
     targets::TargetView,
 };
 use crate::{
     api::{Outcome, RequestKind, TokenRotationStatus},
     rotation::{
+        checks::confirmation::Nudges,
         ledger::{LastLedger, Ledger},
-        time::Time,
+        spec::Rotation,
     },
+    time::Time,
 };
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]

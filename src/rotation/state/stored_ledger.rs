@@ -1,11 +1,12 @@
 //! The ledger's Secret as it was read, and what this reconcile's writes have established.
 
-use super::rotation::Rotation;
 use crate::{
     delivery::{OwnerReference, StoredSecret},
+    fault::{Fault, Found},
     rotation::{
         ledger::{Ledger, REMOTE_FORMAT, Unreadable},
-        problem::{Fault, Found, Warning},
+        problem::Warning,
+        spec::Rotation,
     },
 };
 

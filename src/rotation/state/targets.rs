@@ -1,10 +1,6 @@
 //! The targets as they were read, and how far the current token got with each.
 
-use super::{
-    backoff::{Backoffs, Task},
-    confirmation::{Awaited, Confirmation, Nudges, PushSecret},
-    rotation::Rotation,
-};
+use super::backoff::{Backoffs, Task};
 use crate::{
     api::{
         Target, annotation,
@@ -14,10 +10,13 @@ use crate::{
         Owner, StoredSecret,
         target::{self, Ownership, Receipt, Refusal},
     },
+    evidence::{Marker, marker_uid},
+    fault::Found,
     rotation::{
-        evidence::{Marker, marker_uid},
+        checks::confirmation::{Awaited, Confirmation, Nudges, PushSecret},
         ledger::{Check, Issued, Ledger, Outgoing},
-        problem::{Found, Problem, Reason, Warning},
+        problem::{Problem, Reason, Warning},
+        spec::Rotation,
     },
     token::Token,
 };
@@ -120,23 +119,29 @@ fn explain(refusal: &Refusal, key: &ObjectKey, owner: &Owner) -> Problem {
         owner.key
     );
     match refusal {
-        Refusal::Elsewhere => Reason::TargetNoConsent.because(format!(
-            "Secret {key} does not exist or has not consented to be written. It is in another namespace, so its \
-             owner must create it and consent: {consent}"
-        )),
+        Refusal::Elsewhere => Reason::TargetNoConsent
+            .because(format!(
+                "Secret {key} does not exist or has not consented to be written. It is in another \
+                 namespace, so its owner must create it and consent"
+            ))
+            .with_hint(consent),
         Refusal::NoConsent => Reason::TargetNoConsent
-            .because(format!("Secret {key} exists and has not consented to be written: {consent}")),
+            .because(format!("Secret {key} exists and has not consented to be written"))
+            .with_hint(consent),
         Refusal::NotOpaque => Reason::TargetConflict
-            .because(format!("Secret {key} is not of type Opaque and is never written: choose another name")),
-        Refusal::LegacyToken => Reason::TargetConflict.because(format!(
-            "Secret {key} holds a legacy token, which never expires, and is never written: choose another name, \
-             as `tokenrotor legacy migrate -n {namespace} {name}` does"
-        )),
-        Refusal::Tombstone => Reason::TargetConflict.because(format!(
-            "Secret {key} keeps a retired legacy token dead, and must stay: choose another name"
-        )),
+            .because(format!("Secret {key} is not of type Opaque and is never written"))
+            .with_hint("choose another name"),
+        Refusal::LegacyToken => Reason::TargetConflict
+            .because(format!("Secret {key} holds a legacy token, which never expires, and is never written"))
+            .with_hint(format!(
+                "choose another name, as `tokenrotor legacy migrate -n {namespace} {name}` does"
+            )),
+        Refusal::Tombstone => Reason::TargetConflict
+            .because(format!("Secret {key} keeps a retired legacy token dead, and must stay"))
+            .with_hint("choose another name"),
         Refusal::TakenBy(other) => Reason::TargetConflict
-            .because(format!("Secret {key} belongs to the rotation {other}: choose another name")),
+            .because(format!("Secret {key} belongs to the rotation {other}"))
+            .with_hint("choose another name"),
     }
 }
 

@@ -9,9 +9,11 @@ use crate::{
         Slot, annotation,
         names::{HUB_ID, HUBS_NAMESPACE, ObjectKey, RotationNames, is_namespace},
     },
-    cli::{Error, consent, output, setup::Site},
+    cli::output,
     cluster::ObjectRef,
+    consent,
     rotation::Rotation,
+    workflows::{ClusterHandle, Error},
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -67,7 +69,7 @@ impl HubAccount {
         ObjectRef::core("ServiceAccount", &self.key)
     }
 
-    pub async fn read(&self, remote: Site<'_>) -> Result<Option<ServiceAccount>, Error> {
+    pub async fn read(&self, remote: ClusterHandle<'_>) -> Result<Option<ServiceAccount>, Error> {
         remote.read(&self.object_ref()).await
     }
 
@@ -121,7 +123,7 @@ impl HubAccount {
 
     /// Deletes the grants that the commands made for it. They are found by their names, since their
     /// rotations may be long gone.
-    pub async fn delete_grants(&self, remote: Site<'_>) -> Result<(), Error> {
+    pub async fn delete_grants(&self, remote: ClusterHandle<'_>) -> Result<(), Error> {
         let is_account = |subject: &Subject| {
             (&*subject.kind, subject.namespace.as_deref(), &*subject.name)
                 == ("ServiceAccount", Some(HUBS_NAMESPACE), self.name())
@@ -145,24 +147,24 @@ impl HubAccount {
     }
 
     /// Takes the hub's entries out of every ServiceAccount's consent.
-    pub async fn delete_consents(&self, remote: Site<'_>) -> Result<(), Error> {
+    pub async fn delete_consents(&self, remote: ClusterHandle<'_>) -> Result<(), Error> {
         let without_hub = |list: &str| consent::without_hub(list, self.name());
         for account in remote.list::<ServiceAccount>("v1", "ServiceAccount", None).await? {
             if without_hub(consent::of(&account)).is_some()
                 && let (Some(namespace), Some(name)) = (account.metadata.namespace, account.metadata.name)
             {
-                consent::edit(remote, &ObjectKey::new(namespace, name), without_hub).await?;
+                remote.edit_consent(&ObjectKey::new(namespace, name), without_hub).await?;
             }
         }
         Ok(())
     }
 
     /// Whether any hub has an account there.
-    pub async fn any_exists(remote: Site<'_>) -> Result<bool, Error> {
+    pub async fn any_exists(remote: ClusterHandle<'_>) -> Result<bool, Error> {
         Ok(!Self::all_names(remote).await?.is_empty())
     }
 
-    pub async fn all_names(remote: Site<'_>) -> Result<Vec<String>, Error> {
+    pub async fn all_names(remote: ClusterHandle<'_>) -> Result<Vec<String>, Error> {
         let accounts: Vec<ServiceAccount> = remote.list("v1", "ServiceAccount", Some(HUBS_NAMESPACE)).await?;
         Ok(accounts
             .into_iter()

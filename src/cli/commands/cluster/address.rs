@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::{
     api::RemoteClusterSpec,
-    cli::Error,
     cluster::{Cluster, read_ca},
     delivery::Server,
+    url::is_plain_https,
+    workflows::Error,
 };
 
 #[derive(Debug, clap::Args)]
@@ -38,10 +39,9 @@ pub struct Address {
 
 fn https_url(text: &str) -> Result<String, &'static str> {
     let url = text.trim();
-    match url.parse::<http::Uri>().ok().filter(|_| url.starts_with("https://") && !url.contains(['?', '#'])) {
-        Some(uri) if uri.authority().is_some_and(|host| !host.as_str().contains('@')) => Ok(url.to_owned()),
-        _ => Err("must be a URL such as https://k8s.example.com:6443, without a user or a query"),
-    }
+    is_plain_https(url)
+        .then(|| url.to_owned())
+        .ok_or("must be a URL such as https://k8s.example.com:6443, without a user or a query")
 }
 
 impl Address {

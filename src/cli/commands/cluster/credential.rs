@@ -9,13 +9,11 @@ use crate::{
         Duration, annotation,
         names::{self, ObjectKey},
     },
-    cli::{Error, draft::Draft, setup::Site},
     delivery::{Hidden, SecretPatch, SecretRole, StoredSecret},
-    rotation::{
-        MintRequest,
-        evidence::{Credential, Verdict},
-    },
+    evidence::{Credential, Verdict},
+    rotation::MintRequest,
     token::{BoundObject, Token},
+    workflows::{ClusterHandle, Error, new_rotation::NewRotation},
 };
 
 const KEY: &str = "token";
@@ -26,7 +24,11 @@ const LIFETIME: Duration = Duration::from_secs(30 * DAY);
 const FIRST_LIFETIME: Duration = Duration::from_secs(3600);
 
 /// The operator replaces its token sooner where the remote grants less than three days.
-pub fn feeding_rotation(cluster: &str, account: &HubAccount, secret: &ObjectKey) -> Result<Draft, Error> {
+pub fn feeding_rotation(
+    cluster: &str,
+    account: &HubAccount,
+    secret: &ObjectKey,
+) -> Result<NewRotation, Error> {
     let spec = json!({
         "serviceAccountName": account.name(),
         "remote": {"cluster": cluster, "namespace": account.key.namespace},
@@ -34,7 +36,7 @@ pub fn feeding_rotation(cluster: &str, account: &HubAccount, secret: &ObjectKey)
         "rotateEvery": Duration::from_secs(DAY),
         "secrets": [{"name": secret.name}],
     });
-    Draft::new(secret.sibling(names::feeding_rotation(cluster)), spec, Some(account.name()))
+    NewRotation::new(secret.sibling(names::feeding_rotation(cluster)), spec, Some(account.name()))
 }
 
 pub fn token_in(secret: &StoredSecret) -> Option<Token> {
@@ -42,7 +44,7 @@ pub fn token_in(secret: &StoredSecret) -> Option<Token> {
 }
 
 /// Whether this is a token of the feeding rotation that the remote accepts, and not only from its cache.
-pub async fn works(remote: Site<'_>, account: &HubAccount, token: Token) -> Result<bool, Error> {
+pub async fn works(remote: ClusterHandle<'_>, account: &HubAccount, token: Token) -> Result<bool, Error> {
     let claims = &token.claims().kubernetes;
     let Some((issued_to, marker)) = claims.serviceaccount.as_ref().zip(claims.secret.as_ref()) else {
         return Ok(false);
@@ -70,7 +72,7 @@ pub fn first_marker(account: &HubAccount) -> ObjectKey {
 }
 
 /// Mints a token that dies with [`first_marker`].
-pub async fn mint(remote: Site<'_>, account: &HubAccount) -> Result<Token, Error> {
+pub async fn mint(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<Token, Error> {
     let key = first_marker(account);
     let marker = json!({"apiVersion": "v1", "kind": "Secret", "metadata": key, "immutable": true});
     let uid = remote.apply(&marker).await?["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
@@ -85,7 +87,12 @@ pub async fn mint(remote: Site<'_>, account: &HubAccount) -> Result<Token, Error
 }
 
 /// Puts the first token in the credential Secret, which it marks as the feeding rotation's own.
-pub async fn store(hub: Site<'_>, key: &ObjectKey, feeding: &ObjectKey, token: &Token) -> Result<(), Error> {
+pub async fn store(
+    hub: ClusterHandle<'_>,
+    key: &ObjectKey,
+    feeding: &ObjectKey,
+    token: &Token,
+) -> Result<(), Error> {
     let mut patch = SecretPatch::for_role(SecretRole::Target);
     patch.annotations.insert(annotation::ROTATION.to_owned(), Some(feeding.to_string()));
     patch.data.insert(KEY.to_owned(), Some(Hidden::new(token.expose())));

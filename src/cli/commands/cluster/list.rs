@@ -6,12 +6,11 @@ use serde_json::{Value, json};
 use crate::{
     api::{Condition, ConditionStatus, RemoteCluster},
     cli::{
-        Error,
-        output::{self, BAD, GOOD, Grade, Output, Styled, WARN, cell, header, relative, some_of},
+        output::{self, BAD, GOOD, Grade, Output, Styled, Terminal, WARN, cell, header, relative, some_of},
         session::Globals,
-        setup::Site,
     },
-    rotation::Time,
+    time::Time,
+    workflows::{ClusterHandle, Error},
 };
 
 #[derive(Debug, clap::Args)]
@@ -22,7 +21,7 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, Args { output }: Args) -> Result<(), Error> {
     let hub = globals.connect().await?.cluster;
-    let mut items: Vec<Value> = super::list_all(Site::hub(&hub)).await?;
+    let mut items: Vec<Value> = super::list_all(ClusterHandle::hub(&hub, &Terminal)).await?;
     for metadata in items.iter_mut().filter_map(|item| item.get_mut("metadata")?.as_object_mut()) {
         metadata.remove("managedFields");
     }

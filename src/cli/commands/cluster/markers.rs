@@ -14,14 +14,11 @@ use crate::{
         self, Slot,
         names::{HUB_ROTATION, ObjectKey},
     },
-    cli::{
-        Error,
-        output::{self, Spinner, Styled, some_of},
-        setup::Site,
-    },
+    cli::output::{self, Spinner, Styled, some_of},
     cluster::API_VERSION,
     delivery::StoredSecret,
     rotation::Rotation,
+    workflows::{ClusterHandle, Error},
 };
 
 /// How long the API server accepts a token whose marker or account is deleted, and held by a finalizer.
@@ -60,7 +57,7 @@ pub struct Deleted {
     pub is_any_held: bool,
 }
 
-pub async fn list(remote: Site<'_>, account: &HubAccount) -> Result<HubSecrets, Error> {
+pub async fn list(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<HubSecrets, Error> {
     let prefix = format!("{}.", account.name());
     let listed = remote.cluster.list_secrets(None, None, |name| name.starts_with(&prefix)).await;
     let listed = listed.map_err(remote.cannot("list Secrets"))?;
@@ -90,7 +87,7 @@ pub async fn list(remote: Site<'_>, account: &HubAccount) -> Result<HubSecrets, 
     Ok(secrets)
 }
 
-pub async fn delete_all(remote: Site<'_>, account: &HubAccount) -> Result<Deleted, Error> {
+pub async fn delete_all(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<Deleted, Error> {
     let HubSecrets { markers, others } = list(remote, account).await?;
     for key in others {
         output::warn(&format!(

@@ -13,10 +13,12 @@ use serde::de::IgnoredAny;
 
 pub use self::account::HubAccount;
 use crate::{
-    api::{RemoteCluster, names, rules},
-    cli::{Error, session::Globals, setup::Site},
-    cluster::{API_VERSION, ObjectRef, missing_crd},
+    api::{RemoteCluster, names},
+    cli::session::Globals,
+    cluster::{API_VERSION, INSTALL_CRDS, ObjectRef, missing_crd},
+    hub,
     rotation::Rotation,
+    workflows::{ClusterHandle, Error},
 };
 
 const KIND: &str = "RemoteCluster";
@@ -65,18 +67,11 @@ struct CredentialNamespace {
     credential_namespace: String,
 }
 
-/// For an argument: a RemoteCluster's name, also as kubectl prints it.
-pub fn parse_name(text: &str) -> Result<String, &'static str> {
-    let kinds = ["remotecluster.tokenrotor.dev/", "remoteclusters/", "remotecluster/"];
-    let name = kinds.iter().find_map(|kind| text.trim().strip_prefix(kind)).unwrap_or(text.trim());
-    names::is_name(name).then(|| name.to_owned()).ok_or(rules::message::NAME)
-}
-
 fn cluster_ref(name: &str) -> ObjectRef {
     ObjectRef::new(API_VERSION, KIND, None, name)
 }
 
-pub async fn find(hub: Site<'_>, name: &str) -> Result<Option<RemoteCluster>, Error> {
+pub async fn find(hub: ClusterHandle<'_>, name: &str) -> Result<Option<RemoteCluster>, Error> {
     let found = hub.read(&cluster_ref(name)).await?;
     if found.is_none() {
         list_all::<IgnoredAny>(hub).await?;
@@ -84,23 +79,32 @@ pub async fn find(hub: Site<'_>, name: &str) -> Result<Option<RemoteCluster>, Er
     Ok(found)
 }
 
-async fn list_all<T: serde::de::DeserializeOwned>(hub: Site<'_>) -> Result<Vec<T>, Error> {
+async fn list_all<T: serde::de::DeserializeOwned>(hub: ClusterHandle<'_>) -> Result<Vec<T>, Error> {
     hub.cluster.list_objects(API_VERSION, KIND, None).await.map_err(|fault| match fault.is_not_found() {
-        true => Error::failed(format!("on {hub}, {}", missing_crd(KIND))),
+        true => Error::failed(format!("on {hub}, {}", missing_crd(KIND))).with_hint(INSTALL_CRDS),
         false => hub.cannot("list RemoteClusters")(fault),
     })
 }
 
 /// Another RemoteCluster that uses the same account in the same cluster.
-async fn other_user(hub: Site<'_>, name: &str, hub_name: &str, id: &str) -> Result<Option<String>, Error> {
+async fn other_user(
+    hub: ClusterHandle<'_>,
+    name: &str,
+    hub_name: &str,
+    id: &str,
+) -> Result<Option<String>, Error> {
     let clusters: Vec<RemoteCluster> = list_all(hub).await?;
-    let users =
-        clusters.into_iter().filter(|other| other.spec.hub == hub_name && other.recorded_id() == Some(id));
+    let users = clusters
+        .into_iter()
+        .filter(|other| other.spec.hub == hub_name && hub::is_same_cluster(other.recorded_id(), id));
     Ok(users.filter_map(|other| other.metadata.name).find(|other| other != name))
 }
 
 /// Another RemoteCluster that uses this one's credential.
-async fn sharing_credential(hub: Site<'_>, cluster: &RemoteCluster) -> Result<Option<String>, Error> {
+async fn sharing_credential(
+    hub: ClusterHandle<'_>,
+    cluster: &RemoteCluster,
+) -> Result<Option<String>, Error> {
     let clusters: Vec<RemoteCluster> = list_all(hub).await?;
     let is_sharing = |other: &RemoteCluster| {
         other.spec.credential_secret_name == cluster.spec.credential_secret_name
@@ -109,7 +113,7 @@ async fn sharing_credential(hub: Site<'_>, cluster: &RemoteCluster) -> Result<Op
     Ok(clusters.into_iter().find(is_sharing).and_then(|other| other.metadata.name))
 }
 
-async fn rotations_of(hub: Site<'_>, cluster: &str) -> Result<Vec<Rotation>, Error> {
+async fn rotations_of(hub: ClusterHandle<'_>, cluster: &str) -> Result<Vec<Rotation>, Error> {
     let mut rotations: Vec<Rotation> = hub.list(API_VERSION, "TokenRotation", None).await?;
     rotations.retain(|rotation| rotation.remote.as_ref().is_some_and(|remote| remote.cluster == cluster));
     Ok(rotations)

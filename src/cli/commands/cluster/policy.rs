@@ -5,12 +5,9 @@ use serde_json::{Value, json};
 use super::account::HubAccount;
 use crate::{
     api::names::HUBS_NAMESPACE,
-    cli::{
-        Error,
-        setup::Site,
-        wait::{Patience, Progress},
-    },
+    cli::wait::WaitArgs,
     cluster::ObjectRef,
+    workflows::{ClusterHandle, Error, wait::Readiness},
 };
 
 const MANIFESTS: &str = include_str!("../../../../config/remote/policy.yaml");
@@ -20,7 +17,7 @@ pub fn objects() -> Result<Vec<Value>, Error> {
     serde_saphyr::from_multiple(MANIFESTS).map_err(Error::failed)
 }
 
-pub async fn check_support(remote: Site<'_>) -> Result<(), Error> {
+pub async fn check_support(remote: ClusterHandle<'_>) -> Result<(), Error> {
     let kind = "ValidatingAdmissionPolicy";
     match remote
         .cluster
@@ -35,19 +32,19 @@ pub async fn check_support(remote: Site<'_>) -> Result<(), Error> {
 }
 
 /// Applies it, and waits until it acts: a new policy takes a moment, and a credential must not be older.
-pub async fn install(remote: Site<'_>, patience: Patience) -> Result<(), Error> {
+pub async fn install(remote: ClusterHandle<'_>, wait: WaitArgs) -> Result<(), Error> {
     remote.apply_all(&objects()?).await?;
     let metadata = json!({"namespace": HUBS_NAMESPACE, "name": "policy-check"});
     let forbidden = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
     let acts = async || match remote.cluster.try_object(&forbidden).await {
-        Err(fault) if fault.message.contains(NAME_IN_REFUSALS) => Ok(Progress::Done),
+        Err(fault) if fault.message.contains(NAME_IN_REFUSALS) => Ok(Readiness::Done),
         Err(fault) => Err(remote.cannot("try the admission policy")(fault)),
-        Ok(()) => Ok(Progress::Waiting(format!("the admission policy does not act on {remote} yet"))),
+        Ok(()) => Ok(Readiness::Waiting(format!("the admission policy does not act on {remote} yet"))),
     };
-    patience.until(acts).await
+    wait.waiter().until(acts).await
 }
 
-pub async fn delete_if_unused(remote: Site<'_>) -> Result<(), Error> {
+pub async fn delete_if_unused(remote: ClusterHandle<'_>) -> Result<(), Error> {
     if HubAccount::any_exists(remote).await? {
         return Ok(());
     }

@@ -5,13 +5,14 @@ use serde_json::{Map, Value};
 
 use crate::{
     api::{Endpoint, Format, RemoteCluster, names::ObjectKey},
-    cli::{Error, output::some_of, setup::Site},
+    cli::output::some_of,
     delivery::{StoredSecret, formats},
+    workflows::{ClusterHandle, Error},
 };
 
 /// The cluster Secret in this namespace that has one of the cluster's addresses, however it is spelt.
 pub async fn find(
-    hub: Site<'_>,
+    hub: ClusterHandle<'_>,
     namespace: &str,
     cluster: &RemoteCluster,
 ) -> Result<Option<(ObjectKey, StoredSecret)>, Error> {

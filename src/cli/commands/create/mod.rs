@@ -12,26 +12,31 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::{Value, json};
 
 use self::target::Choice;
-use super::{cluster, rbac};
+use super::cluster;
 use crate::{
     api::{
         Condition, Duration, Format, RemoteCluster, Window, annotation,
         names::{self, ObjectKey, RotationNames},
-        remote_cluster, rules,
+        rules,
     },
     cli::{
-        Error, consent,
-        draft::{Draft, rotation_ref},
         legacy::{self, LegacyTokens},
-        output::{self, Styled, relative, some_of},
+        output::{self, Styled, Terminal, relative, some_of},
         remote::RemoteAccess,
-        session::{self, Globals, Listed, Session},
-        setup::{Export, Part, Site},
+        session::{self, Globals, parse_cluster_name},
+        setup::{Export, Part},
         source::OperatorIdentity,
-        wait::{Patience, Progress},
+        wait::WaitArgs,
     },
     cluster::{Cluster, Connection, ObjectRef},
-    rotation::Rotation,
+    consent, hub,
+    rotation::{Rotation, grants},
+    workflows::{
+        ClusterHandle, Error,
+        new_rotation::{NewRotation, rotation_ref},
+        session::{Listed, Session},
+        wait::Readiness,
+    },
 };
 
 const FORMATS: [(&str, Format); 6] = [
@@ -61,7 +66,7 @@ pub struct Args {
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// The cluster that has the ServiceAccount, as `tokenrotor cluster list` names it [default: this one]
-    #[arg(long, value_name = "CLUSTER", value_parser = cluster::parse_name)]
+    #[arg(long, value_name = "CLUSTER", value_parser = parse_cluster_name)]
     pub remote: Option<String>,
 
     /// The Secret that gets the token [default: NAME-token, or the one that Argo CD has for the cluster]
@@ -99,7 +104,7 @@ pub struct Options {
     export: Export,
 
     #[command(flatten)]
-    patience: Patience,
+    wait: WaitArgs,
 
     #[command(flatten)]
     pub access: RemoteAccess,
@@ -167,21 +172,26 @@ pub async fn create(
     // The issuer is absent if the caller has no access to the remote, whose administrator does that part.
     let (home, issuer, cluster) = match &args.remote {
         Some(name) => {
-            let (hub, remote) = (Site::hub(&session.cluster), remote.map(Site::remote));
+            let (hub, remote) = (
+                ClusterHandle::hub(&session.cluster, &Terminal),
+                remote.map(|remote| ClusterHandle::remote(remote, &Terminal)),
+            );
             (hub, remote, Some(usable_cluster(hub, remote, name, &key.namespace, args).await?))
         }
         None if remote.is_some() => {
-            return Err(Error::WrongCall(
-                "pass --remote too, with the cluster's name on this hub".to_owned(),
-            ));
+            return Err(Error::wrong_call("pass --remote too, with the cluster's name on this hub"));
         }
         None if account.namespace != key.namespace => {
-            return Err(Error::WrongCall(format!(
+            return Err(Error::wrong_call(format!(
                 "a local rotation is in its ServiceAccount's namespace: pass -n {}, or --remote",
                 account.namespace
             )));
         }
-        None => (Site::local(&session.cluster), Some(Site::local(&session.cluster)), None),
+        None => (
+            ClusterHandle::local(&session.cluster, &Terminal),
+            Some(ClusterHandle::local(&session.cluster, &Terminal)),
+            None,
+        ),
     };
     let hub_name = cluster.as_ref().map(|cluster| &*cluster.spec.hub);
     let names = hub_name
@@ -214,12 +224,12 @@ pub async fn create(
             Some(choice)
         }
     };
-    let draft =
-        Draft::new(key.clone(), spec, hub_name).map_err(|error| Error::WrongCall(error.to_string()))?;
-    let grant_at_home = draft.grant_at_home(home, &args.identity.operator).await?;
+    let new_rotation = NewRotation::new(key.clone(), spec, hub_name)
+        .map_err(|error| Error::wrong_call(error.to_string()))?;
+    let grant_at_home = new_rotation.grant_at_home(home, &args.identity.operator).await?;
     let grant_on_remote = match &args.identity.remote_operator {
-        Some(operator) => rbac::on_remote_for(&draft.manifest, operator),
-        None => rbac::on_remote(&draft.manifest),
+        Some(operator) => grants::on_remote_for(&new_rotation.manifest, operator),
+        None => grants::on_remote(&new_rotation.manifest),
     };
 
     if let Some(part) = args.export.part {
@@ -231,7 +241,7 @@ pub async fn create(
         }
         choice.iter().for_each(Choice::note_missing_consent);
         let consent = Vec::from_iter(consent_to_add.map(|list| consenting_account(account, &list)));
-        let at_home = [grant_at_home, vec![draft.object]].concat();
+        let at_home = [grant_at_home, vec![new_rotation.object]].concat();
         let printed = match cluster {
             Some(_) => part.print(&[consent, grant_on_remote].concat(), &at_home),
             None => Part::All.print(&[], &[consent, at_home].concat()),
@@ -240,26 +250,26 @@ pub async fn create(
     }
 
     if let Some(choice) = &choice {
-        home.cluster.try_object(&draft.object).await.map_err(home.cannot("create the rotation"))?;
+        home.cluster.try_object(&new_rotation.object).await.map_err(home.cannot("create the rotation"))?;
         choice.confirm(home, account, args.yes)?;
     }
     if let Some(issuer) = issuer {
-        consent::edit(issuer, account, |list| consent::with(list, &entry)).await?;
+        issuer.edit_consent(account, |list| consent::with(list, &entry)).await?;
         issuer.apply_all(&grant_on_remote).await?;
     }
     home.apply_all(&grant_at_home).await?;
     if let Some(choice) = &choice {
         choice.consent(home).await?;
-        home.apply(&draft.object).await?;
+        home.apply(&new_rotation.object).await?;
     }
-    let rotation = await_ready(session, &key.to_string(), args.patience, home, stored.is_none()).await?;
+    let rotation = await_ready(session, &key.to_string(), args.wait, home, stored.is_none()).await?;
     Ok(Some(Created { rotation, replaced_legacy_token: choice.and_then(|choice| choice.legacy_secret()) }))
 }
 
 /// The RemoteCluster, if this namespace may use it and `remote` is that cluster.
 async fn usable_cluster(
-    hub: Site<'_>,
-    remote: Option<Site<'_>>,
+    hub: ClusterHandle<'_>,
+    remote: Option<ClusterHandle<'_>>,
     name: &str,
     namespace: &str,
     args: &Options,
@@ -272,7 +282,7 @@ async fn usable_cluster(
     };
     // The operator's own namespace is the one with the feeding rotation, and needs no entry.
     let feeding = rotation_ref(&ObjectKey::new(namespace, names::feeding_rotation(name)));
-    if !remote_cluster::allows(&cluster.spec.namespaces, namespace)
+    if !hub::may_use(&cluster.spec.namespaces, None, namespace)
         && hub.read::<Value>(&feeding).await?.is_none()
     {
         return Err(Error::failed(format!(
@@ -280,7 +290,7 @@ async fn usable_cluster(
         )));
     }
     if let (Some(remote), Some(recorded)) = (remote, cluster.recorded_id())
-        && remote.id().await? != recorded
+        && !hub::is_same_cluster(Some(recorded), &remote.id().await?)
     {
         return Err(Error::failed(format!(
             "{remote} is not the cluster that was added as {name}: check --remote-context"
@@ -289,7 +299,7 @@ async fn usable_cluster(
     Ok(cluster)
 }
 
-async fn read_account(issuer: Site<'_>, key: &ObjectKey) -> Result<ServiceAccount, Error> {
+async fn read_account(issuer: ClusterHandle<'_>, key: &ObjectKey) -> Result<ServiceAccount, Error> {
     let ObjectKey { namespace, name } = key;
     issuer.read(&ObjectRef::core("ServiceAccount", key)).await?.ok_or_else(|| {
         Error::failed(format!(
@@ -341,17 +351,17 @@ fn check_same(
 async fn await_ready(
     session: &Session,
     name: &str,
-    patience: Patience,
-    home: Site<'_>,
+    wait: WaitArgs,
+    home: ClusterHandle<'_>,
     is_new: bool,
 ) -> Result<Rotation, Error> {
     // One that has been stalled for long is looked at only once a minute, so its status may lag.
     let progress = async || {
         let rotation = session.get(name).await?.rotation;
-        Ok(Progress::of_rotation(&rotation)
+        Ok(Readiness::of_rotation(&rotation)
             .stuck_if(is_new && rotation.status.condition(Condition::STALLED).is_some()))
     };
-    let waited = patience.until(progress).await;
+    let waited = wait.waiter().until(progress).await;
     waited.map_err(|error| {
         Error::failed(format!("{error} (the rotation stays, and goes on once that is mended)"))
     })?;

@@ -5,16 +5,14 @@ use serde_json::{Value, json};
 use super::argocd;
 use crate::{
     api::{Endpoint, Format, RemoteCluster, annotation, names::ObjectKey},
-    cli::{
-        Error, output,
-        setup::{Site, confirm},
-    },
+    cli::{output, setup::confirm},
     cluster::ObjectRef,
     delivery::{
         Owner, StoredSecret,
         target::{Refusal, carried_tokens, ownership},
     },
     token,
+    workflows::{ClusterHandle, Error},
 };
 
 pub struct Choice {
@@ -29,7 +27,7 @@ pub struct Choice {
 impl Choice {
     /// `name` is what the user gave. Argo CD's own Secret for the cluster is taken in place of a new one.
     pub async fn make(
-        home: Site<'_>,
+        home: ClusterHandle<'_>,
         rotation: &ObjectKey,
         name: Option<&str>,
         format: Format,
@@ -41,7 +39,8 @@ impl Choice {
         if let (Format::ArgoCD, None, Some(cluster)) = (format, &stored, cluster)
             && let Some(found) = argocd::find(home, &key.namespace, cluster).await?
         {
-            output::note(format!("Argo CD has Secret {} for this server, so that is the target.", found.0));
+            home.progress
+                .note(&format!("Argo CD has Secret {} for this server, so that is the target.", found.0));
             (key, stored) = (found.0, Some(found.1));
         }
 
@@ -86,7 +85,12 @@ impl Choice {
         target
     }
 
-    pub fn confirm(&self, home: Site<'_>, account: &ObjectKey, is_confirmed: bool) -> Result<(), Error> {
+    pub fn confirm(
+        &self,
+        home: ClusterHandle<'_>,
+        account: &ObjectKey,
+        is_confirmed: bool,
+    ) -> Result<(), Error> {
         let Some(stored) = self.stored.as_ref().filter(|_| self.needs_consent) else { return Ok(()) };
         let user = token::username(&account.namespace, &account.name);
         if let Some(other) = carried_tokens(stored).iter().find(|token| token.claims().sub != user) {
@@ -103,7 +107,7 @@ impl Choice {
     }
 
     /// Fails if the Secret has changed since it was checked.
-    pub async fn consent(&self, home: Site<'_>) -> Result<(), Error> {
+    pub async fn consent(&self, home: ClusterHandle<'_>) -> Result<(), Error> {
         let Some(stored) = self.stored.as_ref().filter(|_| self.needs_consent) else { return Ok(()) };
         let annotations = json!({annotation::ACCEPT_FROM: self.rotation.to_string()});
         let patch = json!({"metadata": {"resourceVersion": stored.version, "annotations": annotations}});

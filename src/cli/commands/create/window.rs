@@ -2,7 +2,7 @@
 
 use crate::{
     api::{Duration, Window},
-    rotation::state,
+    rotation::spec,
 };
 
 /// Reads `CRON DURATION [ZONE]`. No field of a cron expression looks like a duration.
@@ -20,7 +20,7 @@ pub fn parse(text: &str) -> Result<Window, String> {
         time_zone: zone,
         ..Window::new(cron.join(" "), duration.concat().parse().map_err(|_| FORM)?)
     };
-    state::Window::new(&window).map(|_| window)
+    spec::Window::new(&window).map(|_| window)
 }
 
 #[cfg(test)]

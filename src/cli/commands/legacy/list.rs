@@ -15,13 +15,15 @@ use super::{
 use crate::{
     api::names::ObjectKey,
     cli::{
-        Error, legacy,
+        legacy,
         output::{self, BAD, Grade, Output, Spinner, Styled, WARN, cell, count, header, some_of},
-        session::{Globals, Session},
+        session::Globals,
     },
     cluster::Connection,
-    legacy::{LastUse, LegacySecret, Power},
-    rotation::Time,
+    legacy::{LastUse, LegacySecret},
+    rbac::privilege::Privilege,
+    time::Time,
+    workflows::{Error, session::Session},
 };
 
 #[derive(Debug, clap::Args)]
@@ -122,17 +124,17 @@ impl Step {
 
 impl Entry<'_> {
     /// Tokens that work, before disabled ones; then by rights, where unknown ones may be the most.
-    fn urgency(&self) -> (bool, Reverse<(Power, bool)>, Reverse<LastUse>) {
-        let power = self.rights.power.unwrap_or(Power::Writes);
+    fn urgency(&self) -> (bool, Reverse<(Privilege, bool)>, Reverse<LastUse>) {
+        let privilege = self.rights.privilege.unwrap_or(Privilege::Writes);
         let is_quiet = self.secret.is_disabled && !self.secret.was_tried;
-        (is_quiet, Reverse((power, !self.rights.is_exact)), Reverse(self.last_use))
+        (is_quiet, Reverse((privilege, !self.rights.is_exact)), Reverse(self.last_use))
     }
 
     fn row(&self, now: Time) -> Vec<Styled> {
         let Self { secret, last_use, rights, users, next } = self;
-        let rights = match rights.power {
-            Some(Power::ClusterAdmin) => Styled::new(BAD, rights),
-            Some(Power::ReadsOnly) => rights.to_string().into(),
+        let rights = match rights.privilege {
+            Some(Privilege::ClusterAdmin) => Styled::new(BAD, rights),
+            Some(Privilege::ReadsOnly) => rights.to_string().into(),
             _ => Styled::new(WARN, rights),
         };
         let last_use = match (secret.is_disabled, secret.was_tried) {
@@ -181,7 +183,7 @@ impl Entry<'_> {
             "disabledSince": secret.disabled_since,
             "tried": secret.was_tried,
             "clusterAdmin": rights.is_cluster_admin,
-            "rights": rights.power,
+            "rights": rights.privilege,
             "mayHaveMoreRights": !rights.is_exact,
             "usedBy": (!used_by.is_empty() || users.unknown.is_empty()).then_some(used_by),
             "usedByUnknown": users.unknown,
@@ -213,8 +215,8 @@ fn summary(entries: &[Entry<'_>], scope: &str, connection: &Connection) -> Style
             .map(|it| format!("{it} {what}"))
     };
     let tallies = [
-        tally("with cluster-admin", &|entry| entry.rights.power == Some(Power::ClusterAdmin)),
-        tally("that can read Secrets", &|entry| entry.rights.power == Some(Power::ReadsSecrets)),
+        tally("with cluster-admin", &|entry| entry.rights.privilege == Some(Privilege::ClusterAdmin)),
+        tally("that can read Secrets", &|entry| entry.rights.privilege == Some(Privilege::ReadsSecrets)),
         tally("disabled", &|entry| entry.secret.is_disabled),
     ];
     let tallies: String = tallies.into_iter().flatten().map(|tally| format!("; {tally}")).collect();

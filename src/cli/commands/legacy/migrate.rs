@@ -15,16 +15,16 @@ use crate::{
         names::{self, ObjectKey},
     },
     cli::{
-        Error, aftermath,
+        aftermath,
         commands::create,
         legacy,
-        output::{self, Grade, Spinner, Styled},
-        session::{self, Globals, Session},
-        setup::Site,
+        output::{self, Grade, Spinner, Styled, Terminal},
+        session::{self, Globals},
     },
     cluster::{Connection, Workload, WorkloadKind},
     rotation::Rotation,
     text::shell_word,
+    workflows::{ClusterHandle, Error, session::Session},
 };
 
 #[derive(Debug, clap::Args)]
@@ -59,18 +59,18 @@ pub async fn run(
     if options.remote.is_none() {
         session.namespace.clone_from(&key.namespace);
     }
-    let (site, connection) = match (&options.remote, remote.as_ref().zip(options.access.connection(globals)))
-    {
-        (Some(_), Some((remote, connection))) => (Site::remote(remote), connection),
-        (Some(_), None) => {
-            return Err(Error::WrongCall(
-                "pass --remote-context too: the Secret is read with your rights".to_owned(),
-            ));
-        }
-        (None, _) => (Site::local(&session.cluster), globals.connection.clone()),
-    };
-    let chosen = selection::fetch_named(site, vec![key.clone()]).await?;
-    chosen.must_exist(site)?;
+    let (handle, connection) =
+        match (&options.remote, remote.as_ref().zip(options.access.connection(globals))) {
+            (Some(_), Some((remote, connection))) => (ClusterHandle::remote(remote, &Terminal), connection),
+            (Some(_), None) => {
+                return Err(Error::wrong_call(
+                    "pass --remote-context too: the Secret is read with your rights",
+                ));
+            }
+            (None, _) => (ClusterHandle::local(&session.cluster, &Terminal), globals.connection.clone()),
+        };
+    let chosen = selection::fetch_named(handle, vec![key.clone()]).await?;
+    chosen.must_exist(handle)?;
     let account = chosen.secrets.first().map(|secret| &secret.account).filter(|account| account.is_valid());
     let account =
         account.ok_or_else(|| Error::failed(format!("Secret {key} names no valid ServiceAccount")))?;
@@ -82,7 +82,8 @@ pub async fn run(
     let created = create::create(&session, remote.as_ref(), session.key(&name), account, &options).await?;
     let Some(create::Created { rotation, .. }) = created else { return Ok(()) };
 
-    let users = search.run(site.cluster, &chosen.secrets, &Spinner::start()).await.pop().unwrap_or_default();
+    let users =
+        search.run(handle.cluster, &chosen.secrets, &Spinner::start()).await.pop().unwrap_or_default();
     output::print(&advice(&key, &users, &rotation, &connection))
 }
 
@@ -113,11 +114,14 @@ async fn free_name(
         options.remote.as_ref().map_or(account.name.clone(), |cluster| format!("{cluster}-{}", account.name));
     let suffixes =
         [String::new(), "-rotated".to_owned()].into_iter().chain((2..10).map(|it| format!("-rotated-{it}")));
-    let site = Site::local(&session.cluster);
+    let handle = ClusterHandle::local(&session.cluster, &Terminal);
     for key in suffixes.map(|suffix| session.key(&names::with_suffix(&stem, &suffix))) {
         let target = key.default_target();
-        let read =
-            session.cluster.read_secret(&target).await.map_err(site.cannot(format!("read Secret {target}")));
+        let read = session
+            .cluster
+            .read_secret(&target)
+            .await
+            .map_err(handle.cannot(format!("read Secret {target}")));
         if rotations().all(|rotation| *rotation.key() != key) && (options.secret.is_some() || read?.is_none())
         {
             return Ok(key.name);

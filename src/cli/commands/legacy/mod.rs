@@ -14,7 +14,7 @@ mod users;
 
 pub use self::retire::{NOT_FINAL, concerns, retire_one};
 use self::trial::Switch;
-use crate::cli::{Error, session::Globals};
+use crate::{cli::session::Globals, workflows::Error};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {

@@ -9,14 +9,11 @@ use super::{
 };
 use crate::{
     api::names::ObjectKey,
-    cli::{
-        Error,
-        output::{self, Grade, Spinner, Styled, some_of},
-        selection::CONCURRENCY,
-    },
+    cli::output::{self, Grade, Spinner, Styled, some_of},
     cluster::Cluster,
+    evidence::Identity,
     legacy::{LastUse, LegacySecret},
-    rotation::evidence::Identity,
+    workflows::{CONCURRENCY, Error},
 };
 
 /// A token that was used within this time probably has a user who will miss it.

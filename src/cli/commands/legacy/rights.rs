@@ -9,15 +9,16 @@ use futures::{StreamExt, stream};
 
 use crate::{
     api::names::ObjectKey,
-    cli::{output::Spinner, selection::CONCURRENCY},
+    cli::output::Spinner,
     cluster::{Cluster, Subject},
-    legacy::{Power, Question, Rbac},
+    rbac::privilege::{Privilege, Question, Rbac},
+    workflows::CONCURRENCY,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rights {
     /// The most that the server confirmed. Absent if nothing is known.
-    pub power: Option<Power>,
+    pub privilege: Option<Privilege>,
     /// Otherwise the account may have more.
     pub is_exact: bool,
     pub is_cluster_admin: Option<bool>,
@@ -56,27 +57,28 @@ async fn review_one(cluster: &Cluster, account: &ObjectKey, rbac: Option<&Rbac>)
     };
     if reads_secrets {
         let is_cluster_admin = ask(&Question::cluster_admin()).await;
-        let power = if is_cluster_admin == Some(true) { Power::ClusterAdmin } else { Power::ReadsSecrets };
-        return Rights { power: Some(power), is_exact: is_cluster_admin.is_some(), is_cluster_admin };
+        let privilege =
+            if is_cluster_admin == Some(true) { Privilege::ClusterAdmin } else { Privilege::ReadsSecrets };
+        return Rights { privilege: Some(privilege), is_exact: is_cluster_admin.is_some(), is_cluster_admin };
     }
 
-    let mut rights = Rights { power: None, is_exact: rbac.is_some(), is_cluster_admin: Some(false) };
+    let mut rights = Rights { privilege: None, is_exact: rbac.is_some(), is_cluster_admin: Some(false) };
     for question in rbac.map_or_else(|| Question::ordinary_writes(namespace), |rbac| rbac.questions(account))
     {
         match ask(&question).await {
-            Some(true) => return Rights { power: Some(question.power), ..rights },
+            Some(true) => return Rights { privilege: Some(question.privilege), ..rights },
             Some(false) => {}
             None => rights.is_exact = false,
         }
     }
-    Rights { power: rights.is_exact.then_some(Power::ReadsOnly), ..rights }
+    Rights { privilege: rights.is_exact.then_some(Privilege::ReadsOnly), ..rights }
 }
 
 impl fmt::Display for Rights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.power {
-            Some(power) if self.is_exact => write!(f, "{power}"),
-            Some(power) => write!(f, "{power}, or more"),
+        match self.privilege {
+            Some(privilege) if self.is_exact => write!(f, "{privilege}"),
+            Some(privilege) => write!(f, "{privilege}, or more"),
             None => f.write_str("unknown"),
         }
     }

@@ -8,13 +8,12 @@ use crate::{
         names::{LEGACY_TOKEN_TYPE, ObjectKey},
     },
     cli::{
-        Error,
-        output::{Spinner, count},
-        session::{self, Session},
-        setup::Site,
+        output::{Spinner, Terminal, count},
+        session,
     },
+    fault::Fault,
     legacy::{LastUse, LegacySecret, Occupant, Tombstone},
-    rotation::Fault,
+    workflows::{ClusterHandle, Error, session::Session},
 };
 
 #[derive(Debug, clap::Args)]
@@ -90,8 +89,8 @@ impl Filter {
             cluster.read_tracking_start(),
         );
         let mut secrets = listed.map_err(|fault: Fault| match fault.status {
-            Some(400) => Error::WrongCall(format!("the selector is wrong: {fault}")),
-            _ => Site::local(cluster).cannot("list Secrets")(fault),
+            Some(400) => Error::wrong_call(format!("the selector is wrong: {fault}")),
+            _ => ClusterHandle::local(cluster, &Terminal).cannot("list Secrets")(fault),
         })?;
         if let Some(namespace) = self.namespace(session).filter(|_| secrets.is_empty()) {
             session.require_namespace(namespace).await?;
@@ -128,39 +127,39 @@ impl Subjects {
             self.names.iter().map(|name| session.checked_key(name)).collect::<Result<_, _>>()?;
         keys.sort();
         keys.dedup();
-        fetch_named(Site::local(&session.cluster), keys).await
+        fetch_named(ClusterHandle::local(&session.cluster, &Terminal), keys).await
     }
 }
 
-pub async fn fetch_named(site: Site<'_>, keys: Vec<ObjectKey>) -> Result<Chosen, Error> {
-    let tracked_since = site.cluster.read_tracking_start().await.ok().flatten();
+pub async fn fetch_named(handle: ClusterHandle<'_>, keys: Vec<ObjectKey>) -> Result<Chosen, Error> {
+    let tracked_since = handle.cluster.read_tracking_start().await.ok().flatten();
     let mut chosen = Chosen { tracked_since, ..Chosen::default() };
     for key in keys {
-        match site.cluster.read_occupant(&key).await.map_err(site.cannot(format!("read Secret {key}")))? {
+        match handle.cluster.read_occupant(&key).await.map_err(handle.cannot(format!("read Secret {key}")))? {
             Some(Occupant::Legacy(secret)) => chosen.secrets.push(*secret),
             Some(Occupant::Tombstone(tombstone)) => chosen.tombstones.push(tombstone),
             None => chosen.absent.push(key),
             Some(Occupant::Other(kind)) => {
                 return Err(Error::failed(format!(
-                    "Secret {key} on {site} is of type {kind}, not {LEGACY_TOKEN_TYPE}, so nothing was done. If it \
+                    "Secret {key} on {handle} is of type {kind}, not {LEGACY_TOKEN_TYPE}, so nothing was done. If it \
                      holds a copy of a legacy token, `tokenrotor legacy list -A --copies` shows of which"
                 )));
             }
         }
     }
-    site.cluster.clock(std::time::Duration::ZERO).await;
+    handle.cluster.clock(std::time::Duration::ZERO).await;
     Ok(chosen)
 }
 
 impl Chosen {
     /// For the commands that need the token's Secret to be there.
-    pub fn must_exist(&self, site: Site<'_>) -> Result<(), Error> {
+    pub fn must_exist(&self, handle: ClusterHandle<'_>) -> Result<(), Error> {
         match (self.absent.first(), self.tombstones.first()) {
             (Some(key), _) => Err(Error::failed(format!(
-                "there is no Secret {key} on {site}: `tokenrotor legacy list -A` lists them"
+                "there is no Secret {key} on {handle}: `tokenrotor legacy list -A` lists them"
             ))),
             (_, Some(Tombstone { key, .. })) => {
-                Err(Error::failed(format!("the legacy token of Secret {key} on {site} is retired")))
+                Err(Error::failed(format!("the legacy token of Secret {key} on {handle} is retired")))
             }
             (None, None) => Ok(()),
         }

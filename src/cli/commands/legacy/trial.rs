@@ -8,15 +8,14 @@ use super::{
 };
 use crate::{
     cli::{
-        Error,
-        output::{self, Grade, Styled, count},
-        selection::CONCURRENCY,
+        output::{self, Grade, Styled, Terminal, count},
         session::Globals,
-        setup::{Site, confirm},
+        setup::confirm,
     },
     cluster::{Cluster, ObjectRef},
+    fault::Fault,
     legacy::{LegacySecret, Occupant},
-    rotation::Fault,
+    workflows::{CONCURRENCY, ClusterHandle, Error},
 };
 
 /// How often a change is tried while others, such as the API server noting a use, change the same Secret.
@@ -30,13 +29,13 @@ pub enum Switch {
 
 pub async fn run(globals: &Globals, switch: Switch, subjects: Subjects) -> Result<(), Error> {
     let session = globals.connect().await?;
-    let (cluster, site) = (&session.cluster, Site::local(&session.cluster));
+    let (cluster, handle) = (&session.cluster, ClusterHandle::local(&session.cluster, &Terminal));
     let verb = if switch == Switch::Disable { "disable" } else { "enable" };
     let mut chosen = subjects.fetch(&session).await?;
-    chosen.must_exist(site)?;
+    chosen.must_exist(handle)?;
     let unchanged: Vec<_> = chosen.secrets.extract_if(.., |secret| switch.holds_for(secret)).collect();
     for secret in unchanged.iter().filter(|_| subjects.are_named()) {
-        site.did(format!("the token of Secret {} is already {verb}d", secret.key));
+        handle.did(format!("the token of Secret {} is already {verb}d", secret.key));
     }
 
     let items = if switch == Switch::Disable {
@@ -61,14 +60,14 @@ pub async fn run(globals: &Globals, switch: Switch, subjects: Subjects) -> Resul
     }
     plan::show(&items);
     confirm(
-        &format!("{verb} {} on {site}", count(items.len(), "legacy token")),
+        &format!("{verb} {} on {handle}", count(items.len(), "legacy token")),
         subjects.yes || subjects.are_named(),
     )?;
 
     let changes = stream::iter(&chosen.secrets).map(async |secret| {
         let result = switch.set(cluster, secret.clone()).await;
         match &result {
-            Ok(()) => site.did(format!("{verb}d the token of Secret {}", secret.key)),
+            Ok(()) => handle.did(format!("{verb}d the token of Secret {}", secret.key)),
             Err(fault) => {
                 output::prompt(Grade::Failed.line(&format!("cannot {verb} Secret {}: {fault}", secret.key)))
             }

@@ -9,13 +9,11 @@ use super::{
 };
 use crate::{
     api::names::ObjectKey,
-    cli::{
-        Error,
-        output::{Grade, some_of},
-        source::{Manifest, Principal},
-    },
+    cli::output::{Grade, some_of},
     cluster::{Cluster, Subject},
-    rotation::state::rights::Right,
+    rbac::{Principal, rights::Right},
+    rotation::Manifest,
+    workflows::Error,
 };
 
 pub async fn check(

@@ -16,26 +16,25 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     api::{Binding, Duration, Slot, names::ObjectKey},
     cli::{
-        Error,
         legacy::LegacyTokens,
         output::{BOLD, Grade, Output, Spinner, Styled},
         remote::RemoteAccess,
         session::Globals,
-        source::{Manifest, OperatorIdentity, Principal, Source},
+        source::{OperatorIdentity, Source},
     },
-    cluster::{Cluster, PublicEndpoint, missing_crd},
-    delivery::Owner,
+    cluster::{Cluster, INSTALL_CRDS, PublicEndpoint, missing_crd},
+    delivery::{Owner, target::push_secret_of},
+    evidence::SlotState,
+    fault::{Fault, Found},
+    rbac::Principal,
     rotation::{
-        Fault, Found, Problem, TargetView, ValidSpec,
-        evidence::SlotState,
+        Manifest, Problem, TargetView, ValidSpec,
+        checks::preflight::{Account, account_problem},
         report::warnings,
         schedule,
-        state::{
-            confirmation::push_secret_of,
-            preflight::{Account, account_problem},
-            problems::name_taken,
-        },
+        state::problems::name_taken,
     },
+    workflows::Error,
 };
 
 const OLDEST_MINOR_VERSION: u32 = 30;
@@ -84,7 +83,7 @@ impl CheckResult {
     fn of(check: &'static str, problem: Option<Problem>, all_is_well: String) -> Self {
         problem.map_or_else(
             || Self::new(check, Grade::Passed, all_is_well),
-            |problem| Self::new(check, Grade::Failed, problem.message),
+            |problem| Self::new(check, Grade::Failed, problem.to_string()),
         )
     }
 
@@ -155,7 +154,11 @@ async fn check_cluster(cluster: &Cluster) -> Result<Vec<CheckResult>, Error> {
     };
     let crd = match cluster.has_crd().await? {
         true => CheckResult::new("CRD", Grade::Passed, "installed"),
-        false => CheckResult::new("CRD", Grade::Failed, missing_crd("TokenRotation")),
+        false => CheckResult::new(
+            "CRD",
+            Grade::Failed,
+            format!("{}: {INSTALL_CRDS}", missing_crd("TokenRotation")),
+        ),
     };
     Ok(vec![version, crd])
 }
@@ -205,7 +208,7 @@ fn check_consent(manifest: &Manifest, stored: Found<Account>) -> Result<CheckRes
         (Some(declared), _) => CheckResult::of(
             "consent",
             account_problem(&Ok(Some(declared)), names, spec)
-                .map(|problem| Problem { message: format!("in the file, {}", problem.message), ..problem }),
+                .map(|problem| Problem { cause: format!("in the file, {}", problem.cause), ..problem }),
             format!("ServiceAccount {account} consents, in the file"),
         ),
         (None, Err(fault)) => CheckResult::not_made("consent", fault)?,
@@ -268,7 +271,7 @@ async fn check_names(home: &Cluster, issuer: Option<&Cluster>, manifest: &Manife
     if home.read_secret(&ledger).await.is_ok_and(|secret| secret.is_some_and(|secret| !owner.owns(&secret))) {
         taken.push(ledger);
     }
-    taken.iter().map(|key| CheckResult::new("names", Grade::Failed, name_taken(key).message)).collect()
+    taken.iter().map(|key| CheckResult::new("names", Grade::Failed, name_taken(key).to_string())).collect()
 }
 
 async fn check_target(

@@ -3,13 +3,10 @@
 use super::CheckResult;
 use crate::{
     api::{Condition, ConditionStatus, RemoteCluster, names::OPERATOR_NAMESPACE},
-    cli::{
-        output::Grade,
-        remote::{self, CallersRemote},
-        source::Manifest,
-    },
+    cli::output::Grade,
     cluster::Cluster,
-    rotation::state::remote::Link,
+    rotation::{Manifest, spec::remote::Link},
+    workflows::remote::{self, CallersRemote},
 };
 
 /// Gives the manifest its hub. Returns the caller's remote too, if that is the rotation's.

@@ -6,14 +6,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::CheckResult;
 use crate::{
-    cli::{
-        Error,
-        output::{Grade, some_of},
-        selection::CONCURRENCY,
-        source::{Manifest, Principal},
-    },
+    cli::output::{Grade, some_of},
     cluster::{Cluster, Subject},
-    rotation::state::rights::{self, Need, Right},
+    rbac::{
+        Principal,
+        rights::{self, Need, Right},
+    },
+    rotation::Manifest,
+    workflows::{CONCURRENCY, Error},
 };
 
 /// Questions about rights, sorted by their answers.

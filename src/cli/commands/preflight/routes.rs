@@ -9,7 +9,8 @@ use crate::{
         Binding, Slot,
         names::{ObjectKey, RotationNames},
     },
-    rotation::{ValidSpec, state::rights::Right},
+    rbac::rights::Right,
+    rotation::ValidSpec,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";

@@ -9,19 +9,15 @@ use crate::{
         Verification, Webhook,
         names::{self, ObjectKey},
     },
-    cli::{
-        Error,
-        output::Grade,
-        source::{Manifest, Principal},
-    },
+    cli::output::Grade,
     cluster::{Cluster, Subject},
     delivery::{SecretPatch, SecretRole},
-    rotation::{
-        Fault, MintRequest, ValidSpec,
-        evidence::{Credential, Verdict},
-        state::{rights::Right, webhook::WebhookBinding},
-    },
+    evidence::{Credential, Verdict},
+    fault::Fault,
+    rbac::{Principal, rights::Right},
+    rotation::{Manifest, MintRequest, ValidSpec, checks::webhook::WebhookBinding},
     token::{BoundObject, Token},
+    workflows::Error,
 };
 
 /// What a trial showed.
@@ -76,7 +72,9 @@ async fn try_token(
         Err(fault) if is_about_the_caller(cluster, request, &fault).await? => {
             Ok(CheckResult::not_made("token", fault)?.into())
         }
-        Err(fault) => Ok(CheckResult::new("token", Grade::Failed, request.explain(&fault).message).into()),
+        Err(fault) => {
+            Ok(CheckResult::new("token", Grade::Failed, request.explain(&fault).to_string()).into())
+        }
     }
 }
 
@@ -149,7 +147,7 @@ async fn lacks_token_reviews(
 async fn try_webhook(cluster: &Cluster, spec: &ValidSpec, webhook: &Webhook) -> Result<CheckResult, Error> {
     let binding = match cluster.webhook_binding(webhook, &spec.service_account).await? {
         Ok(binding) => binding,
-        Err(problem) => return Ok(CheckResult::new("webhook", Grade::Failed, problem.message)),
+        Err(problem) => return Ok(CheckResult::new("webhook", Grade::Failed, problem.to_string())),
     };
     let passed = format!("the server binds tokens to it, with the audience {}", binding.audience);
     let request =

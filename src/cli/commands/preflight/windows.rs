@@ -5,15 +5,15 @@ use chrono::{SubsecRound, TimeDelta};
 use super::CheckResult;
 use crate::{
     api::{Binding, Slot},
-    cli::{output::Grade, source::Manifest},
+    cli::output::Grade,
+    evidence::Marker,
     rotation::{
-        Time,
-        evidence::Marker,
+        Manifest,
         ledger::Issued,
         report::windows::about_gap,
         schedule::{self, Change, Replacement},
-        stamp,
     },
+    time::{Time, stamp},
 };
 
 const SHOWN_CHANGES: usize = 3;

@@ -5,15 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ATTEST_PREFIX, HOME_PREFIX, RBAC, remote_prefix, role_name};
 use crate::{
     api::{
         RemoteCluster,
         names::{self, ObjectKey},
     },
-    cli::{Error, commands::cluster::HubAccount, remote::RemoteAccess, session::Globals, setup::Site},
+    cli::{commands::cluster::HubAccount, output::Terminal, remote::RemoteAccess, session::Globals},
     cluster::{API_VERSION, Cluster},
+    hub,
     json::without_nulls,
+    rbac::roles::{ATTEST_PREFIX, HOME_PREFIX, RBAC, remote_prefix, role_name},
+    workflows::{ClusterHandle, Error},
 };
 
 #[derive(Deserialize)]
@@ -30,24 +32,26 @@ struct Metadata {
 /// Enough of each role and binding for `kubectl delete -f -`.
 pub async fn find(globals: &Globals, access: &RemoteAccess, on_remote: bool) -> Result<Vec<Value>, Error> {
     let session = globals.connect().await?;
-    let remote = if on_remote { Some(connect(globals, access, session.site()).await?) } else { None };
-    let (site, prefixes) = match &remote {
-        Some((cluster, prefixes)) => (Site::remote(cluster), prefixes.clone()),
-        None => (session.site(), vec![HOME_PREFIX.to_owned(), ATTEST_PREFIX.to_owned()]),
+    let remote = if on_remote { Some(connect(globals, access, session.handle()).await?) } else { None };
+    let (handle, prefixes) = match &remote {
+        Some((cluster, prefixes)) => (ClusterHandle::remote(cluster, &Terminal), prefixes.clone()),
+        None => (session.handle(), vec![HOME_PREFIX.to_owned(), ATTEST_PREFIX.to_owned()]),
     };
     let scope = globals.namespace()?;
     let kinds = ["RoleBinding", "Role", "ClusterRoleBinding", "ClusterRole"];
     let (api_version, mut stale) = (format!("{RBAC}/v1"), Vec::new());
     let mut rotations: BTreeMap<String, BTreeSet<ObjectKey>> = BTreeMap::new();
     for kind in kinds.into_iter().filter(|kind| scope.is_none() || !kind.starts_with("Cluster")) {
-        for Object { metadata: Metadata { namespace, name } } in site.list(&api_version, kind, scope).await? {
+        for Object { metadata: Metadata { namespace, name } } in
+            handle.list(&api_version, kind, scope).await?
+        {
             let Some((prefix, home)) =
                 prefixes.iter().find_map(|prefix| Some((prefix, home_of(&name, prefix)?)))
             else {
                 continue;
             };
             if !rotations.contains_key(home) {
-                rotations.insert(home.to_owned(), rotations_in(session.site(), home).await?);
+                rotations.insert(home.to_owned(), rotations_in(session.handle(), home).await?);
             }
             if rotations[home].iter().all(|key| role_name(prefix, key) != name) {
                 let metadata = without_nulls(json!({"name": name, "namespace": namespace}));
@@ -62,17 +66,16 @@ pub async fn find(globals: &Globals, access: &RemoteAccess, on_remote: bool) -> 
 async fn connect(
     globals: &Globals,
     access: &RemoteAccess,
-    hub: Site<'_>,
+    hub: ClusterHandle<'_>,
 ) -> Result<(Cluster, Vec<String>), Error> {
-    let remote = (access.identify(globals).await?).ok_or_else(|| {
-        Error::WrongCall("--stale --on-remote reads the remote: pass --remote-context".to_owned())
-    })?;
+    let remote = (access.identify(globals).await?)
+        .ok_or_else(|| Error::wrong_call("--stale --on-remote reads the remote: pass --remote-context"))?;
     let clusters: Vec<RemoteCluster> = hub.list(API_VERSION, "RemoteCluster", None).await?;
-    let known = clusters.iter().filter(|cluster| cluster.recorded_id() == Some(&remote.id));
+    let known = clusters.iter().filter(|cluster| hub::is_same_cluster(cluster.recorded_id(), &remote.id));
     let mut prefixes = Vec::new();
     for cluster in known {
         let account = HubAccount::new(Some(&cluster.spec.hub), hub.id().await?);
-        let stored = account.read(Site::remote(&remote.cluster)).await?;
+        let stored = account.read(ClusterHandle::remote(&remote.cluster, &Terminal)).await?;
         if let Some(other) = stored.as_ref().and_then(|stored| account.other_hub(stored)) {
             return Err(Error::failed(format!(
                 "{} on the remote belongs to another hub, with the ID {other}: run this there",
@@ -96,7 +99,7 @@ fn home_of<'a>(role: &'a str, prefix: &str) -> Option<&'a str> {
     (names::is_namespace(namespace) && names::is_name(name)).then_some(namespace)
 }
 
-async fn rotations_in(home: Site<'_>, namespace: &str) -> Result<BTreeSet<ObjectKey>, Error> {
+async fn rotations_in(home: ClusterHandle<'_>, namespace: &str) -> Result<BTreeSet<ObjectKey>, Error> {
     match home.cluster.list_objects::<Object>(API_VERSION, "TokenRotation", Some(namespace)).await {
         Ok(list) => {
             Ok(list.into_iter().map(|object| ObjectKey::new(namespace, object.metadata.name)).collect())

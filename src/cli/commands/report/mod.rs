@@ -15,11 +15,12 @@ use crate::{
         trail::{Findings, Gap, Request, TokenLife, Trail},
     },
     cli::{
-        Error, lines,
+        lines,
         output::{self, Encoding, count},
         session::Globals,
     },
-    rotation::{Time, stamp},
+    time::{Time, stamp},
+    workflows::Error,
 };
 
 #[derive(Debug, clap::Args)]

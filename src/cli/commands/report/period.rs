@@ -2,7 +2,7 @@
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime, SubsecRound, TimeDelta, Utc};
 
-use crate::{api::Duration, audit::Span, cli::Error, rotation::Time};
+use crate::{api::Duration, audit::Span, time::Time, workflows::Error};
 
 #[derive(Debug, clap::Args)]
 pub struct Period {
@@ -28,7 +28,7 @@ impl Period {
         let from = self.since.map(|since| since.time(NaiveTime::MIN, now));
         let to = self.until.map(|until| until.time(NaiveTime::MIN - TimeDelta::seconds(1), now));
         match from.zip(to) {
-            Some((from, to)) if to < from => Err(Error::WrongCall("--until is before --since".to_owned())),
+            Some((from, to)) if to < from => Err(Error::wrong_call("--until is before --since")),
             _ => Ok(Span { from, to }),
         }
     }
@@ -59,7 +59,7 @@ impl Moment {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rotation::stamp;
+    use crate::time::stamp;
 
     #[test]
     fn a_time_is_read_as_people_write_it_and_a_last_day_counts_whole() {

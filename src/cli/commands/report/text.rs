@@ -3,11 +3,9 @@
 use super::{Exception, Report, Slowest, TokenName, time};
 use crate::{
     audit::trail::TokenLife,
-    cli::{
-        Error,
-        output::{self, BOLD, Grade, Styled, cell, count, header},
-    },
-    rotation::stamp,
+    cli::output::{self, BOLD, Grade, Styled, cell, count, header},
+    time::stamp,
+    workflows::Error,
 };
 
 pub fn summary(Report { summary, gaps, .. }: &Report<'_>) -> Styled {

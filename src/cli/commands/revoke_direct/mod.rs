@@ -17,14 +17,14 @@ use super::request::RevokeArgs;
 use crate::{
     api::Binding,
     cli::{
-        Error, aftermath,
+        aftermath,
         output::Spinner,
-        prover::Prover,
         report::{self, Report, RequestState},
         session::Globals,
     },
     cluster::{Clock, Cluster},
     rotation::Rotation,
+    workflows::{Error, prover::Prover},
 };
 
 /// How many rotations have a token probed before their markers are deleted, in search of a control.

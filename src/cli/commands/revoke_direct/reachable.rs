@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::{
     api::RemoteCluster,
-    cli::{
-        remote::{self, CallersRemote},
-        report::{Report, RequestState},
-    },
+    cli::report::{Report, RequestState},
     cluster::Cluster,
     rotation::Rotation,
+    workflows::remote::{self, CallersRemote},
 };
 
 /// Those rotations, linked, and a report for each of the other remote ones.

@@ -12,17 +12,11 @@ use super::{
 };
 use crate::{
     api::{Cause, Evidence, Outcome, RetiredToken, Slot},
-    cli::{
-        prover::Prover,
-        report::{Remark, Report, RequestState},
-    },
+    cli::report::{Remark, Report, RequestState},
     cluster::{Clock, Cluster},
-    rotation::{
-        Rotation,
-        evidence::{Marker, Proof, SlotState},
-        report::in_whole_seconds,
-        state::remote::ARE_ELSEWHERE,
-    },
+    evidence::{Marker, Proof, SlotState},
+    rotation::{Rotation, report::in_whole_seconds, spec::remote::ARE_ELSEWHERE},
+    workflows::prover::Prover,
 };
 
 /// The longest that the search for a control delays a deletion.

@@ -9,10 +9,10 @@ use crate::{
     api::{Slot, names::ObjectKey},
     cluster::{Clock, Cluster, has_marker_label},
     delivery::StoredSecret,
-    rotation::{
-        Found, Rotation, Time,
-        evidence::{Marker, SlotState},
-    },
+    evidence::{Marker, SlotState},
+    fault::Found,
+    rotation::Rotation,
+    time::Time,
 };
 
 /// The Secrets that had the marker's label before the first deletion.

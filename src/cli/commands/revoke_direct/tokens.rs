@@ -3,13 +3,10 @@
 
 use crate::{
     api::{Cause, RetiredToken, TokenStatus},
-    cli::stored_tokens,
     cluster::Cluster,
-    rotation::{
-        Ledger, Rotation,
-        evidence::{self, Control, Credential, Marker},
-        ledger::Issued,
-    },
+    evidence::{self, Control, Credential, Marker},
+    rotation::{Ledger, Rotation, ledger::Issued},
+    workflows::stored_tokens,
 };
 
 /// A token that the revocation is meant to kill.

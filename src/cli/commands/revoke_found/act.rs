@@ -13,19 +13,18 @@ use super::report::{self, Report};
 use crate::{
     api::{Cause, RequestKind, Requester, names::ObjectKey},
     cli::{
-        Error,
         batch::Batch,
         commands::{legacy, request::RevokeArgs},
-        prover::Prover,
         report::Report as RequestReport,
-        session::{Listed, Session},
         trace::{Binding, Presence, Standing, Trace},
     },
-    rotation::{
-        Time,
-        evidence::{Proof, Verdict, is_open, is_proven, marker_uid},
-        report::describe,
-        stamp,
+    evidence::{Proof, Verdict, is_open, is_proven, marker_uid},
+    rotation::report::describe,
+    time::{Time, stamp},
+    workflows::{
+        Error,
+        prover::Prover,
+        session::{Listed, Session},
     },
 };
 
@@ -59,7 +58,7 @@ impl Action {
             }
             (Standing::Current | Standing::Previous, ..) => Self::Request(trace.request()),
             (Standing::Legacy, Presence::Legacy(secret), Some(issuer)) => {
-                legacy::concerns(issuer.site.cluster, secret)
+                legacy::concerns(issuer.handle.cluster, secret)
                     .await
                     .map_or_else(|cause| Self::Nothing(Some(cause)), Self::Retire)
             }
@@ -202,7 +201,7 @@ async fn retire(trace: &Trace<'_>, cache_ttl: TimeDelta, deadline: Instant) -> E
         return Err(trace.description());
     };
     legacy::retire_one(
-        issuer.site.cluster,
+        issuer.handle.cluster,
         secret,
         cache_ttl,
         deadline.saturating_duration_since(Instant::now()),
@@ -214,9 +213,9 @@ async fn delete_marker(trace: &Trace<'_>, cache_ttl: TimeDelta, deadline: Instan
     let (Some(marker), Some(issuer)) = (Binding::of(trace.token), trace.issuer) else {
         return Err(trace.description());
     };
-    let (key, site) = (trace.account().sibling(marker.name), issuer.site);
-    let deleted = site.cluster.delete_secret(&key, marker.uid).await;
-    let held = deleted.map_err(|fault| site.cannot(format!("delete Secret {key}"))(fault).to_string())?;
+    let (key, handle) = (trace.account().sibling(marker.name), issuer.handle);
+    let deleted = handle.cluster.delete_secret(&key, marker.uid).await;
+    let held = deleted.map_err(|fault| handle.cannot(format!("delete Secret {key}"))(fault).to_string())?;
     let begin = |now| {
         let mut proof = Proof::begin_unrecorded(cache_ttl, now);
         held.iter().for_each(|_| proof.marker_was_held());
@@ -242,7 +241,7 @@ async fn prove_ended(trace: &Trace<'_>, cache_ttl: TimeDelta, deadline: Instant)
 }
 
 async fn prove(trace: &Trace<'_>, begin: impl FnOnce(Time) -> Proof, deadline: Instant) -> Ending {
-    let cluster = trace.issuer.ok_or("to probe it, pass --remote-context for its cluster")?.site.cluster;
+    let cluster = trace.issuer.ok_or("to probe it, pass --remote-context for its cluster")?.handle.cluster;
     let clock = cluster.clock(Duration::ZERO).await;
     let credential = trace.probe.as_ref().map(|probe| &probe.credential).ok_or("it could not be probed")?;
     let has_control = trace.probe.as_ref().is_some_and(|probe| probe.review.is_control());

@@ -7,12 +7,14 @@ use std::path::Path;
 
 use self::{act::Action, report::Report};
 use super::request::RevokeArgs;
-use crate::cli::{
-    Error,
-    output::{self, Spinner, count},
-    session::Globals,
-    setup::confirm_after_input,
-    trace::{self, Finds, Trace, Tracer},
+use crate::{
+    cli::{
+        output::{self, Spinner, count},
+        session::Globals,
+        setup::confirm_after_input,
+        trace::{self, Finds, Trace, Tracer},
+    },
+    workflows::Error,
 };
 
 pub async fn run(globals: &Globals, path: &Path, args: &RevokeArgs) -> Result<(), Error> {

@@ -7,18 +7,15 @@ use super::act::{Action, Ending};
 use crate::{
     api::{RequestKind, names::ObjectKey},
     cli::{
-        Error,
         aftermath::OPEN_WATCHES,
         commands::legacy,
         output::{self, Grade, Output, Styled},
         report::{self as requests, Report as RequestReport},
         trace::{Presence, Standing, Trace, claimed},
     },
-    rotation::{
-        Time,
-        evidence::{LEEWAY, Verdict, is_proven},
-        stamp,
-    },
+    evidence::{LEEWAY, Verdict, is_proven},
+    time::{Time, stamp},
+    workflows::Error,
 };
 
 #[derive(Serialize)]
@@ -109,7 +106,7 @@ impl<'a> Report<'a> {
             credential_id: claims.credential_id().as_deref().map(claimed),
             issuer: claimed(&claims.iss),
             standing: trace.standing.name(),
-            server: trace.issuer.map(|issuer| issuer.site.cluster.url()),
+            server: trace.issuer.map(|issuer| issuer.handle.cluster.url()),
             rotation: trace.place.as_ref().map(|place| place.rotation.key()),
             revision: trace.place.as_ref().map(|place| place.revision),
             message: trace.description(),

@@ -7,13 +7,15 @@ use crate::{
         legacy::LegacyTokens,
         liveness::{self, Objection},
         output::{BOLD, Grade, Styled, relative},
-        retired, stored_tokens,
+        retired,
     },
     cluster::Cluster,
     rotation::{
-        Rotation, Time, stamp,
-        state::{Opening, Windows},
+        Rotation,
+        spec::{Opening, Windows},
     },
+    time::{Time, stamp},
+    workflows::stored_tokens,
 };
 
 /// What the command sees for itself, with the caller's rights.

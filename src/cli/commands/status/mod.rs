@@ -8,13 +8,14 @@ use serde_json::json;
 use crate::{
     api::{Condition, ConditionStatus},
     cli::{
-        Error,
         output::{self, BAD, GOOD, Grade, Output, Styled, WARN, cell, header, relative},
-        remote::{self, RemoteAccess},
+        remote::RemoteAccess,
         selection::Selection,
-        session::{Globals, Listed},
+        session::Globals,
     },
-    rotation::{Rotation, Time},
+    rotation::Rotation,
+    time::Time,
+    workflows::{Error, session::Listed},
 };
 
 #[derive(Debug, clap::Args)]
@@ -36,7 +37,7 @@ pub async fn run(globals: &Globals, Args { selection, access, output }: Args) ->
     if let (Some(_), [Listed { rotation, object }]) = (&selection.name, listed.as_slice()) {
         // The status can be read without any right on the remote cluster, or to its RemoteCluster.
         let (rotation, issuer) = &match rotation.remote.is_none() || access.is_given() {
-            true => remote::resolve(globals, &access, &session.cluster, rotation).await?,
+            true => access.resolve(globals, &session.cluster, rotation).await?,
             false => (rotation.clone(), None),
         };
         let findings = detail::Findings::gather(&session.cluster, issuer.as_ref(), rotation, now).await;

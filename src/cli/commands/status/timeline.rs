@@ -3,7 +3,7 @@
 use crate::{
     api::{Slot, TokenRotationStatus, TokenStatus},
     cli::output::{DIM, GOOD, Styled, WARN},
-    rotation::Time,
+    time::Time,
 };
 
 /// With its labels, this fits 80 columns.

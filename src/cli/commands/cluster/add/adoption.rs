@@ -14,14 +14,14 @@ use crate::{
         names::{ADOPTED_AT, ObjectKey, RotationNames},
     },
     cli::{
-        Error,
         commands::cluster::{credential, markers, rotations_of},
-        draft::rotation_ref,
         output::{self, Styled, count, some_of},
-        wait::Progress,
     },
     cluster::{Connection, ObjectRef},
-    rotation::{Ledger, Rotation, evidence::Note, stamp},
+    evidence::Note,
+    rotation::{Ledger, Rotation},
+    time::stamp,
+    workflows::{Error, new_rotation::rotation_ref, wait::Readiness},
 };
 
 pub struct Strays(Vec<Stray>);
@@ -101,7 +101,7 @@ impl Join<'_> {
             let Some(key) = rotation else { continue };
             let progress = async || {
                 let Some(rotation) = self.hub.read::<Rotation>(&rotation_ref(key)).await? else {
-                    return Ok(Progress::Done);
+                    return Ok(Readiness::Done);
                 };
                 let ledger = self.read_ledger(key).await?.unwrap_or_default();
                 let stalled = rotation.status.condition(Condition::STALLED);
@@ -110,17 +110,17 @@ impl Join<'_> {
                     rotation.status.current.iter().chain(&rotation.status.previous).map(|it| it.revision);
                 let progress = if !names(&ledger, uid) || !revisions.eq(published) {
                     let cause = stalled.map(|stalled| format!(": {}", stalled.message)).unwrap_or_default();
-                    Progress::Waiting(format!(
+                    Readiness::Waiting(format!(
                         "TokenRotation {key} has not taken in the marker {marker}{cause}"
                     ))
                 } else if rotation.is_suspended() {
-                    Progress::Done
+                    Readiness::Done
                 } else {
-                    Progress::of_rotation(&rotation)
+                    Readiness::of_rotation(&rotation)
                 };
                 Ok(progress.stuck_if(stalled.is_some()))
             };
-            self.args.patience.until(progress).await?;
+            self.args.wait.waiter().until(progress).await?;
         }
         Ok(())
     }

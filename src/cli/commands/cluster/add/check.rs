@@ -12,24 +12,26 @@ use crate::{
         rules,
     },
     cli::{
-        Error,
         commands::cluster::{KIND, account::HubAccount, credential, find, other_user, policy},
-        draft::{Draft, rotation_ref},
         output::some_of,
-        setup::Site,
-        source::Principal,
     },
     cluster::{API_VERSION, ObjectRef},
+    hub::{self, IdMismatch},
     json::without_nulls,
-    rotation::state::remote::DEFAULT_AUTH_CACHE_TTL,
+    rbac::Principal,
+    rotation::spec::remote::DEFAULT_AUTH_CACHE_TTL,
+    workflows::{
+        ClusterHandle, Error,
+        new_rotation::{NewRotation, rotation_ref},
+    },
 };
 
 impl<'a> Join<'a> {
     pub(super) async fn check(
         args: &'a JoinArgs,
         mode: Mode,
-        hub: Site<'a>,
-        remote: Site<'a>,
+        hub: ClusterHandle<'a>,
+        remote: ClusterHandle<'a>,
     ) -> Result<Self, Error> {
         let (name, namespace) = (&args.name, &args.install.credential_namespace);
         let stored = find(hub, name).await?;
@@ -38,7 +40,7 @@ impl<'a> Join<'a> {
         let account = HubAccount::new(known.map(|spec| &*spec.hub).or(args.hub.as_deref()), hub_id);
         let stored_account = account.read(remote).await?;
         let recorded = stored.as_ref().and_then(RemoteCluster::recorded_id);
-        let has_changed = recorded.is_some_and(|recorded| recorded != remote_id);
+        let has_changed = matches!(hub::check_id(recorded, &remote_id), Err(IdMismatch::Different { .. }));
 
         let refusal = if stored.as_ref().is_some_and(|stored| stored.metadata.deletion_timestamp.is_some())
             && matches!(mode, Mode::Replace | Mode::Adopt)
@@ -84,7 +86,7 @@ impl<'a> Join<'a> {
             None
         };
         if let Some(refusal) = refusal {
-            return Err(Error::Failed(refusal));
+            return Err(Error::failed(refusal));
         }
         policy::check_support(remote).await?;
 
@@ -93,7 +95,7 @@ impl<'a> Join<'a> {
         let secret = ObjectKey::new(namespace, secret_name);
         if names::is_reserved(&secret.name) {
             let rule = rules::message::RESERVED_NAME;
-            return Err(Error::WrongCall(format!("the credential would be in Secret {secret}, but {rule}")));
+            return Err(Error::wrong_call(format!("the credential would be in Secret {secret}, but {rule}")));
         }
         let feeding = credential::feeding_rotation(name, &account, &secret)?;
         let is_feeding_stored = check_names(hub, &feeding, &secret).await?;
@@ -102,8 +104,10 @@ impl<'a> Join<'a> {
         let namespaces: BTreeSet<_> =
             known.iter().flat_map(|spec| &spec.namespaces).chain(&args.allowed_namespaces).collect();
         // An address at which the operator has never met this cluster may be the mistake that is being mended.
-        let mut spec =
-            args.address.resolve(remote.cluster, known.filter(|_| recorded == Some(&remote_id))).await?;
+        let mut spec = args
+            .address
+            .resolve(remote.cluster, known.filter(|_| hub::is_same_cluster(recorded, &remote_id)))
+            .await?;
         spec["credentialSecretName"] = json!(secret.name);
         (spec["hub"], spec["namespaces"], spec["authCacheTTL"]) =
             (json!(account.name()), json!(namespaces), json!(cache_ttl));
@@ -138,7 +142,11 @@ impl<'a> Join<'a> {
 }
 
 /// Refuses if the feeding rotation's name or its Secret is someone else's. Returns whether the rotation exists.
-async fn check_names(hub: Site<'_>, feeding: &Draft, secret: &ObjectKey) -> Result<bool, Error> {
+async fn check_names(
+    hub: ClusterHandle<'_>,
+    feeding: &NewRotation,
+    secret: &ObjectKey,
+) -> Result<bool, Error> {
     let key = feeding.key();
     let stored =
         hub.cluster.read_secret(secret).await.map_err(hub.cannot(format!("read Secret {secret}")))?;

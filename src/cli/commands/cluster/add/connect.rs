@@ -11,14 +11,12 @@ use crate::{
         names::{ADOPTED_AT, FORCE_REMOVAL, FORMER_ACCOUNTS, ObjectKey},
     },
     cli::{
-        Error,
         commands::cluster::{cluster_ref, credential, rotations_of},
-        draft::rotation_ref,
-        requester,
-        wait::Progress,
+        requester::Reason as ReasonFlag,
     },
     rotation::{Ledger, Reason, Rotation},
     token::Token,
+    workflows::{Error, new_rotation::rotation_ref, requester, wait::Readiness},
 };
 
 impl Join<'_> {
@@ -55,7 +53,7 @@ impl Join<'_> {
             cleared.map_err(hub.cannot("clear the recorded clusterID"))?;
         }
         if is_working {
-            return self.args.patience.until(async || self.progress(None).await).await;
+            return self.args.wait.waiter().until(async || self.progress(None).await).await;
         }
 
         let first = credential::mint(remote, account).await?;
@@ -65,7 +63,7 @@ impl Join<'_> {
         } else {
             hub.apply(&self.feeding.object).await?;
         }
-        self.args.patience.until(async || self.progress(Some(&first)).await).await
+        self.args.wait.waiter().until(async || self.progress(Some(&first)).await).await
     }
 
     /// The operator watches nothing on a remote, and would notice the deleted markers only at its next check.
@@ -106,7 +104,7 @@ impl Join<'_> {
     }
 
     async fn request(&self, kind: RequestKind, key: &ObjectKey) -> Result<(), Error> {
-        let reason = requester::Reason::from(&*format!("cluster add {}", self.args.name));
+        let reason = ReasonFlag::from(&*format!("cluster add {}", self.args.name));
         let id = requester::request_id(self.hub.cluster);
         let patch = requester::request_patch(kind, &id, &reason.requester(self.hub.cluster).await?);
         let requested = self.hub.cluster.patch_rotation(key, &patch).await;
@@ -121,11 +119,11 @@ impl Join<'_> {
         Ok(secret.as_ref().and_then(credential::token_in))
     }
 
-    async fn progress(&self, first: Option<&Token>) -> Result<Progress, Error> {
+    async fn progress(&self, first: Option<&Token>) -> Result<Readiness, Error> {
         let (name, feeding) = (cluster_ref(&self.args.name), rotation_ref(self.feeding.key()));
         let cluster: Option<RemoteCluster> = self.hub.read(&name).await?;
         let (Some(cluster), Some(rotation)) = (cluster, self.hub.read::<Rotation>(&feeding).await?) else {
-            return Ok(Progress::Stuck(format!("{name} or {feeding} was deleted meanwhile")));
+            return Ok(Readiness::Stuck(format!("{name} or {feeding} was deleted meanwhile")));
         };
         let status = cluster.status.unwrap_or_default();
         let is_up_to_date = status.observed_generation == cluster.metadata.generation;
@@ -137,11 +135,11 @@ impl Join<'_> {
             .condition(Condition::STALLED)
             .is_some_and(|it| it.reason == Reason::UnknownMarker.to_string());
         for progress in [
-            Progress::of_conditions(&name.to_string(), &status.conditions, is_up_to_date)
+            Readiness::of_conditions(&name.to_string(), &status.conditions, is_up_to_date)
                 .stuck_if(is_up_to_date && is_out_of_reach),
-            Progress::of_rotation(&rotation).stuck_if(self.mode == Mode::Add && has_unknown_marker),
+            Readiness::of_rotation(&rotation).stuck_if(self.mode == Mode::Add && has_unknown_marker),
         ] {
-            if !matches!(progress, Progress::Done) {
+            if !matches!(progress, Readiness::Done) {
                 return Ok(progress);
             }
         }
@@ -159,9 +157,9 @@ impl Join<'_> {
             Some(token)
                 if is_served && credential::works(self.remote, &self.account, token.clone()).await? =>
             {
-                Progress::Done
+                Readiness::Done
             }
-            _ => Progress::Waiting(format!(
+            _ => Readiness::Waiting(format!(
                 "the operator has not put a token of its own in Secret {}",
                 self.secret
             )),

@@ -21,17 +21,16 @@ use crate::{
         names::{self, ObjectKey},
     },
     cli::{
-        Error,
-        commands::rbac,
-        draft::Draft,
-        output::{self, Styled, some_of},
+        output::{self, Styled, Terminal, some_of},
         remote::RemoteAccess,
-        session::Globals,
-        setup::{Export, Site},
-        source::Principal,
-        wait::Patience,
+        session::{Globals, parse_cluster_name},
+        setup::Export,
+        wait::WaitArgs,
     },
     cluster::{Cluster, ObjectRef},
+    rbac::Principal,
+    rotation::grants,
+    workflows::{ClusterHandle, Error, new_rotation::NewRotation},
 };
 
 #[derive(Debug, clap::Args)]
@@ -51,7 +50,7 @@ pub struct Args {
 #[derive(Debug, clap::Args)]
 pub struct JoinArgs {
     /// The cluster's name on this hub
-    #[arg(value_parser = super::parse_name)]
+    #[arg(value_parser = parse_cluster_name)]
     name: String,
 
     /// A namespace whose rotations may use the cluster, or '*'; those allowed before stay
@@ -74,7 +73,7 @@ pub struct JoinArgs {
     operator: Option<Principal>,
 
     #[command(flatten)]
-    patience: Patience,
+    wait: WaitArgs,
 
     #[command(flatten)]
     remote: RemoteAccess,
@@ -104,8 +103,8 @@ enum Mode {
 struct Join<'a> {
     args: &'a JoinArgs,
     mode: Mode,
-    hub: Site<'a>,
-    remote: Site<'a>,
+    hub: ClusterHandle<'a>,
+    remote: ClusterHandle<'a>,
     account: HubAccount,
     stored_account: Option<ServiceAccount>,
     /// The RemoteCluster to apply.
@@ -114,23 +113,27 @@ struct Join<'a> {
     has_changed: bool,
     cache_ttl: Duration,
     secret: ObjectKey,
-    feeding: Draft,
+    feeding: NewRotation,
     is_feeding_stored: bool,
     grant_on_hub: Vec<Value>,
 }
 
 async fn connect_both(globals: &Globals, args: &JoinArgs) -> Result<(Cluster, Cluster), Error> {
     let Some(remote) = args.remote.connect(globals).await? else {
-        return Err(Error::WrongCall(
-            "name the remote with --remote-context or --remote-kubeconfig".to_owned(),
-        ));
+        return Err(Error::wrong_call("name the remote with --remote-context or --remote-kubeconfig"));
     };
     Ok((globals.connect().await?.cluster, remote))
 }
 
 pub async fn adopt(globals: &Globals, args: JoinArgs) -> Result<(), Error> {
     let (hub, remote) = connect_both(globals, &args).await?;
-    let join = Join::check(&args, Mode::Adopt, Site::hub(&hub), Site::remote(&remote)).await?;
+    let join = Join::check(
+        &args,
+        Mode::Adopt,
+        ClusterHandle::hub(&hub, &Terminal),
+        ClusterHandle::remote(&remote, &Terminal),
+    )
+    .await?;
     // The marks come first, since the feeding rotation may have no free slot without them.
     let strays = join.find_strays().await?;
     join.mark_adopted(&strays).await?;
@@ -146,7 +149,13 @@ pub async fn run(globals: &Globals, Args { replace, export, join: args }: Args) 
         None if replace => Mode::Replace,
         None => Mode::Add,
     };
-    let join = Join::check(&args, mode, Site::hub(&hub), Site::remote(&remote)).await?;
+    let join = Join::check(
+        &args,
+        mode,
+        ClusterHandle::hub(&hub, &Terminal),
+        ClusterHandle::remote(&remote, &Terminal),
+    )
+    .await?;
     if let Some(part) = export.part {
         let on_remote = [join.identity().to_vec(), policy::objects()?, join.grants_on_remote()].concat();
         let on_hub = [&join.grant_on_hub[..], &[join.cluster.clone(), join.feeding.object.clone()]].concat();
@@ -184,7 +193,7 @@ impl Join<'_> {
     }
 
     fn grants_on_remote(&self) -> Vec<Value> {
-        [self.account.grant().to_vec(), rbac::on_remote(&self.feeding.manifest)].concat()
+        [self.account.grant().to_vec(), grants::on_remote(&self.feeding.manifest)].concat()
     }
 
     /// RBAC binds by name and a stolen token is cached, so the thief can mint until the cache has dropped it.
@@ -210,7 +219,7 @@ impl Join<'_> {
     async fn set_up(&self) -> Result<(), Error> {
         let (hub, remote) = (self.hub, self.remote);
         remote.apply_all(&self.identity()).await?;
-        policy::install(remote, self.args.patience).await?;
+        policy::install(remote, self.args.wait).await?;
         remote.apply_all(&self.grants_on_remote()).await?;
         hub.apply_all(&self.grant_on_hub).await?;
 

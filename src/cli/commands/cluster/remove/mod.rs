@@ -18,24 +18,27 @@ use crate::{
         names::{self, FORCE_REMOVAL, ObjectKey},
     },
     cli::{
-        Error,
-        commands::rbac,
-        draft::{Draft, rotation_ref},
-        output::{self, Styled, some_of},
+        output::{self, Styled, Terminal, some_of},
         remote::RemoteAccess,
-        session::{Globals, Listed, Session},
-        setup::{Site, confirm},
-        source::Principal,
-        wait::{Patience, Progress},
+        session::{Globals, parse_cluster_name},
+        setup::confirm,
+        wait::WaitArgs,
     },
     cluster::ObjectRef,
-    rotation::state::remote::DEFAULT_AUTH_CACHE_TTL,
+    rbac::Principal,
+    rotation::{grants, spec::remote::DEFAULT_AUTH_CACHE_TTL},
+    workflows::{
+        ClusterHandle, Error,
+        new_rotation::{NewRotation, rotation_ref},
+        session::{Listed, Session},
+        wait::Readiness,
+    },
 };
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The cluster's name on this hub
-    #[arg(value_parser = super::parse_name)]
+    #[arg(value_parser = parse_cluster_name)]
     name: String,
 
     /// Do not wait until the tokens are revoked, for a cluster that the hub cannot use any more
@@ -54,7 +57,7 @@ pub struct Args {
     install: CredentialNamespace,
 
     #[command(flatten)]
-    patience: Patience,
+    wait: WaitArgs,
 
     #[command(flatten)]
     remote: RemoteAccess,
@@ -62,7 +65,11 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let (session, remote) = (globals.connect().await?, args.remote.connect(globals).await?);
-    let (name, hub, remote) = (&args.name, Site::hub(&session.cluster), remote.as_ref().map(Site::remote));
+    let (name, hub, remote) = (
+        &args.name,
+        ClusterHandle::hub(&session.cluster, &Terminal),
+        remote.as_ref().map(|remote| ClusterHandle::remote(remote, &Terminal)),
+    );
     let stored = super::find(hub, name).await?;
     let hub_name = stored.as_ref().map(|stored| &*stored.spec.hub).or(args.hub.as_deref());
     let account = HubAccount::new(hub_name, hub.id().await?);
@@ -126,7 +133,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
             policy::delete_if_unused(remote).await?;
             let cache_ttl = stored.as_ref().and_then(|stored| stored.spec.auth_cache_ttl);
             tokens
-                .prove(remote.cluster, deleted, cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL), args.patience)
+                .prove(remote.cluster, deleted, cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL), args.wait)
                 .await;
         }
         None if remote.is_some() => {}
@@ -148,8 +155,8 @@ fn is_feeding(args: &Args, Listed { rotation, .. }: &Listed) -> bool {
 
 /// Whether what the account has on this remote is this RemoteCluster's alone.
 async fn is_ours(
-    hub: Site<'_>,
-    remote: Site<'_>,
+    hub: ClusterHandle<'_>,
+    remote: ClusterHandle<'_>,
     name: &str,
     stored: Option<&RemoteCluster>,
     account: &HubAccount,
@@ -190,7 +197,7 @@ async fn remove_from_hub(
     stored: &RemoteCluster,
     rotations: Vec<Listed>,
 ) -> Result<(), Error> {
-    let (name, hub) = (&args.name, Site::hub(&session.cluster));
+    let (name, hub) = (&args.name, ClusterHandle::hub(&session.cluster, &Terminal));
     let feeding = ObjectKey::new(&args.install.credential_namespace, names::feeding_rotation(name));
     let (last, first): (Vec<_>, Vec<_>) = rotations.iter().partition(|listed| is_feeding(args, listed));
     for batch in [first, last] {
@@ -206,9 +213,9 @@ async fn remove_from_hub(
                 .await?
                 .into_iter()
                 .find(is_in_batch)
-                .map_or(Progress::Done, obstacle))
+                .map_or(Readiness::Done, obstacle))
         };
-        args.patience.until(are_gone).await.map_err(|error| match args.force {
+        args.wait.waiter().until(are_gone).await.map_err(|error| match args.force {
             true => error,
             false => Error::failed(format!(
                 "{error}. Run this again to go on, or with --force to give up the proof"
@@ -229,30 +236,31 @@ async fn remove_from_hub(
     let cluster = cluster_ref(name);
     hub.delete(&cluster).await?;
     let is_gone = async || match hub.read::<Value>(&cluster).await? {
-        Some(_) => Ok(Progress::Waiting(format!(
+        Some(_) => Ok(Readiness::Waiting(format!(
             "{cluster} is held: does a new rotation name it, and is the operator running?"
         ))),
-        None => Ok(Progress::Done),
+        None => Ok(Readiness::Done),
     };
-    args.patience.until(is_gone).await
+    args.wait.waiter().until(is_gone).await
 }
 
-fn obstacle(Listed { rotation, .. }: Listed) -> Progress {
+fn obstacle(Listed { rotation, .. }: Listed) -> Readiness {
     let cause = [Condition::STALLED, Condition::RECONCILING]
         .into_iter()
         .find_map(|kind| rotation.status.condition(kind))
         .map_or("the operator has not yet proven its tokens dead", |condition| &condition.message);
-    Progress::Waiting(format!("TokenRotation {} is still there: {cause}", rotation.key()))
+    Readiness::Waiting(format!("TokenRotation {} is still there: {cause}", rotation.key()))
 }
 
 /// Deletes the roles that `create`, `cluster add` or `rbac` made for a rotation on the hub.
-async fn delete_grant(hub: Site<'_>, listed: &Listed, hub_name: &str) -> Result<(), Error> {
-    let Ok(draft) = Draft::new(listed.rotation.key().clone(), listed.object["spec"].clone(), Some(hub_name))
+async fn delete_grant(hub: ClusterHandle<'_>, listed: &Listed, hub_name: &str) -> Result<(), Error> {
+    let Ok(new_rotation) =
+        NewRotation::new(listed.rotation.key().clone(), listed.object["spec"].clone(), Some(hub_name))
     else {
         return Ok(());
     };
     // Their names do not depend on whom they are for.
-    for object in rbac::at_home(&draft.manifest, &Principal::User(String::new())) {
+    for object in grants::at_home(&new_rotation.manifest, &Principal::User(String::new())) {
         hub.delete(&ObjectRef::of(&object)).await?;
     }
     Ok(())

@@ -9,21 +9,19 @@ use tokio::time::timeout;
 use crate::{
     api::{self, Cause, Evidence, Outcome, RetiredToken, TokenRotation, names::ObjectKey},
     cli::{
-        Error,
         commands::cluster::markers::{CacheExpiry, Deleted},
         output::{self, Spinner},
-        prover::Prover,
-        session::Listed,
-        stored_tokens,
-        wait::Patience,
+        wait::WaitArgs,
     },
     cluster::{Change, Cluster, Collection},
+    evidence::{Control, Credential, Proof, is_open, is_proven, marker_uid},
+    fault::Fault,
     rotation::{
-        Fault, Rotation, Time,
-        evidence::{Control, Credential, Proof, is_open, is_proven, marker_uid},
+        Rotation,
         report::{describe, unproven},
-        stamp,
     },
+    time::{Time, stamp},
+    workflows::{Error, prover::Prover, session::Listed, stored_tokens},
 };
 
 /// How far a watch may lag behind the list that showed the last rotation gone.
@@ -139,13 +137,13 @@ impl Tokens {
         remote: &Cluster,
         deleted: Deleted,
         cache_ttl: api::Duration,
-        patience: Patience,
+        wait: WaitArgs,
     ) {
         let cache =
             (!deleted.markers.is_empty()).then(|| CacheExpiry::from_now(cache_ttl, deleted.is_any_held));
         let (clock, spinner) = (remote.clock(Duration::ZERO).await, Spinner::start());
         spinner.show("waiting for the proof");
-        let (prover, now) = (Prover::new(remote, clock, false, patience.deadline()), clock.now());
+        let (prover, now) = (Prover::new(remote, clock, false, wait.waiter().deadline()), clock.now());
         let mut proofs = Vec::new();
         for Ending { credentials, records, .. } in
             self.rotations.values_mut().filter(|it| it.is_from_the_cluster)

@@ -22,20 +22,17 @@ use super::{
 use crate::{
     api::{self, Outcome, names::ObjectKey},
     cli::{
-        Error,
         output::{self, Output, Spinner, count},
-        prover::Prover,
-        selection::CONCURRENCY,
         session::Globals,
         setup::confirm,
     },
     cluster::{Cluster, ObjectRef, Subject},
+    evidence::{Credential, Proof},
     legacy::{LegacySecret, Maker, Occupant, Tombstone},
-    rotation::{
-        MintRequest, Time,
-        evidence::{Credential, Proof},
-    },
+    rotation::MintRequest,
+    time::Time,
     token::{BoundObject, Token},
+    workflows::{CONCURRENCY, Error, prover::Prover},
 };
 
 /// How many accounts are tried in search of a control.
@@ -66,13 +63,13 @@ pub async fn run(
     Args { subjects, auth_cache_ttl, timeout, output }: Args,
 ) -> Result<(), Error> {
     let session = globals.connect().await?;
-    let (cluster, site) = (&session.cluster, session.site());
+    let (cluster, handle) = (&session.cluster, session.handle());
     let mut chosen = subjects.fetch(&session).await?;
     plan::spare(cluster, &subjects, &mut chosen.secrets).await?;
     if !subjects.are_named() {
         // A selector no longer matches what an interrupted run has replaced.
         let listed = cluster.list_tombstones(subjects.filter.namespace(&session)).await;
-        chosen.tombstones = listed.map_err(site.cannot("list Secrets"))?;
+        chosen.tombstones = listed.map_err(handle.cannot("list Secrets"))?;
         chosen.tombstones.retain(|tombstone| tombstone.retirement.outcome == Outcome::Revoking);
     }
 
@@ -82,15 +79,15 @@ pub async fn run(
         plan::show(&items);
         let is_plain = subjects.are_named() && items.iter().all(|item| item.concerns.is_empty());
         let action =
-            format!("retire {} on {site}, which cannot be taken back", count(items.len(), "legacy token"));
+            format!("retire {} on {handle}, which cannot be taken back", count(items.len(), "legacy token"));
         confirm(&action, subjects.yes || is_plain)?;
     } else if chosen.tombstones.is_empty() {
         output::note(format!("There is no legacy token to retire {}.", subjects.filter.describe(&session)));
     }
 
     let has_control = !may_review && find_control(cluster, &chosen.secrets).await;
-    let patience = Duration::from_secs(timeout.as_secs().into());
-    let reports = retire(cluster, chosen, has_control, auth_cache_ttl.into(), patience).await;
+    let time_limit = Duration::from_secs(timeout.as_secs().into());
+    let reports = retire(cluster, chosen, has_control, auth_cache_ttl.into(), time_limit).await;
     report::print(&output, &reports)
 }
 
@@ -113,11 +110,11 @@ pub async fn retire_one(
     cluster: &Cluster,
     secret: &LegacySecret,
     cache_ttl: TimeDelta,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<Time, String> {
     let chosen = Chosen { secrets: vec![secret.clone()], ..Chosen::default() };
     let has_control = !may_review(cluster).await && find_control(cluster, &chosen.secrets).await;
-    retire(cluster, chosen, has_control, cache_ttl, patience)
+    retire(cluster, chosen, has_control, cache_ttl, time_limit)
         .await
         .pop()
         .ok_or_else(String::new)?
@@ -200,14 +197,14 @@ async fn retire(
     Chosen { secrets, tombstones, absent, .. }: Chosen,
     has_control: bool,
     cache_ttl: TimeDelta,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Vec<Report> {
     let (clock, spinner) = (cluster.clock(Duration::ZERO).await, Spinner::start());
     spinner.show("replacing the Secrets");
     let victims =
         secrets.iter().map(|secret| (&secret.key, Some(secret))).chain(absent.iter().map(|key| (key, None)));
     let replace = async |(key, secret): (&ObjectKey, Option<&LegacySecret>)| {
-        let replaced = replace::with_tombstone(cluster, key, secret, patience).await;
+        let replaced = replace::with_tombstone(cluster, key, secret, time_limit).await;
         let tombstone = replaced.map_err(|cause| Report::failure(cluster, key, cause))?;
         // Until the tombstone stands, someone could have brought the token back.
         Ok((
@@ -220,7 +217,7 @@ async fn retire(
         stream::iter(victims).map(replace).buffered(CONCURRENCY).collect().await;
 
     spinner.show("waiting for the proof");
-    let prover = Prover::new(cluster, clock, has_control, Instant::now() + patience);
+    let prover = Prover::new(cluster, clock, has_control, Instant::now() + time_limit);
     let prove = async |replaced: Result<(Tombstone, Proof, Option<Token>), Report>| {
         let (mut tombstone, mut proof, token) = replaced?;
         let Some(token) = token else { return Ok((tombstone, Some(report::TOKEN_LOST.to_owned()))) };

@@ -9,12 +9,12 @@ use tokio::time::{Instant, sleep};
 use crate::{
     api::names::ObjectKey,
     cluster::Cluster,
+    fault::Fault,
     legacy::{LegacySecret, Occupant, Retirement, Tombstone},
-    rotation::Fault,
 };
 
 /// The longest that one name is fought over, so that it does not hold up the others.
-const MOST_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_TIME_LIMIT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Without a `secret`, there was none under that name. The error says how things stand, and what to do.
@@ -22,7 +22,7 @@ pub async fn with_tombstone(
     cluster: &Cluster,
     key: &ObjectKey,
     secret: Option<&LegacySecret>,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<Tombstone, String> {
     let account = secret.map(|secret| secret.account.name.clone());
     let manifest =
@@ -33,7 +33,7 @@ pub async fn with_tombstone(
         return Err(format!("it was left as it is, since its tombstone could not be made: {fault}"));
     }
 
-    let give_up_at = Instant::now() + patience.min(MOST_PATIENCE);
+    let give_up_at = Instant::now() + time_limit.min(MAX_TIME_LIMIT);
     let mut in_the_way = secret.map(|secret| secret.uid.clone());
     loop {
         if let Some(uid) = &in_the_way

@@ -5,14 +5,14 @@ use serde::Serialize;
 use crate::{
     api::{Outcome, names::ObjectKey},
     cli::{
-        Error,
         aftermath::OPEN_WATCHES,
         output::{self, Grade, Output, Styled},
         report::RequestState,
     },
     cluster::Cluster,
     legacy::{Retirement, Tombstone},
-    rotation::{Time, stamp},
+    time::{Time, stamp},
+    workflows::Error,
 };
 
 pub const TOKEN_LOST: &str = "the token is not at hand to be probed";

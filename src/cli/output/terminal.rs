@@ -1,0 +1,44 @@
+//! Shows a workflow's progress to a person.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::{Grade, Spinner};
+use crate::workflows::Progress;
+
+/// A process has one terminal, and so one progress line.
+static SPINNER: Mutex<Option<Spinner>> = Mutex::new(None);
+
+/// Changes go to standard output, and the rest to standard error.
+pub struct Terminal;
+
+impl Progress for Terminal {
+    fn did(&self, cluster: &str, what: &str) {
+        above_spinner(|| _ = super::print(&Grade::Passed.line(&format!("on {cluster}: {what}"))));
+    }
+
+    fn warn(&self, text: &str) {
+        above_spinner(|| super::warn(text));
+    }
+
+    fn note(&self, text: &str) {
+        above_spinner(|| super::note(text));
+    }
+
+    fn waiting(&self, what: Option<&str>) {
+        match what {
+            Some(what) => spinner().get_or_insert_with(Spinner::start).show(what),
+            None => *spinner() = None,
+        }
+    }
+}
+
+fn spinner() -> MutexGuard<'static, Option<Spinner>> {
+    SPINNER.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn above_spinner(write: impl FnOnce()) {
+    match &*spinner() {
+        Some(spinner) => spinner.0.suspend(write),
+        None => write(),
+    }
+}

@@ -1,0 +1,56 @@
+//! The list of rotations that a ServiceAccount consents to.
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+
+use crate::api::annotation;
+
+pub fn of(account: &ServiceAccount) -> &str {
+    account
+        .metadata
+        .annotations
+        .as_ref()
+        .and_then(|all| all.get(annotation::ROTATIONS))
+        .map_or("", |list| list)
+}
+
+pub fn entries(list: &str) -> Vec<&str> {
+    list.split(|c: char| c == ',' || c.is_whitespace()).filter(|entry| !entry.is_empty()).collect()
+}
+
+/// Whether the list consents to this entry. A `*` covers only local rotations, whose entries have no slash.
+pub fn covers(list: &str, entry: &str) -> bool {
+    entries(list).into_iter().any(|listed| listed == entry || listed == "*" && !entry.contains('/'))
+}
+
+/// The list with this entry, unless it is covered already.
+pub fn with(list: &str, entry: &str) -> Option<String> {
+    (!covers(list, entry)).then(|| [entries(list), vec![entry]].concat().join(","))
+}
+
+/// The list without a hub's entries, if it has any.
+pub fn without_hub(list: &str, hub: &str) -> Option<String> {
+    let (theirs, others): (Vec<_>, Vec<_>) = entries(list)
+        .into_iter()
+        .partition(|entry| entry.split_once('/').is_some_and(|(name, _)| name == hub));
+    (!theirs.is_empty()).then(|| others.join(","))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_added_once_and_a_star_covers_only_local_rotations() {
+        assert_eq!(with(" a,\n b ", "c").as_deref(), Some("a,b,c"));
+        assert_eq!(with("a, ops/ci/a", "ops/ci/a"), None);
+        assert_eq!(with("*", "a"), None);
+        assert_eq!(with("*", "ops/ci/a").as_deref(), Some("*,ops/ci/a"));
+    }
+
+    #[test]
+    fn only_the_entries_of_that_hub_are_removed() {
+        assert_eq!(without_hub("ops,ops/ci/a,ops2/ci/a,*", "ops").as_deref(), Some("ops,ops2/ci/a,*"));
+        assert_eq!(without_hub("ops/ci/a", "ops").as_deref(), Some(""));
+        assert_eq!(without_hub("ops, ops2/ci/a", "ops"), None);
+    }
+}

@@ -1,0 +1,15 @@
+//! What a TokenRotation asks for: the parsed object, its valid spec, its windows and who made its requests.
+
+mod attribution;
+mod linked;
+pub mod remote;
+mod rotation;
+mod valid;
+mod windows;
+
+pub use self::{
+    attribution::Attribution,
+    rotation::Rotation,
+    valid::{DEFAULT_LIFETIME, ValidSpec},
+    windows::{Opening, Window, Windows},
+};

@@ -1,0 +1,302 @@
+//! A TokenRotation as the operator reads it. Its parts are read one by one, so that an object whose
+//! spec does not parse can still be reported, revoked and deleted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::TimeDelta;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    attribution::Attribution,
+    remote::RemoteIssuer,
+    valid::{DEFAULT_LIFETIME, ValidSpec},
+};
+use crate::{
+    api::{
+        Condition, ConditionStatus, RequestKind, Requester, Slot, TokenRotationStatus,
+        names::{self, FINALIZER, ObjectKey, REMOTE_FINALIZER, RotationNames},
+    },
+    delivery::Owner,
+    evidence::Memory,
+    fault::Found,
+    rotation::{
+        ledger::{ExpectedTokens, Ledger, published_targets},
+        problem::{Problem, Reason},
+    },
+};
+
+/// A longer request id is cut and given a hash, since the ledger remembers 160 of them.
+const MAX_REQUEST_ID: usize = 128;
+/// The most JSON of a spec, and of a status. The operator holds every tenant's rotations in memory.
+const MAX_PART: usize = 256 * 1024;
+/// More conditions, targets and retired tokens than the operator ever writes.
+const MAX_STATUS_ENTRIES: usize = 128;
+
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq)]
+#[serde(from = "Stored")]
+pub struct Rotation {
+    pub owner: Owner,
+    pub version: String,
+    pub generation: i64,
+    pub is_deleted: bool,
+    /// It was deleted with `--cascade=orphan`, so the garbage collector leaves its markers.
+    pub orphans_its_secrets: bool,
+    /// Ours, and those of others. Theirs are joined by spaces where they follow each other, since a great
+    /// many short strings would take ten times their size.
+    pub finalizers: Vec<String>,
+    /// The value of each request annotation.
+    pub requests: BTreeMap<RequestKind, String>,
+    /// For the requests that name one: see [`Attribution::requester`].
+    pub requesters: BTreeMap<RequestKind, Box<Requester>>,
+    pub spec: Result<ValidSpec, Problem>,
+    pub remote: Option<Box<RemoteIssuer>>,
+    pub status: TokenRotationStatus,
+}
+
+/// The parts that are kept. The rest is skipped while parsing, since a parsed tree of small values takes
+/// a hundred times their size.
+#[derive(Deserialize)]
+struct Stored {
+    metadata: Metadata,
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+    generation: i64,
+    deletion_timestamp: Option<IgnoredAny>,
+    finalizers: Option<Vec<String>>,
+    annotations: Option<BTreeMap<String, String>>,
+}
+
+impl From<Stored> for Rotation {
+    fn from(Stored { metadata, spec, status }: Stored) -> Self {
+        let key = ObjectKey::new(metadata.namespace, metadata.name);
+        let annotations = metadata.annotations.unwrap_or_default();
+        let request = |kind: RequestKind| {
+            let id = annotations.get(&kind.annotation()).filter(|id| !id.trim().is_empty())?;
+            Some((kind, names::shorten(id, MAX_REQUEST_ID)))
+        };
+        let requester = |kind: RequestKind| {
+            let (id, value) =
+                annotations.get(&kind.annotation()).zip(annotations.get(&Attribution::annotation(kind)))?;
+            Some((kind, Box::new(Attribution::requester(value, id)?)))
+        };
+        let finalizers = metadata.finalizers.unwrap_or_default();
+        let runs = finalizers.chunk_by(|one, next| !is_ours(one) && !is_ours(next));
+        let spec = spec.as_deref().map_or("null", RawValue::get);
+        let remote = RemoteIssuer::parse(&key, spec).map(Box::new);
+        // One that cannot be used is rebuilt from the ledger.
+        let status = status.and_then(|status| parse_status(status.get())).unwrap_or_default();
+        Self {
+            version: metadata.resource_version,
+            generation: metadata.generation,
+            is_deleted: metadata.deletion_timestamp.is_some(),
+            orphans_its_secrets: finalizers.iter().any(|finalizer| finalizer == "orphan"),
+            finalizers: runs.map(|run| run.join(" ")).collect(),
+            requests: RequestKind::ALL.into_iter().filter_map(request).collect(),
+            requesters: RequestKind::ALL.into_iter().filter_map(requester).collect(),
+            spec: ValidSpec::parse(&key, spec),
+            status,
+            remote,
+            owner: Owner::new(key, metadata.uid),
+        }
+    }
+}
+
+fn is_ours(finalizer: &str) -> bool {
+    [FINALIZER, REMOTE_FINALIZER].contains(&finalizer)
+}
+
+fn parse_status(json: &str) -> Option<TokenRotationStatus> {
+    let mut status: TokenRotationStatus =
+        serde_json::from_str(Some(json).filter(|json| json.len() <= MAX_PART)?).ok()?;
+    // The operator keeps every status, and the spare capacity would be a tenth of its memory.
+    status.conditions.shrink_to_fit();
+    status.targets.shrink_to_fit();
+    status.history.shrink_to_fit();
+    (status.conditions.len() + status.targets.len() + status.history.len() <= MAX_STATUS_ENTRIES)
+        .then_some(status)
+}
+
+impl ValidSpec {
+    pub fn read(key: &ObjectKey, spec: Value) -> Result<Self, Problem> {
+        Self::parse(key, &spec.to_string())
+    }
+
+    fn parse(key: &ObjectKey, json: &str) -> Result<Self, Problem> {
+        let invalid = |message: String| Reason::InvalidSpec.because(message);
+        if json.len() > MAX_PART {
+            return Err(invalid(format!(
+                "spec: it takes {} KiB as JSON, and the limit is {} KiB",
+                json.len().div_ceil(1024),
+                MAX_PART / 1024
+            ))
+            .with_hint("shorten the targets' annotations"));
+        }
+        // By way of a value, so that an error names the field and no column.
+        let spec: Value = serde_json::from_str(json).map_err(|error| invalid(format!("spec: {error}")))?;
+        let spec = serde_path_to_error::deserialize(spec).map_err(|error| {
+            let field = format!("spec.{}", error.path());
+            let cause = names::shorten(&error.inner().to_string(), 320);
+            invalid(format!("{}: {cause}", field.trim_end_matches('.')))
+        })?;
+        Self::new(key, spec)
+    }
+}
+
+impl Rotation {
+    pub fn key(&self) -> &ObjectKey {
+        &self.owner.key
+    }
+
+    /// While it [lacks its link](Self::lacks_its_link), these name nothing that can exist.
+    pub fn names(&self) -> RotationNames<'_> {
+        let Some(remote) = &self.remote else { return RotationNames::local(self.key()) };
+        RotationNames::remote(self.key(), self.link().map_or("", |link| &link.hub), &remote.namespace)
+    }
+
+    pub fn marker(&self, slot: Slot) -> ObjectKey {
+        self.names().marker(slot)
+    }
+
+    pub fn expected_tokens(&self) -> Option<ExpectedTokens> {
+        let spec = self.spec.as_ref().ok().filter(|_| !self.lacks_its_link())?;
+        Some(spec.expected_tokens(self.names()))
+    }
+
+    /// Whether the ledger is of this rotation's kind, and has only its tokens in use.
+    pub fn can_use(&self, ledger: &Ledger) -> bool {
+        let hub = ledger.origin.as_ref().map(|origin| origin.hub.as_str());
+        // Tokens from under another name of the hub are not checked, since they are retired unused.
+        let expected = self.expected_tokens().filter(|_| hub == self.names().hub);
+        hub.is_some() == self.remote.is_some()
+            && expected.is_none_or(|expected| expected.are_all_in_use(ledger))
+    }
+
+    /// What its tokens ask for.
+    pub fn lifetime(&self) -> TimeDelta {
+        self.spec.as_ref().map_or(DEFAULT_LIFETIME, |spec| spec.asked.lifetime).into()
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.spec.as_ref().is_ok_and(|spec| spec.suspend)
+    }
+
+    /// It is deleted, and the operator no longer holds it.
+    pub fn is_released(&self) -> bool {
+        self.is_deleted && !self.finalizers.iter().any(|finalizer| is_ours(finalizer))
+    }
+
+    pub fn finalizer(&self) -> &'static str {
+        if self.remote.is_some() { REMOTE_FINALIZER } else { FINALIZER }
+    }
+
+    pub fn finalizers_of_others(&self) -> impl Iterator<Item = String> {
+        self.finalizers.iter().filter(|finalizer| !is_ours(finalizer)).cloned()
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == self.finalizer())
+    }
+
+    /// Whether a person waits for tokens to die, as far as the object alone tells.
+    pub fn is_urgent(&self) -> bool {
+        self.is_deleted || self.awaits(RequestKind::Revoke)
+    }
+
+    /// Whether a request of this kind is made and not yet answered, as far as the object alone tells.
+    pub fn awaits(&self, kind: RequestKind) -> bool {
+        let is_answered = |id: &String| {
+            self.status.requests.get(kind).is_some_and(|last| last.has_seen(id) && !last.is_pending())
+        };
+        self.requests.get(&kind).is_some_and(|id| !is_answered(id))
+    }
+
+    /// What is worth remembering of its status.
+    pub fn memory(&self) -> Memory {
+        let status = &self.status;
+        let in_use =
+            status.current.iter().chain(&status.previous).map(|token| (token.revision, token.expires_at));
+        Memory::of(&self.owner.uid, in_use, status.history.iter())
+    }
+
+    /// Whether its status gives no reason to look at it soon.
+    pub fn looks_settled(&self) -> bool {
+        let is_true =
+            |kind| self.status.condition(kind).map(|condition| condition.status == ConditionStatus::True);
+        let is_answered = |(kind, id): (&RequestKind, &String)| {
+            self.status.requests.get(*kind).is_some_and(|last| last.has_seen(id))
+        };
+        self.status.observed_generation == Some(self.generation)
+            && is_true(Condition::READY) == Some(true)
+            && is_true(Condition::PREVIOUS_REVOKED) != Some(false)
+            && self.requests.iter().all(is_answered)
+    }
+
+    /// The Secrets that were delivered to and that the spec no longer lists.
+    pub fn former_targets(&self, ledger: &Found) -> BTreeSet<ObjectKey> {
+        let stored = ledger.iter().flatten().find_map(|secret| Ledger::read(secret).ok());
+        let mut former =
+            stored.map_or_else(|| published_targets(&self.status).collect(), |ledger| ledger.targets);
+        for (listed, _) in self.spec.iter().flat_map(|spec| &spec.targets) {
+            former.remove(listed);
+        }
+        former
+    }
+
+    /// Whether the two are alike in everything that a person changes.
+    pub fn asks_the_same_as(&self, other: &Self) -> bool {
+        (&self.owner.uid, self.generation, self.is_deleted, &self.requests)
+            == (&other.owner.uid, other.generation, other.is_deleted, &other.requests)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parsed(metadata: Value, spec: Value, status: Value) -> Rotation {
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn a_spec_past_the_limit_is_refused_by_its_size_and_its_revoke_is_still_read() {
+        let with_targets = |count| {
+            let notes: BTreeMap<_, _> =
+                (0..10).map(|index| (format!("n{index}"), "x".repeat(4000))).collect();
+            let secrets: Vec<_> =
+                (0..count).map(|index| json!({"name": format!("t{index}"), "annotations": notes})).collect();
+            let metadata =
+                json!({"namespace": "ci", "name": "a", "annotations": {"tokenrotor.dev/revoke": "1"}});
+            parsed(metadata, json!({"serviceAccountName": "a", "secrets": secrets}), Value::Null)
+        };
+        assert!(with_targets(6).spec.is_ok());
+        let large = with_targets(7);
+        assert!(large.is_urgent());
+        let message = "spec: it takes 275 KiB as JSON, and the limit is 256 KiB";
+        assert_eq!(
+            large.spec,
+            Err(Reason::InvalidSpec.because(message).with_hint("shorten the targets' annotations"))
+        );
+    }
+
+    #[test]
+    fn a_bloated_status_is_dropped_and_the_finalizers_of_others_are_packed() {
+        let target = |length| json!({"name": "x".repeat(length), "namespace": "", "state": ""});
+        let kept = |targets| parsed(json!({}), json!({}), json!({"targets": targets})).status.targets.len();
+        assert_eq!([vec![target(1); 16], vec![target(1); 129], vec![target(MAX_PART)]].map(kept), [16, 0, 0]);
+
+        let rotation = parsed(json!({"finalizers": ["a/b", "a/c", FINALIZER, "a/d"]}), json!({}), json!({}));
+        assert_eq!(rotation.finalizers, ["a/b a/c", FINALIZER, "a/d"]);
+    }
+}

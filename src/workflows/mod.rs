@@ -1,0 +1,23 @@
+//! What a command or the operator does from start to end: gather facts, call a pure plan, and apply it.
+//!
+//! A workflow parses no flags and prints nothing. It reports to the [`Progress`] that its caller gives it,
+//! and fails with an [`Error`].
+
+mod consent;
+mod error;
+mod handle;
+pub mod new_rotation;
+mod progress;
+pub mod prover;
+pub mod remote;
+pub mod requester;
+pub mod session;
+pub mod stored_tokens;
+pub mod wait;
+
+pub use error::{Error, ErrorKind};
+pub use handle::ClusterHandle;
+pub use progress::Progress;
+
+/// How many calls a workflow has under way at once.
+pub const CONCURRENCY: usize = 16;

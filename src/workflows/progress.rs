@@ -1,0 +1,14 @@
+//! How a workflow tells its caller what it is doing.
+
+/// No method can fail, since output that cannot be written must not stop a workflow between two changes.
+pub trait Progress: Send + Sync {
+    /// Something was done on a cluster, which is named as in `the hub https://k8s.example.com`.
+    fn did(&self, cluster: &str, what: &str);
+
+    fn warn(&self, text: &str);
+
+    fn note(&self, text: &str);
+
+    /// What is being waited for. Each call replaces the one before, and `None` ends the wait.
+    fn waiting(&self, what: Option<&str>);
+}

@@ -1,0 +1,77 @@
+//! How a command reaches a remote rotation's cluster: with the caller's own kubeconfig, never the hub's
+//! credential.
+
+use super::error::Error;
+use crate::{
+    api::{RemoteCluster, names::OPERATOR_NAMESPACE},
+    cluster::Cluster,
+    hub::{self, IdMismatch},
+    rotation::{Rotation, spec::remote::Link},
+};
+
+pub async fn read_cluster(hub: &Cluster, name: &str) -> Result<RemoteCluster, Error> {
+    let found = hub.get(format!("/apis/tokenrotor.dev/v1alpha1/remoteclusters/{name}")).await;
+    found.map_err(|fault| Error::failed(format!("cannot read RemoteCluster {name}: {fault}")))?.ok_or_else(
+        || {
+            Error::failed(format!("there is no RemoteCluster {name}"))
+                .with_hint(format!("`tokenrotor cluster add {name}` makes it"))
+        },
+    )
+}
+
+/// The UID of a cluster's kube-system.
+pub async fn read_id(cluster: &Cluster) -> Result<String, Error> {
+    let unknown = |fault| format!("cannot tell which cluster is at {}: {fault}", cluster.url());
+    cluster.id().await.map_err(|fault| Error::failed(unknown(fault)))
+}
+
+/// The cluster that the caller reaches with its own kubeconfig.
+pub struct CallersRemote {
+    pub cluster: Cluster,
+    pub id: String,
+}
+
+impl CallersRemote {
+    pub async fn identify(cluster: Cluster) -> Result<Self, Error> {
+        Ok(Self { id: read_id(&cluster).await?, cluster })
+    }
+
+    /// Another cluster has none of a rotation's markers and rejects its tokens, which would look like proof.
+    pub fn must_be(&self, name: &str, id: Option<&str>) -> Result<(), Error> {
+        let url = self.cluster.url();
+        match hub::check_id(id, &self.id) {
+            Ok(()) => Ok(()),
+            Err(IdMismatch::Different { recorded }) => Err(Error::failed(format!(
+                "the cluster at {url} has the ID {}, and {name} has {recorded}",
+                self.id
+            ))
+            .with_hint("choose another --remote-context")),
+            Err(IdMismatch::Unrecorded) => Err(Error::failed(format!(
+                "the operator has not reached {name} yet, so there is no telling whether it is the cluster at {url}"
+            ))),
+        }
+    }
+}
+
+/// The rotation with what its RemoteCluster says.
+pub fn link(rotation: &Rotation, cluster: &RemoteCluster) -> Rotation {
+    // The operator's flags are not known here, but only a rotation in its namespace can feed the hub.
+    let namespace = if rotation.status.feeds_hub { &rotation.key().namespace } else { OPERATOR_NAMESPACE };
+    let id = rotation.status.cluster_id.clone().unwrap_or_default();
+    rotation.linked(Link::new(cluster, namespace, Ok(id), 0))
+}
+
+/// Links a remote rotation. Returns it with the cluster of its ServiceAccount, if the caller can reach that.
+pub async fn resolve(
+    home: &Cluster,
+    remote: Option<CallersRemote>,
+    rotation: &Rotation,
+) -> Result<(Rotation, Option<Cluster>), Error> {
+    let Some(name) = rotation.remote.as_ref().map(|remote| &remote.cluster) else {
+        return Ok((rotation.clone(), Some(home.clone())));
+    };
+    if let Some(remote) = &remote {
+        remote.must_be(name, rotation.status.cluster_id.as_deref())?;
+    }
+    Ok((link(rotation, &read_cluster(home, name).await?), remote.map(|remote| remote.cluster)))
+}
