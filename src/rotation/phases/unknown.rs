@@ -5,13 +5,13 @@ use chrono::TimeDelta;
 
 use crate::{
     api::{Cause, Condition, RequestKind, RequestResult},
+    evidence::{LEEWAY, Slots},
     rotation::{
-        evidence::{LEEWAY, Slots},
         ledger::{Issued, Ledger, Outgoing},
         schedule::Schedule,
-        state::{Rotation, ValidSpec},
-        time::Time,
+        spec::{Rotation, ValidSpec},
     },
+    time::Time,
 };
 
 /// For a `revoke` and for the rotation's deletion, which end every token.

@@ -1,16 +1,13 @@
 //! Keeps an old `revoke` from being served twice. It can come back from Git or a backup, while the ledger that
 //! remembered it is lost.
 
-use super::Rotation;
 use crate::{
     api::{
         RequestKind::Revoke,
         RequestResult::{Done, Refused},
     },
-    rotation::{
-        evidence::{Note, Slots},
-        ledger::Ledger,
-    },
+    evidence::{Note, Slots},
+    rotation::{ledger::Ledger, spec::Rotation},
 };
 
 /// Answers a `revoke` that is older than every marker, or that may be.
