@@ -1,6 +1,6 @@
 .DEFAULT_GOAL := help
 .PHONY: help demo demo-fleet dev test test-faults test-consumers test-monitoring test-upgrade bench soak model-check lint generate
-.PHONY: static image test-install test-image test-cargo-install lint-packaging
+.PHONY: test-legacy test-policies controller-manager static image test-install test-image test-cargo-install lint-packaging
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-19s %s\n", $$1, $$2 }' Makefile
@@ -19,6 +19,18 @@ dev: ## Keep the demo's cluster and operator running, and print its KUBECONFIG
 
 test: ## Run the unit and end-to-end tests; KUBERNETES_VERSION chooses the control plane
 	cargo test --locked
+	@if test -x "$$(hack/control-plane.sh)/kube-controller-manager"; then $(MAKE) test-legacy; else \
+		echo "NOT RUN: the tests of legacy, since $(NO_CONTROLLER_MANAGER)" >&2; fi
+
+test-legacy: controller-manager ## Run only the tests of `tokenrotor legacy`, against the real token controller
+	cargo test --locked --test install -- --test-threads 6 legacy::
+
+test-policies: controller-manager ## Apply the admission policies to a real control plane, and try to get past them
+	cargo test --locked --test install -- --test-threads 6 policies:: requesters::
+
+NO_CONTROLLER_MANAGER = there is no kube-controller-manager beside kube-apiserver: see CONTRIBUTING.md
+controller-manager:
+	@test -x "$$(hack/control-plane.sh)/kube-controller-manager" || { echo "$(NO_CONTROLLER_MANAGER)" >&2; exit 1; }
 
 test-faults: ## Break the calls of six scenarios in turn, with the faults that suit each call; `make test` tries a sample
 	ALL_FAULTS=1 cargo test --locked --test faults -- --include-ignored --nocapture
@@ -71,12 +83,10 @@ static: ## Build a static Linux binary into dist/
 image: $(if $(filter prebuilt,$(BINARY)),static) ## Build the image IMAGE with docker, podman or buildah
 	$(or $(BUILDER),$(error no docker, podman or buildah is working)) build --build-arg BINARY=$(BINARY) --tag "$$IMAGE" .
 
-test-install: ## Apply the kustomizations, the chart and the policies to a real control plane
+test-install: controller-manager ## Apply the kustomizations, the chart and the policies to a real control plane
 	@command -v helm >/dev/null || { echo "test-install needs helm on the PATH" >&2; exit 1; }
-	@programs=$$(hack/control-plane.sh) && test -x "$$programs/kube-controller-manager" || \
-		{ echo "test-install needs kube-controller-manager beside kube-apiserver: see CONTRIBUTING.md" >&2; exit 1; }
 	@test -f "$$LIBFAKETIME" || { echo "test-install needs libfaketime: install it, or set LIBFAKETIME" >&2; exit 1; }
-	cargo test --locked --test install -- --test-threads 6
+	cargo test --locked --test install -- --test-threads 6 --skip legacy::
 
 test-image: BUILDER = buildah
 test-image: image ## Build the image, and rotate a token with it under buildah

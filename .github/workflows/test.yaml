@@ -25,7 +25,7 @@ jobs:
       - uses: actions/checkout@v7
         with:
           persist-credentials: false
-          # make test-upgrade, in .ci/run --all, builds the released commit.
+          # make test-upgrade, in .ci/run, builds the released commit.
           fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v3
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt

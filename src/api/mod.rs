@@ -36,7 +36,7 @@ pub use spec::{
     Webhook, WebhookKind, Window,
 };
 pub use status::{
-    Cause, Condition, ConditionStatus, Evidence, Outcome, RetiredToken, Slot, TargetStatus,
+    Cause, Condition, ConditionStatus, Evidence, Outcome, RetiredToken, Slot, TargetState, TargetStatus,
     TokenRotationStatus, TokenStatus,
 };
 

@@ -162,10 +162,30 @@ pub struct TargetStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<i64>,
     /// Delivered, AwaitingAck, AwaitingPush, Pending (no token yet) or Failed.
-    pub state: String,
+    #[schemars(with = "String")]
+    pub state: TargetState,
     /// What is awaited, or what failed and how to mend it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+}
+
+/// Where a target stands.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[non_exhaustive]
+pub enum TargetState {
+    /// It holds the current token, and nothing is awaited.
+    Delivered,
+    /// Its consumer has yet to acknowledge the token.
+    AwaitingAck,
+    /// Its PushSecret has yet to push the token.
+    AwaitingPush,
+    /// There is no token yet.
+    Pending,
+    /// The token could not be written or passed on.
+    Failed,
+    /// A state that a later release knows.
+    #[serde(untagged)]
+    Other(String),
 }
 
 /// A token that is out of use, and what became of it.
@@ -294,6 +314,7 @@ display_as_serialized!(
     ConditionStatus,
     Outcome,
     Slot,
+    TargetState,
     super::RequestResult,
     super::Binding,
     super::Format,

@@ -54,12 +54,11 @@ pub async fn add(cluster: &Cluster, remote: Option<&CallersRemote>, revoked: Vec
     let targets: Vec<ObjectKey> = rotations().flat_map(targets_of).collect();
     let namespaces = targets.iter().map(|target| target.namespace.as_str()).collect();
     let is_reached = |rotation: &Rotation| {
-        rotation.remote.is_some()
+        rotation.is_remote()
             && remote.is_some_and(|it| hub::is_same_cluster(rotation.status.cluster_id.as_deref(), &it.id))
     };
     let accounts = |are_remote| {
-        let chosen =
-            rotations().filter(move |it| if are_remote { is_reached(it) } else { it.remote.is_none() });
+        let chosen = rotations().filter(move |it| if are_remote { is_reached(it) } else { !it.is_remote() });
         chosen.flat_map(|rotation| &rotation.spec).map(|spec| &spec.service_account)
     };
     let (pods, legacy, remote_legacy) = tokio::join!(
@@ -74,7 +73,7 @@ pub async fn add(cluster: &Cluster, remote: Option<&CallersRemote>, revoked: Vec
         report.remarks.extend(on_targets(rotation, &dead));
         report.aftermath.targets.clone_from(&rotation.status.targets);
         pods.add_to(report, targets_of(rotation));
-        let legacy = if rotation.remote.is_some() {
+        let legacy = if rotation.is_remote() {
             remote_legacy.as_ref().filter(|_| is_reached(rotation))
         } else {
             Some(&legacy)
@@ -127,14 +126,14 @@ fn on_targets(rotation: &Rotation, dead: &[i64]) -> Vec<Remark> {
     let remarks = status.targets.iter().filter_map(|target| {
         let (secret, cause) = (key_of(target), target.message.as_deref().unwrap_or("it is not written yet"));
         let holds = format!("Secret {secret} holds revision {revision}");
-        Some(match target.state.as_str() {
+        Some(match target.state {
             _ if !holds_it(target) => {
                 Remark::Warning(format!("Secret {secret} has no working token: {cause}"))
             }
-            "AwaitingAck" | "AwaitingPush" => {
+            crate::api::TargetState::AwaitingAck | crate::api::TargetState::AwaitingPush => {
                 Remark::Warning(format!("{holds}, but its consumer may be locked out: {cause}"))
             }
-            "Failed" => Remark::Warning(format!("{holds}, which works, but {cause}")),
+            crate::api::TargetState::Failed => Remark::Warning(format!("{holds}, which works, but {cause}")),
             _ if is_everywhere => return None,
             _ => Remark::Fact(holds),
         })

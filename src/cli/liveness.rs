@@ -31,7 +31,7 @@ pub async fn challenge(
     };
     let mut has_marker = false;
     if let Some(marker) = marker {
-        let key = rotation.marker(marker.slot);
+        let key = rotation.marker(marker.slot)?;
         let slot = SlotState::new(cluster.read_secret(&key).await, &rotation.owner, |uid| uid == marker.uid);
         let is_lost = if marker.uid.is_empty() { slot.is_cleared() } else { slot.has_lost(&marker) };
         // No probe follows, since an accepted one would keep the token in the server's cache for longer.

@@ -184,7 +184,7 @@ Examples:
     /// Print the manifests that install the operator
     #[command(after_help = "\
 Examples:
-  tokenrotor manifests --image registry.example.com/tokenrotor:0.1.0 | kubectl apply -f -
+  tokenrotor manifests --image registry.example.com/tokenrotor:0.2.0 | kubectl apply -f -
   tokenrotor manifests --image localhost/tokenrotor:dev --profile least-privilege > install.yaml
   tokenrotor manifests --crds | kubectl apply -f -")]
     Manifests(manifests::Args),

@@ -52,7 +52,7 @@ impl RemoteAccess {
         home: &Cluster,
         rotation: &Rotation,
     ) -> Result<(Rotation, Option<Cluster>), Error> {
-        let remote = if rotation.remote.is_some() { self.identify(globals).await? } else { None };
+        let remote = if rotation.is_remote() { self.identify(globals).await? } else { None };
         remote::resolve(home, remote, rotation).await
     }
 

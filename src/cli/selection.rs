@@ -40,7 +40,7 @@ impl Selection {
         let mut listed = session.list(namespace, self.selector.as_deref()).await?;
         listed.retain(|Listed { rotation, .. }| {
             self.remote.is_none()
-                || self.remote.as_ref() == rotation.remote.as_ref().map(|remote| &remote.cluster)
+                || self.remote.as_ref() == rotation.named_remote().map(|remote| &remote.cluster)
         });
         Ok(listed)
     }
@@ -97,7 +97,7 @@ impl Subjects {
         let is_spared =
             |listed: &mut Listed| self.selection.name.is_none() && listed.rotation.status.feeds_hub;
         for Listed { rotation, .. } in listed.extract_if(.., is_spared) {
-            let cause = rotation.remote.as_ref().map(|remote| remote.why_its_credential_is_spared());
+            let cause = rotation.named_remote().map(|remote| remote.why_its_credential_is_spared());
             output::warn(&format!("skipped {}: {}", rotation.key(), cause.unwrap_or_default()));
         }
         self.confirm(session, "revoke", listed)

@@ -2,6 +2,7 @@
 
 use super::{Home, Issuer, Subject};
 use crate::{
+    api::names::RotationNames,
     fault::Fault,
     rbac::rights::{self, Purpose},
     rotation::{
@@ -17,7 +18,7 @@ pub struct StepRunner<'a> {
     pub rotation: &'a Rotation,
 }
 
-impl StepRunner<'_> {
+impl<'a> StepRunner<'a> {
     pub async fn run(self, step: Step, cached_account: Option<&Account>) -> Result<Reply, Fault> {
         let Self { home, issuer, rotation } = self;
         Ok(match step {
@@ -39,20 +40,21 @@ impl StepRunner<'_> {
                 Reply::LedgerDeleted { uid }
             }
             Step::CreateMarker { slot, patch } => {
-                let secret = issuer.cluster.write_secret(&rotation.marker(slot), None, &patch).await?;
+                let secret = issuer.cluster.write_secret(&self.names()?.marker(slot), None, &patch).await?;
                 Reply::MarkerCreated { slot, secret }
             }
             Step::DeleteMarker(marker) => {
-                let held = issuer.cluster.delete_secret(&rotation.marker(marker.slot), &marker.uid).await?;
+                let held =
+                    issuer.cluster.delete_secret(&self.names()?.marker(marker.slot), &marker.uid).await?;
                 Reply::MarkerDeleted { marker, held }
             }
             Step::SealMarker { slot, version, patch } => {
                 let secret =
-                    issuer.cluster.write_secret(&rotation.marker(slot), Some(&version), &patch).await?;
+                    issuer.cluster.write_secret(&self.names()?.marker(slot), Some(&version), &patch).await?;
                 Reply::MarkerSealed { slot, secret }
             }
             Step::ClearMarker { marker, version } => {
-                let key = rotation.marker(marker.slot);
+                let key = self.names()?.marker(marker.slot);
                 let held = issuer.cluster.delete_unchanged_secret(&key, &marker.uid, &version).await?;
                 Reply::MarkerDeleted { marker, held }
             }
@@ -79,6 +81,10 @@ impl StepRunner<'_> {
         })
     }
 
+    fn names(self) -> Result<RotationNames<'a>, Fault> {
+        self.rotation.names().ok_or_else(|| Fault::unanswered("the rotation's RemoteCluster is not known"))
+    }
+
     async fn preflight(self, spec: &ValidSpec, cached_account: Option<&Account>) -> Result<Preflight, Fault> {
         let Self { home, issuer, rotation } = self;
         let account = match cached_account {
@@ -90,10 +96,8 @@ impl StepRunner<'_> {
         };
         let mut at_home = rights::at_home(rotation.key(), spec);
         at_home.retain(|(_, purpose)| *purpose != Purpose::Serve);
-        let (missing_at_issuer, missing_at_home) = tokio::try_join!(
-            issuer.missing(rights::at_issuer(rotation.names(), spec)),
-            home.missing(at_home)
-        )?;
+        let (missing_at_issuer, missing_at_home) =
+            tokio::try_join!(issuer.missing(rights::at_issuer(self.names()?, spec)), home.missing(at_home))?;
         let webhook = match &spec.asked.webhook {
             Some(webhook) => Some(issuer.cluster.webhook_binding(webhook, &spec.service_account).await?),
             None => None,

@@ -4,13 +4,13 @@
 use crate::{
     api::{RequestKind, RequestStatus, names::ObjectKey},
     audit::TARGET,
-    rotation::{Rotation, RotationEvent, Warning, ledger::Check, report},
+    rotation::{Rotation, RotationEvent, ledger::Check, report},
     time::stamp,
 };
 
 pub fn log(rotation: &Rotation, event: &RotationEvent) {
     let service_account = rotation.spec.as_ref().ok().map(|spec| spec.service_account.name.as_str());
-    let cluster = rotation.remote.as_ref().map(|remote| remote.cluster.as_str());
+    let cluster = rotation.named_remote().map(|remote| remote.cluster.as_str());
     log_for(rotation.key(), cluster, service_account, event);
 }
 
@@ -62,8 +62,14 @@ pub fn log_for(key: &ObjectKey, cluster: Option<&str>, service_account: Option<&
             reason = token.requester.as_ref().and_then(|requester| requester.reason.as_deref()),
             requester_verified = token.requester.as_ref().map(|requester| requester.verified),
         ),
-        RotationEvent::Warning(Warning { reason, message }) => {
-            tracing::warn!(namespace = key.namespace, rotation = key.name, reason, "{message}");
+        RotationEvent::Warning(_) | RotationEvent::Condition(_) => {
+            tracing::warn!(
+                namespace = key.namespace,
+                rotation = key.name,
+                reason = event.reason(),
+                "{}",
+                event.message()
+            );
         }
     }
 }
@@ -76,7 +82,7 @@ pub fn log_request(rotation: &Rotation, kind: RequestKind, request: &RequestStat
         event = "request",
         namespace = key.namespace,
         rotation = key.name,
-        cluster = rotation.remote.as_ref().map(|remote| remote.cluster.as_str()),
+        cluster = rotation.named_remote().map(|remote| remote.cluster.as_str()),
         request = kind.to_string(),
         id = request.id,
         result = request.result.to_string(),

@@ -129,7 +129,7 @@ impl ReadCache {
     }
 
     pub fn marker(&self, rotation: &Rotation, slot: Slot) -> Option<Option<StoredSecret>> {
-        self.secret(&rotation.marker(slot)).filter(|_| rotation.remote.is_none())
+        self.secret(&rotation.key().marker(slot)).filter(|_| !rotation.is_remote())
     }
 
     pub fn account(&self) -> Option<&Account> {
@@ -159,8 +159,8 @@ impl ReadCache {
     }
 
     pub fn store_marker(&mut self, rotation: &Rotation, slot: Slot, found: &Found, now: Time) {
-        if rotation.remote.is_none() {
-            self.store(rotation.key(), &rotation.marker(slot), found, now);
+        if !rotation.is_remote() {
+            self.store(rotation.key(), &rotation.key().marker(slot), found, now);
         }
     }
 
@@ -168,7 +168,7 @@ impl ReadCache {
         let (key, left) = match result {
             // A write may have landed, and a conflict shows that something is outdated.
             Err(_) => return self.clear(),
-            Ok(Reply::Preflight(preflight)) if !preflight.is_account_cached && rotation.remote.is_none() => {
+            Ok(Reply::Preflight(preflight)) if !preflight.is_account_cached && !rotation.is_remote() => {
                 return self.account = preflight.account.clone().ok().flatten().map(|account| (account, now));
             }
             Ok(Reply::LedgerWritten { secret, .. }) => (rotation.key().ledger(), Some(secret)),

@@ -3,15 +3,16 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{sync::Notify, time::sleep};
 
-use super::{Context, fair_queue::FairQueue, tracker::Tenant};
+use super::{fair_queue::FairQueue, tenant::Tenant, tracker::Tracker};
 use crate::{
+    cluster::Cluster,
     delivery::Owner,
     rotation::{Rotation, RotationEvent},
     time::Time,
@@ -78,10 +79,9 @@ impl Events {
     }
 }
 
-pub async fn publish(context: Arc<Context>) {
-    let Context { events, tracker, home, instance, .. } = &*context;
+pub async fn publish(events: &Events, tracker: &Tracker, home: &Cluster, instance: &str) {
     let send = |(tenant, Event { owner, event, happened_at })| async move {
-        if let Err(fault) = home.cluster.publish(&owner, &event, happened_at, instance).await {
+        if let Err(fault) = home.publish(&owner, &event, happened_at, instance).await {
             tracing::warn!(rotation = %owner.key, %fault, "cannot create an Event");
         }
         events.state().sending.remove(&tenant);
@@ -115,7 +115,7 @@ mod tests {
 
     fn send(events: &Events, namespace: &str, count: usize) {
         let rotation = rotation_with(json!({"namespace": namespace}));
-        let event = RotationEvent::Warning(crate::rotation::Warning::new("", ""));
+        let event = RotationEvent::Warning(crate::rotation::Ledger::warn_of_revival(1));
         (0..count).for_each(|_| events.send(&rotation, event.clone(), Time::default()));
     }
 

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     api::names::ObjectKey,
     evidence::Memory,
-    rotation::{Rotation, spec::remote::RemoteIssuer},
+    rotation::{Rotation, spec::RemoteRef},
     time::Time,
 };
 
@@ -104,11 +104,11 @@ impl Memories {
 
     /// A file that cannot be written stops nothing: the process still remembers.
     pub fn learn(&self, rotation: &Rotation, memory: Memory, now: Time) {
-        let place = |remote: &RemoteIssuer| Place {
+        let place = |remote: &RemoteRef| Place {
             cluster: remote.cluster.clone(),
             namespace: remote.namespace.clone(),
         };
-        let seen = Remembered { remote: rotation.remote.as_deref().map(place).map(Box::new), memory };
+        let seen = Remembered { remote: rotation.named_remote().map(place).map(Box::new), memory };
         let mut state = self.state();
         let Some(news) = state.learn(rotation.key(), seen, now) else { return };
         let written = match (state.learned > state.kept.max(LEAST_NEWS), &mut state.file) {
@@ -154,11 +154,11 @@ impl State {
         (self.kept, self.learned) = (self.rotations.values().map(|known| 1 + known.memory.count()).sum(), 0);
 
         let Some((path, file)) = &mut self.file else { return Ok(()) };
-        let draft = path.with_extension("new");
-        let mut writer = BufWriter::new(File::create(&draft)?);
+        let temporary = path.with_extension("new");
+        let mut writer = BufWriter::new(File::create(&temporary)?);
         self.rotations.iter().try_for_each(|(key, known)| write_line(&mut writer, key, known))?;
         let written = writer.into_inner()?;
-        fs::rename(draft, path)?;
+        fs::rename(temporary, path)?;
         *file = written;
         Ok(())
     }

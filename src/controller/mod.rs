@@ -8,6 +8,7 @@
 
 mod audit;
 pub mod cache;
+mod context;
 mod election;
 mod events;
 mod fair_queue;
@@ -24,16 +25,13 @@ mod remotes;
 mod scheduler;
 mod standby;
 mod store;
+mod tenant;
 #[cfg(test)]
 mod testing;
 mod tracker;
 mod watches;
 
-use std::{
-    pin::pin,
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use tokio::{
@@ -44,68 +42,16 @@ use tokio::{
 pub use options::Options;
 
 use self::{
+    context::Context,
     election::{Deposed, Elector, Term},
-    events::Events,
-    health::{Health, Leadership},
-    memory::Memories,
-    metrics::Metrics,
-    remotes::Remotes,
-    tracker::Tracker,
+    health::Leadership,
 };
-use crate::{
-    api::names::ObjectKey,
-    cluster::{Cluster, Connection, Home, Issuer},
-    rotation::Settings,
-};
+use crate::{api::names::ObjectKey, cluster::Connection};
 
 /// How long a stop waits for reconciles under way. One that is cut short is no worse than a crash.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 
 type Error = Box<dyn std::error::Error>;
-
-/// What the tasks share.
-struct Context {
-    /// The Pod's name.
-    instance: String,
-    home: Home,
-    /// For the rotations whose tokens are the home cluster's.
-    local_issuer: Issuer,
-    remotes: Arc<Remotes>,
-    settings: Settings,
-    /// Kept up to date by [`policies`], for [`Settings::checks_requesters`].
-    checks_requesters: AtomicBool,
-    tracker: Arc<Tracker>,
-    memories: Memories,
-    events: Events,
-    health: Arc<Health>,
-    metrics: Arc<Metrics>,
-}
-
-impl Context {
-    fn new(cluster: Cluster, options: &Options, lease: Option<&ObjectKey>) -> Result<Self, Error> {
-        let remotes = Arc::new(Remotes::new(options.credential_namespace(&cluster), options.scopes()));
-        let tracker = Arc::new(Tracker::new(options.concurrency.get().into(), remotes.clone()));
-        let health = Arc::new(Health::new(options.scopes()));
-        let metrics = Arc::new(Metrics::new(tracker.clone(), remotes.clone(), health.clone(), lease));
-        let observer = metrics.clone();
-        let cluster = cluster.observed_by(move |method, status| observer.called(method, status));
-        let settings = options.settings();
-        let memories = options.state_dir.as_ref().map(|directory| Memories::open(directory, cluster.now()));
-        Ok(Self {
-            instance: std::env::var("HOSTNAME").unwrap_or_else(|_| "tokenrotor".to_owned()),
-            local_issuer: Issuer::new(cluster.clone()),
-            home: Home::new(cluster, options.public.clone(), settings.check_interval.to_std()?),
-            remotes,
-            settings,
-            checks_requesters: AtomicBool::new(false),
-            tracker,
-            memories: memories.transpose()?.unwrap_or_default(),
-            events: Events::default(),
-            health,
-            metrics,
-        })
-    }
-}
 
 /// Runs until a signal stops it. An error is already in the log when it is returned.
 pub async fn run(connection: &Connection, options: Options) -> Result<(), Error> {
@@ -189,7 +135,10 @@ async fn operate(
     watches::spawn(&mut watches, context, &options.scopes());
     watches.spawn(within(term.cloned(), remotes::run(context.clone())));
     let mut publisher = JoinSet::new();
-    publisher.spawn(within(term.cloned(), events::publish(context.clone())));
+    let shared = context.clone();
+    publisher.spawn(within(term.cloned(), async move {
+        events::publish(&shared.events, &shared.tracker, &shared.home.cluster, &shared.instance).await;
+    }));
     let mut reconciles = JoinSet::new();
 
     let mut stop = pin!(stop);

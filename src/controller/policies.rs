@@ -7,32 +7,13 @@ use std::{
     time::Duration,
 };
 
-use super::Context;
+use super::{Context, metrics::PolicyState};
 use crate::{cluster::PolicyBinding, fault::Found};
 
 const REQUESTERS: &str = "tokenrotor-requesters";
 /// Each names a policy and its binding. The first is needed for the first request.
 const POLICIES: [&str; 3] = [REQUESTERS, "tokenrotor-rotations", "tokenrotor-secrets"];
 const RETRY_UNKNOWN: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum PolicyState {
-    Enforced,
-    Absent,
-    /// The operator may not look.
-    Forbidden,
-    /// The API server did not say.
-    Unknown,
-}
-
-impl PolicyState {
-    pub const LABELS: [(Self, &str); 4] = [
-        (Self::Enforced, "enforced"),
-        (Self::Absent, "absent"),
-        (Self::Forbidden, "forbidden"),
-        (Self::Unknown, "unknown"),
-    ];
-}
 
 pub async fn check(context: Arc<Context>, interval: Duration) {
     let cluster = &context.home.cluster;

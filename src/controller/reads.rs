@@ -164,7 +164,7 @@ impl Reads {
         let has_markers = rotation.spec.as_ref().ok().is_none_or(|spec| spec.binding == Binding::Marker);
         let unknown =
             Slot::BOTH.into_iter().filter(|&slot| has_markers && cache.marker(rotation, slot).is_none());
-        self.due.extend(unknown.map(|slot| Read::Marker(slot, rotation.marker(slot))));
+        self.due.extend(unknown.filter_map(|slot| Some(Read::Marker(slot, rotation.marker(slot)?))));
         for key in self.former_targets.clone() {
             self.look_up(key, cache);
         }

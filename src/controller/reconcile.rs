@@ -62,7 +62,11 @@ enum Interruption {
 
 pub async fn run(context: Arc<Context>, job: Job, carryover: Carryover) {
     let Carryover { mut runtime, cache, failures } = carryover;
-    let remote = job.rotation.remote.as_ref().map(|remote| context.remotes.look_up(&remote.cluster));
+    let remote = job.rotation.is_remote().then(|| {
+        job.rotation
+            .named_remote()
+            .map_or(Lookup::NotFound, |remote| context.remotes.look_up(&remote.cluster))
+    });
     let issuer = remote.as_ref().map_or(Some(&context.local_issuer), Lookup::issuer);
     // A remote cluster's clock is set by its monitor.
     let clock = match issuer.filter(|_| remote.is_some()) {
@@ -286,13 +290,13 @@ impl Reconcile<'_> {
     /// Nothing if it is preempted. Once a remote cluster has been slow, no worker waits for it again.
     async fn call<T>(&self, asks_the_issuer: bool, call: impl Future<Output = T>) -> Option<T> {
         let mut call = pin!(self.unless_preempted(call));
-        let patience = match (asks_the_issuer, self.is_remote_slow.load(Relaxed)) {
+        let limit = match (asks_the_issuer, self.is_remote_slow.load(Relaxed)) {
             _ if self.remote.is_none() => return call.await,
             (true, true) => Duration::ZERO,
             (true, false) => PARK_AFTER,
             (false, _) => PARK_AT_HOME_AFTER,
         };
-        if let Ok(result) = timeout(patience, &mut call).await {
+        if let Ok(result) = timeout(limit, &mut call).await {
             return result;
         }
         self.is_remote_slow.fetch_or(asks_the_issuer, Relaxed);
@@ -361,7 +365,7 @@ impl Reconcile<'_> {
         };
         let is_urgent = rotation.is_urgent() && !is_revocation_served;
         let is_cut_off = rotation.cut_off_by().is_some();
-        let is_deletion_deferred = rotation.remote.as_ref().is_some_and(|remote| remote.is_deletion_deferred);
+        let is_deletion_deferred = rotation.is_deletion_deferred();
         let priority = match result {
             Err(Interruption::Requeued) => Priority::Replacement,
             Ok(_) if is_cut_off => Priority::Routine,
@@ -417,7 +421,7 @@ impl Interruption {
 
 /// The copy to keep: a link holds only for the reconcile that made it.
 fn unlinked(written: Arc<Rotation>, read: &Rotation) -> Arc<Rotation> {
-    if written.link().is_none() {
+    if written.issuer == read.issuer {
         return written;
     }
     let Rotation { version, finalizers, status, .. } = Arc::unwrap_or_clone(written);

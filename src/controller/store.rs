@@ -142,10 +142,10 @@ fn dependencies(rotation: &Rotation) -> impl Iterator<Item = u64> {
     let targets = spec.into_iter().flat_map(|spec| &spec.targets).map(|(key, _)| key.clone());
     let own = targets.chain([key.ledger()]).map(|key| hash(Dependency::Secret, &key));
     // Nothing on a remote cluster is watched.
-    let at_issuer: Vec<u64> = match &rotation.remote {
+    let at_issuer: Vec<u64> = match rotation.named_remote() {
         Some(remote) => vec![hash(Dependency::RemoteCluster, &ObjectKey::new("", &remote.cluster))],
         None => {
-            let markers = Slot::BOTH.map(|slot| hash(Dependency::Secret, &rotation.marker(slot)));
+            let markers = Slot::BOTH.map(|slot| hash(Dependency::Secret, &key.marker(slot)));
             let account = spec.map(|spec| hash(Dependency::ServiceAccount, &spec.service_account));
             markers.into_iter().chain(account).collect()
         }

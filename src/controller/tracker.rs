@@ -16,8 +16,9 @@ use super::{
     audit,
     cache::{ReadCache, WatchReport},
     remotes::Remotes,
-    scheduler::{Party, Priority, Scheduler},
+    scheduler::{Priority, Scheduler},
     store::{Dependency, Key, Put, Scope, Store},
+    tenant::Tenant,
 };
 use crate::{
     api::{RequestKind, names::ObjectKey},
@@ -26,43 +27,6 @@ use crate::{
 
 /// More than a reconcile writes with 16 targets.
 const ECHOES_KEPT: usize = 32;
-
-/// Who gets a fair share of the workers and of the Events.
-#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Tenant {
-    Namespace(String),
-    /// One namespace's rotations on one remote cluster. This and the rest are only for workers: Events are
-    /// all written at home.
-    Remote {
-        cluster: String,
-        namespace: String,
-    },
-    /// The feeding rotation of a cluster, which must wait for none of that cluster's tenants.
-    Credential(String),
-    /// All tenants of a remote cluster, as a group.
-    Cluster(String),
-}
-
-impl Party for Tenant {
-    fn is_remote(&self) -> bool {
-        !matches!(self, Self::Namespace(_))
-    }
-
-    fn groups(&self) -> Vec<Self> {
-        match self {
-            Self::Remote { cluster, namespace } => {
-                vec![Self::Cluster(cluster.clone()), Self::Namespace(namespace.clone())]
-            }
-            _ => Vec::new(),
-        }
-    }
-}
-
-impl Tenant {
-    pub fn of(rotation: &Rotation) -> Self {
-        Self::Namespace(rotation.key().namespace.clone())
-    }
-}
 
 /// What a rotation's reconciles hand on to each other. The tracker never looks inside.
 #[derive(Default)]
@@ -249,7 +213,7 @@ impl Tracker {
 
     /// The RemoteClusters were listed, or cannot be.
     pub fn clusters_listed(&self) {
-        self.disturb_all(&mut self.state(), &None, |rotation| rotation.remote.is_some());
+        self.disturb_all(&mut self.state(), &None, |rotation| rotation.is_remote());
     }
 
     pub fn rotations_of(&self, cluster: &str) -> Vec<Arc<Rotation>> {
@@ -264,7 +228,7 @@ impl Tracker {
     }
 
     pub fn has_remote_rotations(&self) -> bool {
-        self.state().store.within(&None).any(|(_, rotation)| rotation.remote.is_some())
+        self.state().store.within(&None).any(|(_, rotation)| rotation.is_remote())
     }
 
     /// `change` tells an echo from someone else's write. The operator writes only Secrets.
@@ -334,7 +298,7 @@ impl Tracker {
 
     /// Tells those who count a cluster's rotations that this one has come or gone.
     fn recount(&self, state: &State, rotation: &Rotation) {
-        let Some(remote) = &rotation.remote else { return };
+        let Some(remote) = rotation.named_remote() else { return };
         // A cluster is probed and held from its first rotation to its last.
         if state.store.rotations_of(&remote.cluster).nth(1).is_none() {
             self.remotes.recheck(&remote.cluster);

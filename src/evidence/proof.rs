@@ -19,7 +19,7 @@ const HELD_LEEWAY: TimeDelta = TimeDelta::seconds(60);
 /// Added to each wait for a cache, for an etcd that lags.
 const LAG: TimeDelta = TimeDelta::seconds(2);
 /// Added to the cache's time before an accepted token is an alarm.
-const PATIENCE: TimeDelta = TimeDelta::seconds(20);
+const PROBING_TIME: TimeDelta = TimeDelta::seconds(20);
 
 /// Whether a token's outcome is still to come.
 pub fn is_open(record: &RetiredToken) -> bool {
@@ -105,7 +105,7 @@ impl Proof {
 
     /// From this time on, an accepted token is an alarm: 30 s after the deletion with the usual cache.
     pub fn overdue_at(&self) -> Time {
-        self.began_at + self.cache_ttl + PATIENCE
+        self.began_at + self.cache_ttl + PROBING_TIME
     }
 
     /// When a token that cannot be probed should be dead, which is the time to [`Self::give_up`].
@@ -115,7 +115,7 @@ impl Proof {
 
     /// Until this time the proof may still come in the usual way, and a deletion waits for it.
     pub fn awaited_until(&self) -> Time {
-        self.leeway_ends_at() + self.cache_ttl * 2 + PATIENCE
+        self.leeway_ends_at() + self.cache_ttl * 2 + PROBING_TIME
     }
 
     fn leeway_ends_at(&self) -> Time {

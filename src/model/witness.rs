@@ -150,7 +150,7 @@ impl Witness {
                 self.see_ledger(ledger, after)
             }
             (Step::DeleteMarker(marker) | Step::ClearMarker { marker, .. }, _) => {
-                may_change(before, &rotation.marker(marker.slot))?;
+                may_change(before, &rotation.marker(marker.slot).unwrap())?;
                 let mut revoked =
                     (0..self.tokens.len()).filter(|&id| before.has_marker(id) && !after.has_marker(id));
                 revoked.try_for_each(|id| self.see_revocation(id, before))

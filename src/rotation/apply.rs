@@ -14,6 +14,7 @@ use crate::{
     delivery::StoredSecret,
     evidence::{Review, SlotState, Verdict},
     fault::Fault,
+    rotation::problem::WarningReason,
     time::Time,
 };
 
@@ -158,7 +159,7 @@ fn probed(state: &mut State, revision: i64, review: Review, now: Time) {
         proof.take(verdict, now);
         if verdict == Verdict::Unjudged {
             let message = format!("cannot tell whether revision {revision} is dead: {}", review.obstacle());
-            state.warnings.push(Warning::new("ProbeInconclusive", message));
+            state.warnings.push(Warning::new(WarningReason::ProbeInconclusive, message));
         }
     }
     if state.ledger.current.as_ref().is_some_and(|current| current.revision == revision) {

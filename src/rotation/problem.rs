@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{api::names::ObjectKey, fault::Fault, text::with_hint};
 
-/// The reason of a condition or an Event. These names are part of the interface.
+/// The reason of a problem's condition and Event.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Reason {
     InvalidSpec,
@@ -68,12 +68,6 @@ impl Reason {
     }
 }
 
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
-
 /// What happened, to which object, and what to do next.
 #[derive(Clone, Debug, Eq, Hash, PartialEq, thiserror::Error)]
 #[error("{}", with_hint(.cause, .hint.as_deref()))]
@@ -94,15 +88,73 @@ impl Problem {
     }
 }
 
+/// The reason of a warning's Event, and of the condition `Warning`.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum WarningReason {
+    AddressChanged,
+    DeletedWithoutProof,
+    GraceShortened,
+    LedgerTooLarge,
+    LifetimeCapped,
+    NoPublicAddress,
+    NoWindowFits,
+    ProbeInconclusive,
+    RequestRefused,
+    RotationShortened,
+    TokenRevived,
+    VerificationSkipped,
+    WildcardAttestation,
+}
+
+/// The reason of a condition that reports no problem, no warning and no token's outcome.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum StateReason {
+    Accepted,
+    AwaitingDelivery,
+    Deleting,
+    DeletionDeferred,
+    Delivered,
+    Expired,
+    InGrace,
+    NoToken,
+    NotDelivered,
+    Outdated,
+    Passed,
+    Recovered,
+    Rejected,
+    Skipped,
+    Suspended,
+    TokenDelivered,
+    WaitingForSlot,
+}
+
+/// A reason is written as its name here, so those names are part of the interface.
+macro_rules! written_by_name {
+    ($($name:ty),+) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Debug::fmt(self, f)
+            }
+        }
+
+        impl PartialEq<$name> for String {
+            fn eq(&self, reason: &$name) -> bool {
+                *self == reason.to_string()
+            }
+        }
+    )+};
+}
+
+written_by_name!(Reason, StateReason, WarningReason);
+
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Warning {
-    /// The reason of its Event. These names are part of the interface.
-    pub reason: String,
+    pub reason: WarningReason,
     pub message: String,
 }
 
 impl Warning {
-    pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into() }
+    pub fn new(reason: WarningReason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
     }
 }

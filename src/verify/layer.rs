@@ -29,11 +29,14 @@ pub struct VerifyLayer {
     body_limit: usize,
 }
 
-impl VerifyLayer {
-    pub(super) fn new(verifier: Verifier) -> Self {
-        Self { verifier, body_limit: DEFAULT_BODY_LIMIT }
+impl Verifier {
+    /// A tower layer that passes on only the AdmissionReviews that their bearer token covers.
+    pub fn layer(&self) -> VerifyLayer {
+        VerifyLayer { verifier: self.clone(), body_limit: DEFAULT_BODY_LIMIT }
     }
+}
 
+impl VerifyLayer {
     /// The size in bytes above which a body gets 413. The default is 7 MiB.
     pub fn body_limit(mut self, bytes: usize) -> Self {
         self.body_limit = bytes;

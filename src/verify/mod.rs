@@ -46,12 +46,14 @@ mod key_cache;
 mod keys;
 mod layer;
 mod policy;
+mod quoted;
 #[cfg(test)]
 mod tests;
 mod verifier;
+mod webhook;
 
 pub use caller::Caller;
 pub use error::{Error, ErrorKind};
 pub use layer::{Verify, VerifyLayer};
-pub use policy::Webhook;
 pub use verifier::{Builder, Verifier};
+pub use webhook::Webhook;

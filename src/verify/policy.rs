@@ -1,40 +1,10 @@
 //! Whether signed claims are meant for this webhook. Pure: the issuer and the time are passed in.
 
-use std::fmt;
-
-use super::{
-    Caller,
-    error::{Cause, Quoted},
-};
+use super::{Caller, Webhook, error::Cause};
 use crate::token::Claims;
 
 /// The same leeway as kube-apiserver's, so that a token is valid here for as long as it is there.
 const CLOCK_SKEW_SECONDS: i64 = 60;
-
-/// The webhook configuration that a token must be bound to.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub struct Webhook {
-    kind: &'static str,
-    name: String,
-}
-
-impl Webhook {
-    /// The ValidatingWebhookConfiguration with this `metadata.name`.
-    pub fn validating(name: impl Into<String>) -> Self {
-        Self { kind: "ValidatingWebhookConfiguration", name: name.into() }
-    }
-
-    /// The MutatingWebhookConfiguration with this `metadata.name`.
-    pub fn mutating(name: impl Into<String>) -> Self {
-        Self { kind: "MutatingWebhookConfiguration", name: name.into() }
-    }
-}
-
-impl fmt::Display for Webhook {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, Quoted::from(&self.name))
-    }
-}
 
 #[derive(Clone, Debug)]
 pub(super) struct Policy {

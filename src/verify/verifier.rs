@@ -6,8 +6,8 @@ use chrono::Utc;
 use jsonwebtoken::crypto::CryptoProvider;
 
 use super::{
-    Caller, Error, VerifyLayer, Webhook, api_server::ApiServer, error::Cause, key_cache::KeyCache,
-    keys::Unverified, policy::Policy,
+    Caller, Error, Webhook, api_server::ApiServer, error::Cause, key_cache::KeyCache, keys::Unverified,
+    policy::Policy,
 };
 use crate::token::username;
 
@@ -38,11 +38,6 @@ impl Verifier {
             timeout: DEFAULT_TIMEOUT,
             max_key_age: DEFAULT_MAX_KEY_AGE,
         }
-    }
-
-    /// A tower layer that passes on only the AdmissionReviews that their bearer token covers.
-    pub fn layer(&self) -> VerifyLayer {
-        VerifyLayer::new(self.clone())
     }
 
     /// Checks that the token is valid for this webhook and covers `api_group`. The core group is `""`.

@@ -6,6 +6,7 @@ use crate::{
     api::{RemoteCluster, names::OPERATOR_NAMESPACE},
     cluster::Cluster,
     hub::{self, IdMismatch},
+    rotation::Reason,
     rotation::{Rotation, spec::remote::Link},
 };
 
@@ -57,8 +58,12 @@ impl CallersRemote {
 pub fn link(rotation: &Rotation, cluster: &RemoteCluster) -> Rotation {
     // The operator's flags are not known here, but only a rotation in its namespace can feed the hub.
     let namespace = if rotation.status.feeds_hub { &rotation.key().namespace } else { OPERATOR_NAMESPACE };
-    let id = rotation.status.cluster_id.clone().unwrap_or_default();
-    rotation.linked(Link::new(cluster, namespace, Ok(id), 0))
+    let id = rotation
+        .status
+        .cluster_id
+        .clone()
+        .ok_or_else(|| Reason::Unreachable.because("the rotation has yet to reach its cluster"));
+    rotation.linked(Link::new(cluster, namespace, id, 0))
 }
 
 /// Links a remote rotation. Returns it with the cluster of its ServiceAccount, if the caller can reach that.
@@ -67,7 +72,7 @@ pub async fn resolve(
     remote: Option<CallersRemote>,
     rotation: &Rotation,
 ) -> Result<(Rotation, Option<Cluster>), Error> {
-    let Some(name) = rotation.remote.as_ref().map(|remote| &remote.cluster) else {
+    let Some(name) = rotation.named_remote().map(|remote| &remote.cluster) else {
         return Ok((rotation.clone(), Some(home.clone())));
     };
     if let Some(remote) = &remote {

@@ -42,8 +42,10 @@ pub async fn read_targets(cluster: &Cluster, rotation: &Rotation) -> Result<Vec<
         }
     }
     let targets: Vec<_> = secrets.iter().map(|(tokens, secret)| (secret, tokens.as_slice())).collect();
-    let found =
-        ledger::tokens_in_targets(&spec.expected_tokens(rotation.names()), &rotation.status, &targets);
+    let found = rotation
+        .expected_tokens()
+        .map(|it| ledger::tokens_in_targets(&it, &rotation.status, &targets))
+        .unwrap_or_default();
     match refusal {
         Some(fault) if found.is_empty() => Err(fault.into()),
         _ => Ok(found),

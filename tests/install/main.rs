@@ -1,5 +1,5 @@
 //! What users install, applied to a real API server. These tests also need helm, libfaketime and
-//! kube-controller-manager, so plain `cargo test` leaves them to `make test-install`.
+//! kube-controller-manager, so plain `cargo test` leaves them to `make test-legacy` and `make test-install`.
 
 mod artifacts;
 mod cascade;

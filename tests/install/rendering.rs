@@ -229,7 +229,7 @@ fn the_overlay_in_the_docs_builds_from_the_directories_that_they_say_to_copy() {
     fs::write(overlay.path().join("kustomization.yaml"), block("resources:").unwrap().1).unwrap();
     assert_eq!(
         pod(&build(overlay.path()))["spec"]["containers"][0]["image"],
-        "registry.example.com/tokenrotor:0.1.0"
+        "registry.example.com/tokenrotor:0.2.0"
     );
 }
 

@@ -58,5 +58,5 @@ fn image_reference(text: &str) -> Result<String, &'static str> {
     let is_one_word = !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic());
     is_one_word
         .then(|| text.to_owned())
-        .ok_or("must be an image reference such as registry.example.com/tokenrotor:0.1.0")
+        .ok_or("must be an image reference such as registry.example.com/tokenrotor:0.2.0")
 }

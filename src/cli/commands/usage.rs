@@ -105,7 +105,7 @@ pub async fn run(
     }
 
     let mut findings = Findings::new(&tally, tokens, &accounts, &unreadable);
-    let remotes = rotations.iter().filter_map(|rotation| Some(&rotation.remote.as_ref()?.cluster));
+    let remotes = rotations.iter().filter_map(|rotation| Some(&rotation.named_remote()?.cluster));
     let note = |cluster| format!("the tokens from {cluster} show only in the audit log of that cluster");
     findings.warnings.extend(remotes.collect::<BTreeSet<_>>().into_iter().map(note));
     output.print(&findings, || findings.render())?;

@@ -77,7 +77,7 @@ impl Trace<'_> {
         match (&self.standing, &self.binding) {
             (Standing::Current | Standing::Previous, _) => on_the_rotation(self.request()),
             (Standing::HubCredential, _) => {
-                let cluster = shell_word(&self.place.as_ref()?.rotation.remote.as_ref()?.cluster);
+                let cluster = shell_word(&self.place.as_ref()?.rotation.named_remote()?.cluster);
                 let access = self.issuer.map_or(format!(" --remote-context {cluster}"), |remote| {
                     remote.connection.as_flags("remote-")
                 });
@@ -143,7 +143,8 @@ impl Trace<'_> {
             Role::Previous { .. } => ", the previous token,",
             Role::Retired(_) => "",
         };
-        let remote = rotation.remote.iter().map(|remote| format!(", for the cluster {}", remote.cluster));
+        let remote =
+            rotation.named_remote().into_iter().map(|remote| format!(", for the cluster {}", remote.cluster));
         format!(
             "revision {revision}{role} of rotation {} on {}{}",
             rotation.key(),

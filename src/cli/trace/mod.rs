@@ -210,7 +210,7 @@ impl Tracer {
             at_home.get_or_insert(account);
         }
         // A backup of another cluster, restored here, brings that cluster's credential IDs along.
-        trace.place.take_if(|place| place.rotation.remote.is_none());
+        trace.place.take_if(|place| !place.rotation.is_remote());
         Ok(at_home.unwrap_or(Presence::Unknown))
     }
 }
@@ -218,7 +218,7 @@ impl Tracer {
 /// `remote_id` is absent for the home cluster.
 fn is_issued_by(place: &Place, remote_id: Option<&String>) -> bool {
     let has_moved = matches!(&place.role, Role::Retired(record) if record.cause == Cause::ClusterChanged);
-    match &place.rotation.remote {
+    match place.rotation.named_remote() {
         None => remote_id.is_none() && !place.is_inherited,
         Some(_) => {
             remote_id.is_some_and(|id| hub::is_same_cluster(place.rotation.status.cluster_id.as_deref(), id))

@@ -3,7 +3,10 @@
 //! Those here count what this process did, and their labels come from fixed sets. Those that describe a
 //! state are read at each scrape, in [`state`].
 
+mod policy;
 mod state;
+
+pub use self::policy::PolicyState;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -14,7 +17,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{health::Health, policies::PolicyState, remotes::Remotes, tracker::Tracker};
+use super::{health::Health, remotes::Remotes, tracker::Tracker};
 use crate::{
     api::{Outcome, names::ObjectKey},
     rotation::RotationEvent,

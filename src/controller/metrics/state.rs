@@ -10,6 +10,7 @@ use std::{
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
 use crate::{
+    api::TargetState,
     api::{Condition, ConditionStatus, Outcome, TokenRotationStatus, names::ObjectKey},
     controller::{
         health::Health,
@@ -143,7 +144,7 @@ impl Collector for State {
         let help = "Present while the rotation's remote cluster is not ready.";
         let mut gauge = encoder.encode_descriptor("rotation_cut_off", help, None, MetricType::Gauge)?;
         for rotation in
-            rotations.iter().filter(|it| it.remote.as_ref().is_some_and(|it| down.contains(&it.cluster)))
+            rotations.iter().filter(|it| it.named_remote().is_some_and(|it| down.contains(&it.cluster)))
         {
             gauge.encode_family(&labels_of(rotation.key()))?.encode_gauge(&1_i64)?;
         }
@@ -151,7 +152,7 @@ impl Collector for State {
         let feeding: HashMap<&String, &TokenRotationStatus> = rotations
             .iter()
             .filter(|rotation| rotation.status.feeds_hub)
-            .filter_map(|rotation| Some((&rotation.remote.as_ref()?.cluster, &rotation.status)))
+            .filter_map(|rotation| Some((&rotation.named_remote()?.cluster, &rotation.status)))
             .collect();
         for ClusterGauge { name, help, value } in CLUSTER_GAUGES {
             let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
@@ -185,7 +186,7 @@ fn unconfirmed(Rotation { status, .. }: &Rotation) -> usize {
     status
         .targets
         .iter()
-        .filter(|target| matches!(target.state.as_str(), "AwaitingAck" | "AwaitingPush"))
+        .filter(|target| matches!(target.state, TargetState::AwaitingAck | TargetState::AwaitingPush))
         .count()
 }
 

@@ -109,7 +109,7 @@ pub(super) async fn count_rotations(
     let count_in = async |namespace: Option<&str>| {
         let mut count = 0;
         let take = |rotation: Rotation| {
-            let is_named = rotation.remote.as_ref().is_some_and(|issuer| issuer.cluster == cluster);
+            let is_named = rotation.named_remote().is_some_and(|issuer| issuer.cluster == cluster);
             count += usize::from(is_named && needs_it(&rotation) && Some(rotation.key()) != except);
         };
         context.home.cluster.list_each(&Collection::of::<TokenRotation>(namespace), take).await?;

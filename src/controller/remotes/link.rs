@@ -5,10 +5,8 @@ use std::sync::Arc;
 use super::{
     Lookup,
     contact::{confirm, count_rotations},
-    remote::stand_in,
 };
 use crate::{
-    api::RemoteCluster,
     cluster::Issuer,
     controller::Context,
     fault::Fault,
@@ -24,17 +22,19 @@ impl Lookup {
     /// The copy of the rotation to reconcile with. It reads the ID of a cluster that is thought to be in
     /// reach, and fails if that is not the recorded one: the monitor then finds out why.
     pub async fn link(&self, context: &Context, rotation: &Arc<Rotation>) -> Result<Arc<Rotation>, Fault> {
-        let Some(name) = rotation.remote.as_ref().map(|remote| &remote.cluster) else {
+        let Some(name) = rotation.named_remote().map(|remote| &remote.cluster) else {
             return Ok(rotation.clone());
         };
         let (cluster, reach) = match self {
             Self::Pending => return Err(Fault::unanswered(format!("cluster {name} has yet to be probed"))),
             Self::NotFound => return Ok(rotation.clone()),
-            Self::Unlistable(problem) => {
-                (Arc::new(RemoteCluster::new(name, stand_in(""))), Err(problem.clone()))
-            }
+            Self::Unlistable(problem) => return Ok(Arc::new(rotation.unavailable_because(problem.clone()))),
             Self::Found(remote, seen) => {
                 let reach = match &seen.problem {
+                    // A spec that cannot be read may not even name the hub.
+                    Some(problem) if remote.object().spec.hub.is_empty() => {
+                        return Ok(Arc::new(rotation.unavailable_because(problem.clone())));
+                    }
                     Some(problem) => Err(problem.clone()),
                     None => Ok(confirm(context, remote)
                         .await

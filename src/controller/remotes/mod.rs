@@ -26,7 +26,7 @@ pub use self::{
     remote::{Observation, Remote},
     watch::run,
 };
-use super::{store::Scope, tracker::Tenant};
+use super::{store::Scope, tenant::Tenant};
 use crate::{
     api::{
         RemoteCluster,
@@ -110,7 +110,7 @@ impl Remotes {
     /// Whose share of the workers a rotation runs on, or nothing while it has to wait for its cluster's
     /// first probe. To name a cluster gains a namespace no share unless the cluster is open to it.
     pub fn tenant_of(&self, rotation: &Rotation) -> Option<Tenant> {
-        let Some(issuer) = &rotation.remote else { return Some(Tenant::of(rotation)) };
+        let Some(issuer) = rotation.named_remote() else { return Some(Tenant::of(rotation)) };
         let namespace = &rotation.key().namespace;
         match self.look_up(&issuer.cluster) {
             Lookup::Pending => None,
@@ -160,11 +160,7 @@ impl Remotes {
     /// If `rotation` feeds a cluster, its new token is put to use before the old one can be revoked.
     pub fn delivered(&self, rotation: &Rotation, key: &ObjectKey, secret: &StoredSecret) {
         for remote in self.users_of(key) {
-            if rotation
-                .remote
-                .as_ref()
-                .is_some_and(|issuer| issuer.is_feeding && issuer.cluster == remote.name)
-            {
+            if rotation.is_feeding() && rotation.named_remote().is_some_and(|it| it.cluster == remote.name) {
                 remote.use_credential(secret);
             }
             remote.recheck();

@@ -81,7 +81,7 @@ impl Probe<'_> {
         let creator = stored.iter().flatten().find_map(StoredSecret::creator);
         let is_renewed_at_home = creator
             .and_then(|key| self.context.tracker.get(&key))
-            .is_some_and(|rotation| rotation.remote.is_none());
+            .is_some_and(|rotation| !rotation.is_remote());
         let credential = match (stored, &before) {
             (Ok(Some(secret)), _) => HubCredential::read(&secret).map_err(str::to_owned),
             (Ok(None), _) => Err("does not exist".to_owned()),

@@ -170,7 +170,7 @@ impl Remote {
 }
 
 /// For a spec that cannot be read. It names no address and no credential, so nothing is called.
-pub(super) fn stand_in(hub: &str) -> RemoteClusterSpec {
+fn stand_in(hub: &str) -> RemoteClusterSpec {
     RemoteClusterSpec::new("", "", hub)
 }
 

@@ -97,7 +97,7 @@ impl Search<'_> {
     fn witness(&self) -> Option<(ObjectKey, TokenStatus)> {
         let rotations = self.context.tracker.rotations_of(&self.remote.name);
         let tokens = rotations.iter().filter_map(|rotation| {
-            let (token, namespace) = (rotation.status.current.clone()?, &rotation.remote.as_ref()?.namespace);
+            let (token, namespace) = (rotation.status.current.clone()?, &rotation.named_remote()?.namespace);
             Some((RotationNames::remote(rotation.key(), self.hub, namespace).marker(token.slot?), token))
         });
         tokens

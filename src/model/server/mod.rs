@@ -29,7 +29,7 @@ use crate::{
             confirmation::PushSecret,
             preflight::{Account, Preflight},
         },
-        spec::remote::RemoteIssuer,
+        spec::Issuer,
     },
     time::Time,
 };
@@ -91,7 +91,7 @@ impl Server {
     pub fn new(spec: TokenRotationSpec) -> Self {
         let rotation = Rotation {
             owner: Owner::new(rotation_key(), "rotation-1"),
-            remote: RemoteIssuer::parse(&rotation_key(), &json!(spec).to_string()).map(Box::new),
+            issuer: Issuer::parse(&rotation_key(), &json!(spec).to_string()),
             version: "1".into(),
             generation: 1,
             is_deleted: false,
@@ -207,9 +207,10 @@ impl Server {
                 ledger,
                 secret: self.write(&ledger_key, version, &patch, Some(Fence::LedgerVersion))?,
             },
-            Step::CreateMarker { slot, patch } => {
-                Reply::MarkerCreated { slot, secret: self.write(&rotation.marker(slot), None, &patch, None)? }
-            }
+            Step::CreateMarker { slot, patch } => Reply::MarkerCreated {
+                slot,
+                secret: self.write(&rotation.marker(slot).unwrap(), None, &patch, None)?,
+            },
             Step::WriteTarget { key, version, patch } => Reply::TargetWritten {
                 secret: self.write(&key, version, &patch, Some(Fence::TargetVersion))?,
                 key,
@@ -218,16 +219,19 @@ impl Server {
                 self.delete_if(&ledger_key, &uid, None).map(|_| Reply::LedgerDeleted { uid })?
             }
             Step::DeleteMarker(marker) => {
-                let held =
-                    self.delete_if(&rotation.marker(marker.slot), &marker.uid, Some(Fence::MarkerUid))?;
+                let held = self.delete_if(
+                    &rotation.marker(marker.slot).unwrap(),
+                    &marker.uid,
+                    Some(Fence::MarkerUid),
+                )?;
                 Reply::MarkerDeleted { marker, held }
             }
             Step::SealMarker { slot, version, patch } => Reply::MarkerSealed {
                 slot,
-                secret: self.write(&rotation.marker(slot), Some(version), &patch, None)?,
+                secret: self.write(&rotation.marker(slot).unwrap(), Some(version), &patch, None)?,
             },
             Step::ClearMarker { marker, version } => {
-                let key = rotation.marker(marker.slot);
+                let key = rotation.marker(marker.slot).unwrap();
                 if self.secret(&key).is_some_and(|it| it.version != version) {
                     return Err(fault(409));
                 }

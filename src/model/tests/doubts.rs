@@ -160,8 +160,11 @@ fn a_revoke_on_a_remote_that_hides_the_markers_is_done_only_if_the_token_is_seen
     scenario.ask(Revoke).run(60).assert_answer(Revoke, Pending, "may not");
     assert_eq!(scenario.history(), ["1 RevokeRequested StillAccepted"]);
 
-    let marker =
-        scenario.rotation().linked(scenario.world.server.remote.as_ref().unwrap().link()).marker(Slot::A);
+    let marker = scenario
+        .rotation()
+        .linked(scenario.world.server.remote.as_ref().unwrap().link())
+        .marker(Slot::A)
+        .unwrap();
     scenario.server().delete(&marker);
     scenario.run(60).assert_answer(Revoke, Done, "probably deleted");
     assert_eq!(scenario.history(), ["1 RevokeRequested Revoked"]);

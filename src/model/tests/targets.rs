@@ -105,7 +105,7 @@ fn grace_starts_once_the_push_secret_has_pushed() {
     );
     scenario.server().push_secret = Some(PushSecret { source: Some(TARGET.into()), ..PushSecret::default() });
     assert_eq!(scenario.ask(Rotate).run(30).grace_end(), None);
-    assert_eq!(scenario.status().targets[0].state, "AwaitingPush");
+    assert_eq!(scenario.status().targets[0].state.to_string(), "AwaitingPush");
 
     let push = scenario.server().push_secret.as_mut().unwrap();
     assert_eq!(push.nudge.as_ref().unwrap().revision, 2);

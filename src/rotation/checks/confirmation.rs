@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    api::TargetState,
     api::{Target, annotation, names::ObjectKey},
     delivery::{
         StoredSecret,
@@ -179,14 +180,14 @@ impl Confirmation {
 
 impl Awaited {
     /// The target's state and message in the status.
-    pub fn describe(&self, rotation: &ObjectKey, revision: i64) -> (&'static str, String) {
+    pub fn describe(&self, rotation: &ObjectKey, revision: i64) -> (TargetState, String) {
         let ObjectKey { namespace, name } = rotation;
         match self {
             Self::Nudge { .. } | Self::Push => {
-                ("AwaitingPush", format!("its PushSecret has not pushed revision {revision}"))
+                (TargetState::AwaitingPush, format!("its PushSecret has not pushed revision {revision}"))
             }
             Self::Ack => (
-                "AwaitingAck",
+                TargetState::AwaitingAck,
                 format!(
                     "its consumer has not confirmed revision {revision}: tokenrotor ack -n {namespace} {name} --revision {revision}"
                 ),

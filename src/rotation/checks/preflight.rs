@@ -98,9 +98,9 @@ impl Preflight {
         let lacking: Vec<&(Right, Purpose)> = self.lacking(spec).collect();
         lacking.first()?;
         let ObjectKey { namespace, name } = rotation.key();
-        let at_issuer = rights::at_issuer(rotation.names(), spec);
+        let at_issuer = rights::at_issuer(rotation.names()?, spec);
         let (remote, local): (Vec<_>, Vec<_>) =
-            lacking.into_iter().partition(|need| rotation.remote.is_some() && at_issuer.contains(need));
+            lacking.into_iter().partition(|need| rotation.is_remote() && at_issuer.contains(need));
         let sides = [(local, "", ""), (remote, " on the remote cluster", " --on-remote")];
         let parts = sides.iter().filter(|(needs, ..)| !needs.is_empty()).map(|(needs, there, flag)| {
             let rights: Vec<String> = needs.iter().map(|(right, _)| right.to_string()).collect();
@@ -111,7 +111,7 @@ impl Preflight {
         let mut problem = parts
             .reduce(|local, remote| Problem { cause: format!("{local}; {}", remote.cause), ..remote })?;
         // A remote's grant goes with its namespace, and the hub may not look whether that is still there.
-        if rotation.remote.is_some() && self.account.is_err() {
+        if rotation.is_remote() && self.account.is_err() {
             let namespace = &spec.service_account.namespace;
             let also = format!("if the namespace {namespace} was deleted there, delete this rotation");
             problem.hint = problem.hint.map(|hint| format!("{hint}; {also}"));
@@ -132,7 +132,7 @@ impl Preflight {
     /// A token that was minted with consent goes to no target once that is withdrawn.
     pub fn allows_delivery(&self, rotation: &Rotation, spec: &ValidSpec) -> bool {
         rotation.refused_by_the_hub().is_none()
-            && account_problem(&self.account, rotation.names(), spec).is_none()
+            && rotation.names().is_some_and(|names| account_problem(&self.account, names, spec).is_none())
     }
 
     fn lacking(&self, spec: &ValidSpec) -> impl Iterator<Item = &(Right, Purpose)> {
@@ -141,7 +141,8 @@ impl Preflight {
     }
 
     fn subject_problem(&self, rotation: &Rotation, spec: &ValidSpec) -> Option<Problem> {
-        account_problem(&self.account, rotation.names(), spec).or_else(|| self.webhook.clone()?.err())
+        let Some(names) = rotation.names() else { return rotation.cut_off_by() };
+        account_problem(&self.account, names, spec).or_else(|| self.webhook.clone()?.err())
     }
 
     pub fn account_uid(&self) -> Option<&String> {

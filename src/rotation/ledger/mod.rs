@@ -11,8 +11,8 @@ mod transitions;
 mod validation;
 
 pub use expected::ExpectedTokens;
-pub use recovery::{Traces, published_targets, tokens_in_targets};
-pub use restore::{LastLedger, TOKEN_REVIVED};
+pub use recovery::{RecoverySources, published_targets, tokens_in_targets};
+pub use restore::LastLedger;
 pub use schema::{
     Asked, Check, HISTORY_LENGTH, Issued, Ledger, OpenProof, Origin, Outgoing, REMOTE_FORMAT, Retired,
 };

@@ -31,10 +31,11 @@ const BELIEVABLE_REVISIONS: RangeInclusive<i64> = 1..=i32::MAX as i64;
 const LOST: &str = "lost";
 
 /// Everything but the ledger that tells of a rotation's tokens.
-pub struct Traces<'a> {
+pub struct RecoverySources<'a> {
     pub owner: &'a Owner,
     pub status: &'a TokenRotationStatus,
-    /// Present for a remote rotation.
+    pub is_remote: bool,
+    /// The hub's name on the remote, if that is known.
     pub hub: Option<&'a str>,
     /// Absent if the spec is invalid, or the names of the markers are not known.
     pub expected: Option<ExpectedTokens>,
@@ -76,7 +77,7 @@ pub fn tokens_in_targets(
     found
 }
 
-impl Traces<'_> {
+impl RecoverySources<'_> {
     /// The ledger to work with: `known`, with whatever it lacks.
     pub fn complete(&self, known: Option<Ledger>) -> Ledger {
         let Self { owner, status, slots, .. } = self;
@@ -109,7 +110,7 @@ impl Traces<'_> {
 
     fn ledger_without_tokens(&self) -> Ledger {
         let cluster_id = self.status.cluster_id.clone().filter(validation::is_short);
-        let origin = self.hub.map(|hub| Origin { cluster_id, hub: hub.to_owned() });
+        let origin = self.is_remote.then(|| Origin { cluster_id, hub: self.hub.map(str::to_owned) });
         Ledger {
             last_revision: self.last_revision(),
             retired: self.status.history.iter().take(HISTORY_LENGTH).filter_map(closed).collect(),

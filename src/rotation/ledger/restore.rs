@@ -5,9 +5,8 @@ use crate::{
     api::{Cause, RetiredToken},
     evidence::{Marker, Memory, Note, Slots},
     rotation::problem::Warning,
+    rotation::problem::WarningReason,
 };
-
-pub const TOKEN_REVIVED: &str = "TokenRevived";
 
 /// What a process remembers of the latest ledger that it worked with.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
@@ -92,7 +91,7 @@ impl Ledger {
             "revision {revision} was retired, but its marker is back, as after a restore of etcd: it has worked \
              since then, and is being revoked again"
         );
-        Warning::new(TOKEN_REVIVED, message)
+        Warning::new(WarningReason::TokenRevived, message)
     }
 }
 

@@ -70,8 +70,8 @@ pub struct Origin {
     /// Absent if it is not known.
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// The start of their markers' names.
-    pub hub: String,
+    /// The start of their markers' names. Absent only in a ledger that is not stored, for want of an issuer.
+    pub hub: Option<String>,
 }
 
 /// A token in use.

@@ -80,7 +80,9 @@ impl Ledger {
         counts.iter().all(|&count| count < MAX_COUNT)
             && revisions.all(|revision| (1..=self.last_revision).contains(&revision))
             && self.origin.is_some() == (self.format == REMOTE_FORMAT)
-            && self.origin.iter().all(|origin| origin.cluster_id.iter().chain([&origin.hub]).all(is_short))
+            && self.origin.iter().all(|origin| {
+                origin.hub.is_some() && origin.cluster_id.iter().chain(&origin.hub).all(is_short)
+            })
             && self.retired.len() <= MAX_RETIRED
             && self.targets.len() <= MAX_TARGETS
             && self.targets.iter().all(ObjectKey::is_valid)

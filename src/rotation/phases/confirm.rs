@@ -4,7 +4,7 @@ use crate::{
     evidence::Slots,
     rotation::{
         checks::confirmation::Awaited,
-        state::{TargetState, Targets},
+        state::{TargetProgress, Targets},
         step::Step,
     },
     time::Time,
@@ -13,7 +13,7 @@ use crate::{
 pub fn nudge(targets: Targets<'_>, slots: &Slots, now: Time) -> Option<Step> {
     targets.ledger.deliverable(slots, now)?;
     targets.listed().find_map(|target| match targets.state(target) {
-        TargetState::Awaiting(Awaited::Nudge { push_secret, version, nudge }) => {
+        TargetProgress::Awaiting(Awaited::Nudge { push_secret, version, nudge }) => {
             Some(Step::Nudge { target: target.key.clone(), push_secret, version, nudge })
         }
         _ => None,

@@ -102,7 +102,7 @@ fn would_leave_a_token_alive(state: &State, now: Time) -> bool {
     let State { rotation, ledger, slots, runtime, .. } = state;
     // The rights go for good in a namespace that is being deleted, and a wait would keep it from ending.
     let is_left_to_the_garbage_collector =
-        rotation.remote.is_none() && !rotation.orphans_its_secrets && state.lacks_rights == Some(true);
+        !rotation.is_remote() && !rotation.orphans_its_secrets && state.lacks_rights == Some(true);
     // That is how the deletion of its own last marker looks, if the reply was lost.
     let has_locked_itself_out = rotation.is_feeding()
         && runtime.may_be_locked_out

@@ -27,7 +27,7 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
     {
         return None;
     }
-    if let Some(marker) = current.marker.as_ref().filter(|_| rotation.remote.is_some())
+    if let Some(marker) = current.marker.as_ref().filter(|_| rotation.is_remote())
         && let Some(version) = slots[marker.slot].note()?.pending_version.clone()
     {
         let seal = Step::SealMarker { slot: marker.slot, version, patch: Note::seal(&current.status(None)) };

@@ -12,6 +12,7 @@ use crate::{
 
 /// It stays pending while a slot cannot be read, or has a marker that is about to be deleted.
 pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
+    let Some(names) = rotation.names() else { return };
     for (slot, state) in slots.iter() {
         match state {
             SlotState::Free | SlotState::Foreign => {}
@@ -24,7 +25,7 @@ pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
             }
             SlotState::Unknown { .. } | SlotState::Unclaimed { .. } => {
                 let message =
-                    format!("the ledger does not know which token is bound to {}", rotation.marker(slot));
+                    format!("the ledger does not know which token is bound to {}", names.marker(slot));
                 return ledger.answer(Inspect, Refused, message);
             }
         }

@@ -50,7 +50,7 @@ pub fn begin(
                 }
             };
             let last_revoke = ledger.published_request(RequestKind::Revoke);
-            let patch = Note::for_new_marker(patch, rotation.remote.is_some(), last_revoke);
+            let patch = Note::for_new_marker(patch, rotation.is_remote(), last_revoke);
             Step::CreateMarker { slot: free_slot(slots, ledger)?, patch }
         }
         Binding::None | Binding::Webhook => mint(rotation, checks, None)?,
@@ -121,8 +121,9 @@ pub fn advance(
 }
 
 fn mint(rotation: &Rotation, checks: &Preflight, marker: Option<&Marker>) -> Option<Step> {
+    let names = rotation.names()?;
     let marker =
-        marker.map(|marker| BoundObject { name: rotation.marker(marker.slot).name, uid: marker.uid.clone() });
+        marker.map(|marker| BoundObject { name: names.marker(marker.slot).name, uid: marker.uid.clone() });
     Some(Step::Mint(MintRequest::new(
         rotation.spec.as_ref().ok()?,
         marker,
@@ -145,7 +146,8 @@ pub fn accept_token(
         Reason::TokenRejected
             .because(format!("the new token of ServiceAccount {} {flaw}", request.service_account))
     };
-    let (claims, expected) = (token.claims(), spec.expected_tokens(rotation.names()));
+    let expected = rotation.expected_tokens().ok_or_else(|| flaw("comes from an unknown cluster"))?;
+    let claims = token.claims();
     let is_bound = claims.kubernetes.secret == request.marker
         && request.webhook.as_ref().is_none_or(|webhook| webhook.is_in(claims));
     if !is_bound || expected.marker_of(&token).is_err() {

@@ -7,6 +7,7 @@ use crate::{
         RequestKind::Revoke,
         RequestResult::{Done, Refused},
         Slot,
+        names::RotationNames,
     },
     evidence::{Marker, SlotState, Slots},
     rbac::rights,
@@ -22,10 +23,8 @@ use crate::{
 /// Retires both tokens, and answers once no marker is left. Nothing is minted while the request is
 /// pending, so it cannot kill the replacement.
 pub fn serve(rotation: &Rotation, slots: &Slots, is_blind: bool, ledger: &mut Ledger, now: Time) {
-    // Without its RemoteCluster, there is no telling whether it feeds the hub.
-    if !ledger.is_pending(Revoke) || rotation.lacks_its_link() {
-        return;
-    }
+    // Without its RemoteCluster, there is no telling whether its token is the hub's credential.
+    let Some(names) = rotation.names().filter(|_| ledger.is_pending(Revoke)) else { return };
     if let Some(refusal) = rotation.why_not_to_revoke() {
         return ledger.answer(Revoke, Refused, refusal);
     }
@@ -40,7 +39,7 @@ pub fn serve(rotation: &Rotation, slots: &Slots, is_blind: bool, ledger: &mut Le
     if is_blind && ledger.has_every_revision() && ledger.unrevoked_until().is_none_or(|time| time <= now) {
         let message = format!(
             "every token is dead, and the markers cannot be looked at: the namespace {} on the remote is probably deleted",
-            rotation.names().namespace
+            names.namespace
         );
         return ledger.answer(Revoke, Done, message);
     }
@@ -49,25 +48,25 @@ pub fn serve(rotation: &Rotation, slots: &Slots, is_blind: bool, ledger: &mut Le
     }
     let position_of_foreign = ledger.history().position(|record| record.cause == Cause::ClusterChanged);
     match position_of_foreign {
-        None => ledger.answer(Revoke, Done, what_was_done(rotation, slots)),
+        None => ledger.answer(Revoke, Done, what_was_done(names, slots)),
         Some(0) => ledger.answer(Revoke, Refused, format!("the tokens {ARE_ELSEWHERE}")),
         Some(_) => ledger.answer(
             Revoke,
             Done,
-            format!("{}; earlier tokens {ARE_ELSEWHERE}", what_was_done(rotation, slots)),
+            format!("{}; earlier tokens {ARE_ELSEWHERE}", what_was_done(names, slots)),
         ),
     }
 }
 
-fn what_was_done(rotation: &Rotation, slots: &Slots) -> String {
-    let remarks = slots.iter().map(|(slot, state)| match (rotation.marker(slot), state) {
+fn what_was_done(names: RotationNames<'_>, slots: &Slots) -> String {
+    let exceptions = slots.iter().map(|(slot, state)| match (names.marker(slot), state) {
         (key, SlotState::Held { .. }) => {
             format!(", but a finalizer holds {key}, and its token works for up to 70 s more")
         }
         (key, SlotState::Foreign) => format!("; Secret {key} is no marker, and was left alone"),
         _ => String::new(),
     });
-    format!("the markers are deleted{}", remarks.collect::<String>())
+    format!("the markers are deleted{}", exceptions.collect::<String>())
 }
 
 /// The answer for a rotation without markers.
@@ -101,7 +100,7 @@ pub fn ask_about_refusal(state: &State) -> Option<Step> {
     let (State { rotation, ledger, slots, .. }, backoffs) = (state, &state.runtime.backoffs);
     let has_work = ledger.is_pending(Revoke)
         || ledger.open_proofs().any(|(it, _)| it.evidence.marker_deleted_at.is_none());
-    let matters = rotation.is_deleted || (rotation.remote.is_some() && has_work);
+    let matters = rotation.is_deleted || (rotation.is_remote() && has_work);
     if !matters || state.lacks_rights.is_some() || !backoffs.allow(&Task::AskRight) {
         return None;
     }
@@ -111,6 +110,6 @@ pub fn ask_about_refusal(state: &State) -> Option<Step> {
             (_, Some(backoff)) if backoff.is_refusal => "delete",
             _ => return None,
         };
-        Some(Step::AskRight(rights::on_secret(verb, rotation.marker(slot))))
+        Some(Step::AskRight(rights::on_secret(verb, rotation.marker(slot)?)))
     })
 }

@@ -19,7 +19,7 @@ impl LedgerWriter<'_> {
         matches!(self.stored.secret, LedgerSecret::Absent | LedgerSecret::Own { .. })
             && self.backoffs.allow(&Task::Ledger)
             && !self.rotation.is_deleted
-            && !self.rotation.lacks_its_link()
+            && !self.rotation.is_issuer_unavailable()
             && !self.stored.is_provisional
             && (self.backoffs.allow(&Task::Finalizer) || !self.rotation_may_be_outdated())
     }

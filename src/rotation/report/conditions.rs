@@ -10,26 +10,27 @@ use crate::{
         Outcome, RetiredToken,
         names::shorten,
     },
+    rotation::problem::WarningReason,
     rotation::{
         checks::preflight::Preflight,
         ledger::{Check, Ledger, Outgoing},
-        problem::{Problem, Reason},
+        problem::{Problem, Reason, StateReason},
         schedule,
         spec::Rotation,
-        state::{Backoffs, State, TargetState, Targets, Task, problems},
+        state::{Backoffs, State, TargetProgress, Targets, Task, problems},
     },
     time::{Time, stamp},
 };
 
 /// A condition without its type and times.
-struct Finding(ConditionStatus, String, String);
+struct Verdict(ConditionStatus, String, String);
 
-fn finding(status: ConditionStatus, reason: impl ToString, message: impl Into<String>) -> Finding {
-    Finding(status, reason.to_string(), message.into())
+fn verdict(status: ConditionStatus, reason: impl ToString, message: impl Into<String>) -> Verdict {
+    Verdict(status, reason.to_string(), message.into())
 }
 
-fn caused_by(status: ConditionStatus, problem: &Problem) -> Finding {
-    finding(status, problem.reason, problem.to_string())
+fn caused_by(status: ConditionStatus, problem: &Problem) -> Verdict {
+    verdict(status, problem.reason, problem.to_string())
 }
 
 pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
@@ -39,15 +40,15 @@ pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
     let doubt = state.doubt_of_current().map(|doubt| doubt.cause);
     let stalled = problems.iter().find(|problem| problem.reason.stalls());
     // Without a preflight, what depends on it stays as it was.
-    let by_the_preflight = |kind, found: &dyn Fn(&Preflight) -> Option<Finding>| match checks {
+    let by_the_preflight = |kind, found: &dyn Fn(&Preflight) -> Option<Verdict>| match checks {
         _ if rotation.spec.is_err() => None,
         Some(checks) => found(checks),
         None => rotation
             .status
             .condition(kind)
-            .map(|before| finding(before.status, &before.reason, &before.message)),
+            .map(|before| verdict(before.status, &before.reason, &before.message)),
     };
-    let findings = [
+    let verdicts = [
         (Condition::READY, Some(ready(state, mismatch.as_ref(), problems, now))),
         (
             Condition::RECONCILING,
@@ -71,8 +72,8 @@ pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
             }),
         ),
     ];
-    let condition = |(kind, finding): (&str, Option<Finding>)| {
-        let Finding(status, reason, message) = finding?;
+    let condition = |(kind, verdict): (&str, Option<Verdict>)| {
+        let Verdict(status, reason, message) = verdict?;
         let unchanged = rotation.status.condition(kind).filter(|before| before.status == status);
         Some(Condition {
             kind: kind.to_owned(),
@@ -84,66 +85,72 @@ pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
                 .map_or(now.trunc_subsecs(0), |before| before.last_transition_time),
         })
     };
-    findings.into_iter().filter_map(condition).collect()
+    verdicts.into_iter().filter_map(condition).collect()
 }
 
-fn ready(state: &State, mismatch: Option<&Cause>, problems: &[Problem], now: Time) -> Finding {
+fn ready(state: &State, mismatch: Option<&Cause>, problems: &[Problem], now: Time) -> Verdict {
     let (State { rotation, ledger, .. }, targets) = (state, state.targets());
     // A problem says more than the state that it causes.
-    let not_ready = |reason: &str, message: String| match problems.first() {
+    let not_ready = |reason: StateReason, message: String| match problems.first() {
         Some(problem) => caused_by(False, problem),
-        None => finding(False, reason, message),
+        None => verdict(False, reason, message),
     };
     if rotation.is_deleted {
-        return finding(False, "Deleting", deleting(rotation, ledger, problems));
+        return verdict(False, StateReason::Deleting, deleting(rotation, ledger, problems));
     }
     if let Err(problem) = &rotation.spec {
         return caused_by(False, problem);
     }
     let Some(current) = &ledger.current else {
         if rotation.is_suspended() {
-            return finding(
+            return verdict(
                 False,
-                "Suspended",
+                StateReason::Suspended,
                 "there is no token, and none is minted while the rotation is suspended",
             );
         }
-        return not_ready("NoToken", "there is no token yet".to_owned());
+        return not_ready(StateReason::NoToken, "there is no token yet".to_owned());
     };
     let revision = current.revision;
     if current.expires_at <= now {
-        return finding(
+        return verdict(
             False,
-            "Expired",
+            StateReason::Expired,
             format!("revision {revision} expired at {}", stamp(current.expires_at)),
         );
     }
     match state.doubt(current).map(|doubt| doubt.cause) {
         Some(Cause::MarkerDeleted) => {
-            return not_ready("NoToken", format!("the marker of revision {revision} was deleted"));
+            return not_ready(StateReason::NoToken, format!("the marker of revision {revision} was deleted"));
         }
         Some(Cause::Rejected) => {
             let wait = wait_for_slot(rotation, ledger);
             return not_ready(
-                "Rejected",
+                StateReason::Rejected,
                 format!("revision {revision} is rejected and is to be replaced, {wait}"),
             );
         }
         Some(_) => {
-            return not_ready("NoToken", format!("the ServiceAccount of revision {revision} was deleted"));
+            return not_ready(
+                StateReason::NoToken,
+                format!("the ServiceAccount of revision {revision} was deleted"),
+            );
         }
         None => {}
     }
     if let Some(cause) = mismatch {
         let wait = wait_for_slot(rotation, ledger);
-        return not_ready("Outdated", format!("revision {revision} is to be replaced ({cause}), {wait}"));
+        return not_ready(
+            StateReason::Outdated,
+            format!("revision {revision} is to be replaced ({cause}), {wait}"),
+        );
     }
     for target in targets.listed() {
         match targets.state(target) {
-            TargetState::Failed(problem) => return caused_by(False, &problem),
-            TargetState::Pending => {
+            TargetProgress::Failed(problem) => return caused_by(False, &problem),
+            TargetProgress::Pending => {
                 return not_ready(
-                    "NotDelivered",
+                    StateReason::NotDelivered,
                     format!("Secret {} does not hold revision {revision}", target.key),
                 );
             }
@@ -155,17 +162,17 @@ fn ready(state: &State, mismatch: Option<&Cause>, problems: &[Problem], now: Tim
         return caused_by(Unknown, &problem);
     }
     if state.runtime.doubts.was_rejected(current) {
-        return finding(
+        return verdict(
             Unknown,
-            "Rejected",
+            StateReason::Rejected,
             format!("revision {revision} was rejected once, and is asked about again"),
         );
     }
-    finding(True, "TokenDelivered", format!("every target holds revision {revision}"))
+    verdict(True, StateReason::TokenDelivered, format!("every target holds revision {revision}"))
 }
 
 fn deleting(rotation: &Rotation, ledger: &Ledger, problems: &[Problem]) -> String {
-    match (&rotation.remote, problems.first(), ledger.unrevoked_until()) {
+    match (rotation.named_remote(), problems.first(), ledger.unrevoked_until()) {
         (Some(remote), Some(problem), Some(until)) => format!(
             "the deletion waits until the tokens are revoked, or have expired at {}: {problem}. \
              If the cluster is gone for good, run `tokenrotor cluster remove {} --force`",
@@ -187,21 +194,21 @@ fn reconciling(
     ledger: &Ledger,
     mismatch: Option<&Cause>,
     problems: &[Problem],
-) -> Option<Finding> {
+) -> Option<Verdict> {
     if let Some(problem) = problems.first() {
         return Some(caused_by(True, problem));
     }
-    if let Some(remote) = rotation.remote.as_ref().filter(|remote| remote.is_deletion_deferred) {
+    if let Some(remote) = rotation.named_remote().filter(|_| rotation.is_deletion_deferred()) {
         let message = format!(
             "it is deleted, and goes on until no other rotation names {} and no other cluster uses its credential",
             remote.cluster
         );
-        return Some(finding(True, "DeletionDeferred", message));
+        return Some(verdict(True, StateReason::DeletionDeferred, message));
     }
     let cause = mismatch.filter(|_| !rotation.is_suspended())?;
-    Some(finding(
+    Some(verdict(
         True,
-        "WaitingForSlot",
+        StateReason::WaitingForSlot,
         format!("a new token is due ({cause}), {}", wait_for_slot(rotation, ledger)),
     ))
 }
@@ -218,18 +225,18 @@ pub fn wait_for_slot(rotation: &Rotation, ledger: &Ledger) -> String {
     }
 }
 
-fn preflight_passed(problem: Option<Problem>) -> Finding {
+fn preflight_passed(problem: Option<Problem>) -> Verdict {
     match problem {
         Some(problem) => caused_by(False, &problem),
-        None => finding(
+        None => verdict(
             True,
-            "Passed",
+            StateReason::Passed,
             "the ServiceAccount consents, and the operator has the rights that it needs",
         ),
     }
 }
 
-fn verified(ledger: &Ledger, backoffs: &Backoffs) -> Option<Finding> {
+fn verified(ledger: &Ledger, backoffs: &Backoffs) -> Option<Verdict> {
     let failure = backoffs.get(&Task::Issue).map(|backoff| &backoff.problem);
     if let Some(problem) =
         failure.filter(|problem| matches!(problem.reason, Reason::TokenRejected | Reason::ReviewRefused))
@@ -239,42 +246,44 @@ fn verified(ledger: &Ledger, backoffs: &Backoffs) -> Option<Finding> {
     let current = ledger.current.as_ref()?;
     let revision = current.revision;
     Some(match current.check {
-        Check::Passed => finding(True, "Accepted", format!("the API server accepted revision {revision}")),
-        Check::Skipped(status) => finding(Unknown, "Skipped", events::skipped(revision, status)),
-        Check::Unchecked => finding(
+        Check::Passed => {
+            verdict(True, StateReason::Accepted, format!("the API server accepted revision {revision}"))
+        }
+        Check::Skipped(status) => verdict(Unknown, StateReason::Skipped, events::skipped(revision, status)),
+        Check::Unchecked => verdict(
             Unknown,
-            "Recovered",
+            StateReason::Recovered,
             format!("the check of revision {revision} was lost with the ledger"),
         ),
     })
 }
 
-fn delivered(targets: Targets<'_>) -> Option<Finding> {
+fn delivered(targets: Targets<'_>) -> Option<Verdict> {
     targets.rotation.spec.as_ref().ok().filter(|_| !targets.rotation.is_deleted)?;
     let states: Vec<_> = targets.listed().map(|target| targets.state(target)).collect();
     let failures = states.iter().filter_map(|state| match state {
-        TargetState::Failed(problem) | TargetState::NotPassedOn(problem) => Some(problem),
+        TargetProgress::Failed(problem) | TargetProgress::NotPassedOn(problem) => Some(problem),
         _ => None,
     });
     let failures: Vec<&Problem> = failures.collect();
     Some(match (failures.first(), &targets.ledger.current) {
         (Some(first), _) => {
             let messages: Vec<String> = failures.iter().map(ToString::to_string).collect();
-            finding(False, first.reason, messages.join("; "))
+            verdict(False, first.reason, messages.join("; "))
         }
-        (None, Some(current)) if !states.contains(&TargetState::Pending) => {
-            finding(True, "Delivered", format!("every target holds revision {}", current.revision))
+        (None, Some(current)) if !states.contains(&TargetProgress::Pending) => {
+            verdict(True, StateReason::Delivered, format!("every target holds revision {}", current.revision))
         }
-        (None, _) => finding(False, "NoToken", "there is no token to deliver"),
+        (None, _) => verdict(False, StateReason::NoToken, "there is no token to deliver"),
     })
 }
 
 /// The worst state among the tokens that were replaced.
-fn previous_revoked(targets: Targets<'_>, now: Time) -> Option<Finding> {
+fn previous_revoked(targets: Targets<'_>, now: Time) -> Option<Verdict> {
     let ledger = targets.ledger;
     let with_outcome = |outcome: Outcome| ledger.history().find(move |record| record.outcome == outcome);
     let reporting =
-        |status, record: &RetiredToken| finding(status, &record.outcome, events::describe(record));
+        |status, record: &RetiredToken| verdict(status, &record.outcome, events::describe(record));
     if let Some(record) = with_outcome(Outcome::StillAccepted) {
         return Some(reporting(False, record));
     }
@@ -282,7 +291,7 @@ fn previous_revoked(targets: Targets<'_>, now: Time) -> Option<Finding> {
         ledger.previous.iter().map(|previous| &previous.issued).filter(|issued| issued.marker.is_none());
     if let Some(last) = unbound.map(|issued| issued.expires_at).chain(ledger.unrevocable_until()).max() {
         let message = format!("replaced tokens have no marker, and stay valid until {}", stamp(last));
-        return Some(finding(False, Outcome::ValidUntilExpiry, message));
+        return Some(verdict(False, Outcome::ValidUntilExpiry, message));
     }
     if let Some(previous) = &ledger.previous {
         return Some(outgoing(previous, targets, now));
@@ -296,20 +305,20 @@ fn previous_revoked(targets: Targets<'_>, now: Time) -> Option<Finding> {
     Some(reporting(status, record))
 }
 
-fn outgoing(previous: &Outgoing, targets: Targets<'_>, now: Time) -> Finding {
+fn outgoing(previous: &Outgoing, targets: Targets<'_>, now: Time) -> Verdict {
     let revision = previous.issued.revision;
     let awaited: Vec<String> =
         targets.holding_back(previous).map(|target| format!("Secret {}", target.key)).collect();
     match previous.grace_ends_at {
         Some(end) if now < end || awaited.is_empty() => {
-            finding(False, "InGrace", format!("revision {revision} works until {}", stamp(end)))
+            verdict(False, StateReason::InGrace, format!("revision {revision} works until {}", stamp(end)))
         }
         _ => {
             let awaited = if awaited.is_empty() { "a new token".to_owned() } else { awaited.join(", ") };
             let limit = stamp(schedule::delivery_limit(&previous.issued, targets.ledger.current.as_ref()));
             let message =
                 format!("revision {revision} is kept while waiting for {awaited}, at most until {limit}");
-            finding(False, "AwaitingDelivery", message)
+            verdict(False, StateReason::AwaitingDelivery, message)
         }
     }
 }
@@ -320,7 +329,7 @@ fn warning(
     checks: &Preflight,
     is_outdated: bool,
     now: Time,
-) -> Option<Finding> {
+) -> Option<Verdict> {
     let spec = rotation.spec.as_ref().ok()?;
     // A token that was minted for an earlier spec says nothing of what the server grants for this one.
     let current = ledger.current.iter().filter(|current| current.restored_until.is_none() && !is_outdated);
@@ -329,9 +338,9 @@ fn warning(
     all.extend(windows::about_next_rotation(rotation, ledger, now).filter(|_| !is_outdated));
     all.extend(windows::about_revocation(spec, ledger));
     all.extend(timing);
-    if all.iter().all(|warning| warning.reason != warnings::GRACE_SHORTENED) {
+    if all.iter().all(|warning| warning.reason != WarningReason::GraceShortened) {
         all.extend(windows::about_grace(spec, ledger));
     }
     let messages: Vec<&str> = all.iter().map(|warning| warning.message.as_str()).collect();
-    Some(finding(True, &all.first()?.reason, messages.join("; ")))
+    Some(verdict(True, all.first()?.reason, messages.join("; ")))
 }

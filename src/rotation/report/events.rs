@@ -10,10 +10,11 @@ use crate::{
         TokenRotationStatus, TokenStatus,
     },
     evidence,
+    rotation::problem::WarningReason,
     rotation::{
-        ledger::{Check, Issued, TOKEN_REVIVED},
-        problem::{Reason, Warning},
-        spec::{ValidSpec, remote::RemoteIssuer},
+        ledger::{Check, Issued},
+        problem::{Reason, StateReason, Warning},
+        spec::{RemoteRef, ValidSpec},
         state::{Announced, State, problems},
     },
     time::stamp,
@@ -21,13 +22,18 @@ use crate::{
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum RotationEvent {
-    Issued { token: TokenStatus, check: Check },
+    Issued {
+        token: TokenStatus,
+        check: Check,
+    },
     RolledBack(TokenStatus),
     Retired(RetiredToken),
     Warning(Warning),
+    /// A condition that is new in the status, and needs attention.
+    Condition(Condition),
 }
 
-fn warning(reason: impl Into<String>, message: impl Into<String>) -> RotationEvent {
+fn warning(reason: WarningReason, message: impl Into<String>) -> RotationEvent {
     RotationEvent::Warning(Warning::new(reason, message))
 }
 
@@ -36,7 +42,7 @@ impl RotationEvent {
         match self {
             Self::Issued { .. } | Self::RolledBack(_) => false,
             Self::Retired(record) => matches!(record.outcome, Outcome::StillAccepted | Outcome::Unconfirmed),
-            Self::Warning(_) => true,
+            Self::Warning(_) | Self::Condition(_) => true,
         }
     }
 
@@ -44,7 +50,7 @@ impl RotationEvent {
     pub fn hints_at_a_restore(&self) -> bool {
         match self {
             Self::Retired(record) => record.cause == Cause::MarkerDeleted,
-            Self::Warning(warning) => warning.reason == TOKEN_REVIVED,
+            Self::Warning(warning) => warning.reason == WarningReason::TokenRevived,
             _ => false,
         }
     }
@@ -54,7 +60,8 @@ impl RotationEvent {
             Self::Issued { .. } => "Issued".to_owned(),
             Self::RolledBack(_) => "RolledBack".to_owned(),
             Self::Retired(record) => record.outcome.to_string(),
-            Self::Warning(warning) => warning.reason.clone(),
+            Self::Warning(warning) => warning.reason.to_string(),
+            Self::Condition(condition) => condition.reason.clone(),
         }
     }
 
@@ -65,18 +72,20 @@ impl RotationEvent {
             }
             Self::RolledBack(token) => format!("revision {} is current again", token.revision),
             Self::Retired(record) => describe(record),
-            Self::Warning(warning) => warning.message.clone(),
+            Self::Warning(Warning { message, .. }) | Self::Condition(Condition { message, .. }) => {
+                message.clone()
+            }
         }
     }
 
     /// The problems and refusals that are new in a status.
     pub fn between(before: &TokenRotationStatus, after: &TokenRotationStatus) -> Vec<Self> {
         let is_worth_an_event = |condition: &&Condition| match condition.kind.as_str() {
-            Condition::STALLED | Condition::RECONCILING => condition.reason != "WaitingForSlot",
+            Condition::STALLED | Condition::RECONCILING => condition.reason != StateReason::WaitingForSlot,
             // The other warnings are announced with each token.
-            Condition::WARNING => {
-                [warnings::NO_PUBLIC_ADDRESS, windows::NO_WINDOW_FITS].contains(&&*condition.reason)
-            }
+            Condition::WARNING => [WarningReason::NoPublicAddress, WarningReason::NoWindowFits]
+                .iter()
+                .any(|it| condition.reason == *it),
             _ => false,
         };
         let is_new =
@@ -85,9 +94,9 @@ impl RotationEvent {
         let refusals = new_answers(before, after)
             .filter(|(_, request)| request.result == RequestResult::Refused)
             .map(|(kind, request)| {
-                warning("RequestRefused", format!("{kind} was refused: {}", request.message))
+                warning(WarningReason::RequestRefused, format!("{kind} was refused: {}", request.message))
             });
-        problems.map(|now| warning(&now.reason, &now.message)).chain(refusals).collect()
+        problems.cloned().map(Self::Condition).chain(refusals).collect()
     }
 }
 
@@ -140,13 +149,13 @@ fn introduce(current: &Issued, spec: Option<&ValidSpec>) -> Vec<RotationEvent> {
         None => RotationEvent::Issued { token, check },
     }];
     if let Check::Skipped(status) = check {
-        events.push(warning("VerificationSkipped", skipped(current.revision, status)));
+        events.push(warning(WarningReason::VerificationSkipped, skipped(current.revision, status)));
     }
     let Some(spec) = spec.filter(|_| current.restored_until.is_none()) else { return events };
     events.extend(warnings::about_timing(spec, current.lifetime()).into_iter().map(RotationEvent::Warning));
     if spec.asked.webhook.as_ref().is_some_and(|webhook| webhook.api_group == "*") {
         let message = "this token attests every API group, which is meant for kube-apiserver alone";
-        events.push(warning("WildcardAttestation", message));
+        events.push(warning(WarningReason::WildcardAttestation, message));
     }
     events
 }
@@ -167,7 +176,7 @@ pub fn on_deletion(state: &State) -> Option<RotationEvent> {
     let tokens = state.ledger.history().filter(may_be_alive).map(describe);
     let left: Vec<String> =
         tokens.chain(problems.map(|problem| problem.to_string())).chain(how_to_revoke(state)).collect();
-    (!left.is_empty()).then(|| warning("DeletedWithoutProof", left.join("; ")))
+    (!left.is_empty()).then(|| warning(WarningReason::DeletedWithoutProof, left.join("; ")))
 }
 
 /// The record of each token that a status leaves without an outcome.
@@ -197,9 +206,8 @@ pub fn unproven(token: &TokenStatus, cause: Cause) -> RetiredToken {
 }
 
 fn how_to_revoke(State { rotation, slots, .. }: &State) -> Option<String> {
-    let remote = rotation.remote.as_ref().filter(|_| !rotation.lacks_its_link() && !slots.are_cleared())?;
-    let [a, b] = Slot::BOTH.map(|slot| rotation.marker(slot).name);
-    let RemoteIssuer { cluster, namespace, .. } = &**remote;
+    let RemoteRef { cluster, namespace } = rotation.named_remote().filter(|_| !slots.are_cleared())?;
+    let (a, b) = (rotation.marker(Slot::A)?.name, rotation.marker(Slot::B)?.name);
     Some(format!(
         "to revoke its tokens, run on {cluster}: kubectl -n {namespace} delete secret --ignore-not-found {a} {b}"
     ))

@@ -4,14 +4,15 @@
 use super::{MAX_MESSAGE, conditions, in_whole_seconds};
 use crate::{
     api::{
-        Duration, RequestKind, RequestStatus, Requests, TargetStatus, TokenRotationStatus, names::shorten,
+        Duration, RequestKind, RequestStatus, Requests, TargetState, TargetStatus, TokenRotationStatus,
+        names::shorten,
     },
     rotation::{
         ledger::{HISTORY_LENGTH, Ledger},
         problem::{Problem, Reason},
         schedule,
         spec::Rotation,
-        state::{State, TargetState, TargetView, Targets, problems},
+        state::{State, TargetProgress, TargetView, Targets, problems},
     },
     time::Time,
 };
@@ -51,22 +52,22 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
 fn target_status(target: &TargetView, targets: Targets<'_>) -> TargetStatus {
     let ledger = targets.ledger;
     let (state, message) = match targets.state(target) {
-        TargetState::Pending => ("Pending", None),
-        TargetState::Failed(problem) | TargetState::NotPassedOn(problem) => {
-            ("Failed", Some(problem.to_string()))
+        TargetProgress::Pending => (TargetState::Pending, None),
+        TargetProgress::Failed(problem) | TargetProgress::NotPassedOn(problem) => {
+            (TargetState::Failed, Some(problem.to_string()))
         }
-        TargetState::Awaiting(awaited) => {
+        TargetProgress::Awaiting(awaited) => {
             let revision = ledger.current.as_ref().map_or(0, |current| current.revision);
             let (state, message) = awaited.describe(targets.rotation.key(), revision);
             (state, Some(message))
         }
-        TargetState::Delivered => ("Delivered", None),
+        TargetProgress::Delivered => (TargetState::Delivered, None),
     };
     TargetStatus {
         name: target.key.name.clone(),
         namespace: target.key.namespace.clone(),
         revision: ledger.in_use().find(|issued| target.carries(issued)).map(|issued| issued.revision),
-        state: state.to_owned(),
+        state,
         message,
     }
 }
@@ -79,7 +80,7 @@ fn request_status(
     problems: &[Problem],
 ) -> Option<RequestStatus> {
     let mut request = ledger.published_request(kind)?;
-    if rotation.remote.is_some() {
+    if rotation.is_remote() {
         request.cluster_id = Some(ledger.cluster_id().map_or("unknown", String::as_str).to_owned());
     }
     if request.is_pending() {

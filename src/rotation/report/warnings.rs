@@ -5,6 +5,7 @@ use chrono::TimeDelta;
 use crate::{
     api::{Binding, Duration, Endpoint},
     delivery::{Endpoints, formats},
+    rotation::problem::WarningReason,
     rotation::{
         problem::Warning,
         schedule::{self, Schedule},
@@ -12,9 +13,6 @@ use crate::{
     },
     time::Time,
 };
-
-pub const NO_PUBLIC_ADDRESS: &str = "NoPublicAddress";
-pub const GRACE_SHORTENED: &str = "GraceShortened";
 
 /// What is shorter than the spec asks for, with a token that the server grants for `granted`.
 pub fn about_timing(spec: &ValidSpec, granted: TimeDelta) -> Vec<Warning> {
@@ -27,7 +25,7 @@ pub fn about_timing(spec: &ValidSpec, granted: TimeDelta) -> Vec<Warning> {
 fn capped_lifetime(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) -> Option<Warning> {
     let (asked, granted, interval) = (spec.asked.lifetime, in_seconds(granted), in_seconds(interval));
     (granted < asked).then(|| Warning {
-        reason: "LifetimeCapped".to_owned(),
+        reason: WarningReason::LifetimeCapped,
         message: format!(
             "the API server granted {granted} of the {asked} asked for; the token is replaced every {interval}. To end this warning, lower spec.lifetime"
         ),
@@ -40,7 +38,7 @@ fn shortened_rotation(spec: &ValidSpec, interval: TimeDelta) -> Option<Warning> 
     let default = if lifetime == DEFAULT_LIFETIME { ", the default" } else { "" };
     let enough = in_whole_minutes(TimeDelta::from(wanted) * 10 / 9);
     Some(Warning {
-        reason: "RotationShortened".to_owned(),
+        reason: WarningReason::RotationShortened,
         message: format!(
             "the token is replaced every {interval}, not {wanted}, since spec.lifetime is {lifetime}{default}: \
              raise spec.lifetime to at least {enough}"
@@ -61,7 +59,7 @@ fn shortened_grace(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) ->
         "when the previous token expires: raise spec.lifetime".to_owned()
     };
     (least < wanted).then(|| Warning {
-        reason: GRACE_SHORTENED.to_owned(),
+        reason: WarningReason::GraceShortened,
         message: format!(
             "the grace period can be as short as {least}, not {wanted}, since it ends {cause}, or lower spec.gracePeriod"
         ),
@@ -81,7 +79,7 @@ pub fn about_address(spec: &ValidSpec, endpoints: &Endpoints) -> Option<Warning>
         None => "does not exist, so".to_owned(),
     };
     (!names.is_empty()).then(|| Warning {
-        reason: NO_PUBLIC_ADDRESS.to_owned(),
+        reason: WarningReason::NoPublicAddress,
         message: format!(
             "the ConfigMap kube-public/cluster-info {cause} Secret {} gets the address that the operator uses. \
              In a Pod that is the Service's cluster IP, which is of no use outside the cluster: \

@@ -2,9 +2,9 @@
 
 use chrono::TimeDelta;
 
-use super::warnings::GRACE_SHORTENED;
 use crate::{
     api::{Cause, Duration},
+    rotation::problem::WarningReason,
     rotation::{
         ledger::{Issued, Ledger},
         problem::Warning,
@@ -13,8 +13,6 @@ use crate::{
     },
     time::{Time, stamp},
 };
-
-pub const NO_WINDOW_FITS: &str = "NoWindowFits";
 
 /// A token's time of issue is by the server's clock, and is read a moment after the operator has decided.
 const ISSUE_LEEWAY: TimeDelta = TimeDelta::seconds(5);
@@ -28,7 +26,7 @@ pub(super) fn about_next_rotation(rotation: &Rotation, ledger: &Ledger, now: Tim
         current.revision,
         stamp(next.at),
     );
-    Some(Warning::new(NO_WINDOW_FITS, message))
+    Some(Warning::new(WarningReason::NoWindowFits, message))
 }
 
 pub(super) fn about_revocation(spec: &ValidSpec, ledger: &Ledger) -> Option<Warning> {
@@ -39,7 +37,7 @@ pub(super) fn about_revocation(spec: &ValidSpec, ledger: &Ledger) -> Option<Warn
             "revision {revision} stops working at {}, outside the windows, since {cause}",
             stamp(end)
         );
-        Warning::new(NO_WINDOW_FITS, message)
+        Warning::new(WarningReason::NoWindowFits, message)
     })
 }
 
@@ -52,7 +50,7 @@ pub(super) fn about_grace(spec: &ValidSpec, ledger: &Ledger) -> Option<Warning> 
         let message = format!(
             "revision {revision} works only until {end}, not for {wanted}: raise spec.lifetime, or add a window"
         );
-        Warning::new(GRACE_SHORTENED, message)
+        Warning::new(WarningReason::GraceShortened, message)
     })
 }
 
@@ -69,7 +67,7 @@ pub(super) fn about_issue(spec: &ValidSpec, ledger: &Ledger, replaced: i64) -> O
             current.revision,
             stamp(opening.start),
         );
-        Warning::new(NO_WINDOW_FITS, message)
+        Warning::new(WarningReason::NoWindowFits, message)
     })
 }
 
@@ -91,7 +89,7 @@ pub fn about_gap(spec: &ValidSpec, granted: TimeDelta, now: Time) -> Option<Warn
          so it is replaced outside them: {fix}",
         stamp(from),
     );
-    Some(Warning::new(NO_WINDOW_FITS, message))
+    Some(Warning::new(WarningReason::NoWindowFits, message))
 }
 
 /// The previous token and its end, if windows have a say in that.

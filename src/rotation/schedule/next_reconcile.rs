@@ -8,7 +8,7 @@ use crate::{
     rotation::{
         checks::confirmation::Awaited,
         ledger::Retired,
-        state::{RuntimeState, State, TargetState, problems},
+        state::{RuntimeState, State, TargetProgress, problems},
     },
     time::Time,
 };
@@ -48,8 +48,8 @@ pub fn next_reconcile(mut state: State, now: Time) -> (RuntimeState, Time) {
 fn is_waiting(state: &State) -> bool {
     let targets = state.targets();
     let is_awaited = |target| match targets.state(target) {
-        TargetState::Awaiting(Awaited::Ack) => state.ledger.previous.is_some(),
-        state => matches!(state, TargetState::Awaiting(_)),
+        TargetProgress::Awaiting(Awaited::Ack) => state.ledger.previous.is_some(),
+        state => matches!(state, TargetProgress::Awaiting(_)),
     };
     !problems::found_by_reading(state).is_empty()
         || targets.all.iter().any(|target| target.found.is_err())

@@ -1,34 +1,46 @@
 //! A remote rotation together with what its RemoteCluster says.
 
-use super::{remote::Link, rotation::Rotation};
+use super::{
+    issuer::{Issuer, RemoteIssuer},
+    remote::Link,
+    rotation::Rotation,
+};
 use crate::{
     api::names::{self, RotationNames},
     evidence::is_open,
-    rotation::problem::{Problem, Reason},
+    rotation::{
+        ledger::Origin,
+        problem::{Problem, Reason},
+    },
 };
 
 impl Rotation {
     /// The copy of a remote rotation to work with. It may be linked again.
     pub fn linked(&self, link: Link) -> Self {
         let mut linked = self.clone();
-        let Some(remote) = &mut linked.remote else { return linked };
+        let Some(named) = self.named_remote().cloned() else { return linked };
         let key = self.key();
         let mut targets = self.spec.iter().flat_map(|spec| &spec.targets);
-        remote.is_feeding = key.namespace == link.credential.namespace
-            && (key.name == names::feeding_rotation(&remote.cluster)
+        let is_feeding = key.namespace == link.credential.namespace
+            && (key.name == names::feeding_rotation(&named.cluster)
                 || targets.any(|(target, _)| *target == link.credential));
 
-        let is_deleted = self.is_deleted || remote.is_deletion_deferred;
-        remote.is_deletion_deferred =
-            is_deleted && remote.is_feeding && link.other_users > 0 && self.has_finalizer();
-        linked.is_deleted = is_deleted && !remote.is_deletion_deferred;
+        let is_deleted = self.is_deleted || self.is_deletion_deferred();
+        let is_deletion_deferred = is_deleted && is_feeding && link.other_users > 0 && self.has_finalizer();
+        linked.is_deleted = is_deleted && !is_deletion_deferred;
 
-        linked.spec.iter_mut().for_each(|spec| spec.feeds_hub = remote.is_feeding);
-        linked.owner.is_referenced = !remote.is_feeding;
-        linked.owner.name_on_remote =
-            Some(RotationNames::remote(key, &link.hub, &remote.namespace).consent());
-        remote.link = Some(link);
+        linked.spec.iter_mut().for_each(|spec| spec.feeds_hub = is_feeding);
+        linked.owner.is_referenced = !is_feeding;
+        linked.owner.name_on_remote = Some(RotationNames::remote(key, &link.hub, &named.namespace).consent());
+        linked.issuer =
+            Issuer::Remote(Box::new(RemoteIssuer { named, link, is_feeding, is_deletion_deferred }));
         linked
+    }
+
+    /// The copy to work with while its RemoteCluster cannot be read.
+    pub fn unavailable_because(&self, problem: Problem) -> Self {
+        let wanted = self.named_remote().cloned().map(Box::new);
+        Self { issuer: Issuer::Unavailable { wanted, problem: Some(Box::new(problem)) }, ..self.clone() }
     }
 
     /// Whether its RemoteCluster and the hub's credential must stay for it. Anyone can name a cluster, so one
@@ -40,31 +52,44 @@ impl Rotation {
         !self.is_released() && (may_use_it || has_tokens)
     }
 
-    pub fn link(&self) -> Option<&Link> {
-        self.remote.as_ref()?.link.as_ref()
-    }
-
     pub fn is_feeding(&self) -> bool {
-        self.remote.as_ref().is_some_and(|remote| remote.is_feeding)
+        matches!(&self.issuer, Issuer::Remote(remote) if remote.is_feeding)
     }
 
-    /// It is remote, and its RemoteCluster is not known. Nor then are the names of its markers.
-    pub fn lacks_its_link(&self) -> bool {
-        self.names().hub == Some("")
+    pub fn is_deletion_deferred(&self) -> bool {
+        matches!(&self.issuer, Issuer::Remote(remote) if remote.is_deletion_deferred)
+    }
+
+    /// Where its tokens now come from, or why that cluster cannot be used. A local rotation has no origin.
+    pub fn origin(&self) -> Result<Option<Origin>, Problem> {
+        match &self.issuer {
+            Issuer::Local => Ok(None),
+            Issuer::Remote(remote) => {
+                let Link { reach, hub, .. } = &remote.link;
+                Ok(Some(Origin { cluster_id: Some(reach.clone()?), hub: Some(hub.clone()) }))
+            }
+            Issuer::Unavailable { problem: Some(problem), .. } => Err(Problem::clone(problem)),
+            Issuer::Unavailable { wanted: None, .. } => {
+                Err(Reason::InvalidSpec.because("spec.remote names no valid cluster and namespace"))
+            }
+            Issuer::Unavailable { wanted: Some(wanted), .. } => Err(Reason::RemoteClusterNotFound
+                .because(format!("there is no RemoteCluster {}", wanted.cluster))
+                .with_hint(format!("have an administrator run `tokenrotor cluster add {}`", wanted.cluster))),
+        }
     }
 
     /// Why its remote cluster cannot be used.
     pub fn cut_off_by(&self) -> Option<Problem> {
-        self.remote.as_ref()?.origin().err()
+        self.origin().err()
     }
 
     pub fn why_not_to_revoke(&self) -> Option<String> {
-        Some(self.remote.as_ref().filter(|remote| remote.is_feeding)?.why_its_credential_is_spared())
+        Some(self.named_remote().filter(|_| self.is_feeding())?.why_its_credential_is_spared())
     }
 
     /// Why the hub mints nothing for it. Its tokens are still revoked.
     pub fn refused_by_the_hub(&self) -> Option<Problem> {
-        let cluster = &self.remote.as_ref()?.cluster;
+        let cluster = &self.named_remote()?.cluster;
         if let Some(refusal) = self.link()?.refusal(cluster, &self.key().namespace) {
             return Some(refusal);
         }

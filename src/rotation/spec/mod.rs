@@ -1,6 +1,7 @@
 //! What a TokenRotation asks for: the parsed object, its valid spec, its windows and who made its requests.
 
 mod attribution;
+mod issuer;
 mod linked;
 pub mod remote;
 mod rotation;
@@ -9,6 +10,7 @@ mod windows;
 
 pub use self::{
     attribution::Attribution,
+    issuer::{Issuer, RemoteRef},
     rotation::Rotation,
     valid::{DEFAULT_LIFETIME, ValidSpec},
     windows::{Opening, Window, Windows},

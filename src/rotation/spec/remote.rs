@@ -1,21 +1,17 @@
-//! A rotation whose ServiceAccount is in another cluster, and what is known of that cluster.
+//! What a remote rotation knows of its RemoteCluster.
 
 use std::sync::Arc;
 
 use chrono::TimeDelta;
-use serde::Deserialize;
 
 use crate::{
     api::{
         Duration, RemoteCluster, RemoteClusterSpec,
-        names::{self, FORCE_REMOVAL, ObjectKey},
+        names::{FORCE_REMOVAL, ObjectKey},
     },
     delivery::{Endpoints, Server},
     hub,
-    rotation::{
-        ledger::Origin,
-        problem::{Problem, Reason},
-    },
+    rotation::problem::{Problem, Reason},
 };
 
 pub const DEFAULT_AUTH_CACHE_TTL: Duration = Duration::from_secs(10);
@@ -23,21 +19,6 @@ pub const DEFAULT_AUTH_CACHE_TTL: Duration = Duration::from_secs(10);
 /// Said of tokens that were retired with the cause `ClusterChanged`.
 pub const ARE_ELSEWHERE: &str = "came from another cluster than the one that now answers, and live until they \
                                  expire: if that cluster still exists, delete their markers there";
-
-/// A rotation's `spec.remote`.
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub struct RemoteIssuer {
-    /// The RemoteCluster's name.
-    pub cluster: String,
-    /// That of the ServiceAccount and the markers.
-    pub namespace: String,
-    /// Absent if there is no such RemoteCluster.
-    pub link: Option<Link>,
-    /// The rotation's token is the hub's own credential for that cluster.
-    pub is_feeding: bool,
-    /// It is deleted, but goes on as if it were not, since other rotations need that credential.
-    pub is_deletion_deferred: bool,
-}
 
 /// A RemoteCluster, as one reconcile finds it.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -101,47 +82,5 @@ fn public_server(spec: &RemoteClusterSpec) -> Server {
             ca: spec.certificate_authority.clone(),
             tls_name: spec.tls_server_name.clone(),
         },
-    }
-}
-
-impl RemoteIssuer {
-    /// Reads it even from an invalid spec: taken for a local rotation, a `revoke` would find empty slots.
-    pub fn parse(rotation: &ObjectKey, spec: &str) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Spec<T> {
-            remote: Option<T>,
-        }
-        #[derive(Default, Deserialize)]
-        struct Named {
-            cluster: String,
-            namespace: Option<String>,
-        }
-        serde_json::from_str::<Spec<serde::de::IgnoredAny>>(spec).ok()?.remote?;
-        let is_valid = |named: &Named| {
-            names::is_name(&named.cluster) && named.namespace.as_deref().is_none_or(names::is_namespace)
-        };
-        let named = serde_json::from_str::<Spec<Named>>(spec).ok().and_then(|spec| spec.remote);
-        let Named { cluster, namespace } = named.filter(is_valid).unwrap_or_default();
-        let namespace = namespace.unwrap_or_else(|| rotation.namespace.clone());
-        Some(Self { cluster, namespace, link: None, is_feeding: false, is_deletion_deferred: false })
-    }
-
-    pub fn why_its_credential_is_spared(&self) -> String {
-        let cluster = &self.cluster;
-        format!(
-            "its token is the hub's own credential for {cluster}, so revoking it would lock the hub out and \
-             evict nobody: if it was stolen, run `tokenrotor cluster add {cluster} --replace`"
-        )
-    }
-
-    /// Where tokens now come from, or why the cluster cannot be used.
-    pub fn origin(&self) -> Result<Origin, Problem> {
-        let cluster = &self.cluster;
-        let link = self.link.as_ref().ok_or_else(|| {
-            Reason::RemoteClusterNotFound
-                .because(format!("there is no RemoteCluster {cluster}"))
-                .with_hint(format!("have an administrator run `tokenrotor cluster add {cluster}`"))
-        })?;
-        Ok(Origin { cluster_id: Some(link.reach.clone()?), hub: link.hub.clone() })
     }
 }

@@ -9,7 +9,8 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     attribution::Attribution,
-    remote::RemoteIssuer,
+    issuer::{Issuer, RemoteRef},
+    remote::Link,
     valid::{DEFAULT_LIFETIME, ValidSpec},
 };
 use crate::{
@@ -50,7 +51,7 @@ pub struct Rotation {
     /// For the requests that name one: see [`Attribution::requester`].
     pub requesters: BTreeMap<RequestKind, Box<Requester>>,
     pub spec: Result<ValidSpec, Problem>,
-    pub remote: Option<Box<RemoteIssuer>>,
+    pub issuer: Issuer,
     pub status: TokenRotationStatus,
 }
 
@@ -92,7 +93,7 @@ impl From<Stored> for Rotation {
         let finalizers = metadata.finalizers.unwrap_or_default();
         let runs = finalizers.chunk_by(|one, next| !is_ours(one) && !is_ours(next));
         let spec = spec.as_deref().map_or("null", RawValue::get);
-        let remote = RemoteIssuer::parse(&key, spec).map(Box::new);
+        let issuer = Issuer::parse(&key, spec);
         // One that cannot be used is rebuilt from the ledger.
         let status = status.and_then(|status| parse_status(status.get())).unwrap_or_default();
         Self {
@@ -105,7 +106,7 @@ impl From<Stored> for Rotation {
             requesters: RequestKind::ALL.into_iter().filter_map(requester).collect(),
             spec: ValidSpec::parse(&key, spec),
             status,
-            remote,
+            issuer,
             owner: Owner::new(key, metadata.uid),
         }
     }
@@ -157,27 +158,53 @@ impl Rotation {
         &self.owner.key
     }
 
-    /// While it [lacks its link](Self::lacks_its_link), these name nothing that can exist.
-    pub fn names(&self) -> RotationNames<'_> {
-        let Some(remote) = &self.remote else { return RotationNames::local(self.key()) };
-        RotationNames::remote(self.key(), self.link().map_or("", |link| &link.hub), &remote.namespace)
+    pub fn is_remote(&self) -> bool {
+        self.issuer != Issuer::Local
     }
 
-    pub fn marker(&self, slot: Slot) -> ObjectKey {
-        self.names().marker(slot)
+    /// What `spec.remote` names, if that is present and valid.
+    pub fn named_remote(&self) -> Option<&RemoteRef> {
+        match &self.issuer {
+            Issuer::Local => None,
+            Issuer::Remote(remote) => Some(&remote.named),
+            Issuer::Unavailable { wanted, .. } => wanted.as_deref(),
+        }
+    }
+
+    pub fn link(&self) -> Option<&Link> {
+        if let Issuer::Remote(remote) = &self.issuer { Some(&remote.link) } else { None }
+    }
+
+    pub fn is_issuer_unavailable(&self) -> bool {
+        matches!(self.issuer, Issuer::Unavailable { .. })
+    }
+
+    /// Absent while its issuer is unavailable.
+    pub fn names(&self) -> Option<RotationNames<'_>> {
+        match &self.issuer {
+            Issuer::Local => Some(RotationNames::local(self.key())),
+            Issuer::Remote(remote) => {
+                Some(RotationNames::remote(self.key(), &remote.link.hub, &remote.named.namespace))
+            }
+            Issuer::Unavailable { .. } => None,
+        }
+    }
+
+    /// Absent while its issuer is unavailable.
+    pub fn marker(&self, slot: Slot) -> Option<ObjectKey> {
+        Some(self.names()?.marker(slot))
     }
 
     pub fn expected_tokens(&self) -> Option<ExpectedTokens> {
-        let spec = self.spec.as_ref().ok().filter(|_| !self.lacks_its_link())?;
-        Some(spec.expected_tokens(self.names()))
+        Some(self.spec.as_ref().ok()?.expected_tokens(self.names()?))
     }
 
     /// Whether the ledger is of this rotation's kind, and has only its tokens in use.
     pub fn can_use(&self, ledger: &Ledger) -> bool {
-        let hub = ledger.origin.as_ref().map(|origin| origin.hub.as_str());
+        let hub = ledger.origin.as_ref().and_then(|origin| origin.hub.as_ref());
         // Tokens from under another name of the hub are not checked, since they are retired unused.
-        let expected = self.expected_tokens().filter(|_| hub == self.names().hub);
-        hub.is_some() == self.remote.is_some()
+        let expected = self.expected_tokens().filter(|_| hub == self.link().map(|link| &link.hub));
+        ledger.origin.is_some() == self.is_remote()
             && expected.is_none_or(|expected| expected.are_all_in_use(ledger))
     }
 
@@ -196,7 +223,7 @@ impl Rotation {
     }
 
     pub fn finalizer(&self) -> &'static str {
-        if self.remote.is_some() { REMOTE_FINALIZER } else { FINALIZER }
+        if self.is_remote() { REMOTE_FINALIZER } else { FINALIZER }
     }
 
     pub fn finalizers_of_others(&self) -> impl Iterator<Item = String> {

@@ -22,11 +22,11 @@ pub use self::{
     reads::SecretReads,
     runtime::{Announced, RuntimeState},
     stored_ledger::{LedgerSecret, StoredLedger},
-    targets::{TargetState, TargetView, Targets},
+    targets::{TargetProgress, TargetView, Targets},
 };
 use super::{
     checks::preflight,
-    ledger::{Issued, LastLedger, Ledger, Traces},
+    ledger::{Issued, LastLedger, Ledger, RecoverySources},
     problem::Warning,
     spec::Rotation,
 };
@@ -104,9 +104,9 @@ impl State {
         now: Time,
     ) -> Result<Self, Fault> {
         settings.auth_cache_ttl = rotation.link().map_or(settings.auth_cache_ttl, |link| link.auth_cache_ttl);
-        let origin = rotation.remote.as_ref().map(|remote| remote.origin());
-        let is_cut_off = matches!(origin, Some(Err(_)));
-        if let Some(Err(problem)) = &origin {
+        let origin = rotation.origin();
+        let is_cut_off = origin.is_err();
+        if let Err(problem) = &origin {
             reads.markers = [(); 2].map(|()| Err(Fault::unanswered(problem.to_string())));
         }
         runtime.begin(&rotation, &reads.targets, now);
@@ -135,8 +135,8 @@ impl State {
         let names_a_marker = known.iter().flat_map(Ledger::markers).any(|marker| !slots.have_lost(marker));
         let was_lost = known.is_none();
         let is_provisional = is_cut_off && was_lost;
-        let mut ledger = traces(&rotation, &targets, &slots).complete(known);
-        if let Some(Ok(origin)) = origin {
+        let mut ledger = recovery_sources(&rotation, &targets, &slots).complete(known);
+        if let Ok(Some(origin)) = origin {
             ledger.move_to(origin, &slots);
         }
         runtime.last_ledger.continue_counting(&mut ledger);
@@ -144,7 +144,7 @@ impl State {
         ledger.skip_revisions(sealed.chain([memory.last_revision(&rotation.owner.uid)]));
         // A local marker that the ledger does not name is cleared anyway, and says nothing of its token.
         let describe = |ledger: &Ledger, marker, note: &Note| {
-            rotation.remote.as_ref().map(|_| ledger.describe(marker, note, rotation.lifetime(), now))
+            rotation.is_remote().then(|| ledger.describe(marker, note, rotation.lifetime(), now))
         };
         warnings.extend(ledger.retire_revived(&slots, memory, describe));
         tell_unknown(&rotation, &ledger, &mut slots);
@@ -195,7 +195,7 @@ impl State {
 
     /// Whether the markers are on a remote that no longer lets the hub see them, as when their namespace is gone.
     pub(super) fn is_blind(&self) -> bool {
-        self.rotation.remote.is_some()
+        self.rotation.is_remote()
             && self.lacks_rights == Some(true)
             && self
                 .slots
@@ -234,7 +234,7 @@ impl State {
 
 /// A local marker is in the same etcd as its ledger, so it is never from a later state than that.
 fn tell_unknown(rotation: &Rotation, ledger: &Ledger, slots: &mut Slots) {
-    if rotation.remote.is_some() {
+    if rotation.is_remote() {
         slots.tell_unknown(|marker| ledger.markers().any(|named| named == marker));
     }
 }
@@ -257,11 +257,16 @@ fn wait_out_passing_faults(
     if cannot_wait && runtime.failed_ledger_reads >= LEDGER_READ_TRIES { Ok(()) } else { Err(fault.clone()) }
 }
 
-fn traces<'a>(rotation: &'a Rotation, targets: &'a [TargetView], slots: &'a Slots) -> Traces<'a> {
-    Traces {
+fn recovery_sources<'a>(
+    rotation: &'a Rotation,
+    targets: &'a [TargetView],
+    slots: &'a Slots,
+) -> RecoverySources<'a> {
+    RecoverySources {
         owner: &rotation.owner,
         status: &rotation.status,
-        hub: rotation.names().hub,
+        is_remote: rotation.is_remote(),
+        hub: rotation.link().map(|link| link.hub.as_str()),
         expected: rotation.expected_tokens(),
         targets: targets
             .iter()

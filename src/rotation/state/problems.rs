@@ -1,6 +1,6 @@
 //! What is wrong with a rotation, the most basic problem first.
 
-use super::{LedgerSecret, State, TargetState};
+use super::{LedgerSecret, State, TargetProgress};
 use crate::{
     api::{Slot, names::ObjectKey},
     evidence::SlotState,
@@ -52,14 +52,14 @@ fn of_the_slots(State { slots, rotation, .. }: &State) -> impl Iterator<Item = P
 }
 
 fn of_a_slot(rotation: &Rotation, slot: Slot, state: &SlotState) -> Option<Problem> {
-    let key = || rotation.marker(slot);
+    let key = rotation.marker(slot)?;
     match state {
         SlotState::Unknown { .. } => {
-            let cluster = &rotation.remote.as_ref()?.cluster;
+            let cluster = &rotation.named_remote()?.cluster;
             let cause = format!(
                 "the marker {} on {cluster} was not made by this ledger, and consumers may be using its token, \
                  so it is left alone",
-                key()
+                key
             );
             Some(Reason::UnknownMarker.because(cause).with_hint(format!(
                 "if this hub was restored or rebuilt, run `tokenrotor cluster adopt {cluster}`; if a copy of \
@@ -71,21 +71,18 @@ fn of_a_slot(rotation: &Rotation, slot: Slot, state: &SlotState) -> Option<Probl
             Reason::MarkerHeld
                 .because(format!(
                     "the marker {} was deleted but is held by the finalizer {}, so its slot cannot be used",
-                    key(),
+                    key,
                     finalizers.join(", ")
                 ))
                 .with_hint("have the finalizer's owner remove it"),
         ),
         SlotState::Unclaimed { .. } => Some(
             Reason::SecretNameTaken
-                .because(format!(
-                    "Secret {} looks like a marker, but nothing ties it to this rotation",
-                    key()
-                ))
+                .because(format!("Secret {} looks like a marker, but nothing ties it to this rotation", key))
                 .with_hint("delete it, or `tokenrotor revoke`, which kills any token that is bound to it"),
         ),
-        SlotState::Foreign => Some(name_taken(&key())),
-        SlotState::Unread(fault) => Some(Problem::unread(&key(), fault)),
+        SlotState::Foreign => Some(name_taken(&key)),
+        SlotState::Unread(fault) => Some(Problem::unread(&key, fault)),
     }
 }
 
@@ -93,7 +90,7 @@ fn of_the_targets(state: &State) -> impl Iterator<Item = Problem> {
     let targets = state.targets();
     targets.listed().filter(|_| !state.rotation.is_deleted).filter_map(move |target| {
         match (target.ownership(&state.rotation.owner), targets.state(target)) {
-            (Err(problem), _) | (_, TargetState::NotPassedOn(problem)) => Some(problem),
+            (Err(problem), _) | (_, TargetProgress::NotPassedOn(problem)) => Some(problem),
             _ => None,
         }
     })

@@ -17,8 +17,8 @@ pub fn answer_old_revoke(rotation: &Rotation, slots: &Slots, is_ledger_new: bool
     let Some(id) = unseen.or(pending).cloned() else { return };
 
     let all_say = |is_so: &dyn Fn(&Note) -> bool| {
-        let mut standing = slots.iter().map(|(_, slot)| slot).filter(|slot| !slot.is_cleared());
-        !slots.are_cleared() && standing.all(|slot| slot.note().is_some_and(is_so))
+        let mut occupied = slots.iter().map(|(_, slot)| slot).filter(|slot| !slot.is_cleared());
+        !slots.are_cleared() && occupied.all(|slot| slot.note().is_some_and(is_so))
     };
     let (result, message) = if all_say(&|note| note.after_revoke.as_ref() == Some(&id)) {
         (Done, "the markers are deleted")

@@ -3,6 +3,7 @@
 use crate::{
     delivery::{OwnerReference, StoredSecret},
     fault::{Fault, Found},
+    rotation::problem::WarningReason,
     rotation::{
         ledger::{Ledger, REMOTE_FORMAT, Unreadable},
         problem::Warning,
@@ -65,7 +66,7 @@ impl LedgerSecret {
         };
         let (uid, version) = (secret.uid.clone(), secret.version.clone());
         let ledger = match Ledger::read(secret) {
-            Ok(Ledger { format: format @ REMOTE_FORMAT, .. }) if rotation.remote.is_none() => {
+            Ok(Ledger { format: format @ REMOTE_FORMAT, .. }) if !rotation.is_remote() => {
                 return (Self::Newer { uid, version, format }, None);
             }
             Ok(ledger) => rotation.can_use(&ledger).then_some(ledger),
@@ -76,7 +77,7 @@ impl LedgerSecret {
                     "the ledger {} has {limit}, so it is refused and rebuilt",
                     rotation.key().ledger()
                 );
-                warnings.push(Warning::new("LedgerTooLarge", message));
+                warnings.push(Warning::new(WarningReason::LedgerTooLarge, message));
                 None
             }
         };

@@ -12,6 +12,7 @@ use crate::{
     },
     evidence::{Marker, marker_uid},
     fault::Found,
+    rotation::problem::WarningReason,
     rotation::{
         checks::confirmation::{Awaited, Confirmation, Nudges, PushSecret},
         ledger::{Check, Issued, Ledger, Outgoing},
@@ -32,7 +33,7 @@ pub struct TargetView {
 }
 
 #[derive(Debug, Eq, PartialEq)]
-pub enum TargetState {
+pub enum TargetProgress {
     /// There is no token to deliver, or it was not tried yet.
     Pending,
     Failed(Problem),
@@ -103,7 +104,7 @@ impl TargetView {
             () if before.url == after.url => "another CA or TLS name".to_owned(),
             () => format!("the address {:?}, in place of {:?}", after.url, names::shorten(&before.url, 256)),
         };
-        Some(Warning::new("AddressChanged", format!("Secret {} was given {change}", self.key)))
+        Some(Warning::new(WarningReason::AddressChanged, format!("Secret {} was given {change}", self.key)))
     }
 
     pub(super) fn writable_secret(&self, owner: &Owner) -> Option<&StoredSecret> {
@@ -165,24 +166,24 @@ impl<'a> Targets<'a> {
         self.all.iter().filter(move |target| self.backoffs.allow(&Task::Target(target.key.clone())))
     }
 
-    pub fn state(self, target: &TargetView) -> TargetState {
+    pub fn state(self, target: &TargetView) -> TargetProgress {
         if let Err(problem) = target.ownership(&self.rotation.owner) {
-            return TargetState::Failed(problem);
+            return TargetProgress::Failed(problem);
         }
         if let Some(backoff) = self.backoffs.get(&Task::Target(target.key.clone())) {
-            return TargetState::Failed(backoff.problem.clone());
+            return TargetProgress::Failed(backoff.problem.clone());
         }
         let (Some(current), Some(secret), Some(receipt)) =
             (&self.ledger.current, target.secret(), self.receipt(target))
         else {
-            return TargetState::Pending;
+            return TargetProgress::Pending;
         };
         let failed_nudge = self.backoffs.get(&Task::Nudge(target.key.clone()));
         match target.confirmation.awaited(secret, current.revision, receipt.written_at, self.nudges) {
-            Err(problem) => TargetState::NotPassedOn(problem),
+            Err(problem) => TargetProgress::NotPassedOn(problem),
             Ok(awaited) => match failed_nudge {
-                Some(backoff) => TargetState::NotPassedOn(backoff.problem.clone()),
-                None => awaited.map_or(TargetState::Delivered, TargetState::Awaiting),
+                Some(backoff) => TargetProgress::NotPassedOn(backoff.problem.clone()),
+                None => awaited.map_or(TargetProgress::Delivered, TargetProgress::Awaiting),
             },
         }
     }
@@ -225,6 +226,6 @@ impl<'a> Targets<'a> {
     fn is_unconfirmed(self, target: &TargetView) -> bool {
         target.confirmation.is_wanted()
             && target.ownership(&self.rotation.owner).is_ok()
-            && self.state(target) != TargetState::Delivered
+            && self.state(target) != TargetProgress::Delivered
     }
 }

@@ -59,8 +59,8 @@ impl HubAccount {
     /// The names of a remote rotation's two markers.
     pub fn markers_of(&self, rotation: &Rotation) -> Vec<ObjectKey> {
         let names = rotation
-            .remote
-            .iter()
+            .named_remote()
+            .into_iter()
             .map(|it| RotationNames::remote(rotation.key(), self.name(), &it.namespace));
         names.flat_map(|names| Slot::BOTH.map(|slot| names.marker(slot))).collect()
     }

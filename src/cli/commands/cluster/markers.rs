@@ -67,7 +67,7 @@ pub async fn list(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<Hub
         Err(fault) if fault.is_not_found() => Vec::new(),
         rotations => rotations.map_err(remote.cannot("list TokenRotations"))?,
     };
-    let local = local.iter().filter(|rotation| rotation.remote.is_none()).map(Rotation::key);
+    let local = local.iter().filter(|rotation| !rotation.is_remote()).map(Rotation::key);
     let local: BTreeSet<ObjectKey> = local
         .flat_map(|key| {
             Slot::BOTH.map(|slot| key.marker(slot)).into_iter().chain([key.ledger(), key.default_target()])

@@ -115,6 +115,6 @@ async fn sharing_credential(
 
 async fn rotations_of(hub: ClusterHandle<'_>, cluster: &str) -> Result<Vec<Rotation>, Error> {
     let mut rotations: Vec<Rotation> = hub.list(API_VERSION, "TokenRotation", None).await?;
-    rotations.retain(|rotation| rotation.remote.as_ref().is_some_and(|remote| remote.cluster == cluster));
+    rotations.retain(|rotation| rotation.named_remote().is_some_and(|remote| remote.cluster == cluster));
     Ok(rotations)
 }

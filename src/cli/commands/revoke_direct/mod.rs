@@ -84,7 +84,7 @@ pub async fn run(globals: &Globals, args: RevokeArgs) -> Result<(), Error> {
 
 /// The local rotations that have markers, and a report for each of the other local ones.
 fn sort_out_local<'a>(rotations: impl Iterator<Item = &'a Rotation>) -> (Vec<&'a Rotation>, Vec<Report>) {
-    let local = rotations.filter(|rotation| rotation.remote.is_none());
+    let local = rotations.filter(|rotation| !rotation.is_remote());
     let (bound, unbound): (Vec<_>, Vec<_>) = local.partition(|rotation| has_markers(rotation));
     let failed = |rotation: &Rotation| Report::new(rotation.key(), RequestState::Failed, NO_MARKERS);
     (bound, unbound.into_iter().map(failed).collect())
@@ -105,7 +105,7 @@ async fn delete_markers<'a>(
     // Where the list is refused, the slots are read one by one, as they are for a single rotation.
     let mut labelled = Labelled::new();
     if rotations.len() > 1 {
-        let namespaces = rotations.iter().map(|rotation| rotation.names().namespace).collect();
+        let namespaces = rotations.iter().filter_map(|rotation| Some(rotation.names()?.namespace)).collect();
         labelled.extend(cluster.list_markers(&namespaces).await.items);
     }
     rotations.sort_by_key(|rotation| !could_be_a_control(rotation, clock));

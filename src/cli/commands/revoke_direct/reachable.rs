@@ -19,7 +19,7 @@ pub async fn sort_out(
     let mut clusters: BTreeMap<&String, Result<RemoteCluster, String>> = BTreeMap::new();
     let (mut linked, mut reports) = (Vec::new(), Vec::new());
     for rotation in rotations {
-        let Some(name) = rotation.remote.as_ref().map(|remote| &remote.cluster) else { continue };
+        let Some(name) = rotation.named_remote().map(|remote| &remote.cluster) else { continue };
         let mut report = |state, message: &str| reports.push(Report::new(rotation.key(), state, message));
         let is_reached = match remote {
             Some(remote) => {

@@ -135,10 +135,7 @@ impl<'a> Revocation<'a> {
         }
         let foreign = Slot::BOTH.into_iter().filter(|&slot| *self.slots.state(slot) == SlotState::Foreign);
         report.remarks.extend(foreign.map(|slot| {
-            Remark::Warning(format!(
-                "Secret {} is not a marker, and was left alone",
-                self.rotation.marker(slot)
-            ))
+            Remark::Warning(format!("Secret {} is not a marker, and was left alone", self.slots.key(slot)))
         }));
         report
     }
@@ -178,7 +175,7 @@ impl<'a> Revocation<'a> {
         markers
             .filter(|marker| marker.uid.is_empty() && *self.slots.state(marker.slot) == SlotState::Foreign)
             .map(|marker| {
-                let key = self.rotation.marker(marker.slot);
+                let key = self.slots.key(marker.slot);
                 format!(
                     "Secret {key} is where a marker should be, and does not look like one: check it yourself"
                 )
@@ -188,7 +185,7 @@ impl<'a> Revocation<'a> {
     fn what_was_done(&self) -> String {
         let held = Slot::BOTH.into_iter().filter_map(|slot| match self.slots.state(slot) {
             SlotState::Held { finalizers, .. } => {
-                Some(format!("{} is held by {}", self.rotation.marker(slot), finalizers.join(", ")))
+                Some(format!("{} is held by {}", self.slots.key(slot), finalizers.join(", ")))
             }
             _ => None,
         });

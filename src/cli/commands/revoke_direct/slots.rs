@@ -38,16 +38,21 @@ struct OneSlot {
 }
 
 impl<'a> SlotDeletions<'a> {
+    pub fn key(&self, slot: Slot) -> &ObjectKey {
+        &self.slots[slot as usize].key
+    }
+
     /// A slot without a labelled Secret is read at once if a marker is expected in it. Otherwise the read
     /// is left to [`Self::read_the_rest`], where it delays no deletion.
     pub async fn read(cluster: &Cluster, rotation: &'a Rotation, labelled: &Labelled) -> Self {
-        let listed = |slot| labelled.get(&rotation.marker(slot));
+        let names = rotation.names().unwrap_or(crate::api::names::RotationNames::local(rotation.key()));
+        let listed = |slot| labelled.get(&names.marker(slot));
         let status = &rotation.status;
         let mut in_use = status.current.iter().chain(&status.previous).filter_map(|token| token.slot);
         let is_as_expected = in_use.all(|slot| listed(slot).is_some())
             && Slot::BOTH.into_iter().any(|slot| listed(slot).is_some());
         let read = async |slot| {
-            let key = rotation.marker(slot);
+            let key = names.marker(slot);
             let found = match listed(slot) {
                 Some(secret) => Some(Ok(Some(secret.clone()))),
                 None if is_as_expected => None,

@@ -92,14 +92,14 @@ pub fn render(rotation: &Rotation, findings: &Findings, now: Time) -> Styled {
         vec![
             format!("{}/{}", target.namespace, target.name).into(),
             revision.into(),
-            Styled::from(&target.state),
+            Styled::from(target.state.to_string()),
         ]
     });
     // A failed target's message is already among the problems.
     let waits =
-        status.targets.iter().filter(|target| target.state != "Failed").filter_map(|target| {
-            Some(Styled::line(format!("{}: {}", target.name, target.message.as_ref()?)))
-        });
+        status.targets.iter().filter(|target| target.state != crate::api::TargetState::Failed).filter_map(
+            |target| Some(Styled::line(format!("{}: {}", target.name, target.message.as_ref()?))),
+        );
     let requests = RequestKind::ALL.into_iter().filter_map(|kind| {
         let request = status.requests.get(kind)?;
         Some(vec![kind.to_string().into(), request.result.to_string().into(), Styled::from(&request.message)])

@@ -36,7 +36,7 @@ pub async fn run(globals: &Globals, Args { selection, access, output }: Args) ->
     let now = session.cluster.now();
     if let (Some(_), [Listed { rotation, object }]) = (&selection.name, listed.as_slice()) {
         // The status can be read without any right on the remote cluster, or to its RemoteCluster.
-        let (rotation, issuer) = &match rotation.remote.is_none() || access.is_given() {
+        let (rotation, issuer) = &match !rotation.is_remote() || access.is_given() {
             true => access.resolve(globals, &session.cluster, rotation).await?,
             false => (rotation.clone(), None),
         };
