@@ -1,8 +1,20 @@
 //! The list of rotations that a ServiceAccount consents to.
 
 use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::core::ObjectMeta;
 
-use crate::api::annotation;
+use crate::api::{annotation, names::ObjectKey};
+
+/// A ServiceAccount that has this list, and nothing else.
+pub fn account(key: &ObjectKey, list: String) -> ServiceAccount {
+    let metadata = ObjectMeta {
+        namespace: Some(key.namespace.clone()),
+        name: Some(key.name.clone()),
+        annotations: Some([(annotation::ROTATIONS.to_owned(), list)].into()),
+        ..ObjectMeta::default()
+    };
+    ServiceAccount { metadata, ..ServiceAccount::default() }
+}
 
 pub fn of(account: &ServiceAccount) -> &str {
     account

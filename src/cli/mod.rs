@@ -11,6 +11,7 @@ mod lines;
 mod liveness;
 mod output;
 mod pasted;
+mod progress;
 mod remote;
 mod report;
 mod requester;

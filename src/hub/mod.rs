@@ -1,7 +1,18 @@
 //! The rules between a hub and its remote clusters. Pure.
 
 mod access;
+mod account;
+pub mod address;
 mod identity;
+pub mod join;
+pub mod leave;
+mod refusal;
+mod remote;
+#[cfg(test)]
+pub mod testing;
 
 pub use access::may_use;
+pub use account::{HubAccount, parse_hub_name};
 pub use identity::{IdMismatch, check_id, is_same_cluster};
+pub use refusal::{Purpose, Refusal};
+pub use remote::ReachedRemote;

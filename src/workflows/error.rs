@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::{cluster::ConnectError, fault::Fault, rotation::Problem, text::with_hint};
+use crate::{cluster::ConnectError, fault::Fault, hub::Refusal, rotation::Problem, text::with_hint};
 
 /// Displays as `cause: hint`.
 #[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
@@ -47,6 +47,12 @@ impl Error {
         Self { hint: Some(hint.to_string()), ..self }
     }
 
+    /// Like [`Self::with_hint`], but keeps an earlier hint in front.
+    pub fn add_hint(self, hint: &str) -> Self {
+        let earlier = self.hint.as_ref().map(|earlier| format!("{earlier}; ")).unwrap_or_default();
+        self.with_hint(earlier + hint)
+    }
+
     /// Puts `context: ` before the cause.
     pub fn context(self, context: impl Display) -> Self {
         Self { cause: format!("{context}: {}", self.cause), ..self }
@@ -66,6 +72,14 @@ impl From<Fault> for Error {
 impl From<Problem> for Error {
     fn from(Problem { cause, hint, .. }: Problem) -> Self {
         Self { kind: ErrorKind::Failed, cause, hint }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        let is_wrong_call = matches!(refusal, Refusal::ReservedSecret { .. });
+        let kind = if is_wrong_call { ErrorKind::WrongCall } else { ErrorKind::Failed };
+        Self { kind, cause: refusal.to_string(), hint: refusal.hint() }
     }
 }
 

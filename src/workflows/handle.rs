@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use super::{error::Error, progress::Progress};
 use crate::{
+    api::names::ObjectKey,
     cluster::{Cluster, ObjectRef},
+    delivery::StoredSecret,
     fault::Fault,
 };
 
@@ -47,6 +49,10 @@ impl<'a> ClusterHandle<'a> {
 
     pub async fn read<T: DeserializeOwned>(self, object: &ObjectRef) -> Result<Option<T>, Error> {
         self.cluster.read_object(object).await.map_err(self.cannot(format!("read {object}")))
+    }
+
+    pub async fn read_secret(self, key: &ObjectKey) -> Result<Option<StoredSecret>, Error> {
+        self.cluster.read_secret(key).await.map_err(self.cannot(format!("read Secret {key}")))
     }
 
     pub async fn list<T: DeserializeOwned>(

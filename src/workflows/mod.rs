@@ -3,9 +3,14 @@
 //! A workflow parses no flags and prints nothing. It reports to the [`Progress`] that its caller gives it,
 //! and fails with an [`Error`].
 
+pub mod clusters;
 mod consent;
+pub mod create;
 mod error;
 mod handle;
+mod hubs;
+pub mod join;
+pub mod leave;
 pub mod new_rotation;
 mod progress;
 pub mod prover;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{error::Error, handle::ClusterHandle};
 use crate::{
-    api::names::ObjectKey,
+    api::{Target, TokenRotationSpec, names::ObjectKey},
     cluster::{API_VERSION, ObjectRef},
     json::without_nulls,
     rbac::Principal,
@@ -15,6 +15,12 @@ use crate::{
 pub struct NewRotation {
     pub object: Value,
     pub manifest: Manifest,
+}
+
+/// What a workflow would apply, for a caller who applies it another way.
+pub struct Manifests {
+    pub on_remote: Vec<Value>,
+    pub at_home: Vec<Value>,
 }
 
 pub fn rotation_ref(key: &ObjectKey) -> ObjectRef {
@@ -39,6 +45,19 @@ impl NewRotation {
                 status: Default::default(),
             },
         })
+    }
+
+    /// Fields at their defaults are left out, so that an exported manifest does not undo a later `suspend`.
+    pub fn of_spec(key: ObjectKey, spec: &TokenRotationSpec, hub: Option<&str>) -> Result<Self, Error> {
+        let drop_defaults = |value: &mut Value, defaults: Value| {
+            value.as_object_mut().into_iter().for_each(|all| all.retain(|name, it| defaults[name] != *it));
+        };
+        let mut spec = json!(spec);
+        drop_defaults(&mut spec, json!(TokenRotationSpec::new("")));
+        for target in spec.get_mut("secrets").and_then(Value::as_array_mut).into_iter().flatten() {
+            drop_defaults(target, json!(Target::default()));
+        }
+        Self::new(key, spec, hub)
     }
 
     pub fn key(&self) -> &ObjectKey {

@@ -12,3 +12,19 @@ pub trait Progress: Send + Sync {
     /// What is being waited for. Each call replaces the one before, and `None` ends the wait.
     fn waiting(&self, what: Option<&str>);
 }
+
+/// Reports a wait until it is dropped, so the report also ends if the wait is cancelled.
+pub struct Waiting<'a>(&'a dyn Progress);
+
+impl<'a> Waiting<'a> {
+    pub fn start(progress: &'a dyn Progress, what: &str) -> Self {
+        progress.waiting(Some(what));
+        Self(progress)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.waiting(None);
+    }
+}

@@ -72,7 +72,11 @@ impl Waiter<'_> {
     }
 
     /// Looks until it is done. A failed look is repeated, since the API server may come back.
-    pub async fn until(self, mut look: impl AsyncFnMut() -> Result<Readiness, Error>) -> Result<(), Error> {
+    // With `AsyncFnMut`, the compiler cannot tell that the caller's future is `Send`.
+    pub async fn until<F>(self, mut look: impl FnMut() -> F) -> Result<(), Error>
+    where
+        F: Future<Output = Result<Readiness, Error>>,
+    {
         let (started_at, _end) = (Instant::now(), EndOfWait(self.progress));
         let (mut stuck_since, mut has_warned) = (None, false);
         loop {

@@ -252,6 +252,44 @@ fn what_cannot_work_is_refused_before_any_change_and_a_failed_add_leaves_no_toke
 }
 
 #[test]
+fn with_an_output_format_the_result_is_alone_on_standard_output() {
+    let plane = ControlPlane::start(&[]);
+    let hub = Hub::install(&plane, &REMOTE, "scripted");
+    let _operator = hub.start_operator();
+    let result = |output: testbed::Output| {
+        assert_says(&output.stderr, "on the hub ");
+        serde_json::from_str::<Value>(&output.ok()).unwrap()
+    };
+    let key = |namespace: &str, name: &str| json!({"namespace": namespace, "name": name});
+
+    assert_says(hub.add("--export -o json").failed(2), "cannot be used with");
+    assert_eq!(
+        result(hub.add("-o json")),
+        json!({
+            "cluster": "prod", "outcome": "Added", "server": REMOTE.server.url, "namespaces": ["scripted"],
+            "hubAccount": key(HUBS, "scripted"), "credentialRotation": key(SYSTEM, FEEDING),
+            "rotationsWithUnknownMarkers": [], "markersWithoutRotation": [],
+        })
+    );
+    assert_eq!(
+        result(hub.create("app", "-o json")),
+        json!({
+            "rotation": key("scripted", "app"), "targets": [key("scripted", "app-token")],
+            "nextRotationAt": hub.rotation("app").status()["nextRotationAt"], "legacyTokens": [],
+        })
+    );
+    assert_eq!(result(hub.cli_on_both("cluster adopt prod -o json"))["outcome"], "Adopted");
+    assert_eq!(
+        result(hub.cli_on_both("cluster remove prod --yes -o json")),
+        json!({
+            "cluster": "prod", "hubAccount": key(HUBS, "scripted"), "remote": "Cleaned",
+            "rotations": [key("scripted", "app"), key(SYSTEM, FEEDING)],
+            "unproven": [], "markersWithoutProof": [], "markersToDelete": [],
+        })
+    );
+}
+
+#[test]
 fn argo_cds_own_secret_is_taken_over_only_if_its_server_and_settings_stay() {
     let plane = ControlPlane::start(&[]);
     let hub = Hub::install(&plane, &REMOTE, "argocd");

@@ -11,6 +11,7 @@ mod cli_preflight;
 mod cli_requests;
 mod cluster_commands;
 mod cluster_removal;
+mod cluster_replacement;
 mod confirmation;
 mod consent;
 mod cycle;

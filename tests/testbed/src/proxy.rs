@@ -109,6 +109,11 @@ impl Call {
         self.head.headers.get(header::AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")
     }
 
+    /// The form in which the caller wants the reply.
+    pub fn accept(&self) -> Option<&str> {
+        self.head.headers.get(header::ACCEPT)?.to_str().ok()
+    }
+
     pub fn is(&self, method: &str, path_end: &str) -> bool {
         self.method() == method && self.path().ends_with(path_end)
     }

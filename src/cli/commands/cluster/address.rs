@@ -1,17 +1,10 @@
-//! Where the hub and its consumers reach a remote. Of the administrator's kubeconfig, only the address and
-//! the CA are ever used.
+//! The flags that say where the hub and its consumers reach a remote.
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use futures::future::OptionFuture;
 
-use crate::{
-    api::RemoteClusterSpec,
-    cluster::{Cluster, read_ca},
-    delivery::Server,
-    url::is_plain_https,
-    workflows::Error,
-};
+use crate::{cluster::read_ca, hub::address::Overrides, url::is_plain_https, workflows::Error};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Address")]
@@ -45,53 +38,16 @@ fn https_url(text: &str) -> Result<String, &'static str> {
 }
 
 impl Address {
-    /// The fields of a RemoteCluster's spec that say where it is. An address that `known` has stays, unless
-    /// a flag changes it.
-    pub async fn resolve(&self, remote: &Cluster, known: Option<&RemoteClusterSpec>) -> Result<Value, Error> {
-        let own = remote.own_server().await?;
-        let is_own = |known: &RemoteClusterSpec| known.server == own.url && !remote.skips_tls_verification();
-        let mut server = match known.filter(|known| !is_own(known)) {
-            Some(known) => Server {
-                url: known.server.clone(),
-                ca: known.certificate_authority.clone(),
-                tls_name: known.tls_server_name.clone(),
-            },
-            None => {
-                self.check_kubeconfig(remote, known.is_some())?;
-                Server { tls_name: own.tls_name.or_else(|| known?.tls_server_name.clone()), ..own }
-            }
-        };
-        if let Some(url) = self.server.as_ref().filter(|url| **url != server.url) {
-            (server.url, server.tls_name) = (url.trim_end_matches('/').to_owned(), None);
-        }
-        if let Some(path) = &self.certificate_authority {
-            server.ca = read_ca(path).await?;
-        }
-        let public = match (&self.public_server, &self.public_certificate_authority) {
-            (Some(url), Some(path)) => json!({"server": url, "certificateAuthority": read_ca(path).await?}),
-            (Some(url), None) => json!({"server": url, "certificateAuthority": server.ca}),
-            (None, _) => json!(known.and_then(|known| known.public.as_ref())),
-        };
-        Ok(json!({
-            "server": server.url,
-            "certificateAuthority": server.ca,
-            "tlsServerName": self.tls_server_name.clone().or(server.tls_name),
-            "public": public,
-        }))
-    }
-
-    fn check_kubeconfig(&self, remote: &Cluster, is_known: bool) -> Result<(), Error> {
-        let refusal = if self.server.is_none() && https_url(&remote.url()).is_err() {
-            "has no plain https address, and the hub sends its credential to no other: pass --server, and \
-             --certificate-authority if needed"
-        } else if self.server.is_none() && remote.uses_proxy() && !is_known {
-            "goes through a proxy, which the hub does not use: pass --server with the address that the hub reaches"
-        } else if self.certificate_authority.is_none() && remote.skips_tls_verification() {
-            "has insecure-skip-tls-verify, and the hub always verifies the server: pass --certificate-authority"
-        } else {
-            return Ok(());
-        };
-        Err(Error::failed(format!("your kubeconfig for the remote {refusal}")))
+    pub async fn read(&self) -> Result<Overrides, Error> {
+        let [ca, public_ca] = [&self.certificate_authority, &self.public_certificate_authority]
+            .map(|path| OptionFuture::from(path.as_deref().map(read_ca)));
+        Ok(Overrides {
+            server: self.server.clone(),
+            ca: ca.await.transpose()?,
+            tls_name: self.tls_server_name.clone(),
+            public_server: self.public_server.clone(),
+            public_ca: public_ca.await.transpose()?,
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
         session::Globals,
     },
     time::Time,
-    workflows::{ClusterHandle, Error},
+    workflows::{ClusterHandle, Error, clusters},
 };
 
 #[derive(Debug, clap::Args)]
@@ -21,7 +21,7 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, Args { output }: Args) -> Result<(), Error> {
     let hub = globals.connect().await?.cluster;
-    let mut items: Vec<Value> = super::list_all(ClusterHandle::hub(&hub, &Terminal)).await?;
+    let mut items: Vec<Value> = clusters::list(ClusterHandle::hub(&hub, &Terminal)).await?;
     for metadata in items.iter_mut().filter_map(|item| item.get_mut("metadata")?.as_object_mut()) {
         metadata.remove("managedFields");
     }
@@ -80,4 +80,33 @@ fn overview(clusters: &[RemoteCluster], now: Time) -> Styled {
         ]);
     }
     if notes.is_empty() { Styled::table(rows) } else { Styled::table(rows) + Styled::line("") + notes }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_list_says_what_is_wrong_with_each_cluster() {
+        let cluster = |name: &str, generation: i64, status: &str, expiry: &str| {
+            let ready = json!({
+                "type": "Ready", "status": status, "reason": "Unreachable", "message": "no route to host",
+                "lastTransitionTime": "2030-01-01T00:00:00Z", "observedGeneration": 1,
+            });
+            let cluster = json!({
+                "metadata": {"name": name, "generation": generation},
+                "spec": {"server": "https://k8s", "credentialSecretName": name, "hub": "ops", "namespaces": ["ci"]},
+                "status": {"observedGeneration": 1, "credentialExpiresAt": expiry, "conditions": [ready]},
+            });
+            RemoteCluster::deserialize(cluster).unwrap()
+        };
+        let clusters = [
+            cluster("prod", 1, "True", "2030-01-31T00:00:00Z"),
+            cluster("far", 1, "False", "2030-01-31T00:00:00Z"),
+            cluster("old", 1, "True", "2030-01-01T00:00:00Z"),
+            cluster("new", 2, "True", "2030-01-31T00:00:00Z"),
+        ];
+        let screen = overview(&clusters, "2030-01-02T00:00:00Z".parse().unwrap()).to_string();
+        insta::assert_snapshot!(anstream::adapter::strip_str(&screen));
+    }
 }

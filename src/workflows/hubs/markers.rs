@@ -1,46 +1,60 @@
 //! Finds and deletes a hub's markers on a remote. They are listed there, and known by name and shape: whoever
 //! has the hub's credential can change their labels and owners, and make some that no ledger names.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::BTreeSet;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{account::HubAccount, credential};
 use crate::{
     api::{
-        self, Slot,
+        Duration, Slot,
         names::{HUB_ROTATION, ObjectKey},
     },
-    cli::output::{self, Spinner, Styled, some_of},
     cluster::API_VERSION,
     delivery::StoredSecret,
+    evidence::Proof,
+    hub::HubAccount,
     rotation::Rotation,
-    workflows::{ClusterHandle, Error},
+    text::some_of,
+    time::Time,
+    workflows::{ClusterHandle, Error, Progress, progress::Waiting},
 };
 
-/// How long the API server accepts a token whose marker or account is deleted, and held by a finalizer.
-const LEEWAY: Duration = Duration::from_secs(60);
-/// How far an API server may lag behind etcd, and so cache a token after its deletion.
-const LAG: Duration = Duration::from_secs(3);
-
-/// When the API servers stop accepting the tokens of something that was just deleted.
+/// When the API servers stop accepting the tokens of something that was just deleted. It is for tokens that
+/// nobody has to probe with.
 pub struct CacheExpiry(Instant);
 
 impl CacheExpiry {
-    pub fn from_now(ttl: api::Duration, is_held: bool) -> Self {
-        let leeway = if is_held { LEEWAY } else { Duration::ZERO };
-        Self(Instant::now() + Duration::from_secs(ttl.as_secs().into()) + LAG + leeway)
+    pub fn from_now(ttl: Duration, is_held: bool) -> Self {
+        let start = Time::default();
+        let wait = begin_proof(ttl, is_held, start).presumed_dead_at() - start;
+        Self(Instant::now() + wait.to_std().unwrap_or_default())
     }
 
-    pub async fn wait(self, tokens: &str) {
-        let spinner = Spinner::start();
+    pub async fn wait(self, progress: &dyn Progress, tokens: &str) {
         let seconds = self.0.saturating_duration_since(Instant::now()).as_secs();
-        spinner.show(format!("waiting {seconds} s for the remote's API servers to forget {tokens}"));
+        let what = format!("waiting {seconds} s for the remote's API servers to forget {tokens}");
+        let _waiting = Waiting::start(progress, &what);
         sleep_until(self.0).await;
     }
+}
+
+/// For a token whose marker or account was deleted at `now`.
+pub fn begin_proof(cache_ttl: Duration, is_held: bool, now: Time) -> Proof {
+    let mut proof = Proof::begin_unrecorded(cache_ttl.into(), now);
+    if is_held {
+        proof.marker_was_held();
+    }
+    proof
+}
+
+/// The two markers of a remote rotation.
+pub fn of_rotation(account: &HubAccount, rotation: &Rotation) -> Vec<ObjectKey> {
+    rotation
+        .named_remote()
+        .into_iter()
+        .flat_map(|remote| account.markers_of(rotation.key(), &remote.namespace))
+        .collect()
 }
 
 /// A hub's Secrets on a remote.
@@ -78,7 +92,7 @@ pub async fn list(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<Hub
     for (key, secret) in listed {
         if local.contains(&key) && secret.annotation(HUB_ROTATION).is_none() {
             continue;
-        } else if is_marker(&key.name, &secret) || key == credential::first_marker(account) {
+        } else if account.is_marker(&key, &secret) {
             secrets.markers.push((key, secret));
         } else {
             secrets.others.push(key);
@@ -90,7 +104,7 @@ pub async fn list(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<Hub
 pub async fn delete_all(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<Deleted, Error> {
     let HubSecrets { markers, others } = list(remote, account).await?;
     for key in others {
-        output::warn(&format!(
+        remote.progress.warn(&format!(
             "Secret {key} on {remote} has the hub's prefix and is not its marker, so it stays; a token that was \
              bound to it works until it is deleted"
         ));
@@ -101,7 +115,7 @@ pub async fn delete_all(remote: ClusterHandle<'_>, account: &HubAccount) -> Resu
         let held = held.map_err(remote.cannot(format!("delete the marker {key}")))?;
         remote.did(format!("deleted the marker {key}"));
         if let Some(finalizers) = held.and_then(|secret| secret.held_by) {
-            output::warn(&format!(
+            remote.progress.warn(&format!(
                 "the marker {key} is held by {}: its tokens work for 70 s more",
                 some_of(finalizers)
             ));
@@ -110,26 +124,4 @@ pub async fn delete_all(remote: ClusterHandle<'_>, account: &HubAccount) -> Resu
         deleted.markers.push((key, secret.uid));
     }
     Ok(deleted)
-}
-
-/// The commands that delete these markers, each on an indented line.
-pub fn commands_to_delete(markers: impl IntoIterator<Item = ObjectKey>, flags: &str) -> Styled {
-    let mut by_namespace: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for key in markers.into_iter().filter(ObjectKey::is_valid) {
-        by_namespace.entry(key.namespace).or_default().push(key.name);
-    }
-    let command = |(namespace, names): (&String, &Vec<String>)| {
-        Styled::line(format!(
-            "  kubectl -n {namespace} delete secret --ignore-not-found {}{flags}",
-            names.join(" ")
-        ))
-    };
-    by_namespace.iter().map(command).collect()
-}
-
-/// `<hub>.<namespace>.<rotation>-slot-a`. With one dot it would be of a local rotation with a dot in its name.
-fn is_marker(name: &str, secret: &StoredSecret) -> bool {
-    let has_name =
-        name.matches('.').count() >= 2 && ["-slot-a", "-slot-b"].iter().any(|end| name.ends_with(end));
-    has_name && secret.is_opaque && secret.is_immutable && secret.data.is_empty()
 }

@@ -1,9 +1,9 @@
-//! The hub's credential for a remote: the rotation that feeds it, and the first token, which lets the
-//! operator mint its own.
+//! The hub's credential for a remote, and the first token, which lets the operator mint its own.
 
+use k8s_openapi::api::core::v1::Secret;
+use kube::core::ObjectMeta;
 use serde_json::json;
 
-use super::account::HubAccount;
 use crate::{
     api::{
         Duration, annotation,
@@ -11,33 +11,15 @@ use crate::{
     },
     delivery::{Hidden, SecretPatch, SecretRole, StoredSecret},
     evidence::{Credential, Verdict},
+    hub::HubAccount,
     rotation::MintRequest,
     token::{BoundObject, Token},
-    workflows::{ClusterHandle, Error, new_rotation::NewRotation},
+    workflows::{ClusterHandle, Error},
 };
 
 const KEY: &str = "token";
-const DAY: u32 = 24 * 3600;
-/// Long, so that the hub can be down for weeks without being locked out.
-const LIFETIME: Duration = Duration::from_secs(30 * DAY);
 /// Bounds the first token's life if the command is killed before it deletes the marker.
 const FIRST_LIFETIME: Duration = Duration::from_secs(3600);
-
-/// The operator replaces its token sooner where the remote grants less than three days.
-pub fn feeding_rotation(
-    cluster: &str,
-    account: &HubAccount,
-    secret: &ObjectKey,
-) -> Result<NewRotation, Error> {
-    let spec = json!({
-        "serviceAccountName": account.name(),
-        "remote": {"cluster": cluster, "namespace": account.key.namespace},
-        "lifetime": LIFETIME,
-        "rotateEvery": Duration::from_secs(DAY),
-        "secrets": [{"name": secret.name}],
-    });
-    NewRotation::new(secret.sibling(names::feeding_rotation(cluster)), spec, Some(account.name()))
-}
 
 pub fn token_in(secret: &StoredSecret) -> Option<Token> {
     Token::parse(str::from_utf8(secret.data.get(KEY)?.expose()).ok()?).ok()
@@ -66,16 +48,16 @@ pub async fn works(remote: ClusterHandle<'_>, account: &HubAccount, token: Token
     Ok(review.map_err(remote.cannot("review the hub's credential"))?.verdict() == Verdict::Accepted)
 }
 
-/// The Secret that the first token is bound to. Both slots may be in use, and they are the operator's.
-pub fn first_marker(account: &HubAccount) -> ObjectKey {
-    account.key.sibling(format!("{}.first-token", account.name()))
-}
-
-/// Mints a token that dies with [`first_marker`].
+/// Mints a token that dies with [`HubAccount::first_marker`].
 pub async fn mint(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<Token, Error> {
-    let key = first_marker(account);
-    let marker = json!({"apiVersion": "v1", "kind": "Secret", "metadata": key, "immutable": true});
-    let uid = remote.apply(&marker).await?["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
+    let key = account.first_marker();
+    let (namespace, name) = (Some(key.namespace.clone()), Some(key.name.clone()));
+    let metadata = ObjectMeta { namespace, name, ..ObjectMeta::default() };
+    let marker =
+        remote.apply(&json!(Secret { metadata, immutable: Some(true), ..Secret::default() })).await?;
+    let Some(uid) = marker["metadata"]["uid"].as_str().map(str::to_owned) else {
+        return Err(Error::failed(format!("{remote} gave Secret {key} no UID")));
+    };
     let request = MintRequest {
         service_account: account.key.clone(),
         audiences: Vec::new(),
@@ -96,7 +78,7 @@ pub async fn store(
     let mut patch = SecretPatch::for_role(SecretRole::Target);
     patch.annotations.insert(annotation::ROTATION.to_owned(), Some(feeding.to_string()));
     patch.data.insert(KEY.to_owned(), Some(Hidden::new(token.expose())));
-    let write = async || {
+    let write = || async {
         let version = hub.cluster.read_secret(key).await?.map(|secret| secret.version);
         hub.cluster.write_secret(key, version.as_deref(), &patch).await
     };

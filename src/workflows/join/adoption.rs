@@ -7,23 +7,23 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::Join;
+use super::prepare::Join;
 use crate::{
     api::{
-        Condition, Slot,
-        names::{ADOPTED_AT, ObjectKey, RotationNames},
+        Condition,
+        names::{ADOPTED_AT, ObjectKey},
     },
-    cli::{
-        commands::cluster::{credential, markers, rotations_of},
-        output::{self, Styled, count, some_of},
-    },
-    cluster::{Connection, ObjectRef},
+    cluster::ObjectRef,
     evidence::Note,
     rotation::{Ledger, Rotation},
     time::stamp,
-    workflows::{Error, new_rotation::rotation_ref, wait::Readiness},
+    workflows::{
+        Error, clusters::rotations_of, hubs::markers, new_rotation::rotation_ref, session::Listed,
+        wait::Readiness,
+    },
 };
 
+#[derive(Default)]
 pub struct Strays(Vec<Stray>);
 
 struct Stray {
@@ -34,19 +34,12 @@ struct Stray {
 }
 
 impl Strays {
-    /// The markers that no operator will ever delete, with the commands that do.
-    pub fn without_rotation(&self, remote: &Option<Connection>) -> Styled {
-        let orphans: Vec<ObjectKey> =
-            self.0.iter().filter(|it| it.rotation.is_none()).map(|it| it.marker.clone()).collect();
-        if orphans.is_empty() {
-            return Styled::default();
-        }
-        let flags = remote.as_ref().map(|remote| remote.as_flags("")).unwrap_or_default();
-        Styled::line(format!(
-            "This hub has no rotation for {}, whose tokens may still work. Apply each rotation again, or revoke \
-             its token:",
-            count(orphans.len(), "marker")
-        )) + markers::commands_to_delete(orphans, &flags)
+    pub fn without_rotation(&self) -> Vec<ObjectKey> {
+        self.0.iter().filter(|stray| stray.rotation.is_none()).map(|stray| stray.marker.clone()).collect()
+    }
+
+    pub fn rotations(&self) -> Vec<ObjectKey> {
+        Vec::from_iter(BTreeSet::from_iter(self.0.iter().filter_map(|stray| stray.rotation.clone())))
     }
 }
 
@@ -58,15 +51,18 @@ fn names(ledger: &Ledger, uid: &str) -> bool {
 impl Join<'_> {
     /// The markers are read before the ledgers, so that a sealed one of this hub is always in its ledger.
     pub(super) async fn find_strays(&self) -> Result<Strays, Error> {
-        let found = markers::list(self.remote, &self.account).await?.markers;
-        let rotations = rotations_of(self.hub, &self.args.name).await?;
+        let found = markers::list(self.remote, &self.plan.account).await?.markers;
+        let rotations = rotations_of(self.hub, &self.plan.name).await?;
         let mut slots: Vec<(ObjectKey, &ObjectKey)> = Vec::new();
-        for rotation in &rotations {
-            slots.extend(self.account.markers_of(rotation).into_iter().map(|slot| (slot, rotation.key())));
+        for Listed { rotation, .. } in &rotations {
+            slots.extend(
+                markers::of_rotation(&self.plan.account, rotation)
+                    .into_iter()
+                    .map(|slot| (slot, rotation.key())),
+            );
         }
-        let feeding =
-            RotationNames::remote(self.feeding.key(), self.account.name(), &self.account.key.namespace);
-        slots.extend(Slot::BOTH.map(|slot| (feeding.marker(slot), self.feeding.key())));
+        let feeding = self.plan.account.markers_of(&self.plan.feeding, &self.plan.account.key.namespace);
+        slots.extend(feeding.map(|slot| (slot, &self.plan.feeding)));
 
         let mut strays = Vec::new();
         for (marker, secret) in found {
@@ -75,7 +71,7 @@ impl Join<'_> {
             let is_known = match &rotation {
                 Some(_) if Note::of(&secret).pending_version.is_some() => true,
                 Some(rotation) => self.read_ledger(rotation).await?.is_some_and(|it| names(&it, &secret.uid)),
-                None => marker == credential::first_marker(&self.account),
+                None => marker == self.plan.account.first_marker(),
             };
             if !is_known && secret.held_by.is_none() {
                 strays.push(Stray { marker, uid: secret.uid, rotation });
@@ -99,7 +95,7 @@ impl Join<'_> {
     pub(super) async fn await_adoption(&self, strays: &Strays) -> Result<(), Error> {
         for Stray { uid, rotation, marker } in &strays.0 {
             let Some(key) = rotation else { continue };
-            let progress = async || {
+            let progress = move || async move {
                 let Some(rotation) = self.hub.read::<Rotation>(&rotation_ref(key)).await? else {
                     return Ok(Readiness::Done);
                 };
@@ -120,28 +116,19 @@ impl Join<'_> {
                 };
                 Ok(progress.stuck_if(stalled.is_some()))
             };
-            self.args.wait.waiter().until(progress).await?;
+            self.waiter.until(progress).await?;
         }
         Ok(())
     }
 
-    /// For `cluster add`, which adopts nothing.
-    pub(super) async fn warn_of_strays(&self, remote: &Option<Connection>) {
-        let strays = match self.find_strays().await {
-            Ok(strays) => strays,
-            Err(error) => return output::warn(&format!("the hub's markers were not looked at: {error}")),
-        };
-        let rotations: BTreeSet<&ObjectKey> =
-            strays.0.iter().filter_map(|stray| stray.rotation.as_ref()).collect();
-        if !rotations.is_empty() {
-            output::warn(&format!(
-                "the remote has markers that the ledgers of {} did not make, and whose tokens may be in use: if this \
-                 hub was restored, run `tokenrotor cluster adopt {} {}`",
-                some_of(rotations),
-                self.args.name,
-                self.args.remote.as_typed(),
-            ));
+    /// For a join that adopts nothing, and that has succeeded whatever this finds.
+    pub(super) async fn strays_of_an_earlier_join(&self) -> Strays {
+        if !self.plan.is_account_stored {
+            return Strays::default();
         }
-        _ = output::print(&strays.without_rotation(remote));
+        self.find_strays().await.unwrap_or_else(|error| {
+            self.remote.progress.warn(&format!("the hub's markers were not looked at: {error}"));
+            Strays::default()
+        })
     }
 }

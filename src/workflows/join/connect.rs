@@ -1,90 +1,96 @@
 //! Gets the operator connected to the remote, with a credential of its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::{Join, Mode};
+use super::{credential, prepare::Join};
 use crate::{
     api::{
         Condition, RemoteCluster, RequestKind,
         names::{ADOPTED_AT, FORCE_REMOVAL, FORMER_ACCOUNTS, ObjectKey},
     },
-    cli::{
-        commands::cluster::{cluster_ref, credential, rotations_of},
-        requester::Reason as ReasonFlag,
-    },
-    rotation::{Ledger, Reason, Rotation},
+    hub::join::Mode,
+    rotation::{Reason, Rotation},
     token::Token,
-    workflows::{Error, new_rotation::rotation_ref, requester, wait::Readiness},
+    workflows::{
+        Error,
+        clusters::{cluster_ref, rotations_of},
+        new_rotation::rotation_ref,
+        requester,
+        wait::Readiness,
+    },
 };
 
 impl Join<'_> {
     /// Hands out a first token unless the hub has a credential that works, and waits until the operator has
     /// replaced it.
     pub(super) async fn connect(&self) -> Result<(), Error> {
-        let (hub, remote, account) = (self.hub, self.remote, &self.account);
+        let (hub, remote, account) = (self.hub, self.remote, &self.plan.account);
         let is_working = match self.stored_token().await? {
-            Some(token) if self.is_feeding_stored => credential::works(remote, account, token).await?,
+            Some(token) if self.plan.is_feeding_stored => credential::works(remote, account, token).await?,
             _ => false,
         };
         // The address changes before the credential, so that a first token never goes to the old address. The
         // same write keeps the old credential from going to the new one.
-        let mut cluster = self.cluster.clone();
+        let mut cluster = self.plan.cluster.clone();
+        let mut annotations = BTreeMap::new();
         if let Some(former) = self.former_accounts().await? {
-            cluster["metadata"]["annotations"][FORMER_ACCOUNTS] = json!(former);
+            annotations.insert(FORMER_ACCOUNTS.to_owned(), former);
         }
-        if self.mode == Mode::Adopt {
+        if self.plan.mode == Mode::Adopt {
             // Any new annotation makes the operator look at the cluster's rotations.
-            cluster["metadata"]["annotations"][ADOPTED_AT] = json!(requester::request_id(hub.cluster));
+            annotations.insert(ADOPTED_AT.to_owned(), requester::request_id(hub.cluster));
         }
-        let applied = hub.apply(&cluster).await?;
+        cluster.metadata.annotations = Some(annotations).filter(|all| !all.is_empty());
+        let applied = hub.apply(&json!(cluster)).await?;
         // Left by a `cluster remove --force` that did not finish, it would let later deletions leave live tokens.
         if !applied["metadata"]["annotations"][FORCE_REMOVAL].is_null() {
             let patch = json!({"metadata": {"annotations": {FORCE_REMOVAL: null}}});
-            let cleared = hub.cluster.patch_object(&cluster_ref(&self.args.name), &patch).await;
+            let cleared = hub.cluster.patch_object(&cluster_ref(&self.plan.name), &patch).await;
             cleared.map_err(hub.cannot("call off the forced removal"))?;
         }
-        if self.has_changed {
+        if self.plan.has_changed {
             let cleared = hub
                 .cluster
-                .patch_object_status(&cluster_ref(&self.args.name), &json!({"clusterID": null}))
+                .patch_object_status(&cluster_ref(&self.plan.name), &json!({"clusterID": null}))
                 .await;
             cleared.map_err(hub.cannot("clear the recorded clusterID"))?;
         }
         if is_working {
-            return self.args.wait.waiter().until(async || self.progress(None).await).await;
+            return self.waiter.until(|| self.readiness(None)).await;
         }
 
         let first = credential::mint(remote, account).await?;
-        credential::store(hub, &self.secret, self.feeding.key(), &first).await?;
-        if self.is_feeding_stored {
-            self.request(RequestKind::Rotate, self.feeding.key()).await?;
+        credential::store(hub, &self.plan.secret, &self.plan.feeding, &first).await?;
+        if self.plan.is_feeding_stored {
+            self.request(RequestKind::Rotate, &self.plan.feeding).await?;
         } else {
             hub.apply(&self.feeding.object).await?;
         }
-        self.args.wait.waiter().until(async || self.progress(Some(&first)).await).await
+        self.waiter.until(|| self.readiness(Some(&first))).await
     }
 
     /// The operator watches nothing on a remote, and would notice the deleted markers only at its next check.
     /// A `revoke` is served as soon as the hub has a credential again, and leaves a proof.
-    /// Returns what failed.
-    pub(super) async fn request_new_tokens(&self) -> Vec<Error> {
-        let rotations = match rotations_of(self.hub, &self.args.name).await {
-            Ok(rotations) => rotations,
-            Err(error) => return vec![error],
+    /// The hub's account is deleted by now, so no failure here may keep the join from making it again.
+    pub(super) async fn request_new_tokens(&self) {
+        let warn = |error: Error| {
+            self.hub
+                .progress
+                .warn(&format!("{error}; the operator finds the deleted markers at its next check"));
         };
-        let mut errors = Vec::new();
-        for key in rotations.iter().map(Rotation::key).filter(|key| *key != self.feeding.key()) {
-            errors.extend(self.request(RequestKind::Revoke, key).await.err());
+        for listed in rotations_of(self.hub, &self.plan.name).await.map_err(warn).unwrap_or_default() {
+            if *listed.rotation.key() != self.plan.feeding {
+                self.request(RequestKind::Revoke, listed.rotation.key()).await.unwrap_or_else(warn);
+            }
         }
-        errors
     }
 
     /// The accounts of the credentials that the operator has, other than the one on this remote.
     async fn former_accounts(&self) -> Result<Option<String>, Error> {
-        let own = self.account.read(self.remote).await?.and_then(|account| account.metadata.uid);
-        let in_ledger = self.read_ledger(self.feeding.key()).await?.and_then(|ledger| ledger.current?.token);
+        let own = self.plan.account.read(self.remote).await?.and_then(|account| account.metadata.uid);
+        let in_ledger = self.read_ledger(&self.plan.feeding).await?.and_then(|ledger| ledger.current?.token);
         let tokens = self.stored_token().await?.into_iter().chain(in_ledger);
         let uids =
             tokens.filter_map(|token| Some(token.claims().kubernetes.serviceaccount.as_ref()?.uid.clone()));
@@ -92,21 +98,11 @@ impl Join<'_> {
         Ok((!former.is_empty()).then(|| Vec::from_iter(former).join(",")))
     }
 
-    pub(super) async fn read_ledger(&self, rotation: &ObjectKey) -> Result<Option<Ledger>, Error> {
-        let key = rotation.ledger();
-        let secret = self
-            .hub
-            .cluster
-            .read_secret(&key)
-            .await
-            .map_err(self.hub.cannot(format!("read Secret {key}")))?;
-        Ok(secret.and_then(|secret| Ledger::read(&secret).ok()))
-    }
-
     async fn request(&self, kind: RequestKind, key: &ObjectKey) -> Result<(), Error> {
-        let reason = ReasonFlag::from(&*format!("cluster add {}", self.args.name));
+        let reason = format!("cluster add {}", self.plan.name);
         let id = requester::request_id(self.hub.cluster);
-        let patch = requester::request_patch(kind, &id, &reason.requester(self.hub.cluster).await?);
+        let patch =
+            requester::request_patch(kind, &id, &requester::identify(self.hub.cluster, Some(&reason)).await?);
         let requested = self.hub.cluster.patch_rotation(key, &patch).await;
         requested.map_err(self.hub.cannot(format!("ask TokenRotation {key} to {kind}")))?;
         self.hub.did(format!("asked TokenRotation {key} to {kind}"));
@@ -114,13 +110,11 @@ impl Join<'_> {
     }
 
     async fn stored_token(&self) -> Result<Option<Token>, Error> {
-        let secret = self.hub.cluster.read_secret(&self.secret).await;
-        let secret = secret.map_err(self.hub.cannot(format!("read Secret {}", self.secret)))?;
-        Ok(secret.as_ref().and_then(credential::token_in))
+        Ok(self.hub.read_secret(&self.plan.secret).await?.as_ref().and_then(credential::token_in))
     }
 
-    async fn progress(&self, first: Option<&Token>) -> Result<Readiness, Error> {
-        let (name, feeding) = (cluster_ref(&self.args.name), rotation_ref(self.feeding.key()));
+    async fn readiness(&self, first: Option<&Token>) -> Result<Readiness, Error> {
+        let (name, feeding) = (cluster_ref(&self.plan.name), rotation_ref(&self.plan.feeding));
         let cluster: Option<RemoteCluster> = self.hub.read(&name).await?;
         let (Some(cluster), Some(rotation)) = (cluster, self.hub.read::<Rotation>(&feeding).await?) else {
             return Ok(Readiness::Stuck(format!("{name} or {feeding} was deleted meanwhile")));
@@ -137,7 +131,7 @@ impl Join<'_> {
         for progress in [
             Readiness::of_conditions(&name.to_string(), &status.conditions, is_up_to_date)
                 .stuck_if(is_up_to_date && is_out_of_reach),
-            Readiness::of_rotation(&rotation).stuck_if(self.mode == Mode::Add && has_unknown_marker),
+            Readiness::of_rotation(&rotation).stuck_if(self.plan.mode == Mode::Add && has_unknown_marker),
         ] {
             if !matches!(progress, Readiness::Done) {
                 return Ok(progress);
@@ -155,13 +149,13 @@ impl Join<'_> {
             });
         Ok(match self.stored_token().await? {
             Some(token)
-                if is_served && credential::works(self.remote, &self.account, token.clone()).await? =>
+                if is_served && credential::works(self.remote, &self.plan.account, token.clone()).await? =>
             {
                 Readiness::Done
             }
             _ => Readiness::Waiting(format!(
                 "the operator has not put a token of its own in Secret {}",
-                self.secret
+                self.plan.secret
             )),
         })
     }

@@ -4,65 +4,66 @@
 use serde_json::{Map, Value};
 
 use crate::{
-    api::{Endpoint, Format, RemoteCluster, names::ObjectKey},
-    cli::output::some_of,
+    api::{Endpoint, RemoteCluster, names::ObjectKey},
     delivery::{StoredSecret, formats},
-    workflows::{ClusterHandle, Error},
+    text::some_of,
+    workflows::Error,
 };
 
-/// The cluster Secret in this namespace that has one of the cluster's addresses, however it is spelt.
-pub async fn find(
-    hub: ClusterHandle<'_>,
-    namespace: &str,
+/// The cluster Secret that has one of the cluster's addresses, however it is spelt.
+pub fn find(
+    mut secrets: Vec<(ObjectKey, StoredSecret)>,
     cluster: &RemoteCluster,
 ) -> Result<Option<(ObjectKey, StoredSecret)>, Error> {
-    let label = formats::label(Format::ArgoCD).map(|(key, value)| format!("{key}={value}"));
-    let listed = hub.cluster.list_secrets(Some(namespace), label.as_deref(), |_| true).await;
-    let listed = listed.map(|all| Vec::from_iter(all.into_iter().filter(|(_, secret)| secret.is_opaque)));
-    let mut secrets = listed.map_err(hub.cannot("list Argo CD's cluster Secrets"))?;
+    secrets.retain(|(_, secret)| secret.is_opaque);
     let addresses = [&cluster.spec.server, written_server(cluster)].map(|url| normalized(url));
     secrets.retain(|(_, secret)| server_in(secret).is_some_and(|url| addresses.contains(&normalized(&url))));
     if secrets.len() > 1 {
         return Err(Error::failed(format!(
-            "Argo CD has several Secrets for this server ({}): choose one with --secret",
+            "Argo CD has several Secrets for this server ({})",
             some_of(secrets.iter().map(|(key, _)| &key.name))
-        )));
+        ))
+        .with_hint("choose one with --secret"));
     }
     Ok(secrets.pop())
 }
 
-/// The endpoint that keeps the Secret's `server`. The error completes a sentence about the Secret.
+/// The endpoint that keeps the Secret's `server`. The error's cause completes a sentence about the Secret.
 pub fn check(
     secret: &StoredSecret,
     cluster: Option<&RemoteCluster>,
     needs_consent: bool,
-) -> Result<Endpoint, String> {
+) -> Result<Endpoint, Error> {
     let config = secret.data.get("config").map_or(&b"{}"[..], |config| config.expose());
     let Ok(config) = serde_json::from_slice(config) else {
-        return Err("has a config that is not a JSON object: mend it, or remove that key".to_owned());
+        return Err(
+            Error::failed("has a config that is not a JSON object").with_hint("mend it, or remove that key")
+        );
     };
     let lost = lost_settings(&config, cluster.and_then(written_tls_name));
     if !lost.is_empty() {
-        return Err(format!(
-            "has {} in its config, which a rotation would drop: it writes only a bearerToken and the CA. If \
-             Argo CD can do without, remove that and run this again",
+        return Err(Error::failed(format!(
+            "has {} in its config, which a rotation would drop: it writes only a bearerToken and the CA",
             some_of(lost)
-        ));
+        ))
+        .with_hint("if Argo CD can do without, remove that and run this again"));
     }
     match (server_in(secret), cluster) {
         (None, _) => Ok(Endpoint::Public),
         (Some(server), Some(cluster)) if server == *written_server(cluster) => Ok(Endpoint::Public),
-        (Some(server), Some(cluster)) => Err(format!(
-            "has the server {server:?}, and the rotation would write {:?}, which would orphan its Applications. \
-             If that is the same cluster, run `tokenrotor cluster add {}` again with --public-server {server:?}",
+        (Some(server), Some(cluster)) => Err(Error::failed(format!(
+            "has the server {server:?}, and the rotation would write {:?}, which would orphan its Applications",
             written_server(cluster),
-            cluster.metadata.name.as_deref().unwrap_or_default(),
-        )),
+        )).with_hint(format!(
+            "if that is the same cluster, run `tokenrotor cluster add {}` again with --public-server {server:?}",
+            kube::ResourceExt::name_any(cluster),
+        ))),
         (Some(server), None) if server == formats::IN_CLUSTER_URL => Ok(Endpoint::InCluster),
-        (Some(server), None) if needs_consent => Err(format!(
-            "has the server {server:?}, and a local rotation writes the operator's own --public-server. For \
-             another cluster, pass --remote. If the two addresses are the same text, give the Secret the \
-             annotation tokenrotor.dev/accept-from yourself, and run this again"
+        (Some(server), None) if needs_consent => Err(Error::failed(format!(
+            "has the server {server:?}, and a local rotation writes the operator's own --public-server"
+        )).with_hint(
+            "for another cluster, pass --remote. If the two addresses are the same text, give the Secret the \
+             annotation tokenrotor.dev/accept-from yourself, and run this again",
         )),
         (Some(_), None) => Ok(Endpoint::Public),
     }

@@ -1,0 +1,335 @@
+//! The plan for joining a cluster: what is to be on the hub and on the remote, or why that cannot work.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+use serde::Deserialize;
+
+use super::{
+    account::HubAccount,
+    address::{CallersRoute, Overrides},
+    identity::is_same_cluster,
+    refusal::{Purpose, Refusal},
+    remote::ReachedRemote,
+};
+use crate::{
+    api::{
+        Duration, Remote, RemoteCluster, RemoteClusterSpec, Target, TokenRotationSpec,
+        names::{self, HUBS_NAMESPACE, ObjectKey},
+    },
+    delivery::StoredSecret,
+};
+
+const DAY: u32 = 24 * 3600;
+/// Of the hub's credential. Long, so that the hub can be down for weeks without being locked out.
+const LIFETIME: Duration = Duration::from_secs(30 * DAY);
+
+/// What becomes of the tokens that a hub of this name has on the remote.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Mode {
+    /// They stay, and must be this hub's.
+    Add,
+    /// They are revoked.
+    Replace,
+    /// Each gets a grace period.
+    Adopt,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// The cluster's name on the hub.
+    pub name: String,
+    pub mode: Mode,
+    /// The hub's name on the remote.
+    pub hub_name: Option<String>,
+    /// These are added to the namespaces that are allowed already.
+    pub allowed_namespaces: Vec<String>,
+    pub auth_cache_ttl: Option<Duration>,
+    pub credential_namespace: String,
+    pub address: Overrides,
+}
+
+impl Request {
+    pub fn feeding(&self) -> ObjectKey {
+        ObjectKey::new(&self.credential_namespace, names::feeding_rotation(&self.name))
+    }
+
+    /// The Secret with the hub's credential.
+    pub fn secret(&self, stored: Option<&RemoteCluster>) -> ObjectKey {
+        let feeding = self.feeding();
+        feeding.sibling(stored.map_or(&feeding.name, |stored| &stored.spec.credential_secret_name))
+    }
+}
+
+/// What both clusters hold.
+pub struct Facts {
+    /// As in `the hub https://k8s.example.com`.
+    pub hub: String,
+    pub stored: Option<RemoteCluster>,
+    pub other_clusters: Vec<RemoteCluster>,
+    pub has_credential_namespace: bool,
+    pub stored_secret: Option<StoredSecret>,
+    pub stored_feeding: Option<StoredSpec>,
+
+    pub remote: ReachedRemote,
+    pub route: CallersRoute,
+    pub account: HubAccount,
+    pub stored_account: Option<ServiceAccount>,
+    /// The names of the hubs that have an account on the remote. Only an adoption needs them.
+    pub hubs: Vec<String>,
+    pub has_admission_policies: bool,
+}
+
+/// Part of the spec of the rotation that has the feeding rotation's name. The rest may be invalid.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredSpec {
+    service_account_name: String,
+    remote: Option<Remote>,
+    #[serde(default)]
+    suspend: bool,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub name: String,
+    pub mode: Mode,
+    pub account: HubAccount,
+    pub service_account: ServiceAccount,
+    pub is_account_stored: bool,
+    pub cluster: RemoteCluster,
+    /// The RemoteCluster records the ID of another cluster.
+    pub has_changed: bool,
+    pub secret: ObjectKey,
+    pub feeding: ObjectKey,
+    pub feeding_spec: TokenRotationSpec,
+    pub is_feeding_stored: bool,
+}
+
+pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
+    let (stored, account) = (facts.stored.as_ref(), &facts.account);
+    let (feeding, secret) = (request.feeding(), request.secret(stored));
+    let feeding_spec = feeding_spec(&request.name, account, &secret);
+    check_cluster(request, facts)?;
+    check_account(request, facts)?;
+    check_prerequisites(request, facts)?;
+    check_names(facts, &feeding, &feeding_spec, &secret)?;
+
+    let known = stored.map(|stored| &stored.spec);
+    // An address at which the operator has never met this cluster may be the mistake that is being mended.
+    let was_reached = is_same_cluster(stored.and_then(RemoteCluster::recorded_id), &facts.remote.id);
+    let (server, public) = request.address.resolve(&facts.route, known.filter(|_| was_reached))?;
+    let namespaces: BTreeSet<_> =
+        known.iter().flat_map(|spec| &spec.namespaces).chain(&request.allowed_namespaces).collect();
+    let spec = RemoteClusterSpec {
+        certificate_authority: server.ca,
+        tls_server_name: server.tls_name,
+        public,
+        namespaces: namespaces.into_iter().cloned().collect(),
+        auth_cache_ttl: request.auth_cache_ttl.or(known.and_then(|spec| spec.auth_cache_ttl)),
+        ..RemoteClusterSpec::new(server.url, &secret.name, account.name())
+    };
+    let kept_account = facts.stored_account.as_ref().filter(|_| request.mode != Mode::Replace);
+    Ok(Plan {
+        name: request.name.clone(),
+        mode: request.mode,
+        account: account.clone(),
+        service_account: account.object(&feeding, kept_account),
+        is_account_stored: facts.stored_account.is_some(),
+        cluster: RemoteCluster::new(&request.name, spec),
+        has_changed: facts.remote.must_be(stored, Purpose::Join).is_err(),
+        secret,
+        feeding,
+        feeding_spec,
+        is_feeding_stored: facts.stored_feeding.is_some(),
+    })
+}
+
+/// The operator replaces its token sooner where the remote grants less than three days.
+fn feeding_spec(cluster: &str, account: &HubAccount, secret: &ObjectKey) -> TokenRotationSpec {
+    TokenRotationSpec {
+        remote: Some(Remote { cluster: cluster.to_owned(), namespace: Some(HUBS_NAMESPACE.to_owned()) }),
+        lifetime: Some(LIFETIME),
+        rotate_every: Some(Duration::from_secs(DAY)),
+        secrets: Some(vec![Target { name: secret.name.clone(), ..Target::default() }]),
+        ..TokenRotationSpec::new(account.name())
+    }
+}
+
+fn check_cluster(request: &Request, facts: &Facts) -> Result<(), Refusal> {
+    let (name, stored) = (request.name.clone(), facts.stored.as_ref());
+    if request.mode != Mode::Add && stored.is_some_and(|stored| stored.metadata.deletion_timestamp.is_some())
+    {
+        return Err(Refusal::BeingDeleted { name });
+    }
+    if request.hub_name.as_ref().is_some_and(|given| given != facts.account.name()) {
+        return Err(Refusal::HubRenamed { name, hub_name: facts.account.name().to_owned() });
+    }
+    if request.mode == Mode::Replace { Ok(()) } else { facts.remote.must_be(stored, Purpose::Join) }
+}
+
+fn check_account(request: &Request, facts: &Facts) -> Result<(), Refusal> {
+    let (account, remote) = (facts.account.key.clone(), facts.remote.label.clone());
+    let other_hub = facts.stored_account.as_ref().map(|stored| facts.account.other_hub(stored));
+    match (request.mode, other_hub) {
+        (Mode::Add, Some(Some(id))) => Err(Refusal::OtherHub { account, remote, id: id.to_owned() }),
+        (Mode::Adopt, None) if facts.hubs.is_empty() || facts.stored.is_some() => {
+            Err(Refusal::NothingToAdopt { account, remote })
+        }
+        (Mode::Adopt, None) => Err(Refusal::HubUnnamed { account, remote, hubs: facts.hubs.clone() }),
+        _ => match facts.account.user_among(&facts.other_clusters, &facts.remote.id) {
+            Some(other) => Err(Refusal::AlreadyAdded { remote, other: other.to_owned() }),
+            None => Ok(()),
+        },
+    }
+}
+
+fn check_prerequisites(request: &Request, facts: &Facts) -> Result<(), Refusal> {
+    if !facts.has_credential_namespace {
+        let namespace = request.credential_namespace.clone();
+        return Err(Refusal::NoCredentialNamespace { hub: facts.hub.clone(), namespace });
+    }
+    if !facts.has_admission_policies {
+        return Err(Refusal::NoAdmissionPolicies { remote: facts.remote.label.clone() });
+    }
+    Ok(())
+}
+
+/// Refuses if the feeding rotation's name or its Secret is someone else's.
+fn check_names(
+    facts: &Facts,
+    feeding: &ObjectKey,
+    spec: &TokenRotationSpec,
+    secret: &ObjectKey,
+) -> Result<(), Refusal> {
+    let (hub, rotation, secret) = (facts.hub.clone(), feeding.clone(), secret.clone());
+    if names::is_reserved(&secret.name) {
+        return Err(Refusal::ReservedSecret { secret });
+    }
+    if facts.stored_secret.as_ref().is_some_and(|stored| stored.creator().as_ref() != Some(feeding)) {
+        return Err(Refusal::SecretTaken { secret, hub });
+    }
+    match &facts.stored_feeding {
+        Some(it) if it.remote != spec.remote || it.service_account_name != spec.service_account_name => {
+            Err(Refusal::RotationTaken { rotation, hub })
+        }
+        Some(it) if it.suspend => Err(Refusal::Suspended { rotation }),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::{Mode::*, *};
+    use crate::{
+        consent,
+        delivery::Server,
+        hub::testing::{account_of, cluster, message},
+    };
+
+    type Change = fn(&mut Request, &mut Facts);
+
+    /// For a cluster that this hub has joined before.
+    fn plan_after(mode: Mode, change: Change) -> Result<Plan, Refusal> {
+        let mut request = Request {
+            name: "prod".into(),
+            mode,
+            hub_name: None,
+            allowed_namespaces: Vec::new(),
+            auth_cache_ttl: None,
+            credential_namespace: "system".into(),
+            address: Overrides::default(),
+        };
+        let server = Server { url: "https://own.example".into(), ..Server::default() };
+        let mut facts = Facts {
+            hub: "the hub".into(),
+            stored: Some(cluster("prod", Some("remote-id"))),
+            other_clusters: vec![cluster("staging", Some("staging-id")), cluster("new", None)],
+            has_credential_namespace: true,
+            stored_secret: None,
+            stored_feeding: None,
+            remote: ReachedRemote { label: "the remote".into(), id: "remote-id".into() },
+            route: CallersRoute { server, ..CallersRoute::default() },
+            account: HubAccount::new(Some("ops"), "hub-id".into()),
+            stored_account: Some(account_of("hub-id")),
+            hubs: vec!["east".into()],
+            has_admission_policies: true,
+        };
+        change(&mut request, &mut facts);
+        plan(&request, &facts)
+    }
+
+    fn feeding(cluster: &str, suspend: bool) -> Option<StoredSpec> {
+        let remote = Remote { cluster: cluster.into(), namespace: Some(HUBS_NAMESPACE.into()) };
+        Some(StoredSpec { service_account_name: "ops".into(), remote: Some(remote), suspend })
+    }
+
+    #[test]
+    fn each_obstacle_is_refused_in_the_modes_that_cannot_mend_it() {
+        const ALL: &[Mode] = &[Add, Replace, Adopt];
+        let table: [(&[Mode], &str, Change); 16] = [
+            (&[Replace, Adopt], "is being deleted: finish that", |_, f| {
+                f.stored.as_mut().unwrap().metadata.deletion_timestamp = Some(Time(Default::default()));
+            }),
+            (ALL, "this hub is called ops on prod", |r, _| r.hub_name = Some("east".into())),
+            (&[Add, Adopt], "`tokenrotor cluster add prod --replace`", |_, f| f.remote.id = "new-id".into()),
+            (&[Add], "another hub, with the ID east-id", |_, f| {
+                f.stored_account = Some(account_of("east-id"))
+            }),
+            (&[Adopt], "nothing to adopt", |_, f| f.stored_account = None),
+            (&[Adopt], "this one replaces: east", |_, f| (f.stored, f.stored_account) = (None, None)),
+            (ALL, "already added as twin", |_, f| f.other_clusters.push(cluster("twin", Some("remote-id")))),
+            (ALL, "the hub has no namespace system", |_, f| f.has_credential_namespace = false),
+            (ALL, "needs Kubernetes 1.30", |_, f| f.has_admission_policies = false),
+            (ALL, "would be in Secret system/cluster-a-ledger", |r, f| {
+                (r.name, f.stored) = ("a-ledger".into(), None)
+            }),
+            (ALL, "was not made by this command", |_, f| f.stored_secret = Some(StoredSecret::default())),
+            (ALL, "is for something else", |_, f| f.stored_feeding = feeding("staging", false)),
+            (ALL, "tokenrotor resume -n system cluster-prod", |_, f| {
+                f.stored_feeding = feeding("prod", true)
+            }),
+            (ALL, "no plain https address", |_, f| {
+                (f.stored, f.route.server.url) = (None, "http://a".into())
+            }),
+            (ALL, "goes through a proxy", |_, f| (f.stored, f.route.uses_proxy) = (None, true)),
+            (ALL, "insecure-skip-tls-verify", |_, f| {
+                (f.stored, f.route.skips_tls_verification) = (None, true)
+            }),
+        ];
+        for (modes, expected, change) in table {
+            for mode in ALL {
+                let said = plan_after(*mode, change).err().as_ref().map(message);
+                assert_eq!(said.is_some(), modes.contains(mode), "{mode:?}, {expected}: {said:?}");
+                assert!(said.as_ref().is_none_or(|said| said.contains(expected)), "{expected}: {said:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_stored_address_stays_only_if_the_operator_has_met_this_cluster_there() {
+        let server = |mode, change| plan_after(mode, change).unwrap().cluster.spec.server;
+        assert_eq!(server(Add, |_, f| f.route.uses_proxy = true), "https://stored.example");
+        assert_eq!(server(Add, |_, f| f.stored = Some(cluster("prod", None))), "https://own.example");
+        assert_eq!(server(Replace, |_, f| f.remote.id = "new-id".into()), "https://own.example");
+        assert_eq!(server(Add, |r, _| r.address.server = Some("https://flag/".into())), "https://flag");
+    }
+
+    #[test]
+    fn allowed_namespaces_are_added_to_those_that_are_stored() {
+        let plan = plan_after(Add, |r, f| {
+            r.allowed_namespaces = vec!["ci".into(), "argocd".into()];
+            f.stored.as_mut().unwrap().spec.namespaces = vec!["ci".into(), "flux".into()];
+        });
+        assert_eq!(plan.unwrap().cluster.spec.namespaces, ["argocd", "ci", "flux"]);
+    }
+
+    #[test]
+    fn a_replaced_account_keeps_no_earlier_consent() {
+        let consent = |mode| consent::of(&plan_after(mode, |_, _| ()).unwrap().service_account).to_owned();
+        assert_eq!(consent(Add), "ops/system/earlier,ops/system/cluster-prod");
+        assert_eq!(consent(Replace), "ops/system/cluster-prod");
+    }
+}

@@ -1,0 +1,231 @@
+//! Makes a rotation, with the consent and the grants that it needs. The ServiceAccount itself is granted nothing.
+//!
+//! [`Create::prepare`] changes nothing, and every step of [`Create::run`] can be repeated.
+
+mod argocd;
+mod plan;
+mod request;
+mod target;
+
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+pub use self::request::Request;
+use self::{
+    plan::{ClusterFacts, Existing, Facts, Issuer, Plan},
+    target::{Candidates, Choice},
+};
+use super::{
+    ClusterHandle, Error, clusters,
+    new_rotation::{Manifests, rotation_ref},
+    session::Session,
+    wait::{Readiness, Waiter},
+};
+use crate::{
+    api::{
+        Condition, Format, RemoteCluster, annotation,
+        names::{self, ObjectKey},
+    },
+    cluster::{Cluster, ObjectRef},
+    consent,
+    delivery::formats,
+    hub,
+    rotation::Rotation,
+};
+
+/// A plan, and the clusters to which it applies.
+pub struct Create<'a> {
+    pub home: ClusterHandle<'a>,
+    /// The cluster that has the ServiceAccount, if the caller has access to it.
+    issuer: Option<ClusterHandle<'a>>,
+    session: &'a Session,
+    request: &'a Request,
+    plan: Plan,
+    grant_at_home: Vec<Value>,
+}
+
+/// A rotation that is ready.
+pub struct Created {
+    pub rotation: Rotation,
+    /// The cluster that has the rotation, as in `the hub https://k8s.example.com`.
+    pub home: String,
+    /// The Secret of the legacy token that the target held.
+    pub replaced_legacy_token: Option<ObjectKey>,
+}
+
+impl<'a> Create<'a> {
+    pub async fn prepare(
+        request: &'a Request,
+        session: &'a Session,
+        remote: Option<&'a Cluster>,
+    ) -> Result<Self, Error> {
+        let progress = &*session.progress;
+        let (home, issuer, cluster) = match &request.remote {
+            Some(name) => {
+                let hub = ClusterHandle::hub(&session.cluster, progress);
+                let remote = remote.map(|remote| ClusterHandle::remote(remote, progress));
+                let facts = read_cluster(hub, remote, name, &request.key.namespace).await?;
+                (hub, remote, Some(plan::usable_cluster(request, name, facts)?))
+            }
+            None => {
+                plan::check_local(request, remote.is_some())?;
+                (session.handle(), Some(session.handle()), None)
+            }
+        };
+        let account = ObjectRef::core("ServiceAccount", &request.account);
+        let facts = Facts {
+            home: home.to_string(),
+            issuer: match issuer {
+                Some(issuer) => {
+                    Some(Issuer { account: issuer.read(&account).await?, label: issuer.to_string() })
+                }
+                None => None,
+            },
+            existing: match session.read(&request.key).await? {
+                Some(stored) => Existing::Rotation(Box::new(stored)),
+                None => Existing::Secrets(Box::new(read_candidates(home, request).await?)),
+            },
+            cluster,
+        };
+        let plan = plan::plan(request, facts)?;
+        if let Some(target) = plan.target.as_ref().filter(|target| target.is_argocds) {
+            progress
+                .note(&format!("Argo CD has Secret {} for this server, so that is the target.", target.key));
+        }
+        let grant_at_home = plan.rotation.grant_at_home(home, &request.operator).await?;
+        Ok(Self { home, issuer, session, request, plan, grant_at_home })
+    }
+
+    /// What a run applies. The consents that no manifest can give are reported as notes.
+    pub fn export(&self) -> Manifests {
+        let (Request { key, account, .. }, progress) = (self.request, self.home.progress);
+        if self.issuer.is_none() {
+            let (entry, list) = (&self.plan.consent_entry, annotation::ROTATIONS);
+            progress.note(&format!("On the remote, add {entry} to {list} of ServiceAccount {account}."));
+        }
+        // As a manifest, this part of the Secret would make `kubectl apply` remove the rest.
+        if let Some(secret @ ObjectKey { namespace, name }) = self.taken_over() {
+            progress.note(&format!(
+                "Secret {secret} exists and must consent: kubectl -n {namespace} annotate secret {name} {}={key}",
+                annotation::ACCEPT_FROM
+            ));
+        }
+        let consent =
+            Vec::from_iter(self.plan.new_consent.clone().map(|list| json!(consent::account(account, list))));
+        let at_home = [self.grant_at_home.clone(), vec![self.plan.rotation.object.clone()]].concat();
+        match self.request.remote {
+            Some(_) => {
+                Manifests { on_remote: [consent, self.plan.grant_on_remote.clone()].concat(), at_home }
+            }
+            None => Manifests { on_remote: Vec::new(), at_home: [consent, at_home].concat() },
+        }
+    }
+
+    /// The Secret whose credential the rotation replaces, though that Secret has not consented yet.
+    pub fn taken_over(&self) -> Option<&ObjectKey> {
+        self.plan
+            .target
+            .as_ref()
+            .filter(|target| target.lacking_consent().is_some())
+            .map(|target| &target.key)
+    }
+
+    /// Fails if admission would refuse the rotation, and warns if the target's consumers would become someone else.
+    pub async fn check(&self) -> Result<(), Error> {
+        let (home, account) = (self.home, &self.request.account);
+        let Some(target) = &self.plan.target else { return Ok(()) };
+        home.cluster
+            .try_object(&self.plan.rotation.object)
+            .await
+            .map_err(home.cannot("create the rotation"))?;
+        if let Some(user) = target.other_user(account) {
+            home.progress.warn(&format!(
+                "Secret {} holds a token of {user}, whose rights may differ from those of {account}",
+                target.key
+            ));
+        }
+        Ok(())
+    }
+
+    /// Call [`Self::check`] first. Returns once the rotation is ready.
+    pub async fn run(&self, waiter: Waiter<'_>) -> Result<Created, Error> {
+        let (home, plan) = (self.home, &self.plan);
+        if let Some(issuer) = self.issuer {
+            issuer
+                .edit_consent(&self.request.account, |list| consent::with(list, &plan.consent_entry))
+                .await?;
+            issuer.apply_all(&plan.grant_on_remote).await?;
+        }
+        home.apply_all(&self.grant_at_home).await?;
+        if let Some(target) = &plan.target {
+            self.add_consent_to(target).await?;
+            home.apply(&plan.rotation.object).await?;
+        }
+        let rotation = self.await_ready(waiter).await?;
+        if let Some(warning) = rotation.status.condition(Condition::WARNING) {
+            home.progress.warn(&warning.message);
+        }
+        let replaced_legacy_token = plan.target.as_ref().and_then(Choice::legacy_secret);
+        Ok(Created { rotation, home: home.to_string(), replaced_legacy_token })
+    }
+
+    /// Fails if the Secret has changed since it was checked.
+    async fn add_consent_to(&self, target: &Choice) -> Result<(), Error> {
+        let Some(stored) = target.lacking_consent() else { return Ok(()) };
+        let (home, rotation, secret) = (self.home, &self.request.key, ObjectRef::core("Secret", &target.key));
+        let annotations = json!({annotation::ACCEPT_FROM: rotation.to_string()});
+        let patch = json!({"metadata": {"resourceVersion": stored.version, "annotations": annotations}});
+        home.cluster
+            .patch_object(&secret, &patch)
+            .await
+            .map_err(home.cannot(format!("annotate {secret}")))?;
+        home.did(format!("{secret} now accepts the rotation {rotation}"));
+        Ok(())
+    }
+
+    async fn await_ready(&self, waiter: Waiter<'_>) -> Result<Rotation, Error> {
+        let name = &self.request.key.to_string();
+        // One that has been stalled for long is looked at only once a minute, so its status may lag.
+        let is_new = self.plan.target.is_some();
+        let readiness = move || async move {
+            let rotation = self.session.get(name).await?.rotation;
+            let is_stalled = rotation.status.condition(Condition::STALLED).is_some();
+            Ok(Readiness::of_rotation(&rotation).stuck_if(is_new && is_stalled))
+        };
+        let waited = waiter.until(readiness).await;
+        waited.map_err(|error| error.add_hint("the rotation stays, and goes on once that is mended"))?;
+        Ok(self.session.get(name).await?.rotation)
+    }
+}
+
+async fn read_cluster(
+    hub: ClusterHandle<'_>,
+    remote: Option<ClusterHandle<'_>>,
+    name: &str,
+    namespace: &str,
+) -> Result<ClusterFacts, Error> {
+    let stored = clusters::find(hub, name).await?;
+    let needs_entry = |cluster: &RemoteCluster| !hub::may_use(&cluster.spec.namespaces, None, namespace);
+    let feeding = rotation_ref(&ObjectKey::new(namespace, names::feeding_rotation(name)));
+    Ok(ClusterFacts {
+        hub: hub.to_string(),
+        is_credential_namespace: stored.as_ref().is_some_and(needs_entry)
+            && hub.read::<IgnoredAny>(&feeding).await?.is_some(),
+        // The caller may lack the right to read the ID, which is of use only if one is recorded.
+        remote: match remote.filter(|_| stored.as_ref().and_then(RemoteCluster::recorded_id).is_some()) {
+            Some(remote) => Some(clusters::identify(remote).await?),
+            None => None,
+        },
+        stored,
+    })
+}
+
+async fn read_candidates(home: ClusterHandle<'_>, request: &Request) -> Result<Candidates, Error> {
+    let named = home.read_secret(&target::named(request)).await?;
+    if named.is_some() || request.format != Some(Format::ArgoCD) || request.remote.is_none() {
+        return Ok(Candidates { named, of_argocd: Vec::new() });
+    }
+    let label = formats::label(Format::ArgoCD).map(|(key, value)| format!("{key}={value}"));
+    let listed = home.cluster.list_secrets(Some(&request.key.namespace), label.as_deref(), |_| true).await;
+    Ok(Candidates { named, of_argocd: listed.map_err(home.cannot("list Argo CD's cluster Secrets"))? })
+}

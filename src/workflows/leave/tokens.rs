@@ -1,0 +1,225 @@
+//! What became of a removed cluster's tokens. The operator proves most of them dead before their rotations go.
+//! The workflow probes the rest itself if it can reach the remote.
+
+use std::{collections::BTreeMap, pin::pin, time::Duration};
+
+use futures::future::join_all;
+use serde::Serialize;
+use tokio::time::timeout;
+
+use crate::{
+    api::{self, Cause, Evidence, Outcome, RetiredToken, TokenRotation, names::ObjectKey},
+    cluster::{Change, Cluster, Collection},
+    evidence::{Control, Credential, Proof, is_open, is_proven, marker_uid},
+    fault::Fault,
+    hub::is_same_cluster,
+    rotation::{Rotation, report::unproven},
+    time::Time,
+    workflows::{
+        ClusterHandle, Error,
+        hubs::markers::{CacheExpiry, Deleted, begin_proof},
+        progress::Waiting,
+        prover::Prover,
+        session::Listed,
+        stored_tokens,
+        wait::Waiter,
+    },
+};
+
+/// How far a watch may lag behind the list that showed the last rotation gone.
+const WATCH_LAG: Duration = Duration::from_secs(5);
+/// The pause before a watch that has ended is opened again.
+const REWATCH: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UnprovenToken {
+    pub rotation: ObjectKey,
+    pub is_hub_credential: bool,
+    /// Its marker is not known to be deleted, or the remote still accepted the token.
+    pub may_work: bool,
+    pub record: RetiredToken,
+}
+
+pub struct Tokens {
+    rotations: BTreeMap<ObjectKey, Ending>,
+    now: Time,
+}
+
+/// One rotation's tokens, by revision.
+struct Ending {
+    uid: String,
+    feeds_hub: bool,
+    /// The cluster that issued its tokens. They are sent to no other.
+    cluster_id: Option<String>,
+    /// The records of those that were revoked before the removal.
+    settled: Vec<RetiredToken>,
+    credentials: BTreeMap<i64, Credential>,
+    records: BTreeMap<i64, RetiredToken>,
+    is_released: bool,
+}
+
+impl Ending {
+    fn see(&mut self, rotation: &Rotation) {
+        let status = &rotation.status;
+        let in_use =
+            status.current.iter().chain(&status.previous).map(|it| unproven(it, Cause::RotationDeleted));
+        let records = in_use.chain(status.history.iter().rev().cloned());
+        self.records.extend(records.filter(|it| !self.settled.contains(it)).map(|it| (it.revision, it)));
+        self.is_released = rotation.is_released();
+    }
+}
+
+impl Tokens {
+    /// Call this before the deletions, which take the ledgers away.
+    pub async fn read(hub: &Cluster, rotations: &[Listed]) -> Self {
+        let now = hub.clock(Duration::ZERO).await.now();
+        let mut tokens = Self { rotations: BTreeMap::new(), now };
+        for Listed { rotation, .. } in rotations {
+            let ledger = stored_tokens::read_any_ledger(hub, rotation.key()).await.unwrap_or_default();
+            let in_use = ledger.in_use().filter_map(|it| Some((it.revision, it.credential(Control::None)?)));
+            let open = ledger
+                .open_proofs()
+                .filter_map(|(it, open)| Some((it.revision, open.credential(Control::None)?)));
+            let settled = rotation
+                .status
+                .history
+                .iter()
+                .filter(|record| !is_open(record) && record.evidence.marker_deleted_at.is_some());
+            let mut ending = Ending {
+                uid: rotation.owner.uid.clone(),
+                feeds_hub: rotation.status.feeds_hub,
+                cluster_id: ledger.cluster_id().or(rotation.status.cluster_id.as_ref()).cloned(),
+                settled: settled.cloned().collect(),
+                credentials: in_use.chain(open).collect(),
+                records: BTreeMap::new(),
+                is_released: false,
+            };
+            ending.see(rotation);
+            tokens.rotations.insert(rotation.key().clone(), ending);
+        }
+        tokens
+    }
+
+    /// Runs the removal, and takes in each rotation's last status. Only a watch is sure to see that. If the
+    /// watch fails, the tokens count as unproven.
+    pub async fn follow(
+        &mut self,
+        hub: &Cluster,
+        removal: impl Future<Output = Result<(), Error>>,
+    ) -> Result<(), Error> {
+        let collection = Collection::of::<TokenRotation>(None);
+        let version = hub.latest_version(&collection).await?;
+        let (mut removal, mut watch) = (pin!(removal), pin!(self.watch(hub, &collection, version)));
+        tokio::select! {
+            () = &mut watch => removal.await,
+            removed = &mut removal => {
+                removed?;
+                _ = timeout(WATCH_LAG, watch).await;
+                Ok(())
+            }
+        }
+    }
+
+    async fn watch(&mut self, hub: &Cluster, collection: &Collection, mut version: String) {
+        while self.watch_once(hub, collection, &mut version).await != Ok(true) {
+            tokio::time::sleep(REWATCH).await;
+        }
+    }
+
+    /// Returns whether every rotation is released, and false if the watch ends before that.
+    async fn watch_once(
+        &mut self,
+        hub: &Cluster,
+        collection: &Collection,
+        version: &mut String,
+    ) -> Result<bool, Fault> {
+        let mut watch = hub.watch::<Rotation>(collection, version).await?;
+        while !self.rotations.values().all(|ending| ending.is_released) {
+            let Some(change) = watch.next().await? else { return Ok(false) };
+            let is_gone = matches!(change, Change::Deleted(_));
+            let (Change::Applied(rotation) | Change::Deleted(rotation)) = change;
+            if let Some(ending) =
+                self.rotations.get_mut(rotation.key()).filter(|it| it.uid == rotation.owner.uid)
+            {
+                ending.see(&rotation);
+                ending.is_released |= is_gone;
+            }
+            version.clone_from(&watch.version);
+        }
+        Ok(true)
+    }
+
+    /// Call this once the hub's markers and its account are deleted. Returns the markers of which no rotation
+    /// has the token.
+    pub async fn prove(
+        &mut self,
+        remote: ClusterHandle<'_>,
+        remote_id: &str,
+        deleted: Deleted,
+        cache_ttl: api::Duration,
+        waiter: Waiter<'_>,
+    ) -> Vec<ObjectKey> {
+        let (is_held, cache) = (deleted.is_any_held, CacheExpiry::from_now(cache_ttl, deleted.is_any_held));
+        let clock = remote.cluster.clock(Duration::ZERO).await;
+        let waiting = Waiting::start(remote.progress, "waiting for the proof");
+        let (prover, now) = (&Prover::new(remote.cluster, clock, false, waiter.deadline()), clock.now());
+        let mut proofs = Vec::new();
+        for Ending { credentials, records, cluster_id, .. } in self.rotations.values_mut() {
+            if !is_same_cluster(cluster_id.as_deref(), remote_id) {
+                continue;
+            }
+            for record in records.values_mut() {
+                if is_proven(record) || record.cause == Cause::ClusterChanged {
+                    continue;
+                }
+                record.evidence.marker_deleted_at.get_or_insert(now);
+                if let Some(credential) = credentials.get(&record.revision) {
+                    proofs.push(prove_one(prover, begin_proof(cache_ttl, is_held, now), record, credential));
+                }
+            }
+        }
+        join_all(proofs).await;
+        drop(waiting);
+
+        let records =
+            || self.rotations.values().flat_map(|ending| &ending.credentials).map(|(_, it)| &it.token);
+        let is_unrecorded = |uid: &String| records().all(|token| marker_uid(token) != Some(uid));
+        let unrecorded: Vec<_> =
+            deleted.markers.into_iter().filter(|(_, uid)| is_unrecorded(uid)).map(|(key, _)| key).collect();
+        if !unrecorded.is_empty() {
+            cache.wait(remote.progress, "the revoked tokens").await;
+        }
+        unrecorded
+    }
+
+    pub fn unproven(&self) -> Vec<UnprovenToken> {
+        let mut unproven = Vec::new();
+        for (key, ending) in &self.rotations {
+            for record in ending.records.values().filter(|it| !is_proven(it) && self.now < it.expires_at) {
+                unproven.push(UnprovenToken {
+                    rotation: key.clone(),
+                    is_hub_credential: ending.feeds_hub,
+                    may_work: record.evidence.marker_deleted_at.is_none()
+                        || record.outcome == Outcome::StillAccepted,
+                    record: record.clone(),
+                });
+            }
+        }
+        unproven
+    }
+}
+
+async fn prove_one(
+    prover: &Prover<'_>,
+    mut proof: Proof,
+    record: &mut RetiredToken,
+    credential: &Credential,
+) {
+    prover.prove(&mut proof, Some(credential)).await;
+    let seen = proof.record();
+    record.outcome =
+        if seen.outcome == Outcome::Revoking { Outcome::Unconfirmed } else { seen.outcome.clone() };
+    record.evidence =
+        Evidence { marker_deleted_at: record.evidence.marker_deleted_at, ..seen.evidence.clone() };
+}
