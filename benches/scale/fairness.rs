@@ -7,7 +7,13 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use chrono::Utc;
 use serde_json::{Value, json};
+use testbed::{
+    ControlPlane,
+    hub::{Hub, REMOTE},
+    lab::Lab,
+};
 
 use crate::{
     Bench, NO_CHECKS,
@@ -71,6 +77,42 @@ impl Bench<'_> {
         self.beside_a_slow_webhook();
     }
 
+    /// Two teams share a remote, where one team's namespace has a slow admission webhook.
+    pub fn shared_remote(&mut self) {
+        let hub = Hub::default();
+        let (remote, slow) = (hub.join(json!({})), Lab::without_rights(hub.lab.plane));
+        remote.feed("0s");
+        let _operator = hub.start_operator(&["--namespace", &slow.namespace]);
+        let bystander = hub.apply(&remote, BYSTANDERS, json!({}));
+        bystander.ready_at(1);
+        let create = |index| {
+            let key = (slow.namespace.as_str(), &*format!("r{index}"));
+            slow.apply_named(key.1, remote.admit(key, key))
+        };
+        let theirs: Vec<_> = (0..32).map(create).collect();
+        theirs.iter().for_each(|rotation| _ = rotation.ready_at(1));
+        delay_secrets_of(&REMOTE, &slow.namespace, Duration::from_secs(8));
+        theirs.iter().for_each(|rotation| _ = rotation.request("revoke"));
+
+        let (mut there, mut here, mut waits) =
+            (Audit::follow(&REMOTE), Audit::follow(hub.lab.plane), Waits::default());
+        for revision in 2..22 {
+            _ = (there.news(), here.news());
+            let asked_at = Utc::now();
+            bystander.request("revoke");
+            let is_ours = |call: &Call| call.uri.contains(BYSTANDERS);
+            let (_, gone_at) = there.until(1, |call| is_ours(call) && call.is_marker_deletion());
+            let (_, replaced_at) = here.until(1, |call| is_ours(call) && call.is("patch", "-token"));
+            waits.marker_gone.push(since(asked_at, gone_at));
+            waits.replaced.push(since(asked_at, replaced_at));
+            bystander.ready_at(revision);
+            sleep(Duration::from_secs(1));
+        }
+        let is_waiting = theirs.iter().any(|rotation| rotation.status()["current"]["revision"] != 2);
+        assert!(is_waiting, "the measure outlasted the slow team's work");
+        waits.add_to(self.report, "32 rotations behind an 8 s webhook on the same remote");
+    }
+
     fn beside_a_stream(&mut self) {
         let (fleet, flooded, is_over) = (&self.fleet, Member::new("flooded", 0), AtomicBool::new(false));
         fleet.create_accounts("flooded", 0..1);
@@ -101,7 +143,7 @@ impl Bench<'_> {
         });
         let in_slow = |call: &Call| call.uri.contains("/namespaces/slow-");
         self.audit.until(slow.len(), |call| in_slow(call) && call.is("patch", "/status"));
-        delay_secrets_of(fleet, &Member::new("slow", 0).namespace);
+        delay_secrets_of(&fleet.plane, &Member::new("slow", 0).namespace, ADMISSION_TIME);
         side_by_side("slow", slow, |member| _ = fleet.request(member, "rotate"));
         let (calls, _) = self.audit.until(1, |call| in_slow(call) && call.is("patch", "-t0"));
         Waits::measure(fleet).add_to(self.report, "a 5 s webhook");
@@ -124,15 +166,15 @@ impl Bench<'_> {
 }
 
 /// Returns once the API server calls the webhook.
-fn delay_secrets_of(fleet: &Fleet, namespace: &str) {
-    let url = testbed::serve_https(&fleet.plane.authority, |mut review| {
-        sleep(ADMISSION_TIME);
+fn delay_secrets_of(plane: &ControlPlane, namespace: &str, delay: Duration) {
+    let url = testbed::serve_https(&plane.authority, move |mut review| {
+        sleep(delay);
         review["response"] = json!({"uid": review["request"].take()["uid"], "allowed": true});
         review
     });
     let webhook = json!({
         "name": "slow.example.com",
-        "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(fleet.plane.authority.pem())},
+        "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(plane.authority.pem())},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["secrets"]}],
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
         "admissionReviewVersions": ["v1"],
@@ -144,11 +186,11 @@ fn delay_secrets_of(fleet: &Fleet, namespace: &str) {
         "metadata": {"name": "slow"},
         "webhooks": [webhook],
     });
-    fleet.admin().create(&configuration).ok();
+    plane.admin.create(&configuration).ok();
     testbed::eventually("the webhook to be called", || {
         let started_at = std::time::Instant::now();
         let secrets = testbed::path("v1", namespace, "secrets", "") + "?dryRun=All";
-        fleet.admin().post(&secrets, &json!({"metadata": {"name": "trial"}})).ok();
-        (started_at.elapsed() >= ADMISSION_TIME).then_some(())
+        plane.admin.post(&secrets, &json!({"metadata": {"name": "sample"}})).ok();
+        (started_at.elapsed() >= delay).then_some(())
     });
 }

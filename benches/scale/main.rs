@@ -34,11 +34,12 @@ const NO_CHECKS: &str = "--check-interval=24h";
 type Section = (&'static str, fn(&mut Bench));
 
 /// Each has a control plane of its own.
-const SECTIONS: [Section; 8] = [
+const SECTIONS: [Section; 9] = [
     ("single", |bench| bench.single()),
     ("first", |bench| bench.first_tokens()),
     ("revoke", |bench| bench.revoke_all()),
     ("fairness", |bench| bench.fairness()),
+    ("teams", |bench| bench.shared_remote()),
     ("silence", |bench| bench.silent_watch()),
     ("inputs", |bench| bench.inputs()),
     ("large", |bench| bench.large()),

@@ -241,3 +241,20 @@ async fn clusters_that_hang_hold_no_worker_and_leave_room_for_other_clusters_unl
         assert_eq!(start_all(&scheduler), [0; 0]);
     }
 }
+
+#[tokio::test]
+async fn the_teams_of_one_cluster_that_hangs_leave_room_for_its_other_teams_and_for_other_clusters() {
+    const PARKING: u32 = (WORKERS * PARKED_PER_WORKER) as u32;
+    for (teams, has_room_for_another_team) in [(1, true), (20, true), (2 * PARKING, false)] {
+        let scheduler = Scheduler::new(WORKERS);
+        (0..teams * 40)
+            .for_each(|key| scheduler.wake(OF_ONE_CLUSTER + 1 + key % teams, &(key + 10), Revocation));
+        let start_and_park = || scheduler.park(&scheduler.next().now_or_never()?.0);
+        let _parked: Vec<_> = std::iter::from_fn(start_and_park).collect();
+
+        scheduler.wake(REMOTE, &1, Revocation);
+        scheduler.wake(OF_ONE_CLUSTER + 1 + teams, &2, Revocation);
+        let expected = if has_room_for_another_team { vec![1, 2] } else { vec![1] };
+        assert_eq!(start_all(&scheduler), expected, "{teams} teams");
+    }
+}

@@ -29,7 +29,7 @@ use crate::{
             confirmation::PushSecret,
             preflight::{Account, Preflight},
         },
-        spec::Issuer,
+        spec::issuer::Issuer,
     },
     time::Time,
 };

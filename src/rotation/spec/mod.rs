@@ -1,7 +1,7 @@
 //! What a TokenRotation asks for: the parsed object, its valid spec, its windows and who made its requests.
 
 mod attribution;
-mod issuer;
+pub mod issuer;
 mod linked;
 pub mod remote;
 mod rotation;
@@ -10,7 +10,7 @@ mod windows;
 
 pub use self::{
     attribution::Attribution,
-    issuer::{Issuer, RemoteRef},
+    issuer::RemoteRef,
     rotation::Rotation,
     valid::{DEFAULT_LIFETIME, ValidSpec},
     windows::{Opening, Window, Windows},
