@@ -11,23 +11,43 @@ pub type Found<T = StoredSecret> = Result<Option<T>, Fault>;
 pub struct Fault {
     /// Absent if no answer came from the API server.
     pub status: Option<u16>,
-    /// The HTTP status of a reply that came from something else, such as a gateway.
-    pub intercepted: Option<u16>,
+    pub kind: FaultKind,
     pub message: String,
+}
+
+/// How a call failed. Code decides by this and by the status, since a library may reword its errors.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum FaultKind {
+    /// The API server answered with an error.
+    Answered,
+    /// Something else, such as a gateway, answered with this HTTP status.
+    Intercepted(u16),
+    /// The server's certificate was not accepted.
+    Untrusted,
+    /// No reply came, or none that can be read.
+    Unanswered,
 }
 
 impl Fault {
     pub fn unanswered(message: impl Into<String>) -> Self {
-        Self { status: None, intercepted: None, message: message.into() }
+        Self { status: None, kind: FaultKind::Unanswered, message: message.into() }
     }
 
     pub fn answered(status: u16, message: impl Into<String>) -> Self {
-        Self { status: Some(status), ..Self::unanswered(message) }
+        Self { status: Some(status), kind: FaultKind::Answered, message: message.into() }
     }
 
     pub fn intercepted(status: u16, reply: &str) -> Self {
         let message = format!("{reply}, from something other than the API server, such as a gateway");
-        Self { intercepted: Some(status), ..Self::unanswered(message) }
+        Self { status: None, kind: FaultKind::Intercepted(status), message }
+    }
+
+    /// The HTTP status of the reply, whoever sent it.
+    pub fn reply_status(&self) -> Option<u16> {
+        match self.kind {
+            FaultKind::Intercepted(status) => Some(status),
+            _ => self.status,
+        }
     }
 
     pub fn is_forbidden(&self) -> bool {

@@ -3,13 +3,14 @@
 //! kube's typed client is not used for them: it logs a reply that it cannot parse, and many of these
 //! replies hold a token. It also repeats a POST after a 503, which would mint twice.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use kube::{Client, Config, client::Body, config::AuthInfo};
+use rustls::CertificateError;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -23,7 +24,7 @@ use super::{
 use crate::{
     api::names::{ObjectKey, shorten},
     delivery::formats::Route,
-    fault::{Fault, Found},
+    fault::{Fault, FaultKind, Found},
     text,
     token::Token,
 };
@@ -254,8 +255,8 @@ impl<'a> Call<'a> {
             Err(fault) => return fault,
         };
         // For a resource that it does not serve, the API server's own 404 looks like a gateway's.
-        if let (Some(404), Some(group_version), Some(resource)) =
-            (fault.intercepted, subject.group_version, subject.resource)
+        if let (FaultKind::Intercepted(404), Some(group_version), Some(resource)) =
+            (fault.kind, subject.group_version, subject.resource)
             && Box::pin(self.cluster.serves(group_version, resource)).await == Ok(false)
         {
             return Fault::answered(404, format!("{} does not serve {resource} (HTTP 404)", self.server()));
@@ -307,11 +308,9 @@ impl<'a> Call<'a> {
     fn unreachable(&self, error: &(dyn Error + 'static)) -> Fault {
         let way_out = kubeconfig::way_out(error).filter(|_| self.cluster.route.is_some());
         let way_out = way_out.map(|advice| format!("; {advice}")).unwrap_or_default();
-        Fault::unanswered(printable(&format!(
-            "cannot reach {}: {}{way_out}",
-            self.server(),
-            root_cause(error)
-        )))
+        let message = printable(&format!("cannot reach {}: {}{way_out}", self.server(), root_cause(error)));
+        let kind = certificate_error(error).map_or(FaultKind::Unanswered, |_| FaultKind::Untrusted);
+        Fault { status: None, kind, message }
     }
 
     fn request(&self) -> Result<Request<Body>, http::Error> {
@@ -341,19 +340,33 @@ impl<'a> Call<'a> {
     }
 }
 
+/// The error and all that it wraps. The `source` of an I/O error passes over the error inside it.
+pub(super) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| match error.downcast_ref().and_then(io::Error::get_ref) {
+        Some(inner) => Some(inner),
+        None => error.source(),
+    })
+}
+
+/// Why rustls refused a certificate, if that is the cause.
+pub(super) fn certificate_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a CertificateError> {
+    causes(error).find_map(|cause| match cause.downcast_ref() {
+        Some(rustls::Error::InvalidCertificate(flaw)) => Some(flaw),
+        _ => None,
+    })
+}
+
 /// How a closed connection shows is a race. It gets one wording, or each status that quotes it would be
 /// written again and again.
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-    let io_error = error.downcast_ref::<std::io::Error>();
-    match (io_error.map(std::io::Error::kind), io_error.and_then(std::io::Error::get_ref), error.source()) {
-        (Some(BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof), ..) => {
-            "the connection was closed".to_owned()
-        }
-        (_, Some(inner), _) => root_cause(inner),
-        (.., Some(source)) => root_cause(source),
-        _ => error.to_string(),
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    let mut kinds = causes(error).filter_map(|cause| cause.downcast_ref().map(io::Error::kind));
+    if kinds.any(|kind| matches!(kind, BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)) {
+        return "the connection was closed".to_owned();
     }
+    causes(error).last().unwrap_or(error).to_string()
 }
 
 /// Makes text from the cluster safe for a message; all such text goes through here. The server, or an

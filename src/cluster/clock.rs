@@ -152,7 +152,7 @@ impl Cluster {
             }
             tokio::time::sleep(std::mem::replace(&mut pause, POLL.min(steady_for))).await;
             let reply = self.call(Method::GET, "/version").send::<IgnoredAny>().await;
-            if reply.is_err_and(|fault| fault.status.or(fault.intercepted).is_none()) {
+            if reply.is_err_and(|fault| fault.reply_status().is_none()) {
                 return self.last_clock();
             }
         }

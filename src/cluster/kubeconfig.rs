@@ -21,6 +21,7 @@ use kube::{
     client::{AuthError, Body},
     config::{self, AuthProviderConfig, ExecAuthCluster, ExecConfig, ExecInteractiveMode},
 };
+use rustls::CertificateError;
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -29,7 +30,7 @@ use tokio::sync::Mutex;
 use tower::BoxError;
 
 use super::{
-    client::{root_cause, with_our_settings},
+    client::{causes, certificate_error, with_our_settings},
     endpoints::certificates_in,
 };
 use crate::{delivery::formats::Route, text, time::Time};
@@ -270,7 +271,9 @@ async fn log_in_once(mut config: Config) -> Result<Login, BoxError> {
     }
     match Client::try_from(config) {
         Ok(client) => Ok(Login { client, expires_at }),
-        Err(error) if root_cause(&error).contains("UnsupportedCertVersion") => Err(V1_CERTIFICATE.into()),
+        Err(error) if webpki_error(&error) == Some(&webpki::Error::UnsupportedCertVersion) => {
+            Err(V1_CERTIFICATE.into())
+        }
         Err(error) => Err(error.into()),
     }
 }
@@ -338,16 +341,25 @@ fn run(plugin: &ExecConfig) -> Result<Value, String> {
 
 /// For a call that failed where kubectl's might not.
 pub fn way_out(error: &(dyn Error + 'static)) -> Option<&'static str> {
-    let mut causes = std::iter::successors(Some(error), |&error| error.source());
-    if causes.any(|cause| matches!(cause.downcast_ref(), Some(AuthError::Oidc(_)))) {
+    if causes(error).any(|cause| matches!(cause.downcast_ref(), Some(AuthError::Oidc(_)))) {
         return Some(
             "your OIDC id-token could not be refreshed: run `kubectl auth whoami`, which saves a new one",
         );
     }
-    ["UnknownIssuer", "CaUsedAsEndEntity"].iter().any(|name| root_cause(error).contains(name)).then_some(
+    let has_wrong_ca = certificate_error(error) == Some(&CertificateError::UnknownIssuer)
+        || webpki_error(error) == Some(&webpki::Error::CaUsedAsEndEntity);
+    has_wrong_ca.then_some(
         "set the kubeconfig's certificate-authority to the CA that signed the server's certificate, and not \
          to that certificate itself",
     )
+}
+
+/// A flaw of a certificate for which rustls has no variant of its own.
+fn webpki_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a webpki::Error> {
+    match certificate_error(error)? {
+        CertificateError::Other(other) => other.0.downcast_ref(),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -92,7 +92,7 @@ impl Answer {
                     Ok(Self::Accepted(None))
                 }
                 Some(status @ (403 | 404)) => Ok(Self::Refused(status)),
-                None if is_direct && matches!(fault.intercepted, Some(403 | 404)) => {
+                None if is_direct && matches!(fault.reply_status(), Some(403 | 404)) => {
                     Ok(Self::Intercepted(fault))
                 }
                 _ => Err(fault),

@@ -30,8 +30,7 @@ pub fn apply_result(
     now: Time,
 ) -> Result<(), Stale> {
     // After a reply that refuses it, or a gateway's, the deletion did not happen.
-    let may_have_landed =
-        |fault: &Fault| fault.status.or(fault.intercepted).is_none_or(|status| status >= 500);
+    let may_have_landed = |fault: &Fault| fault.reply_status().is_none_or(|status| status >= 500);
     if matches!(step, Step::DeleteMarker(_)) && state.rotation.is_deleted && state.markers().len() == 1 {
         state.runtime.may_be_locked_out |= result.as_ref().err().is_none_or(may_have_landed);
     }

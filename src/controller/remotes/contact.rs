@@ -10,7 +10,7 @@ use crate::{
     },
     cluster::{Cluster, Collection},
     controller::Context,
-    fault::Fault,
+    fault::{Fault, FaultKind},
     hub::{self, IdMismatch},
     rotation::{Problem, Reason, Rotation},
 };
@@ -76,7 +76,7 @@ pub(super) fn require_record(context: &Context, object: &RemoteCluster) -> Resul
 
 pub(super) fn explain(cluster: &str, fault: &Fault) -> Problem {
     let (reason, hint) = match fault.status {
-        None if fault.message.contains("invalid peer certificate") => {
+        None if fault.kind == FaultKind::Untrusted => {
             (Reason::Untrusted, Some("check the RemoteCluster's certificateAuthority and tlsServerName"))
         }
         Some(401) => (
@@ -90,7 +90,7 @@ pub(super) fn explain(cluster: &str, fault: &Fault) -> Problem {
             (Reason::Unreachable, Some("no redirect is followed: check the RemoteCluster's server"))
         }
         Some(429) => (Reason::Throttled, None),
-        _ if fault.intercepted == Some(404) => {
+        _ if fault.kind == FaultKind::Intercepted(404) => {
             (Reason::Unreachable, Some("no Kubernetes API is there: check the RemoteCluster's server"))
         }
         _ => (Reason::Unreachable, None),
@@ -124,4 +124,17 @@ pub(super) async fn count_rotations(
         count += count_in(scope.as_deref()).await?;
     }
     Ok(count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_is_untrusted_by_the_kind_of_its_fault_and_not_by_the_text() {
+        let reworded = Fault { kind: FaultKind::Untrusted, ..Fault::unanswered("bad chain") };
+        assert_eq!(explain("edge", &reworded).reason, Reason::Untrusted);
+        let quoted = Fault::intercepted(403, "upstream: invalid peer certificate");
+        assert_eq!(explain("edge", &quoted).reason, Reason::Unreachable);
+    }
 }
