@@ -7,9 +7,11 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::authorization::v1::ResourceAttributes;
-use serde::Deserialize;
-use serde_json::json;
+use k8s_openapi::api::authorization::v1::{
+    LocalSubjectAccessReview, ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+    SubjectAccessReview, SubjectAccessReviewSpec,
+};
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Cluster, remote::MAX_IDLE_CONNECTIONS};
@@ -75,6 +77,14 @@ impl Subject {
         }
         self
     }
+
+    fn review_spec(&self, right: ResourceAttributes) -> SubjectAccessReviewSpec {
+        let (user, groups) = match self {
+            Self::Caller => (None, None),
+            Self::User { name, groups } => (Some(name.clone()), Some(groups.clone())),
+        };
+        SubjectAccessReviewSpec { user, groups, resource_attributes: Some(right), ..Default::default() }
+    }
 }
 
 impl From<&Right> for ResourceAttributes {
@@ -94,12 +104,19 @@ impl Cluster {
         subject: &Subject,
         right: impl Into<ResourceAttributes>,
     ) -> Result<Option<bool>, Fault> {
-        let kind = match subject {
-            Subject::Caller => "SelfSubjectAccessReview",
-            Subject::User { .. } => "SubjectAccessReview",
-        };
-        self.post_review(format!("{AUTHORIZATION}/{}s", kind.to_lowercase()), kind, subject, right.into())
-            .await
+        let right = right.into();
+        match subject {
+            Subject::Caller => {
+                let spec =
+                    SelfSubjectAccessReviewSpec { resource_attributes: Some(right), ..Default::default() };
+                let review = SelfSubjectAccessReview { spec, ..Default::default() };
+                self.post_review("selfsubjectaccessreviews", &review).await
+            }
+            Subject::User { .. } => {
+                let review = SubjectAccessReview { spec: subject.review_spec(right), ..Default::default() };
+                self.post_review("subjectaccessreviews", &review).await
+            }
+        }
     }
 
     /// Like [`Self::may`] for a user, but it also serves a caller who may review access only in some
@@ -131,24 +148,13 @@ impl Cluster {
         user: &Subject,
         right: &ResourceAttributes,
     ) -> Result<Option<bool>, Fault> {
-        let path = format!("{AUTHORIZATION}/namespaces/{namespace}/localsubjectaccessreviews");
         let right = ResourceAttributes { namespace: Some(namespace.to_owned()), ..right.clone() };
-        self.post_review(path, "LocalSubjectAccessReview", user, right).await
+        let review = LocalSubjectAccessReview { spec: user.review_spec(right), ..Default::default() };
+        self.post_review(&format!("namespaces/{namespace}/localsubjectaccessreviews"), &review).await
     }
 
-    async fn post_review(
-        &self,
-        path: String,
-        kind: &str,
-        subject: &Subject,
-        right: ResourceAttributes,
-    ) -> Result<Option<bool>, Fault> {
-        let mut spec = json!({"resourceAttributes": right});
-        if let Subject::User { name, groups } = subject {
-            (spec["user"], spec["groups"]) = (json!(name), json!(groups));
-        }
-        let body = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
-        match self.post(path, &body).send::<AccessReview>().await {
+    async fn post_review(&self, path: &str, review: &impl Serialize) -> Result<Option<bool>, Fault> {
+        match self.post(format!("{AUTHORIZATION}/{path}"), review).send::<AccessReview>().await {
             Ok(review) => Ok(Some(review.status.allowed)),
             Err(fault) if fault.is_forbidden() => Ok(None),
             Err(fault) => Err(fault),

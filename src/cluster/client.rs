@@ -11,9 +11,10 @@ use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use kube::{Client, Config, client::Body, config::AuthInfo};
 use rustls::CertificateError;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tower::BoxError;
 
 use super::{
     clock::ServerClock,
@@ -65,7 +66,7 @@ pub struct Call<'a> {
     cluster: &'a Cluster,
     method: Method,
     path: String,
-    body: Option<(&'static str, Bytes)>,
+    body: Option<(&'static str, serde_json::Result<Bytes>)>,
     bearer: Option<&'a Token>,
     accept: HeaderValue,
     time_limit: Duration,
@@ -138,7 +139,7 @@ impl Cluster {
         }
     }
 
-    pub fn post(&self, path: impl Into<String>, body: &Value) -> Call<'_> {
+    pub fn post(&self, path: impl Into<String>, body: &impl Serialize) -> Call<'_> {
         self.call(Method::POST, path).body("application/json", body)
     }
 
@@ -170,8 +171,8 @@ pub fn path(root: &str, resource: &str, ObjectKey { namespace, name }: &ObjectKe
 }
 
 impl<'a> Call<'a> {
-    pub fn body(self, content_type: &'static str, body: &Value) -> Self {
-        Self { body: Some((content_type, body.to_string().into())), ..self }
+    pub fn body(self, content_type: &'static str, body: &impl Serialize) -> Self {
+        Self { body: Some((content_type, serde_json::to_vec(body).map(Bytes::from))), ..self }
     }
 
     /// Sends it with this token, and nothing of the operator's own identity.
@@ -293,7 +294,7 @@ impl<'a> Call<'a> {
     }
 
     async fn exchange(&self) -> Result<Response<Body>, Fault> {
-        let request = self.request().map_err(|error| self.unreachable(&error))?;
+        let request = self.request().map_err(|error| self.unreachable(&*error))?;
         let client = if self.bearer.is_some() { &self.cluster.anonymous } else { &self.cluster.own };
         let sent_at = std::time::Instant::now();
         let response = client.send(request).await.map_err(|error| self.unreachable(&error))?;
@@ -313,7 +314,7 @@ impl<'a> Call<'a> {
         Fault { status: None, kind, message }
     }
 
-    fn request(&self) -> Result<Request<Body>, http::Error> {
+    fn request(&self) -> Result<Request<Body>, BoxError> {
         // Without a timeout, a busy server queues a call past our deadline, and so looks unreachable.
         let uri = match self.path.contains('?') {
             _ if self.is_watch() => self.path.clone(),
@@ -327,12 +328,13 @@ impl<'a> Call<'a> {
             value.set_sensitive(true);
             request = request.header(header::AUTHORIZATION, value);
         }
-        match &self.body {
-            Some((content_type, body)) => {
-                request.header(header::CONTENT_TYPE, *content_type).body(body.clone().into())
+        Ok(match &self.body {
+            Some((content_type, Ok(body))) => {
+                request.header(header::CONTENT_TYPE, *content_type).body(body.clone().into())?
             }
-            None => request.body(Body::empty()),
-        }
+            Some((_, Err(error))) => return Err(format!("the request cannot be encoded: {error}").into()),
+            None => request.body(Body::empty())?,
+        })
     }
 
     fn server(&self) -> String {

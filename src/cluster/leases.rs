@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use http::Method;
 use k8s_openapi::{api::coordination::v1, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
-use serde_json::json;
 
 use super::{Cluster, client::path};
 use crate::{
@@ -73,10 +72,7 @@ impl Cluster {
         if exists {
             return self.replace_lease(key, &lease).await;
         }
-        self.post(format!("{ROOT}/namespaces/{}/leases", key.namespace), &json!(lease))
-            .send()
-            .await
-            .map(Lease)
+        self.post(format!("{ROOT}/namespaces/{}/leases", key.namespace), &lease).send().await.map(Lease)
     }
 
     /// Leaves the Lease without a holder, if it is still as it was read.
@@ -87,6 +83,6 @@ impl Cluster {
 
     async fn replace_lease(&self, key: &ObjectKey, lease: &v1::Lease) -> Result<Lease, Fault> {
         let call = self.call(Method::PUT, path(ROOT, "leases", key));
-        call.body("application/json", &json!(lease)).send().await.map(Lease)
+        call.body("application/json", lease).send().await.map(Lease)
     }
 }

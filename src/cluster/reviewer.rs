@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use http::Method;
 use jsonwebtoken::jwk::JwkSet;
+use k8s_openapi::api::authentication::v1::{SelfSubjectReview, TokenReview, TokenReviewSpec};
 use serde::Deserialize;
-use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{Cluster, client::Call};
@@ -107,18 +107,20 @@ impl Cluster {
     }
 
     fn who_am_i(&self) -> Call<'_> {
-        let body = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        self.post(format!("{ROOT}/selfsubjectreviews"), &body)
+        self.post(format!("{ROOT}/selfsubjectreviews"), &SelfSubjectReview::default())
     }
 
     async fn token_review(
         &self,
         Credential { token, own_audience, .. }: &Credential,
     ) -> Result<Option<Identity>, Fault> {
-        let audiences = own_audience.then_some(&token.claims().aud);
-        let spec = json!({"token": token.expose(), "audiences": audiences});
-        let body = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": spec});
-        let Reply { status } = self.post(format!("{ROOT}/tokenreviews"), &body).send().await?;
+        // The type's `Debug` would print the token, so the review lives only until it is encoded.
+        let call = {
+            let audiences = own_audience.then(|| token.claims().aud.clone());
+            let spec = TokenReviewSpec { token: token.expose().to_owned(), audiences };
+            self.post(format!("{ROOT}/tokenreviews"), &TokenReview { spec, ..TokenReview::default() })
+        };
+        let Reply { status } = call.send().await?;
         Ok(status.authenticated.then_some(status.user))
     }
 }

@@ -52,22 +52,24 @@ impl Cluster {
 
     /// Deletes the Secret if it is still the one with this UID, and returns what finalizers keep of it.
     pub async fn delete_secret(&self, key: &ObjectKey, uid: &str) -> Found {
-        self.delete_secret_if(key, json!({"uid": uid})).await
+        self.delete_secret_if(key, uid, None).await
     }
 
     /// Like [`Self::delete_secret`], but the fault is a conflict if the Secret has changed at all.
     pub async fn delete_unchanged_secret(&self, key: &ObjectKey, uid: &str, version: &str) -> Found {
-        self.delete_secret_if(key, json!({"uid": uid, "resourceVersion": version})).await
+        self.delete_secret_if(key, uid, Some(version)).await
     }
 
-    async fn delete_secret_if(&self, key: &ObjectKey, preconditions: Value) -> Found {
+    async fn delete_secret_if(&self, key: &ObjectKey, uid: &str, version: Option<&str>) -> Found {
         #[derive(Deserialize)]
         #[serde(untagged)]
         enum Deleted {
             Secret(Box<Secret>),
             Status {},
         }
-        let options = json!({"preconditions": preconditions});
+        let preconditions =
+            meta::Preconditions { uid: Some(uid.to_owned()), resource_version: version.map(str::to_owned) };
+        let options = meta::DeleteOptions { preconditions: Some(preconditions), ..Default::default() };
         match self.call(Method::DELETE, path(key)).body("application/json", &options).send().await {
             Ok(Deleted::Secret(secret)) => {
                 Ok(Some(stored(*secret)).filter(|secret| secret.held_by.is_some()))
@@ -83,6 +85,7 @@ fn path(key: &ObjectKey) -> String {
     client::path("/api/v1", "secrets", key)
 }
 
+/// Not a [`Secret`]: a patch removes a key with a null, which that type cannot hold.
 fn document(patch: &SecretPatch, version: &str) -> Value {
     let encode = |value: &Hidden| BASE64_STANDARD.encode(value.expose());
     let data: BTreeMap<_, _> =
