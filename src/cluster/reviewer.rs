@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use http::Method;
 use jsonwebtoken::jwk::JwkSet;
 use k8s_openapi::api::authentication::v1::{SelfSubjectReview, TokenReview, TokenReviewSpec};
 use serde::Deserialize;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{Cluster, client::Call};
 use crate::{
@@ -18,6 +19,12 @@ use crate::{
 /// Slot names are reused, so a server whose cache still has the old marker rejects a good token for a
 /// moment: up to 2 s with a lagging etcd.
 const NEW_TOKEN_PATIENCE: Duration = Duration::from_secs(5);
+/// Its five pauses add up to [`NEW_TOKEN_PATIENCE`].
+const NEW_TOKEN_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_factor(3.0)
+    .with_max_delay(Duration::from_secs(3))
+    .with_max_times(5);
 const ROOT: &str = "/apis/authentication.k8s.io/v1";
 
 #[derive(Deserialize)]
@@ -37,15 +44,14 @@ impl Cluster {
     /// Who a new token is.
     pub async fn check(&self, credential: &Credential) -> Result<Review, Fault> {
         let give_up_at = Instant::now() + NEW_TOKEN_PATIENCE;
-        let mut pause = Duration::from_millis(50);
-        loop {
-            let review = self.complete(Review::check(credential), credential).await?;
-            if review.answers().all(|answer| *answer != Answer::Rejected) || Instant::now() >= give_up_at {
-                return Ok(review);
+        // Only a rejection is tried again. The last one is the result.
+        let attempt = || async {
+            match self.complete(Review::check(credential), credential).await {
+                Ok(review) if review.answers().any(|answer| *answer == Answer::Rejected) => Err(review),
+                outcome => Ok(outcome),
             }
-            sleep(pause.min(give_up_at - Instant::now())).await;
-            pause *= 3;
-        }
+        };
+        attempt.retry(NEW_TOKEN_BACKOFF).when(|_| Instant::now() < give_up_at).await.unwrap_or_else(Ok)
     }
 
     /// Whether a token is accepted.
