@@ -19,7 +19,7 @@ use tower::BoxError;
 use super::{
     clock::ServerClock,
     kubeconfig,
-    reply::Subject,
+    reply::{self, Subject},
     throttle::{self, Reach, Throttle},
 };
 use crate::{
@@ -197,10 +197,19 @@ impl<'a> Call<'a> {
         };
         let (status, body) = self.by(deadline, whole).await?;
         if !Subject::of(&self.path).is_answered_by(&self.method, &body) {
-            return Err(Fault::intercepted(status.as_u16(), "a reply that does not hold what was asked for"));
+            return Err(reply::not_what_was_asked_for(status));
         }
         serde_json::from_slice(&body)
             .map_err(|_| Fault::unanswered(format!("{} sent a reply that cannot be read", self.server())))
+    }
+
+    /// Gives the body of a successful reply to `read`, which checks it. The deadline covers both.
+    pub(super) async fn read_with<T, F: Future<Output = Result<T, Fault>>>(
+        self,
+        read: impl FnOnce(Body) -> F,
+    ) -> Result<T, Fault> {
+        let deadline = Instant::now() + self.time_limit;
+        self.by(deadline, async { read(self.start(deadline).await?.into_body()).await }).await
     }
 
     /// The body of a successful reply, for a caller that checks it as it arrives.

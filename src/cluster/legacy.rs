@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::Value;
 
 use super::{
-    Cluster,
+    Cluster, Collection,
     client::path,
     lists::{Listing, PAGE_SIZE, Query},
     secrets::stored,
@@ -35,11 +35,13 @@ impl Cluster {
         progress: impl Fn(usize),
     ) -> Result<Vec<LegacySecret>, Fault> {
         let mut secrets = Vec::new();
-        let take = |page: Vec<LegacySecret>| {
-            secrets.extend(page);
-            progress(secrets.len());
+        let take = |secret| {
+            secrets.push(secret);
+            if secrets.len().is_multiple_of(PAGE_SIZE as usize) {
+                progress(secrets.len());
+            }
         };
-        self.list_pages(Query { labels, ..LEGACY }, namespace, PAGE_SIZE, take).await?;
+        self.list_each(&Collection::matching(Query { labels, ..LEGACY }, namespace), take).await?;
         Ok(secrets)
     }
 
@@ -82,13 +84,12 @@ impl Cluster {
         namespace: Option<&str>,
         mut visit: impl FnMut(ObjectKey, StoredSecret),
     ) -> Result<(), Fault> {
-        let take = |page: Vec<Secret>| {
-            for mut secret in page {
-                let [namespace, name] = [&mut secret.metadata.namespace, &mut secret.metadata.name]
-                    .map(|text| text.take().unwrap_or_default());
-                visit(ObjectKey::new(namespace, name), stored(secret));
-            }
+        let take = |mut secret: Secret| {
+            let [namespace, name] = [&mut secret.metadata.namespace, &mut secret.metadata.name]
+                .map(|text| text.take().unwrap_or_default());
+            visit(ObjectKey::new(namespace, name), stored(secret));
         };
-        self.list_pages(SECRETS, namespace, SMALL_PAGE_SIZE, take).await
+        let collection = Collection::matching(SECRETS, namespace).in_pages_of(SMALL_PAGE_SIZE);
+        self.list_each(&collection, take).await.map(drop)
     }
 }

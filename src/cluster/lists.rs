@@ -1,15 +1,11 @@
-//! Lists that are read page by page, once. What the operator keeps in memory comes from [`super::watch`].
+//! Lists that are collected whole. [`Cluster::list_each`] reads them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
-use kube::{
-    api::ListParams,
-    core::{ListMeta, Request, request},
-};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::Cluster;
+use super::{Cluster, Collection};
 use crate::{api::names::ObjectKey, fault::Fault};
 
 /// Up to this many namespaces are listed side by side. For more, one list of the whole cluster is cheaper.
@@ -41,15 +37,8 @@ impl<T> Listing<T> {
     }
 }
 
-#[derive(Deserialize)]
-struct Page<T> {
-    metadata: ListMeta,
-    /// Kubernetes 1.30 leaves this out of some empty lists.
-    items: Option<Vec<T>>,
-}
-
 impl Cluster {
-    pub(super) async fn list_in<T: DeserializeOwned>(
+    pub(super) async fn list_in<T: DeserializeOwned + Send + 'static>(
         &self,
         query: Query<'_>,
         namespaces: &BTreeSet<&str>,
@@ -73,13 +62,13 @@ impl Cluster {
     }
 
     /// Without a namespace, in the whole cluster.
-    pub(super) async fn list<T: DeserializeOwned>(
+    pub(super) async fn list<T: DeserializeOwned + Send + 'static>(
         &self,
         query: Query<'_>,
         namespace: Option<&str>,
     ) -> Result<Vec<T>, Fault> {
         let mut items = Vec::new();
-        self.list_pages(query, namespace, PAGE_SIZE, |page: Vec<T>| items.extend(page)).await?;
+        self.list_each(&Collection::matching(query, namespace), |item| items.push(item)).await?;
         Ok(items)
     }
 
@@ -94,43 +83,8 @@ impl Cluster {
             metadata: ObjectKey,
         }
         let mut names = Vec::new();
-        let take = |page: Vec<Named>| names.extend(page.into_iter().map(|named| named.metadata));
-        self.read_pages(Request::list_metadata, query, namespace, PAGE_SIZE, take).await?;
+        let collection = Collection::matching(query, namespace).metadata_only();
+        self.list_each(&collection, |named: Named| names.push(named.metadata)).await?;
         Ok(names)
-    }
-
-    pub(super) async fn list_pages<T: DeserializeOwned>(
-        &self,
-        query: Query<'_>,
-        namespace: Option<&str>,
-        page_size: u32,
-        take: impl FnMut(Vec<T>),
-    ) -> Result<(), Fault> {
-        self.read_pages(Request::list, query, namespace, page_size, take).await
-    }
-
-    async fn read_pages<T: DeserializeOwned>(
-        &self,
-        build: fn(&Request, &ListParams) -> Result<http::Request<Vec<u8>>, request::Error>,
-        Query { root, resource, labels, fields }: Query<'_>,
-        namespace: Option<&str>,
-        page_size: u32,
-        mut take: impl FnMut(Vec<T>),
-    ) -> Result<(), Fault> {
-        let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-        let collection = Request::new(format!("{root}{scope}/{resource}"));
-        let mut params = ListParams {
-            label_selector: labels.map(str::to_owned),
-            field_selector: fields.map(str::to_owned),
-            ..ListParams::default().limit(page_size)
-        };
-        loop {
-            let page: Page<T> = self.request(build(&collection, &params))?.send().await?;
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            take(page.items.unwrap_or_default());
-            if params.continue_token.is_none() {
-                return Ok(());
-            }
-        }
     }
 }

@@ -71,7 +71,7 @@ impl Cluster {
     }
 
     /// Without a namespace, in the whole cluster.
-    pub async fn list_objects<T: DeserializeOwned>(
+    pub async fn list_objects<T: DeserializeOwned + Send + 'static>(
         &self,
         api_version: &str,
         kind: &str,

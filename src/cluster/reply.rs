@@ -45,6 +45,11 @@ pub(super) fn is_list_of(resource: &str, kind: &str) -> bool {
         .is_some_and(|kind| kind == "PartialObjectMetadata" || resource_of(kind) == resource)
 }
 
+/// The fault for a successful reply that is about something else.
+pub(super) fn not_what_was_asked_for(code: StatusCode) -> Fault {
+    Fault::intercepted(code.as_u16(), "a reply that does not hold what was asked for")
+}
+
 impl<'a> Subject<'a> {
     pub fn of(path: &'a str) -> Self {
         let path = path.split_once('?').map_or(path, |(path, _)| path);

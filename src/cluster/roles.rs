@@ -26,7 +26,11 @@ impl Cluster {
         Ok(Rbac::new(roles, bindings))
     }
 
-    async fn list_both<T: DeserializeOwned>(&self, one: &str, other: &str) -> Result<Vec<T>, Fault> {
+    async fn list_both<T: DeserializeOwned + Send + 'static>(
+        &self,
+        one: &str,
+        other: &str,
+    ) -> Result<Vec<T>, Fault> {
         let mut items = self.list(query(one), None).await?;
         items.extend(self.list(query(other), None).await?);
         Ok(items)

@@ -49,7 +49,7 @@ impl<'a> ClusterHandle<'a> {
         self.cluster.read_object(object).await.map_err(self.cannot(format!("read {object}")))
     }
 
-    pub async fn list<T: DeserializeOwned>(
+    pub async fn list<T: DeserializeOwned + Send + 'static>(
         self,
         api_version: &str,
         kind: &str,

@@ -22,7 +22,8 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     Cluster,
-    client::{printable, root_cause},
+    client::{self, printable, root_cause},
+    lists::{self, Query},
 };
 use crate::{api::names::ROLE_LABEL, fault::Fault};
 
@@ -47,12 +48,43 @@ pub struct Collection {
     labels: Option<String>,
     fields: Option<String>,
     is_metadata_only: bool,
+    page_size: Option<u32>,
+    page_deadline: Duration,
 }
 
 impl Collection {
     pub fn of<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Self {
         let (resource, request) = (K::plural(&()).into_owned(), Request::new(K::url_path(&(), namespace)));
-        Self { resource, request, labels: None, fields: None, is_metadata_only: false }
+        Self {
+            resource,
+            request,
+            labels: None,
+            fields: None,
+            is_metadata_only: false,
+            page_size: Some(PAGE_SIZE),
+            page_deadline: PAGE_DEADLINE,
+        }
+    }
+
+    /// For a list that someone waits for, so each page has the deadline of any other call.
+    pub(super) fn matching(
+        Query { root, resource, labels, fields }: Query<'_>,
+        namespace: Option<&str>,
+    ) -> Self {
+        let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+        Self {
+            resource: resource.to_owned(),
+            request: Request::new(format!("{root}{scope}/{resource}")),
+            labels: labels.map(str::to_owned),
+            fields: fields.map(str::to_owned),
+            is_metadata_only: false,
+            page_size: Some(lists::PAGE_SIZE),
+            page_deadline: client::DEADLINE,
+        }
+    }
+
+    pub(super) fn in_pages_of(self, size: u32) -> Self {
+        Self { page_size: Some(size), ..self }
     }
 
     pub fn metadata_only(self) -> Self {
@@ -65,7 +97,7 @@ impl Collection {
     }
 
     pub fn named(self, name: &str) -> Self {
-        Self { fields: Some(format!("metadata.name={name}")), ..self }
+        Self { fields: Some(format!("metadata.name={name}")), page_size: None, ..self }
     }
 
     fn list_params(&self, limit: Option<u32>) -> ListParams {
@@ -125,17 +157,19 @@ impl Cluster {
         (0..MAX_SHED).map(call).collect::<FuturesUnordered<_>>().next().await;
     }
 
-    /// Hands over each object as it arrives, and returns the version from which to watch.
+    /// Hands over each object as it arrives, and returns the version from which to watch. Every list of
+    /// objects is read here.
     pub async fn list_each<T: DeserializeOwned + Send + 'static>(
         &self,
         collection: &Collection,
         mut take: impl FnMut(T),
     ) -> Result<String, Fault> {
-        let mut params = collection.list_params(collection.fields.is_none().then_some(PAGE_SIZE));
+        let build = if collection.is_metadata_only { Request::list_metadata } else { Request::list };
+        let mut params = collection.list_params(collection.page_size);
         loop {
-            let call = self.request(collection.request.list(&params))?.within(PAGE_DEADLINE);
-            let call = async { page::read(call.stream().await?, &collection.resource, &mut take).await };
-            let Position { resource_version, next_page } = within(PAGE_DEADLINE, call).await?;
+            let call = self.request(build(&collection.request, &params))?.within(collection.page_deadline);
+            let Position { resource_version, next_page } =
+                call.read_with(|body| page::read(body, &collection.resource, &mut take)).await?;
             if next_page.is_empty() {
                 return Ok(resource_version);
             }
@@ -203,11 +237,6 @@ impl<T: DeserializeOwned> Watch<T> {
             }
         }
     }
-}
-
-async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let late = |_| Err(Fault::unanswered(format!("no answer from the API server in {deadline:?}")));
-    timeout(deadline, call).await.unwrap_or_else(late)
 }
 
 fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {

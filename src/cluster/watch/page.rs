@@ -28,7 +28,13 @@ pub async fn read<T: DeserializeOwned + Send + 'static>(
         (mpsc::channel(CHANNEL_LENGTH), mpsc::channel(CHANNEL_LENGTH));
     let parser = tokio::task::spawn_blocking(move || {
         let source = BufReader::new(Chunks { chunks, current: Bytes::new() });
-        serde_json::Deserializer::from_reader(source).deserialize_map(Page(Items(item_sender)))
+        let mut page = Page { items: Items(item_sender), is_an_object: false };
+        let mut json = serde_json::Deserializer::from_reader(source);
+        match json.deserialize_map(&mut page) {
+            Ok(header) => Ok(header),
+            Err(_) if page.is_an_object => Err(unreadable()),
+            Err(_) => Err(no_list()),
+        }
     });
     let feed = async move {
         while let Some(frame) = body.frame().await {
@@ -44,8 +50,12 @@ pub async fn read<T: DeserializeOwned + Send + 'static>(
         }
     };
     tokio::join!(feed, drain).0?;
-    let (kind, position) = parser.await.ok().and_then(Result::ok).ok_or_else(unreadable)?;
-    reply::is_list_of(resource, &kind).then_some(position).ok_or_else(unreadable)
+    let (kind, position) = parser.await.map_err(|_| unreadable())??;
+    reply::is_list_of(resource, &kind).then_some(position).ok_or_else(no_list)
+}
+
+fn no_list() -> Fault {
+    reply::not_what_was_asked_for(http::StatusCode::OK)
 }
 
 struct Chunks {
@@ -63,9 +73,13 @@ impl Read for Chunks {
     }
 }
 
-struct Page<T>(Items<T>);
+struct Page<T> {
+    items: Items<T>,
+    /// A gateway's login page is not.
+    is_an_object: bool,
+}
 
-impl<'de, T: DeserializeOwned> Visitor<'de> for Page<T> {
+impl<'de, T: DeserializeOwned> Visitor<'de> for &mut Page<T> {
     /// With the kind of the list.
     type Value = (String, Position);
 
@@ -74,12 +88,13 @@ impl<'de, T: DeserializeOwned> Visitor<'de> for Page<T> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
+        self.is_an_object = true;
         let (mut kind, mut position) = Default::default();
         while let Some(name) = fields.next_key::<String>()? {
             match name.as_str() {
                 "kind" => kind = fields.next_value()?,
                 "metadata" => position = fields.next_value()?,
-                "items" => fields.next_value_seed(&self.0)?,
+                "items" => fields.next_value_seed(&self.items)?,
                 _ => _ = fields.next_value::<IgnoredAny>()?,
             }
         }
@@ -93,7 +108,7 @@ impl<'de, T: DeserializeOwned> DeserializeSeed<'de> for &Items<T> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_seq(self)
+        deserializer.deserialize_any(self)
     }
 }
 
@@ -102,6 +117,11 @@ impl<'de, T: DeserializeOwned> Visitor<'de> for &Items<T> {
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the items of a list")
+    }
+
+    /// In some empty lists, Kubernetes 1.30 gives a null for the items, or leaves them out.
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
@@ -130,12 +150,26 @@ mod tests {
         );
     }
 
+    async fn fault_of(page: &str) -> Option<Fault> {
+        read(page.as_bytes().to_vec().into(), "secrets", drop::<u8>).await.err()
+    }
+
     #[tokio::test]
-    async fn a_list_without_items_is_empty_but_a_status_is_no_list() {
-        let is_list =
-            async |page: &str| read(page.as_bytes().to_vec().into(), "secrets", drop::<u8>).await.is_ok();
-        assert!(is_list(r#"{"kind":"SecretList","metadata":{"resourceVersion":"7"}}"#).await);
-        assert!(!is_list(r#"{"kind":"PodList","metadata":{"resourceVersion":"7"}}"#).await);
-        assert!(!is_list(r#"{"kind":"Status","metadata":{}}"#).await);
+    async fn a_list_whose_items_are_missing_or_null_is_empty() {
+        assert_eq!(fault_of(r#"{"kind":"SecretList","metadata":{}}"#).await, None);
+        assert_eq!(
+            fault_of(r#"{"kind":"PartialObjectMetadataList","metadata":{},"items":null}"#).await,
+            None
+        );
+        assert_eq!(fault_of(r#"{"kind":"SecretList","metadata":{},"items":{}}"#).await, Some(unreadable()));
+    }
+
+    #[tokio::test]
+    async fn a_reply_of_another_kind_is_not_the_api_servers() {
+        for page in
+            [r#"{"kind":"PodList","items":[]}"#, r#"{"kind":"Status","metadata":{}}"#, "{}", "<html>", ""]
+        {
+            assert_eq!(fault_of(page).await, Some(no_list()), "{page}");
+        }
     }
 }
