@@ -1,5 +1,6 @@
 //! What a trail shows for a period, and what it lacks.
 
+use chrono::SubsecRound;
 use serde::Serialize;
 
 use super::{End, Life, Request, RotationId, TokenId, Trail};
@@ -100,10 +101,11 @@ impl Trail {
 }
 
 impl Span {
+    /// The period includes the whole of its last second: the log has fractions, and `--until` has none.
     fn overlaps(self, from: Option<Time>, to: Option<Time>) -> bool {
         let is_in_order =
             |first: Option<Time>, second| first.zip(second).is_none_or(|(first, second)| first <= second);
-        is_in_order(from, self.to) && is_in_order(self.from, to)
+        is_in_order(from.map(|from| from.trunc_subsecs(0)), self.to) && is_in_order(self.from, to)
     }
 }
 
@@ -234,5 +236,24 @@ impl std::fmt::Display for Gap<'_> {
         }
         self.after.iter().try_for_each(|after| write!(f, " after {} and", stamp(*after)))?;
         self.before.iter().try_for_each(|before| write!(f, " before {}", stamp(*before)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_period_includes_all_of_its_last_second_and_nothing_after_it() {
+        let at = |time: &str| Some(time.parse::<Time>().unwrap());
+        let day = Span { from: at("2026-12-31T00:00:00Z"), to: at("2026-12-31T23:59:59Z") };
+        for (time, is_included) in [
+            ("2026-12-30T23:59:59.999999Z", false),
+            ("2026-12-31T00:00:00Z", true),
+            ("2026-12-31T23:59:59.999999Z", true),
+            ("2027-01-01T00:00:00Z", false),
+        ] {
+            assert_eq!(day.overlaps(at(time), at(time)), is_included, "{time}");
+        }
     }
 }
