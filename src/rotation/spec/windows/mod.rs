@@ -33,6 +33,9 @@ const FIELDS: [&str; 5] = [
     "the day of the week must be from 0 to 7, or from mon to sun",
 ];
 
+/// For each field, a range over its end that is written in two parts.
+const SPLIT_RANGES: [&str; 5] = ["50-59,0-10", "22-23,0-2", "28-31,1-3", "nov-dec,jan-feb", "fri-sun,mon"];
+
 /// The times at which tokens may change. With no windows, that is always.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Windows(Arc<[Window]>);
@@ -159,20 +162,45 @@ fn parse(cron: &str) -> Result<Cron, String> {
         // So that `0 2,14 * * *` opens once on a night when the clocks change, as `0 2 * * *` does.
         .fixed_time_rule(FixedTimeRule::NoWildcard)
         .build();
-    parser.parse(cron).map_err(|_| name_the_flaw(&parser, cron))
+    parser.parse(&end_steps_on_saturday(cron)).map_err(|_| name_the_flaw(&parser, cron))
+}
+
+/// In a CronJob, the weekday `1/2` means `1-6/2`. croner would count on to 7, which is Sunday.
+fn end_steps_on_saturday(cron: &str) -> String {
+    let [minute, hour, day, month, weekdays] = cron.split_whitespace().collect::<Vec<_>>()[..] else {
+        return cron.to_owned();
+    };
+    let is_one_day = |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric());
+    let weekdays = weekdays.split(',').map(|part| match part.split_once('/') {
+        Some((first, step)) if is_one_day(first) && first.parse() != Ok(7) => format!("{first}-6/{step}"),
+        _ => part.to_owned(),
+    });
+    format!("{minute} {hour} {day} {month} {}", weekdays.collect::<Vec<_>>().join(","))
 }
 
 /// croner's errors do not say which field is wrong, so each is tried alone.
 fn name_the_flaw(parser: &CronParser, cron: &str) -> String {
     let fields: Vec<&str> = cron.split_whitespace().collect();
-    let is_wrong = |&index: &usize| {
+    let is_valid = |index: usize, field: &str| {
         let mut alone = ["*"; FIELDS.len()];
-        alone[index] = fields[index];
-        parser.parse(&alone.join(" ")).is_err()
+        alone[index] = field;
+        parser.parse(&alone.join(" ")).is_ok()
     };
-    match (0..FIELDS.len()).filter(|_| fields.len() == FIELDS.len()).find(is_wrong) {
-        Some(index) => format!("cannot read {:?}: {}", fields[index], FIELDS[index]),
-        None => message::CRON_FIELDS.to_owned(),
+    let mut indexes = (0..FIELDS.len()).filter(|_| fields.len() == FIELDS.len());
+    let Some(index) = indexes.find(|&index| !is_valid(index, fields[index])) else {
+        return message::CRON_FIELDS.to_owned();
+    };
+    let runs_backwards = |range: &&str| {
+        let reversed = range.split_once('-').map(|(first, last)| format!("{last}-{first}"));
+        !is_valid(index, range) && reversed.is_some_and(|reversed| is_valid(index, &reversed))
+    };
+    let mut ranges = fields[index].split(',').filter_map(|part| part.split('/').next());
+    match ranges.find(runs_backwards) {
+        Some(range) => format!(
+            "the range {range:?} starts after its end, and a range cannot wrap around: write it in two parts, like {}",
+            SPLIT_RANGES[index]
+        ),
+        None => format!("cannot read {:?}: {}", fields[index], FIELDS[index]),
     }
 }
 

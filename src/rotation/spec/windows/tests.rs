@@ -78,6 +78,31 @@ fn the_weekend_can_be_written_in_every_usual_way() {
 }
 
 #[test]
+fn a_step_from_a_weekday_ends_on_saturday_as_in_a_cronjob() {
+    for (days, expected) in [
+        ("1/2", "Mon Wed Fri"),
+        ("MON/2", "Mon Wed Fri"),
+        ("2,4/3", "Tue Thu"),
+        ("6/1", "Sat"),
+        ("sun/3", "Wed Sat Sun"),
+        ("*/2", "Tue Thu Sat Sun"),
+        ("1-7/2", "Mon Wed Fri Sun"),
+        ("7/2", "Sun"),
+    ] {
+        let windows = Windows::from_iter(window(&format!("0 9 * * {days}"), "1h", "UTC"));
+        let week = (0..7).map(|day| at("2030-01-07T09:00:00Z") + TimeDelta::days(day));
+        let open: Vec<_> =
+            week.filter(|&time| windows.allow(time)).map(|time| time.format("%a").to_string()).collect();
+        assert_eq!(open.join(" "), expected, "{days}");
+    }
+}
+
+#[test]
+fn each_range_that_a_refusal_suggests_is_valid() {
+    window(&SPLIT_RANGES.join(" "), "1h", "UTC").unwrap();
+}
+
+#[test]
 fn sunday_is_0_and_7() {
     for cron in ["0 0 * * 0", "0 0 * * 7", "0 0 * * sun", "@weekly", " 0  0\t* * 7\r\n"] {
         assert_opens(cron, "UTC", &["2030-01-06T00:00:00Z", "2030-01-13T00:00:00Z"]);
@@ -106,7 +131,10 @@ fn a_refusal_names_the_field_and_the_cause() {
         ("@reboot", "1h", "UTC", "cron: must have five fields"),
         ("0 24 * * *", "1h", "UTC", r#"cron: cannot read "24": the hour must be from 0 to 23"#),
         ("*/0 9 * * *", "1h", "UTC", r#"cron: cannot read "*/0": the minute"#),
-        ("0 9 * * fri-mon", "1h", "UTC", r#"cron: cannot read "fri-mon": the day of the week"#),
+        ("0 9 * * fri-mon", "1h", "UTC", r#"cron: the range "fri-mon" starts after its end"#),
+        ("0 9,22-2/2 * * *", "1h", "UTC", r#"cron: the range "22-2" starts after its end"#),
+        ("0 9 * * fri-mun", "1h", "UTC", r#"cron: cannot read "fri-mun": the day of the week"#),
+        ("0 9 * * 8/2", "1h", "UTC", r#"cron: cannot read "8/2": the day of the week"#),
         (&"0,".repeat(200), "1h", "UTC", "cron: must be at most 256 bytes"),
         ("0 9 * * *", "0s", "UTC", "duration: must be between 1s and 3650d"),
         ("0 9 * * *", "1h", "Europe/Berlim", r#"timeZone: "Europe/Berlim" is unknown"#),
