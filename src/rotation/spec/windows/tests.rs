@@ -51,6 +51,28 @@ fn a_time_that_the_clocks_repeat_opens_once() {
 }
 
 #[test]
+fn with_a_wildcard_or_a_step_a_time_that_the_clocks_skip_does_not_open() {
+    for cron in ["30 */2 * * *", "30 0-4/2 * * *"] {
+        assert_opens(cron, "Europe/Berlin", &["2030-03-30T23:30:00Z", "2030-03-31T02:30:00Z"]);
+    }
+    assert_opens("30 * * * *", "Europe/Berlin", &["2030-03-31T00:30:00Z", "2030-03-31T01:30:00Z"]);
+    assert_opens("30/30 2 * * *", "Europe/Berlin", &["2030-03-30T01:30:00Z", "2030-04-01T00:30:00Z"]);
+}
+
+#[test]
+fn with_a_wildcard_or_a_step_a_time_that_the_clocks_repeat_opens_twice() {
+    for cron in ["30 * * * *", "30 */2 * * *", "30 0-4/2 * * *", "30/30 2 * * *"] {
+        assert_opens(cron, "Europe/Berlin", &["2030-10-27T00:30:00Z", "2030-10-27T01:30:00Z"]);
+    }
+}
+
+#[test]
+fn a_range_of_hours_follows_the_clocks_as_a_single_hour_does() {
+    assert_opens("30 1-2 * * *", "Europe/Berlin", &["2030-03-31T00:30:00Z", "2030-03-31T01:00:00Z"]);
+    assert_opens("30 2-3 * * *", "Europe/Berlin", &["2030-10-27T00:30:00Z", "2030-10-27T02:30:00Z"]);
+}
+
+#[test]
 fn a_duration_is_elapsed_time_when_the_clocks_change_in_it() {
     let windows = Windows::from_iter(window("0 22 * * sat", "8h", "Europe/Berlin"));
     for (night, end) in
