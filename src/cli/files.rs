@@ -79,7 +79,10 @@ impl Objects {
     fn keep(&mut self, object: &Value) {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let metadata = || Metadata {
-            namespace: Some(&object["metadata"]["namespace"]).filter(|value| !value.is_null()).map(text),
+            // To kubectl, an empty namespace is no namespace. Charts often render one.
+            namespace: Some(&object["metadata"]["namespace"])
+                .filter(|&value| !value.is_null() && value != "")
+                .map(text),
             name: text(&object["metadata"]["name"]),
         };
         match object["kind"].as_str() {

@@ -102,7 +102,7 @@ impl Source {
         let (mut manifests, mut targets) = (Vec::new(), 0);
         for (path, rotation) in rotations {
             let key = key_of(&rotation.metadata, &default);
-            if chosen.is_some_and(|chosen| chosen != key.namespace) {
+            if chosen.is_some_and(|chosen| chosen != key.namespace) && names::is_namespace(&key.namespace) {
                 return Err(Error::wrong_call(format!("{key} is not in the namespace given with -n")));
             }
             let spec = read_spec(&key, &rotation)

@@ -116,3 +116,14 @@ fn rotations_are_found_in_a_render_with_thousands_of_objects_and_aliases() {
     let names: Vec<_> = roles.map(|role| text(&role["metadata"]["name"])).collect();
     assert_eq!(names, ["tokenrotor:ci:first", "tokenrotor:ci:last"]);
 }
+
+#[test]
+fn an_empty_namespace_is_the_one_given_with_n() {
+    let rbac = |namespace: &str| {
+        let manifest = rotation("deployer").replace("namespace: ci", &format!("namespace: {namespace}"));
+        run(binary().args(["rbac", "-n", "ci", "-f", "-"]).env("KUBECONFIG", "/nonexistent"), &manifest)
+    };
+    assert_eq!(rbac("\"\"").ok(), rbac("ci").ok());
+    assert_says(rbac("other").failed(2), "other/deployer is not in the namespace given with -n");
+    assert_says(rbac("[ci]").failed(1), "metadata.namespace: must");
+}
