@@ -51,7 +51,7 @@ fn small_alias_bombs_are_counted_across_documents_and_files() {
 
 #[test]
 fn one_documents_aliases_are_limited_in_nodes_and_all_aliases_in_bytes() {
-    assert_refused(&[&alias_bomb("1", 100)], "line 2: aliases add more than the limit of 100000 YAML nodes");
+    assert_refused(&[&alias_bomb("1", 200)], "a document is over the limit of 150000 YAML nodes");
     let file = alias_bomb(&"x".repeat(1000), 9);
     assert_refused(&[&file, &file], "1.yaml: the input is over the limit of 16 MiB, with aliases expanded");
 }
@@ -67,7 +67,7 @@ fn aliases_count_even_where_a_merge_drops_what_they_add() {
 fn a_document_too_large_to_hold_is_refused_by_both_commands() {
     for command in ["rbac", "preflight"] {
         let refusal = read_by(command, &[&"- {a: 1}\n".repeat(1_500_000)]).failed(1);
-        assert_says(refusal, "0.yaml: a document is over the limit of 250000 YAML nodes");
+        assert_says(refusal, "0.yaml: line 50000: a document is over the limit of 150000 YAML nodes");
     }
 }
 
@@ -86,23 +86,45 @@ fn the_size_limit_is_for_all_files_together() {
 fn each_other_limit_is_named() {
     let targets: Vec<_> = (0..16).map(|index| format!("{{name: t{index}}}")).collect();
     let with_16_targets = format!("{}  secrets: [{}]\n", rotation("deployer"), targets.join(","));
-    let under_60_anchors = format!("---\n{}{}{}\n", "&a [".repeat(60), "1,".repeat(1000), "]".repeat(60));
+    let under_60_anchors = format!("---\n{}{}{}\n", "&a [".repeat(60), "1,".repeat(6000), "]".repeat(60));
     let escaped_in_a_spec = format!(
         "{}  audiences: [&a \"{}\"{}]\n",
         rotation("deployer"),
         r"\0".repeat(1000),
         ",*a".repeat(1500)
     );
+    let bare_rotations = format!("---\nitems: [&a {{kind: TokenRotation}}{}]\n", ",*a".repeat(30_000));
     for (half, limit) in [
-        ("---\n".repeat(50_001), "100000 documents"),
-        ("- &a 1\n".repeat(5_001), "10000 anchors"),
-        (under_60_anchors.repeat(2), "250000 YAML nodes under anchors"),
-        (escaped_in_a_spec, "16 MiB of specs, as JSON"),
+        (escaped_in_a_spec, "16 MiB of TokenRotations and ServiceAccounts"),
+        (bare_rotations.repeat(3), "16 MiB of TokenRotations and ServiceAccounts"),
         (with_16_targets.repeat(313), "10000 targets"),
     ] {
         assert_refused(&[&half, &half], &format!("1.yaml: the input is over the limit of {limit}"));
     }
     assert_refused(&[&format!("{}{}", "[".repeat(65), "]".repeat(65))], "the limit of 64 levels of nesting");
+    assert_refused(&[&under_60_anchors], "a document is over the limit of 150000 YAML nodes");
+}
+
+#[test]
+fn documents_are_told_apart_in_yaml_and_in_json() {
+    let (first, last) = (rotation("first"), rotation("last"));
+    let json = |yaml: &str| format!("{:#}", serde_saphyr::from_str::<Value>(yaml).unwrap());
+    let expected = read_by("rbac", &[&first, &last]).ok();
+    for text in [
+        format!("# Both\n{first}---\n--- # Nothing\n{last}---"),
+        format!("{first}{last}").replace('\n', "\r\n"),
+        format!("%YAML 1.2\n{first}...\n%YAML 1.2\n{last}"),
+        format!("text: |\n  ---\n---key: 1\n{first}{last}"),
+        format!("{}{}\n{{}}\n", json(&first), json(&last)),
+        format!("{}\n{last}", json(&first)),
+    ] {
+        assert_eq!(read_by("rbac", &[&text]).ok(), expected, "{text}");
+    }
+}
+
+#[test]
+fn an_error_in_a_later_document_names_its_line_in_the_file() {
+    assert_refused(&[&format!("{}---\na: 1\nb: *absent\n", rotation("deployer"))], "line 9");
 }
 
 #[test]
