@@ -26,6 +26,7 @@ use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 use tower::BoxError;
 
@@ -36,6 +37,8 @@ use super::{
 use crate::{delivery::formats::Route, text, time::Time};
 
 const MAX_BYTES: usize = 16 << 20;
+/// Tells a tokenrotor that an exec plugin has started which plugins are waiting for it, by their digests.
+const RUNNING_PLUGINS: &str = "TOKENROTOR_RUNNING_PLUGINS";
 
 /// The documents of all files, in their order. The first that has a name or a current context wins.
 #[derive(Default)]
@@ -313,12 +316,25 @@ fn run(plugin: &ExecConfig) -> Result<Value, String> {
     }
     let spec = json!({"interactive": is_interactive, "cluster": plugin.cluster});
     let request = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec});
-    let variables = (plugin.env.iter().flatten()).filter_map(|variable| {
-        Some((variable.get("name")?, variable.get("value").map_or("", String::as_str)))
-    });
+    let variables: Vec<_> = (plugin.env.iter().flatten())
+        .filter_map(|variable| {
+            Some((variable.get("name")?, variable.get("value").map_or("", String::as_str)))
+        })
+        .collect();
+    // A digest, since the arguments may hold a secret. Another plugin is no loop, even if it is tokenrotor.
+    let invocation = json!([command, plugin.args, variables, plugin.cluster]);
+    let digest = BASE64_STANDARD.encode(Sha256::digest(invocation.to_string()));
+    let running = env::var(RUNNING_PLUGINS).unwrap_or_default();
+    if running.split(' ').any(|other| other == digest) {
+        return Err(failure(
+            "runs tokenrotor, which would run that plugin again to log in, without end: in the plugin's args, \
+             pass --context or --kubeconfig for a user who logs in another way",
+        ));
+    }
     let output = Command::new(command)
         .args(plugin.args.iter().flatten())
         .envs(variables)
+        .env(RUNNING_PLUGINS, format!("{running} {digest}").trim_start())
         .env("KUBERNETES_EXEC_INFO", request.to_string())
         .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
         .stderr(Stdio::inherit())

@@ -1,6 +1,8 @@
 //! `tokenrotor token`
 
-use serde_json::json;
+use std::env;
+
+use serde_json::{Value, json};
 
 use crate::{
     cli::{
@@ -13,6 +15,10 @@ use crate::{
     time::stamp,
     workflows::{Error, stored_tokens},
 };
+
+/// The versions of ExecCredential that kubectl knows. The fields that we print are the same in both.
+const EXEC_V1: &str = "client.authentication.k8s.io/v1";
+const EXEC_V1BETA1: &str = "client.authentication.k8s.io/v1beta1";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -83,8 +89,26 @@ pub async fn run(globals: &Globals, Args { name, access, output: shape }: Args) 
             let status = json!({"token": token.expose(), "expirationTimestamp": stamp(ask_again_at)});
             format!(
                 "{}\n",
-                json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status})
+                json!({"apiVersion": exec_api_version()?, "kind": "ExecCredential", "status": status})
             )
         }
     })
+}
+
+/// kubectl refuses an ExecCredential in any version but the one that it asked for.
+fn exec_api_version() -> Result<&'static str, Error> {
+    let Some(request) = env::var_os("KUBERNETES_EXEC_INFO").filter(|request| !request.is_empty()) else {
+        return Ok(EXEC_V1);
+    };
+    let request: Value = serde_json::from_slice(request.as_encoded_bytes()).map_err(|_| {
+        Error::failed("KUBERNETES_EXEC_INFO is not JSON").with_hint("unset it, or let kubectl set it")
+    })?;
+    match request["apiVersion"].as_str() {
+        None | Some(EXEC_V1) => Ok(EXEC_V1),
+        Some(EXEC_V1BETA1) => Ok(EXEC_V1BETA1),
+        Some(other) => {
+            Err(Error::failed(format!("KUBERNETES_EXEC_INFO asks for the unknown version {other:?}"))
+                .with_hint(format!("set the exec plugin's apiVersion to {EXEC_V1}")))
+        }
+    }
 }

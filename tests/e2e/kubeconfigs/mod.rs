@@ -180,6 +180,52 @@ fn an_exec_plugin_runs_once_and_is_named_if_it_fails() {
     case.file("plugin", "echo hunter2").is_refused_by_both("the exec plugin sh printed no ExecCredential");
 }
 
+/// A plugin that prints the rotation's token. A loop ends at its fifth start, should the guard fail.
+fn own_plugin(api_version: &str, flags: &str) -> Value {
+    let script = format!(
+        "echo ran >>runs; [ $(wc -l <runs) -lt 5 ] && exec \"$0\" token {NAME} -o exec-credential {flags}"
+    );
+    let mut user = plugin();
+    user["exec"]["apiVersion"] = json!(format!("client.authentication.k8s.io/{api_version}"));
+    user["exec"]["args"] = json!(["-c", script, env!("CARGO_BIN_EXE_tokenrotor")]);
+    user
+}
+
+#[test]
+fn token_as_the_plugin_of_its_own_context_refuses_to_start_itself_again() {
+    let (lab, tunnel) = setup();
+    let case = Case::new(&lab, &tunnel).user(own_plugin("v1", ""));
+    let (mut kubectl, mut ours) = (SHARED.kubectl_command(), binary());
+    for (program, expected_runs) in [(kubectl.args(["get", "--raw", "/api"]), 2), (ours.arg("status"), 1)] {
+        let (output, runs) = case.run(program);
+        let said = output.failed(1);
+        assert_says(&said, "runs tokenrotor, which would run that plugin again to log in");
+        assert_says(&said, "pass --context or --kubeconfig");
+        assert_eq!(runs.lines().count(), expected_runs);
+    }
+}
+
+#[test]
+fn token_as_a_plugin_answers_in_the_version_asked_for_and_may_log_in_by_another_plugin() {
+    let (lab, tunnel) = (Lab::new(), Tunnel::to(&SHARED.server.url));
+    let _operator = lab.start_operator();
+    lab.apply(json!({})).ready_at(1);
+    let direct = Case::new(&lab, &tunnel);
+    let case = direct
+        .file("other", direct.user(plugin()).config.to_string())
+        .file("plugin", printing(json!({"token": lab.operator_token})));
+    for version in ["v1", "v1beta1"] {
+        let effect = case.user(own_plugin(version, "--kubeconfig other")).works();
+        assert_eq!(effect.user.unwrap(), lab.username(), "{version}");
+    }
+    for (request, refusal) in [(r#"{"apiVersion":"v9"}"#, "the unknown version \"v9\""), ("{", "is not JSON")]
+    {
+        let asking = direct.variable("KUBERNETES_EXEC_INFO", request);
+        let (output, _) = asking.run(binary().args(["token", NAME, "-o", "exec-credential"]));
+        assert_says(output.failed(1), refusal);
+    }
+}
+
 #[test]
 fn an_expired_id_token_is_refreshed() {
     let (lab, tunnel) = setup();
