@@ -33,10 +33,11 @@ use tower::BoxError;
 use super::{
     client::{causes, certificate_error, with_our_settings},
     endpoints::certificates_in,
+    kuberc,
 };
 use crate::{delivery::formats::Route, text, time::Time};
 
-const MAX_BYTES: usize = 16 << 20;
+pub(super) const MAX_BYTES: usize = 16 << 20;
 /// Tells a tokenrotor that an exec plugin has started which plugins are waiting for it, by their digests.
 const RUNNING_PLUGINS: &str = "TOKENROTOR_RUNNING_PLUGINS";
 
@@ -47,18 +48,7 @@ pub struct Kubeconfig(Vec<Value>);
 impl Kubeconfig {
     pub fn add(&mut self, path: &Path) -> Result<(), BoxError> {
         let bytes = text::read_as_utf8(File::open(path)?, MAX_BYTES + 1)?;
-        if bytes.len() > MAX_BYTES {
-            return Err(format!("it is over the limit of {} MiB", MAX_BYTES >> 20).into());
-        }
-        let options = serde_saphyr::options! {
-            // The lines around an error hold credentials.
-            with_snippet: false,
-            duplicate_keys: DuplicateKeyPolicy::LastWins,
-            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
-        };
-        let documents: Vec<Value> =
-            serde_saphyr::from_bytes_multiple_with_options::<Value, _>(&bytes, options)?;
+        let documents = parse_documents(&bytes)?;
         if !documents.iter().all(Value::is_object) {
             return Err("it is not a kubeconfig: decode it, if it is in base64".into());
         }
@@ -109,6 +99,20 @@ impl Kubeconfig {
         (entry.and_then(|entry| entry.get(kind)).map(serde_path_to_error::deserialize).transpose())
             .map_err(|error| format!("{kind} {name:?} has a wrong or missing value at {}", error.path()))
     }
+}
+
+pub(super) fn parse_documents(bytes: &[u8]) -> Result<Vec<Value>, BoxError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(format!("it is over the limit of {} MiB", MAX_BYTES >> 20).into());
+    }
+    let options = serde_saphyr::options! {
+        // The lines around an error hold credentials.
+        with_snippet: false,
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    };
+    Ok(serde_saphyr::from_bytes_multiple_with_options::<Value, _>(bytes, options)?)
 }
 
 /// Puts a document into the form that kube's types take. To client-go, an empty value is no value.
@@ -308,6 +312,12 @@ fn complete_oidc(AuthProviderConfig { name, config, .. }: &mut AuthProviderConfi
 fn run(plugin: &ExecConfig) -> Result<Value, String> {
     let command = plugin.command.as_deref().ok_or("the exec plugin has no command")?;
     let failure = |what: &str| format!("the exec plugin {command} {what}");
+    let not_found = || match plugin.install_hint.as_deref() {
+        Some(hint) => failure(&format!("was not found: install it. {}", hint.trim())),
+        None => failure("was not found: install it"),
+    };
+    let program =
+        kuberc::allowed_program(command).map_err(|refusal| failure(&refusal))?.ok_or_else(not_found)?;
     // A pipe on standard input is meant for us.
     let is_interactive =
         io::stdin().is_terminal() && plugin.interactive_mode != Some(ExecInteractiveMode::Never);
@@ -331,7 +341,7 @@ fn run(plugin: &ExecConfig) -> Result<Value, String> {
              pass --context or --kubeconfig for a user who logs in another way",
         ));
     }
-    let output = Command::new(command)
+    let output = Command::new(program)
         .args(plugin.args.iter().flatten())
         .envs(variables)
         .env(RUNNING_PLUGINS, format!("{running} {digest}").trim_start())
@@ -339,11 +349,8 @@ fn run(plugin: &ExecConfig) -> Result<Value, String> {
         .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
         .stderr(Stdio::inherit())
         .output()
-        .map_err(|error| match (error.kind(), plugin.install_hint.as_deref()) {
-            (ErrorKind::NotFound, Some(hint)) => {
-                failure(&format!("was not found: install it. {}", hint.trim()))
-            }
-            (ErrorKind::NotFound, None) => failure("was not found: install it"),
+        .map_err(|error| match error.kind() {
+            ErrorKind::NotFound => not_found(),
             _ => failure(&format!("cannot be run: {error}")),
         })?;
     if !output.status.success() {

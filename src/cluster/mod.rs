@@ -11,6 +11,7 @@ mod events;
 mod home;
 mod issuer;
 mod kubeconfig;
+mod kuberc;
 mod leases;
 mod legacy;
 mod lists;

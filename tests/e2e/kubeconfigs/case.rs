@@ -83,6 +83,17 @@ impl<'a> Case<'a> {
         self.assert_refusal(expected);
     }
 
+    /// kubectl has the policy from 1.35 on.
+    #[track_caller]
+    pub fn is_forbidden_by_kuberc(&self, expected: &str) {
+        if testbed::ControlPlane::minor_version() >= 35 {
+            assert_eq!(self.by_kubectl().0.plugin_runs, "");
+        }
+        let (ours, said) = self.by_us();
+        assert_says(said, expected);
+        assert_eq!(ours.plugin_runs, "");
+    }
+
     #[track_caller]
     fn assert_refusal(&self, expected: &str) {
         let (_, said) = self.by_us();
@@ -117,7 +128,15 @@ impl<'a> Case<'a> {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, content).unwrap();
         }
-        for name in ["HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "KUBERNETES_SERVICE_HOST"] {
+        for name in [
+            "HTTPS_PROXY",
+            "https_proxy",
+            "NO_PROXY",
+            "no_proxy",
+            "KUBERNETES_SERVICE_HOST",
+            "KUBERC",
+            "KUBECTL_KUBERC",
+        ] {
             program.env_remove(name);
         }
         program.current_dir(&directory).env("HOME", directory.path()).envs(self.variables.clone());

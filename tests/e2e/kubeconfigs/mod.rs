@@ -5,6 +5,7 @@ mod tunnel;
 
 use std::{
     fs,
+    os::unix::fs::PermissionsExt,
     sync::{Arc, OnceLock},
 };
 
@@ -178,6 +179,67 @@ fn an_exec_plugin_runs_once_and_is_named_if_it_fails() {
     case.user(missing).is_refused_by_both("the exec plugin cloud-login was not found: install it. Ask IT.");
     case.file("plugin", format!("{good}\nexit 3")).is_refused_by_both("the exec plugin sh failed");
     case.file("plugin", "echo hunter2").is_refused_by_both("the exec plugin sh printed no ExecCredential");
+}
+
+fn kuberc(policy: &str, allowlist: Value) -> String {
+    let mut file = json!({"apiVersion": "kubectl.config.k8s.io/v1beta1", "kind": "Preference"});
+    (file["credentialPluginPolicy"], file["credentialPluginAllowlist"]) = (json!(policy), allowlist);
+    file.to_string()
+}
+
+#[test]
+fn kuberc_is_found_as_by_kubectl_and_may_forbid_every_plugin() {
+    let (lab, tunnel) = setup();
+    let with_token = Case::new(&lab, &tunnel).file(".kube/kuberc", kuberc("DenyAll", Value::Null));
+    with_token.works();
+    let denied = with_token.user(plugin()).file("plugin", printing(json!({"token": lab.operator_token})));
+    denied.is_forbidden_by_kuberc("the exec plugin sh is forbidden by credentialPluginPolicy DenyAll in /");
+    denied.variable("KUBERC", "").is_forbidden_by_kuberc("DenyAll");
+    denied.variable("KUBERC", "off").works();
+    denied.variable("KUBECTL_KUBERC", "false").works();
+    let named = denied.variable("KUBERC", "named");
+    named.file("named", kuberc("AllowAll", Value::Null)).works();
+    named.is_forbidden_by_kuberc("the kuberc named cannot be used");
+    named.file("named", kuberc("Allowlist", json!([]))).is_forbidden_by_kuberc("is missing or empty");
+}
+
+#[test]
+fn an_allowlist_in_kuberc_lets_only_the_programs_run_that_it_names() {
+    let (lab, tunnel) = setup();
+    let directory = tempfile::tempdir().unwrap();
+    let root = directory.path().to_str().unwrap();
+    let [on_path, elsewhere] = ["on-path", "elsewhere"].map(|place| {
+        let script =
+            format!("#!/bin/sh\necho {place} >>runs\n{}", printing(json!({"token": lab.operator_token})));
+        let path = format!("{root}/{place}/test-plugin");
+        fs::create_dir(format!("{root}/{place}")).unwrap();
+        fs::write(&path, script).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        path
+    });
+    let case = |command: &str, allowed: &str| {
+        let mut user = plugin();
+        user["exec"]["command"] = json!(command);
+        // The plugin's own PATH must not choose the program.
+        user["exec"]["env"] = json!([{"name": "PATH", "value": format!("{root}/elsewhere:/usr/bin:/bin")}]);
+        (Case::new(&lab, &tunnel).user(user).variable("PATH", &format!("{root}/on-path")))
+            .file(".kube/kuberc", kuberc("Allowlist", json!([{"name": "another"}, {"name": allowed}])))
+    };
+    for command in ["test-plugin", &on_path] {
+        for allowed in ["test-plugin", &on_path] {
+            assert_eq!(case(command, allowed).works().plugin_runs, "on-path\nran\n", "{command} {allowed}");
+        }
+    }
+    for (command, allowed) in [
+        ("test-plugin", "test"),
+        ("test-plugin", &*elsewhere),
+        (&elsewhere, "test-plugin"),
+        (&format!("{root}/on-path/../elsewhere/test-plugin"), &on_path),
+    ] {
+        case(command, allowed).is_forbidden_by_kuberc("is not in the credentialPluginAllowlist of /");
+    }
+    let uninstalled = case("test-plugin", "test-plugin").variable("PATH", root);
+    uninstalled.is_forbidden_by_kuberc("the exec plugin test-plugin was not found");
 }
 
 /// A plugin that prints the rotation's token. A loop ends at its fifth start, should the guard fail.
