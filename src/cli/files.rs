@@ -5,6 +5,7 @@
 
 use std::{
     cell::Cell,
+    fmt,
     fs::File,
     io::{self, Read},
     path::Path,
@@ -12,9 +13,9 @@ use std::{
 };
 
 use bytes::BufMut;
-use serde::de::IgnoredAny;
-use serde_json::Value;
-use serde_saphyr::{Budget, DuplicateKeyPolicy, NonFiniteFloatPolicy, budget::BudgetBreach};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+use serde_saphyr::{Budget, DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy, budget::BudgetBreach};
 
 use crate::{api::annotation, text::read_as_utf8};
 
@@ -24,9 +25,9 @@ const MAX_BYTES: usize = 16 << 20;
 /// The nodes (keys, values, lists and maps) of all files together, with aliases expanded. Manifests of
 /// [`MAX_BYTES`] have about 1,500,000.
 const MAX_NODES: usize = 2_000_000;
-/// The nodes of one document, with aliases expanded. A node takes up to 1 kB while it is parsed, and a
+/// The nodes of one document, with aliases expanded. A node takes up to 500 bytes in the tree, and a
 /// `List` is one document.
-const MAX_DOCUMENT_NODES: usize = 150_000;
+const MAX_DOCUMENT_NODES: usize = 250_000;
 
 /// What is kept of a TokenRotation.
 pub struct DeclaredRotation {
@@ -131,7 +132,7 @@ impl Reader {
                 let in_place = "\n".repeat(text[..start].matches('\n').count()) + document;
                 explain(&parse(&in_place).err().unwrap_or(error))
             })?;
-            parsed.trees.iter().for_each(|tree| objects.keep(tree));
+            parsed.trees.iter().for_each(|Tree(tree)| objects.keep(tree));
             self.nodes += parsed.nodes.max(1);
             self.expanded_bytes += parsed.bytes;
             self.kept_bytes = objects.kept_bytes;
@@ -189,7 +190,7 @@ fn first_document(text: &str) -> &str {
 /// A document, and its size with aliases expanded.
 struct Parsed {
     /// None for an empty document.
-    trees: Vec<Value>,
+    trees: Vec<Tree>,
     nodes: usize,
     bytes: usize,
 }
@@ -199,8 +200,10 @@ fn parse(document: &str) -> Result<Parsed, serde_saphyr::Error> {
         // The lines around an error may be those of a Secret.
         with_snippet: false,
         emit_comments: false,
-        // These two are as in kubectl. To the parser, a commit such as 12e4567 is an infinite number.
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        // `Tree` sees to these two.
+        duplicate_keys: DuplicateKeyPolicy::PassThrough,
+        merge_keys: MergeKeyPolicy::AsOrdinary,
+        // As in kubectl. To the parser, a commit such as 12e4567 is an infinite number.
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         budget: serde_saphyr::budget! {
             max_nodes: MAX_DOCUMENT_NODES,
@@ -222,6 +225,85 @@ fn parse(document: &str) -> Result<Parsed, serde_saphyr::Error> {
     let trees = serde_saphyr::from_multiple_with_options(document, options)?;
     let (nodes, bytes) = size.get();
     Ok(Parsed { trees, nodes, bytes })
+}
+
+/// A value in which the last of two equal keys wins, and `<<` is merged. The parser can do both, but it then
+/// copies a map once for each level of nesting, which no limit on the nodes would bound.
+struct Tree(Value);
+
+impl<'de> Deserialize<'de> for Tree {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TreeVisitor).map(Self)
+    }
+}
+
+struct TreeVisitor;
+
+impl<'de> Visitor<'de> for TreeVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON can hold")
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_string<E>(self, value: String) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let mut list = Vec::new();
+        while let Some(Tree(item)) = items.next_element()? {
+            list.push(item);
+        }
+        Ok(list.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut map = Map::new();
+        while let Some((key, Tree(value))) = entries.next_entry::<String, _>()? {
+            let sources = match value {
+                Value::Object(_) if key == "<<" => vec![value],
+                Value::Array(sources) if key == "<<" && sources.iter().all(Value::is_object) => sources,
+                _ => {
+                    map.insert(key, value);
+                    continue;
+                }
+            };
+            for source in sources {
+                let Value::Object(fields) = source else { continue };
+                fields.into_iter().for_each(|(key, value)| _ = map.entry(key).or_insert(value));
+            }
+        }
+        Ok(map.into())
+    }
 }
 
 fn explain(error: &serde_saphyr::Error) -> String {
@@ -253,4 +335,26 @@ fn expanded_size_limit() -> String {
 /// The refusal of input that is too large as a whole.
 pub fn over_the_limit(limit: String) -> String {
     format!("the input is over the limit of {limit}: pass less at a time")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_maps_own_keys_beat_merged_ones_and_an_earlier_merge_beats_a_later_one() {
+        for (yaml, expected) in [
+            ("{a: 1, <<: {a: 2, b: 2, c: 2}, b: 3}", json!({"a": 1, "b": 3, "c": 2})),
+            ("{<<: [{a: 1}, {a: 2, <<: {b: 2}}], <<: {c: 3}}", json!({"a": 1, "b": 2, "c": 3})),
+            ("{a: &x {k: 1}, b: {<<: *x}}", json!({"a": {"k": 1}, "b": {"k": 1}})),
+            (
+                "{a: 1, a: [-1, 0.5, true, ~], 80: x, '<<': y1}",
+                json!({"a": [-1, 0.5, true, null], "80": "x", "<<": "y1"}),
+            ),
+        ] {
+            assert_eq!(parse(yaml).unwrap().trees[0].0, expected, "{yaml}");
+        }
+    }
 }

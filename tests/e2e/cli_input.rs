@@ -51,7 +51,7 @@ fn small_alias_bombs_are_counted_across_documents_and_files() {
 
 #[test]
 fn one_documents_aliases_are_limited_in_nodes_and_all_aliases_in_bytes() {
-    assert_refused(&[&alias_bomb("1", 200)], "a document is over the limit of 150000 YAML nodes");
+    assert_refused(&[&alias_bomb("1", 300)], "a document is over the limit of 250000 YAML nodes");
     let file = alias_bomb(&"x".repeat(1000), 9);
     assert_refused(&[&file, &file], "1.yaml: the input is over the limit of 16 MiB, with aliases expanded");
 }
@@ -67,7 +67,7 @@ fn aliases_count_even_where_a_merge_drops_what_they_add() {
 fn a_document_too_large_to_hold_is_refused_by_both_commands() {
     for command in ["rbac", "preflight"] {
         let refusal = read_by(command, &[&"- {a: 1}\n".repeat(1_500_000)]).failed(1);
-        assert_says(refusal, "0.yaml: line 50000: a document is over the limit of 150000 YAML nodes");
+        assert_says(refusal, "0.yaml: line 83334: a document is over the limit of 250000 YAML nodes");
     }
 }
 
@@ -102,7 +102,7 @@ fn each_other_limit_is_named() {
         assert_refused(&[&half, &half], &format!("1.yaml: the input is over the limit of {limit}"));
     }
     assert_refused(&[&format!("{}{}", "[".repeat(65), "]".repeat(65))], "the limit of 64 levels of nesting");
-    assert_refused(&[&under_60_anchors], "a document is over the limit of 150000 YAML nodes");
+    assert_refused(&[&under_60_anchors], "a document is over the limit of 250000 YAML nodes");
 }
 
 #[test]
