@@ -202,7 +202,9 @@ fn a_remote_that_redirects_or_sends_huge_or_wrong_replies_gets_nothing_and_its_t
     let foreign = remote.mint_credential();
     front.set_rule(move |call| match call.path() {
         "/version" => answer(json!({"gitVersion": long()})),
-        _ if call.is("POST", "/token") => answer(json!({"status": {"token": foreign}})),
+        _ if call.is("POST", "/token") => {
+            answer(json!({"kind": "TokenRequest", "status": {"token": foreign}}))
+        }
         _ => Action::Forward,
     });
     assert!(text(&remote.await_reason(None)["version"]).len() <= 64);
