@@ -55,7 +55,8 @@ fn no_wrong_reply_about_the_service_account_or_a_marker_revokes_a_token() {
     rotation.ask("rotate", "Done");
     let before = rotation.ready_at(2);
 
-    let replies: [(&str, fn() -> Action); 5] = [
+    type WrongReply = fn() -> Action;
+    let replies: [(&str, WrongReply); 5] = [
         ("/serviceaccounts/", || Action::Html(404)),
         ("/serviceaccounts/", maintenance),
         // Even the API server's own words cost nothing while no other account has the name.
