@@ -55,7 +55,7 @@ impl<'a> ClusterHandle<'a> {
         self.cluster.read_secret(key).await.map_err(self.cannot(format!("read Secret {key}")))
     }
 
-    pub async fn list<T: DeserializeOwned>(
+    pub async fn list<T: DeserializeOwned + Send + 'static>(
         self,
         api_version: &str,
         kind: &str,

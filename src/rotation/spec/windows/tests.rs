@@ -51,6 +51,28 @@ fn a_time_that_the_clocks_repeat_opens_once() {
 }
 
 #[test]
+fn with_a_wildcard_or_a_step_a_time_that_the_clocks_skip_does_not_open() {
+    for cron in ["30 */2 * * *", "30 0-4/2 * * *"] {
+        assert_opens(cron, "Europe/Berlin", &["2030-03-30T23:30:00Z", "2030-03-31T02:30:00Z"]);
+    }
+    assert_opens("30 * * * *", "Europe/Berlin", &["2030-03-31T00:30:00Z", "2030-03-31T01:30:00Z"]);
+    assert_opens("30/30 2 * * *", "Europe/Berlin", &["2030-03-30T01:30:00Z", "2030-04-01T00:30:00Z"]);
+}
+
+#[test]
+fn with_a_wildcard_or_a_step_a_time_that_the_clocks_repeat_opens_twice() {
+    for cron in ["30 * * * *", "30 */2 * * *", "30 0-4/2 * * *", "30/30 2 * * *"] {
+        assert_opens(cron, "Europe/Berlin", &["2030-10-27T00:30:00Z", "2030-10-27T01:30:00Z"]);
+    }
+}
+
+#[test]
+fn a_range_of_hours_follows_the_clocks_as_a_single_hour_does() {
+    assert_opens("30 1-2 * * *", "Europe/Berlin", &["2030-03-31T00:30:00Z", "2030-03-31T01:00:00Z"]);
+    assert_opens("30 2-3 * * *", "Europe/Berlin", &["2030-10-27T00:30:00Z", "2030-10-27T02:30:00Z"]);
+}
+
+#[test]
 fn a_duration_is_elapsed_time_when_the_clocks_change_in_it() {
     let windows = Windows::from_iter(window("0 22 * * sat", "8h", "Europe/Berlin"));
     for (night, end) in
@@ -75,6 +97,31 @@ fn the_weekend_can_be_written_in_every_usual_way() {
         let starts = ["2030-01-05T09:00:00Z", "2030-01-06T09:00:00Z", "2030-01-12T09:00:00Z"];
         assert_opens(&format!("0 9 * * {days}"), "UTC", &starts);
     }
+}
+
+#[test]
+fn a_step_from_a_weekday_ends_on_saturday_as_in_a_cronjob() {
+    for (days, expected) in [
+        ("1/2", "Mon Wed Fri"),
+        ("MON/2", "Mon Wed Fri"),
+        ("2,4/3", "Tue Thu"),
+        ("6/1", "Sat"),
+        ("sun/3", "Wed Sat Sun"),
+        ("*/2", "Tue Thu Sat Sun"),
+        ("1-7/2", "Mon Wed Fri Sun"),
+        ("7/2", "Sun"),
+    ] {
+        let windows = Windows::from_iter(window(&format!("0 9 * * {days}"), "1h", "UTC"));
+        let week = (0..7).map(|day| at("2030-01-07T09:00:00Z") + TimeDelta::days(day));
+        let open: Vec<_> =
+            week.filter(|&time| windows.allow(time)).map(|time| time.format("%a").to_string()).collect();
+        assert_eq!(open.join(" "), expected, "{days}");
+    }
+}
+
+#[test]
+fn each_range_that_a_refusal_suggests_is_valid() {
+    window(&SPLIT_RANGES.join(" "), "1h", "UTC").unwrap();
 }
 
 #[test]
@@ -106,7 +153,10 @@ fn a_refusal_names_the_field_and_the_cause() {
         ("@reboot", "1h", "UTC", "cron: must have five fields"),
         ("0 24 * * *", "1h", "UTC", r#"cron: cannot read "24": the hour must be from 0 to 23"#),
         ("*/0 9 * * *", "1h", "UTC", r#"cron: cannot read "*/0": the minute"#),
-        ("0 9 * * fri-mon", "1h", "UTC", r#"cron: cannot read "fri-mon": the day of the week"#),
+        ("0 9 * * fri-mon", "1h", "UTC", r#"cron: the range "fri-mon" starts after its end"#),
+        ("0 9,22-2/2 * * *", "1h", "UTC", r#"cron: the range "22-2" starts after its end"#),
+        ("0 9 * * fri-mun", "1h", "UTC", r#"cron: cannot read "fri-mun": the day of the week"#),
+        ("0 9 * * 8/2", "1h", "UTC", r#"cron: cannot read "8/2": the day of the week"#),
         (&"0,".repeat(200), "1h", "UTC", "cron: must be at most 256 bytes"),
         ("0 9 * * *", "0s", "UTC", "duration: must be between 1s and 3650d"),
         ("0 9 * * *", "1h", "Europe/Berlim", r#"timeZone: "Europe/Berlim" is unknown"#),
