@@ -13,3 +13,16 @@ pub fn stamp(time: Time) -> String {
 pub fn parse_stamp(text: &str) -> Option<Time> {
     Some(chrono::DateTime::parse_from_rfc3339(text.trim()).ok()?.to_utc().trunc_subsecs(0))
 }
+
+/// `in 7h59m` or `12s ago`.
+pub fn relative(time: Time, now: Time) -> String {
+    let seconds = (time - now).num_seconds().unsigned_abs();
+    let precision = match seconds {
+        0..600 => 1,
+        600..172_800 => 60,
+        _ => 3600,
+    };
+    let span =
+        crate::api::Duration::from_secs((seconds - seconds % precision).try_into().unwrap_or(u32::MAX));
+    if time > now { format!("in {span}") } else { format!("{span} ago") }
+}

@@ -81,7 +81,7 @@ impl std::ops::Deref for Text<'_> {
 
 impl<'a> Event<'a> {
     pub fn parse(line: &'a [u8]) -> Option<Self> {
-        serde_json::from_str(str::from_utf8(super::split_prefix(line).1).ok()?).ok()
+        serde_json::from_str(str::from_utf8(super::prefix::split_prefix(line).1).ok()?).ok()
     }
 
     /// For a watch, this can be long after the request was received.

@@ -6,11 +6,14 @@ use regex::bytes::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{TARGET, split_prefix};
+use super::prefix::split_prefix;
 use crate::{
     api::{Cause, Outcome},
     time::Time,
 };
+
+/// The target of the operator's records. It is part of the interface.
+pub const TARGET: &str = "tokenrotor::audit";
 
 /// How the target of each line of the operator begins.
 const ANY_TARGET: &str = "tokenrotor::";

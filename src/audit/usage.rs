@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Serialize, Serializer};
 
-use super::{Event, Span};
+use super::{event::Event, span::Span};
 use crate::time::Time;
 
 /// A request is known again if fewer than this many others of the tokens came between its stages.

@@ -7,10 +7,10 @@ use futures::future::OptionFuture;
 use serde::Serialize;
 
 use super::{
-    legacy::LegacyTokens,
     output::some_of,
     report::{Remark, Report},
 };
+use crate::workflows::legacy::LegacyTokens;
 use crate::{
     api::{Condition, TargetStatus, names::ObjectKey},
     cluster::{Cluster, Via, Workload, WorkloadKind},

@@ -6,15 +6,15 @@ mod commands;
 mod filenames;
 mod files;
 mod help;
-mod legacy;
 mod lines;
-mod liveness;
 mod output;
 mod pasted;
 mod remote;
 mod report;
 mod requester;
 mod retired;
+#[cfg(test)]
+mod samples;
 mod selection;
 mod session;
 mod setup;

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::{Cluster, lists::Query};
 use crate::{
     fault::Fault,
-    rbac::privilege::{Binding, Rbac, Role},
+    rbac::privilege::{Rbac, Role, RoleBinding},
 };
 
 impl Cluster {
@@ -21,7 +21,7 @@ impl Cluster {
     pub async fn read_rbac(&self) -> Result<Rbac, Fault> {
         let (roles, bindings) = tokio::try_join!(
             self.list_both::<Role>("roles", "clusterroles"),
-            self.list_both::<Binding>("rolebindings", "clusterrolebindings"),
+            self.list_both::<RoleBinding>("rolebindings", "clusterrolebindings"),
         )?;
         Ok(Rbac::new(roles, bindings))
     }

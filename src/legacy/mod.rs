@@ -3,12 +3,14 @@
 //! The API server accepts a legacy token while the Secret that it names holds the same bytes. Those bytes
 //! follow from the names and the account's UID, so a Secret that is made again revives the token.
 
-mod maker;
+mod creator;
+mod next_step;
 mod secret;
 mod tombstone;
 
+pub use creator::Creator;
 use k8s_openapi::api::core::v1::Secret;
-pub use maker::Maker;
+pub use next_step::{NextStep, recent_use};
 pub use secret::{LastUse, LegacySecret};
 pub use tombstone::{Retirement, Tombstone};
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::Maker;
+use super::Creator;
 use crate::{
     api::names::ObjectKey,
     time::Time,
@@ -39,7 +39,7 @@ pub struct LegacySecret {
     pub disabled_since: Option<NaiveDate>,
     /// Someone has sent the token since it was disabled.
     pub was_tried: bool,
-    pub maker: Option<Maker>,
+    pub creator: Option<Creator>,
     /// Absent until the token controller has filled it in.
     pub token: Option<Token>,
 }
@@ -72,7 +72,7 @@ impl From<Secret> for LegacySecret {
             created_at: created.and_then(|seconds| Time::from_timestamp(seconds, 0)).unwrap_or_default(),
             is_deleted: secret.metadata.deletion_timestamp.is_some(),
             last_used: labelled.max(used_before),
-            maker: Maker::of(&secret, &account.name),
+            creator: Creator::of(&secret, &account.name),
             token: token.and_then(|text| Token::parse(text.trim()).ok()),
             is_disabled,
             disabled_since,

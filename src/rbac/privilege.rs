@@ -9,11 +9,10 @@ use k8s_openapi::api::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::{escalation, rights::Right, rules};
 use crate::{api::names::ObjectKey, token};
 
 const READS: [&str; 3] = ["get", "list", "watch"];
-/// A `get` on these runs commands in a container.
-const SHELLS: [&str; 3] = ["pods/exec", "pods/attach", "nodes/proxy"];
 
 /// From the least to the most.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -21,7 +20,38 @@ pub enum Privilege {
     ReadsOnly,
     Writes,
     ReadsSecrets,
+    /// It has one of the rights in [`escalation`].
+    Escalates,
     ClusterAdmin,
+}
+
+/// What the API server's answers show about one account.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rights {
+    /// The most that the server confirmed. Absent if nothing is known.
+    pub privilege: Option<Privilege>,
+    /// Otherwise the account may have more.
+    pub is_exact: bool,
+    pub is_cluster_admin: Option<bool>,
+}
+
+impl Rights {
+    /// An answer is absent if the caller may not ask. Cluster-admin counts as denied if it was not asked about.
+    pub fn from_answers(answers: &[(Privilege, Option<bool>)], are_roles_known: bool) -> Self {
+        let most = |wanted| {
+            answers.iter().filter(|(_, answer)| *answer == wanted).map(|(privilege, _)| *privilege).max()
+        };
+        let confirmed = most(Some(true));
+        // Only cluster-admin is more than escalating, and no role is needed to ask about that.
+        let is_exact =
+            most(None) <= confirmed && (are_roles_known || confirmed >= Some(Privilege::Escalates));
+        let about_admin = answers.iter().find(|(privilege, _)| *privilege == Privilege::ClusterAdmin);
+        Self {
+            privilege: confirmed.or(is_exact.then_some(Privilege::ReadsOnly)),
+            is_exact,
+            is_cluster_admin: about_admin.map_or(Some(false), |(_, answer)| *answer),
+        }
+    }
 }
 
 /// An account that is allowed `attributes` has at least `privilege`.
@@ -41,7 +71,7 @@ pub struct Role {
 /// A RoleBinding or a ClusterRoleBinding.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Binding {
+pub struct RoleBinding {
     metadata: Name,
     role_ref: RoleRef,
     subjects: Option<Vec<Subject>>,
@@ -63,21 +93,27 @@ enum Grantee {
 pub struct Rbac(HashMap<Grantee, Vec<Question>>);
 
 impl Rbac {
-    pub fn new(roles: Vec<Role>, bindings: Vec<Binding>) -> Self {
+    pub fn new(roles: Vec<Role>, bindings: Vec<RoleBinding>) -> Self {
+        // What a role grants through a RoleBinding, and through a ClusterRoleBinding.
         let strongest = |Role { metadata, rules }| {
-            Some((
-                metadata,
-                rules?.iter().filter_map(Question::about).max_by_key(|question| question.privilege)?,
-            ))
+            let granted = [false, true].map(|is_cluster_wide| {
+                let questions =
+                    rules.iter().flatten().filter_map(|rule| Question::about(rule, is_cluster_wide));
+                questions.max_by_key(|question| question.privilege)
+            });
+            (metadata, granted)
         };
-        let roles: HashMap<Name, Question> = roles.into_iter().filter_map(strongest).collect();
+        let roles: HashMap<Name, [Option<Question>; 2]> = roles.into_iter().map(strongest).collect();
         let mut questions: HashMap<_, Vec<_>> = HashMap::new();
-        for Binding { metadata: Name { namespace, .. }, role_ref, subjects } in bindings {
+        for RoleBinding { metadata: Name { namespace, .. }, role_ref, subjects } in bindings {
             let role = Name {
                 namespace: namespace.clone().filter(|_| role_ref.kind == "Role"),
                 name: role_ref.name,
             };
-            let Some(mut question) = roles.get(&role).cloned() else { continue };
+            let granted = roles.get(&role).and_then(|[in_namespace, cluster_wide]| {
+                if namespace.is_some() { in_namespace } else { cluster_wide }.clone()
+            });
+            let Some(mut question) = granted else { continue };
             question.attributes.namespace.clone_from(&namespace);
             for Subject { kind, name, namespace: its_own, .. } in subjects.into_iter().flatten() {
                 let grantee = match (kind.as_str(), its_own.as_ref().or(namespace.as_ref())) {
@@ -116,32 +152,40 @@ impl Question {
         Self::new(Privilege::ReadsSecrets, "get", "", "secrets").within(namespace)
     }
 
-    /// For a caller who may not read the roles.
-    pub fn ordinary_writes(namespace: &str) -> Vec<Self> {
-        [("create", "", "pods"), ("patch", "apps", "deployments"), ("patch", "", "configmaps")]
-            .map(|(verb, group, resource)| {
-                Self::new(Privilege::Writes, verb, group, resource).within(namespace)
-            })
-            .into()
+    /// For a caller who may not read the roles. The strongest first.
+    pub fn without_roles(namespace: &str) -> Vec<Self> {
+        let routes = escalation::in_namespace(Some(namespace)).chain(escalation::cluster_wide());
+        let writes = Self::new(Privilege::Writes, "patch", "", "configmaps").within(namespace);
+        routes.map(|route| Self::of(Privilege::Escalates, route.right)).chain([writes]).collect()
     }
 
     /// Nothing for a rule that only reads.
-    fn about(rule: &PolicyRule) -> Option<Self> {
-        let (groups, resources) = (rule.api_groups.as_deref()?, rule.resources.as_deref()?);
-        let has = |list: &[String], wanted: &str| list.iter().any(|item| item == wanted || item == "*");
-        let read = READS.into_iter().find(|verb| has(&rule.verbs, verb)).filter(|_| has(groups, ""));
-        let mut question = if let Some(verb) = read.filter(|_| has(resources, "secrets")) {
-            Self::new(Privilege::ReadsSecrets, verb, "", "secrets")
-        } else if let Some((verb, shell)) = read.zip(SHELLS.into_iter().find(|shell| has(resources, shell))) {
-            Self::new(Privilege::Writes, verb, "", shell)
+    fn about(rule: &PolicyRule, is_cluster_wide: bool) -> Option<Self> {
+        let name = rules::names(rule).first();
+        let is_granted =
+            |right: &Right| rules::matches(rule, right) && (name.is_none() || rules::takes_a_name(right));
+        let routes =
+            escalation::in_namespace(None).chain(escalation::cluster_wide().filter(|_| is_cluster_wide));
+        let reads =
+            READS.map(|verb| Right { namespace: None, group: "", resource: "secrets", name: None, verb });
+        let mut question = if let Some(right) = routes.map(|route| route.right).find(is_granted) {
+            Self::of(Privilege::Escalates, right)
+        } else if let Some(right) = reads.into_iter().find(is_granted) {
+            Self::of(Privilege::ReadsSecrets, right)
         } else {
             let verb = rule.verbs.iter().find(|verb| !READS.contains(&verb.as_str()))?;
             // A review is created, but stores nothing.
-            let resource = resources.iter().find(|resource| !is_review(resource))?;
-            Self::new(Privilege::Writes, verb, groups.first()?, resource)
+            let resource = rule.resources.as_ref()?.iter().find(|resource| !is_review(resource))?;
+            Self::new(Privilege::Writes, verb, rule.api_groups.as_ref()?.first()?, resource)
         };
-        question.attributes.name = rule.resource_names.iter().flatten().next().cloned();
+        question.attributes.name = name.cloned();
         Some(question)
+    }
+
+    fn of(privilege: Privilege, Right { namespace, group, resource, verb, .. }: Right) -> Self {
+        let mut question = Self::new(privilege, verb, group, resource);
+        question.attributes.namespace = namespace;
+        question
     }
 
     fn new(privilege: Privilege, verb: &str, group: &str, resource: &str) -> Self {
@@ -170,8 +214,19 @@ impl fmt::Display for Privilege {
             Self::ReadsOnly => "reads only",
             Self::Writes => "writes",
             Self::ReadsSecrets => "reads Secrets",
+            Self::Escalates => "escalates",
             Self::ClusterAdmin => "cluster-admin",
         })
+    }
+}
+
+impl fmt::Display for Rights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.privilege {
+            Some(privilege) if self.is_exact => write!(f, "{privilege}"),
+            Some(privilege) => write!(f, "{privilege}, or more"),
+            None => f.write_str("unknown"),
+        }
     }
 }
 
@@ -188,15 +243,51 @@ mod tests {
             ("authorization.k8s.io", "selfsubjectrulesreviews", "create", None),
             ("example.com", "secrets", "get", None),
             ("example.com", "codereviews", "create", Some(Writes)),
-            ("", "secrets", "create", Some(Writes)),
-            ("", "nodes/proxy", "get", Some(Writes)),
-            ("", "users", "impersonate", Some(Writes)),
+            ("", "configmaps", "create", Some(Writes)),
             ("", "secrets", "watch", Some(ReadsSecrets)),
-            ("*", "*", "*", Some(ReadsSecrets)),
+            ("", "secrets", "create", Some(Escalates)),
+            ("", "nodes/proxy", "get", Some(Escalates)),
+            ("", "*/exec", "get", Some(Escalates)),
+            ("", "users", "impersonate", Some(Escalates)),
+            ("rbac.authorization.k8s.io", "roles", "escalate", Some(Escalates)),
+            ("rbac.authorization.k8s.io", "clusterroles", "bind", Some(Escalates)),
+            ("*", "*", "*", Some(Escalates)),
         ] {
             let rule = json!({"apiGroups": [group], "resources": [resource], "verbs": [verb]});
-            let question = Question::about(&serde_json::from_value(rule.clone()).unwrap());
+            let question = Question::about(&serde_json::from_value(rule.clone()).unwrap(), true);
             assert_eq!(question.map(|question| question.privilege), expected, "{rule}");
+        }
+    }
+
+    #[test]
+    fn every_way_to_escalate_is_ranked_so_where_its_binding_grants_it() {
+        let in_namespace = escalation::in_namespace(None).map(|route| (route.right, false));
+        for (right, is_cluster_wide) in
+            in_namespace.chain(escalation::cluster_wide().map(|route| (route.right, true)))
+        {
+            let rule =
+                json!({"apiGroups": [right.group], "resources": [right.resource], "verbs": [right.verb]});
+            let question = Question::about(&serde_json::from_value(rule).unwrap(), is_cluster_wide);
+            assert_eq!(question, Some(Question::of(Escalates, right)));
+        }
+        let rule = json!({"apiGroups": [""], "resources": ["users"], "verbs": ["impersonate"]});
+        assert_eq!(Question::about(&serde_json::from_value(rule).unwrap(), false).unwrap().privilege, Writes);
+    }
+
+    #[test]
+    fn rights_are_exact_only_if_nothing_stronger_is_unknown() {
+        let [yes, no] = [Some(true), Some(false)];
+        for (answers, are_roles_known, expected) in [
+            (vec![(ReadsSecrets, no)], true, "reads only"),
+            (vec![(ReadsSecrets, no)], false, "unknown"),
+            (vec![(ReadsSecrets, no), (Escalates, None), (Writes, yes)], true, "writes, or more"),
+            (vec![(ReadsSecrets, yes), (ClusterAdmin, no)], true, "reads Secrets"),
+            (vec![(ReadsSecrets, yes), (ClusterAdmin, no)], false, "reads Secrets, or more"),
+            (vec![(ReadsSecrets, yes), (ClusterAdmin, no), (Escalates, yes)], false, "escalates"),
+            (vec![(ReadsSecrets, yes), (ClusterAdmin, None), (Escalates, yes)], true, "escalates, or more"),
+            (vec![(ReadsSecrets, yes), (ClusterAdmin, yes)], false, "cluster-admin"),
+        ] {
+            assert_eq!(Rights::from_answers(&answers, are_roles_known).to_string(), expected, "{answers:?}");
         }
     }
 
@@ -204,7 +295,7 @@ mod tests {
     fn an_account_is_asked_about_each_namespace_in_which_it_or_its_groups_are_bound() {
         let rules = |resource, verb| json!([{"apiGroups": [""], "resources": [resource], "verbs": [verb]}]);
         let roles = json!([
-            {"metadata": {"name": "r"}, "rules": rules("pods", "create")},
+            {"metadata": {"name": "r"}, "rules": rules("configmaps", "create")},
             {"metadata": {"name": "r", "namespace": "prod"}, "rules": rules("secrets", "get")},
         ]);
         let bind = |namespace, kind, subject| {

@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::rbac::v1::{
+    ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
+};
+use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{
     principal::Principal,
     rights::{Need, Right},
 };
-use crate::api::names::{ObjectKey, shorten};
+use crate::api::names::{self, ObjectKey, shorten};
 
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 pub const HOME_PREFIX: &str = "tokenrotor";
@@ -21,6 +25,12 @@ pub fn remote_prefix(hub: &str) -> String {
 /// Names of hubs, namespaces and rotations have no colons, so no two rotations share a role.
 pub fn role_name(prefix: &str, ObjectKey { namespace, name }: &ObjectKey) -> String {
     shorten(&format!("{prefix}:{namespace}:{name}"), 253)
+}
+
+/// The namespace of the rotation that a role is named for. The rotation's own name may be shortened.
+pub fn home_of<'a>(role: &'a str, prefix: &str) -> Option<&'a str> {
+    let (namespace, name) = role.strip_prefix(prefix)?.strip_prefix(':')?.split_once(':')?;
+    (names::is_namespace(namespace) && names::is_name(name)).then_some(namespace)
 }
 
 pub fn grants(name: &str, needs: Vec<Need>, to: &Principal) -> Vec<Value> {
@@ -36,45 +46,71 @@ pub fn grants(name: &str, needs: Vec<Need>, to: &Principal) -> Vec<Value> {
 
 /// A role and its binding.
 pub fn grant(name: &str, namespace: Option<&str>, rights: &[Right], to: &Principal) -> [Value; 2] {
-    let (kind, metadata) = match namespace {
-        Some(namespace) => ("Role", json!({"name": name, "namespace": namespace})),
-        None => ("ClusterRole", json!({"name": name})),
+    let metadata = || ObjectMeta {
+        name: Some(name.to_owned()),
+        namespace: namespace.map(str::to_owned),
+        ..ObjectMeta::default()
     };
-    let subject = match to {
-        Principal::ServiceAccount(ObjectKey { namespace, name }) => {
-            json!({"kind": "ServiceAccount", "name": name, "namespace": namespace})
-        }
-        Principal::User(name) => json!({"apiGroup": RBAC, "kind": "User", "name": name}),
+    let role_ref = |kind: &str| RoleRef {
+        api_group: Some(RBAC.to_owned()),
+        kind: kind.to_owned(),
+        name: name.to_owned(),
     };
-    let api_version = format!("{RBAC}/v1");
-    [
-        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules(rights)}),
-        json!({
-            "apiVersion": api_version,
-            "kind": format!("{kind}Binding"),
-            "metadata": metadata,
-            "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-            "subjects": [subject],
-        }),
-    ]
+    let (kind, api_group, namespace_of_subject, subject) = match to {
+        Principal::ServiceAccount(key) => ("ServiceAccount", None, Some(key.namespace.clone()), &key.name),
+        Principal::User(name) => ("User", Some(RBAC.to_owned()), None, name),
+    };
+    let subjects = Some(vec![Subject {
+        kind: kind.to_owned(),
+        api_group,
+        namespace: namespace_of_subject,
+        name: subject.clone(),
+    }]);
+    let rules = Some(rules(rights));
+    match namespace {
+        Some(_) => [
+            json!(Role { metadata: metadata(), rules }),
+            json!(RoleBinding { metadata: metadata(), role_ref: role_ref("Role"), subjects }),
+        ],
+        None => [
+            json!(ClusterRole { metadata: metadata(), rules, aggregation_rule: None }),
+            json!(ClusterRoleBinding { metadata: metadata(), role_ref: role_ref("ClusterRole"), subjects }),
+        ],
+    }
 }
 
 /// One rule for all the objects of a resource that need the same verbs.
-fn rules(rights: &[Right]) -> Vec<Value> {
+fn rules(rights: &[Right]) -> Vec<PolicyRule> {
     let mut verbs: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
     for right in rights {
         verbs.entry((right.group, right.resource, &right.name)).or_default().insert(right.verb);
     }
-    let mut names: BTreeMap<_, Vec<&String>> = BTreeMap::new();
+    let mut names: BTreeMap<_, Vec<String>> = BTreeMap::new();
     for ((group, resource, name), verbs) in verbs {
-        names.entry((group, resource, verbs, name.is_some())).or_default().extend(name);
+        names.entry((group, resource, verbs, name.is_some())).or_default().extend(name.clone());
     }
-    let rule = |((group, resource, verbs, is_named), names)| {
-        let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
-        if is_named {
-            rule["resourceNames"] = json!(names);
+    let rules = names.into_iter().map(|((group, resource, verbs, is_named), names)| PolicyRule {
+        api_groups: Some(vec![group.to_owned()]),
+        resources: Some(vec![resource.to_owned()]),
+        verbs: verbs.into_iter().map(str::to_owned).collect(),
+        resource_names: is_named.then_some(names),
+        non_resource_urls: None,
+    });
+    rules.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_rbac_could_have_printed_is_a_grant() {
+        let longest = role_name(HOME_PREFIX, &ObjectKey::new("ci", "a".repeat(253)));
+        for role in ["tokenrotor:ci:deployer", &longest] {
+            assert_eq!(home_of(role, HOME_PREFIX), Some("ci"));
         }
-        rule
-    };
-    names.into_iter().map(rule).collect()
+        for role in ["tokenrotor", "tokenrotor:view", "tokenrotor:a:b:c", "tokenrotor-hub:ops:ci:deployer"] {
+            assert_eq!(home_of(role, HOME_PREFIX), None, "{role}");
+        }
+    }
 }

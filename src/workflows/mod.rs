@@ -5,17 +5,24 @@
 
 mod consent;
 mod error;
+mod grade;
+pub mod grants;
 mod handle;
+pub mod legacy;
 pub mod new_rotation;
+pub mod preflight;
 mod progress;
 pub mod prover;
 pub mod remote;
 pub mod requester;
 pub mod session;
+pub mod status;
 pub mod stored_tokens;
+pub mod token_check;
 pub mod wait;
 
 pub use error::{Error, ErrorKind};
+pub use grade::Grade;
 pub use handle::ClusterHandle;
 pub use progress::Progress;
 

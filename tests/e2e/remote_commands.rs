@@ -79,3 +79,23 @@ fn each_command_works_on_a_remote_rotation_or_says_what_it_needs() {
     hub.rotation("app").ready_at(2);
     assert!(hub.is_accepted(&hub.token("app")));
 }
+
+#[test]
+fn preflight_allows_the_namespace_of_the_hubs_credential_whatever_its_name() {
+    let hub = testbed::Hub::default();
+    let remote = hub.join(json!({}));
+    let _operator = hub.start_operator(&[]);
+    hub.apply(&remote, "app", json!({})).await_ready();
+    let allowed = format!("allows rotations in {}", hub.lab.namespace);
+    assert_says(hub.lab.cli("preflight app", "").stdout, &allowed);
+
+    let check = |lab: &Lab, flags: &str| {
+        let spec = json!({"serviceAccountName": NAME, "remote": {"cluster": remote.name}});
+        let manifest =
+            json!({"apiVersion": GROUP, "kind": "TokenRotation", "metadata": {"name": "new"}, "spec": spec});
+        lab.cli(&format!("preflight -f - {flags}"), manifest.to_string()).stdout
+    };
+    let operator = format!("--operator {}/tokenrotor", hub.lab.namespace);
+    assert_says(check(&hub.lab, &operator), &allowed);
+    assert_says(check(&Lab::without_rights(hub.lab.plane), &operator), "does not allow rotations");
+}

@@ -1,6 +1,7 @@
 //! The life of each token, put together from the operator's records. A record may come twice, or never.
 
-mod findings;
+pub mod period;
+pub mod report;
 #[cfg(test)]
 mod tests;
 
@@ -8,10 +9,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub use self::findings::{Findings, Gap, TokenLife};
 use super::{
-    Record, Span,
-    record::{RecordEvent, Retirement, TokenFields},
+    record::{Record, RecordEvent, Retirement, TokenFields},
+    span::Span,
 };
 use crate::{
     api::{Cause, Outcome, Requester, names::ObjectKey},

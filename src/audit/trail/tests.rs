@@ -1,6 +1,9 @@
 use serde_json::{Value, json};
 
-use super::{findings::Missing, *};
+use super::{
+    period::{Missing, PeriodRecord},
+    *,
+};
 
 fn hour(hour: i64) -> Time {
     Time::from_timestamp(hour * 3600, 0).unwrap()
@@ -29,32 +32,32 @@ fn trail<'a>(records: impl IntoIterator<Item = &'a Value>) -> Trail {
     trail
 }
 
-fn outcomes(findings: &Findings<'_>) -> Vec<String> {
-    findings.tokens.iter().map(|token| format!("{} {}", token.revision, token.outcome)).collect()
+fn outcomes(found: &PeriodRecord<'_>) -> Vec<String> {
+    found.tokens.iter().map(|token| format!("{} {}", token.revision, token.outcome)).collect()
 }
 
-fn gaps(findings: &Findings<'_>) -> Vec<(u32, u32, Missing)> {
-    findings.gaps.iter().map(|gap| (gap.first_revision, gap.last_revision, gap.missing)).collect()
+fn gaps(found: &PeriodRecord<'_>) -> Vec<(u32, u32, Missing)> {
+    found.gaps.iter().map(|gap| (gap.first_revision, gap.last_revision, gap.missing)).collect()
 }
 
 #[test]
-fn neither_order_nor_repeats_change_the_findings() {
+fn neither_order_nor_repeats_change_the_record() {
     let records =
         [issued(1, 0), issued(2, 1), retired(1, 0, 2, "StillAccepted"), retired(1, 0, 3, "Revoked")];
     for trail in [trail(&records), trail(records.iter().rev()), trail(records.iter().chain(&records[..3]))] {
-        let findings = trail.findings(Span::default());
-        assert_eq!(outcomes(&findings), ["1 Revoked", "2 InUse"]);
-        assert!(findings.gaps.is_empty() && findings.tokens[0].exceptions[0].starts_with("it died late"));
+        let found = trail.in_period(Span::default());
+        assert_eq!(outcomes(&found), ["1 Revoked", "2 InUse"]);
+        assert!(found.gaps.is_empty() && found.tokens[0].exceptions[0].starts_with("it died late"));
     }
 }
 
 #[test]
 fn the_revisions_show_what_is_missing_in_the_period() {
     let trail = trail(&[issued(3, 0), retired(6, 3, 5, "Revoked"), issued(7, 4)]);
-    let findings = trail.findings(Span::default());
-    assert_eq!(outcomes(&findings), ["3 Unknown", "6 Revoked", "7 InUse"]);
+    let found = trail.in_period(Span::default());
+    assert_eq!(outcomes(&found), ["3 Unknown", "6 Revoked", "7 InUse"]);
     assert_eq!(
-        gaps(&findings),
+        gaps(&found),
         [
             (1, 2, Missing::Tokens),
             (3, 3, Missing::Retirement),
@@ -62,16 +65,16 @@ fn the_revisions_show_what_is_missing_in_the_period() {
             (6, 6, Missing::Issue)
         ]
     );
-    let later = trail.findings(Span { from: Some(hour(11)), to: None });
+    let later = trail.in_period(Span { from: Some(hour(11)), to: None });
     assert_eq!((outcomes(&later), gaps(&later)), (vec!["7 InUse".to_owned()], vec![]));
 }
 
 #[test]
 fn a_rotation_that_was_made_again_counts_from_one() {
     let trail = trail(&[issued(1, 0), issued(1, 2), retired(1, 2, 3, "Revoked"), issued(1, 4)]);
-    let findings = trail.findings(Span::default());
-    assert_eq!(outcomes(&findings), ["1 Unknown", "1 Revoked", "1 InUse"]);
-    assert_eq!(gaps(&findings), [(1, 1, Missing::Retirement)]);
+    let found = trail.in_period(Span::default());
+    assert_eq!(outcomes(&found), ["1 Unknown", "1 Revoked", "1 InUse"]);
+    assert_eq!(gaps(&found), [(1, 1, Missing::Retirement)]);
 }
 
 #[test]
@@ -79,5 +82,5 @@ fn a_token_that_was_rolled_back_to_outlives_its_successor() {
     let mut rollback = issued(1, 0);
     (rollback["event"], rollback["timestamp"]) = (json!("rolled_back"), json!(hour(2)));
     let trail = trail(&[issued(1, 0), issued(2, 1), rollback, retired(2, 1, 3, "Revoked"), issued(3, 4)]);
-    assert_eq!(outcomes(&trail.findings(Span::default())), ["1 InUse", "2 Revoked", "3 InUse"]);
+    assert_eq!(outcomes(&trail.in_period(Span::default())), ["1 InUse", "2 Revoked", "3 InUse"]);
 }

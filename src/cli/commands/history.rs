@@ -5,13 +5,13 @@ use serde::Serialize;
 use crate::{
     api::{RetiredToken, names::ObjectKey},
     cli::{
-        output::{self, Output},
+        output::{self, Output, Styled},
         retired,
         selection::Selection,
         session::Globals,
     },
     rotation::Rotation,
-    workflows::Error,
+    workflows::{Error, status::oldest_if_cut},
 };
 
 #[derive(Debug, clap::Args)]
@@ -37,18 +37,8 @@ struct Entry<'a> {
 
 pub async fn run(globals: &Globals, Args { selection, wide, output }: Args) -> Result<(), Error> {
     let listed = selection.fetch(&globals.connect().await?).await?;
-    let entries: Vec<Entry> = listed
-        .iter()
-        .flat_map(|listed| {
-            listed
-                .rotation
-                .status
-                .history
-                .iter()
-                .map(|record| Entry { rotation: listed.rotation.key(), record })
-        })
-        .collect();
     let rotations = listed.iter().map(|listed| &listed.rotation);
+    let entries: Vec<Entry> = rotations.clone().flat_map(entries_of).collect();
     let cut = rotations.filter_map(|rotation| {
         Some(format!("{} before revision {}", rotation.key(), oldest_if_cut(rotation)?))
     });
@@ -57,10 +47,7 @@ pub async fn run(globals: &Globals, Args { selection, wide, output }: Args) -> R
         if entries.is_empty() {
             output::note("no token has been retired");
         }
-        retired::table(
-            entries.iter().map(|entry| (selection.name.is_none().then_some(entry.rotation), entry.record)),
-            wide,
-        )
+        render(&entries, selection.name.is_none(), wide)
     })?;
     if !cut.is_empty() {
         output::warn(&format!(
@@ -71,9 +58,26 @@ pub async fn run(globals: &Globals, Args { selection, wide, output }: Args) -> R
     Ok(())
 }
 
-/// The oldest revision in the history, if there were retired ones before it.
-fn oldest_if_cut(Rotation { status, .. }: &Rotation) -> Option<i64> {
-    let oldest = status.history.iter().map(|record| record.revision).min()?;
-    let older_in_use = status.current.iter().chain(&status.previous).filter(|token| token.revision < oldest);
-    (oldest > 1 + older_in_use.count() as i64).then_some(oldest)
+fn entries_of(rotation: &Rotation) -> impl Iterator<Item = Entry<'_>> {
+    rotation.status.history.iter().map(|record| Entry { rotation: rotation.key(), record })
+}
+
+fn render(entries: &[Entry<'_>], shows_rotation: bool, is_wide: bool) -> Styled {
+    retired::table(
+        entries.iter().map(|entry| (shows_rotation.then_some(entry.rotation), entry.record)),
+        is_wide,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::samples::rotation;
+
+    #[test]
+    fn the_wide_table_has_each_retired_tokens_evidence() {
+        let rotations = ["deployer", "runner"].map(rotation);
+        let entries: Vec<_> = rotations.iter().flat_map(entries_of).collect();
+        insta::assert_snapshot!(render(&entries, true, true).unstyled());
+    }
 }

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
+use crate::workflows::token_check::{self, Objection};
 use crate::{
     cli::{
-        liveness::{self, Objection},
         output,
         remote::RemoteAccess,
         session::{self, Globals},
@@ -52,7 +52,7 @@ pub async fn run(globals: &Globals, Args { name, access, output: shape }: Args) 
         return Err(has_none(&format!("has a token that expired at {}", stamp(expires_at))));
     }
     let objection = match &issuer {
-        Some(issuer) => liveness::challenge(issuer, &rotation, named, Some(&current)).await,
+        Some(issuer) => token_check::challenge(issuer, &rotation, named, Some(&current)).await,
         None => None,
     };
     match objection {

@@ -5,7 +5,34 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_saphyr::DoubleQuoted;
 
+use super::{
+    stdio::{self, print, print_document},
+    styled::Styled,
+};
 use crate::{text::plain, workflows::Error};
+
+#[derive(Debug, clap::Args)]
+pub struct Output {
+    /// Print for programs, not for people
+    #[arg(short = 'o', long = "output", value_name = "FORMAT")]
+    pub encoding: Option<Encoding>,
+}
+
+impl Output {
+    /// With `-o`, sends progress and all other text for people to standard error from now on.
+    pub fn reserve_stdout(&self) {
+        if self.encoding.is_some() {
+            stdio::reserve_stdout();
+        }
+    }
+
+    pub fn print(&self, value: &impl Serialize, for_people: impl FnOnce() -> Styled) -> Result<(), Error> {
+        match self.encoding {
+            Some(encoding) => print_document(&encoding.encode(value)?),
+            None => print(&for_people()),
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Encoding {
@@ -14,7 +41,7 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    /// For [`super::print_document`], which writes the escapes.
+    /// For [`print_document`], which writes the escapes.
     pub fn encode(self, value: &impl Serialize) -> Result<String, Error> {
         match self {
             Self::Json => serde_json::to_string_pretty(value).map_err(Error::failed),
@@ -48,7 +75,7 @@ mod tests {
     use proptest::prelude::*;
     use serde_json::json;
 
-    use super::{super::document, *};
+    use super::{super::stdio::document, *};
 
     proptest! {
         #![proptest_config(crate::testing::seeded(512))]

@@ -5,7 +5,6 @@ use std::{fmt, io::Write, ops::Add};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{table, wrap};
 use crate::text::plain;
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -13,6 +12,10 @@ pub const WARN: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
+
+/// Stands between a cause and its hint. Its escape code shows nothing, and [`Styled`] lets no text from
+/// outside contain one.
+pub(super) const BEFORE_HINT: &str = "\x1b[m: ";
 
 /// Text whose line breaks and escape codes are all our own.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,7 +29,7 @@ impl Styled {
     /// Adds `: hint`, and remembers where the hint starts.
     pub fn with_hint(self, hint: Option<&str>) -> Self {
         match hint {
-            Some(hint) => Self(self.0 + wrap::BEFORE_HINT) + hint,
+            Some(hint) => Self(self.0 + BEFORE_HINT) + hint,
             None => self,
         }
     }
@@ -34,12 +37,6 @@ impl Styled {
     /// The text and a line break.
     pub fn line(text: impl Into<Self>) -> Self {
         Self(text.into().0 + "\n")
-    }
-
-    /// Lines whose cells are aligned in columns. A table with a [`header`] takes another form if the
-    /// terminal is too narrow for it.
-    pub fn table(rows: impl IntoIterator<Item = Vec<Self>>) -> Self {
-        table::fit(rows.into_iter().collect(), wrap::width(std::io::stdout()))
     }
 
     pub(super) fn columns(rows: impl IntoIterator<Item = Vec<Self>>) -> Self {
@@ -71,6 +68,12 @@ impl Styled {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// As a pipe gets it.
+    #[cfg(test)]
+    pub fn unstyled(&self) -> String {
+        anstream::adapter::strip_str(&self.0).to_string()
     }
 }
 
@@ -116,7 +119,8 @@ mod tests {
 
     #[test]
     fn a_cell_cannot_add_a_row_or_a_column() {
-        let table = Styled::table([vec!["a\tb\nc".into(), "1".into()], vec!["\u{202e}".into(), "2".into()]]);
+        let table =
+            Styled::columns([vec!["a\tb\nc".into(), "1".into()], vec!["\u{202e}".into(), "2".into()]]);
         assert_eq!(table.to_string(), "a b c   1\n\\u202e  2\n");
     }
 }

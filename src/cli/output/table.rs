@@ -1,11 +1,23 @@
 //! Fits a table to a terminal. The columns that would run over its edge go under each row, so no cell is cut.
 
-use super::{Styled, cell};
+use super::{
+    styled::{Styled, cell},
+    wrap,
+};
 
 /// Room for the indent of a table that is part of a report.
 const MARGIN: usize = 2;
 
-pub fn fit(rows: Vec<Vec<Styled>>, width: Option<usize>) -> Styled {
+impl Styled {
+    /// Lines whose cells are aligned in columns. A table with a header takes another form if the
+    /// terminal is too narrow for it.
+    pub fn table(rows: impl IntoIterator<Item = Vec<Self>>) -> Self {
+        // A snapshot must not depend on the terminal that the tests run in.
+        fit(rows.into_iter().collect(), wrap::width(std::io::stdout()).filter(|_| !cfg!(test)))
+    }
+}
+
+fn fit(rows: Vec<Vec<Styled>>, width: Option<usize>) -> Styled {
     let titles = rows.first().filter(|titles| titles.iter().all(Styled::is_title));
     let (Some(width), Some(titles)) = (width, titles) else { return Styled::columns(rows) };
     let first_columns =
@@ -22,7 +34,7 @@ pub fn fit(rows: Vec<Vec<Styled>>, width: Option<usize>) -> Styled {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::header, *};
+    use super::{super::styled::header, *};
 
     #[test]
     fn columns_that_do_not_fit_go_under_their_row() {

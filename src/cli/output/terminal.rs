@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Grade, Spinner};
-use crate::workflows::Progress;
+use super::{spinner::Spinner, stdio};
+use crate::workflows::{Grade, Progress};
 
 /// A process has one terminal, and so one progress line.
 static SPINNER: Mutex<Option<Spinner>> = Mutex::new(None);
@@ -13,15 +13,15 @@ pub struct Terminal;
 
 impl Progress for Terminal {
     fn did(&self, cluster: &str, what: &str) {
-        above_spinner(|| _ = super::print(&Grade::Passed.line(&format!("on {cluster}: {what}"))));
+        above_spinner(|| _ = stdio::print(&Grade::Passed.line(&format!("on {cluster}: {what}"))));
     }
 
     fn warn(&self, text: &str) {
-        above_spinner(|| super::warn(text));
+        above_spinner(|| stdio::warn(text));
     }
 
     fn note(&self, text: &str) {
-        above_spinner(|| super::note(text));
+        above_spinner(|| stdio::note(text));
     }
 
     fn waiting(&self, what: Option<&str>) {

@@ -7,14 +7,15 @@ use textwrap::{
     core::{Word, display_width},
 };
 
-use super::{Grade, Styled, error_label};
+use super::{
+    marks::error_label,
+    styled::{BEFORE_HINT, Styled},
+};
+use crate::workflows::Grade;
 
 /// A table's last column is wrapped in place only if it has this much room.
 const NARROWEST_COLUMN: usize = 20;
 const PROGRAMS: [&str; 3] = ["kubectl ", "tokenrotor ", "helm "];
-/// Stands between a cause and its hint. Its escape code shows nothing, and [`Styled`] lets no text from
-/// outside contain one.
-pub const BEFORE_HINT: &str = "\x1b[m: ";
 
 /// The width of the terminal, if the stream goes to one that knows it.
 pub fn width(stream: impl AsFd) -> Option<usize> {

@@ -6,12 +6,12 @@ use crate::{
         RequestKind,
         names::{HUBS_NAMESPACE, ObjectKey},
     },
-    cli::legacy,
     evidence::Verdict,
     rotation::report::describe,
     text::shell_word,
     time::stamp,
     token,
+    workflows::legacy,
 };
 
 /// A claim's text. Anyone may have written it, to carry another token into the output.

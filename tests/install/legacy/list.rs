@@ -21,6 +21,7 @@ fn the_worst_token_comes_first_by_the_servers_own_answers_and_nothing_is_used_or
         ("a-reads", Some(&*lab.namespace), ("", "pods", "list")),
         ("b-writes", Some(&*elsewhere), ("example.com", "widgets", "delete")),
         ("c-secrets", Some(&*elsewhere), ("", "secrets", "watch")),
+        ("e-impersonates", None, ("", "users", "impersonate")),
         ("d-admin", None, ("*", "*", "*")),
     ] {
         bind(&lab, account, namespace, rule);
@@ -42,12 +43,12 @@ fn the_worst_token_comes_first_by_the_servers_own_answers_and_nothing_is_used_or
     let entries = eventually("the grants to act", || {
         let listed = list(" -o json");
         let entries = parse(if listed.code == Some(0) { &listed.stdout } else { "[]" });
-        (column(&entries, "rights") == ["ClusterAdmin", "ReadsSecrets", "Writes", "ReadsOnly"])
+        (column(&entries, "rights") == ["ClusterAdmin", "Escalates", "ReadsSecrets", "Writes", "ReadsOnly"])
             .then_some(entries)
     });
-    assert_eq!(column(&entries, "name"), ["d-admin", "c-secrets", "b-writes", "a-reads"]);
-    assert_eq!(column(&entries, "clusterAdmin"), [true, false, false, false]);
-    assert_eq!(column(&entries, "mayHaveMoreRights"), [false; 4]);
+    assert_eq!(column(&entries, "name"), ["d-admin", "e-impersonates", "c-secrets", "b-writes", "a-reads"]);
+    assert_eq!(column(&entries, "clusterAdmin"), [true, false, false, false, false]);
+    assert_eq!(column(&entries, "mayHaveMoreRights"), [false; 5]);
     let first = &entries[0];
     assert_eq!((&first["namespace"], &first["serviceAccount"]), (&json!(lab.namespace), &json!("d-admin")));
     assert_eq!(
@@ -57,8 +58,8 @@ fn the_worst_token_comes_first_by_the_servers_own_answers_and_nothing_is_used_or
 
     let table = list("").ok();
     assert_says(&table, &format!("cluster-admin  not since {}", text(&first["notUsedSince"])));
-    assert_says(&table, "4 legacy tokens in the namespace");
-    assert_says(&table, "1 with cluster-admin; 1 that can read Secrets");
+    assert_says(&table, "5 legacy tokens in the namespace");
+    assert_says(&table, "1 with cluster-admin; 1 that can escalate; 1 that can read Secrets");
     assert_says(&table, &format!("tokenrotor legacy disable -n {} d-admin", lab.namespace));
     assert_says(list(" -A").ok(), &format!("{}/d-admin", lab.namespace));
     assert_says(list(" -l no=such").ok(), "There are no legacy tokens matching no=such");
@@ -67,7 +68,7 @@ fn the_worst_token_comes_first_by_the_servers_own_answers_and_nothing_is_used_or
 }
 
 #[test]
-fn each_workload_and_on_request_each_copy_is_named_and_so_is_the_maker() {
+fn each_workload_and_on_request_each_copy_is_named_and_so_is_the_creator() {
     let lab = lab();
     let token = issue(&lab, "old", NAME, json!({"annotations": {"meta.helm.sh/release-name": "ci"}}));
     let env =
@@ -140,9 +141,13 @@ fn what_the_caller_may_not_read_is_unknown_and_not_none() {
     // A namespace's admin learns the least that the account may do.
     let admin = lab.namespace_admin(url);
     assert_eq!(parse(&lab.cli_as(&admin, "legacy list -o json", "").ok())[0]["rights"], Value::Null);
-    bind(&lab, NAME, Some(&lab.namespace), ("", "pods", "create"));
+    bind(&lab, NAME, Some(&lab.namespace), ("", "configmaps", "patch"));
     eventually("the grant to act", || {
         lab.cli_as(&admin, "legacy list", "").ok().contains("writes, or more").then_some(())
+    });
+    bind(&lab, NAME, Some(&lab.namespace), ("rbac.authorization.k8s.io", "roles", "escalate"));
+    eventually("the grant to act", || {
+        lab.cli_as(&admin, "legacy list", "").ok().contains("escalates").then_some(())
     });
 
     let anonymous = lab.kubeconfig(url, Identity::Anonymous);

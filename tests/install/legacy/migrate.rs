@@ -55,6 +55,14 @@ fn the_guide_works_as_typed_and_the_consumer_never_gets_a_401() {
         assert_says(&advice, "Its token is in Secret ci/deployer-rotated-token");
         assert_eq!(listed(&lab, "deployer-token")["next"], "switch");
         assert_says(type_in(&lab, migrate), "has this account already");
+        let result: Value =
+            serde_json::from_str(&lab.cli("legacy migrate deployer-token -o json", "").ok()).unwrap();
+        assert_eq!(result["target"], "deployer-rotated-token");
+        assert_eq!(result["usedBy"][0]["change"]["patch"][1]["value"], result["target"]);
+        assert_says(
+            lab.cli("legacy migrate deployer-token -o json --export", "").failed(2),
+            "cannot be used with",
+        );
 
         type_in(&lab, advice.lines().find(|line| line.starts_with("  kubectl")).unwrap());
         assert!(mounted() != legacy);

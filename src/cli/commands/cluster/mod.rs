@@ -11,7 +11,6 @@ mod remove;
 
 use serde::de::IgnoredAny;
 
-pub use self::account::HubAccount;
 use crate::{
     api::{RemoteCluster, names},
     cli::session::Globals,

@@ -20,7 +20,6 @@ use crate::{
         rules,
     },
     cli::{
-        legacy::{self, LegacyTokens},
         output::{self, Styled, Terminal, relative, some_of},
         remote::RemoteAccess,
         session::{self, Globals, parse_cluster_name},
@@ -33,6 +32,7 @@ use crate::{
     rotation::{Rotation, grants},
     workflows::{
         ClusterHandle, Error,
+        legacy::{self, LegacyTokens},
         new_rotation::{NewRotation, rotation_ref},
         session::{Listed, Session},
         wait::Readiness,

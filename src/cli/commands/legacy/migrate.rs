@@ -3,32 +3,29 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
-
-use super::{
-    selection,
-    users::{Search, Users},
-};
+use super::selection::{self, SearchArgs};
 use crate::{
-    api::{
-        Format,
-        names::{self, ObjectKey},
-    },
+    api::names::ObjectKey,
     cli::{
         aftermath,
         commands::create,
-        legacy,
-        output::{self, Grade, Spinner, Styled, Terminal},
+        output::{Grade, Output, Styled, Terminal},
         session::{self, Globals},
     },
     cluster::{Connection, Workload, WorkloadKind},
-    rotation::Rotation,
     text::shell_word,
-    workflows::{ClusterHandle, Error, session::Session},
+    workflows::{
+        ClusterHandle, Error,
+        legacy::{
+            self,
+            migrate::{self, Change, Migration},
+        },
+    },
 };
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
+#[command(mut_arg("encoding", |output| output.conflicts_with("part")))]
 pub struct Args {
     /// The legacy token's Secret; with --remote, on that cluster
     #[arg(value_name = "[NAMESPACE/]SECRET", value_parser = selection::parse_secret_name)]
@@ -39,16 +36,20 @@ pub struct Args {
     name: Option<String>,
 
     #[command(flatten)]
-    search: Search,
+    search: SearchArgs,
 
     #[command(flatten)]
     options: create::Options,
+
+    #[command(flatten)]
+    output: Output,
 }
 
 pub async fn run(
     globals: &Globals,
-    Args { legacy_secret, name, search, options }: Args,
+    Args { legacy_secret, name, search, options, output }: Args,
 ) -> Result<(), Error> {
+    output.reserve_stdout();
     let (mut session, remote) = (globals.connect().await?, options.access.connect(globals).await?);
     // With --remote, -n is the rotation's namespace on the hub.
     let key = if options.remote.is_some() {
@@ -63,92 +64,40 @@ pub async fn run(
         match (&options.remote, remote.as_ref().zip(options.access.connection(globals))) {
             (Some(_), Some((remote, connection))) => (ClusterHandle::remote(remote, &Terminal), connection),
             (Some(_), None) => {
-                return Err(Error::wrong_call(
-                    "pass --remote-context too: the Secret is read with your rights",
-                ));
+                return Err(Error::wrong_call("the Secret is read with your rights")
+                    .with_hint("pass --remote-context too"));
             }
             (None, _) => (ClusterHandle::local(&session.cluster, &Terminal), globals.connection.clone()),
         };
-    let chosen = selection::fetch_named(handle, vec![key.clone()]).await?;
-    chosen.must_exist(handle)?;
-    let account = chosen.secrets.first().map(|secret| &secret.account).filter(|account| account.is_valid());
-    let account =
-        account.ok_or_else(|| Error::failed(format!("Secret {key} names no valid ServiceAccount")))?;
-
+    let secret = migrate::read_secret(handle, &key).await?;
     let name = match name {
         Some(name) => name,
-        None => free_name(&session, account, &options).await?,
-    };
-    let created = create::create(&session, remote.as_ref(), session.key(&name), account, &options).await?;
-    let Some(create::Created { rotation, .. }) = created else { return Ok(()) };
-
-    let users =
-        search.run(handle.cluster, &chosen.secrets, &Spinner::start()).await.pop().unwrap_or_default();
-    output::print(&advice(&key, &users, &rotation, &connection))
-}
-
-/// The name of a rotation that the account has, or else the first whose default target is free too. The
-/// legacy Secret itself often has the name of that target.
-async fn free_name(
-    session: &Session,
-    account: &ObjectKey,
-    options: &create::Options,
-) -> Result<String, Error> {
-    let rotations = session.list(Some(&session.namespace), None).await?;
-    let is_the_accounts = |rotation: &Rotation| {
-        !rotation.is_deleted
-            && rotation.spec.as_ref().is_ok_and(|spec| {
-                spec.service_account == *account && spec.cluster == options.remote && !spec.has_own_audience()
-            })
-    };
-    let rotations = || rotations.iter().map(|listed| &listed.rotation);
-    if let Some(rotation) = rotations().find(|rotation| is_the_accounts(rotation)) {
-        output::note(format!(
-            "TokenRotation {} has this account already; --name makes another.",
-            rotation.key()
-        ));
-        return Ok(rotation.key().name.clone());
-    }
-
-    let stem =
-        options.remote.as_ref().map_or(account.name.clone(), |cluster| format!("{cluster}-{}", account.name));
-    let suffixes =
-        [String::new(), "-rotated".to_owned()].into_iter().chain((2..10).map(|it| format!("-rotated-{it}")));
-    let handle = ClusterHandle::local(&session.cluster, &Terminal);
-    for key in suffixes.map(|suffix| session.key(&names::with_suffix(&stem, &suffix))) {
-        let target = key.default_target();
-        let read = session
-            .cluster
-            .read_secret(&target)
-            .await
-            .map_err(handle.cannot(format!("read Secret {target}")));
-        if rotations().all(|rotation| *rotation.key() != key) && (options.secret.is_some() || read?.is_none())
-        {
-            return Ok(key.name);
+        None => {
+            migrate::rotation_name(
+                &session,
+                &secret.account,
+                options.remote.as_deref(),
+                options.secret.is_some(),
+            )
+            .await?
         }
-    }
-    Err(Error::failed(format!("every name like {stem} is taken: pass --name")))
+    };
+    let created =
+        create::create(&session, remote.as_ref(), session.key(&name), &secret.account, &options).await?;
+    let Some(create::Created { rotation, .. }) = created else { return Ok(()) };
+    let migration = Migration::find(handle, secret, &rotation, search.search()).await;
+    output.print(&migration, || render(&migration, &connection))
 }
 
-fn advice(secret: &ObjectKey, users: &Users, rotation: &Rotation, connection: &Connection) -> Styled {
-    // Only this kind of target has the keys of a legacy Secret, within reach of the same Pods.
-    let targets = rotation
-        .spec
-        .iter()
-        .filter(|spec| spec.cluster.is_none() && !spec.has_own_audience())
-        .flat_map(|spec| &spec.targets);
-    let mut alike = targets.filter(|(key, target)| {
-        key.namespace == secret.namespace && target.format == Format::Token && target.key.is_none()
-    });
-    let target = alike.next().map(|(key, _)| key.name.as_str());
-
+fn render(migration: &Migration, connection: &Connection) -> Styled {
+    let Migration { secret, users, .. } = migration;
     let mut lines = vec![
         String::new(),
         format!("The legacy token in Secret {secret} is not retired yet. Move its users:"),
     ];
     for (kind, workload) in &users.workloads {
         lines.push(String::new());
-        lines.extend(change_of(*kind, workload, target, connection));
+        lines.extend(change_of(migration, *kind, workload, connection));
     }
     lines.push(String::new());
     lines.extend(users.copies.iter().map(|copy| {
@@ -169,12 +118,12 @@ fn advice(secret: &ObjectKey, users: &Users, rotation: &Rotation, connection: &C
 }
 
 fn change_of(
+    migration: &Migration,
     kind: WorkloadKind,
     workload: &Workload,
-    target: Option<&str>,
     connection: &Connection,
 ) -> Vec<String> {
-    let Workload { key: ObjectKey { namespace, name }, controller, references } = workload;
+    let Workload { key: ObjectKey { namespace, name }, references, .. } = workload;
     let ways = BTreeSet::from_iter(references.iter().map(|reference| reference.via));
     let mut lines: Vec<String> = ways
         .into_iter()
@@ -183,26 +132,19 @@ fn change_of(
             format!("{kind} {namespace}/{name} takes it by {how}. After each rotation, {refresh}.")
         })
         .collect();
-    let fields = BTreeSet::from_iter(references.iter().map(|it| (it.field.as_str(), it.secret.as_str())));
-    lines.push(match (target, kind, controller) {
-        (None, ..) => {
+    let target = migration.target.as_deref().unwrap_or_default();
+    lines.push(match migration.change(kind, workload) {
+        Change::NoTarget => {
             "  No target here has the same keys. Give it a projected token, or a target of the format Token."
                 .to_owned()
         }
-        (Some(target), _, Some((kind, name))) => {
+        Change::ChangeController { kind, name } => {
             format!("  {kind} {name} controls it: have that name Secret {target}, and replace it.")
         }
-        (Some(target), WorkloadKind::Pod | WorkloadKind::Job, None) => {
-            let fields: Vec<&str> = fields.iter().map(|(field, _)| *field).collect();
+        Change::Recreate { fields } => {
             format!("  It cannot be changed: create it again with {target} in {}.", fields.join(" and "))
         }
-        (Some(target), ..) => {
-            // The test keeps the patch from hitting another entry if the list has changed meanwhile.
-            let operations = fields.iter().flat_map(|(field, old)| {
-                [("test", *old), ("replace", target)]
-                    .map(|(op, value)| json!({"op": op, "path": field, "value": value}))
-            });
-            let patch = operations.collect::<Value>().to_string();
+        Change::Patch { patch } => {
             let (kind, flags) = (kind.to_string().to_lowercase(), connection.as_flags(""));
             format!(
                 "  kubectl{flags} -n {namespace} patch {kind} {} --type=json -p '{patch}'",
@@ -211,4 +153,34 @@ fn change_of(
         }
     });
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::workflows::legacy::users::Users;
+
+    #[test]
+    fn each_user_is_shown_with_the_change_that_it_needs() {
+        let pod = json!({"containers": [{"envFrom": [{"secretRef": {"name": "old"}}]}]});
+        let workload = |name, spec| {
+            serde_json::from_value(json!({"metadata": {"namespace": "ci", "name": name}, "spec": spec}))
+                .unwrap()
+        };
+        let workloads = vec![
+            (WorkloadKind::Deployment, workload("web", json!({"template": {"spec": pod}}))),
+            (WorkloadKind::Pod, workload("once", pod)),
+        ];
+        let migration = Migration {
+            secret: ObjectKey::new("ci", "old"),
+            account: ObjectKey::new("ci", "deployer"),
+            rotation: ObjectKey::new("ci", "deployer"),
+            target: Some("deployer-token".to_owned()),
+            users: Users { workloads, copies: vec![ObjectKey::new("argocd", "prod")], unknown: Vec::new() },
+        };
+        insta::assert_snapshot!("screen", render(&migration, &Connection::default()).unstyled());
+        insta::assert_snapshot!("json", serde_json::to_string_pretty(&migration).unwrap());
+    }
 }

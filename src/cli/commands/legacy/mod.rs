@@ -1,16 +1,12 @@
 //! `tokenrotor legacy`: from the list of tokens that never expire to the proof that one is dead. All of it is
 //! done with the caller's rights, and needs no operator except to migrate.
-//!
-//! No token is sent to the API server while its Secret holds it: the server would record that as a use.
 
 mod list;
 mod migrate;
 mod plan;
 mod retire;
-mod rights;
 mod selection;
 mod trial;
-mod users;
 
 pub use self::retire::{NOT_FINAL, concerns, retire_one};
 use self::trial::Switch;

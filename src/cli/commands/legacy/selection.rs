@@ -1,23 +1,20 @@
 //! Which legacy tokens a command is about.
 
-use chrono::NaiveDate;
-
 use crate::{
-    api::{
-        Duration,
-        names::{LEGACY_TOKEN_TYPE, ObjectKey},
+    api::Duration,
+    cli::session,
+    workflows::{
+        Error,
+        legacy::{
+            selection::{Chosen, Filter, fetch_named},
+            users::Search,
+        },
+        session::Session,
     },
-    cli::{
-        output::{Spinner, Terminal, count},
-        session,
-    },
-    fault::Fault,
-    legacy::{LastUse, LegacySecret, Occupant, Tombstone},
-    workflows::{ClusterHandle, Error, session::Session},
 };
 
 #[derive(Debug, clap::Args)]
-pub struct Filter {
+pub struct FilterArgs {
     /// The Secrets with these labels, such as team=payments
     #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     selector: Option<String>,
@@ -40,7 +37,7 @@ pub struct Subjects {
     names: Vec<String>,
 
     #[command(flatten)]
-    pub filter: Filter,
+    filter: FilterArgs,
 
     /// Every legacy token in the namespace
     #[arg(long, conflicts_with_all = ["names", "selector", "unused_for"])]
@@ -51,14 +48,11 @@ pub struct Subjects {
     pub yes: bool,
 }
 
-#[derive(Default)]
-pub struct Chosen {
-    pub secrets: Vec<LegacySecret>,
-    pub tombstones: Vec<Tombstone>,
-    /// Names that were given, and under which there is no Secret.
-    pub absent: Vec<ObjectKey>,
-    /// When the API server began to record uses, if the caller may know.
-    pub tracked_since: Option<NaiveDate>,
+#[derive(Debug, clap::Args)]
+pub struct SearchArgs {
+    /// Also look for copies of the tokens, as in a kubeconfig; this reads every Secret
+    #[arg(long)]
+    copies: bool,
 }
 
 /// For an argument: a Secret's `[NAMESPACE/]NAME`.
@@ -66,102 +60,40 @@ pub fn parse_secret_name(text: &str) -> Result<String, &'static str> {
     session::parse_name_of(&["secret", "secrets"], text)
 }
 
-impl Filter {
-    pub fn namespace<'a>(&self, session: &'a Session) -> Option<&'a str> {
-        (!self.all_namespaces).then_some(&session.namespace)
-    }
-
-    /// `in the namespace ci`, with whatever narrows the choice.
-    pub fn describe(&self, session: &Session) -> String {
-        let labels = self.selector.iter().map(|selector| format!("matching {selector} "));
-        let unused = self.unused_for.iter().map(|span| format!("known to be unused for {span} "));
-        let place = self
-            .namespace(session)
-            .map_or("any namespace".to_owned(), |name| format!("the namespace {name}"));
-        labels.chain(unused).collect::<String>() + "in " + &place
-    }
-
-    pub async fn fetch(&self, session: &Session, spinner: &Spinner) -> Result<Chosen, Error> {
-        let cluster = &session.cluster;
-        let progress = |so_far| spinner.show(format!("listing legacy tokens: {so_far}"));
-        let (listed, tracking) = tokio::join!(
-            cluster.list_legacy_secrets(self.namespace(session), self.selector.as_deref(), progress),
-            cluster.read_tracking_start(),
-        );
-        let mut secrets = listed.map_err(|fault: Fault| match fault.status {
-            Some(400) => Error::wrong_call(format!("the selector is wrong: {fault}")),
-            _ => ClusterHandle::local(cluster, &Terminal).cannot("list Secrets")(fault),
-        })?;
-        if let Some(namespace) = self.namespace(session).filter(|_| secrets.is_empty()) {
-            session.require_namespace(namespace).await?;
+impl FilterArgs {
+    pub fn filter(&self) -> Filter {
+        Filter {
+            selector: self.selector.clone(),
+            unused_for: self.unused_for,
+            all_namespaces: self.all_namespaces,
         }
-        secrets.retain(|secret| !secret.is_deleted);
-        let (tracked_since, now) =
-            (tracking.ok().flatten(), cluster.clock(std::time::Duration::ZERO).await.now());
-        if let Some(span) = self.unused_for {
-            let unknown = secrets.iter().filter(|secret| secret.last_use(tracked_since) == LastUse::Unknown);
-            if let unknown @ 1.. = unknown.count() {
-                spinner.warn(&format!("left out {}: {UNKNOWN_USE}", count(unknown, "token")));
-            }
-            secrets.retain(|secret| secret.last_use(tracked_since).is_longer_ago(span.into(), now));
-        }
-        Ok(Chosen { secrets, tracked_since, ..Chosen::default() })
     }
 }
 
-pub const UNKNOWN_USE: &str = "the Secret holds only a copy of a token, or no use is recorded and it is unknown since \
-                               when uses are, which the ConfigMap \
-                               kube-system/kube-apiserver-legacy-service-account-token-tracking says";
+impl SearchArgs {
+    pub fn search(&self) -> Search {
+        if self.copies { Search::WorkloadsAndCopies } else { Search::Workloads }
+    }
+}
 
 impl Subjects {
     pub fn are_named(&self) -> bool {
         !self.names.is_empty()
     }
 
+    pub fn filter(&self) -> Filter {
+        self.filter.filter()
+    }
+
     /// Fails if a named Secret is of another type.
     pub async fn fetch(&self, session: &Session) -> Result<Chosen, Error> {
         if !self.are_named() {
-            return self.filter.fetch(session, &Spinner::start()).await;
+            return self.filter().fetch(session).await;
         }
         let mut keys: Vec<_> =
             self.names.iter().map(|name| session.checked_key(name)).collect::<Result<_, _>>()?;
         keys.sort();
         keys.dedup();
-        fetch_named(ClusterHandle::local(&session.cluster, &Terminal), keys).await
-    }
-}
-
-pub async fn fetch_named(handle: ClusterHandle<'_>, keys: Vec<ObjectKey>) -> Result<Chosen, Error> {
-    let tracked_since = handle.cluster.read_tracking_start().await.ok().flatten();
-    let mut chosen = Chosen { tracked_since, ..Chosen::default() };
-    for key in keys {
-        match handle.cluster.read_occupant(&key).await.map_err(handle.cannot(format!("read Secret {key}")))? {
-            Some(Occupant::Legacy(secret)) => chosen.secrets.push(*secret),
-            Some(Occupant::Tombstone(tombstone)) => chosen.tombstones.push(tombstone),
-            None => chosen.absent.push(key),
-            Some(Occupant::Other(kind)) => {
-                return Err(Error::failed(format!(
-                    "Secret {key} on {handle} is of type {kind}, not {LEGACY_TOKEN_TYPE}, so nothing was done. If it \
-                     holds a copy of a legacy token, `tokenrotor legacy list -A --copies` shows of which"
-                )));
-            }
-        }
-    }
-    handle.cluster.clock(std::time::Duration::ZERO).await;
-    Ok(chosen)
-}
-
-impl Chosen {
-    /// For the commands that need the token's Secret to be there.
-    pub fn must_exist(&self, handle: ClusterHandle<'_>) -> Result<(), Error> {
-        match (self.absent.first(), self.tombstones.first()) {
-            (Some(key), _) => Err(Error::failed(format!(
-                "there is no Secret {key} on {handle}: `tokenrotor legacy list -A` lists them"
-            ))),
-            (_, Some(Tombstone { key, .. })) => {
-                Err(Error::failed(format!("the legacy token of Secret {key} on {handle} is retired")))
-            }
-            (None, None) => Ok(()),
-        }
+        fetch_named(session.handle(), keys).await
     }
 }

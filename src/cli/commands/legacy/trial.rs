@@ -2,10 +2,7 @@
 
 use futures::{StreamExt, stream};
 
-use super::{
-    plan::{self, Item},
-    selection::Subjects,
-};
+use super::{plan, selection::Subjects};
 use crate::{
     cli::{
         output::{self, Grade, Styled, Terminal, count},
@@ -15,7 +12,10 @@ use crate::{
     cluster::{Cluster, ObjectRef},
     fault::Fault,
     legacy::{LegacySecret, Occupant},
-    workflows::{CONCURRENCY, ClusterHandle, Error},
+    workflows::{
+        CONCURRENCY, ClusterHandle, Error,
+        legacy::concerns::{self, Item},
+    },
 };
 
 /// How often a change is tried while others, such as the API server noting a use, change the same Secret.
@@ -39,8 +39,8 @@ pub async fn run(globals: &Globals, switch: Switch, subjects: Subjects) -> Resul
     }
 
     let items = if switch == Switch::Disable {
-        plan::spare(cluster, &subjects, &mut chosen.secrets).await?;
-        plan::items(cluster, &chosen).await
+        concerns::spare(handle, subjects.are_named(), &mut chosen.secrets).await?;
+        concerns::items(handle, &chosen).await
     } else {
         let state = |secret: &LegacySecret| format!("the token of {}", secret.account.name);
         chosen
@@ -53,7 +53,7 @@ pub async fn run(globals: &Globals, switch: Switch, subjects: Subjects) -> Resul
         if !subjects.are_named() {
             output::note(format!(
                 "There is no legacy token to {verb} {}.",
-                subjects.filter.describe(&session)
+                subjects.filter().describe(&session)
             ));
         }
         return Ok(());

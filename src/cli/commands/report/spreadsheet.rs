@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::time;
-use crate::{audit::trail::TokenLife, text::plain};
+use crate::{audit::trail::period::TokenLife, text::plain, time::stamp};
 
 type Column = (&'static str, fn(&TokenLife<'_>) -> String);
 
@@ -14,14 +13,14 @@ const COLUMNS: [Column; 19] = [
     ("serviceAccount", |token| or_empty(token.service_account)),
     ("revision", |token| token.revision.to_string()),
     ("credentialID", |token| or_empty(token.credential_id)),
-    ("issuedAt", |token| time(Some(token.issued_at))),
-    ("expiresAt", |token| time(Some(token.expires_at))),
+    ("issuedAt", |token| stamp(token.issued_at)),
+    ("expiresAt", |token| stamp(token.expires_at)),
     ("check", |token| or_empty(token.check)),
     ("cause", |token| or_empty(token.cause)),
     ("outcome", |token| token.outcome.to_string()),
-    ("markerDeletedAt", |token| time(token.marker_deleted_at)),
-    ("lastAcceptedAt", |token| time(token.last_accepted_at)),
-    ("rejectedAt", |token| time(token.rejected_at)),
+    ("markerDeletedAt", |token| or_empty(token.marker_deleted_at.map(stamp))),
+    ("lastAcceptedAt", |token| or_empty(token.last_accepted_at.map(stamp))),
+    ("rejectedAt", |token| or_empty(token.rejected_at.map(stamp))),
     ("probes", |token| or_empty(token.probes)),
     ("requestedBy", |token| or_empty(token.requester.and_then(|requester| requester.user.as_ref()))),
     ("requesterVerified", |token| or_empty(token.requester.map(|requester| requester.verified))),

@@ -1,21 +1,19 @@
 //! `tokenrotor status`
 
 mod detail;
+mod overview;
 mod timeline;
 
 use serde_json::json;
 
 use crate::{
-    api::{Condition, ConditionStatus},
     cli::{
-        output::{self, BAD, GOOD, Grade, Output, Styled, WARN, cell, header, relative},
+        output::{self, Output, Styled},
         remote::RemoteAccess,
         selection::Selection,
         session::Globals,
     },
-    rotation::Rotation,
-    time::Time,
-    workflows::{Error, session::Listed},
+    workflows::{Error, session::Listed, status::LiveCheck},
 };
 
 #[derive(Debug, clap::Args)]
@@ -40,12 +38,12 @@ pub async fn run(globals: &Globals, Args { selection, access, output }: Args) ->
             true => access.resolve(globals, &session.cluster, rotation).await?,
             false => (rotation.clone(), None),
         };
-        let findings = detail::Findings::gather(&session.cluster, issuer.as_ref(), rotation, now).await;
+        let seen = LiveCheck::gather(&session.cluster, issuer.as_ref(), rotation, now).await;
         // The object is printed as it is stored, so what speaks against it goes to standard error.
         if output.encoding.is_some() {
-            findings.problems().for_each(|(_, problem)| output::warn(problem));
+            seen.problems().for_each(|(_, problem)| output::warn(problem));
         }
-        return output.print(object, || detail::render(rotation, &findings, now));
+        return output.print(object, || detail::render(rotation, &seen, now));
     }
     let items: Vec<_> = listed.iter().map(|listed| &listed.object).collect();
     output.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), || {
@@ -53,86 +51,30 @@ pub async fn run(globals: &Globals, Args { selection, access, output }: Args) ->
             output::note(selection.nothing_found(&session));
             return Styled::default();
         }
-        overview(&listed, selection.all_namespaces, now)
+        overview::render(
+            &Vec::from_iter(listed.iter().map(|listed| &listed.rotation)),
+            selection.all_namespaces,
+            now,
+        )
     })
 }
 
-fn overview(listed: &[Listed], shows_namespace: bool, now: Time) -> Styled {
-    let rotations = || listed.iter().map(|listed| &listed.rotation);
-    let titles = header(["NAMESPACE", "NAME", "READY", "REV", "EXPIRES", "NEXT ROTATION", "PREVIOUS"]);
-    let rows = rotations().map(|rotation| {
-        let (key, status) = (rotation.key(), &rotation.status);
-        let next = if rotation.is_suspended() {
-            Some("suspended".to_owned())
-        } else {
-            status.next_rotation_at.map(|at| relative(at, now))
-        };
-        vec![
-            Styled::from(&key.namespace),
-            Styled::from(&key.name),
-            coloured(readiness(rotation)),
-            cell(status.current.as_ref().map(|current| current.revision)),
-            cell(status.current.as_ref().map(|current| relative(current.expires_at, now))),
-            cell(next),
-            cell(status.condition(Condition::PREVIOUS_REVOKED).map(|previous| &previous.reason)),
-        ]
-    });
-    let first_column = usize::from(!shows_namespace);
-    let table = Styled::table([titles].into_iter().chain(rows).map(|mut row| row.split_off(first_column)));
-    let notes: Styled = rotations()
-        .filter_map(|rotation| {
-            let (grade, trouble) = troubles(rotation, now).into_iter().next()?;
-            Some(grade.line(&format!("{}: {trouble}", rotation.key())))
-        })
-        .collect();
-    if notes.is_empty() { table } else { table + Styled::line("") + notes }
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::samples::{now, rotation};
 
-fn readiness(rotation: &Rotation) -> ConditionStatus {
-    let is_up_to_date = rotation.status.observed_generation == Some(rotation.generation);
-    let status =
-        rotation.status.condition(Condition::READY).filter(|_| is_up_to_date).map(|ready| ready.status);
-    status.unwrap_or(ConditionStatus::Unknown)
-}
+    #[test]
+    fn the_list_has_a_row_for_each_rotation_and_then_their_problems() {
+        let (healthy, mut unseen) = (rotation("deployer"), rotation("runner"));
+        unseen.generation += 1;
+        insta::assert_snapshot!(overview::render(&[&healthy, &unseen], true, now()).unstyled());
+    }
 
-fn coloured(status: ConditionStatus) -> Styled {
-    let style = match status {
-        ConditionStatus::True => GOOD,
-        ConditionStatus::False => BAD,
-        ConditionStatus::Unknown => WARN,
-    };
-    Styled::new(style, status)
-}
-
-/// What is wrong, the worst first. The operator's messages carry their own fixes.
-fn troubles(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
-    let status = &rotation.status;
-    let mut troubles: Vec<(Grade, String)> = Vec::new();
-    // If the operator is down, the status says Ready even after the token has expired.
-    if let Some(current) = status.current.as_ref().filter(|current| current.expires_at <= now) {
-        troubles.push((
-            Grade::Failed,
-            format!("revision {} expired {}", current.revision, relative(current.expires_at, now)),
-        ));
+    #[test]
+    fn one_rotation_is_shown_with_its_tokens_targets_and_history() {
+        insta::assert_snapshot!(
+            detail::render(&rotation("deployer"), &LiveCheck::default(), now()).unstyled()
+        );
     }
-    if status.observed_generation != Some(rotation.generation) {
-        troubles.push((Grade::Warning, "the operator has not seen this spec yet: is it running?".to_owned()));
-    }
-    for condition in &status.conditions {
-        let grade = match (condition.kind.as_str(), condition.status, condition.reason.as_str()) {
-            (Condition::WARNING, ConditionStatus::True, _) => Grade::Warning,
-            (_, _, "NoToken" | "Expired") => continue,
-            (Condition::STALLED, ..) | (_, _, "StillAccepted") => Grade::Failed,
-            (Condition::RECONCILING, ..) | (_, ConditionStatus::Unknown, _) | (_, _, "AwaitingDelivery") => {
-                Grade::Warning
-            }
-            (Condition::PREVIOUS_REVOKED, ..) | (_, ConditionStatus::True, _) => continue,
-            (_, ConditionStatus::False, _) => Grade::Failed,
-        };
-        if troubles.iter().all(|(_, said)| *said != condition.message) {
-            troubles.push((grade, condition.message.clone()));
-        }
-    }
-    troubles.sort_by_key(|(grade, _)| std::cmp::Reverse(*grade));
-    troubles
 }

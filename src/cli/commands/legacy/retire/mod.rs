@@ -15,9 +15,13 @@ use tokio::time::{Instant, sleep};
 
 pub use self::report::NOT_FINAL;
 use self::report::Report;
-use super::{
-    plan::{self, Item},
-    selection::{Chosen, Subjects},
+use super::{plan, selection::Subjects};
+use crate::workflows::{
+    ClusterHandle,
+    legacy::{
+        concerns::{self, Item},
+        selection::Chosen,
+    },
 };
 use crate::{
     api::{self, Outcome, names::ObjectKey},
@@ -28,7 +32,7 @@ use crate::{
     },
     cluster::{Cluster, ObjectRef, Subject},
     evidence::{Credential, Proof},
-    legacy::{LegacySecret, Maker, Occupant, Tombstone},
+    legacy::{Creator, LegacySecret, Occupant, Tombstone},
     rotation::MintRequest,
     time::Time,
     token::{BoundObject, Token},
@@ -65,10 +69,10 @@ pub async fn run(
     let session = globals.connect().await?;
     let (cluster, handle) = (&session.cluster, session.handle());
     let mut chosen = subjects.fetch(&session).await?;
-    plan::spare(cluster, &subjects, &mut chosen.secrets).await?;
+    concerns::spare(session.handle(), subjects.are_named(), &mut chosen.secrets).await?;
     if !subjects.are_named() {
         // A selector no longer matches what an interrupted run has replaced.
-        let listed = cluster.list_tombstones(subjects.filter.namespace(&session)).await;
+        let listed = cluster.list_tombstones(subjects.filter().namespace(&session)).await;
         chosen.tombstones = listed.map_err(handle.cannot("list Secrets"))?;
         chosen.tombstones.retain(|tombstone| tombstone.retirement.outcome == Outcome::Revoking);
     }
@@ -82,7 +86,7 @@ pub async fn run(
             format!("retire {} on {handle}, which cannot be taken back", count(items.len(), "legacy token"));
         confirm(&action, subjects.yes || is_plain)?;
     } else if chosen.tombstones.is_empty() {
-        output::note(format!("There is no legacy token to retire {}.", subjects.filter.describe(&session)));
+        output::note(format!("There is no legacy token to retire {}.", subjects.filter().describe(&session)));
     }
 
     let has_control = !may_review && find_control(cluster, &chosen.secrets).await;
@@ -93,8 +97,10 @@ pub async fn run(
 
 /// What speaks against retiring one token, or why it must be left alone.
 pub async fn concerns(cluster: &Cluster, secret: &LegacySecret) -> Result<Vec<String>, String> {
-    if let Some(cause) = plan::objection(cluster, cluster.caller().await.ok().as_ref(), secret).await {
-        return Err(format!("Secret {} {cause}", secret.key));
+    if let Some((cause, hint)) =
+        concerns::objection(cluster, cluster.caller().await.ok().as_ref(), secret).await
+    {
+        return Err(format!("Secret {} {cause}: {hint}", secret.key));
     }
     let tracked_since = cluster.read_tracking_start().await.ok().flatten();
     let chosen = Chosen { secrets: vec![secret.clone()], tracked_since, ..Chosen::default() };
@@ -126,14 +132,14 @@ async fn may_review(cluster: &Cluster) -> bool {
 }
 
 async fn items(cluster: &Cluster, chosen: &Chosen, may_review: bool) -> Vec<Item> {
-    let mut items = plan::items(cluster, chosen).await;
+    let mut items = concerns::items(ClusterHandle::local(cluster, &output::Terminal), chosen).await;
     let mut can_be_proven = may_review;
     for secret in chosen.secrets.iter().take(CONTROL_TRIES) {
         can_be_proven =
             can_be_proven || may(cluster, "", "serviceaccounts", "token", Some(&secret.account)).await;
     }
     for (Item { concerns, .. }, secret) in items.iter_mut().zip(&chosen.secrets) {
-        concerns.extend(secret.maker.as_ref().map(|Maker { tool, sign }| {
+        concerns.extend(secret.creator.as_ref().map(|Creator { tool, sign }| {
             format!(
                 "{tool} made it, going by {sign}. Remove it there first, without letting it be pruned: {tool} will fail to make it again, or if \
                  it replaces Secrets by force, bring the token back"

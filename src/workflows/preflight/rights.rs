@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::CheckResult;
+use super::result::{Check, CheckResult};
 use crate::{
-    cli::output::{Grade, some_of},
     cluster::{Cluster, Subject},
     rbac::{
         Principal,
         rights::{self, Need, Right},
     },
     rotation::Manifest,
-    workflows::{CONCURRENCY, Error},
+    text::some_of,
+    workflows::{CONCURRENCY, Error, Grade},
 };
 
 /// Questions about rights, sorted by their answers.
@@ -92,39 +92,74 @@ pub async fn check_on_remote(
     let (names, fix) = (manifest.names(), ("tokenrotor rbac --on-remote", "--remote-operator"));
     let result =
         check(cluster, rights::at_issuer(names, &manifest.spec), names.namespace, operator, fix).await?;
-    Ok(CheckResult { check: "rights on the remote", ..result })
+    Ok(CheckResult { check: Check::RightsOnRemote, ..result })
 }
 
-/// `command` prints the grant, and `flag` names another operator.
 async fn check(
     cluster: &Cluster,
     needs: Vec<Need>,
     home: &str,
     operator: &Principal,
-    (command, flag): (&str, &str),
+    fix: (&str, &str),
 ) -> Result<CheckResult, Error> {
     let needed: Vec<Right> = needs.into_iter().map(|(right, _)| right).collect();
-    let count = needed.len();
-    let Answers { allowed, denied, unknown } =
-        review(cluster, &operator.subject(), home, needed, |right| right).await?;
+    let answers = review(cluster, &operator.subject(), home, needed, |right| right).await?;
+    Ok(judge(&answers, operator, fix))
+}
+
+/// `command` prints the grant, and `flag` names another operator.
+fn judge(
+    Answers { allowed, denied, unknown }: &Answers<Right>,
+    operator: &Principal,
+    (command, flag): (&str, &str),
+) -> CheckResult {
+    let count = allowed.len() + denied.len() + unknown.len();
+    let result = |grade, cause| CheckResult::new(Check::Rights, grade, cause);
     let fix = format!("apply the output of `{command}`");
-    let (grade, message) = if denied.len() == count {
-        let message = format!(
-            "{operator} has none of the {count} that it needs: {fix}, or name the operator with {flag}"
-        );
-        (Grade::Failed, message)
+    let result = if denied.len() == count {
+        result(Grade::Failed, format!("{operator} has none of the {count} that it needs"))
+            .with_hint(format!("{fix}, or name the operator with {flag}"))
     } else if !denied.is_empty() {
         let missing: Vec<String> = denied.iter().map(Right::to_string).collect();
-        (Grade::Failed, format!("{operator} may not {}: {fix}", missing.join(", ")))
+        result(Grade::Failed, format!("{operator} may not {}", missing.join(", "))).with_hint(fix)
     } else if !unknown.is_empty() {
         let (known, unknown) = (allowed.len(), unknown.len());
-        (
+        result(
             Grade::Warning,
             format!("of the {count} that {operator} needs, it has {known}, and {unknown} are unknown"),
         )
     } else {
-        (Grade::Passed, format!("{operator} has all {count} that it needs"))
+        result(Grade::Passed, format!("{operator} has all {count} that it needs"))
     };
     let details = unchecked(unknown.iter()).into_iter().map(|what| format!("not checked: {what}")).collect();
-    Ok(CheckResult { details, ..CheckResult::new("rights", grade, message) })
+    CheckResult { details, ..result }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::names::ObjectKey;
+
+    #[test]
+    fn a_denied_right_fails_with_a_hint_and_an_unknown_one_never_passes() {
+        for (counts, grade, hint) in [
+            ([2, 0, 0], Grade::Passed, None),
+            ([1, 0, 1], Grade::Warning, None),
+            ([0, 1, 1], Grade::Failed, Some("apply the output of `rbac`")),
+            (
+                [0, 2, 0],
+                Grade::Failed,
+                Some("apply the output of `rbac`, or name the operator with --operator"),
+            ),
+        ] {
+            let [allowed, denied, unknown] =
+                counts.map(|count| vec![rights::on_secret("get", ObjectKey::new("ci", "a")); count]);
+            let result = judge(
+                &Answers { allowed, denied, unknown },
+                &Principal::User("me".to_owned()),
+                ("rbac", "--operator"),
+            );
+            assert_eq!((result.grade, result.hint.as_deref()), (grade, hint), "{counts:?}");
+        }
+    }
 }

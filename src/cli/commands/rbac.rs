@@ -1,21 +1,16 @@
 //! `tokenrotor rbac`
 
-mod stale;
-
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde_json::Value;
+use serde::Serialize;
 
 use crate::{
     cli::{
-        output::{self, Encoding, some_of},
+        output::{self, Encoding},
         remote::RemoteAccess,
         session::Globals,
         source::{OperatorIdentity, Source},
     },
-    hub,
-    rotation::{Manifest, grants},
-    workflows::{Error, remote},
+    rotation::grants,
+    workflows::{self, Error},
 };
 
 #[derive(Debug, clap::Args)]
@@ -46,16 +41,27 @@ pub struct Args {
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let Args { source, stale, identity, on_remote, access, output: encoding } = args;
     if stale {
-        let objects = stale::find(globals, &access, on_remote).await?;
+        if on_remote && !access.is_given() {
+            return Err(
+                Error::wrong_call("--stale --on-remote reads the remote").with_hint("pass --remote-context")
+            );
+        }
+        let session = globals.connect().await?;
+        let remote = if on_remote { access.identify(globals).await? } else { None };
+        let objects = workflows::grants::stale(&session, remote.as_ref()).await?;
         if objects.is_empty() {
             output::note("No grant has outlived its rotation.");
         }
-        return print(encoding, || objects.iter().cloned());
+        return print(encoding, || objects.iter());
     }
     let mut manifests = source.read(globals).await?;
-    if on_remote {
-        name_the_hub(globals, &access, &mut manifests).await?;
-    } else if manifests.iter().any(|manifest| manifest.spec.cluster.is_some()) {
+    let has_remote = manifests.iter().any(|manifest| manifest.spec.cluster.is_some());
+    if on_remote && !has_remote {
+        return Err(Error::wrong_call("--on-remote needs a rotation with spec.remote"));
+    } else if on_remote {
+        let (session, remote) = (globals.connect().await?, access.identify(globals).await?);
+        workflows::grants::name_the_hub(&session, remote.as_ref(), &mut manifests).await?;
+    } else if has_remote {
         output::note("a remote rotation also needs rights on its cluster, which --on-remote prints");
     }
     let objects = |manifest| match (on_remote, &identity.remote_operator) {
@@ -67,7 +73,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
 }
 
 /// Builds each object only as it is encoded, since a tree is far larger than its text.
-fn print<I: Iterator<Item = Value>>(encoding: Encoding, objects: impl Fn() -> I) -> Result<(), Error> {
+fn print<I: Iterator<Item: Serialize>>(encoding: Encoding, objects: impl Fn() -> I) -> Result<(), Error> {
     output::print_document(&match encoding {
         Encoding::Json => encoding.encode(&List { api_version: "v1", items: Lazy(objects), kind: "List" })?,
         Encoding::Yaml => {
@@ -76,49 +82,7 @@ fn print<I: Iterator<Item = Value>>(encoding: Encoding, objects: impl Fn() -> I)
     })
 }
 
-/// Only the rotations of one cluster get their hub, since the output must grant nothing there that was
-/// meant for another.
-async fn name_the_hub(
-    globals: &Globals,
-    access: &RemoteAccess,
-    manifests: &mut [Manifest],
-) -> Result<(), Error> {
-    let names: BTreeSet<&String> =
-        manifests.iter().filter_map(|manifest| manifest.spec.cluster.as_ref()).collect();
-    if names.is_empty() {
-        return Err(Error::wrong_call("--on-remote needs a rotation with spec.remote"));
-    }
-    let session = globals.connect().await?;
-    let id = access.identify(globals).await?.map(|remote| remote.id);
-    let mut hubs = BTreeMap::new();
-    for name in &names {
-        let cluster = remote::read_cluster(&session.cluster, name).await?;
-        if id.as_ref().is_none_or(|id| hub::is_same_cluster(cluster.recorded_id(), id)) {
-            hubs.insert((*name).clone(), cluster.spec.hub);
-        }
-    }
-    let names = some_of(names);
-    match id {
-        None if hubs.len() > 1 => {
-            return Err(Error::wrong_call(format!(
-                "the rotations are for {names}: choose one with --remote-context"
-            )));
-        }
-        Some(_) if hubs.is_empty() => {
-            return Err(Error::failed(format!(
-                "{} is not the cluster that the hub knows as {names}",
-                access.as_typed()
-            )));
-        }
-        _ => {}
-    }
-    for manifest in manifests {
-        manifest.hub = manifest.spec.cluster.as_ref().and_then(|name| hubs.get(name)).cloned();
-    }
-    Ok(())
-}
-
-#[derive(serde::Serialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct List<T> {
     api_version: &'static str,
@@ -128,7 +92,7 @@ struct List<T> {
 
 struct Lazy<F>(F);
 
-impl<F: Fn() -> I, I: Iterator<Item = Value>> serde::Serialize for Lazy<F> {
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Lazy<F> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0())
     }

@@ -1,33 +1,34 @@
-//! A trial mint, with the caller's rights. A dry run would return a token that works and can never be
-//! revoked, so the trial is real, and its token is bound to a marker that is deleted again.
+//! A test mint, with the caller's rights. A dry run would return a token that works and can never be
+//! revoked, so the mint is real, and its token is bound to a marker that is deleted again.
 
 use chrono::TimeDelta;
 
-use super::CheckResult;
+use super::result::{Check, CheckResult};
 use crate::{
     api::{
-        Verification, Webhook,
+        Duration, Verification, Webhook,
         names::{self, ObjectKey},
     },
-    cli::output::Grade,
     cluster::{Cluster, Subject},
     delivery::{SecretPatch, SecretRole},
     evidence::{Credential, Verdict},
     fault::Fault,
     rbac::{Principal, rights::Right},
-    rotation::{Manifest, MintRequest, ValidSpec, checks::webhook::WebhookBinding},
+    rotation::{
+        Manifest, MintRequest, ValidSpec, checks::webhook::WebhookBinding, report::warnings, schedule,
+    },
     token::{BoundObject, Token},
-    workflows::Error,
+    workflows::{Error, Grade},
 };
 
-/// What a trial showed.
-pub struct Trial {
+/// What a test mint showed.
+pub struct TestMint {
     /// The lifetime of its token, if one was minted.
     pub granted: Option<TimeDelta>,
     pub result: CheckResult,
 }
 
-impl From<CheckResult> for Trial {
+impl From<CheckResult> for TestMint {
     fn from(result: CheckResult) -> Self {
         Self { granted: None, result }
     }
@@ -37,7 +38,7 @@ pub async fn run(
     cluster: &Cluster,
     Manifest { key, spec, .. }: &Manifest,
     operator: &Principal,
-) -> Result<Trial, Error> {
+) -> Result<TestMint, Error> {
     if let Some(webhook) = &spec.asked.webhook {
         return Ok(try_webhook(cluster, spec, webhook).await?.into());
     }
@@ -45,17 +46,18 @@ pub async fn run(
     let marker = spec.service_account.sibling(names::with_suffix(&key.name, &suffix));
     let uid = match cluster.write_secret(&marker, None, &SecretPatch::for_role(SecretRole::Marker)).await {
         Ok(secret) => secret.uid,
-        Err(fault) => return Ok(CheckResult::not_made("token", fault)?.into()),
+        Err(fault) => return Ok(CheckResult::not_made(Check::Token, fault)?.into()),
     };
     let request =
         MintRequest::new(spec, Some(BoundObject { name: marker.name.clone(), uid: uid.clone() }), None);
-    let trial = try_token(cluster, spec, &request, operator).await;
+    let minted = try_token(cluster, spec, &request, operator).await;
     if let Err(fault) = cluster.delete_secret(&marker, &uid).await {
         return Err(Error::failed(format!(
-            "the trial token was shown to nobody, but its marker is left: delete Secret {marker} ({fault})"
-        )));
+            "the test token was shown to nobody, but its marker is left ({fault})"
+        ))
+        .with_hint(format!("delete Secret {marker}")));
     }
-    trial
+    minted
 }
 
 async fn try_token(
@@ -63,18 +65,16 @@ async fn try_token(
     spec: &ValidSpec,
     request: &MintRequest,
     operator: &Principal,
-) -> Result<Trial, Error> {
+) -> Result<TestMint, Error> {
     match cluster.mint(request).await {
-        Ok(token) => Ok(Trial {
+        Ok(token) => Ok(TestMint {
             granted: token.expires_at().zip(token.issued_at()).map(|(expires, issued)| expires - issued),
             result: reviews(cluster, spec, token, operator).await?,
         }),
         Err(fault) if is_about_the_caller(cluster, request, &fault).await? => {
-            Ok(CheckResult::not_made("token", fault)?.into())
+            Ok(CheckResult::not_made(Check::Token, fault)?.into())
         }
-        Err(fault) => {
-            Ok(CheckResult::new("token", Grade::Failed, request.explain(&fault).to_string()).into())
-        }
+        Err(fault) => Ok(CheckResult::failed(Check::Token, request.explain(&fault)).into()),
     }
 }
 
@@ -101,29 +101,30 @@ async fn reviews(
     let credential = Credential { own_audience: spec.has_own_audience(), ..Credential::new(token) };
     let review = cluster.check(&credential).await?;
     let needed_no_token_review = review.is_control() && review.answers().count() == 1;
-    let (grade, message) = match (review.verdict(), review.gateway()) {
-        (Verdict::Rejected, _) => (
-            Grade::Failed,
-            "a TokenReview rejects a token that the server has just issued: check its service account keys \
-             and issuer"
-                .to_owned(),
-        ),
+    let result = |grade, cause: &str| CheckResult::new(Check::Reviews, grade, cause);
+    Ok(match (review.verdict(), review.gateway()) {
+        (Verdict::Rejected, _) => {
+            result(Grade::Failed, "a TokenReview rejects a token that the server has just issued")
+                .with_hint("check its service account keys and issuer")
+        }
         // The operator may take another route, so this says nothing about the rights that it needs.
-        (Verdict::Accepted, Some(gateway)) => {
-            (Grade::Warning, format!("a new token is accepted, by TokenReview; on your route {gateway}"))
-        }
-        (Verdict::Unjudged, Some(_)) => (Grade::Warning, format!("cannot tell: {}", review.obstacle())),
-        _ if needed_no_token_review => {
-            (Grade::Passed, "a new token is accepted, by SelfSubjectReview".to_owned())
-        }
-        _ if lacks_token_reviews(cluster, spec, operator).await? => (
-            if spec.verification == Verification::Required { Grade::Failed } else { Grade::Warning },
-            "new tokens cannot be checked: allow the operator to create tokenreviews".to_owned(),
+        (Verdict::Accepted, Some(gateway)) => result(
+            Grade::Warning,
+            &format!("a new token is accepted, by TokenReview; on your route {gateway}"),
         ),
-        (Verdict::Accepted, None) => (Grade::Passed, "a new token is accepted, by TokenReview".to_owned()),
-        (Verdict::Unjudged, None) => (Grade::Warning, format!("not checked: {}", review.obstacle())),
-    };
-    Ok(CheckResult::new("reviews", grade, message))
+        (Verdict::Unjudged, Some(_)) => {
+            result(Grade::Warning, &format!("cannot tell: {}", review.obstacle()))
+        }
+        _ if needed_no_token_review => result(Grade::Passed, "a new token is accepted, by SelfSubjectReview"),
+        _ if lacks_token_reviews(cluster, spec, operator).await? => {
+            let grade =
+                if spec.verification == Verification::Required { Grade::Failed } else { Grade::Warning };
+            result(grade, "new tokens cannot be checked")
+                .with_hint("allow the operator to create tokenreviews")
+        }
+        (Verdict::Accepted, None) => result(Grade::Passed, "a new token is accepted, by TokenReview"),
+        (Verdict::Unjudged, None) => result(Grade::Warning, &format!("not checked: {}", review.obstacle())),
+    })
 }
 
 async fn lacks_token_reviews(
@@ -147,15 +148,32 @@ async fn lacks_token_reviews(
 async fn try_webhook(cluster: &Cluster, spec: &ValidSpec, webhook: &Webhook) -> Result<CheckResult, Error> {
     let binding = match cluster.webhook_binding(webhook, &spec.service_account).await? {
         Ok(binding) => binding,
-        Err(problem) => return Ok(CheckResult::new("webhook", Grade::Failed, problem.to_string())),
+        Err(problem) => return Ok(CheckResult::failed(Check::Webhook, problem)),
     };
     let passed = format!("the server binds tokens to it, with the audience {}", binding.audience);
     let request =
         MintRequest::new(spec, None, Some(WebhookBinding { uid: "preflight".to_owned(), ..binding }));
     match cluster.mint(&request).await.err().filter(|fault| !fault.is_conflict()) {
         Some(fault) if is_about_the_caller(cluster, &request, &fault).await? => {
-            CheckResult::not_made("webhook", fault)
+            CheckResult::not_made(Check::Webhook, fault)
         }
-        fault => Ok(CheckResult::of("webhook", fault.map(|fault| request.explain(&fault)), passed)),
+        fault => Ok(CheckResult::of(Check::Webhook, fault.map(|fault| request.explain(&fault)), passed)),
+    }
+}
+
+/// Without a test token, the spec is judged as if the server granted the lifetime that it asks for.
+pub fn lifetime(spec: &ValidSpec, granted: Option<TimeDelta>) -> Vec<CheckResult> {
+    let result = |grade, message| CheckResult::new(Check::Lifetime, grade, message);
+    let warnings = warnings::about_timing(spec, granted.unwrap_or(spec.asked.lifetime.into()));
+    match granted {
+        Some(granted) if warnings.is_empty() => {
+            let [granted, interval] = [granted, schedule::interval(granted, spec.interval_for(granted))]
+                .map(Duration::saturating_from);
+            vec![result(
+                Grade::Passed,
+                format!("the server grants {granted}; a token is replaced every {interval}"),
+            )]
+        }
+        _ => warnings.into_iter().map(|warning| result(Grade::Warning, warning.message)).collect(),
     }
 }

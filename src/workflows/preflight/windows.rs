@@ -2,10 +2,9 @@
 
 use chrono::{SubsecRound, TimeDelta};
 
-use super::CheckResult;
+use super::result::{Check, CheckResult};
 use crate::{
     api::{Binding, Slot},
-    cli::output::Grade,
     evidence::Marker,
     rotation::{
         Manifest,
@@ -14,27 +13,28 @@ use crate::{
         schedule::{self, Change, Replacement},
     },
     time::{Time, stamp},
+    workflows::Grade,
 };
 
 const SHOWN_CHANGES: usize = 3;
 
-/// Without a trial's token, the server is taken to grant what it last did, or else what is asked for.
+/// Without a test token, the server is taken to grant what it last did, or else what is asked for.
 pub(super) fn check(manifest: &Manifest, granted: Option<TimeDelta>, now: Time) -> Option<CheckResult> {
     let Manifest { spec, status, .. } = manifest;
     let window = spec.windows.open_or_next(now)?.window;
     let granted = granted.unwrap_or(status.granted_lifetime.unwrap_or(spec.asked.lifetime).into());
     let when = |time: Time| {
-        let remark = if spec.windows.allow(time) { "" } else { ", outside the windows" };
-        format!("{} ({}{remark})", window.local(time), stamp(time))
+        let outside = if spec.windows.allow(time) { "" } else { ", outside the windows" };
+        format!("{} ({}{outside})", window.local(time), stamp(time))
     };
     let describe = |Change { revision, replaced_at, revoked_at }| {
         let revocation = revoked_at.map(|time| format!("  and revoked on {}", when(time)));
         [format!("revision {revision} is replaced on {}", when(replaced_at))].into_iter().chain(revocation)
     };
     let result = match about_gap(spec, granted, now) {
-        Some(warning) => CheckResult::new("windows", Grade::Failed, warning.message),
+        Some(warning) => CheckResult::new(Check::Windows, Grade::Failed, warning.message),
         None => CheckResult::new(
-            "windows",
+            Check::Windows,
             Grade::Passed,
             "each rotation can wait for one; the next three come at about these times",
         ),

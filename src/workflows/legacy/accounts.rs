@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::output::some_of;
 use crate::{
     api::names::ObjectKey,
     cluster::{Cluster, Connection},
     fault::Fault,
+    text::{some_of, with_hint},
 };
 
 /// The legacy token Secrets of some ServiceAccounts, without those that the server refuses.
@@ -34,15 +34,25 @@ impl LegacyTokens {
         }
     }
 
-    /// A warning, if the account is known to have any.
-    pub fn warning(&self, account: &ObjectKey) -> Option<String> {
+    /// The parts of a warning, if the account is known to have any.
+    pub fn cause_and_hint(&self, account: &ObjectKey) -> Option<(String, String)> {
         let secrets = self.of(account).ok().filter(|secrets| !secrets.is_empty())?;
-        Some(format!(
+        let cause = format!(
             "ServiceAccount {account} also has a legacy token in Secret {}, which never expires and is not \
-             rotated or revoked: `tokenrotor legacy list -n {}` shows who uses it, and how to retire it",
-            some_of(secrets),
-            account.namespace
+             rotated or revoked",
+            some_of(secrets)
+        );
+        Some((
+            cause,
+            format!(
+                "`tokenrotor legacy list -n {}` shows who uses it, and how to retire it",
+                account.namespace
+            ),
         ))
+    }
+
+    pub fn warning(&self, account: &ObjectKey) -> Option<String> {
+        self.cause_and_hint(account).map(|(cause, hint)| with_hint(&cause, Some(&hint)))
     }
 }
 

@@ -3,21 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::future::join_all;
+use serde_json::{Value, json};
 
 use crate::{
     api::names::ObjectKey,
-    cli::output::{Spinner, some_of},
     cluster::{Cluster, Reference, Workload, WorkloadKind},
     delivery::StoredSecret,
     legacy::LegacySecret,
+    text::some_of,
     token::Token,
+    workflows::Progress,
 };
 
-#[derive(Debug, clap::Args)]
-pub struct Search {
-    /// Also look for copies of the tokens, as in a kubeconfig; this reads every Secret
-    #[arg(long)]
-    copies: bool,
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Search {
+    Workloads,
+    /// This reads every Secret.
+    WorkloadsAndCopies,
 }
 
 /// The users of one token.
@@ -38,6 +40,19 @@ impl Users {
         workloads.chain(self.copies.iter().map(|key| format!("Secret {key}"))).collect()
     }
 
+    /// `{kind, namespace, name, via}` for each user. Absent if none was found, but some are unknown.
+    pub fn json(&self) -> Option<Vec<Value>> {
+        let workloads = self.workloads.iter().map(|(kind, workload)| {
+            let via = BTreeSet::from_iter(workload.references.iter().map(|reference| reference.via));
+            json!({"kind": kind, "namespace": workload.key.namespace, "name": workload.key.name, "via": via})
+        });
+        let copies = self.copies.iter().map(
+            |key| json!({"kind": "Secret", "namespace": key.namespace, "name": key.name, "via": ["copy"]}),
+        );
+        let used_by: Vec<Value> = workloads.chain(copies).collect();
+        (!used_by.is_empty() || self.unknown.is_empty()).then_some(used_by)
+    }
+
     /// A sentence about what is not known, if anything.
     pub fn doubt(&self) -> Option<String> {
         (!self.unknown.is_empty()).then(|| {
@@ -47,13 +62,17 @@ impl Users {
 }
 
 impl Search {
-    pub const WORKLOADS: Self = Self { copies: false };
-
     /// The users of each of `secrets`, in their order.
-    pub async fn run(&self, cluster: &Cluster, secrets: &[LegacySecret], spinner: &Spinner) -> Vec<Users> {
+    pub async fn run(
+        self,
+        cluster: &Cluster,
+        secrets: &[LegacySecret],
+        progress: &dyn Progress,
+    ) -> Vec<Users> {
         let mut users = find_workloads(cluster, secrets).await;
-        if self.copies && !secrets.is_empty() {
-            add_copies(cluster, secrets, &mut users, spinner).await;
+        if self == Self::WorkloadsAndCopies && !secrets.is_empty() {
+            add_copies(cluster, secrets, &mut users, progress).await;
+            progress.waiting(None);
         }
         users
     }
@@ -100,7 +119,12 @@ fn outermost(workloads: &[(WorkloadKind, &Workload)], secret: &str) -> Vec<(Work
 }
 
 /// In the whole cluster, or if the caller may not, in the tokens' own namespaces.
-async fn add_copies(cluster: &Cluster, secrets: &[LegacySecret], users: &mut [Users], spinner: &Spinner) {
+async fn add_copies(
+    cluster: &Cluster,
+    secrets: &[LegacySecret],
+    users: &mut [Users],
+    progress: &dyn Progress,
+) {
     let mut copies: HashMap<Token, BTreeSet<ObjectKey>> =
         secrets.iter().filter_map(|secret| Some((secret.token.clone()?, BTreeSet::new()))).collect();
     let mut read = 0;
@@ -109,7 +133,7 @@ async fn add_copies(cluster: &Cluster, secrets: &[LegacySecret], users: &mut [Us
             copies.entry(token).and_modify(|holders| _ = holders.insert(key.clone()));
         }
         read += 1;
-        spinner.show(format!("looking for copies in Secrets: {read}"));
+        progress.waiting(Some(&format!("looking for copies in Secrets: {read}")));
     };
     let mut unknown = None;
     if cluster.visit_secrets(None, &mut visit).await.is_err() {

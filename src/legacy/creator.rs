@@ -19,23 +19,23 @@ const MARKS: [(&str, &str); 10] = [
 ];
 
 #[derive(Clone, Debug, Eq, PartialEq, serde::Serialize)]
-pub struct Maker {
+pub struct Creator {
     /// A tool's name, or an owner's kind.
     pub tool: String,
     /// What shows it.
     pub sign: String,
 }
 
-impl Maker {
+impl Creator {
     pub(super) fn of(secret: &Secret, account: &str) -> Option<Self> {
-        let maker = |tool: &str, sign: String| Self { tool: tool.to_owned(), sign };
+        let creator = |tool: &str, sign: String| Self { tool: tool.to_owned(), sign };
         let value = |key: &str| secret.annotations().get(key).or_else(|| secret.labels().get(key));
         let by_mark =
-            MARKS.iter().find_map(|(key, tool)| Some(maker(tool, format!("{key}={}", value(key)?))));
+            MARKS.iter().find_map(|(key, tool)| Some(creator(tool, format!("{key}={}", value(key)?))));
         // A ServiceAccount as the owner only takes the Secret with it.
         let owner = secret.owner_references().iter().find(|owner| owner.kind != "ServiceAccount");
         let by_owner =
-            owner.map(|owner| maker(&owner.kind, format!("its owner {} {}", owner.kind, owner.name)));
+            owner.map(|owner| creator(&owner.kind, format!("its owner {} {}", owner.kind, owner.name)));
         by_mark.or(by_owner).or_else(|| {
             let (tool, sign) = match () {
                 () if secret.name_any().ends_with("-istio-remote-secret-token") => {
@@ -49,7 +49,7 @@ impl Maker {
                 }
                 () => return None,
             };
-            Some(maker(tool, sign.to_owned()))
+            Some(creator(tool, sign.to_owned()))
         })
     }
 }
@@ -88,7 +88,7 @@ mod tests {
         for (metadata, account, expected) in cases {
             let secret = serde_json::from_value(json!({"metadata": metadata})).unwrap();
             assert_eq!(
-                Maker::of(&secret, account).map(|maker| maker.tool).as_deref(),
+                Creator::of(&secret, account).map(|creator| creator.tool).as_deref(),
                 expected,
                 "{metadata}"
             );

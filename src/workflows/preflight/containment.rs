@@ -3,17 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    CheckResult,
+    result::{Check, CheckResult},
     rights::{self, Answers},
-    routes::{self, Route, Way},
 };
 use crate::{
     api::names::ObjectKey,
-    cli::output::{Grade, some_of},
     cluster::{Cluster, Subject},
-    rbac::{Principal, rights::Right},
+    rbac::{
+        Principal,
+        containment::{Exposure, by_name},
+        escalation::{Route, Way},
+        rights::Right,
+    },
     rotation::Manifest,
-    workflows::Error,
+    text::some_of,
+    workflows::{Error, Grade},
 };
 
 pub async fn check(
@@ -26,8 +30,9 @@ pub async fn check(
         Principal::ServiceAccount(key) => Some(key),
         Principal::User(_) => None,
     };
-    let (account, namespaces) = (&spec.service_account, routes::namespaces(spec, operator));
-    let mut routes = routes::all(manifest.names(), spec, operator);
+    let exposure =
+        Exposure { names: manifest.names(), spec: spec.into(), is_local: spec.cluster.is_none(), operator };
+    let (account, namespaces, mut routes) = (&spec.service_account, exposure.namespaces(), exposure.routes());
     let mut unchecked = add_routes_by_name(cluster, &mut routes, &namespaces).await?;
 
     let subject = Subject::service_account(account).authenticated();
@@ -49,9 +54,7 @@ async fn add_routes_by_name(
             Ok(rules) => {
                 let is_in_scope =
                     |route: &&Route| namespace.is_none() || route.right.namespace.as_deref() == namespace;
-                named.extend(
-                    routes.iter().filter(is_in_scope).flat_map(|route| routes::by_name(route, &rules)),
-                );
+                named.extend(routes.iter().filter(is_in_scope).flat_map(|route| by_name(route, &rules)));
             }
             Err(fault) if fault.is_forbidden() => {
                 unread.push(namespace.map_or("ClusterRoles".to_owned(), |name| format!("Roles in {name}")));
@@ -76,26 +79,32 @@ fn judge(
     for route in held {
         by_way.entry(route.way).or_default().push(&route.right);
     }
-    let (grade, message) = if !held.is_empty() {
+    let result = |grade, cause| CheckResult::new(Check::Containment, grade, cause);
+    let result = if !held.is_empty() {
         let examples = some_of(by_way.values().filter_map(|rights| rights.first()));
-        let message = format!(
-            "a thief would outlive every rotation, since {account} may {examples}: take these rights away, \
-             or keep the ServiceAccount and its targets in a namespace of their own"
-        );
-        (Grade::Warning, message)
+        result(
+            Grade::Warning,
+            format!("a thief would outlive every rotation, since {account} may {examples}"),
+        )
+        .with_hint(
+            "take these rights away, or keep the ServiceAccount and its targets in a namespace of their own",
+        )
     } else if !unchecked.is_empty() {
-        (Grade::Warning, format!("no way to the next token was found for {account}, but some are unknown"))
+        result(
+            Grade::Warning,
+            format!("no way to the next token was found for {account}, but some are unknown"),
+        )
     } else {
-        let message = format!(
+        let cause = format!(
             "{account} cannot read or mint its own tokens, and has no other ordinary way to the next one in {} \
              or cluster-wide",
             some_of(namespaces)
         );
-        (Grade::Passed, message)
+        result(Grade::Passed, cause)
     };
     let ways = by_way.iter().map(|(way, rights)| format!("it can {}: {}", way.describe(), list(rights)));
     let details = ways.chain(unchecked.iter().map(|what| format!("not checked: {what}"))).collect();
-    CheckResult { details, ..CheckResult::new("containment", grade, message) }
+    CheckResult { details, ..result }
 }
 
 /// The rights, with the verbs on one object joined: `create/patch pods in ci, create jobs in ci`.

@@ -9,7 +9,7 @@ use crate::{
     time::{Time, stamp},
 };
 
-pub struct Findings<'a> {
+pub struct PeriodRecord<'a> {
     /// Those that were alive at some time in the period.
     pub tokens: Vec<TokenLife<'a>>,
     pub gaps: Vec<Gap<'a>>,
@@ -73,7 +73,7 @@ pub enum Missing {
 
 impl Trail {
     /// An open end of the period has no time.
-    pub fn findings(&self, period: Span) -> Findings<'_> {
+    pub fn in_period(&self, period: Span) -> PeriodRecord<'_> {
         let (mut tokens, mut gaps) = (Vec::new(), Vec::new());
         for (rotation, lives) in &self.rotations {
             let lives: Vec<_> = lives.iter().collect();
@@ -95,7 +95,7 @@ impl Trail {
             |request: &&Request| period.overlaps(Some(request.answered_at), Some(request.answered_at));
         let mut requests: Vec<_> = self.requests.values().filter(is_in_period).collect();
         requests.sort_by_key(|request| request.answered_at);
-        Findings { tokens, gaps, requests }
+        PeriodRecord { tokens, gaps, requests }
     }
 }
 

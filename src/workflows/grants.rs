@@ -1,0 +1,163 @@
+//! What `tokenrotor rbac` reads from clusters: the hub that a remote grant is for, and the stale grants.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    error::Error,
+    handle::ClusterHandle,
+    remote::{self, CallersRemote},
+    session::Session,
+};
+use crate::{
+    api::{
+        RemoteCluster,
+        names::{HUB_ID, HUBS_NAMESPACE, ObjectKey},
+    },
+    cluster::{API_VERSION, ObjectRef},
+    hub,
+    rbac::roles::{ATTEST_PREFIX, HOME_PREFIX, RBAC, home_of, remote_prefix, role_name},
+    rotation::Manifest,
+    text::some_of,
+};
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: Metadata,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Metadata {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
+    name: String,
+}
+
+/// Enough of a role or a binding for `kubectl delete -f -`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StaleGrant {
+    api_version: String,
+    kind: &'static str,
+    metadata: Metadata,
+}
+
+/// The grants whose rotation is gone, on `remote` or else at home. Each still gives the right to mint.
+pub async fn stale(session: &Session, remote: Option<&CallersRemote>) -> Result<Vec<StaleGrant>, Error> {
+    let (handle, prefixes) = match remote {
+        Some(remote) => (
+            ClusterHandle::remote(&remote.cluster, &*session.progress),
+            prefixes_on(remote, session.handle()).await?,
+        ),
+        None => (session.handle(), vec![HOME_PREFIX.to_owned(), ATTEST_PREFIX.to_owned()]),
+    };
+    let scope = session.is_namespace_chosen.then_some(session.namespace.as_str());
+    let kinds = ["RoleBinding", "Role", "ClusterRoleBinding", "ClusterRole"];
+    let (api_version, mut stale) = (format!("{RBAC}/v1"), Vec::new());
+    let mut rotations: BTreeMap<String, BTreeSet<ObjectKey>> = BTreeMap::new();
+    for kind in kinds.into_iter().filter(|kind| scope.is_none() || !kind.starts_with("Cluster")) {
+        for Object { metadata: Metadata { namespace, name } } in
+            handle.list(&api_version, kind, scope).await?
+        {
+            let Some((prefix, home)) =
+                prefixes.iter().find_map(|prefix| Some((prefix, home_of(&name, prefix)?)))
+            else {
+                continue;
+            };
+            if !rotations.contains_key(home) {
+                rotations.insert(home.to_owned(), rotations_in(session.handle(), home).await?);
+            }
+            if rotations[home].iter().all(|key| role_name(prefix, key) != name) {
+                stale.push(StaleGrant {
+                    api_version: api_version.clone(),
+                    kind,
+                    metadata: Metadata { namespace, name },
+                });
+            }
+        }
+    }
+    Ok(stale)
+}
+
+/// The prefixes of this hub's grants on the remote.
+async fn prefixes_on(remote: &CallersRemote, hub: ClusterHandle<'_>) -> Result<Vec<String>, Error> {
+    let clusters: Vec<RemoteCluster> = hub.list(API_VERSION, "RemoteCluster", None).await?;
+    let known = clusters.iter().filter(|cluster| hub::is_same_cluster(cluster.recorded_id(), &remote.id));
+    let mut prefixes = Vec::new();
+    for cluster in known {
+        let (account, hub_id) = (
+            ObjectRef::core("ServiceAccount", &ObjectKey::new(HUBS_NAMESPACE, &cluster.spec.hub)),
+            hub.id().await?,
+        );
+        let stored: Option<ServiceAccount> =
+            ClusterHandle::remote(&remote.cluster, hub.progress).read(&account).await?;
+        let owner = stored.as_ref().and_then(|stored| stored.metadata.annotations.as_ref()?.get(HUB_ID));
+        if let Some(other) = owner.map(|id| id.trim()).filter(|id| *id != hub_id) {
+            return Err(Error::failed(format!(
+                "{account} on the remote belongs to another hub, with the ID {other}"
+            ))
+            .with_hint("run this there"));
+        }
+        prefixes.push(remote_prefix(&cluster.spec.hub));
+    }
+    if prefixes.is_empty() {
+        return Err(Error::failed(format!(
+            "{hub} has no RemoteCluster that has reached {}",
+            remote.cluster.url()
+        ))
+        .with_hint("run `tokenrotor cluster list` to see those that it has"));
+    }
+    Ok(prefixes)
+}
+
+async fn rotations_in(home: ClusterHandle<'_>, namespace: &str) -> Result<BTreeSet<ObjectKey>, Error> {
+    match home.cluster.list_objects::<Object>(API_VERSION, "TokenRotation", Some(namespace)).await {
+        Ok(list) => {
+            Ok(list.into_iter().map(|object| ObjectKey::new(namespace, object.metadata.name)).collect())
+        }
+        Err(fault) if fault.is_not_found() && matches!(home.cluster.has_crd().await, Ok(false)) => {
+            Ok(BTreeSet::new())
+        }
+        Err(fault) => Err(home.cannot(format!("list the rotations of {namespace}"))(fault)),
+    }
+}
+
+/// Only the rotations of one cluster get their hub, since the output must grant nothing there that was
+/// meant for another.
+pub async fn name_the_hub(
+    session: &Session,
+    remote: Option<&CallersRemote>,
+    manifests: &mut [Manifest],
+) -> Result<(), Error> {
+    let names: BTreeSet<&String> =
+        manifests.iter().filter_map(|manifest| manifest.spec.cluster.as_ref()).collect();
+    let id = remote.map(|remote| &remote.id);
+    let mut hubs = BTreeMap::new();
+    for name in &names {
+        let cluster = remote::read_cluster(&session.cluster, name).await?;
+        if id.is_none_or(|id| hub::is_same_cluster(cluster.recorded_id(), id)) {
+            hubs.insert((*name).clone(), cluster.spec.hub);
+        }
+    }
+    let names = some_of(names);
+    match remote {
+        None if hubs.len() > 1 => {
+            return Err(Error::wrong_call(format!("the rotations are for {names}"))
+                .with_hint("choose one with --remote-context"));
+        }
+        Some(remote) if hubs.is_empty() => {
+            return Err(Error::failed(format!(
+                "{} is not the cluster that the hub knows as {names}",
+                remote.cluster.url()
+            ))
+            .with_hint("choose another --remote-context"));
+        }
+        _ => {}
+    }
+    for manifest in manifests {
+        manifest.hub = manifest.spec.cluster.as_ref().and_then(|name| hubs.get(name)).cloned();
+    }
+    Ok(())
+}

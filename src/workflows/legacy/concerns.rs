@@ -1,0 +1,96 @@
+//! What `disable` and `retire` check and say before they change anything.
+
+use futures::{StreamExt, stream};
+
+use super::{
+    selection::Chosen,
+    users::{Search, Users},
+};
+use crate::{
+    api::names::ObjectKey,
+    cluster::Cluster,
+    evidence::Identity,
+    legacy::{LegacySecret, recent_use},
+    text::some_of,
+    workflows::{CONCURRENCY, ClusterHandle, Error},
+};
+
+/// Every token has one in its identity, except a legacy token.
+const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
+
+/// One line of the list, and what speaks against the change.
+pub struct Item {
+    pub key: ObjectKey,
+    pub state: String,
+    pub concerns: Vec<String>,
+}
+
+/// Takes out the tokens that must be left alone. It is an error if one of them was asked for by name.
+pub async fn spare(
+    ClusterHandle { cluster, progress, .. }: ClusterHandle<'_>,
+    are_named: bool,
+    secrets: &mut Vec<LegacySecret>,
+) -> Result<(), Error> {
+    let caller = cluster.caller().await.ok();
+    let judged = stream::iter(std::mem::take(secrets))
+        .map(async |secret| (objection(cluster, caller.as_ref(), &secret).await, secret))
+        .buffered(CONCURRENCY);
+    for (objection, secret) in judged.collect::<Vec<_>>().await {
+        match objection {
+            None => secrets.push(secret),
+            Some((cause, hint)) if are_named => {
+                return Err(Error::failed(format!("Secret {} {cause}", secret.key)).with_hint(hint));
+            }
+            Some((cause, hint)) => {
+                progress.warn(&format!("skipped Secret {}, which {cause}: {hint}", secret.key))
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Why the token must be left alone, completing "the Secret", and what to do.
+pub async fn objection(
+    cluster: &Cluster,
+    caller: Option<&Identity>,
+    secret: &LegacySecret,
+) -> Option<(&'static str, &'static str)> {
+    if caller.is_some_and(|it| it.username == secret.username() && !it.extra.contains_key(CREDENTIAL_ID)) {
+        return Some((
+            "may hold the very token that you are using, and you would lock yourself out",
+            "sign in as someone else",
+        ));
+    }
+    let account =
+        if secret.account.is_valid() { cluster.read_account(&secret.account).await } else { Ok(None) };
+    let Ok(account) = account else {
+        return Some((
+            "may hold another cluster's token",
+            "to tell, you need to read its ServiceAccount, and that failed",
+        ));
+    };
+    secret.holds_a_copy(account.as_ref().map(|account| account.uid.as_str())).then_some((
+        "holds a token that was issued for another Secret, account or cluster, and has no power over it",
+        "`tokenrotor inspect` says whose it is",
+    ))
+}
+
+/// An item for each token, with the signs that someone still needs it.
+pub async fn items(
+    ClusterHandle { cluster, progress, .. }: ClusterHandle<'_>,
+    Chosen { secrets, tracked_since, .. }: &Chosen,
+) -> Vec<Item> {
+    let (users, now) = (Search::Workloads.run(cluster, secrets, progress).await, cluster.now());
+    let item = |(secret, users): (&LegacySecret, Users)| {
+        let last_use = secret.last_use(*tracked_since);
+        let recent = recent_use(secret, last_use, now);
+        let names = users.names();
+        let named = (!names.is_empty()).then(|| format!("it is named by {}", some_of(names)));
+        Item {
+            key: secret.key.clone(),
+            state: format!("the token of {}; last used: {last_use}", secret.account.name),
+            concerns: [recent, named, users.doubt()].into_iter().flatten().collect(),
+        }
+    };
+    secrets.iter().zip(users).map(item).collect()
+}

@@ -1,0 +1,194 @@
+//! What comes before and after the creation of a rotation for a legacy token's account: its name, and the
+//! change that each user of the token needs. No workload is changed, and the legacy token keeps working.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    selection::fetch_named,
+    users::{Search, Users},
+};
+use crate::{
+    api::{
+        Format,
+        names::{self, ObjectKey},
+    },
+    cluster::{Workload, WorkloadKind},
+    legacy::LegacySecret,
+    rotation::{Rotation, ValidSpec},
+    workflows::{ClusterHandle, Error, session::Session},
+};
+
+/// What is left to do once the rotation is ready.
+pub struct Migration {
+    pub secret: ObjectKey,
+    pub account: ObjectKey,
+    pub rotation: ObjectKey,
+    /// The target that can stand in for the legacy Secret, if there is one.
+    pub target: Option<String>,
+    pub users: Users,
+}
+
+/// How a workload moves to the target.
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(tag = "action", rename_all = "camelCase")]
+pub enum Change<'a> {
+    NoTarget,
+    ChangeController {
+        kind: &'a str,
+        name: &'a str,
+    },
+    /// Its Pod's spec is immutable. The fields are JSON pointers.
+    Recreate {
+        fields: Vec<&'a str>,
+    },
+    /// A JSON patch.
+    Patch {
+        patch: Value,
+    },
+}
+
+/// Fails unless the Secret holds a legacy token, and names a valid ServiceAccount.
+pub async fn read_secret(issuer: ClusterHandle<'_>, key: &ObjectKey) -> Result<LegacySecret, Error> {
+    let mut chosen = fetch_named(issuer, vec![key.clone()]).await?;
+    chosen.must_exist(issuer)?;
+    let secret = chosen.secrets.pop().filter(|secret| secret.account.is_valid());
+    secret.ok_or_else(|| Error::failed(format!("Secret {key} names no valid ServiceAccount")))
+}
+
+/// The name of a rotation that the account has, or else the first whose default target is free too. The
+/// legacy Secret itself often has the name of that target.
+pub async fn rotation_name(
+    session: &Session,
+    account: &ObjectKey,
+    remote: Option<&str>,
+    has_chosen_target: bool,
+) -> Result<String, Error> {
+    let rotations = session.list(Some(&session.namespace), None).await?;
+    let is_the_accounts = |rotation: &Rotation| {
+        !rotation.is_deleted
+            && rotation.spec.as_ref().is_ok_and(|spec| {
+                spec.service_account == *account
+                    && spec.cluster.as_deref() == remote
+                    && !spec.has_own_audience()
+            })
+    };
+    let rotations = || rotations.iter().map(|listed| &listed.rotation);
+    if let Some(rotation) = rotations().find(|rotation| is_the_accounts(rotation)) {
+        session.progress.note(&format!(
+            "TokenRotation {} has this account already; --name makes another.",
+            rotation.key()
+        ));
+        return Ok(rotation.key().name.clone());
+    }
+
+    let stem = remote.map_or(account.name.clone(), |cluster| format!("{cluster}-{}", account.name));
+    let suffixes =
+        [String::new(), "-rotated".to_owned()].into_iter().chain((2..10).map(|it| format!("-rotated-{it}")));
+    let handle = session.handle();
+    for key in suffixes.map(|suffix| session.key(&names::with_suffix(&stem, &suffix))) {
+        let target = key.default_target();
+        let read = session
+            .cluster
+            .read_secret(&target)
+            .await
+            .map_err(handle.cannot(format!("read Secret {target}")));
+        if rotations().all(|rotation| *rotation.key() != key) && (has_chosen_target || read?.is_none()) {
+            return Ok(key.name);
+        }
+    }
+    Err(Error::failed(format!("every name like {stem} is taken")).with_hint("pass --name"))
+}
+
+impl Migration {
+    pub async fn find(
+        issuer: ClusterHandle<'_>,
+        secret: LegacySecret,
+        rotation: &Rotation,
+        search: Search,
+    ) -> Self {
+        let users = search.run(issuer.cluster, std::slice::from_ref(&secret), issuer.progress).await;
+        Self {
+            target: rotation.spec.as_ref().ok().and_then(|spec| stand_in(&secret.key, spec)),
+            rotation: rotation.key().clone(),
+            users: users.into_iter().next().unwrap_or_default(),
+            secret: secret.key,
+            account: secret.account,
+        }
+    }
+
+    pub fn change<'a>(&self, kind: WorkloadKind, workload: &'a Workload) -> Change<'a> {
+        let fields =
+            BTreeSet::from_iter(workload.references.iter().map(|it| (it.field.as_str(), it.secret.as_str())));
+        match (self.target.as_deref(), kind, &workload.controller) {
+            (None, ..) => Change::NoTarget,
+            (Some(_), _, Some((kind, name))) => Change::ChangeController { kind, name },
+            (Some(_), WorkloadKind::Pod | WorkloadKind::Job, None) => {
+                Change::Recreate { fields: fields.iter().map(|(field, _)| *field).collect() }
+            }
+            (Some(target), ..) => {
+                // The test keeps the patch from hitting another entry if the list has changed meanwhile.
+                let operations = fields.iter().flat_map(|(field, old)| {
+                    [("test", *old), ("replace", target)]
+                        .map(|(op, value)| json!({"op": op, "path": field, "value": value}))
+                });
+                Change::Patch { patch: operations.collect() }
+            }
+        }
+    }
+}
+
+impl Serialize for Migration {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { secret, account, rotation, target, users } = self;
+        let mut used_by = users.json();
+        // The workloads come before the copies.
+        for (user, (kind, workload)) in used_by.iter_mut().flatten().zip(&users.workloads) {
+            user["change"] = json!(self.change(*kind, workload));
+        }
+        json!({
+            "namespace": secret.namespace,
+            "name": secret.name,
+            "serviceAccount": account.name,
+            "rotation": rotation,
+            "target": target,
+            "usedBy": used_by,
+            "usedByUnknown": users.unknown,
+        })
+        .serialize(serializer)
+    }
+}
+
+/// Only this kind of target has the keys of a legacy Secret, within reach of the same Pods.
+fn stand_in(secret: &ObjectKey, spec: &ValidSpec) -> Option<String> {
+    let (key, _) = spec.targets.iter().find(|(key, target)| {
+        key.namespace == secret.namespace && target.format == Format::Token && target.key.is_none()
+    })?;
+    (spec.cluster.is_none() && !spec.has_own_audience()).then(|| key.name.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_local_target_in_the_same_namespace_stands_in() {
+        let key = ObjectKey::new("ci", "deployer");
+        for (mut spec, expected) in [
+            (json!({}), Some("deployer-token")),
+            (
+                json!({"secrets": [{"name": "config", "format": "Kubeconfig"}, {"name": "plain"}]}),
+                Some("plain"),
+            ),
+            (json!({"secrets": [{"name": "far", "namespace": "cd"}]}), None),
+            (json!({"audiences": ["vault"]}), None),
+            (json!({"remote": {"cluster": "prod"}}), None),
+        ] {
+            spec["serviceAccountName"] = json!("deployer");
+            let valid = ValidSpec::read(&key, spec.clone()).unwrap();
+            assert_eq!(stand_in(&key.sibling("old"), &valid).as_deref(), expected, "{spec}");
+        }
+    }
+}

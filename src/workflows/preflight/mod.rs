@@ -1,0 +1,107 @@
+//! Whether a rotation will work: the checks that the operator makes, a test mint, and what a thief could do.
+
+mod containment;
+mod mint;
+mod objects;
+mod remote;
+mod result;
+mod rights;
+mod windows;
+
+use serde_json::Value;
+
+pub use self::result::{Check, CheckResult, Section};
+use super::{error::Error, grade::Grade, remote::CallersRemote, session::Session};
+use crate::{
+    cluster::{Cluster, INSTALL_CRDS, missing_crd},
+    rbac::Principal,
+    rotation::Manifest,
+};
+
+const OLDEST_MINOR_VERSION: u32 = 30;
+
+/// Who the operator is, and how the caller reaches a remote rotation's cluster.
+pub struct Preflight<'a> {
+    pub session: &'a Session,
+    pub operator: &'a Principal,
+    /// Absent if it is the account that `cluster add` made.
+    pub remote_operator: Option<&'a Principal>,
+    pub remote: Option<&'a CallersRemote>,
+}
+
+impl Preflight<'_> {
+    /// Do not cancel this: the test mint would leave its marker.
+    pub async fn rotation(&self, mut manifest: Manifest) -> Result<Section, Error> {
+        let (home, operator) = (&self.session.cluster, self.operator);
+        let checks = match manifest.spec.cluster.clone() {
+            None => check_all(home, &manifest, operator, Some((home, operator))).await?,
+            Some(name) => {
+                let (mut checks, issuer) =
+                    remote::check(self.session, &name, &mut manifest, operator, self.remote).await;
+                let on_remote = self.remote_operator.cloned().or_else(|| manifest.hub_account());
+                checks.extend(check_all(home, &manifest, operator, issuer.zip(on_remote.as_ref())).await?);
+                checks
+            }
+        };
+        Ok(Section { subject: manifest.key.to_string(), checks })
+    }
+}
+
+pub async fn cluster(cluster: &Cluster) -> Result<Section, Error> {
+    let info: Value = cluster.get("/version").await?.unwrap_or_default();
+    let version = info["gitVersion"].as_str().unwrap_or("of an unknown version");
+    let minor = info["minor"].as_str().and_then(|minor| minor.trim_end_matches('+').parse::<u32>().ok());
+    let version = match minor {
+        Some(OLDEST_MINOR_VERSION..) => {
+            CheckResult::new(Check::Version, Grade::Passed, format!("Kubernetes {version}"))
+        }
+        _ => CheckResult::new(Check::Version, Grade::Failed, format!("Kubernetes {version} is too old"))
+            .with_hint(format!("upgrade to 1.{OLDEST_MINOR_VERSION} or newer")),
+    };
+    let crd = match cluster.has_crd().await? {
+        true => CheckResult::new(Check::Crd, Grade::Passed, "installed"),
+        false => {
+            CheckResult::new(Check::Crd, Grade::Failed, missing_crd("TokenRotation")).with_hint(INSTALL_CRDS)
+        }
+    };
+    Ok(Section { subject: cluster.url(), checks: vec![version, crd] })
+}
+
+/// `issuer` is the cluster of the ServiceAccount, and the operator's identity there.
+async fn check_all(
+    home: &Cluster,
+    manifest: &Manifest,
+    operator: &Principal,
+    issuer: Option<(&Cluster, &Principal)>,
+) -> Result<Vec<CheckResult>, Error> {
+    let (spec, account) = (&manifest.spec, &manifest.spec.service_account);
+    let mut checks = vec![rights::check_at_home(home, manifest, operator).await?];
+    checks.extend(objects::names(home, issuer.map(|(issuer, _)| issuer), manifest).await);
+    for (target, wanted) in &spec.targets {
+        checks.push(objects::target(home, &manifest.owner(), target, wanted).await?);
+    }
+    let Some((cluster, operator)) = issuer else {
+        checks.extend(windows::check(manifest, None, home.now()));
+        return Ok(checks);
+    };
+
+    let stored = cluster.read_account(account).await;
+    let is_yet_to_be_applied = stored == Ok(None);
+    checks.insert(0, objects::consent(manifest, stored)?);
+    checks.extend(match spec.cluster {
+        Some(_) => Some(rights::check_on_remote(cluster, manifest, operator).await?),
+        None => objects::address(cluster, spec).await?,
+    });
+    let minted = if is_yet_to_be_applied {
+        let message = format!("not checked, since ServiceAccount {account} does not exist yet");
+        CheckResult::new(Check::Token, Grade::Warning, message).into()
+    } else {
+        mint::run(cluster, manifest, operator).await?
+    };
+    checks.extend(mint::lifetime(spec, minted.granted));
+    checks.extend(windows::check(manifest, minted.granted, cluster.now()));
+    checks.push(minted.result);
+    checks.push(containment::check(cluster, manifest, operator).await?);
+    checks.push(objects::legacy_tokens(cluster, account).await?);
+    Ok(checks)
+}
