@@ -83,7 +83,7 @@ fn each_command_works_on_a_remote_rotation_or_says_what_it_needs() {
 #[test]
 fn preflight_allows_the_namespace_of_the_hubs_credential_whatever_its_name() {
     let hub = testbed::Hub::default();
-    let remote = hub.join(json!({}));
+    let remote = hub.join(json!({"namespaces": []}));
     let _operator = hub.start_operator(&[]);
     hub.apply(&remote, "app", json!({})).await_ready();
     let allowed = format!("allows rotations in {}", hub.lab.namespace);
