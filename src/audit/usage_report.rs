@@ -75,7 +75,7 @@ impl<'a> UsageSearch<'a> {
         let ids = tokens.iter().filter_map(|entry| entry.credential_id.clone());
         let tally = Tally::new(ids, accounts.iter().copied().map(username));
         let remotes =
-            rotations.iter().filter_map(|rotation| Some(&rotation.remote.as_ref()?.cluster)).collect();
+            rotations.iter().filter_map(|rotation| Some(&rotation.named_remote()?.cluster)).collect();
         Self { tally, tokens, accounts, remotes }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{overview::coloured, timeline};
 use crate::{
-    api::RequestKind,
+    api::{RequestKind, TargetState},
     cli::{
         output::{BOLD, Styled, relative},
         retired,
@@ -49,12 +49,12 @@ pub fn render(rotation: &Rotation, seen: &LiveCheck, now: Time) -> Styled {
         vec![
             format!("{}/{}", target.namespace, target.name).into(),
             revision.into(),
-            Styled::from(&target.state),
+            Styled::from(target.state.to_string()),
         ]
     });
     // A failed target's message is already among the problems.
     let waits =
-        status.targets.iter().filter(|target| target.state != "Failed").filter_map(|target| {
+        status.targets.iter().filter(|target| target.state != TargetState::Failed).filter_map(|target| {
             Some(Styled::line(format!("{}: {}", target.name, target.message.as_ref()?)))
         });
     let requests = RequestKind::ALL.into_iter().filter_map(|kind| {
