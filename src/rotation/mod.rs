@@ -42,7 +42,7 @@ pub use apply::{Stale, apply_result};
 pub use ledger::Ledger;
 pub use manifest::Manifest;
 pub use plan::plan;
-pub use problem::{Problem, Reason};
+pub use problem::{Problem, Reason, StateReason};
 pub use report::RotationEvent;
 pub use spec::{Rotation, ValidSpec};
 pub use state::{RuntimeState, SecretReads, Settings, State, TargetView};

@@ -7,9 +7,9 @@ use super::{
     token_check::{self, Objection},
 };
 use crate::{
-    api::{Condition, ConditionStatus},
+    api::{Condition, ConditionStatus, Outcome},
     cluster::Cluster,
-    rotation::Rotation,
+    rotation::{Rotation, StateReason},
     time::{Time, relative},
 };
 
@@ -83,15 +83,17 @@ pub fn problems(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
         problems.push((Grade::Warning, "the operator has not seen this spec yet: is it running?".to_owned()));
     }
     for condition in &status.conditions {
-        let grade = match (condition.kind.as_str(), condition.status, condition.reason.as_str()) {
-            (Condition::WARNING, ConditionStatus::True, _) => Grade::Warning,
-            (_, _, "NoToken" | "Expired") => continue,
-            (Condition::STALLED, ..) | (_, _, "StillAccepted") => Grade::Failed,
-            (Condition::RECONCILING, ..) | (_, ConditionStatus::Unknown, _) | (_, _, "AwaitingDelivery") => {
-                Grade::Warning
+        let reason = &condition.reason;
+        let grade = match (condition.kind.as_str(), condition.status) {
+            (Condition::WARNING, ConditionStatus::True) => Grade::Warning,
+            _ if *reason == StateReason::NoToken || *reason == StateReason::Expired => continue,
+            (kind, _) if kind == Condition::STALLED || *reason == Outcome::StillAccepted.to_string() => {
+                Grade::Failed
             }
-            (Condition::PREVIOUS_REVOKED, ..) | (_, ConditionStatus::True, _) => continue,
-            (_, ConditionStatus::False, _) => Grade::Failed,
+            (Condition::RECONCILING, _) | (_, ConditionStatus::Unknown) => Grade::Warning,
+            _ if *reason == StateReason::AwaitingDelivery => Grade::Warning,
+            (Condition::PREVIOUS_REVOKED, _) | (_, ConditionStatus::True) => continue,
+            (_, ConditionStatus::False) => Grade::Failed,
         };
         if problems.iter().all(|(_, said)| *said != condition.message) {
             problems.push((grade, condition.message.clone()));
