@@ -21,20 +21,25 @@ use kube::{
     client::{AuthError, Body},
     config::{self, AuthProviderConfig, ExecAuthCluster, ExecConfig, ExecInteractiveMode},
 };
+use rustls::CertificateError;
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 use tower::BoxError;
 
 use super::{
-    client::{root_cause, with_our_settings},
+    client::{causes, certificate_error, with_our_settings},
     endpoints::certificates_in,
+    kuberc,
 };
 use crate::{delivery::formats::Route, text, time::Time};
 
-const MAX_BYTES: usize = 16 << 20;
+pub(super) const MAX_BYTES: usize = 16 << 20;
+/// Tells a tokenrotor that an exec plugin has started which plugins are waiting for it, by their digests.
+const RUNNING_PLUGINS: &str = "TOKENROTOR_RUNNING_PLUGINS";
 
 /// The documents of all files, in their order. The first that has a name or a current context wins.
 #[derive(Default)]
@@ -43,18 +48,7 @@ pub struct Kubeconfig(Vec<Value>);
 impl Kubeconfig {
     pub fn add(&mut self, path: &Path) -> Result<(), BoxError> {
         let bytes = text::read_as_utf8(File::open(path)?, MAX_BYTES + 1)?;
-        if bytes.len() > MAX_BYTES {
-            return Err(format!("it is over the limit of {} MiB", MAX_BYTES >> 20).into());
-        }
-        let options = serde_saphyr::options! {
-            // The lines around an error hold credentials.
-            with_snippet: false,
-            duplicate_keys: DuplicateKeyPolicy::LastWins,
-            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
-        };
-        let documents: Vec<Value> =
-            serde_saphyr::from_bytes_multiple_with_options::<Value, _>(&bytes, options)?;
+        let documents = parse_documents(&bytes)?;
         if !documents.iter().all(Value::is_object) {
             return Err("it is not a kubeconfig: decode it, if it is in base64".into());
         }
@@ -105,6 +99,20 @@ impl Kubeconfig {
         (entry.and_then(|entry| entry.get(kind)).map(serde_path_to_error::deserialize).transpose())
             .map_err(|error| format!("{kind} {name:?} has a wrong or missing value at {}", error.path()))
     }
+}
+
+pub(super) fn parse_documents(bytes: &[u8]) -> Result<Vec<Value>, BoxError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(format!("it is over the limit of {} MiB", MAX_BYTES >> 20).into());
+    }
+    let options = serde_saphyr::options! {
+        // The lines around an error hold credentials.
+        with_snippet: false,
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    };
+    Ok(serde_saphyr::from_bytes_multiple_with_options::<Value, _>(bytes, options)?)
 }
 
 /// Puts a document into the form that kube's types take. To client-go, an empty value is no value.
@@ -270,7 +278,9 @@ async fn log_in_once(mut config: Config) -> Result<Login, BoxError> {
     }
     match Client::try_from(config) {
         Ok(client) => Ok(Login { client, expires_at }),
-        Err(error) if root_cause(&error).contains("UnsupportedCertVersion") => Err(V1_CERTIFICATE.into()),
+        Err(error) if webpki_error(&error) == Some(&webpki::Error::UnsupportedCertVersion) => {
+            Err(V1_CERTIFICATE.into())
+        }
         Err(error) => Err(error.into()),
     }
 }
@@ -302,6 +312,12 @@ fn complete_oidc(AuthProviderConfig { name, config, .. }: &mut AuthProviderConfi
 fn run(plugin: &ExecConfig) -> Result<Value, String> {
     let command = plugin.command.as_deref().ok_or("the exec plugin has no command")?;
     let failure = |what: &str| format!("the exec plugin {command} {what}");
+    let not_found = || match plugin.install_hint.as_deref() {
+        Some(hint) => failure(&format!("was not found: install it. {}", hint.trim())),
+        None => failure("was not found: install it"),
+    };
+    let program =
+        kuberc::allowed_program(command).map_err(|refusal| failure(&refusal))?.ok_or_else(not_found)?;
     // A pipe on standard input is meant for us.
     let is_interactive =
         io::stdin().is_terminal() && plugin.interactive_mode != Some(ExecInteractiveMode::Never);
@@ -310,21 +326,31 @@ fn run(plugin: &ExecConfig) -> Result<Value, String> {
     }
     let spec = json!({"interactive": is_interactive, "cluster": plugin.cluster});
     let request = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec});
-    let variables = (plugin.env.iter().flatten()).filter_map(|variable| {
-        Some((variable.get("name")?, variable.get("value").map_or("", String::as_str)))
-    });
-    let output = Command::new(command)
+    let variables: Vec<_> = (plugin.env.iter().flatten())
+        .filter_map(|variable| {
+            Some((variable.get("name")?, variable.get("value").map_or("", String::as_str)))
+        })
+        .collect();
+    // A digest, since the arguments may hold a secret. Another plugin is no loop, even if it is tokenrotor.
+    let invocation = json!([command, plugin.args, variables, plugin.cluster]);
+    let digest = BASE64_STANDARD.encode(Sha256::digest(invocation.to_string()));
+    let running = env::var(RUNNING_PLUGINS).unwrap_or_default();
+    if running.split(' ').any(|other| other == digest) {
+        return Err(failure(
+            "runs tokenrotor, which would run that plugin again to log in, without end: in the plugin's args, \
+             pass --context or --kubeconfig for a user who logs in another way",
+        ));
+    }
+    let output = Command::new(program)
         .args(plugin.args.iter().flatten())
         .envs(variables)
+        .env(RUNNING_PLUGINS, format!("{running} {digest}").trim_start())
         .env("KUBERNETES_EXEC_INFO", request.to_string())
         .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
         .stderr(Stdio::inherit())
         .output()
-        .map_err(|error| match (error.kind(), plugin.install_hint.as_deref()) {
-            (ErrorKind::NotFound, Some(hint)) => {
-                failure(&format!("was not found: install it. {}", hint.trim()))
-            }
-            (ErrorKind::NotFound, None) => failure("was not found: install it"),
+        .map_err(|error| match error.kind() {
+            ErrorKind::NotFound => not_found(),
             _ => failure(&format!("cannot be run: {error}")),
         })?;
     if !output.status.success() {
@@ -338,16 +364,25 @@ fn run(plugin: &ExecConfig) -> Result<Value, String> {
 
 /// For a call that failed where kubectl's might not.
 pub fn way_out(error: &(dyn Error + 'static)) -> Option<&'static str> {
-    let mut causes = std::iter::successors(Some(error), |&error| error.source());
-    if causes.any(|cause| matches!(cause.downcast_ref(), Some(AuthError::Oidc(_)))) {
+    if causes(error).any(|cause| matches!(cause.downcast_ref(), Some(AuthError::Oidc(_)))) {
         return Some(
             "your OIDC id-token could not be refreshed: run `kubectl auth whoami`, which saves a new one",
         );
     }
-    ["UnknownIssuer", "CaUsedAsEndEntity"].iter().any(|name| root_cause(error).contains(name)).then_some(
+    let has_wrong_ca = certificate_error(error) == Some(&CertificateError::UnknownIssuer)
+        || webpki_error(error) == Some(&webpki::Error::CaUsedAsEndEntity);
+    has_wrong_ca.then_some(
         "set the kubeconfig's certificate-authority to the CA that signed the server's certificate, and not \
          to that certificate itself",
     )
+}
+
+/// A flaw of a certificate for which rustls has no variant of its own.
+fn webpki_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a webpki::Error> {
+    match certificate_error(error)? {
+        CertificateError::Other(other) => other.0.downcast_ref(),
+        _ => None,
+    }
 }
 
 #[cfg(test)]
