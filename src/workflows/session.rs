@@ -95,7 +95,7 @@ impl Session {
         let objects = self.cluster.list_rotations(namespace, selector).await.map_err(|fault: Fault| {
             match fault.status {
                 Some(404) => Error::failed(missing_crd("TokenRotation")).with_hint(INSTALL_CRDS),
-                Some(400) => Error::wrong_call(format!("the selector is wrong: {fault}")),
+                Some(400) => wrong_selector(&fault),
                 _ => fault.into(),
             }
         })?;
@@ -110,6 +110,11 @@ impl Session {
     async fn set_clock(&self) {
         self.cluster.clock(std::time::Duration::ZERO).await;
     }
+}
+
+/// For a list that the server answered with 400.
+pub fn wrong_selector(fault: &Fault) -> Error {
+    Error::wrong_call(format!("the selector is wrong: {fault}"))
 }
 
 impl Listed {

@@ -70,7 +70,7 @@ pub async fn objection(
         ));
     };
     secret.holds_a_copy(account.as_ref().map(|account| account.uid.as_str())).then_some((
-        "holds a token that was issued for another Secret, account or cluster, and has no power over it",
+        "holds a token that was issued for another Secret, account or cluster, and has no effect on it",
         "`tokenrotor inspect` says whose it is",
     ))
 }

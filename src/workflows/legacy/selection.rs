@@ -10,7 +10,10 @@ use crate::{
     fault::Fault,
     legacy::{LastUse, LegacySecret, Occupant, Tombstone},
     text::count,
-    workflows::{ClusterHandle, Error, session::Session},
+    workflows::{
+        ClusterHandle, Error,
+        session::{Session, wrong_selector},
+    },
 };
 
 pub struct Filter {
@@ -53,7 +56,7 @@ impl Filter {
         );
         session.progress.waiting(None);
         let mut secrets = listed.map_err(|fault: Fault| match fault.status {
-            Some(400) => Error::wrong_call(format!("the selector is wrong: {fault}")),
+            Some(400) => wrong_selector(&fault),
             _ => session.handle().cannot("list Secrets")(fault),
         })?;
         if let Some(namespace) = self.namespace(session).filter(|_| secrets.is_empty()) {

@@ -73,7 +73,7 @@ fn another_type_of_secret_a_copied_token_and_the_callers_own_are_refused() {
     let itself = lab.kubeconfig(&lab.plane.server.url, Identity::Token(&token));
     eventually("the grant to act", || (lab.cli_as(&itself, "legacy list", "").code == Some(0)).then_some(()));
     for verb in ["disable", "retire"] {
-        assert_says(lab.cli(&format!("legacy {verb} copy --yes"), "").failed(1), "has no power over it");
+        assert_says(lab.cli(&format!("legacy {verb} copy --yes"), "").failed(1), "has no effect on it");
         assert_says(
             lab.cli_as(&itself, &format!("legacy {verb} old --yes"), "").failed(1),
             "lock yourself out",
