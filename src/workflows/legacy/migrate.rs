@@ -36,7 +36,7 @@ pub struct Migration {
 #[serde(tag = "action", rename_all = "camelCase")]
 pub enum Change<'a> {
     NoTarget,
-    ChangeController {
+    EditController {
         kind: &'a str,
         name: &'a str,
     },
@@ -124,7 +124,7 @@ impl Migration {
             BTreeSet::from_iter(workload.references.iter().map(|it| (it.field.as_str(), it.secret.as_str())));
         match (self.target.as_deref(), kind, &workload.controller) {
             (None, ..) => Change::NoTarget,
-            (Some(_), _, Some((kind, name))) => Change::ChangeController { kind, name },
+            (Some(_), _, Some((kind, name))) => Change::EditController { kind, name },
             (Some(_), WorkloadKind::Pod | WorkloadKind::Job, None) => {
                 Change::Recreate { fields: fields.iter().map(|(field, _)| *field).collect() }
             }

@@ -138,7 +138,7 @@ fn change_of(
             "  No target here has the same keys. Give it a projected token, or a target of the format Token."
                 .to_owned()
         }
-        Change::ChangeController { kind, name } => {
+        Change::EditController { kind, name } => {
             format!("  {kind} {name} controls it: have that name Secret {target}, and replace it.")
         }
         Change::Recreate { fields } => {
