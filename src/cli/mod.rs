@@ -6,9 +6,7 @@ mod commands;
 mod filenames;
 mod files;
 mod help;
-mod legacy;
 mod lines;
-mod liveness;
 mod output;
 mod pasted;
 mod progress;
@@ -16,6 +14,8 @@ mod remote;
 mod report;
 mod requester;
 mod retired;
+#[cfg(test)]
+mod samples;
 mod selection;
 mod session;
 mod setup;

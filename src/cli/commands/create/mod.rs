@@ -15,7 +15,6 @@ use crate::{
         rules,
     },
     cli::{
-        legacy::{self, LegacyTokens},
         output::{self, Output, Styled, relative, some_of},
         progress,
         remote::RemoteAccess,
@@ -29,6 +28,7 @@ use crate::{
     workflows::{
         Error,
         create::{Create, Request},
+        legacy::{self, LegacyTokens},
         session::Session,
     },
 };
