@@ -139,7 +139,7 @@ macro_rules! written_by_name {
 
         impl PartialEq<$name> for String {
             fn eq(&self, reason: &$name) -> bool {
-                *self == reason.to_string()
+                reason.to_string().eq(self)
             }
         }
     )+};

@@ -80,7 +80,7 @@ impl Ledger {
             };
             // Of a request that is followed by another, only the id is kept.
             let mut earlier =
-                request.earlier.iter().take(REMEMBERED_REQUESTS - 1).filter(|id| validation::is_short(id));
+                request.earlier.iter().take(REMEMBERED_REQUESTS - 1).filter(validation::is_short);
             if !self.has_seen(kind, &request.id)
                 && (!request.is_pending() || earlier.clone().next().is_some())
             {
