@@ -124,8 +124,9 @@ fn a_forced_removal_names_each_live_token_and_report_lists_it_as_an_exception() 
     assert_says(&removed.stderr, "so it may work until");
     removed.ok();
     let log = hub.write_file(&operator.0.log());
-    let report: Value =
-        serde_json::from_str(&hub.cli(&format!("report -o json --log {}", log.display())).stdout).unwrap();
+    // Without -n, which would leave out the hub's own credential.
+    let report = testbed::run(binary().args(["report", "-o", "json", "--log"]).arg(log), "");
+    let report: Value = serde_json::from_str(&report.stdout).unwrap();
     assert_eq!(items(&report["tokens"]).len(), 2);
     for token in items(&report["tokens"]) {
         assert_eq!(
