@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::api::core::v1::ServiceAccount;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,11 +11,8 @@ use super::{
     session::Session,
 };
 use crate::{
-    api::{
-        RemoteCluster,
-        names::{HUB_ID, HUBS_NAMESPACE, ObjectKey},
-    },
-    cluster::{API_VERSION, ObjectRef},
+    api::{RemoteCluster, names::ObjectKey},
+    cluster::API_VERSION,
     hub,
     rbac::roles::{ATTEST_PREFIX, HOME_PREFIX, RBAC, home_of, remote_prefix, role_name},
     rotation::Manifest,
@@ -87,14 +83,10 @@ async fn prefixes_on(remote: &CallersRemote, hub: ClusterHandle<'_>) -> Result<V
     let known = clusters.iter().filter(|cluster| hub::is_same_cluster(cluster.recorded_id(), &remote.id));
     let mut prefixes = Vec::new();
     for cluster in known {
-        let (account, hub_id) = (
-            ObjectRef::core("ServiceAccount", &ObjectKey::new(HUBS_NAMESPACE, &cluster.spec.hub)),
-            hub.id().await?,
-        );
-        let stored: Option<ServiceAccount> =
-            ClusterHandle::remote(&remote.cluster, hub.progress).read(&account).await?;
-        let owner = stored.as_ref().and_then(|stored| stored.metadata.annotations.as_ref()?.get(HUB_ID));
-        if let Some(other) = owner.map(|id| id.trim()).filter(|id| *id != hub_id) {
+        let account = hub::HubAccount::new(Some(&cluster.spec.hub), hub.id().await?);
+        let stored = account.read(ClusterHandle::remote(&remote.cluster, hub.progress)).await?;
+        if let Some(other) = stored.as_ref().and_then(|stored| account.other_hub(stored)) {
+            let account = account.object_ref();
             return Err(Error::failed(format!(
                 "{account} on the remote belongs to another hub, with the ID {other}"
             ))

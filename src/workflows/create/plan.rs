@@ -207,7 +207,8 @@ mod tests {
 
     #[test]
     fn a_secret_that_cannot_be_taken_over_is_refused() {
-        let table: [(&str, fn(&mut StoredSecret)); 5] = [
+        type Change = fn(&mut StoredSecret);
+        let table: [(&str, Change); 5] = [
             ("is not of type Opaque: pass another --secret", |it| it.is_opaque = false),
             ("holds a legacy token", |it| (it.is_opaque, it.is_legacy_token) = (false, true)),
             ("is immutable", |it| it.is_immutable = true),

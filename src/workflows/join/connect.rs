@@ -122,12 +122,12 @@ impl Join<'_> {
         let status = cluster.status.unwrap_or_default();
         let is_up_to_date = status.observed_generation == cluster.metadata.generation;
         let is_out_of_reach = status.condition(Condition::READY).is_some_and(|ready| {
-            [Reason::Unreachable, Reason::Untrusted].iter().any(|reason| reason.to_string() == ready.reason)
+            [Reason::Unreachable, Reason::Untrusted].iter().any(|reason| ready.reason == *reason)
         });
         let has_unknown_marker = rotation
             .status
             .condition(Condition::STALLED)
-            .is_some_and(|it| it.reason == Reason::UnknownMarker.to_string());
+            .is_some_and(|it| it.reason == Reason::UnknownMarker);
         for progress in [
             Readiness::of_conditions(&name.to_string(), &status.conditions, is_up_to_date)
                 .stuck_if(is_up_to_date && is_out_of_reach),
