@@ -29,6 +29,9 @@ mod cluster;
 mod audit;
 
 #[cfg(feature = "operator")]
+mod leak;
+
+#[cfg(feature = "operator")]
 mod legacy;
 
 #[cfg(feature = "operator")]

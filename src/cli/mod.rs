@@ -1,26 +1,24 @@
 //! The command line. Each command is in [`commands`]; the modules beside it are what they share.
 
-mod aftermath;
-mod batch;
 mod commands;
 mod filenames;
 mod files;
+mod found_in;
 mod help;
 mod legacy;
 mod lines;
-mod liveness;
 mod output;
 mod pasted;
 mod remote;
-mod report;
+mod request;
 mod requester;
+mod results;
 mod retired;
 mod selection;
 mod session;
 mod setup;
 mod source;
 mod stream;
-mod trace;
 mod wait;
 
 use std::{path::Path, process::ExitCode};
@@ -29,7 +27,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::{
     commands::{
-        ack, cluster, create, extend, history, inspect, manifests, preflight, rbac, request, status, suspend,
+        ack, cluster, create, extend, history, inspect, manifests, preflight, rbac, revoke, status, suspend,
         token, usage, verify,
     },
     session::Globals,
@@ -94,17 +92,17 @@ Examples:
   tokenrotor revoke -n ci deployer
   tokenrotor revoke -A -l team=payments --yes
   tokenrotor revoke -n ci deployer --direct     when the operator is down")]
-    Revoke(request::RevokeArgs),
+    Revoke(revoke::Args),
 
     /// Issue a new token now; the old one gets its grace period
     #[command(
         after_help = "Examples:\n  tokenrotor rotate -n ci deployer\n  tokenrotor rotate -n ci --all --no-wait"
     )]
-    Rotate(request::Args),
+    Rotate(request::RequestArgs),
 
     /// End the previous token's grace period now, with the proof
     #[command(after_help = "Examples:\n  tokenrotor finalize -n ci deployer")]
-    Finalize(request::Args),
+    Finalize(request::RequestArgs),
 
     /// Keep the previous token alive for longer
     #[command(after_help = "\
@@ -115,7 +113,7 @@ Examples:
 
     /// Deliver the previous token again, if it is still alive
     #[command(after_help = "Examples:\n  tokenrotor rollback -n ci deployer")]
-    Rollback(request::Args),
+    Rollback(request::RequestArgs),
 
     /// Stop minting; grace, revocation and proof go on
     #[command(after_help = "Examples:\n  tokenrotor suspend -n ci deployer")]
@@ -235,11 +233,11 @@ impl Command {
             Self::Cluster(command) => cluster::run(globals, command).await,
             Self::Legacy(command) => commands::legacy::run(globals, command).await,
             Self::Status(args) => status::run(globals, args).await,
-            Self::Revoke(args) => request::revoke(globals, args).await,
-            Self::Rotate(args) => request::run(globals, RequestKind::Rotate, args).await,
-            Self::Finalize(args) => request::run(globals, RequestKind::Finalize, args).await,
+            Self::Revoke(args) => revoke::run(globals, args).await,
+            Self::Rotate(args) => commands::request::run(globals, RequestKind::Rotate, args).await,
+            Self::Finalize(args) => commands::request::run(globals, RequestKind::Finalize, args).await,
             Self::Extend(args) => extend::run(globals, args).await,
-            Self::Rollback(args) => request::run(globals, RequestKind::Rollback, args).await,
+            Self::Rollback(args) => commands::request::run(globals, RequestKind::Rollback, args).await,
             Self::Suspend(args) => suspend::run(globals, true, args).await,
             Self::Resume(args) => suspend::run(globals, false, args).await,
             Self::Ack(args) => ack::run(globals, args).await,

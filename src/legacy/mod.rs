@@ -4,11 +4,13 @@
 //! follow from the names and the account's UID, so a Secret that is made again revives the token.
 
 mod maker;
+mod retirement;
 mod secret;
 mod tombstone;
 
 use k8s_openapi::api::core::v1::Secret;
 pub use maker::Maker;
+pub use retirement::TOKEN_LOST;
 pub use secret::{LastUse, LegacySecret};
 pub use tombstone::{Retirement, Tombstone};
 

@@ -6,13 +6,18 @@
 mod consent;
 mod error;
 mod handle;
+pub mod identify;
 pub mod new_rotation;
 mod progress;
 pub mod prover;
 pub mod remote;
+pub mod request;
 pub mod requester;
+pub mod retire;
+pub mod revoke;
 pub mod session;
 pub mod stored_tokens;
+pub mod token_check;
 pub mod wait;
 
 pub use error::{Error, ErrorKind};

@@ -281,3 +281,34 @@ fn the_token_of_a_deleted_rotation_does_not_kill_that_of_its_namesake() {
         "cut or broken up",
     );
 }
+
+#[test]
+fn a_direct_proof_waits_as_long_as_the_remote_caches_a_token() {
+    let plane = ControlPlane::start(&[]);
+    let hub = Hub::install(&plane, &REMOTE, "cached");
+    let operator = hub.start_operator();
+    hub.add("").ok();
+    for name in ["found", "named"] {
+        hub.create(name, "").ok();
+    }
+    drop(operator);
+    let patch = json!({"spec": {"authCacheTTL": "20s"}}).to_string();
+    plane.kubectl(&["patch", "remotecluster", "prod", "--type=merge", "-p", &patch], "").ok();
+    let time = |value: &Value| text(value).parse::<chrono::DateTime<chrono::Utc>>().unwrap();
+
+    // This revocation's own evidence shows a time from before the other's deletion, by the remote's clock.
+    let unproven = reports(&hub.cli_on_both("revoke named --direct --no-wait -o json"));
+    let before = time(&unproven[0]["proof"][0]["markerDeletedAt"]);
+    let remote = REMOTE.admin_kubeconfig();
+    let words = format!("revoke --found-in - --direct --yes -o json --remote-kubeconfig {}", remote.display());
+    let found = |rotation| reports(&hub.tenant.cli(&words, &hub.token(rotation))).remove(0);
+    let (deleted, ended) = std::thread::scope(|scope| {
+        let ended = scope.spawn(|| found("named"));
+        (found("found"), ended.join().unwrap())
+    });
+
+    assert_eq!([&deleted["action"], &ended["standing"]], ["delete its marker", "Ended"]);
+    for report in [deleted, ended] {
+        assert!((time(&report["rejectedAt"]) - before).num_seconds() >= 21, "{before}: {report}");
+    }
+}

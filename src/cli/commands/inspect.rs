@@ -5,12 +5,12 @@ use serde::Serialize;
 use crate::{
     api::names::ObjectKey,
     cli::{
+        found_in,
         output::{self, Encoding, Output, Styled, relative},
         remote::RemoteAccess,
         session::Globals,
-        trace::{self, Binding, Presence, Probe, Standing, Trace, Tracer, claimed},
     },
-    evidence::Verdict,
+    leak::{self, BoundKind, FoundToken, claimed, claimed_account},
     time::{Time, stamp},
     token::Token,
     workflows::Error,
@@ -35,7 +35,7 @@ pub struct Args {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Findings {
+struct Inspection {
     service_account: ObjectKey,
     issuer: String,
     audiences: Vec<String>,
@@ -51,7 +51,8 @@ struct Findings {
     /// What `accepted` rests on, or why it is absent.
     acceptance: String,
     /// These are absent offline.
-    standing: Option<&'static str>,
+    #[serde(rename = "standing")]
+    class: Option<&'static str>,
     message: Option<String>,
     rotation: Option<ObjectKey>,
     revision: Option<i64>,
@@ -63,92 +64,38 @@ struct Findings {
 
 #[derive(Serialize)]
 struct BoundTo {
-    kind: &'static str,
+    kind: BoundKind,
     name: String,
 }
 
 pub async fn run(globals: &Globals, Args { offline, probe, output, access }: Args) -> Result<(), Error> {
-    let tokens = trace::find_tokens("-".as_ref())?.tokens;
-    let mut findings: Vec<Findings> = tokens.iter().map(Findings::of).collect();
-    let mut now = chrono::Utc::now();
-    if !offline {
-        let tracer = Tracer::connect(globals, &access).await?;
-        for (findings, mut trace) in findings.iter_mut().zip(tracer.trace(&tokens).await) {
-            if let Standing::Failed(cause) = trace.standing {
-                return Err(Error::failed(cause));
-            }
-            let cluster = trace.issuer.map_or(&tracer.session.cluster, |issuer| issuer.handle.cluster);
-            // Among several, the user may not have meant one that is from elsewhere.
-            let may_be_sent = trace.issuer.is_some() || trace.place.is_none() && tokens.len() == 1;
-            if probe && may_be_sent && trace.probe.is_none() {
-                trace.probe = Some(Probe::send(cluster, trace.token).await?);
-            }
-            findings.add(&trace, &cluster.url());
-        }
-        now = tracer.session.cluster.now();
-    }
+    let tokens = found_in::find_tokens("-".as_ref())?.tokens;
+    let (inspections, now): (Vec<Inspection>, Time) = if offline {
+        (tokens.iter().map(Inspection::offline).collect(), chrono::Utc::now())
+    } else {
+        let clusters = found_in::connect(globals, &access).await?;
+        let found = clusters.inspect(&tokens, probe).await?;
+        (found.iter().map(Inspection::of).collect(), clusters.session.cluster.now())
+    };
     // A document for each token, so that the output for one token is the same alone and among others.
-    for (index, findings) in findings.iter().enumerate() {
+    for (index, inspection) in inspections.iter().enumerate() {
         match output.encoding {
             Some(Encoding::Yaml) if index > 0 => output::print_document("---")?,
             None if index > 0 => output::print(&Styled::line(""))?,
             _ => {}
         }
-        output.print(findings, || findings.render(now))?;
+        output.print(inspection, || inspection.render(now))?;
     }
     Ok(())
 }
 
-/// Whether the cluster at `url` accepts the token, if it can be told, and the same in words.
-fn acceptance(trace: &Trace<'_>, url: &str) -> (Option<bool>, String) {
-    const NOT_SENT: &str = "It was not sent, which would count as a use; --probe sends it";
-    let Some(Probe { review, credential }) = &trace.probe else {
-        return match (&trace.standing, &trace.binding, trace.issuer) {
-            (Standing::Legacy, Presence::Legacy(secret), _) if secret.is_disabled => {
-                (None, format!("it should not be, while Secret {} is disabled. {NOT_SENT}", secret.key))
-            }
-            (Standing::Legacy, Presence::Legacy(secret), _) => {
-                (Some(true), format!("yes, since Secret {} at {url} holds it. {NOT_SENT}", secret.key))
-            }
-            (.., None) if trace.place.is_some() => {
-                (None, "not asked: pass --remote-context for its cluster".to_owned())
-            }
-            _ => (
-                None,
-                format!(
-                    "cannot tell, since it was not sent to {url}; --probe sends it, if it is the only one"
-                ),
-            ),
-        };
-    };
-    match (review.verdict(), credential.own_audience, review.gateway()) {
-        (Verdict::Accepted, true, _) => {
-            (Some(true), format!("yes, for its audiences, by a TokenReview at {url}"))
-        }
-        (Verdict::Accepted, _, Some(gateway)) => {
-            (Some(true), format!("yes, by a TokenReview at {url}; on this route {gateway}"))
-        }
-        (Verdict::Accepted, ..) => (Some(true), format!("yes, by {url}")),
-        (Verdict::Rejected, ..) if trace.issuer.is_none() => {
-            (None, format!("not by {url}, which may not be its cluster"))
-        }
-        (Verdict::Rejected, ..) => (Some(false), format!("no, {url} rejects it")),
-        (Verdict::Unjudged, false, _) => (None, format!("cannot tell: {}", review.obstacle())),
-        (Verdict::Unjudged, true, _) => (
-            None,
-            "cannot tell: to ask for its audiences, you need the right to create tokenreviews".to_owned(),
-        ),
-    }
-}
-
-impl Findings {
-    fn of(token: &Token) -> Self {
+impl Inspection {
+    fn offline(token: &Token) -> Self {
         let claims = token.claims();
         let bound_to =
-            Binding::of(token).map(|Binding { kind, name, .. }| BoundTo { kind, name: claimed(name) });
-        let (namespace, name) = claims.account().unwrap_or_default();
+            leak::BoundTo::of(token).map(|it| BoundTo { kind: it.kind, name: claimed(it.name) });
         Self {
-            service_account: ObjectKey::new(claimed(namespace), claimed(name)),
+            service_account: claimed_account(token),
             issuer: claimed(&claims.iss),
             audiences: claims.aud.iter().map(|audience| claimed(audience)).collect(),
             credential_id: claims.credential_id().as_deref().map(claimed),
@@ -159,7 +106,7 @@ impl Findings {
             bound_to,
             accepted: None,
             acceptance: "not asked, and the signature was not checked".to_owned(),
-            standing: None,
+            class: None,
             message: None,
             rotation: None,
             revision: None,
@@ -168,19 +115,25 @@ impl Findings {
         }
     }
 
-    fn add(&mut self, trace: &Trace<'_>, url: &str) {
-        (self.accepted, self.acceptance) = acceptance(trace, url);
-        (self.standing, self.message) = (Some(trace.standing.name()), Some(trace.description()));
-        (self.rotation, self.revision) =
-            trace.place.as_ref().map(|place| (place.rotation.key().clone(), place.revision)).unzip();
-        (self.command, self.side_effects) = (trace.command(), trace.side_effects());
+    fn of(found: &FoundToken) -> Self {
+        let (accepted, acceptance) = found.acceptance();
+        Self {
+            accepted,
+            acceptance,
+            class: Some(found.class.name()),
+            message: Some(found.description()),
+            rotation: found.place.as_ref().map(|place| place.rotation.key().clone()),
+            revision: found.place.as_ref().map(|place| place.revision),
+            command: found.command(),
+            side_effects: found.side_effects(),
+            ..Self::offline(&found.token)
+        }
     }
 
     fn render(&self, now: Time) -> Styled {
         let when = |time: Time| format!("{} ({})", stamp(time), relative(time, now));
         let bound_to = self.bound_to.as_ref().map(|BoundTo { kind, name }| format!("{kind} {name}"));
-        let offline_advice = self
-            .standing
+        let offline_advice = self.class
             .is_none()
             .then(|| "ask its cluster, with `tokenrotor revoke --found-in`".to_owned());
         let rows = [
@@ -198,5 +151,18 @@ impl Findings {
             ("", self.side_effects.map(str::to_owned)),
         ];
         Styled::table(rows.into_iter().filter_map(|(label, value)| Some(vec![label.into(), value?.into()])))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::leak::{Role, TokenClass};
+
+    #[test]
+    fn a_token_is_shown_with_what_kills_it_and_offline_with_its_claims_alone() {
+        let found = FoundToken::example(TokenClass::Previous, Role::Previous { has_marker: true });
+        let [online, offline] = [Inspection::of(&found), Inspection::offline(&found.token)].map(|it| it.render(found.seen_at));
+        insta::assert_snapshot!(anstream::adapter::strip_str(&format!("{online}\n{offline}")));
     }
 }

@@ -3,18 +3,16 @@
 //!
 //! No token is sent to the API server while its Secret holds it: the server would record that as a use.
 
+mod disable;
 mod list;
 mod migrate;
 mod plan;
 mod retire;
 mod rights;
 mod selection;
-mod trial;
 mod users;
 
-pub use self::retire::{NOT_FINAL, concerns, retire_one};
-use self::trial::Switch;
-use crate::{cli::session::Globals, workflows::Error};
+use crate::{cli::session::Globals, workflows::{Error, retire::Switch}};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -37,11 +35,11 @@ Examples:
 Examples:
   tokenrotor legacy disable -n ci deployer-token
   tokenrotor legacy disable -A --unused-for 90d")]
-    Disable(selection::Subjects),
+    Disable(disable::Args),
 
     /// Let a disabled token work again
     #[command(after_help = "Examples:\n  tokenrotor legacy enable -n ci deployer-token")]
-    Enable(selection::Subjects),
+    Enable(disable::Args),
 
     /// Kill a token, keep its Secret from being made again, and prove it dead
     #[command(after_help = "\
@@ -55,8 +53,8 @@ pub async fn run(globals: &Globals, command: Command) -> Result<(), Error> {
     match command {
         Command::List(args) => list::run(globals, args).await,
         Command::Migrate(args) => migrate::run(globals, *args).await,
-        Command::Disable(subjects) => trial::run(globals, Switch::Disable, subjects).await,
-        Command::Enable(subjects) => trial::run(globals, Switch::Enable, subjects).await,
+        Command::Disable(args) => disable::run(globals, Switch::Disable, args).await,
+        Command::Enable(args) => disable::run(globals, Switch::Enable, args).await,
         Command::Retire(args) => retire::run(globals, args).await,
     }
 }

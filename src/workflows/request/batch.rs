@@ -1,24 +1,23 @@
 //! Requests to some rotations, from making them to their results: the proof, or the delivery.
 
-mod progress;
-
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
+use chrono::{SecondsFormat, SubsecRound};
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use self::progress::Request;
 use super::{
-    aftermath,
-    output::Spinner,
-    report::{Report, RequestState},
+    follow_up::add_follow_up,
+    result::{RequestState, RotationResult},
+    tracking::Request,
 };
 use crate::{
-    api::{RequestKind, Requester, names::ObjectKey},
+    api::{self, RequestKind, Requester, names::ObjectKey},
     rotation::Rotation,
+    time::Time,
     workflows::{
         CONCURRENCY, Error,
         remote::CallersRemote,
@@ -31,11 +30,18 @@ const POLL: Duration = Duration::from_millis(200);
 /// After this long without an answer, the operator is probably down: it answers within a second.
 const SILENCE: Duration = Duration::from_secs(5);
 
+/// When an `extend` has a grace period end.
+#[derive(Clone, Copy, Debug)]
+pub enum GraceEnd {
+    At(Time),
+    LaterBy(api::Duration),
+}
+
 pub struct Batch<'a> {
     session: &'a Session,
     remote: Option<&'a CallersRemote>,
     open: BTreeMap<ObjectKey, Request>,
-    reports: BTreeMap<ObjectKey, Report>,
+    results: BTreeMap<ObjectKey, RotationResult>,
 }
 
 impl<'a> Batch<'a> {
@@ -49,8 +55,23 @@ impl<'a> Batch<'a> {
             .await
     }
 
-    /// For requests whose value has a meaning.
-    pub async fn with_ids(
+    /// The value of an `extend` is the grace period's new end.
+    pub async fn extend(session: &'a Session, requester: &Requester, rotations: impl Iterator<Item = Rotation>, end: GraceEnd) -> Self {
+        let now = session.cluster.now();
+        let request = |rotation: Rotation| {
+            let planned = rotation.status.previous.as_ref().and_then(|previous| previous.grace_ends_at);
+            let end = match end {
+                GraceEnd::At(end) => end,
+                GraceEnd::LaterBy(span) => planned.unwrap_or(now).max(now) + chrono::TimeDelta::from(span),
+            };
+            // The operator drops the fraction. It makes the value new, even if this time was refused before.
+            let value = end.trunc_subsecs(0) + (now - now.trunc_subsecs(0));
+            (RequestKind::Extend, value.to_rfc3339_opts(SecondsFormat::Micros, true), rotation)
+        };
+        Self::with_ids(session, requester, rotations.map(request)).await
+    }
+
+    async fn with_ids(
         session: &'a Session,
         requester: &Requester,
         requests: impl Iterator<Item = (RequestKind, String, Rotation)>,
@@ -62,17 +83,17 @@ impl<'a> Batch<'a> {
             (result, kind, id, rotation)
         };
         let mut made = stream::iter(requests).map(annotate).buffered(CONCURRENCY);
-        let mut batch = Self { session, remote: None, open: BTreeMap::new(), reports: BTreeMap::new() };
+        let mut batch = Self { session, remote: None, open: BTreeMap::new(), results: BTreeMap::new() };
         while let Some((result, kind, id, rotation)) = made.next().await {
             let key = rotation.key();
-            let report = match result {
+            let result = match result {
                 Ok(()) => {
                     batch.open.insert(key.clone(), Request::new(kind, &id, &rotation));
-                    Report::new(key, RequestState::Requested, format!("{kind} is requested"))
+                    RotationResult::new(key, RequestState::Requested, format!("{kind} is requested"))
                 }
-                Err(fault) => Report::new(key, RequestState::Failed, Error::from(fault).to_string()),
+                Err(fault) => RotationResult::new(key, RequestState::Failed, Error::from(fault).to_string()),
             };
-            batch.reports.insert(key.clone(), report);
+            batch.results.insert(key.clone(), result);
         }
         batch
     }
@@ -97,39 +118,40 @@ impl<'a> Batch<'a> {
     }
 
     /// As things stand.
-    pub fn reports(self) -> Vec<Report> {
-        self.reports.into_values().map(|report| report.on(&self.session.cluster)).collect()
+    pub fn results(self) -> Vec<RotationResult> {
+        self.results.into_values().map(|result| result.on(&self.session.cluster)).collect()
     }
 
     /// `fetch` reads the rotations again.
     pub async fn wait(
         mut self,
-        deadline: Instant,
+        timeout: api::Duration,
         fetch: impl AsyncFn() -> Result<Vec<Listed>, Error>,
-    ) -> Vec<Report> {
+    ) -> Vec<RotationResult> {
         let revokes = self.open.iter().filter(|(_, request)| request.kind == RequestKind::Revoke);
         let revokes: BTreeSet<ObjectKey> = revokes.map(|(key, _)| key.clone()).collect();
+        let deadline = Instant::now() + Duration::from_secs(timeout.as_secs().into());
         let last_seen = self.poll(deadline, fetch).await;
         let revoked =
-            self.reports.iter_mut().filter(|(key, report)| revokes.contains(key) && report.has_revoked());
-        let revoked = revoked.filter_map(|(key, report)| Some((last_seen.get(key)?, report)));
-        aftermath::add(&self.session.cluster, self.remote, revoked.collect()).await;
-        self.reports()
+            self.results.iter_mut().filter(|(key, result)| revokes.contains(key) && result.has_revoked());
+        let revoked = revoked.filter_map(|(key, result)| Some((last_seen.get(key)?, result)));
+        add_follow_up(&self.session.cluster, self.remote, revoked.collect()).await;
+        self.results()
     }
 
-    /// Keeps the reports up to date until no request is open. Returns the rotations as they were last seen.
+    /// Keeps the results up to date until no request is open. Returns the rotations as they were last seen.
     async fn poll(
         &mut self,
         deadline: Instant,
         fetch: impl AsyncFn() -> Result<Vec<Listed>, Error>,
     ) -> BTreeMap<ObjectKey, Rotation> {
-        let Self { open, reports, .. } = self;
+        let Self { open, results, session, .. } = self;
         let has_revokes = open.values().any(|request| request.kind == RequestKind::Revoke);
         let mut last_seen = BTreeMap::new();
         if open.is_empty() {
             return last_seen;
         }
-        let (started_at, spinner) = (Instant::now(), Spinner::start());
+        let (started_at, progress) = (Instant::now(), &session.progress);
         let mut has_warned = false;
         while !open.is_empty() {
             let asked_at = Instant::now();
@@ -140,32 +162,32 @@ impl<'a> Batch<'a> {
                         .map(|listed| (listed.rotation.key().clone(), listed.rotation))
                         .collect();
                     open.retain(|key, request| {
-                        let report = match last_seen.get(key) {
+                        let result = match last_seen.get(key) {
                             Some(rotation) => request.progress(rotation),
                             None => {
-                                Report::new(key, RequestState::Failed, "it was deleted, or no longer matches")
+                                RotationResult::new(key, RequestState::Failed, "it was deleted, or no longer matches")
                             }
                         };
-                        let is_open = report.state.is_open();
-                        reports.insert(key.clone(), report);
+                        let is_open = result.state.is_open();
+                        results.insert(key.clone(), result);
                         is_open
                     });
                 }
                 // The API server may come back, and the request stands.
-                Err(error) => reports
+                Err(error) => results
                     .extend(open.keys().map(|key| {
-                        (key.clone(), Report::new(key, RequestState::Working, error.to_string()))
+                        (key.clone(), RotationResult::new(key, RequestState::Working, error.to_string()))
                     })),
             }
 
-            let waiting = || open.keys().filter_map(|key| reports.get(key));
+            let waiting = || open.keys().filter_map(|key| results.get(key));
             let Some(first) = waiting().next() else { break };
             let others =
                 if open.len() > 1 { format!(" (and {} more)", open.len() - 1) } else { String::new() };
-            spinner.show(format!("{}: {}{others}", first.rotation, first.message));
+            progress.waiting(Some(&format!("{}: {}{others}", first.rotation, first.message)));
             let is_unanswered = started_at.elapsed() >= SILENCE
-                && waiting().all(|report| report.state == RequestState::Requested);
-            let note = match waiting().find(|report| report.state == RequestState::Pending) {
+                && waiting().all(|result| result.state == RequestState::Requested);
+            let note = match waiting().find(|result| result.state == RequestState::Pending) {
                 Some(blocked) => Some(format!("{}: {}", blocked.rotation, blocked.message)),
                 None if is_unanswered && has_revokes => Some(
                     "the operator does not answer; if it is down, run this again with --direct".to_owned(),
@@ -173,16 +195,17 @@ impl<'a> Batch<'a> {
                 None => is_unanswered.then(|| "the operator does not answer: is it running?".to_owned()),
             };
             if let Some(note) = note.filter(|_| !has_warned) {
-                spinner.warn(&note);
+                progress.warn(&note);
                 has_warned = true;
             }
             if Instant::now() >= deadline {
-                open.keys().for_each(|key| _ = reports.get_mut(key).map(Report::time_out));
+                open.keys().for_each(|key| _ = results.get_mut(key).map(RotationResult::time_out));
                 break;
             }
             // Wait at least as long as the list took, so that polling a long list does not load the server.
             sleep(POLL.max(asked_at.elapsed())).await;
         }
+        progress.waiting(None);
         last_seen
     }
 }

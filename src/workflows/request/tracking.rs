@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::result::{Detail, RequestState, RotationResult};
 use crate::{
     api::{
         Cause, Condition, ConditionStatus, Outcome, RequestKind, RequestResult, RequestStatus, RetiredToken,
     },
-    cli::report::{Remark, Report, RequestState},
     evidence::is_open,
     rotation::Rotation,
 };
@@ -48,17 +48,17 @@ impl Request {
         (self.to_prove, self.settled) = (revisions, None);
     }
 
-    pub fn progress(&mut self, rotation: &Rotation) -> Report {
-        let report = |state, message: &str| Report::new(rotation.key(), state, message);
+    pub fn progress(&mut self, rotation: &Rotation) -> RotationResult {
+        let result = |state, message: &str| RotationResult::new(rotation.key(), state, message);
         let Some(answer) = &self.done.clone().or_else(|| self.answer(rotation).cloned()) else {
-            return report(RequestState::Requested, "waiting for the operator");
+            return result(RequestState::Requested, "waiting for the operator");
         };
         match (answer.result, self.kind) {
-            (RequestResult::Pending, _) => report(RequestState::Pending, &answer.message),
+            (RequestResult::Pending, _) => result(RequestState::Pending, &answer.message),
             (RequestResult::Refused, kind) => {
-                report(RequestState::Refused, &format!("{kind} was refused: {}", answer.message))
+                result(RequestState::Refused, &format!("{kind} was refused: {}", answer.message))
             }
-            (RequestResult::Done, RequestKind::Extend) => report(RequestState::Done, &answer.message),
+            (RequestResult::Done, RequestKind::Extend) => result(RequestState::Done, &answer.message),
             (RequestResult::Done, RequestKind::Revoke | RequestKind::Finalize | RequestKind::Inspect) => {
                 self.done = Some(answer.clone());
                 self.proof(rotation, answer)
@@ -66,15 +66,15 @@ impl Request {
             (RequestResult::Done, RequestKind::Rotate | RequestKind::Rollback) => {
                 match rotation.status.condition(Condition::DELIVERED) {
                     Some(delivered) if delivered.status == ConditionStatus::True => {
-                        let mut report =
-                            report(RequestState::Done, &format!("{}; {}", answer.message, delivered.message));
+                        let mut result =
+                            result(RequestState::Done, &format!("{}; {}", answer.message, delivered.message));
                         let previous = rotation.status.condition(Condition::PREVIOUS_REVOKED);
-                        report.remarks.extend(
+                        result.details.extend(
                             previous
                                 .filter(|_| rotation.status.previous.is_some())
-                                .map(|previous| Remark::Fact(previous.message.clone())),
+                                .map(|previous| Detail::Fact(previous.message.clone())),
                         );
-                        report
+                        result
                     }
                     delivered => {
                         let cause = delivered.map_or("it is not delivered", |delivered| &delivered.message);
@@ -83,7 +83,7 @@ impl Request {
                         } else {
                             RequestState::Pending
                         };
-                        report(state, &format!("{}, but {cause}", answer.message))
+                        result(state, &format!("{}, but {cause}", answer.message))
                     }
                 }
             }
@@ -96,30 +96,30 @@ impl Request {
         rotation.status.requests.get(self.kind).filter(|answer| answer.id == self.id || is_later(&answer.id))
     }
 
-    fn proof(&mut self, rotation: &Rotation, answer: &RequestStatus) -> Report {
+    fn proof(&mut self, rotation: &Rotation, answer: &RequestStatus) -> RotationResult {
         let status = &rotation.status;
         let previous = status.condition(Condition::PREVIOUS_REVOKED);
         if let Some(unrevocable) =
             previous.filter(|previous| previous.reason == Outcome::ValidUntilExpiry.to_string())
         {
-            return Report::new(rotation.key(), RequestState::Failed, &unrevocable.message);
+            return RotationResult::new(rotation.key(), RequestState::Failed, &unrevocable.message);
         }
         self.complete_to_prove(&status.history);
         // A restore from backup can put a revision in the history twice. The newest entry counts.
         let concerned = status.history.iter().rev().filter(|record| self.to_prove.contains(&record.revision));
         self.records.extend(concerned.map(|record| (record.revision, record.clone())));
-        let report =
-            Report::of_proof(rotation.key(), &answer.message, self.records.values().rev().cloned().collect());
+        let result =
+            RotationResult::of_proof(rotation.key(), &answer.message, self.records.values().rev().cloned().collect());
         match self.to_prove.iter().find(|revision| !self.records.contains_key(revision)) {
-            Some(missing) if report.state == RequestState::Done => Report {
+            Some(missing) if result.state == RequestState::Done => RotationResult {
                 state: RequestState::Failed,
                 message: format!(
                     "{}, but the history does not show revision {missing}, so there is no proof",
                     answer.message
                 ),
-                ..report
+                ..result
             },
-            _ => report,
+            _ => result,
         }
     }
 

@@ -4,23 +4,21 @@ use std::collections::BTreeMap;
 
 use crate::{
     api::RemoteCluster,
-    cli::report::{Report, RequestState},
     cluster::Cluster,
     rotation::Rotation,
-    workflows::remote::{self, CallersRemote},
+    workflows::{remote::{self, CallersRemote}, request::{RequestState, RotationResult}},
 };
 
-/// Those rotations, linked, and a report for each of the other remote ones.
+/// Those rotations, linked, and a result for each of the other remote ones.
 pub async fn sort_out(
     home: &Cluster,
     remote: Option<&CallersRemote>,
     rotations: impl Iterator<Item = &Rotation>,
-) -> (Vec<Rotation>, Vec<Report>) {
+) -> (Vec<Rotation>, Vec<RotationResult>) {
     let mut clusters: BTreeMap<&String, Result<RemoteCluster, String>> = BTreeMap::new();
-    let (mut linked, mut reports) = (Vec::new(), Vec::new());
+    let (mut linked, mut results) = (Vec::new(), Vec::new());
     for rotation in rotations {
         let Some(name) = rotation.remote.as_ref().map(|remote| &remote.cluster) else { continue };
-        let mut report = |state, message: &str| reports.push(Report::new(rotation.key(), state, message));
         let is_reached = match remote {
             Some(remote) => {
                 remote.must_be(name, rotation.status.cluster_id.as_deref()).map_err(|error| error.to_string())
@@ -35,12 +33,16 @@ pub async fn sort_out(
             .and_then(|()| clusters[name].as_ref())
             .map(|cluster| remote::link(rotation, cluster))
         {
-            Err(cause) => report(RequestState::Failed, &format!("nothing was revoked: {cause}")),
+            Err(cause) => results.push(not_revoked(rotation, cause)),
             Ok(rotation) => match rotation.why_not_to_revoke() {
-                Some(refusal) => report(RequestState::Refused, &refusal),
+                Some(refusal) => results.push(RotationResult::new(rotation.key(), RequestState::Refused, refusal)),
                 None => linked.push(rotation),
             },
         }
     }
-    (linked, reports)
+    (linked, results)
+}
+
+pub fn not_revoked(rotation: &Rotation, cause: &impl std::fmt::Display) -> RotationResult {
+    RotationResult::new(rotation.key(), RequestState::Failed, format!("nothing was revoked: {cause}"))
 }

@@ -1,10 +1,10 @@
-//! What a found token is, from what was read and asked. No I/O.
+//! What a found token is, from what was read and asked.
 
-use super::{Presence, Role};
+use super::{bound::Presence, place::Role};
 use crate::evidence::{Verdict, is_proven};
 
 #[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Standing {
+pub enum TokenClass {
     Current,
     Previous,
     /// The current or previous credential of a hub for a remote.
@@ -21,7 +21,7 @@ pub enum Standing {
     /// The caller lacks the rights or the access to tell whether it is.
     Unchecked,
     /// A call failed.
-    Failed(String),
+    Failed { cause: String, hint: Option<String> },
 }
 
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ pub struct Facts<'a> {
     pub has_expired: bool,
 }
 
-impl Standing {
+impl TokenClass {
     pub fn of(facts: &Facts<'_>) -> Self {
         let is_genuine = facts.is_stored == Some(true) || facts.verdict == Some(Verdict::Accepted);
         match (facts.role, facts.binding) {
@@ -69,7 +69,7 @@ impl Standing {
             Self::Ended => "Ended",
             Self::Foreign => "Foreign",
             Self::Forged => "Forged",
-            Self::Unchecked | Self::Failed(_) => "Unchecked",
+            Self::Unchecked | Self::Failed { .. } => "Unchecked",
         }
     }
 }
@@ -112,25 +112,25 @@ mod tests {
         for (facts, expected) in [
             (
                 Facts { verdict: None, has_issuer: false, account: &Presence::Gone, ..CURRENT },
-                Standing::Current,
+                TokenClass::Current,
             ),
             // An ECDSA signature can be changed into another valid one.
-            (Facts { is_stored: Some(false), ..CURRENT }, Standing::Current),
-            (Facts { is_stored: Some(false), verdict: None, ..CURRENT }, Standing::Forged),
-            (Facts { is_stored: None, verdict: rejected, ..CURRENT }, Standing::Forged),
-            (Facts { is_stored: None, verdict: Some(Verdict::Unjudged), ..CURRENT }, Standing::Unchecked),
+            (Facts { is_stored: Some(false), ..CURRENT }, TokenClass::Current),
+            (Facts { is_stored: Some(false), verdict: None, ..CURRENT }, TokenClass::Forged),
+            (Facts { is_stored: None, verdict: rejected, ..CURRENT }, TokenClass::Forged),
+            (Facts { is_stored: None, verdict: Some(Verdict::Unjudged), ..CURRENT }, TokenClass::Unchecked),
             (
                 Facts { is_stored: None, verdict: rejected, binding: &Presence::Unknown, ..CURRENT },
-                Standing::Unchecked,
+                TokenClass::Unchecked,
             ),
-            (Facts { role: Some(&Role::Current { has_marker: false }), ..CURRENT }, Standing::Unmanaged),
-            (Facts { binding: &Presence::Gone, ..CURRENT }, Standing::Ended),
+            (Facts { role: Some(&Role::Current { has_marker: false }), ..CURRENT }, TokenClass::Unmanaged),
+            (Facts { binding: &Presence::Gone, ..CURRENT }, TokenClass::Ended),
             (
                 Facts { binding: &Presence::Gone, is_stored: Some(false), verdict: rejected, ..CURRENT },
-                Standing::Forged,
+                TokenClass::Forged,
             ),
         ] {
-            assert_eq!(Standing::of(&facts), expected);
+            assert_eq!(TokenClass::of(&facts), expected);
         }
     }
 
@@ -140,10 +140,10 @@ mod tests {
         let record = json!({"revision": 1, "issuedAt": time, "expiresAt": time, "cause": "Scheduled", "outcome": "Revoked", "rejectedAt": time});
         let role = Role::Retired(serde_json::from_value(record).unwrap());
         let back = Facts { role: Some(&role), is_stored: None, ..CURRENT };
-        assert_eq!(Standing::of(&back), Standing::Unmanaged);
+        assert_eq!(TokenClass::of(&back), TokenClass::Unmanaged);
         assert_eq!(
-            Standing::of(&Facts { verdict: None, binding: &Presence::Unknown, ..back }),
-            Standing::Ended
+            TokenClass::of(&Facts { verdict: None, binding: &Presence::Unknown, ..back }),
+            TokenClass::Ended
         );
     }
 }

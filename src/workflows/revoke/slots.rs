@@ -7,12 +7,13 @@ use futures::future::join_all;
 
 use crate::{
     api::{Slot, names::ObjectKey},
-    cluster::{Clock, Cluster, has_marker_label},
+    cluster::{Cluster, has_marker_label},
     delivery::StoredSecret,
     evidence::{Marker, SlotState},
     fault::Found,
     rotation::Rotation,
     time::Time,
+    workflows::prover::Prover,
 };
 
 /// The Secrets that had the marker's label before the first deletion.
@@ -61,9 +62,9 @@ impl<'a> SlotDeletions<'a> {
     }
 
     /// Deletes what is a marker by its own metadata or its shape.
-    pub async fn delete(&mut self, cluster: &Cluster, clock: &Clock) {
+    pub async fn delete(&mut self, prover: &Prover<'_>) {
         let rotation = self.rotation;
-        join_all(self.slots.iter_mut().map(|slot| slot.delete(cluster, clock, rotation))).await;
+        join_all(self.slots.iter_mut().map(|slot| slot.delete(prover, rotation))).await;
     }
 
     pub async fn read_the_rest(&mut self, cluster: &Cluster) {
@@ -86,14 +87,14 @@ impl<'a> SlotDeletions<'a> {
 
     /// Judges the slots in which nothing was deleted again, now that the UIDs of the tokens' markers are
     /// `known`, and deletes the markers that this reveals.
-    pub async fn delete_the_rest(&mut self, cluster: &Cluster, clock: &Clock, known: &[&Marker]) {
+    pub async fn delete_the_rest(&mut self, prover: &Prover<'_>, known: &[&Marker]) {
         let is_known = |uid: &str| known.iter().any(|marker| marker.uid == uid);
         for slot in self.slots.iter_mut().filter(|slot| slot.revoked.is_none()) {
             let Some(found) = slot.found.clone() else { continue };
             let found = found.map(|secret| secret.filter(|secret| !slot.is_new || is_known(&secret.uid)));
             slot.state = SlotState::new(found, &self.rotation.owner, is_known);
-            slot.seen_at = Some(clock.now());
-            slot.delete(cluster, clock, self.rotation).await;
+            slot.seen_at = Some(prover.now());
+            slot.delete(prover, self.rotation).await;
         }
     }
 
@@ -123,14 +124,10 @@ impl<'a> SlotDeletions<'a> {
 }
 
 impl OneSlot {
-    async fn delete(&mut self, cluster: &Cluster, clock: &Clock, rotation: &Rotation) {
+    async fn delete(&mut self, prover: &Prover<'_>, rotation: &Rotation) {
         let Some(marker) = self.state.to_revoke(self.slot) else { return };
-        let left = match cluster.delete_secret(&self.key, &marker.uid).await {
-            // Another Secret has taken the marker's place, so the marker is gone.
-            Err(fault) if fault.is_conflict() => Ok(None),
-            left => left,
-        };
+        let left = prover.delete(&self.key, &marker.uid).await;
         self.state = SlotState::new(left, &rotation.owner, |uid| uid == marker.uid);
-        (self.revoked, self.seen_at) = (Some(marker), Some(clock.now()));
+        (self.revoked, self.seen_at) = (Some(marker), Some(prover.now()));
     }
 }

@@ -11,36 +11,37 @@ use crate::{
     cluster::Cluster,
     fault::Fault,
     legacy::{LegacySecret, Occupant, Retirement, Tombstone},
+    workflows::{Error, prover::Prover},
 };
 
 /// The longest that one name is fought over, so that it does not hold up the others.
 const MAX_TIME_LIMIT: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// Without a `secret`, there was none under that name. The error says how things stand, and what to do.
+/// Without a `secret`, there was none under that name.
 pub async fn with_tombstone(
-    cluster: &Cluster,
+    prover: &Prover<'_>,
     key: &ObjectKey,
     secret: Option<&LegacySecret>,
-    time_limit: Duration,
-) -> Result<Tombstone, String> {
+    ) -> Result<Tombstone, Error> {
+    let cluster = prover.cluster;
     let account = secret.map(|secret| secret.account.name.clone());
     let manifest =
         || Tombstone::manifest(key, &Retirement::begin(account.clone(), cluster.now().trunc_subsecs(0)));
     if let Err(fault) = cluster.create_tombstone(key, &manifest(), true).await
         && !fault.is_conflict()
     {
-        return Err(format!("it was left as it is, since its tombstone could not be made: {fault}"));
+        return Err(Error::failed(format!("it was left as it is, since its tombstone could not be made: {fault}")));
     }
 
-    let give_up_at = Instant::now() + time_limit.min(MAX_TIME_LIMIT);
+    let give_up_at = Instant::now() + prover.timeout().min(MAX_TIME_LIMIT);
     let mut in_the_way = secret.map(|secret| secret.uid.clone());
     loop {
         if let Some(uid) = &in_the_way
-            && let Err(fault) = cluster.delete_secret(key, uid).await
+            && let Err(fault) = prover.delete(key, uid).await
             && fault.is_refusal()
         {
-            return Err(format!("its token may still work, since it could not be deleted: {fault}"));
+            return Err(Error::failed(format!("its token may still work, since it could not be deleted: {fault}")));
         }
         let obstacle = match create_or_read(cluster, key, &manifest()).await {
             Ok(Some(Occupant::Tombstone(tombstone))) => return Ok(tombstone),
@@ -54,18 +55,17 @@ pub async fn with_tombstone(
                 cause.to_owned()
             }
             Ok(Some(Occupant::Other(kind))) => {
-                return Err(format!(
+                return Err(Error::failed(format!(
                     "someone has made a Secret of type {kind} under its name, which was left alone. There is no \
                      proof, and the token comes back if the old Secret does"
-                ));
+                )));
             }
             Ok(None) => "someone keeps making and deleting it".to_owned(),
             Err(fault) => fault.to_string(),
         };
         if Instant::now() >= give_up_at {
-            return Err(format!(
-                "it has no tombstone, so its token may work, now or again: {obstacle}. Mend that, and run this again with its name"
-            ));
+            let cause = format!("it has no tombstone, so its token may work, now or again: {obstacle}");
+            return Err(Error::failed(cause).with_hint("mend that, and run this again with its name"));
         }
         sleep(PAUSE).await;
     }

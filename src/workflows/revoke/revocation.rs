@@ -1,8 +1,7 @@
-//! One rotation's direct revocation, from its slots to its report.
+//! One rotation's direct revocation, from its slots to its result.
 
 use std::time::Duration;
 
-use chrono::TimeDelta;
 use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
@@ -12,15 +11,14 @@ use super::{
 };
 use crate::{
     api::{Cause, Evidence, Outcome, RetiredToken, Slot},
-    cli::report::{Remark, Report, RequestState},
-    cluster::{Clock, Cluster},
-    evidence::{Marker, Proof, SlotState},
+    cluster::Cluster,
+    evidence::{Control, Credential, Marker, SlotState},
     rotation::{Rotation, report::in_whole_seconds, spec::remote::ARE_ELSEWHERE},
-    workflows::prover::Prover,
+    workflows::{prover::{Loss, Proven, Prover}, request::{Detail, RequestState, RotationResult}},
 };
 
 /// The longest that the search for a control delays a deletion.
-const CONTROL_PATIENCE: Duration = Duration::from_secs(2);
+const CONTROL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Revocation<'a> {
     rotation: &'a Rotation,
@@ -39,19 +37,18 @@ impl<'a> Revocation<'a> {
     /// Deletes the markers that can be told without reading a token.
     pub async fn begin(
         home: &'a Cluster,
-        cluster: &Cluster,
-        clock: &Clock,
+        prover: &Prover<'_>,
         rotation: &'a Rotation,
         labelled: &Labelled,
         tries_control: bool,
     ) -> Self {
-        let slots = SlotDeletions::read(cluster, rotation, labelled).await;
+        let slots = SlotDeletions::read(prover.cluster, rotation, labelled).await;
         let mut revocation =
             Self { rotation, home, slots, tokens: None, is_control: false, has_lost_a_probe: false };
         if tries_control {
-            _ = timeout_at(Instant::now() + CONTROL_PATIENCE, revocation.try_control(cluster)).await;
+            _ = timeout_at(Instant::now() + CONTROL_TIMEOUT, revocation.try_control(prover.cluster)).await;
         }
-        revocation.slots.delete(cluster, clock).await;
+        revocation.slots.delete(prover).await;
         revocation
     }
 
@@ -73,38 +70,39 @@ impl<'a> Revocation<'a> {
     }
 
     /// Reads the tokens, and deletes the markers that only they, or the slots not yet read, reveal.
-    pub async fn finish(&mut self, cluster: &Cluster, clock: &Clock) {
-        self.slots.read_the_rest(cluster).await;
+    pub async fn finish(&mut self, prover: &Prover<'_>) {
+        self.slots.read_the_rest(prover.cluster).await;
         let tokens = match self.tokens.take() {
             Some(tokens) => tokens,
             None => tokens::find(self.home, self.rotation, &self.slots.candidates()).await,
         };
         let known: Vec<&Marker> = tokens.iter().filter_map(|token| token.marker.as_ref()).collect();
-        self.slots.delete_the_rest(cluster, clock, &known).await;
+        self.slots.delete_the_rest(prover, &known).await;
         self.tokens = Some(tokens);
     }
 
-    /// Without a prover, it reports the deletions and does not wait for the proof.
-    pub async fn report(&self, cache_ttl: TimeDelta, prover: Option<&Prover<'_>>) -> Report {
-        let cache_ttl = self.rotation.link().map_or(cache_ttl, |link| link.auth_cache_ttl.max(cache_ttl));
-        let mut proofs: Vec<_> =
-            self.tokens().filter_map(|token| Some((self.begin_proof(token, cache_ttl)?, token))).collect();
-        let mut obstacle = None;
-        if let Some(prover) = prover {
-            let proving =
-                proofs.iter_mut().map(|(proof, token)| prover.prove(proof, token.credential.as_ref()));
-            obstacle = join_all(proving).await.into_iter().flatten().next();
-        }
+    /// `control` is what the command has seen on this route.
+    pub async fn conclude(&self, prover: &Prover<'_>, control: &Control, waits: bool) -> RotationResult {
+        let prove = async |(loss, token): (Loss, &RevokedToken)| {
+            let credential = token.credential.clone().map(|it| Credential { control: control.clone(), ..it });
+            if waits { prover.prove(loss, credential.as_ref()).await } else { prover.unproven(loss) }
+        };
+        let losses = self.tokens().filter_map(|token| Some((self.loss(token)?, token)));
+        self.result(join_all(losses.map(prove)).await, waits)
+    }
+
+    fn result(&self, proofs: Vec<Proven>, has_waited: bool) -> RotationResult {
+        let obstacle = proofs.iter().find_map(|proven| proven.obstacle.as_ref());
         let (key, done) = (self.rotation.key(), self.what_was_done());
-        let proof = proofs.iter().map(|(proof, _)| in_whole_seconds(proof.record())).collect();
+        let proof = proofs.iter().map(|proven| in_whole_seconds(&proven.record)).collect();
         let failures: Vec<String> = self.slots.failures().chain(self.unidentified()).collect();
         let failed =
-            |proof, message: String| Report { proof, ..Report::new(key, RequestState::Failed, message) };
+            |proof, message: String| RotationResult { proof, ..RotationResult::new(key, RequestState::Failed, message) };
 
-        let mut report = if !failures.is_empty() {
+        let mut result = if !failures.is_empty() {
             failed(proof, format!("a token may still work: {}", failures.join("; ")))
-        } else if prover.is_none() {
-            Report { proof, ..Report::new(key, RequestState::Done, done) }
+        } else if !has_waited {
+            RotationResult { proof, ..RotationResult::new(key, RequestState::Done, done) }
         } else if let Some(obstacle) = obstacle {
             failed(
                 proof,
@@ -120,27 +118,27 @@ impl<'a> Revocation<'a> {
                 format!("{done}, but the token of slot {} is not known, so there is no proof", marker.slot),
             )
         } else {
-            Report::of_proof(key, &done, proof)
+            RotationResult::of_proof(key, &done, proof)
         };
         let is_elsewhere = |record: &RetiredToken| record.cause == Cause::ClusterChanged;
         if self.rotation.status.history.iter().any(is_elsewhere) {
-            if report.proof.is_empty() && report.state == RequestState::Done {
-                report = Report::new(key, RequestState::Refused, format!("the tokens {ARE_ELSEWHERE}"));
+            if result.proof.is_empty() && result.state == RequestState::Done {
+                result = RotationResult::new(key, RequestState::Refused, format!("the tokens {ARE_ELSEWHERE}"));
             } else {
-                report.remarks.push(Remark::Warning(format!("earlier tokens {ARE_ELSEWHERE}")));
+                result.details.push(Detail::Warning(format!("earlier tokens {ARE_ELSEWHERE}")));
             }
         }
-        if report.state.is_open() {
-            report.time_out();
+        if result.state.is_open() {
+            result.time_out();
         }
         let foreign = Slot::BOTH.into_iter().filter(|&slot| *self.slots.state(slot) == SlotState::Foreign);
-        report.remarks.extend(foreign.map(|slot| {
-            Remark::Warning(format!(
+        result.details.extend(foreign.map(|slot| {
+            Detail::Warning(format!(
                 "Secret {} is not a marker, and was left alone",
                 self.rotation.marker(slot)
             ))
         }));
-        report
+        result
     }
 
     fn tokens(&self) -> impl Iterator<Item = &RevokedToken> {
@@ -148,7 +146,7 @@ impl<'a> Revocation<'a> {
     }
 
     /// Nothing if the token's marker may still stand.
-    fn begin_proof(&self, token: &RevokedToken, cache_ttl: TimeDelta) -> Option<Proof> {
+    fn loss(&self, token: &RevokedToken) -> Option<Loss> {
         // A token that only the history names may be bound to either slot.
         let markers = match &token.marker {
             Some(marker) => vec![marker.clone()],
@@ -161,15 +159,12 @@ impl<'a> Revocation<'a> {
         let marker_deleted_at = token.record.evidence.marker_deleted_at.filter(|_| !is_deleted_now);
         let evidence = Evidence { marker_deleted_at, ..Evidence::default() };
         let record = RetiredToken { outcome: Outcome::Revoking, evidence, ..token.record.clone() };
-        let mut proof = Proof::begin(record, cache_ttl, lost_at);
-        if markers.iter().any(|marker| self.slots.state(marker.slot).holds(marker)) {
-            proof.marker_was_held();
-        }
-        // An earlier probe may have put the token back in a cache.
-        if self.has_lost_a_probe || token.record.evidence.probes.is_some() {
-            proof.probe_was_lost();
-        }
-        Some(proof)
+        Some(Loss {
+            at: Some(lost_at),
+            record: Some(record),
+            has_leeway: markers.iter().any(|marker| self.slots.state(marker.slot).holds(marker)),
+            may_be_cached_anew: self.has_lost_a_probe || token.record.evidence.probes.is_some(),
+        })
     }
 
     /// Without a token's marker UID, a Secret in its slot cannot be told from its marker.

@@ -4,52 +4,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::OptionFuture;
-use serde::Serialize;
 
-use super::{
-    legacy::LegacyTokens,
-    output::some_of,
-    report::{Remark, Report},
-};
+use super::result::{Detail, Pod, RotationResult};
 use crate::{
     api::{Condition, TargetStatus, names::ObjectKey},
     cluster::{Cluster, Via, Workload, WorkloadKind},
     fault::Fault,
     hub,
+    text::some_of,
     rotation::{Rotation, ValidSpec},
-    workflows::remote::CallersRemote,
+    workflows::{legacy_tokens::LegacyTokens, remote::CallersRemote},
 };
 
 pub const OPEN_WATCHES: &str = "watches and exec sessions that were opened with a revoked token go on: \
                                 to end them, restart the API servers or cut their clients off at the network";
 
-/// The facts behind the remarks, for programs.
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Aftermath {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    targets: Vec<TargetStatus>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pods: Vec<Pod>,
-    /// The namespaces of targets in which Pods could not be listed.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pods_unknown_in: BTreeSet<String>,
-    /// Absent if Secrets could not be listed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    legacy_tokens: Option<Vec<String>>,
-}
-
-#[derive(Debug, Serialize)]
-struct Pod {
-    #[serde(flatten)]
-    key: ObjectKey,
-    secret: String,
-    via: Via,
-}
-
-/// Adds the aftermath to the report of each rotation whose tokens were revoked. It lists Pods and Secrets
+/// Adds what still needs attention to the result of each rotation whose tokens were revoked. It lists Pods and Secrets
 /// by namespace, not by rotation. Call it after the deletions, so that it does not delay them.
-pub async fn add(cluster: &Cluster, remote: Option<&CallersRemote>, revoked: Vec<(&Rotation, &mut Report)>) {
+pub async fn add_follow_up(cluster: &Cluster, remote: Option<&CallersRemote>, revoked: Vec<(&Rotation, &mut RotationResult)>) {
     let rotations = || revoked.iter().map(|(rotation, _)| *rotation);
     let targets: Vec<ObjectKey> = rotations().flat_map(targets_of).collect();
     let namespaces = targets.iter().map(|target| target.namespace.as_str()).collect();
@@ -69,11 +41,11 @@ pub async fn add(cluster: &Cluster, remote: Option<&CallersRemote>, revoked: Vec
     );
     let pods = Pods::new(pods.items, pods.unlisted);
 
-    for (rotation, report) in revoked {
-        let dead: Vec<i64> = report.proof.iter().map(|record| record.revision).collect();
-        report.remarks.extend(on_targets(rotation, &dead));
-        report.aftermath.targets.clone_from(&rotation.status.targets);
-        pods.add_to(report, targets_of(rotation));
+    for (rotation, result) in revoked {
+        let dead: Vec<i64> = result.proof.iter().map(|record| record.revision).collect();
+        result.details.extend(on_targets(rotation, &dead));
+        result.follow_up.targets.clone_from(&rotation.status.targets);
+        pods.add_to(result, targets_of(rotation));
         let legacy = if rotation.remote.is_some() {
             remote_legacy.as_ref().filter(|_| is_reached(rotation))
         } else {
@@ -84,7 +56,7 @@ pub async fn add(cluster: &Cluster, remote: Option<&CallersRemote>, revoked: Vec
             |cause: &str| format!("ServiceAccount {account} was not checked for legacy tokens: {cause}");
         let warning = match legacy.map(|legacy| (legacy, legacy.of(account))) {
             Some((legacy, Ok(secrets))) => {
-                report.aftermath.legacy_tokens = Some(secrets.to_vec());
+                result.follow_up.legacy_tokens = Some(secrets.to_vec());
                 legacy.warning(account)
             }
             Some((_, Err(fault))) if fault.is_forbidden() => {
@@ -93,7 +65,7 @@ pub async fn add(cluster: &Cluster, remote: Option<&CallersRemote>, revoked: Vec
             Some((_, Err(fault))) => Some(unchecked(&fault.message)),
             None => Some(unchecked("pass --remote-context for its cluster")),
         };
-        report.remarks.extend(warning.map(Remark::Warning));
+        result.details.extend(warning.map(Detail::Warning));
     }
 }
 
@@ -111,47 +83,47 @@ fn key_of(target: &TargetStatus) -> ObjectKey {
 
 /// Which targets have a working token, and whose consumers have not taken it. A status that the operator
 /// has not written since the revocation still names the `dead` revisions as in use.
-fn on_targets(rotation: &Rotation, dead: &[i64]) -> Vec<Remark> {
+fn on_targets(rotation: &Rotation, dead: &[i64]) -> Vec<Detail> {
     let status = &rotation.status;
     let Some(current) = status.current.as_ref().filter(|current| !dead.contains(&current.revision)) else {
         let cause = match (&status.current, status.condition(Condition::READY)) {
             (None, Some(ready)) => &ready.message,
             _ => "the operator issues a new one when it next runs",
         };
-        let summary = Remark::Warning(format!("no target has a working token: {cause}"));
+        let summary = Detail::Warning(format!("no target has a working token: {cause}"));
         return [summary].into_iter().chain(on_coming_confirmations(rotation)).collect();
     };
     let revision = current.revision;
     let holds_it = |target: &TargetStatus| target.revision == Some(revision);
     let is_everywhere = !status.targets.is_empty() && status.targets.iter().all(holds_it);
-    let remarks = status.targets.iter().filter_map(|target| {
+    let details = status.targets.iter().filter_map(|target| {
         let (secret, cause) = (key_of(target), target.message.as_deref().unwrap_or("it is not written yet"));
         let holds = format!("Secret {secret} holds revision {revision}");
         Some(match target.state.as_str() {
             _ if !holds_it(target) => {
-                Remark::Warning(format!("Secret {secret} has no working token: {cause}"))
+                Detail::Warning(format!("Secret {secret} has no working token: {cause}"))
             }
             "AwaitingAck" | "AwaitingPush" => {
-                Remark::Warning(format!("{holds}, but its consumer may be locked out: {cause}"))
+                Detail::Warning(format!("{holds}, but its consumer may be locked out: {cause}"))
             }
-            "Failed" => Remark::Warning(format!("{holds}, which works, but {cause}")),
+            "Failed" => Detail::Warning(format!("{holds}, which works, but {cause}")),
             _ if is_everywhere => return None,
-            _ => Remark::Fact(holds),
+            _ => Detail::Fact(holds),
         })
     });
-    let summary = is_everywhere.then(|| Remark::Fact(format!("every target holds revision {revision}")));
-    summary.into_iter().chain(remarks).collect()
+    let summary = is_everywhere.then(|| Detail::Fact(format!("every target holds revision {revision}")));
+    summary.into_iter().chain(details).collect()
 }
 
 /// The consumers that a new token in their target will not reach by itself.
-fn on_coming_confirmations(rotation: &Rotation) -> impl Iterator<Item = Remark> {
+fn on_coming_confirmations(rotation: &Rotation) -> impl Iterator<Item = Detail> {
     rotation.spec.iter().flat_map(|spec| &spec.targets).filter_map(|(secret, target)| {
         let awaited = match &target.push_secret {
             Some(push) => format!("the PushSecret {} has pushed the new token", push.name),
             None if target.await_ack => "it has taken the new token, which it must acknowledge".to_owned(),
             None => return None,
         };
-        Some(Remark::Warning(format!("the consumer of Secret {secret} is locked out until {awaited}")))
+        Some(Detail::Warning(format!("the consumer of Secret {secret} is locked out until {awaited}")))
     })
 }
 
@@ -173,13 +145,13 @@ impl Pods {
         Self { by_secret, unlisted }
     }
 
-    fn add_to(&self, Report { remarks, aftermath, .. }: &mut Report, targets: Vec<ObjectKey>) {
+    fn add_to(&self, RotationResult { details, follow_up, .. }: &mut RotationResult, targets: Vec<ObjectKey>) {
         for target in targets {
             if let Some(fault) = self.unlisted.get(&target.namespace)
-                && aftermath.pods_unknown_in.insert(target.namespace.clone())
+                && follow_up.pods_unknown_in.insert(target.namespace.clone())
             {
                 let cause = if fault.is_forbidden() { "you may not list Pods there" } else { &fault.message };
-                remarks.push(Remark::Warning(format!(
+                details.push(Detail::Warning(format!(
                     "it is unknown which Pods in {} hold a revoked token: {cause}",
                     target.namespace
                 )));
@@ -187,12 +159,12 @@ impl Pods {
             for (&via, pods) in self.by_secret.get(&target).into_iter().flatten() {
                 let (how, refresh) = explain(via);
                 let noun = if pods.len() == 1 { "Pod" } else { "Pods" };
-                remarks.push(Remark::Warning(format!(
+                details.push(Detail::Warning(format!(
                     "Secret {target} is taken by {how} in {noun} {}: {refresh}",
                     some_of(pods)
                 )));
                 let pod = |name| Pod { key: target.sibling(name), secret: target.name.clone(), via };
-                aftermath.pods.extend(pods.iter().map(pod));
+                follow_up.pods.extend(pods.iter().map(pod));
             }
         }
     }

@@ -1,18 +1,11 @@
 //! Which of a rotation's tokens a found one claims to be.
 
-use std::collections::BTreeSet;
-
-use futures::{StreamExt, stream};
-
 use crate::{
-    api::{RetiredToken, Slot, TokenStatus, names::ObjectKey},
+    api::{Cause, RetiredToken, Slot, TokenStatus, names::ObjectKey},
+    hub,
     rotation::Rotation,
     time::Time,
     token::{self, Token},
-    workflows::{
-        CONCURRENCY,
-        session::{Listed, Session},
-    },
 };
 
 pub struct Place {
@@ -31,7 +24,8 @@ pub enum Role {
 }
 
 impl Place {
-    pub fn find(Listed { rotation, object }: &Listed, token: &Token) -> Option<Self> {
+    /// `created_at` is when the TokenRotation was made.
+    pub fn find(rotation: &Rotation, created_at: Option<Time>, token: &Token) -> Option<Self> {
         let (status, claims) = (&rotation.status, token.claims());
         let (id, expiry) = (claims.credential_id()?, token.expires_at()?);
         let is_it =
@@ -57,8 +51,6 @@ impl Place {
         if accounts.any(|account| token::username(&account.namespace, &account.name) != claims.sub) {
             return None;
         }
-        let created_at =
-            object["metadata"]["creationTimestamp"].as_str().and_then(|text| text.parse::<Time>().ok());
         Some(Self {
             rotation: rotation.clone(),
             revision,
@@ -66,29 +58,25 @@ impl Place {
             is_inherited: token.issued_at() < created_at,
         })
     }
-}
 
-/// The rotations that the tokens may be from, as far as the caller may read them. A marker's name mostly says
-/// which, and spares a list of them all.
-pub async fn candidates(session: &Session, tokens: &[Token]) -> Vec<Listed> {
-    let named: BTreeSet<ObjectKey> =
-        tokens.iter().flat_map(named_by_marker).filter(ObjectKey::is_valid).collect();
-    let reads = stream::iter(&named).map(|key| session.read(key)).buffered(CONCURRENCY);
-    let mut rotations: Vec<Listed> = reads.filter_map(async |read| read.ok().flatten()).collect().await;
-    let is_unplaced = |token: &Token| {
-        let claims = token.claims();
-        claims.jti.is_some()
-            && claims.kubernetes.pod.is_none()
-            && rotations.iter().all(|listed| Place::find(listed, token).is_none())
-    };
-    if tokens.iter().any(is_unplaced) {
-        rotations.extend(session.list(None, None).await.unwrap_or_default());
+    /// Whether the rotation got the token from this cluster. `remote_id` is absent for the rotation's own cluster.
+    pub fn is_issued_by(&self, remote_id: Option<&str>) -> bool {
+        let has_moved = matches!(&self.role, Role::Retired(record) if record.cause == Cause::ClusterChanged);
+        let recorded = self.rotation.status.cluster_id.as_deref();
+        match &self.rotation.remote {
+            None => remote_id.is_none() && !self.is_inherited,
+            Some(_) => remote_id.is_some_and(|id| hub::is_same_cluster(recorded, id)) && !has_moved,
+        }
     }
-    rotations
+
+    /// The name of the rotation's RemoteCluster.
+    pub fn remote(&self) -> Option<&str> {
+        self.rotation.remote.as_ref().map(|remote| remote.cluster.as_str())
+    }
 }
 
-/// As a local rotation's marker, and as a hub's.
-fn named_by_marker(token: &Token) -> impl Iterator<Item = ObjectKey> {
+/// The rotations that its marker's name may stand for: a local rotation, and a hub's.
+pub fn named_by_marker(token: &Token) -> impl Iterator<Item = ObjectKey> {
     let local = marker_stem(token)
         .zip(token.claims().account())
         .map(|(name, (namespace, _))| ObjectKey::new(namespace, name));

@@ -1,0 +1,107 @@
+//! `tokenrotor legacy retire`
+
+use super::{plan, selection::Subjects};
+use crate::{
+    api,
+    cli::{
+        output::{self, Grade, Output, Styled, count},
+        session::Globals,
+        setup::confirm,
+    },
+    time::stamp,
+    workflows::{
+        Error,
+        prover::{ProofLimits, Prover},
+        request::OPEN_WATCHES,
+        retire::{NOT_FINAL, Plan, SecretResult},
+    },
+};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    subjects: Subjects,
+
+    /// How long the API servers remember that they accepted a token
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    auth_cache_ttl: api::Duration,
+
+    /// How long to wait for the proof
+    #[arg(long, value_name = "DURATION", default_value = "2m")]
+    timeout: api::Duration,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(globals: &Globals, Args { subjects, auth_cache_ttl, timeout, output }: Args) -> Result<(), Error> {
+    let session = globals.connect().await?;
+    let (handle, chosen) = (session.handle(), subjects.fetch(&session).await?);
+    let planned = match subjects.are_named() {
+        true => Plan::for_named(handle, chosen).await?,
+        false => Plan::for_selected(handle, chosen, subjects.filter.namespace(&session)).await?,
+    };
+    if !planned.items.is_empty() {
+        plan::show(&planned.items);
+        let tokens = count(planned.items.len(), "legacy token");
+        let is_plain = subjects.are_named() && !planned.has_concerns();
+        confirm(&format!("retire {tokens} on {handle}, which cannot be taken back"), subjects.yes || is_plain)?;
+    } else if planned.chosen.tombstones.is_empty() {
+        output::note(format!("There is no legacy token to retire {}.", subjects.filter.describe(&session)));
+    }
+    let prover = Prover::local(&session, ProofLimits { cache_ttl: Some(auth_cache_ttl), timeout }).await;
+    let results = planned.apply(&prover, handle.progress).await;
+    output.print(&results, || render(&results))?;
+    if output.encoding.is_some() {
+        output::prompt(caveats(&results));
+    }
+    Error::unless(results.iter().all(SecretResult::is_done))
+}
+
+fn render(results: &[SecretResult]) -> Styled {
+    results.iter().map(render_one).collect::<Styled>() + caveats(results)
+}
+
+fn render_one(result: &SecretResult) -> Styled {
+    let grade = if result.is_done() { Grade::Passed } else { Grade::Failed };
+    let evidence = result.retirement.iter().flat_map(|it| {
+        [("tombstone made", Some(it.retired_at)), ("last accepted", it.last_accepted_at), ("rejected", it.rejected_at)]
+    });
+    let rows = evidence.filter_map(|(label, time)| Some(vec![label.into(), stamp(time?).into()]));
+    grade.line(&format!("Secret {} on the cluster {}: {}", result.secret, result.server, result.message))
+        + Styled::table(rows).indented()
+}
+
+fn caveats(results: &[SecretResult]) -> Styled {
+    let has_retired = results.iter().any(|result| result.retirement.is_some());
+    let has_proof = results.iter().any(SecretResult::is_done);
+    let caveats = [has_proof.then_some(NOT_FINAL), has_retired.then_some(OPEN_WATCHES)];
+    caveats.into_iter().flatten().map(|caveat| Grade::Warning.line(caveat)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        api::{Outcome, names::ObjectKey},
+        legacy::Retirement,
+        workflows::request::RequestState,
+    };
+
+    #[test]
+    fn a_retirement_is_shown_with_its_evidence_and_its_limits() {
+        let retirement = Retirement {
+            outcome: Outcome::Revoked,
+            rejected_at: "2030-01-01T08:00:12Z".parse().ok(),
+            ..Retirement::begin(None, "2030-01-01T08:00:00Z".parse().unwrap())
+        };
+        let result = SecretResult {
+            secret: ObjectKey::new("ci", "old"),
+            server: "https://k8s.example.com".to_owned(),
+            result: RequestState::Done,
+            message: retirement.describe(None),
+            retirement: Some(retirement),
+        };
+        insta::assert_snapshot!(anstream::adapter::strip_str(&render(&[result]).to_string()));
+    }
+}

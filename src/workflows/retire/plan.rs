@@ -1,0 +1,103 @@
+//! Which tokens a retirement ends, and what speaks against each.
+
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
+
+use crate::{
+    api::names::ObjectKey,
+    cluster::{Cluster, Subject},
+    leak::RetireCheck,
+    legacy::{LegacySecret, Maker},
+    workflows::{
+        ClusterHandle, Error,
+        legacy::{self, Chosen, Item},
+    },
+};
+
+/// How many accounts are tried in search of a control.
+pub const CONTROL_TRIES: usize = 3;
+
+pub struct Plan {
+    pub chosen: Chosen,
+    /// One for each name that gets a tombstone.
+    pub items: Vec<Item>,
+}
+
+impl Plan {
+    /// For tokens that were asked for by name. It fails if one of them must be left alone.
+    pub async fn for_named(handle: ClusterHandle<'_>, mut chosen: Chosen) -> Result<Self, Error> {
+        legacy::spare(handle, true, &mut chosen.secrets).await?;
+        Ok(Self { items: items(handle, &chosen).await, chosen })
+    }
+
+    /// For tokens that were selected in a namespace, or in all. It skips those that must be left alone.
+    pub async fn for_selected(handle: ClusterHandle<'_>, mut chosen: Chosen, namespace: Option<&str>) -> Result<Self, Error> {
+        legacy::spare(handle, false, &mut chosen.secrets).await?;
+        // A selector no longer matches what an interrupted run has replaced.
+        chosen.tombstones = handle.cluster.list_tombstones(namespace).await.map_err(handle.cannot("list Secrets"))?;
+        chosen.tombstones.retain(|tombstone| tombstone.retirement.is_unfinished());
+        Ok(Self { items: items(handle, &chosen).await, chosen })
+    }
+
+    pub fn has_concerns(&self) -> bool {
+        self.items.iter().any(|item| !item.concerns.is_empty())
+    }
+}
+
+pub async fn check_one(handle: ClusterHandle<'_>, secret: &LegacySecret) -> RetireCheck {
+    let tracked_since = handle.cluster.read_tracking_start().await.ok().flatten();
+    let chosen = Chosen { secrets: vec![secret.clone()], tracked_since, ..Chosen::default() };
+    let plan = Plan::for_named(handle, chosen).await.map_err(|error| error.to_string())?;
+    Ok(plan.items.into_iter().flat_map(|item| item.concerns).collect())
+}
+
+pub async fn may_review(cluster: &Cluster) -> bool {
+    may(cluster, "authentication.k8s.io", "tokenreviews", "", None).await
+}
+
+async fn items(handle: ClusterHandle<'_>, chosen: &Chosen) -> Vec<Item> {
+    let (cluster, mut items) = (handle.cluster, legacy::items(handle, chosen).await);
+    let mut can_be_proven = may_review(cluster).await;
+    for secret in chosen.secrets.iter().take(CONTROL_TRIES) {
+        can_be_proven =
+            can_be_proven || may(cluster, "", "serviceaccounts", "token", Some(&secret.account)).await;
+    }
+    for (Item { concerns, .. }, secret) in items.iter_mut().zip(&chosen.secrets) {
+        concerns.extend(secret.maker.as_ref().map(|Maker { tool, sign }| {
+            format!(
+                "{tool} made it, going by {sign}. Remove it there first, without letting it be pruned: {tool} will fail to make it again, or if \
+                 it replaces Secrets by force, bring the token back"
+            )
+        }));
+        if !can_be_proven {
+            concerns.push(
+                "there will be no proof, since you may create neither TokenReviews nor tokens".to_owned(),
+            );
+        }
+    }
+    items.extend(chosen.absent.iter().map(|key| Item {
+        key: key.clone(),
+        state: "there is none".to_owned(),
+        concerns: vec![
+                "if it was a legacy token's, a tombstone keeps that from coming back; else check the name"
+                    .to_owned(),
+            ],
+    }));
+    items
+}
+
+/// Whether the caller may create this.
+async fn may(
+    cluster: &Cluster,
+    group: &str,
+    resource: &str,
+    subresource: &str,
+    key: Option<&ObjectKey>,
+) -> bool {
+    let [verb, group, resource, subresource] =
+        ["create", group, resource, subresource].map(|it| Some(it.to_owned()));
+    let (namespace, name) = key.map(|key| (key.namespace.clone(), key.name.clone())).unzip();
+    let right =
+        ResourceAttributes { verb, group, resource, subresource, namespace, name, ..Default::default() };
+    cluster.may(&Subject::Caller, right).await == Ok(Some(true))
+}
+

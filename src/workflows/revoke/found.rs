@@ -1,0 +1,237 @@
+//! Kills the tokens that were found in a text: a plan with an action for each, and then the proofs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, future::join_all, stream};
+use tokio::sync::OnceCell;
+
+use super::token_result::{Ending, TokenResult};
+use crate::{
+    api::{self, Cause, RequestKind, Requester, names::ObjectKey},
+    evidence::{Control, Credential, is_open, is_proven, marker_uid},
+    leak::{self, Action, BoundTo, FoundToken, Presence, Side, TokenClass},
+    rotation::report::describe,
+    text::count,
+    token::Token,
+    workflows::{
+        ClusterHandle, Error,
+        identify::Clusters,
+        prover::{Loss, ProofLimits, Prover},
+        request::{Batch, RotationResult},
+        retire,
+        session::{Listed, Session},
+    },
+};
+
+/// Each mostly waits, for 12 s.
+const PROOFS_AT_ONCE: usize = 256;
+const NOT_REACHED: &str = "to probe it, pass --remote-context for its cluster";
+
+type Step = (FoundToken, Action);
+
+/// `--dry-run`, the question and the run all use this.
+pub struct Plan<'a> {
+    clusters: &'a Clusters,
+    steps: Vec<Step>,
+    is_direct: bool,
+}
+
+impl<'a> Plan<'a> {
+    /// With `is_direct`, the operator is not asked for anything.
+    pub async fn make(clusters: &'a Clusters, tokens: &[Token], is_direct: bool) -> Self {
+        let progress = &*clusters.session.progress;
+        progress.waiting(Some(&format!("looking up {}", count(tokens.len(), "token"))));
+        let mut steps = Vec::new();
+        for found in clusters.identify(tokens).await {
+            let legacy = match (&found.class, &found.binding) {
+                (TokenClass::Legacy, Presence::Legacy(secret)) => {
+                    Some(retire::check_one(ClusterHandle::local(clusters.cluster_of(&found), progress), secret).await)
+                }
+                _ => None,
+            };
+            let action = Action::choose(&found, legacy, is_direct);
+            steps.push((found, action));
+        }
+        progress.waiting(None);
+        Self { clusters, steps, is_direct }
+    }
+
+    pub fn preview(&self) -> Vec<TokenResult> {
+        self.steps.iter().map(|(found, action)| TokenResult::planned(found, action)).collect()
+    }
+
+    /// How many tokens it kills.
+    pub fn changes(&self) -> usize {
+        self.actions().filter(|action| action.is_a_change()).count()
+    }
+
+    /// Looks again after a question. A rotation may have moved on, and `finalize` would then end another token.
+    pub async fn renew(self) -> Result<Self, Error> {
+        let tokens: Vec<Token> = self.steps.iter().map(|(found, _)| found.token.clone()).collect();
+        let latest = Self::make(self.clusters, &tokens, self.is_direct).await;
+        if !latest.actions().eq(self.actions()) {
+            return Err(Error::failed("things have changed while you were asked, so nothing was done").with_hint("run this again"));
+        }
+        Ok(latest)
+    }
+
+    /// Returns what came of each token, and of each request to revoke or finalize.
+    pub async fn apply(&self, requester: &Requester, limits: ProofLimits) -> (Vec<TokenResult>, Vec<RotationResult>) {
+        let (session, steps) = (&self.clusters.session, &self.steps[..]);
+        let provers = Provers { plan: self, limits, local: OnceCell::new(), remote: OnceCell::new() };
+        let by_hand = stream::iter(steps).map(async |(found, action)| match action {
+            Action::DeleteMarker => Some(provers.delete_marker(found).await),
+            Action::Retire(_) => Some(provers.retire(found).await),
+            Action::Prove => Some(provers.prove_ended(found).await),
+            Action::Request(_) | Action::Inspect | Action::Nothing(_) => None,
+        });
+        let (endings, answers, inspections) = tokio::join!(
+            by_hand.buffered(PROOFS_AT_ONCE).collect::<Vec<_>>(),
+            request(session, requester, steps, limits.timeout),
+            inspect(session, requester, steps, limits.timeout)
+        );
+
+        let conclude = async |((found, action), ending): (&Step, Option<Ending>)| {
+            let answers = match action {
+                Action::Request(_) => &answers[..],
+                Action::Inspect => &inspections,
+                _ => &[],
+            };
+            let answer = answers.iter().find(|it| found.place.iter().any(|place| it.rotation == *place.rotation.key()));
+            let ending = match (answer.map(|answer| by_the_operator(found, answer)), action) {
+                // The operator keeps no token once it is proven dead, so it cannot probe one that came back.
+                (Some(Err(_)), Action::Inspect) if found.can_be_judged() => Some(provers.prove_ended(found).await),
+                (by_the_operator, _) => ending.or(by_the_operator),
+            };
+            TokenResult::done(found, action, ending, answer.filter(|_| *action != Action::Inspect).cloned())
+        };
+        let results = join_all(steps.iter().zip(endings).map(conclude)).await;
+        (results, answers)
+    }
+
+    fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.steps.iter().map(|(_, action)| action)
+    }
+}
+
+/// What the command does with the caller's own rights. Each cluster's prover is made when a token first needs it.
+struct Provers<'a> {
+    plan: &'a Plan<'a>,
+    limits: ProofLimits,
+    local: OnceCell<Prover<'a>>,
+    remote: OnceCell<Result<Prover<'a>, Error>>,
+}
+
+impl<'a> Provers<'a> {
+    async fn of(&self, found: &FoundToken) -> Result<&Prover<'a>, String> {
+        let Clusters { session, remote, .. } = self.plan.clusters;
+        let side = found.issuer.as_ref().ok_or(NOT_REACHED)?.side;
+        let issued_there = self.plan.steps.iter().filter(|(it, _)| it.issuer.as_ref().is_some_and(|it| it.side == side));
+        let names = || issued_there.filter_map(|(it, _)| it.place.as_ref()?.remote()).collect::<BTreeSet<_>>();
+        match (side, remote) {
+            (Side::Remote, Some((remote, _))) => {
+                let make = async || Prover::remote(&session.cluster, remote, &Vec::from_iter(names()), self.limits).await;
+                self.remote.get_or_init(make).await.as_ref().map_err(ToString::to_string)
+            }
+            _ => Ok(self.local.get_or_init(|| Prover::local(session, self.limits)).await),
+        }
+    }
+
+    async fn retire(&self, found: &FoundToken) -> Ending {
+        let Presence::Legacy(secret) = &found.binding else { return Err(found.description()) };
+        let prover = self.of(found).await.map_err(|cause| format!("nothing was retired: {cause}"))?;
+        retire::retire_one(prover, &*self.plan.clusters.session.progress, secret).await
+    }
+
+    async fn delete_marker(&self, found: &FoundToken) -> Ending {
+        let Some((marker, uid)) = BoundTo::of(&found.token).zip(marker_uid(&found.token)) else {
+            return Err(found.description());
+        };
+        let prover = self.of(found).await.map_err(|cause| format!("its marker was not deleted: {cause}"))?;
+        let key = leak::account(&found.token).sibling(marker.name);
+        let held = prover.delete(&key, uid).await.map_err(|fault| {
+            format!("cannot delete Secret {key} on {}: {}", found.cluster().name, Error::from(fault))
+        })?;
+        prove(prover, found, Loss { at: Some(prover.now()), has_leeway: held.is_some(), ..Loss::default() }).await
+    }
+
+    async fn prove_ended(&self, found: &FoundToken) -> Ending {
+        if let Some(rejected_at) = found.known_rejection() {
+            return Ok(rejected_at);
+        }
+        let prover = self.of(found).await?;
+        prove(prover, found, Loss { has_leeway: found.may_be_in_leeway(prover.now()), ..Loss::default() }).await
+    }
+}
+
+async fn prove(prover: &Prover<'_>, found: &FoundToken, loss: Loss) -> Ending {
+    let probe = found.probe.as_ref().ok_or("it could not be probed")?;
+    let control = if probe.review.is_control() { Control::Seen } else { Control::None };
+    prover.prove(loss, Some(&Credential { control, ..probe.credential.clone() })).await.rejection()
+}
+
+/// One request for each rotation, whose answer covers all its retired tokens.
+async fn inspect(
+    session: &Session,
+    requester: &Requester,
+    steps: &[Step],
+    timeout: api::Duration,
+) -> Vec<RotationResult> {
+    let mut rotations = BTreeMap::new();
+    for place in steps
+        .iter()
+        .filter(|(_, action)| *action == Action::Inspect)
+        .filter_map(|(found, _)| found.place.as_ref())
+    {
+        let (_, revisions) =
+            rotations.entry(place.rotation.key()).or_insert((place.rotation.clone(), BTreeSet::new()));
+        revisions.insert(place.revision);
+    }
+    let keys: Vec<&ObjectKey> = rotations.keys().copied().collect();
+    let batch = Batch::inspect(session, requester, rotations.into_values().collect()).await;
+    batch.wait(timeout, async || read_all(session, &keys).await).await
+}
+
+async fn read_all(session: &Session, keys: &[&ObjectKey]) -> Result<Vec<Listed>, Error> {
+    let mut listed = Vec::new();
+    for key in keys {
+        listed.extend(session.read(key).await?);
+    }
+    Ok(listed)
+}
+
+/// One request for each rotation. A `revoke` ends the previous token too.
+async fn request(
+    session: &Session,
+    requester: &Requester,
+    steps: &[Step],
+    timeout: api::Duration,
+) -> Vec<RotationResult> {
+    let mut requests = BTreeMap::new();
+    for (found, action) in steps {
+        if let (Some(place), &Action::Request(kind)) = (&found.place, action) {
+            let (chosen, _) = requests.entry(place.rotation.key()).or_insert((kind, place.rotation.clone()));
+            *chosen = kind.min(*chosen);
+        }
+    }
+    let keys: Vec<&ObjectKey> = requests.keys().copied().collect();
+    let fetch = async || read_all(session, &keys).await;
+    Batch::make(session, requester, requests.into_values()).await.wait(timeout, fetch).await
+}
+
+/// Only the evidence for this very token counts.
+fn by_the_operator(found: &FoundToken, answer: &RotationResult) -> Ending {
+    let id = found.token.claims().credential_id();
+    let record = answer.proof.iter().find(|record| record.credential_id == id);
+    if let Some(rejected_at) = record.filter(|record| is_proven(record)).and_then(|it| it.evidence.rejected_at) {
+        return Ok(rejected_at);
+    }
+    match record {
+        Some(record) if record.cause == Cause::Revived && !is_open(record) => Err(format!(
+            "a restore of etcd brought it back, and {}: {NOT_REACHED}",
+            describe(record)
+        )),
+        _ => Err(answer.message.clone()),
+    }
+}
+

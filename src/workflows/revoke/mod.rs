@@ -1,0 +1,11 @@
+//! The revocations in which the command does more than make a request.
+
+pub mod direct;
+pub mod found;
+mod reachable;
+mod revocation;
+mod slots;
+mod token_result;
+mod tokens;
+
+pub use token_result::TokenResult;
