@@ -187,7 +187,7 @@ pub fn acceptance(&self) -> (Option<bool>, String) {
             Role::Previous { .. } => ", the previous token,",
             Role::Retired(_) => "",
         };
-        let remote = rotation.remote.iter().map(|remote| format!(", for the cluster {}", remote.cluster));
+        let remote = rotation.named_remote().into_iter().map(|remote| format!(", for the cluster {}", remote.cluster));
         format!(
             "revision {revision}{role} of rotation {} on {}{}",
             rotation.key(),

@@ -63,7 +63,7 @@ impl Place {
     pub fn is_issued_by(&self, remote_id: Option<&str>) -> bool {
         let has_moved = matches!(&self.role, Role::Retired(record) if record.cause == Cause::ClusterChanged);
         let recorded = self.rotation.status.cluster_id.as_deref();
-        match &self.rotation.remote {
+        match self.remote() {
             None => remote_id.is_none() && !self.is_inherited,
             Some(_) => remote_id.is_some_and(|id| hub::is_same_cluster(recorded, id)) && !has_moved,
         }
@@ -71,7 +71,7 @@ impl Place {
 
     /// The name of the rotation's RemoteCluster.
     pub fn remote(&self) -> Option<&str> {
-        self.rotation.remote.as_ref().map(|remote| remote.cluster.as_str())
+        self.rotation.named_remote().map(|remote| remote.cluster.as_str())
     }
 }
 

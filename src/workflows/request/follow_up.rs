@@ -7,13 +7,13 @@ use futures::future::OptionFuture;
 
 use super::result::{Detail, Pod, RotationResult};
 use crate::{
-    api::{Condition, TargetStatus, names::ObjectKey},
+    api::{Condition, TargetState, TargetStatus, names::ObjectKey},
     cluster::{Cluster, Via, Workload, WorkloadKind},
     fault::Fault,
     hub,
     text::some_of,
     rotation::{Rotation, ValidSpec},
-    workflows::{legacy_tokens::LegacyTokens, remote::CallersRemote},
+    workflows::{legacy::LegacyTokens, remote::CallersRemote},
 };
 
 pub const OPEN_WATCHES: &str = "watches and exec sessions that were opened with a revoked token go on: \
@@ -26,12 +26,11 @@ pub async fn add_follow_up(cluster: &Cluster, remote: Option<&CallersRemote>, re
     let targets: Vec<ObjectKey> = rotations().flat_map(targets_of).collect();
     let namespaces = targets.iter().map(|target| target.namespace.as_str()).collect();
     let is_reached = |rotation: &Rotation| {
-        rotation.remote.is_some()
+        rotation.is_remote()
             && remote.is_some_and(|it| hub::is_same_cluster(rotation.status.cluster_id.as_deref(), &it.id))
     };
     let accounts = |are_remote| {
-        let chosen =
-            rotations().filter(move |it| if are_remote { is_reached(it) } else { it.remote.is_none() });
+        let chosen = rotations().filter(move |it| if are_remote { is_reached(it) } else { !it.is_remote() });
         chosen.flat_map(|rotation| &rotation.spec).map(|spec| &spec.service_account)
     };
     let (pods, legacy, remote_legacy) = tokio::join!(
@@ -46,7 +45,7 @@ pub async fn add_follow_up(cluster: &Cluster, remote: Option<&CallersRemote>, re
         result.details.extend(on_targets(rotation, &dead));
         result.follow_up.targets.clone_from(&rotation.status.targets);
         pods.add_to(result, targets_of(rotation));
-        let legacy = if rotation.remote.is_some() {
+        let legacy = if rotation.is_remote() {
             remote_legacy.as_ref().filter(|_| is_reached(rotation))
         } else {
             Some(&legacy)
@@ -99,14 +98,14 @@ fn on_targets(rotation: &Rotation, dead: &[i64]) -> Vec<Detail> {
     let details = status.targets.iter().filter_map(|target| {
         let (secret, cause) = (key_of(target), target.message.as_deref().unwrap_or("it is not written yet"));
         let holds = format!("Secret {secret} holds revision {revision}");
-        Some(match target.state.as_str() {
+        Some(match target.state {
             _ if !holds_it(target) => {
                 Detail::Warning(format!("Secret {secret} has no working token: {cause}"))
             }
-            "AwaitingAck" | "AwaitingPush" => {
+            TargetState::AwaitingAck | TargetState::AwaitingPush => {
                 Detail::Warning(format!("{holds}, but its consumer may be locked out: {cause}"))
             }
-            "Failed" => Detail::Warning(format!("{holds}, which works, but {cause}")),
+            TargetState::Failed => Detail::Warning(format!("{holds}, which works, but {cause}")),
             _ if is_everywhere => return None,
             _ => Detail::Fact(holds),
         })

@@ -9,7 +9,7 @@ use crate::{
     legacy::{LegacySecret, Maker},
     workflows::{
         ClusterHandle, Error,
-        legacy::{self, Chosen, Item},
+        legacy::{concerns::{self, Item}, selection::Chosen},
     },
 };
 
@@ -25,13 +25,13 @@ pub struct Plan {
 impl Plan {
     /// For tokens that were asked for by name. It fails if one of them must be left alone.
     pub async fn for_named(handle: ClusterHandle<'_>, mut chosen: Chosen) -> Result<Self, Error> {
-        legacy::spare(handle, true, &mut chosen.secrets).await?;
+        concerns::spare(handle, true, &mut chosen.secrets).await?;
         Ok(Self { items: items(handle, &chosen).await, chosen })
     }
 
     /// For tokens that were selected in a namespace, or in all. It skips those that must be left alone.
     pub async fn for_selected(handle: ClusterHandle<'_>, mut chosen: Chosen, namespace: Option<&str>) -> Result<Self, Error> {
-        legacy::spare(handle, false, &mut chosen.secrets).await?;
+        concerns::spare(handle, false, &mut chosen.secrets).await?;
         // A selector no longer matches what an interrupted run has replaced.
         chosen.tombstones = handle.cluster.list_tombstones(namespace).await.map_err(handle.cannot("list Secrets"))?;
         chosen.tombstones.retain(|tombstone| tombstone.retirement.is_unfinished());
@@ -55,7 +55,7 @@ pub async fn may_review(cluster: &Cluster) -> bool {
 }
 
 async fn items(handle: ClusterHandle<'_>, chosen: &Chosen) -> Vec<Item> {
-    let (cluster, mut items) = (handle.cluster, legacy::items(handle, chosen).await);
+    let (cluster, mut items) = (handle.cluster, concerns::items(handle, chosen).await);
     let mut can_be_proven = may_review(cluster).await;
     for secret in chosen.secrets.iter().take(CONTROL_TRIES) {
         can_be_proven =

@@ -20,7 +20,7 @@ use crate::{
     token::{BoundObject, Token},
     workflows::{
         CONCURRENCY, Error, Progress,
-        legacy::Chosen,
+        legacy::selection::Chosen,
         prover::{Loss, Prover},
     },
 };

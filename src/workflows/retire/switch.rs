@@ -9,7 +9,7 @@ use crate::{
     legacy::{LegacySecret, Occupant},
     workflows::{
         CONCURRENCY, ClusterHandle, Error,
-        legacy::{self, Chosen, Item},
+        legacy::{concerns::{self, Item}, selection::Chosen},
     },
 };
 
@@ -58,8 +58,8 @@ impl Switch {
         let unchanged = chosen.secrets.extract_if(.., |secret| self.holds_for(secret));
         let unchanged = unchanged.filter(|_| are_named).map(already).collect();
         let items = if self == Self::Disable {
-            legacy::spare(handle, are_named, &mut chosen.secrets).await?;
-            legacy::items(handle, &chosen).await
+            concerns::spare(handle, are_named, &mut chosen.secrets).await?;
+            concerns::items(handle, &chosen).await
         } else {
             let item = |LegacySecret { key, account, .. }: &LegacySecret| Item {
                 key: key.clone(),

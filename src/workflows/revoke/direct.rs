@@ -58,7 +58,7 @@ pub async fn revoke(
         let (linked, results) = reachable::sort_out(home, remote, rotations()).await;
         let mut results = at_home(results);
         let Some(remote) = remote.filter(|_| !linked.is_empty()) else { return results };
-        let names: BTreeSet<&str> = linked.iter().flat_map(|it| &it.remote).map(|it| it.cluster.as_str()).collect();
+        let names: BTreeSet<&str> = linked.iter().filter_map(Rotation::named_remote).map(|it| it.cluster.as_str()).collect();
         match Prover::remote(home, remote, &Vec::from_iter(names), limits).await {
             Ok(prover) => results.extend(revoke(&prover, linked.iter().collect()).await),
             Err(error) => results.extend(linked.iter().map(|it| reachable::not_revoked(it, &error).on(home))),
@@ -82,7 +82,7 @@ pub async fn revoke(
 
 /// The local rotations that have markers, and a result for each of the other local ones.
 fn sort_out_local<'a>(rotations: impl Iterator<Item = &'a Rotation>) -> (Vec<&'a Rotation>, Vec<RotationResult>) {
-    let local = rotations.filter(|rotation| rotation.remote.is_none());
+    let local = rotations.filter(|rotation| !rotation.is_remote());
     let (bound, unbound): (Vec<_>, Vec<_>) = local.partition(|rotation| has_markers(rotation));
     let failed = |rotation: &Rotation| RotationResult::new(rotation.key(), RequestState::Failed, NO_MARKERS);
     (bound, unbound.into_iter().map(failed).collect())
@@ -102,7 +102,7 @@ async fn delete_markers<'a>(
     // Where the list is refused, the slots are read one by one, as they are for a single rotation.
     let mut labelled = Labelled::new();
     if rotations.len() > 1 {
-        let namespaces = rotations.iter().map(|rotation| rotation.names().namespace).collect();
+        let namespaces = rotations.iter().filter_map(|rotation| Some(rotation.names()?.namespace)).collect();
         labelled.extend(prover.cluster.list_markers(&namespaces).await.items);
     }
     rotations.sort_by_key(|rotation| !could_be_a_control(rotation, prover.now()));

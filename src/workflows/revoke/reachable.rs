@@ -18,7 +18,7 @@ pub async fn sort_out(
     let mut clusters: BTreeMap<&String, Result<RemoteCluster, String>> = BTreeMap::new();
     let (mut linked, mut results) = (Vec::new(), Vec::new());
     for rotation in rotations {
-        let Some(name) = rotation.remote.as_ref().map(|remote| &remote.cluster) else { continue };
+        let Some(name) = rotation.named_remote().map(|remote| &remote.cluster) else { continue };
         let is_reached = match remote {
             Some(remote) => {
                 remote.must_be(name, rotation.status.cluster_id.as_deref()).map_err(|error| error.to_string())

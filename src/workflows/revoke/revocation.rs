@@ -135,7 +135,7 @@ impl<'a> Revocation<'a> {
         result.details.extend(foreign.map(|slot| {
             Detail::Warning(format!(
                 "Secret {} is not a marker, and was left alone",
-                self.rotation.marker(slot)
+                self.slots.key(slot)
             ))
         }));
         result
@@ -173,7 +173,7 @@ impl<'a> Revocation<'a> {
         markers
             .filter(|marker| marker.uid.is_empty() && *self.slots.state(marker.slot) == SlotState::Foreign)
             .map(|marker| {
-                let key = self.rotation.marker(marker.slot);
+                let key = self.slots.key(marker.slot);
                 format!(
                     "Secret {key} is where a marker should be, and does not look like one: check it yourself"
                 )
@@ -183,7 +183,7 @@ impl<'a> Revocation<'a> {
     fn what_was_done(&self) -> String {
         let held = Slot::BOTH.into_iter().filter_map(|slot| match self.slots.state(slot) {
             SlotState::Held { finalizers, .. } => {
-                Some(format!("{} is held by {}", self.rotation.marker(slot), finalizers.join(", ")))
+                Some(format!("{} is held by {}", self.slots.key(slot), finalizers.join(", ")))
             }
             _ => None,
         });

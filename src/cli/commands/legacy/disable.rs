@@ -31,7 +31,7 @@ pub async fn run(globals: &Globals, switch: Switch, Args { subjects, output }: A
         let action = format!("{verb} {} on {handle}", count(planned.items.len(), "legacy token"));
         confirm(&action, subjects.yes || are_named)?;
     } else if !are_named {
-        output::note(format!("There is no legacy token to {verb} {}.", subjects.filter.describe(&session)));
+        output::note(format!("There is no legacy token to {verb} {}.", subjects.filter().describe(&session)));
     }
     let changed = planned.apply(&session.cluster).await;
     let advice = (switch == Switch::Disable).then(|| how_to_undo(&changed, &globals.connection.as_flags("")));

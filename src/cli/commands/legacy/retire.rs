@@ -39,7 +39,7 @@ pub async fn run(globals: &Globals, Args { subjects, auth_cache_ttl, timeout, ou
     let (handle, chosen) = (session.handle(), subjects.fetch(&session).await?);
     let planned = match subjects.are_named() {
         true => Plan::for_named(handle, chosen).await?,
-        false => Plan::for_selected(handle, chosen, subjects.filter.namespace(&session)).await?,
+        false => Plan::for_selected(handle, chosen, subjects.filter().namespace(&session)).await?,
     };
     if !planned.items.is_empty() {
         plan::show(&planned.items);
@@ -47,7 +47,7 @@ pub async fn run(globals: &Globals, Args { subjects, auth_cache_ttl, timeout, ou
         let is_plain = subjects.are_named() && !planned.has_concerns();
         confirm(&format!("retire {tokens} on {handle}, which cannot be taken back"), subjects.yes || is_plain)?;
     } else if planned.chosen.tombstones.is_empty() {
-        output::note(format!("There is no legacy token to retire {}.", subjects.filter.describe(&session)));
+        output::note(format!("There is no legacy token to retire {}.", subjects.filter().describe(&session)));
     }
     let prover = Prover::local(&session, ProofLimits { cache_ttl: Some(auth_cache_ttl), timeout }).await;
     let results = planned.apply(&prover, handle.progress).await;
