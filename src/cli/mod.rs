@@ -5,7 +5,6 @@ mod filenames;
 mod files;
 mod found_in;
 mod help;
-mod legacy;
 mod lines;
 mod output;
 mod pasted;
@@ -14,6 +13,8 @@ mod request;
 mod requester;
 mod results;
 mod retired;
+#[cfg(test)]
+mod samples;
 mod selection;
 mod session;
 mod setup;

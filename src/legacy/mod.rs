@@ -5,12 +5,16 @@
 
 mod maker;
 mod retirement;
+mod creator;
+mod next_step;
 mod secret;
 mod tombstone;
 
+pub use creator::Creator;
 use k8s_openapi::api::core::v1::Secret;
 pub use maker::Maker;
 pub use retirement::TOKEN_LOST;
+pub use next_step::{NextStep, recent_use};
 pub use secret::{LastUse, LegacySecret};
 pub use tombstone::{Retirement, Tombstone};
 

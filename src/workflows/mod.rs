@@ -5,9 +5,13 @@
 
 mod consent;
 mod error;
+mod grade;
+pub mod grants;
 mod handle;
 pub mod identify;
+pub mod legacy;
 pub mod new_rotation;
+pub mod preflight;
 mod progress;
 pub mod prover;
 pub mod remote;
@@ -16,11 +20,13 @@ pub mod requester;
 pub mod retire;
 pub mod revoke;
 pub mod session;
+pub mod status;
 pub mod stored_tokens;
 pub mod token_check;
 pub mod wait;
 
 pub use error::{Error, ErrorKind};
+pub use grade::Grade;
 pub use handle::ClusterHandle;
 pub use progress::Progress;
 

@@ -79,9 +79,9 @@ impl<'a> Prover<'a> {
         Self::new(&session.cluster, [], limits).await
     }
 
-    /// For the tokens of a remote whose RemoteCluster the caller has read.
-    pub async fn joined(remote: &'a Cluster, joined: &RemoteCluster, limits: ProofLimits) -> Self {
-        Self::new(remote, [joined], limits).await
+    /// For the tokens of a remote whose RemoteCluster the caller has read, or has found to be gone.
+    pub async fn joined(remote: &'a Cluster, joined: Option<&RemoteCluster>, limits: ProofLimits) -> Self {
+        Self::new(remote, joined, limits).await
     }
 
     /// For the tokens of a remote. Their rotations give the `names` of its RemoteClusters. Without a name, those

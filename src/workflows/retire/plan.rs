@@ -6,7 +6,7 @@ use crate::{
     api::names::ObjectKey,
     cluster::{Cluster, Subject},
     leak::RetireCheck,
-    legacy::{LegacySecret, Maker},
+    legacy::{LegacySecret, Creator},
     workflows::{
         ClusterHandle, Error,
         legacy::{concerns::{self, Item}, selection::Chosen},
@@ -62,7 +62,7 @@ async fn items(handle: ClusterHandle<'_>, chosen: &Chosen) -> Vec<Item> {
             can_be_proven || may(cluster, "", "serviceaccounts", "token", Some(&secret.account)).await;
     }
     for (Item { concerns, .. }, secret) in items.iter_mut().zip(&chosen.secrets) {
-        concerns.extend(secret.maker.as_ref().map(|Maker { tool, sign }| {
+        concerns.extend(secret.creator.as_ref().map(|Creator { tool, sign }| {
             format!(
                 "{tool} made it, going by {sign}. Remove it there first, without letting it be pruned: {tool} will fail to make it again, or if \
                  it replaces Secrets by force, bring the token back"

@@ -14,14 +14,14 @@ use crate::{
         wait::WaitArgs,
     },
     cluster::{Change, Cluster, Collection},
-    evidence::{Control, Credential, Proof, is_open, is_proven, marker_uid},
+    evidence::{Control, Credential, is_open, is_proven, marker_uid},
     fault::Fault,
     rotation::{
         Rotation,
         report::{describe, unproven},
     },
     time::{Time, stamp},
-    workflows::{Error, prover::Prover, session::Listed, stored_tokens},
+    workflows::{Error, prover::{Loss, ProofLimits, Prover}, session::Listed, stored_tokens},
 };
 
 /// How far a watch may lag behind the list that showed the last rotation gone.
@@ -144,9 +144,10 @@ impl Tokens {
     ) {
         let cache =
             (!deleted.markers.is_empty()).then(|| CacheExpiry::from_now(cache_ttl, deleted.is_any_held));
-        let (clock, spinner) = (remote.clock(Duration::ZERO).await, Spinner::start());
+        let spinner = Spinner::start();
         spinner.show("waiting for the proof");
-        let (prover, now) = (Prover::new(remote, clock, false, wait.waiter().deadline()), clock.now());
+        let prover = Prover::joined(remote, None, ProofLimits { cache_ttl: Some(cache_ttl), timeout: wait.waiter().timeout }).await;
+        let now = prover.now();
         let mut proofs = Vec::new();
         for Ending { credentials, records, .. } in
             self.rotations.values_mut().filter(|it| it.is_from_the_cluster)
@@ -159,12 +160,8 @@ impl Tokens {
             }
         }
         let prove = async |(record, credential): (&mut RetiredToken, &Credential)| {
-            let mut proof = Proof::begin_unrecorded(cache_ttl.into(), now);
-            if deleted.is_any_held {
-                proof.marker_was_held();
-            }
-            prover.prove(&mut proof, Some(credential)).await;
-            let seen = proof.record();
+            let loss = Loss { at: Some(now), has_leeway: deleted.is_any_held, ..Loss::default() };
+            let seen = prover.prove(loss, Some(credential)).await.record;
             record.outcome =
                 if seen.outcome == Outcome::Revoking { Outcome::Unconfirmed } else { seen.outcome.clone() };
             record.evidence =
