@@ -36,7 +36,9 @@ pub fn find_tokens(path: &Path) -> Result<Finds, Error> {
         })));
     }
     if has_other_jwts {
-        output::warn(&format!("{name} also holds a JWT that is not a ServiceAccount's token, which is passed over"));
+        output::warn(&format!(
+            "{name} also holds a JWT that is not a ServiceAccount's token, which is passed over"
+        ));
     }
     doubt.iter().for_each(|doubt| output::warn(&doubt.to_string()));
     Ok(Finds { tokens, are_all: doubt.is_none() })
@@ -44,5 +46,9 @@ pub fn find_tokens(path: &Path) -> Result<Finds, Error> {
 
 pub async fn connect(globals: &Globals, access: &RemoteAccess) -> Result<Clusters, Error> {
     let (session, remote) = (globals.connect().await?, access.identify(globals).await?);
-    Ok(Clusters { session, connection: globals.connection.clone(), remote: remote.zip(access.connection(globals)) })
+    Ok(Clusters {
+        session,
+        connection: globals.connection.clone(),
+        remote: remote.zip(access.connection(globals)),
+    })
 }

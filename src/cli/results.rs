@@ -21,7 +21,8 @@ pub fn print_revocations(output: &Output, results: &[RotationResult]) -> Result<
 
 pub fn render(results: &[RotationResult]) -> Styled {
     let on_one_cluster = |results: &[RotationResult]| {
-        let title = results[0].server.as_ref().map(|server| Styled::line(format!("On the cluster {server}:")));
+        let title =
+            results[0].server.as_ref().map(|server| Styled::line(format!("On the cluster {server}:")));
         title.into_iter().chain(results.iter().map(render_one)).collect::<Styled>()
     };
     results.chunk_by(|one, next| one.server == next.server).map(on_one_cluster).collect()
@@ -34,7 +35,8 @@ fn render_one(result: &RotationResult) -> Styled {
         Detail::Warning(text) => Grade::Warning.line(text),
     });
     let grade = if result.is_good() { Grade::Passed } else { Grade::Failed };
-    grade.line(&format!("{}: {}", result.rotation, result.message)) + (proof + details.collect::<Styled>()).indented()
+    grade.line(&format!("{}: {}", result.rotation, result.message))
+        + (proof + details.collect::<Styled>()).indented()
 }
 
 fn print_with(output: &Output, results: &[RotationResult], caveat: Option<&str>) -> Result<(), Error> {
@@ -60,16 +62,30 @@ mod tests {
             "outcome": "Revoked", "markerDeletedAt": "2030-01-01T08:00:00Z", "rejectedAt": "2030-01-01T08:00:12Z",
         });
         let key = |name| ObjectKey::new("ci", name);
-        let mut revoked = RotationResult::of_proof(&key("deployer"), "the markers are deleted", vec![serde_json::from_value(record).unwrap()]);
+        let mut revoked = RotationResult::of_proof(
+            &key("deployer"),
+            "the markers are deleted",
+            vec![serde_json::from_value(record).unwrap()],
+        );
         revoked.details = vec![
             Detail::Fact("every target holds revision 3".to_owned()),
             Detail::Warning("Secret ci/deployer-token is taken by env in Pod runner".to_owned()),
         ];
-        let on = |server: &str, result| RotationResult { server: Some(format!("https://{server}.example.com")), ..result };
+        let on = |server: &str, result| RotationResult {
+            server: Some(format!("https://{server}.example.com")),
+            ..result
+        };
         let results = [
             on("hub", revoked),
             on("hub", RotationResult::new(&key("builder"), RequestState::Done, "resumed")),
-            on("prod", RotationResult::new(&key("argocd"), RequestState::TimedOut, "timed out: waiting for the operator")),
+            on(
+                "prod",
+                RotationResult::new(
+                    &key("argocd"),
+                    RequestState::TimedOut,
+                    "timed out: waiting for the operator",
+                ),
+            ),
         ];
         insta::assert_snapshot!(anstream::adapter::strip_str(&render(&results).to_string()));
     }

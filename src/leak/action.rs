@@ -27,19 +27,28 @@ pub enum Action {
 impl Action {
     /// `legacy` is absent unless the token is a live legacy token.
     pub fn choose(found: &FoundToken, legacy: Option<RetireCheck>, is_direct: bool) -> Self {
-        let has_a_retired_marker =
-            found.record().is_some_and(|record| record.cause != Cause::ClusterChanged) && marker_uid(&found.token).is_some();
-        let needs_the_operator = has_a_retired_marker && !found.can_be_judged() && found.known_rejection().is_none();
+        let has_a_retired_marker = found.record().is_some_and(|record| record.cause != Cause::ClusterChanged)
+            && marker_uid(&found.token).is_some();
+        let needs_the_operator =
+            has_a_retired_marker && !found.can_be_judged() && found.known_rejection().is_none();
         match (&found.class, legacy) {
             (TokenClass::Current | TokenClass::Previous, _) => match (is_direct, &found.issuer) {
                 (false, _) => Self::Request(found.request()),
                 (true, Some(_)) => Self::DeleteMarker,
-                (true, None) => Self::Nothing(Some("to delete its marker, pass --remote-context for its cluster".to_owned())),
+                (true, None) => Self::Nothing(Some(
+                    "to delete its marker, pass --remote-context for its cluster".to_owned(),
+                )),
             },
             (TokenClass::Legacy, Some(Ok(concerns))) => Self::Retire(concerns),
             (TokenClass::Legacy, Some(Err(objection))) => Self::Nothing(Some(objection)),
-            (TokenClass::Unmanaged, _) if has_a_retired_marker && matches!(found.binding, Presence::Stands) => {
-                if is_direct { Self::DeleteMarker } else { Self::Inspect }
+            (TokenClass::Unmanaged, _)
+                if has_a_retired_marker && matches!(found.binding, Presence::Stands) =>
+            {
+                if is_direct {
+                    Self::DeleteMarker
+                } else {
+                    Self::Inspect
+                }
             }
             (TokenClass::Ended, _) if !is_direct && needs_the_operator => Self::Inspect,
             (TokenClass::Ended, _) => Self::Prove,
@@ -87,10 +96,17 @@ mod tests {
             (in_use(TokenClass::Current), Action::Request(RequestKind::Revoke), Action::DeleteMarker),
             (in_use(TokenClass::Previous), Action::Request(RequestKind::Finalize), Action::DeleteMarker),
             (retired(TokenClass::Unmanaged), Action::Inspect, Action::DeleteMarker),
-            (FoundToken { binding: Presence::Gone, ..retired(TokenClass::Ended) }, Action::Prove, Action::Prove),
+            (
+                FoundToken { binding: Presence::Gone, ..retired(TokenClass::Ended) },
+                Action::Prove,
+                Action::Prove,
+            ),
             (unreached, Action::Inspect, Action::Prove),
         ] {
-            assert_eq!([false, true].map(|is_direct| Action::choose(&found, None, is_direct)), [by_request, directly]);
+            assert_eq!(
+                [false, true].map(|is_direct| Action::choose(&found, None, is_direct)),
+                [by_request, directly]
+            );
         }
     }
 
@@ -100,7 +116,12 @@ mod tests {
         for class in [HubCredential, Unmanaged, Foreign, Forged, Unchecked] {
             let found = in_use(class);
             for is_direct in [false, true] {
-                assert_eq!(Action::choose(&found, None, is_direct), Action::Nothing(None), "{:?}", found.class);
+                assert_eq!(
+                    Action::choose(&found, None, is_direct),
+                    Action::Nothing(None),
+                    "{:?}",
+                    found.class
+                );
             }
         }
         let objection = "it may be your own".to_owned();

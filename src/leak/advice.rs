@@ -83,13 +83,11 @@ impl FoundToken {
             (TokenClass::Current | TokenClass::Previous, _) => on_the_rotation(self.request()),
             (TokenClass::HubCredential, _) => {
                 let cluster = shell_word(self.place.as_ref()?.remote()?);
-                let access = self.issuer.as_ref().map_or(format!(" --remote-context {cluster}"), |remote| {
-                    remote.remote_flags.clone()
-                });
-                Some(format!(
-                    "tokenrotor cluster add {cluster} --replace{access}{}",
-                    self.home.flags
-                ))
+                let access = self
+                    .issuer
+                    .as_ref()
+                    .map_or(format!(" --remote-context {cluster}"), |remote| remote.remote_flags.clone());
+                Some(format!("tokenrotor cluster add {cluster} --replace{access}{}", self.home.flags))
             }
             (TokenClass::Legacy, Presence::Legacy(secret)) => {
                 let ObjectKey { namespace, name } = &secret.key;
@@ -100,7 +98,9 @@ impl FoundToken {
                 let lower = |kind: BoundKind| kind.to_string().to_lowercase();
                 let object = match BoundTo::of(&self.token) {
                     None => format!("serviceaccount {name} -n {namespace}"),
-                    Some(it) if it.kind.is_namespaced() => format!("{} {} -n {namespace}", lower(it.kind), it.name),
+                    Some(it) if it.kind.is_namespaced() => {
+                        format!("{} {} -n {namespace}", lower(it.kind), it.name)
+                    }
                     Some(it) => format!("{} {}", lower(it.kind), it.name),
                 };
                 Some(format!("kubectl delete {object}{}", self.issuer.as_ref()?.flags))
@@ -138,48 +138,48 @@ impl FoundToken {
         })
     }
 
-/// Whether its cluster accepts the token, if it can be told, and the same in words.
-pub fn acceptance(&self) -> (Option<bool>, String) {
-    const NOT_SENT: &str = "It was not sent, which would count as a use; --probe sends it";
-    let url = &self.cluster().url;
-    let Some(Probe { review, credential }) = &self.probe else {
-        return match (&self.class, &self.binding, &self.issuer) {
-            (TokenClass::Legacy, Presence::Legacy(secret), _) if secret.is_disabled => {
-                (None, format!("it should not be, while Secret {} is disabled. {NOT_SENT}", secret.key))
-            }
-            (TokenClass::Legacy, Presence::Legacy(secret), _) => {
-                (Some(true), format!("yes, since Secret {} at {url} holds it. {NOT_SENT}", secret.key))
-            }
-            (.., None) if self.place.is_some() => {
-                (None, "not asked: pass --remote-context for its cluster".to_owned())
-            }
-            _ => (
-                None,
-                format!(
-                    "cannot tell, since it was not sent to {url}; --probe sends it, if it is the only one"
+    /// Whether its cluster accepts the token, if it can be told, and the same in words.
+    pub fn acceptance(&self) -> (Option<bool>, String) {
+        const NOT_SENT: &str = "It was not sent, which would count as a use; --probe sends it";
+        let url = &self.cluster().url;
+        let Some(Probe { review, credential }) = &self.probe else {
+            return match (&self.class, &self.binding, &self.issuer) {
+                (TokenClass::Legacy, Presence::Legacy(secret), _) if secret.is_disabled => {
+                    (None, format!("it should not be, while Secret {} is disabled. {NOT_SENT}", secret.key))
+                }
+                (TokenClass::Legacy, Presence::Legacy(secret), _) => {
+                    (Some(true), format!("yes, since Secret {} at {url} holds it. {NOT_SENT}", secret.key))
+                }
+                (.., None) if self.place.is_some() => {
+                    (None, "not asked: pass --remote-context for its cluster".to_owned())
+                }
+                _ => (
+                    None,
+                    format!(
+                        "cannot tell, since it was not sent to {url}; --probe sends it, if it is the only one"
+                    ),
                 ),
-            ),
+            };
         };
-    };
-    match (review.verdict(), credential.own_audience, review.gateway()) {
-        (Verdict::Accepted, true, _) => {
-            (Some(true), format!("yes, for its audiences, by a TokenReview at {url}"))
+        match (review.verdict(), credential.own_audience, review.gateway()) {
+            (Verdict::Accepted, true, _) => {
+                (Some(true), format!("yes, for its audiences, by a TokenReview at {url}"))
+            }
+            (Verdict::Accepted, _, Some(gateway)) => {
+                (Some(true), format!("yes, by a TokenReview at {url}; on this route {gateway}"))
+            }
+            (Verdict::Accepted, ..) => (Some(true), format!("yes, by {url}")),
+            (Verdict::Rejected, ..) if self.issuer.is_none() => {
+                (None, format!("not by {url}, which may not be its cluster"))
+            }
+            (Verdict::Rejected, ..) => (Some(false), format!("no, {url} rejects it")),
+            (Verdict::Unjudged, false, _) => (None, format!("cannot tell: {}", review.obstacle())),
+            (Verdict::Unjudged, true, _) => (
+                None,
+                "cannot tell: to ask for its audiences, you need the right to create tokenreviews".to_owned(),
+            ),
         }
-        (Verdict::Accepted, _, Some(gateway)) => {
-            (Some(true), format!("yes, by a TokenReview at {url}; on this route {gateway}"))
-        }
-        (Verdict::Accepted, ..) => (Some(true), format!("yes, by {url}")),
-        (Verdict::Rejected, ..) if self.issuer.is_none() => {
-            (None, format!("not by {url}, which may not be its cluster"))
-        }
-        (Verdict::Rejected, ..) => (Some(false), format!("no, {url} rejects it")),
-        (Verdict::Unjudged, false, _) => (None, format!("cannot tell: {}", review.obstacle())),
-        (Verdict::Unjudged, true, _) => (
-            None,
-            "cannot tell: to ask for its audiences, you need the right to create tokenreviews".to_owned(),
-        ),
     }
-}
 
     fn place_in_words(&self, Place { rotation, revision, role, .. }: &Place) -> String {
         let role = match role {
@@ -187,7 +187,8 @@ pub fn acceptance(&self) -> (Option<bool>, String) {
             Role::Previous { .. } => ", the previous token,",
             Role::Retired(_) => "",
         };
-        let remote = rotation.named_remote().into_iter().map(|remote| format!(", for the cluster {}", remote.cluster));
+        let remote =
+            rotation.named_remote().into_iter().map(|remote| format!(", for the cluster {}", remote.cluster));
         format!(
             "revision {revision}{role} of rotation {} on {}{}",
             rotation.key(),
@@ -199,7 +200,9 @@ pub fn acceptance(&self) -> (Option<bool>, String) {
     fn bound_object(&self) -> String {
         match BoundTo::of(&self.token) {
             None => "nothing".to_owned(),
-            Some(it) if it.kind.is_namespaced() => format!("{} {}", it.kind, bound::account(&self.token).sibling(it.name)),
+            Some(it) if it.kind.is_namespaced() => {
+                format!("{} {}", it.kind, bound::account(&self.token).sibling(it.name))
+            }
             Some(it) => format!("{} {}", it.kind, it.name),
         }
     }
@@ -249,7 +252,10 @@ pub fn acceptance(&self) -> (Option<bool>, String) {
                 "you may not read the stored token, so pass --remote-context for its cluster".to_owned()
             }
             (_, None, None) => {
-                format!("you may not read ServiceAccount {}, so it was not sent", claimed_account(&self.token))
+                format!(
+                    "you may not read ServiceAccount {}, so it was not sent",
+                    claimed_account(&self.token)
+                )
             }
         }
     }

@@ -57,10 +57,11 @@ impl<'a> BoundTo<'a> {
             (BoundKind::ValidatingWebhookConfiguration, &bound.validatingwebhookconfiguration),
             (BoundKind::MutatingWebhookConfiguration, &bound.mutatingwebhookconfiguration),
         ];
-        let legacy = claims.legacy_secret.as_ref().map(|name| Self { kind: BoundKind::Secret, name, uid: None });
-        legacy.or(objects
-            .into_iter()
-            .find_map(|(kind, object)| object.as_ref().map(|it| Self { kind, name: &it.name, uid: Some(&it.uid) })))
+        let legacy =
+            claims.legacy_secret.as_ref().map(|name| Self { kind: BoundKind::Secret, name, uid: None });
+        legacy.or(objects.into_iter().find_map(|(kind, object)| {
+            object.as_ref().map(|it| Self { kind, name: &it.name, uid: Some(&it.uid) })
+        }))
     }
 }
 
@@ -73,7 +74,9 @@ impl BoundKind {
     pub fn api_version(self) -> &'static str {
         match self {
             Self::Secret | Self::Pod | Self::Node => "v1",
-            Self::ValidatingWebhookConfiguration | Self::MutatingWebhookConfiguration => "admissionregistration.k8s.io/v1",
+            Self::ValidatingWebhookConfiguration | Self::MutatingWebhookConfiguration => {
+                "admissionregistration.k8s.io/v1"
+            }
         }
     }
 }

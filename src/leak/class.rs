@@ -21,7 +21,10 @@ pub enum TokenClass {
     /// The caller lacks the rights or the access to tell whether it is.
     Unchecked,
     /// A call failed.
-    Failed { cause: String, hint: Option<String> },
+    Failed {
+        cause: String,
+        hint: Option<String>,
+    },
 }
 
 #[derive(Clone, Copy)]

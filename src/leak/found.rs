@@ -99,8 +99,12 @@ impl FoundToken {
         let has_expired = self.token.expires_at().is_some_and(|expiry| expiry + LEEWAY <= self.seen_at);
         match (self.record(), &self.binding) {
             _ if self.class != TokenClass::Ended || self.verdict() == Some(Verdict::Accepted) => None,
-            (Some(record), _) if is_proven(record) && (has_expired || self.was_seen_dead()) => record.evidence.rejected_at,
-            (_, Presence::Tombstone(tombstone)) if tombstone.retirement.is_proven() => tombstone.retirement.rejected_at,
+            (Some(record), _) if is_proven(record) && (has_expired || self.was_seen_dead()) => {
+                record.evidence.rejected_at
+            }
+            (_, Presence::Tombstone(tombstone)) if tombstone.retirement.is_proven() => {
+                tombstone.retirement.rejected_at
+            }
             _ => (has_expired && self.verdict() == Some(Verdict::Rejected)).then_some(self.seen_at),
         }
     }
@@ -117,7 +121,8 @@ impl FoundToken {
             "iss": "https://k8s.example.com", "sub": "system:serviceaccount:ci:deployer", "jti": "7f3c",
             "iat": 1_893_456_000, "exp": 1_893_542_400, "kubernetes.io": {"namespace": "ci", "secret": marker},
         }));
-        let rotation = serde_json::from_value(json!({"metadata": {"namespace": "ci", "name": "deployer"}})).unwrap();
+        let rotation =
+            serde_json::from_value(json!({"metadata": {"namespace": "ci", "name": "deployer"}})).unwrap();
         let home = ClusterRef {
             side: Side::Home,
             name: "the cluster https://k8s.example.com".to_owned(),

@@ -3,18 +3,16 @@
 //! The API server accepts a legacy token while the Secret that it names holds the same bytes. Those bytes
 //! follow from the names and the account's UID, so a Secret that is made again revives the token.
 
-mod maker;
-mod retirement;
 mod creator;
 mod next_step;
+mod retirement;
 mod secret;
 mod tombstone;
 
 pub use creator::Creator;
 use k8s_openapi::api::core::v1::Secret;
-pub use maker::Maker;
-pub use retirement::TOKEN_LOST;
 pub use next_step::{NextStep, recent_use};
+pub use retirement::TOKEN_LOST;
 pub use secret::{LastUse, LegacySecret};
 pub use tombstone::{Retirement, Tombstone};
 

@@ -55,7 +55,12 @@ mod tests {
         for (outcome, last_accepted_at, rejected_at, says) in [
             (Outcome::Revoked, None, time, "the proof is in"),
             (Outcome::Revoked, None, None, "there is no proof"),
-            (Outcome::StillAccepted, time, None, "StillAccepted: its tombstone stands, but the token still worked"),
+            (
+                Outcome::StillAccepted,
+                time,
+                None,
+                "StillAccepted: its tombstone stands, but the token still worked",
+            ),
             (Outcome::Revoking, time, None, "Unconfirmed: its tombstone stands, but there is no proof"),
         ] {
             let mut retirement = Retirement { outcome, last_accepted_at, rejected_at, ..begun.clone() };

@@ -35,7 +35,11 @@ pub struct Clusters {
 impl Clusters {
     pub async fn identify(&self, tokens: &[Token]) -> Vec<FoundToken> {
         let rotations = candidates(&self.session, tokens).await;
-        stream::iter(tokens).map(|token| self.identify_one(token, &rotations)).buffered(CONCURRENCY).collect().await
+        stream::iter(tokens)
+            .map(|token| self.identify_one(token, &rotations))
+            .buffered(CONCURRENCY)
+            .collect()
+            .await
     }
 
     /// Like [`Self::identify`], but fails if a call does. `sends_all` also sends a legacy token, and a lone token
@@ -77,7 +81,8 @@ impl Clusters {
         };
         if leak::has_valid_names(token) {
             let class = self.examine(&mut found).await;
-            found.class = class.unwrap_or_else(|Error { cause, hint, .. }| TokenClass::Failed { cause, hint });
+            found.class =
+                class.unwrap_or_else(|Error { cause, hint, .. }| TokenClass::Failed { cause, hint });
         }
         found
     }
@@ -86,7 +91,9 @@ impl Clusters {
         found.account_presence = self.find_issuer(found).await?;
         let (token, cluster) = (&found.token, self.cluster_of(found));
         let is_stored = match &found.place {
-            Some(place) if !matches!(place.role, Role::Retired(_)) => is_stored(&self.session.cluster, &place.rotation, token).await,
+            Some(place) if !matches!(place.role, Role::Retired(_)) => {
+                is_stored(&self.session.cluster, &place.rotation, token).await
+            }
             _ => found.binding.holds(token),
         };
         // The API server would record a use of a legacy token that its Secret still holds.
@@ -122,7 +129,8 @@ impl Clusters {
         let mut at_home = None;
         for (side, handle, connection, id) in [home].into_iter().chain(remote) {
             let (account, binding) = look_up(handle, &found.token).await?;
-            let has_its_uid = account.stands() || binding.stands() || binding.holds(&found.token) == Some(true);
+            let has_its_uid =
+                account.stands() || binding.stands() || binding.holds(&found.token) == Some(true);
             if has_its_uid || found.place.as_ref().is_some_and(|place| place.is_issued_by(id)) {
                 (found.issuer, found.binding) = (Some(describe(side, handle, connection)), binding);
                 return Ok(account);
@@ -148,12 +156,15 @@ fn place(Listed { rotation, object }: &Listed, token: &Token) -> Option<Place> {
 /// The rotations that the tokens may be from, as far as the caller may read them. A marker's name mostly says
 /// which, and spares a list of them all.
 async fn candidates(session: &Session, tokens: &[Token]) -> Vec<Listed> {
-    let named: BTreeSet<ObjectKey> = tokens.iter().flat_map(leak::named_by_marker).filter(ObjectKey::is_valid).collect();
+    let named: BTreeSet<ObjectKey> =
+        tokens.iter().flat_map(leak::named_by_marker).filter(ObjectKey::is_valid).collect();
     let reads = stream::iter(&named).map(|key| session.read(key)).buffered(CONCURRENCY);
     let mut rotations: Vec<Listed> = reads.filter_map(async |read| read.ok().flatten()).collect().await;
     let is_unplaced = |token: &Token| {
         let claims = token.claims();
-        claims.jti.is_some() && claims.kubernetes.pod.is_none() && rotations.iter().all(|listed| place(listed, token).is_none())
+        claims.jti.is_some()
+            && claims.kubernetes.pod.is_none()
+            && rotations.iter().all(|listed| place(listed, token).is_none())
     };
     if tokens.iter().any(is_unplaced) {
         rotations.extend(session.list(None, None).await.unwrap_or_default());
@@ -169,17 +180,29 @@ async fn look_up(handle: ClusterHandle<'_>, token: &Token) -> Result<(Presence, 
         presence(handle, &object, found, |found| Presence::of(found.map(|it| it.metadata), uid))
     };
     let account = read(ObjectRef::core("ServiceAccount", &key), leak::account_uid(token)).await?;
-    let Some(BoundTo { kind, name, uid }) = BoundTo::of(token) else { return Ok((account, Presence::NotNamed)) };
+    let Some(BoundTo { kind, name, uid }) = BoundTo::of(token) else {
+        return Ok((account, Presence::NotNamed));
+    };
     let namespace = kind.is_namespaced().then_some(key.namespace.as_str());
     let object = ObjectRef::new(kind.api_version(), &kind.to_string(), namespace, name);
     let binding = match uid {
         Some(_) => read(object, uid).await?,
-        None => presence(handle, &object, handle.cluster.read_occupant(&key.sibling(name)).await, Presence::of_legacy)?,
+        None => presence(
+            handle,
+            &object,
+            handle.cluster.read_occupant(&key.sibling(name)).await,
+            Presence::of_legacy,
+        )?,
     };
     Ok((account, binding))
 }
 
-fn presence<T>(handle: ClusterHandle<'_>, object: &ObjectRef, found: Found<T>, judge: impl FnOnce(Option<T>) -> Presence) -> Result<Presence, Error> {
+fn presence<T>(
+    handle: ClusterHandle<'_>,
+    object: &ObjectRef,
+    found: Found<T>,
+    judge: impl FnOnce(Option<T>) -> Presence,
+) -> Result<Presence, Error> {
     match found {
         Ok(found) => Ok(judge(found)),
         Err(fault) if fault.is_forbidden() => Ok(Presence::Unknown),
@@ -197,18 +220,18 @@ async fn is_stored(home: &Cluster, rotation: &Rotation, token: &Token) -> Option
     tokens.find(|stored| stored.claims().jti == token.claims().jti).map(|stored| stored == token)
 }
 
-    /// A token that was found may be dead, and no other is at hand as a control.
-    async fn probe(cluster: &Cluster, token: &Token) -> Result<Probe, Error> {
-        let send = async |own_audience| {
-            let credential = Credential { own_audience, ..Credential::new(token.clone()) };
-            Ok::<_, Error>(Probe { review: cluster.probe(&credential).await?, credential })
-        };
-        let for_the_server = send(false).await?;
-        // By default the API server's audience is the issuer.
-        let claims = token.claims();
-        let may_have_own_audience = !claims.aud.is_empty() && !claims.aud.contains(&claims.iss);
-        match for_the_server.review.verdict() {
-            Verdict::Rejected | Verdict::Unjudged if may_have_own_audience => send(true).await,
-            _ => Ok(for_the_server),
-        }
+/// A token that was found may be dead, and no other is at hand as a control.
+async fn probe(cluster: &Cluster, token: &Token) -> Result<Probe, Error> {
+    let send = async |own_audience| {
+        let credential = Credential { own_audience, ..Credential::new(token.clone()) };
+        Ok::<_, Error>(Probe { review: cluster.probe(&credential).await?, credential })
+    };
+    let for_the_server = send(false).await?;
+    // By default the API server's audience is the issuer.
+    let claims = token.claims();
+    let may_have_own_audience = !claims.aud.is_empty() && !claims.aud.contains(&claims.iss);
+    match for_the_server.review.verdict() {
+        Verdict::Rejected | Verdict::Unjudged if may_have_own_audience => send(true).await,
+        _ => Ok(for_the_server),
     }
+}

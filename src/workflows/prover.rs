@@ -1,7 +1,7 @@
 //! The one way in which a command kills a token and proves it dead.
 //!
-//! A proof must wait as long as the cluster's API servers remember an accepted token. No constructor takes that
-//! time on trust for a remote: each reads it from the RemoteCluster, and no other workflow begins a [`Proof`].
+//! A proof must wait as long as the cluster's API servers remember an accepted token. So a prover for a remote is
+//! made from its RemoteCluster, and no caller passes that time to a single proof.
 
 use std::time::Duration;
 
@@ -86,22 +86,35 @@ impl<'a> Prover<'a> {
 
     /// For the tokens of a remote. Their rotations give the `names` of its RemoteClusters. Without a name, those
     /// are found by the cluster's ID. Fails if they cannot be read, unless the caller says how long the cache lasts.
-    pub async fn remote(hub: &Cluster, remote: &'a CallersRemote, names: &[&str], limits: ProofLimits) -> Result<Self, Error> {
+    pub async fn remote(
+        hub: &Cluster,
+        remote: &'a CallersRemote,
+        names: &[&str],
+        limits: ProofLimits,
+    ) -> Result<Self, Error> {
         match read_joined(hub, remote, names).await {
             Ok(joined) => Ok(Self::new(&remote.cluster, &joined, limits).await),
             Err(_) if limits.cache_ttl.is_some() => Ok(Self::new(&remote.cluster, [], limits).await),
             Err(fault) => {
                 let url = remote.cluster.url();
-                Err(Error::failed(format!("cannot read the authCacheTTL of the remote {url} from its RemoteCluster: {fault}"))
-                    .with_hint("pass --auth-cache-ttl"))
+                Err(Error::failed(format!(
+                    "cannot read the authCacheTTL of the remote {url} from its RemoteCluster: {fault}"
+                ))
+                .with_hint("pass --auth-cache-ttl"))
             }
         }
     }
 
-    async fn new(cluster: &'a Cluster, joined: impl IntoIterator<Item = &RemoteCluster>, limits: ProofLimits) -> Self {
-        let recorded = joined.into_iter().map(|it| it.spec.auth_cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL).into());
+    async fn new(
+        cluster: &'a Cluster,
+        joined: impl IntoIterator<Item = &RemoteCluster>,
+        limits: ProofLimits,
+    ) -> Self {
+        let recorded =
+            joined.into_iter().map(|it| it.spec.auth_cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL).into());
         Self {
-            cache_ttl: recorded.fold(limits.cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL).into(), TimeDelta::max),
+            cache_ttl: recorded
+                .fold(limits.cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL).into(), TimeDelta::max),
             timeout: Duration::from_secs(limits.timeout.as_secs().into()),
             clock: cluster.clock(Duration::ZERO).await,
             calls: Semaphore::new(CONCURRENCY),
@@ -190,7 +203,11 @@ impl<'a> Prover<'a> {
     }
 }
 
-async fn read_joined(home: &Cluster, remote: &CallersRemote, names: &[&str]) -> Result<Vec<RemoteCluster>, Fault> {
+async fn read_joined(
+    home: &Cluster,
+    remote: &CallersRemote,
+    names: &[&str],
+) -> Result<Vec<RemoteCluster>, Fault> {
     const KIND: &str = "RemoteCluster";
     let mut joined = Vec::new();
     for name in names {
@@ -203,7 +220,10 @@ async fn read_joined(home: &Cluster, remote: &CallersRemote, names: &[&str]) -> 
             listed => listed?,
         };
         joined.retain(|it: &RemoteCluster| {
-            hub::is_same_cluster(it.status.as_ref().and_then(|status| status.cluster_id.as_deref()), &remote.id)
+            hub::is_same_cluster(
+                it.status.as_ref().and_then(|status| status.cluster_id.as_deref()),
+                &remote.id,
+            )
         });
     }
     Ok(joined)

@@ -300,7 +300,8 @@ fn a_direct_proof_waits_as_long_as_the_remote_caches_a_token() {
     let unproven = reports(&hub.cli_on_both("revoke named --direct --no-wait -o json"));
     let before = time(&unproven[0]["proof"][0]["markerDeletedAt"]);
     let remote = REMOTE.admin_kubeconfig();
-    let words = format!("revoke --found-in - --direct --yes -o json --remote-kubeconfig {}", remote.display());
+    let words =
+        format!("revoke --found-in - --direct --yes -o json --remote-kubeconfig {}", remote.display());
     let found = |rotation| reports(&hub.tenant.cli(&words, &hub.token(rotation))).remove(0);
     let (deleted, ended) = std::thread::scope(|scope| {
         let ended = scope.spawn(|| found("named"));

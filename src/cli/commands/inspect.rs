@@ -92,8 +92,7 @@ pub async fn run(globals: &Globals, Args { offline, probe, output, access }: Arg
 impl Inspection {
     fn offline(token: &Token) -> Self {
         let claims = token.claims();
-        let bound_to =
-            leak::BoundTo::of(token).map(|it| BoundTo { kind: it.kind, name: claimed(it.name) });
+        let bound_to = leak::BoundTo::of(token).map(|it| BoundTo { kind: it.kind, name: claimed(it.name) });
         Self {
             service_account: claimed_account(token),
             issuer: claimed(&claims.iss),
@@ -133,9 +132,8 @@ impl Inspection {
     fn render(&self, now: Time) -> Styled {
         let when = |time: Time| format!("{} ({})", stamp(time), relative(time, now));
         let bound_to = self.bound_to.as_ref().map(|BoundTo { kind, name }| format!("{kind} {name}"));
-        let offline_advice = self.class
-            .is_none()
-            .then(|| "ask its cluster, with `tokenrotor revoke --found-in`".to_owned());
+        let offline_advice =
+            self.class.is_none().then(|| "ask its cluster, with `tokenrotor revoke --found-in`".to_owned());
         let rows = [
             ("ServiceAccount:", Some(self.service_account.to_string())),
             ("Issuer:", Some(self.issuer.clone())),
@@ -162,7 +160,8 @@ mod tests {
     #[test]
     fn a_token_is_shown_with_what_kills_it_and_offline_with_its_claims_alone() {
         let found = FoundToken::example(TokenClass::Previous, Role::Previous { has_marker: true });
-        let [online, offline] = [Inspection::of(&found), Inspection::offline(&found.token)].map(|it| it.render(found.seen_at));
+        let [online, offline] =
+            [Inspection::of(&found), Inspection::offline(&found.token)].map(|it| it.render(found.seen_at));
         insta::assert_snapshot!(anstream::adapter::strip_str(&format!("{online}\n{offline}")));
     }
 }

@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long)]
     direct: bool,
 
-    /// How long the API servers remember that they accepted a token, if a RemoteCluster says no longer [default: 10s]
+    /// How long the API servers remember that they accepted a token; a longer authCacheTTL counts [default: 10s]
     #[arg(long, value_name = "DURATION", requires = "own_proof")]
     auth_cache_ttl: Option<api::Duration>,
 
@@ -63,7 +63,10 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
 
 /// The operator revokes with its own credential. The remote's context serves only to look for legacy tokens
 /// there, so a remote that the caller cannot reach stops nothing.
-async fn request(globals: &Globals, Args { request, access, .. }: &Args) -> Result<Vec<RotationResult>, Error> {
+async fn request(
+    globals: &Globals,
+    Args { request, access, .. }: &Args,
+) -> Result<Vec<RotationResult>, Error> {
     let session = globals.connect().await?;
     let requester = request.reason.requester(&session.cluster).await?;
     let listed = request.subjects.to_revoke(&session).await?;
@@ -74,7 +77,11 @@ async fn request(globals: &Globals, Args { request, access, .. }: &Args) -> Resu
     Ok(request.results(&session, batch.with_remote(remote.as_ref())).await)
 }
 
-async fn revoke_directly(globals: &Globals, Args { request, access, .. }: &Args, limits: ProofLimits) -> Result<Vec<RotationResult>, Error> {
+async fn revoke_directly(
+    globals: &Globals,
+    Args { request, access, .. }: &Args,
+    limits: ProofLimits,
+) -> Result<Vec<RotationResult>, Error> {
     let session = globals.connect().await?;
     let listed = request.subjects.to_revoke(&session).await?;
     let remote = access.identify(globals).await?;
@@ -133,9 +140,11 @@ fn render_token(token: &TokenResult) -> Styled {
         (if token.is_planned { "To do" } else { "Action" }, token.action.as_ref()),
         ("To kill it", token.command.as_ref().filter(|_| token.action.is_none())),
     ];
-    let rows = rows.into_iter().filter_map(|(label, value)| Some(vec![format!("{label}:").into(), value?.into()]));
+    let rows =
+        rows.into_iter().filter_map(|(label, value)| Some(vec![format!("{label}:").into(), value?.into()]));
     let warnings: Styled = token.warnings.iter().map(|warning| Grade::Warning.line(warning)).collect();
-    grade.line(&format!("a token of {}: {verdict}", token.service_account)) + (Styled::table(rows) + warnings).indented()
+    grade.line(&format!("a token of {}: {verdict}", token.service_account))
+        + (Styled::table(rows) + warnings).indented()
 }
 
 #[cfg(test)]
@@ -146,7 +155,11 @@ mod tests {
     #[test]
     fn found_tokens_are_shown_as_planned_dead_unproven_or_left_alone() {
         let current = FoundToken::example(TokenClass::Current, Role::Current { has_marker: true });
-        let theirs = FoundToken { class: TokenClass::Unmanaged, place: None, ..FoundToken::example(TokenClass::Current, Role::Current { has_marker: true }) };
+        let theirs = FoundToken {
+            class: TokenClass::Unmanaged,
+            place: None,
+            ..FoundToken::example(TokenClass::Current, Role::Current { has_marker: true })
+        };
         let deleted = |ending| TokenResult::done(&current, &Action::DeleteMarker, Some(ending), None);
         let tokens = [
             TokenResult::planned(&current, &Action::Request(RequestKind::Revoke)),

@@ -4,7 +4,6 @@ use serde_json::json;
 
 use crate::workflows::token_check::{self, Objection};
 use crate::{
-    workflows::token_check::{self, Objection},
     cli::{
         output,
         remote::RemoteAccess,

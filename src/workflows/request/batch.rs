@@ -56,7 +56,12 @@ impl<'a> Batch<'a> {
     }
 
     /// The value of an `extend` is the grace period's new end.
-    pub async fn extend(session: &'a Session, requester: &Requester, rotations: impl Iterator<Item = Rotation>, end: GraceEnd) -> Self {
+    pub async fn extend(
+        session: &'a Session,
+        requester: &Requester,
+        rotations: impl Iterator<Item = Rotation>,
+        end: GraceEnd,
+    ) -> Self {
         let now = session.cluster.now();
         let request = |rotation: Rotation| {
             let planned = rotation.status.previous.as_ref().and_then(|previous| previous.grace_ends_at);
@@ -164,9 +169,11 @@ impl<'a> Batch<'a> {
                     open.retain(|key, request| {
                         let result = match last_seen.get(key) {
                             Some(rotation) => request.progress(rotation),
-                            None => {
-                                RotationResult::new(key, RequestState::Failed, "it was deleted, or no longer matches")
-                            }
+                            None => RotationResult::new(
+                                key,
+                                RequestState::Failed,
+                                "it was deleted, or no longer matches",
+                            ),
                         };
                         let is_open = result.state.is_open();
                         results.insert(key.clone(), result);
@@ -174,10 +181,9 @@ impl<'a> Batch<'a> {
                     });
                 }
                 // The API server may come back, and the request stands.
-                Err(error) => results
-                    .extend(open.keys().map(|key| {
-                        (key.clone(), RotationResult::new(key, RequestState::Working, error.to_string()))
-                    })),
+                Err(error) => results.extend(open.keys().map(|key| {
+                    (key.clone(), RotationResult::new(key, RequestState::Working, error.to_string()))
+                })),
             }
 
             let waiting = || open.keys().filter_map(|key| results.get(key));

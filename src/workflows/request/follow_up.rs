@@ -11,8 +11,8 @@ use crate::{
     cluster::{Cluster, Via, Workload, WorkloadKind},
     fault::Fault,
     hub,
-    text::some_of,
     rotation::{Rotation, ValidSpec},
+    text::some_of,
     workflows::{legacy::LegacyTokens, remote::CallersRemote},
 };
 
@@ -21,7 +21,11 @@ pub const OPEN_WATCHES: &str = "watches and exec sessions that were opened with 
 
 /// Adds what still needs attention to the result of each rotation whose tokens were revoked. It lists Pods and Secrets
 /// by namespace, not by rotation. Call it after the deletions, so that it does not delay them.
-pub async fn add_follow_up(cluster: &Cluster, remote: Option<&CallersRemote>, revoked: Vec<(&Rotation, &mut RotationResult)>) {
+pub async fn add_follow_up(
+    cluster: &Cluster,
+    remote: Option<&CallersRemote>,
+    revoked: Vec<(&Rotation, &mut RotationResult)>,
+) {
     let rotations = || revoked.iter().map(|(rotation, _)| *rotation);
     let targets: Vec<ObjectKey> = rotations().flat_map(targets_of).collect();
     let namespaces = targets.iter().map(|target| target.namespace.as_str()).collect();
@@ -144,7 +148,11 @@ impl Pods {
         Self { by_secret, unlisted }
     }
 
-    fn add_to(&self, RotationResult { details, follow_up, .. }: &mut RotationResult, targets: Vec<ObjectKey>) {
+    fn add_to(
+        &self,
+        RotationResult { details, follow_up, .. }: &mut RotationResult,
+        targets: Vec<ObjectKey>,
+    ) {
         for target in targets {
             if let Some(fault) = self.unlisted.get(&target.namespace)
                 && follow_up.pods_unknown_in.insert(target.namespace.clone())

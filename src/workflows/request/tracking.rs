@@ -108,8 +108,11 @@ impl Request {
         // A restore from backup can put a revision in the history twice. The newest entry counts.
         let concerned = status.history.iter().rev().filter(|record| self.to_prove.contains(&record.revision));
         self.records.extend(concerned.map(|record| (record.revision, record.clone())));
-        let result =
-            RotationResult::of_proof(rotation.key(), &answer.message, self.records.values().rev().cloned().collect());
+        let result = RotationResult::of_proof(
+            rotation.key(),
+            &answer.message,
+            self.records.values().rev().cloned().collect(),
+        );
         match self.to_prove.iter().find(|revision| !self.records.contains_key(revision)) {
             Some(missing) if result.state == RequestState::Done => RotationResult {
                 state: RequestState::Failed,

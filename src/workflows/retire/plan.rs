@@ -6,10 +6,13 @@ use crate::{
     api::names::ObjectKey,
     cluster::{Cluster, Subject},
     leak::RetireCheck,
-    legacy::{LegacySecret, Creator},
+    legacy::{Creator, LegacySecret},
     workflows::{
         ClusterHandle, Error,
-        legacy::{concerns::{self, Item}, selection::Chosen},
+        legacy::{
+            concerns::{self, Item},
+            selection::Chosen,
+        },
     },
 };
 
@@ -30,10 +33,15 @@ impl Plan {
     }
 
     /// For tokens that were selected in a namespace, or in all. It skips those that must be left alone.
-    pub async fn for_selected(handle: ClusterHandle<'_>, mut chosen: Chosen, namespace: Option<&str>) -> Result<Self, Error> {
+    pub async fn for_selected(
+        handle: ClusterHandle<'_>,
+        mut chosen: Chosen,
+        namespace: Option<&str>,
+    ) -> Result<Self, Error> {
         concerns::spare(handle, false, &mut chosen.secrets).await?;
         // A selector no longer matches what an interrupted run has replaced.
-        chosen.tombstones = handle.cluster.list_tombstones(namespace).await.map_err(handle.cannot("list Secrets"))?;
+        chosen.tombstones =
+            handle.cluster.list_tombstones(namespace).await.map_err(handle.cannot("list Secrets"))?;
         chosen.tombstones.retain(|tombstone| tombstone.retirement.is_unfinished());
         Ok(Self { items: items(handle, &chosen).await, chosen })
     }
@@ -100,4 +108,3 @@ async fn may(
         ResourceAttributes { verb, group, resource, subresource, namespace, name, ..Default::default() };
     cluster.may(&Subject::Caller, right).await == Ok(Some(true))
 }
-

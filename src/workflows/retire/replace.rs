@@ -23,7 +23,7 @@ pub async fn with_tombstone(
     prover: &Prover<'_>,
     key: &ObjectKey,
     secret: Option<&LegacySecret>,
-    ) -> Result<Tombstone, Error> {
+) -> Result<Tombstone, Error> {
     let cluster = prover.cluster;
     let account = secret.map(|secret| secret.account.name.clone());
     let manifest =
@@ -31,7 +31,9 @@ pub async fn with_tombstone(
     if let Err(fault) = cluster.create_tombstone(key, &manifest(), true).await
         && !fault.is_conflict()
     {
-        return Err(Error::failed(format!("it was left as it is, since its tombstone could not be made: {fault}")));
+        return Err(Error::failed(format!(
+            "it was left as it is, since its tombstone could not be made: {fault}"
+        )));
     }
 
     let give_up_at = Instant::now() + prover.timeout().min(MAX_TIME_LIMIT);
@@ -41,7 +43,9 @@ pub async fn with_tombstone(
             && let Err(fault) = prover.delete(key, uid).await
             && fault.is_refusal()
         {
-            return Err(Error::failed(format!("its token may still work, since it could not be deleted: {fault}")));
+            return Err(Error::failed(format!(
+                "its token may still work, since it could not be deleted: {fault}"
+            )));
         }
         let obstacle = match create_or_read(cluster, key, &manifest()).await {
             Ok(Some(Occupant::Tombstone(tombstone))) => return Ok(tombstone),

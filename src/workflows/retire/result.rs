@@ -34,7 +34,11 @@ impl SecretResult {
     }
 
     /// `obstacle` is why the token was not judged.
-    pub fn retired(cluster: &Cluster, Tombstone { key, retirement, .. }: Tombstone, obstacle: Option<&str>) -> Self {
+    pub fn retired(
+        cluster: &Cluster,
+        Tombstone { key, retirement, .. }: Tombstone,
+        obstacle: Option<&str>,
+    ) -> Self {
         let message = retirement.describe(obstacle);
         let outcome = if retirement.is_proven() { Ok(message) } else { Err(Error::failed(message)) };
         Self { retirement: Some(retirement), ..Self::new(cluster, &key, outcome) }

@@ -25,7 +25,8 @@ use crate::{
     },
 };
 
-const READ_RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(5);
+const READ_RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(5);
 /// The least that the API server grants.
 const CONTROL_LIFETIME: api::Duration = api::Duration::from_secs(600);
 
@@ -36,13 +37,21 @@ impl Plan {
 }
 
 /// Returns when the token was seen rejected, or why there is no proof.
-pub async fn retire_one(prover: &Prover<'_>, progress: &dyn Progress, secret: &LegacySecret) -> Result<Time, String> {
+pub async fn retire_one(
+    prover: &Prover<'_>,
+    progress: &dyn Progress,
+    secret: &LegacySecret,
+) -> Result<Time, String> {
     let chosen = Chosen { secrets: vec![secret.clone()], ..Chosen::default() };
     let result = retire(prover, progress, chosen).await.pop().ok_or("it was not retired")?;
     result.retirement.filter(Retirement::is_proven).and_then(|it| it.rejected_at).ok_or(result.message)
 }
 
-async fn retire(prover: &Prover<'_>, progress: &dyn Progress, Chosen { secrets, tombstones, absent, .. }: Chosen) -> Vec<SecretResult> {
+async fn retire(
+    prover: &Prover<'_>,
+    progress: &dyn Progress,
+    Chosen { secrets, tombstones, absent, .. }: Chosen,
+) -> Vec<SecretResult> {
     let cluster = prover.cluster;
     let has_control = !may_review(cluster).await && find_control(cluster, &secrets).await;
     let control = if has_control { Control::Seen } else { Control::None };
@@ -63,13 +72,16 @@ async fn retire(prover: &Prover<'_>, progress: &dyn Progress, Chosen { secrets, 
     let prove = async |replaced: Result<(Tombstone, Loss, Option<Token>), SecretResult>| {
         let (mut tombstone, loss, token) = replaced?;
         let Some(token) = token else { return Ok(lost(tombstone)) };
-        let proven = prover.prove(loss, Some(&Credential { control: control.clone(), ..Credential::new(token) })).await;
+        let proven = prover
+            .prove(loss, Some(&Credential { control: control.clone(), ..Credential::new(token) }))
+            .await;
         tombstone.retirement.take_proof(proven.record);
         Ok((tombstone, proven.obstacle))
     };
     let proven: Vec<Result<_, SecretResult>> = join_all(replaced.into_iter().map(prove)).await;
 
-    let (unfinished, finished): (Vec<_>, Vec<_>) = tombstones.into_iter().partition(|it| it.retirement.is_unfinished());
+    let (unfinished, finished): (Vec<_>, Vec<_>) =
+        tombstones.into_iter().partition(|it| it.retirement.is_unfinished());
     let open = proven.into_iter().chain(unfinished.into_iter().map(lost).map(Ok));
     let conclusions = stream::iter(open).map(async |proven| match proven {
         Ok((tombstone, obstacle)) => conclude(cluster, progress, tombstone, obstacle).await,
@@ -105,7 +117,12 @@ async fn find_control(cluster: &Cluster, secrets: &[LegacySecret]) -> bool {
 }
 
 /// Checks that the tombstone still stands, and keeps the outcome on it.
-async fn conclude(cluster: &Cluster, progress: &dyn Progress, mut tombstone: Tombstone, obstacle: Option<String>) -> SecretResult {
+async fn conclude(
+    cluster: &Cluster,
+    progress: &dyn Progress,
+    mut tombstone: Tombstone,
+    obstacle: Option<String>,
+) -> SecretResult {
     let key = tombstone.key.clone();
     // The token is lost after this run, so one failed read must not cost the proof.
     let stands = match (|| cluster.read_occupant(&key)).retry(READ_RETRIES).await {

@@ -9,7 +9,10 @@ use crate::{
     legacy::{LegacySecret, Occupant},
     workflows::{
         CONCURRENCY, ClusterHandle, Error,
-        legacy::{concerns::{self, Item}, selection::Chosen},
+        legacy::{
+            concerns::{self, Item},
+            selection::Chosen,
+        },
     },
 };
 
@@ -50,10 +53,19 @@ impl Switch {
         if self == Self::Disable { "disable" } else { "enable" }
     }
 
-    pub async fn plan(self, handle: ClusterHandle<'_>, mut chosen: Chosen, are_named: bool) -> Result<SwitchPlan, Error> {
+    pub async fn plan(
+        self,
+        handle: ClusterHandle<'_>,
+        mut chosen: Chosen,
+        are_named: bool,
+    ) -> Result<SwitchPlan, Error> {
         chosen.must_exist(handle)?;
         let already = |LegacySecret { key, .. }| {
-            SecretResult::new(handle.cluster, &key, Ok(format!("the token of Secret {key} is already {}d", self.verb())))
+            SecretResult::new(
+                handle.cluster,
+                &key,
+                Ok(format!("the token of Secret {key} is already {}d", self.verb())),
+            )
         };
         let unchanged = chosen.secrets.extract_if(.., |secret| self.holds_for(secret));
         let unchanged = unchanged.filter(|_| are_named).map(already).collect();

@@ -42,7 +42,8 @@ pub async fn revoke(
     let (home, progress) = (&session.cluster, &session.progress);
     let rotations = || listed.iter().map(|listed| &listed.rotation);
     let (local, results) = sort_out_local(rotations());
-    let at_home = |results: Vec<RotationResult>| results.into_iter().map(|result| result.on(home)).collect::<Vec<_>>();
+    let at_home =
+        |results: Vec<RotationResult>| results.into_iter().map(|result| result.on(home)).collect::<Vec<_>>();
     let mut results = at_home(results);
 
     let revoke = async |prover: &Prover<'_>, rotations: Vec<&Rotation>| {
@@ -50,7 +51,8 @@ pub async fn revoke(
         let revocations = delete_markers(home, prover, rotations).await;
         progress.waiting(Some("waiting for the proof"));
         let control = if revocations.iter().any(|it| it.is_control) { Control::Seen } else { Control::None };
-        let conclude = async |it: &Revocation<'_>| it.conclude(prover, &control, waits).await.on(prover.cluster);
+        let conclude =
+            async |it: &Revocation<'_>| it.conclude(prover, &control, waits).await.on(prover.cluster);
         join_all(revocations.iter().map(conclude)).await
     };
     let revoke_local = async { revoke(&Prover::local(session, limits).await, local).await };
@@ -58,7 +60,8 @@ pub async fn revoke(
         let (linked, results) = reachable::sort_out(home, remote, rotations()).await;
         let mut results = at_home(results);
         let Some(remote) = remote.filter(|_| !linked.is_empty()) else { return results };
-        let names: BTreeSet<&str> = linked.iter().filter_map(Rotation::named_remote).map(|it| it.cluster.as_str()).collect();
+        let names: BTreeSet<&str> =
+            linked.iter().filter_map(Rotation::named_remote).map(|it| it.cluster.as_str()).collect();
         match Prover::remote(home, remote, &Vec::from_iter(names), limits).await {
             Ok(prover) => results.extend(revoke(&prover, linked.iter().collect()).await),
             Err(error) => results.extend(linked.iter().map(|it| reachable::not_revoked(it, &error).on(home))),
@@ -81,7 +84,9 @@ pub async fn revoke(
 }
 
 /// The local rotations that have markers, and a result for each of the other local ones.
-fn sort_out_local<'a>(rotations: impl Iterator<Item = &'a Rotation>) -> (Vec<&'a Rotation>, Vec<RotationResult>) {
+fn sort_out_local<'a>(
+    rotations: impl Iterator<Item = &'a Rotation>,
+) -> (Vec<&'a Rotation>, Vec<RotationResult>) {
     let local = rotations.filter(|rotation| !rotation.is_remote());
     let (bound, unbound): (Vec<_>, Vec<_>) = local.partition(|rotation| has_markers(rotation));
     let failed = |rotation: &Rotation| RotationResult::new(rotation.key(), RequestState::Failed, NO_MARKERS);
@@ -90,7 +95,7 @@ fn sort_out_local<'a>(rotations: impl Iterator<Item = &'a Rotation>) -> (Vec<&'a
 
 fn has_markers(rotation: &Rotation) -> bool {
     let status = &rotation.status;
-    rotation.spec.as_ref().map_or(true, |spec| spec.binding == BoundTo::Marker)
+    rotation.spec.as_ref().map_or(true, |spec| spec.binding == Binding::Marker)
         && status.current.iter().chain(&status.previous).all(|token| token.slot.is_some())
 }
 
@@ -108,9 +113,7 @@ async fn delete_markers<'a>(
     rotations.sort_by_key(|rotation| !could_be_a_control(rotation, prover.now()));
     let mut revocations: Vec<Revocation> = stream::iter(rotations)
         .enumerate()
-        .map(|(index, rotation)| {
-            Revocation::begin(home, prover, rotation, &labelled, index < CONTROL_TRIES)
-        })
+        .map(|(index, rotation)| Revocation::begin(home, prover, rotation, &labelled, index < CONTROL_TRIES))
         .buffer_unordered(CONCURRENCY)
         .collect()
         .await;

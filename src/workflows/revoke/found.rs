@@ -7,7 +7,7 @@ use tokio::sync::OnceCell;
 
 use super::token_result::{Ending, TokenResult};
 use crate::{
-    api::{self, Cause, RequestKind, Requester, names::ObjectKey},
+    api::{self, Cause, Requester, names::ObjectKey},
     evidence::{Control, Credential, is_open, is_proven, marker_uid},
     leak::{self, Action, BoundTo, FoundToken, Presence, Side, TokenClass},
     rotation::report::describe,
@@ -44,9 +44,10 @@ impl<'a> Plan<'a> {
         let mut steps = Vec::new();
         for found in clusters.identify(tokens).await {
             let legacy = match (&found.class, &found.binding) {
-                (TokenClass::Legacy, Presence::Legacy(secret)) => {
-                    Some(retire::check_one(ClusterHandle::local(clusters.cluster_of(&found), progress), secret).await)
-                }
+                (TokenClass::Legacy, Presence::Legacy(secret)) => Some(
+                    retire::check_one(ClusterHandle::local(clusters.cluster_of(&found), progress), secret)
+                        .await,
+                ),
                 _ => None,
             };
             let action = Action::choose(&found, legacy, is_direct);
@@ -70,13 +71,18 @@ impl<'a> Plan<'a> {
         let tokens: Vec<Token> = self.steps.iter().map(|(found, _)| found.token.clone()).collect();
         let latest = Self::make(self.clusters, &tokens, self.is_direct).await;
         if !latest.actions().eq(self.actions()) {
-            return Err(Error::failed("things have changed while you were asked, so nothing was done").with_hint("run this again"));
+            return Err(Error::failed("things have changed while you were asked, so nothing was done")
+                .with_hint("run this again"));
         }
         Ok(latest)
     }
 
     /// Returns what came of each token, and of each request to revoke or finalize.
-    pub async fn apply(&self, requester: &Requester, limits: ProofLimits) -> (Vec<TokenResult>, Vec<RotationResult>) {
+    pub async fn apply(
+        &self,
+        requester: &Requester,
+        limits: ProofLimits,
+    ) -> (Vec<TokenResult>, Vec<RotationResult>) {
         let (session, steps) = (&self.clusters.session, &self.steps[..]);
         let provers = Provers { plan: self, limits, local: OnceCell::new(), remote: OnceCell::new() };
         let by_hand = stream::iter(steps).map(async |(found, action)| match action {
@@ -97,10 +103,14 @@ impl<'a> Plan<'a> {
                 Action::Inspect => &inspections,
                 _ => &[],
             };
-            let answer = answers.iter().find(|it| found.place.iter().any(|place| it.rotation == *place.rotation.key()));
+            let answer = answers
+                .iter()
+                .find(|it| found.place.iter().any(|place| it.rotation == *place.rotation.key()));
             let ending = match (answer.map(|answer| by_the_operator(found, answer)), action) {
                 // The operator keeps no token once it is proven dead, so it cannot probe one that came back.
-                (Some(Err(_)), Action::Inspect) if found.can_be_judged() => Some(provers.prove_ended(found).await),
+                (Some(Err(_)), Action::Inspect) if found.can_be_judged() => {
+                    Some(provers.prove_ended(found).await)
+                }
                 (by_the_operator, _) => ending.or(by_the_operator),
             };
             TokenResult::done(found, action, ending, answer.filter(|_| *action != Action::Inspect).cloned())
@@ -126,11 +136,15 @@ impl<'a> Provers<'a> {
     async fn of(&self, found: &FoundToken) -> Result<&Prover<'a>, String> {
         let Clusters { session, remote, .. } = self.plan.clusters;
         let side = found.issuer.as_ref().ok_or(NOT_REACHED)?.side;
-        let issued_there = self.plan.steps.iter().filter(|(it, _)| it.issuer.as_ref().is_some_and(|it| it.side == side));
-        let names = || issued_there.filter_map(|(it, _)| it.place.as_ref()?.remote()).collect::<BTreeSet<_>>();
+        let issued_there =
+            self.plan.steps.iter().filter(|(it, _)| it.issuer.as_ref().is_some_and(|it| it.side == side));
+        let names =
+            || issued_there.filter_map(|(it, _)| it.place.as_ref()?.remote()).collect::<BTreeSet<_>>();
         match (side, remote) {
             (Side::Remote, Some((remote, _))) => {
-                let make = async || Prover::remote(&session.cluster, remote, &Vec::from_iter(names()), self.limits).await;
+                let make = async || {
+                    Prover::remote(&session.cluster, remote, &Vec::from_iter(names()), self.limits).await
+                };
                 self.remote.get_or_init(make).await.as_ref().map_err(ToString::to_string)
             }
             _ => Ok(self.local.get_or_init(|| Prover::local(session, self.limits)).await),
@@ -152,7 +166,8 @@ impl<'a> Provers<'a> {
         let held = prover.delete(&key, uid).await.map_err(|fault| {
             format!("cannot delete Secret {key} on {}: {}", found.cluster().name, Error::from(fault))
         })?;
-        prove(prover, found, Loss { at: Some(prover.now()), has_leeway: held.is_some(), ..Loss::default() }).await
+        prove(prover, found, Loss { at: Some(prover.now()), has_leeway: held.is_some(), ..Loss::default() })
+            .await
     }
 
     async fn prove_ended(&self, found: &FoundToken) -> Ending {
@@ -160,7 +175,8 @@ impl<'a> Provers<'a> {
             return Ok(rejected_at);
         }
         let prover = self.of(found).await?;
-        prove(prover, found, Loss { has_leeway: found.may_be_in_leeway(prover.now()), ..Loss::default() }).await
+        prove(prover, found, Loss { has_leeway: found.may_be_in_leeway(prover.now()), ..Loss::default() })
+            .await
     }
 }
 
@@ -223,15 +239,15 @@ async fn request(
 fn by_the_operator(found: &FoundToken, answer: &RotationResult) -> Ending {
     let id = found.token.claims().credential_id();
     let record = answer.proof.iter().find(|record| record.credential_id == id);
-    if let Some(rejected_at) = record.filter(|record| is_proven(record)).and_then(|it| it.evidence.rejected_at) {
+    if let Some(rejected_at) =
+        record.filter(|record| is_proven(record)).and_then(|it| it.evidence.rejected_at)
+    {
         return Ok(rejected_at);
     }
     match record {
-        Some(record) if record.cause == Cause::Revived && !is_open(record) => Err(format!(
-            "a restore of etcd brought it back, and {}: {NOT_REACHED}",
-            describe(record)
-        )),
+        Some(record) if record.cause == Cause::Revived && !is_open(record) => {
+            Err(format!("a restore of etcd brought it back, and {}: {NOT_REACHED}", describe(record)))
+        }
         _ => Err(answer.message.clone()),
     }
 }
-

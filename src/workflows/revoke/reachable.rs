@@ -6,7 +6,10 @@ use crate::{
     api::RemoteCluster,
     cluster::Cluster,
     rotation::Rotation,
-    workflows::{remote::{self, CallersRemote}, request::{RequestState, RotationResult}},
+    workflows::{
+        remote::{self, CallersRemote},
+        request::{RequestState, RotationResult},
+    },
 };
 
 /// Those rotations, linked, and a result for each of the other remote ones.
@@ -35,7 +38,9 @@ pub async fn sort_out(
         {
             Err(cause) => results.push(not_revoked(rotation, cause)),
             Ok(rotation) => match rotation.why_not_to_revoke() {
-                Some(refusal) => results.push(RotationResult::new(rotation.key(), RequestState::Refused, refusal)),
+                Some(refusal) => {
+                    results.push(RotationResult::new(rotation.key(), RequestState::Refused, refusal))
+                }
                 None => linked.push(rotation),
             },
         }

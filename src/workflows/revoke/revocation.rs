@@ -14,7 +14,10 @@ use crate::{
     cluster::Cluster,
     evidence::{Control, Credential, Marker, SlotState},
     rotation::{Rotation, report::in_whole_seconds, spec::remote::ARE_ELSEWHERE},
-    workflows::{prover::{Loss, Proven, Prover}, request::{Detail, RequestState, RotationResult}},
+    workflows::{
+        prover::{Loss, Proven, Prover},
+        request::{Detail, RequestState, RotationResult},
+    },
 };
 
 /// The longest that the search for a control delays a deletion.
@@ -96,8 +99,10 @@ impl<'a> Revocation<'a> {
         let (key, done) = (self.rotation.key(), self.what_was_done());
         let proof = proofs.iter().map(|proven| in_whole_seconds(&proven.record)).collect();
         let failures: Vec<String> = self.slots.failures().chain(self.unidentified()).collect();
-        let failed =
-            |proof, message: String| RotationResult { proof, ..RotationResult::new(key, RequestState::Failed, message) };
+        let failed = |proof, message: String| RotationResult {
+            proof,
+            ..RotationResult::new(key, RequestState::Failed, message)
+        };
 
         let mut result = if !failures.is_empty() {
             failed(proof, format!("a token may still work: {}", failures.join("; ")))
@@ -123,7 +128,8 @@ impl<'a> Revocation<'a> {
         let is_elsewhere = |record: &RetiredToken| record.cause == Cause::ClusterChanged;
         if self.rotation.status.history.iter().any(is_elsewhere) {
             if result.proof.is_empty() && result.state == RequestState::Done {
-                result = RotationResult::new(key, RequestState::Refused, format!("the tokens {ARE_ELSEWHERE}"));
+                result =
+                    RotationResult::new(key, RequestState::Refused, format!("the tokens {ARE_ELSEWHERE}"));
             } else {
                 result.details.push(Detail::Warning(format!("earlier tokens {ARE_ELSEWHERE}")));
             }
@@ -133,10 +139,7 @@ impl<'a> Revocation<'a> {
         }
         let foreign = Slot::BOTH.into_iter().filter(|&slot| *self.slots.state(slot) == SlotState::Foreign);
         result.details.extend(foreign.map(|slot| {
-            Detail::Warning(format!(
-                "Secret {} is not a marker, and was left alone",
-                self.slots.key(slot)
-            ))
+            Detail::Warning(format!("Secret {} is not a marker, and was left alone", self.slots.key(slot)))
         }));
         result
     }

@@ -43,17 +43,25 @@ pub struct TokenResult {
 
 impl TokenResult {
     pub fn planned(found: &FoundToken, action: &Action) -> Self {
-        let mut result = Self { is_planned: true, ..Self::new(found, action, found.known_rejection().map(Ok)) };
+        let mut result =
+            Self { is_planned: true, ..Self::new(found, action, found.known_rejection().map(Ok)) };
         if let Action::Retire(concerns) = action {
             result.warnings.extend_from_slice(concerns);
         }
         result
     }
 
-    pub fn done(found: &FoundToken, action: &Action, ending: Option<Ending>, request: Option<RotationResult>) -> Self {
+    pub fn done(
+        found: &FoundToken,
+        action: &Action,
+        ending: Option<Ending>,
+        request: Option<RotationResult>,
+    ) -> Self {
         let mut result = Self { request, ..Self::new(found, action, ending) };
         let caveat = match action {
-            Action::DeleteMarker => Some("the operator notices the deletion when it next runs, and replaces a current token"),
+            Action::DeleteMarker => {
+                Some("the operator notices the deletion when it next runs, and replaces a current token")
+            }
             Action::Retire(_) => Some(retire::NOT_FINAL),
             _ => None,
         };
@@ -66,7 +74,9 @@ impl TokenResult {
         let warning = match (action, ending) {
             (Action::Nothing(cause), _) => cause.clone().or(found.side_effects().map(str::to_owned)),
             (_, Some(Err(obstacle))) => Some(format!("there is no proof: {obstacle}")),
-            (Action::Inspect, None) => Some("its record may be outdated: the operator has to look at its marker".to_owned()),
+            (Action::Inspect, None) => {
+                Some("its record may be outdated: the operator has to look at its marker".to_owned())
+            }
             _ => None,
         };
         Self {

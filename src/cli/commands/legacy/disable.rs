@@ -49,7 +49,8 @@ fn render(results: &[SecretResult]) -> Styled {
 }
 
 fn how_to_undo(changed: &[SecretResult], flags: &str) -> Option<Styled> {
-    let names: Vec<String> = changed.iter().filter(|it| it.is_done()).map(|it| it.secret.to_string()).collect();
+    let names: Vec<String> =
+        changed.iter().filter(|it| it.is_done()).map(|it| it.secret.to_string()).collect();
     let advice = [
         "The API server refuses a disabled token within 10 s, and `tokenrotor legacy list` shows whether anyone",
         "tries it. It is not dead yet. To take this back at once:",

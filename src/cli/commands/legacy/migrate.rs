@@ -13,12 +13,13 @@ use crate::{
     },
     cluster::{Connection, Workload, WorkloadKind},
     text::shell_word,
-    workflows::{request, 
+    workflows::{
         ClusterHandle, Error,
         legacy::{
             self,
             migrate::{self, Change, Migration},
         },
+        request,
     },
 };
 

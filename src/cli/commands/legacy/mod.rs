@@ -7,9 +7,11 @@ mod migrate;
 mod plan;
 mod retire;
 mod selection;
-mod users;
 
-use crate::{cli::session::Globals, workflows::{Error, retire::Switch}};
+use crate::{
+    cli::session::Globals,
+    workflows::{Error, retire::Switch},
+};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {

@@ -34,7 +34,10 @@ pub struct Args {
     output: Output,
 }
 
-pub async fn run(globals: &Globals, Args { subjects, auth_cache_ttl, timeout, output }: Args) -> Result<(), Error> {
+pub async fn run(
+    globals: &Globals,
+    Args { subjects, auth_cache_ttl, timeout, output }: Args,
+) -> Result<(), Error> {
     let session = globals.connect().await?;
     let (handle, chosen) = (session.handle(), subjects.fetch(&session).await?);
     let planned = match subjects.are_named() {
@@ -45,7 +48,10 @@ pub async fn run(globals: &Globals, Args { subjects, auth_cache_ttl, timeout, ou
         plan::show(&planned.items);
         let tokens = count(planned.items.len(), "legacy token");
         let is_plain = subjects.are_named() && !planned.has_concerns();
-        confirm(&format!("retire {tokens} on {handle}, which cannot be taken back"), subjects.yes || is_plain)?;
+        confirm(
+            &format!("retire {tokens} on {handle}, which cannot be taken back"),
+            subjects.yes || is_plain,
+        )?;
     } else if planned.chosen.tombstones.is_empty() {
         output::note(format!("There is no legacy token to retire {}.", subjects.filter().describe(&session)));
     }
@@ -65,7 +71,11 @@ fn render(results: &[SecretResult]) -> Styled {
 fn render_one(result: &SecretResult) -> Styled {
     let grade = if result.is_done() { Grade::Passed } else { Grade::Failed };
     let evidence = result.retirement.iter().flat_map(|it| {
-        [("tombstone made", Some(it.retired_at)), ("last accepted", it.last_accepted_at), ("rejected", it.rejected_at)]
+        [
+            ("tombstone made", Some(it.retired_at)),
+            ("last accepted", it.last_accepted_at),
+            ("rejected", it.rejected_at),
+        ]
     });
     let rows = evidence.filter_map(|(label, time)| Some(vec![label.into(), stamp(time?).into()]));
     grade.line(&format!("Secret {} on the cluster {}: {}", result.secret, result.server, result.message))

@@ -2,7 +2,6 @@
 
 use super::{overview::coloured, timeline};
 use crate::{
-    workflows::token_check::{self, Objection},
     api::{RequestKind, TargetState},
     cli::{
         output::{BOLD, Styled, relative},

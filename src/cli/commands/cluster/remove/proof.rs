@@ -21,7 +21,12 @@ use crate::{
         report::{describe, unproven},
     },
     time::{Time, stamp},
-    workflows::{Error, prover::{Loss, ProofLimits, Prover}, session::Listed, stored_tokens},
+    workflows::{
+        Error,
+        prover::{Loss, ProofLimits, Prover},
+        session::Listed,
+        stored_tokens,
+    },
 };
 
 /// How far a watch may lag behind the list that showed the last rotation gone.
@@ -146,7 +151,12 @@ impl Tokens {
             (!deleted.markers.is_empty()).then(|| CacheExpiry::from_now(cache_ttl, deleted.is_any_held));
         let spinner = Spinner::start();
         spinner.show("waiting for the proof");
-        let prover = Prover::joined(remote, None, ProofLimits { cache_ttl: Some(cache_ttl), timeout: wait.waiter().timeout }).await;
+        let prover = Prover::joined(
+            remote,
+            None,
+            ProofLimits { cache_ttl: Some(cache_ttl), timeout: wait.waiter().timeout },
+        )
+        .await;
         let now = prover.now();
         let mut proofs = Vec::new();
         for Ending { credentials, records, .. } in
