@@ -3,27 +3,29 @@
 //! kube's typed client is not used for them: it logs a reply that it cannot parse, and many of these
 //! replies hold a token. It also repeats a POST after a 503, which would mint twice.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use kube::{Client, Config, client::Body, config::AuthInfo};
-use serde::de::DeserializeOwned;
+use rustls::CertificateError;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tower::BoxError;
 
 use super::{
     clock::ServerClock,
     kubeconfig,
-    reply::Subject,
+    reply::{self, Subject},
     throttle::{self, Reach, Throttle},
 };
 use crate::{
     api::names::{ObjectKey, shorten},
     delivery::formats::Route,
-    fault::{Fault, Found},
+    fault::{Fault, FaultKind, Found},
     text,
     token::Token,
 };
@@ -64,7 +66,7 @@ pub struct Call<'a> {
     cluster: &'a Cluster,
     method: Method,
     path: String,
-    body: Option<(&'static str, Bytes)>,
+    body: Option<(&'static str, serde_json::Result<Bytes>)>,
     bearer: Option<&'a Token>,
     accept: HeaderValue,
     time_limit: Duration,
@@ -137,7 +139,7 @@ impl Cluster {
         }
     }
 
-    pub fn post(&self, path: impl Into<String>, body: &Value) -> Call<'_> {
+    pub fn post(&self, path: impl Into<String>, body: &impl Serialize) -> Call<'_> {
         self.call(Method::POST, path).body("application/json", body)
     }
 
@@ -169,8 +171,8 @@ pub fn path(root: &str, resource: &str, ObjectKey { namespace, name }: &ObjectKe
 }
 
 impl<'a> Call<'a> {
-    pub fn body(self, content_type: &'static str, body: &Value) -> Self {
-        Self { body: Some((content_type, body.to_string().into())), ..self }
+    pub fn body(self, content_type: &'static str, body: &impl Serialize) -> Self {
+        Self { body: Some((content_type, serde_json::to_vec(body).map(Bytes::from))), ..self }
     }
 
     /// Sends it with this token, and nothing of the operator's own identity.
@@ -195,10 +197,19 @@ impl<'a> Call<'a> {
         };
         let (status, body) = self.by(deadline, whole).await?;
         if !Subject::of(&self.path).is_answered_by(&self.method, &body) {
-            return Err(Fault::intercepted(status.as_u16(), "a reply that does not hold what was asked for"));
+            return Err(reply::not_what_was_asked_for(status));
         }
         serde_json::from_slice(&body)
             .map_err(|_| Fault::unanswered(format!("{} sent a reply that cannot be read", self.server())))
+    }
+
+    /// Gives the body of a successful reply to `read`, which checks it. The deadline covers both.
+    pub(super) async fn read_with<T, F: Future<Output = Result<T, Fault>>>(
+        self,
+        read: impl FnOnce(Body) -> F,
+    ) -> Result<T, Fault> {
+        let deadline = Instant::now() + self.time_limit;
+        self.by(deadline, async { read(self.start(deadline).await?.into_body()).await }).await
     }
 
     /// The body of a successful reply, for a caller that checks it as it arrives.
@@ -254,8 +265,8 @@ impl<'a> Call<'a> {
             Err(fault) => return fault,
         };
         // For a resource that it does not serve, the API server's own 404 looks like a gateway's.
-        if let (Some(404), Some(group_version), Some(resource)) =
-            (fault.intercepted, subject.group_version, subject.resource)
+        if let (FaultKind::Intercepted(404), Some(group_version), Some(resource)) =
+            (fault.kind, subject.group_version, subject.resource)
             && Box::pin(self.cluster.serves(group_version, resource)).await == Ok(false)
         {
             return Fault::answered(404, format!("{} does not serve {resource} (HTTP 404)", self.server()));
@@ -292,7 +303,7 @@ impl<'a> Call<'a> {
     }
 
     async fn exchange(&self) -> Result<Response<Body>, Fault> {
-        let request = self.request().map_err(|error| self.unreachable(&error))?;
+        let request = self.request().map_err(|error| self.unreachable(&*error))?;
         let client = if self.bearer.is_some() { &self.cluster.anonymous } else { &self.cluster.own };
         let sent_at = std::time::Instant::now();
         let response = client.send(request).await.map_err(|error| self.unreachable(&error))?;
@@ -307,14 +318,12 @@ impl<'a> Call<'a> {
     fn unreachable(&self, error: &(dyn Error + 'static)) -> Fault {
         let way_out = kubeconfig::way_out(error).filter(|_| self.cluster.route.is_some());
         let way_out = way_out.map(|advice| format!("; {advice}")).unwrap_or_default();
-        Fault::unanswered(printable(&format!(
-            "cannot reach {}: {}{way_out}",
-            self.server(),
-            root_cause(error)
-        )))
+        let message = printable(&format!("cannot reach {}: {}{way_out}", self.server(), root_cause(error)));
+        let kind = certificate_error(error).map_or(FaultKind::Unanswered, |_| FaultKind::Untrusted);
+        Fault { status: None, kind, message }
     }
 
-    fn request(&self) -> Result<Request<Body>, http::Error> {
+    fn request(&self) -> Result<Request<Body>, BoxError> {
         // Without a timeout, a busy server queues a call past our deadline, and so looks unreachable.
         let uri = match self.path.contains('?') {
             _ if self.is_watch() => self.path.clone(),
@@ -328,12 +337,13 @@ impl<'a> Call<'a> {
             value.set_sensitive(true);
             request = request.header(header::AUTHORIZATION, value);
         }
-        match &self.body {
-            Some((content_type, body)) => {
-                request.header(header::CONTENT_TYPE, *content_type).body(body.clone().into())
+        Ok(match &self.body {
+            Some((content_type, Ok(body))) => {
+                request.header(header::CONTENT_TYPE, *content_type).body(body.clone().into())?
             }
-            None => request.body(Body::empty()),
-        }
+            Some((_, Err(error))) => return Err(format!("the request cannot be encoded: {error}").into()),
+            None => request.body(Body::empty())?,
+        })
     }
 
     fn server(&self) -> String {
@@ -341,19 +351,33 @@ impl<'a> Call<'a> {
     }
 }
 
+/// The error and all that it wraps. The `source` of an I/O error passes over the error inside it.
+pub(super) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| match error.downcast_ref().and_then(io::Error::get_ref) {
+        Some(inner) => Some(inner),
+        None => error.source(),
+    })
+}
+
+/// Why rustls refused a certificate, if that is the cause.
+pub(super) fn certificate_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a CertificateError> {
+    causes(error).find_map(|cause| match cause.downcast_ref() {
+        Some(rustls::Error::InvalidCertificate(flaw)) => Some(flaw),
+        _ => None,
+    })
+}
+
 /// How a closed connection shows is a race. It gets one wording, or each status that quotes it would be
 /// written again and again.
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-    let io_error = error.downcast_ref::<std::io::Error>();
-    match (io_error.map(std::io::Error::kind), io_error.and_then(std::io::Error::get_ref), error.source()) {
-        (Some(BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof), ..) => {
-            "the connection was closed".to_owned()
-        }
-        (_, Some(inner), _) => root_cause(inner),
-        (.., Some(source)) => root_cause(source),
-        _ => error.to_string(),
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    let mut kinds = causes(error).filter_map(|cause| cause.downcast_ref().map(io::Error::kind));
+    if kinds.any(|kind| matches!(kind, BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)) {
+        return "the connection was closed".to_owned();
     }
+    causes(error).last().unwrap_or(error).to_string()
 }
 
 /// Makes text from the cluster safe for a message; all such text goes through here. The server, or an
