@@ -8,6 +8,7 @@ mod help;
 mod lines;
 mod output;
 mod pasted;
+mod progress;
 mod remote;
 mod request;
 mod requester;

@@ -3,13 +3,18 @@
 //! A workflow parses no flags and prints nothing. It reports to the [`Progress`] that its caller gives it,
 //! and fails with an [`Error`].
 
+pub mod clusters;
 mod consent;
+pub mod create;
 mod error;
 mod grade;
 pub mod grants;
 mod handle;
 pub mod identify;
 pub mod legacy;
+mod hubs;
+pub mod join;
+pub mod leave;
 pub mod new_rotation;
 pub mod preflight;
 mod progress;

@@ -153,6 +153,11 @@ impl<'a> Prover<'a> {
         Proven { record: proof.record().clone(), obstacle }
     }
 
+    /// Waits until tokens that nobody can probe should be dead, however long that takes.
+    pub async fn outwait(&self, loss: Loss) {
+        self.sleep_until(self.begin(loss).presumed_dead_at()).await;
+    }
+
     fn begin(&self, Loss { at, record, has_leeway, may_be_cached_anew }: Loss) -> Proof {
         let mut proof = match (at, record) {
             (Some(at), Some(record)) => Proof::begin(record, self.cache_ttl, at),
@@ -221,7 +226,7 @@ async fn read_joined(
         };
         joined.retain(|it: &RemoteCluster| {
             hub::is_same_cluster(
-                it.status.as_ref().and_then(|status| status.cluster_id.as_deref()),
+                it.recorded_id(),
                 &remote.id,
             )
         });

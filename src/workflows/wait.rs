@@ -67,12 +67,12 @@ impl Drop for EndOfWait<'_> {
 }
 
 impl Waiter<'_> {
-    pub fn deadline(self) -> Instant {
-        Instant::now() + Duration::from_secs(self.timeout.as_secs().into())
-    }
-
     /// Looks until it is done. A failed look is repeated, since the API server may come back.
-    pub async fn until(self, mut look: impl AsyncFnMut() -> Result<Readiness, Error>) -> Result<(), Error> {
+    // With `AsyncFnMut`, the compiler cannot tell that the caller's future is `Send`.
+    pub async fn until<F>(self, mut look: impl FnMut() -> F) -> Result<(), Error>
+    where
+        F: Future<Output = Result<Readiness, Error>>,
+    {
         let (started_at, _end) = (Instant::now(), EndOfWait(self.progress));
         let (mut stuck_since, mut has_warned) = (None, false);
         loop {
