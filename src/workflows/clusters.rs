@@ -29,7 +29,7 @@ pub async fn find(hub: ClusterHandle<'_>, name: &str) -> Result<Option<RemoteClu
     Ok(found)
 }
 
-pub async fn list<T: DeserializeOwned>(hub: ClusterHandle<'_>) -> Result<Vec<T>, Error> {
+pub async fn list<T: DeserializeOwned + Send + 'static>(hub: ClusterHandle<'_>) -> Result<Vec<T>, Error> {
     hub.cluster.list_objects(API_VERSION, KIND, None).await.map_err(|fault| match fault.is_not_found() {
         true => Error::failed(format!("on {hub}, {}", missing_crd(KIND))).with_hint(INSTALL_CRDS),
         false => hub.cannot("list RemoteClusters")(fault),

@@ -224,12 +224,7 @@ async fn read_joined(
             Err(fault) if fault.is_not_found() => Vec::new(),
             listed => listed?,
         };
-        joined.retain(|it: &RemoteCluster| {
-            hub::is_same_cluster(
-                it.recorded_id(),
-                &remote.id,
-            )
-        });
+        joined.retain(|it: &RemoteCluster| hub::is_same_cluster(it.recorded_id(), &remote.id));
     }
     Ok(joined)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::{stdio::warn, styled::Styled};
+use super::styled::Styled;
 
 /// A progress line, which is shown only on a terminal and is cleared when it is dropped.
 pub struct Spinner(pub(super) ProgressBar);
@@ -20,10 +20,5 @@ impl Spinner {
 
     pub fn show(&self, text: impl Into<Styled>) {
         self.0.set_message(text.into().to_string());
-    }
-
-    /// Writes a warning above the progress line.
-    pub fn warn(&self, text: &str) {
-        self.0.suspend(|| warn(text));
     }
 }

@@ -210,12 +210,7 @@ impl Tokens {
     }
 }
 
-async fn prove_one(
-    prover: &Prover<'_>,
-    loss: Loss,
-    record: &mut RetiredToken,
-    credential: &Credential,
-) {
+async fn prove_one(prover: &Prover<'_>, loss: Loss, record: &mut RetiredToken, credential: &Credential) {
     let seen = prover.prove(loss, Some(credential)).await.record;
     record.outcome =
         if seen.outcome == Outcome::Revoking { Outcome::Unconfirmed } else { seen.outcome.clone() };
