@@ -313,3 +313,32 @@ fn a_direct_proof_waits_as_long_as_the_remote_caches_a_token() {
         assert!((time(&report["rejectedAt"]) - before).num_seconds() >= 21, "{before}: {report}");
     }
 }
+
+#[test]
+fn a_caller_who_may_not_read_the_remote_cluster_must_say_how_long_it_caches() {
+    let plane = ControlPlane::start(&[]);
+    let hub = Hub::install(&plane, &REMOTE, "unread");
+    let operator = hub.start_operator();
+    hub.add("").ok();
+    hub.create("app", "").ok();
+    drop(operator);
+    let on_call = Lab::without_rights(&plane);
+    let rules = json!([{"apiGroups": ["", "tokenrotor.dev"], "resources": ["secrets", "tokenrotations"], "verbs": ["get"]}]);
+    on_call.grant(Some(&hub.name), &rules);
+    let kubeconfig = on_call.kubeconfig(&plane.server.url, testbed::Identity::Token(&on_call.operator_token));
+    let (token, remote) = (hub.token("app"), REMOTE.admin_kubeconfig());
+    let revoke = |flags: &str| {
+        let words =
+            format!("revoke --found-in - --direct --yes --remote-kubeconfig {} {flags}", remote.display());
+        hub.tenant.cli_as(&kubeconfig, words.trim_end(), &token)
+    };
+    testbed::eventually("the grant to act", || {
+        revoke("--dry-run").stdout.contains("delete its marker").then_some(())
+    });
+
+    let refusal = revoke("").failed(1);
+    assert_says(&refusal, "its marker was not deleted: cannot read the authCacheTTL");
+    assert_says(&refusal, "pass --auth-cache-ttl");
+    assert_says(revoke("--auth-cache-ttl 10s").ok(), "Action:  delete its marker");
+    assert!(!hub.is_accepted(&token));
+}

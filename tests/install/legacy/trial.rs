@@ -24,7 +24,9 @@ fn a_disabled_token_is_refused_shows_a_try_on_the_same_day_and_works_again_when_
     assert_says(lab.cli("legacy list", "").ok(), "disabled, tried");
     assert_says(lab.cli("legacy retire old", "").failed(2), "someone tried it");
 
-    lab.cli("legacy enable old", "").ok();
+    let enabled: serde_json::Value =
+        serde_json::from_str(&lab.cli("legacy enable old -o json", "").ok()).unwrap();
+    assert_eq!([&enabled[0]["name"], &enabled[0]["result"]], ["old", "Done"]);
     eventually("the token to work again", || lab.accepts(&token).then_some(()));
     assert_eq!(state(), [json!(false), json!(false), json!("migrate")]);
 }
