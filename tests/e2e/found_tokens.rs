@@ -302,7 +302,7 @@ fn a_direct_proof_waits_as_long_as_the_remote_caches_a_token() {
     let remote = REMOTE.admin_kubeconfig();
     let words =
         format!("revoke --found-in - --direct --yes -o json --remote-kubeconfig {}", remote.display());
-    let found = |rotation| reports(&hub.tenant.cli(&words, &hub.token(rotation))).remove(0);
+    let found = |rotation| reports(&hub.tenant.cli(&words, hub.token(rotation))).remove(0);
     let (deleted, ended) = std::thread::scope(|scope| {
         let ended = scope.spawn(|| found("named"));
         (found("found"), ended.join().unwrap())
