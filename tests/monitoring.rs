@@ -46,7 +46,7 @@ static METRICS: LazyLock<String> = LazyLock::new(|| {
     let remote_rotation = hub.apply(&cluster, "remote", json!({}));
     remote_rotation.ready_at(1);
     hub.lab.apply(json!({})).ready_at(1);
-    hub.join(json!({})).feed("1h");
+    hub.join(json!({})).rotate_credential("1h");
     front.set_rule(|_| Action::Disconnect);
     remote_rotation.ask("revoke", "Pending");
     eventually("every metric to have a sample", || {

@@ -81,7 +81,7 @@ impl Bench<'_> {
     pub fn shared_remote(&mut self) {
         let hub = Hub::default();
         let (remote, slow) = (hub.join(json!({})), Lab::without_rights(hub.lab.plane));
-        remote.feed("0s");
+        remote.rotate_credential("0s");
         let _operator = hub.start_operator(&["--namespace", &slow.namespace]);
         let bystander = hub.apply(&remote, BYSTANDERS, json!({}));
         bystander.ready_at(1);

@@ -118,7 +118,7 @@ impl<'a> RotationNames<'a> {
 }
 
 /// The name of the rotation that keeps the hub's credential for a cluster fresh.
-pub fn feeding_rotation(cluster: &str) -> String {
+pub fn credential_rotation(cluster: &str) -> String {
     shorten(&format!("cluster-{cluster}"), MAX_NAME_LENGTH)
 }
 

@@ -3,14 +3,13 @@
 //! kube's typed client is not used for them: it logs a reply that it cannot parse, and many of these
 //! replies hold a token. It also repeats a POST after a 503, which would mint twice.
 
-use std::{error::Error, io, sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
-use kube::{Client, Config, client::Body, config::AuthInfo};
-use rustls::CertificateError;
+use kube::{Client, Config, client::Body};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -18,33 +17,20 @@ use tower::BoxError;
 
 use super::{
     clock::ServerClock,
+    errors::{certificate_error, printable, root_cause},
     kubeconfig,
     reply::{self, Subject},
+    settings::without_credentials,
     throttle::{self, Reach, Throttle},
 };
 use crate::{
-    api::names::{ObjectKey, shorten},
+    api::names::ObjectKey,
     delivery::formats::Route,
     fault::{Fault, FaultKind, Found},
-    text,
     token::Token,
 };
 
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
-pub(super) const USER_AGENT: &str = concat!("tokenrotor/", env!("CARGO_PKG_VERSION"));
-const MAX_FAULT_LENGTH: usize = 700;
-
-pub(super) fn with_our_settings(mut config: Config) -> Config {
-    config.default_retry = false;
-    config.headers = vec![(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))];
-    config
-}
-
-pub(super) fn without_credentials(mut config: Config) -> Config {
-    config.auth_info = AuthInfo::default();
-    config
-}
-
 /// Told the method and the HTTP status of every call.
 type Observer = dyn Fn(&Method, Option<u16>) + Send + Sync;
 
@@ -349,48 +335,6 @@ impl<'a> Call<'a> {
     fn server(&self) -> String {
         format!("the API server at {}", self.cluster.url())
     }
-}
-
-/// The error and all that it wraps. The `source` of an I/O error passes over the error inside it.
-pub(super) fn causes<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| match error.downcast_ref().and_then(io::Error::get_ref) {
-        Some(inner) => Some(inner),
-        None => error.source(),
-    })
-}
-
-/// Why rustls refused a certificate, if that is the cause.
-pub(super) fn certificate_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a CertificateError> {
-    causes(error).find_map(|cause| match cause.downcast_ref() {
-        Some(rustls::Error::InvalidCertificate(flaw)) => Some(flaw),
-        _ => None,
-    })
-}
-
-/// How a closed connection shows is a race. It gets one wording, or each status that quotes it would be
-/// written again and again.
-pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-    let mut kinds = causes(error).filter_map(|cause| cause.downcast_ref().map(io::Error::kind));
-    if kinds.any(|kind| matches!(kind, BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)) {
-        return "the connection was closed".to_owned();
-    }
-    causes(error).last().unwrap_or(error).to_string()
-}
-
-/// Makes text from the cluster safe for a message; all such text goes through here. The server, or an
-/// admission webhook, may quote a token that it was sent, so whatever looks like base64 is left out.
-pub fn printable(text: &str) -> String {
-    let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/-_=".contains(c);
-    let pieces = text.split_inclusive(|c| !is_base64(c)).map(|piece| {
-        let run = piece.trim_end_matches(|c| !is_base64(c));
-        let is_encoded =
-            run.len() >= 40 && run.matches(|c: char| c.is_ascii_uppercase()).count() * 6 > run.len();
-        if is_encoded { piece.replacen(run, "[withheld]", 1) } else { piece.to_owned() }
-    });
-    shorten(&text::plain(&pieces.collect::<String>()), MAX_FAULT_LENGTH)
 }
 
 #[cfg(test)]

@@ -11,10 +11,8 @@ use std::{
 };
 
 use chrono::{DateTime, Datelike, TimeDelta, Utc};
-use http::{HeaderMap, Method, header};
-use serde::de::IgnoredAny;
+use http::{HeaderMap, header};
 
-use super::Cluster;
 use crate::time::Time;
 
 /// The header has whole seconds. Within this, our own clock is the more precise one.
@@ -23,8 +21,7 @@ const TOLERANCE: TimeDelta = TimeDelta::seconds(2);
 const STEADY_FOR: Duration = Duration::from_secs(30);
 /// Any other date is ignored. These leave room for all arithmetic, whatever a remote cluster claims.
 const YEARS: Range<i32> = 1970..9000;
-const LEAST_REPLIES: u32 = 3;
-const POLL: Duration = Duration::from_millis(250);
+pub(super) const LEAST_REPLIES: u32 = 3;
 
 /// A monotonic clock. A copy is never corrected, so a wait that is measured on one copy is true.
 #[derive(Clone, Copy, Debug)]
@@ -118,44 +115,22 @@ impl ServerClock {
         }
     }
 
+    pub fn last(&self) -> Clock {
+        self.estimate().clock
+    }
+
+    /// The clock, if it has been compared with the server's for long enough, or if it is too late to wait.
+    pub fn settled(&self, steady_for: Duration, give_up_at: Instant) -> Option<Clock> {
+        let mut estimate = self.estimate();
+        if !estimate.is_set {
+            estimate.correct_if_steady(steady_for);
+            estimate.is_set |= give_up_at <= Instant::now();
+        }
+        estimate.is_set.then_some(estimate.clock)
+    }
+
     fn estimate(&self) -> MutexGuard<'_, Estimate> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Cluster {
-    /// The time for a message or a label. To measure a wait, keep one [`Self::clock`].
-    pub fn now(&self) -> Time {
-        self.last_clock().now()
-    }
-
-    /// The clock as it is, without a call.
-    pub fn last_clock(&self) -> Clock {
-        self.server_clock.estimate().clock
-    }
-
-    /// The clock, once it has been compared with the server's. If the first reply disagrees with it, this
-    /// waits to see whether the replies stay off for `steady_for`.
-    pub async fn clock(&self, steady_for: Duration) -> Clock {
-        let give_up_at = Instant::now() + 2 * steady_for + LEAST_REPLIES * POLL;
-        let mut pause = Duration::ZERO;
-        loop {
-            {
-                let mut estimate = self.server_clock.estimate();
-                if !estimate.is_set {
-                    estimate.correct_if_steady(steady_for);
-                    estimate.is_set |= give_up_at <= Instant::now();
-                }
-                if estimate.is_set {
-                    return estimate.clock;
-                }
-            }
-            tokio::time::sleep(std::mem::replace(&mut pause, POLL.min(steady_for))).await;
-            let reply = self.call(Method::GET, "/version").send::<IgnoredAny>().await;
-            if reply.is_err_and(|fault| fault.reply_status().is_none()) {
-                return self.last_clock();
-            }
-        }
     }
 }
 

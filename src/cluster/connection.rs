@@ -8,8 +8,9 @@ use tower::BoxError;
 
 use super::{
     Cluster,
-    client::{printable, with_our_settings, without_credentials},
+    errors::printable,
     kubeconfig::{self, Kubeconfig},
+    settings::{with_our_settings, without_credentials},
 };
 use crate::text;
 

@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::config::Kubeconfig;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::Cluster;
+use super::{Cluster, config_files::certificates_in};
 use crate::{
     delivery::{Endpoints, Fallback, Server, formats::IN_CLUSTER_URL},
     fault::Fault,
@@ -170,12 +170,6 @@ pub async fn read_ca(path: &Path) -> Result<Option<String>, Fault> {
 fn certificates(text: &[u8]) -> Result<Option<String>, &'static str> {
     let ca = to_pem(certificates_in(text).map_err(|_| "it is not valid PEM")?.into_iter());
     if ca.is_none() && !text.trim_ascii().is_empty() { Err("it holds no PEM certificate") } else { Ok(ca) }
-}
-
-/// Each in DER.
-pub(super) fn certificates_in(text: &[u8]) -> Result<Vec<Vec<u8>>, pem::PemError> {
-    let blocks = pem::parse_many(text)?.into_iter();
-    Ok(blocks.filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect())
 }
 
 fn to_pem(certificates: impl Iterator<Item = Vec<u8>>) -> Option<String> {

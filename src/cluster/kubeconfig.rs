@@ -25,19 +25,18 @@ use rustls::CertificateError;
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 use tower::BoxError;
 
 use super::{
-    client::{causes, certificate_error, with_our_settings},
-    endpoints::certificates_in,
+    config_files::{MAX_BYTES, certificates_in, parse_documents},
+    errors::{causes, certificate_error},
     kuberc,
+    settings::with_our_settings,
 };
 use crate::{delivery::formats::Route, text, time::Time};
 
-pub(super) const MAX_BYTES: usize = 16 << 20;
 /// Tells a tokenrotor that an exec plugin has started which plugins are waiting for it, by their digests.
 const RUNNING_PLUGINS: &str = "TOKENROTOR_RUNNING_PLUGINS";
 
@@ -99,20 +98,6 @@ impl Kubeconfig {
         (entry.and_then(|entry| entry.get(kind)).map(serde_path_to_error::deserialize).transpose())
             .map_err(|error| format!("{kind} {name:?} has a wrong or missing value at {}", error.path()))
     }
-}
-
-pub(super) fn parse_documents(bytes: &[u8]) -> Result<Vec<Value>, BoxError> {
-    if bytes.len() > MAX_BYTES {
-        return Err(format!("it is over the limit of {} MiB", MAX_BYTES >> 20).into());
-    }
-    let options = serde_saphyr::options! {
-        // The lines around an error hold credentials.
-        with_snippet: false,
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
-    };
-    Ok(serde_saphyr::from_bytes_multiple_with_options::<Value, _>(bytes, options)?)
 }
 
 /// Puts a document into the form that kube's types take. To client-go, an empty value is no value.

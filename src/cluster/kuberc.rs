@@ -10,7 +10,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::kubeconfig::{MAX_BYTES, parse_documents};
+use super::config_files::{MAX_BYTES, parse_documents};
 use crate::text;
 
 #[derive(Debug, PartialEq)]

@@ -9,8 +9,9 @@ use serde_json::Value;
 use super::{
     Cluster, Collection,
     client::path,
-    lists::{Listing, PAGE_SIZE, Query},
+    lists::Listing,
     secrets::stored,
+    watch::{COLLECTED_PAGE_SIZE, Query},
 };
 use crate::{
     api::names::{ObjectKey, TOMBSTONE_LABEL},
@@ -37,7 +38,7 @@ impl Cluster {
         let mut secrets = Vec::new();
         let take = |secret| {
             secrets.push(secret);
-            if secrets.len().is_multiple_of(PAGE_SIZE as usize) {
+            if secrets.len().is_multiple_of(COLLECTED_PAGE_SIZE as usize) {
                 progress(secrets.len());
             }
         };

@@ -5,22 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Cluster, Collection};
+use super::{Cluster, Collection, watch::Query};
 use crate::{api::names::ObjectKey, fault::Fault};
 
 /// Up to this many namespaces are listed side by side. For more, one list of the whole cluster is cheaper.
 const FEW_NAMESPACES: usize = 16;
-pub(super) const PAGE_SIZE: u32 = 500;
-
-/// The objects of one resource that match two selectors.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Query<'a> {
-    /// `/api/v1` or `/apis/<group>/<version>`.
-    pub root: &'a str,
-    pub resource: &'a str,
-    pub labels: Option<&'a str>,
-    pub fields: Option<&'a str>,
-}
 
 /// What was found in several namespaces.
 #[derive(Debug)]

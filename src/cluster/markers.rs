@@ -5,11 +5,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Secret;
 
-use super::{
-    Cluster,
-    lists::{Listing, Query},
-    secrets::stored,
-};
+use super::{Cluster, lists::Listing, secrets::stored, watch::Query};
 use crate::{
     api::names::{ObjectKey, ROLE_LABEL},
     delivery::{Hidden, StoredSecret},

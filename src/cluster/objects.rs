@@ -6,7 +6,7 @@ use http::Method;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Cluster, lists::Query, reply::resource_of, secrets::stored};
+use super::{Cluster, reply::resource_of, secrets::stored, watch::Query};
 use crate::{
     api::names::ObjectKey,
     delivery::StoredSecret,

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::errors::printable;
 use super::{Cluster, client};
 use crate::{
     api::names::ObjectKey,
@@ -42,9 +43,9 @@ fn push_secret(object: &Value) -> PushSecret {
         synced_version: text(&status["syncedResourceVersion"]),
         readiness: match ready {
             Some(ready) if ready["status"] == "True" => Readiness::Ready,
-            Some(ready) if ready["status"] == "False" => Readiness::Failing(client::printable(
-                ready["message"].as_str().unwrap_or("it gives no cause"),
-            )),
+            Some(ready) if ready["status"] == "False" => {
+                Readiness::Failing(printable(ready["message"].as_str().unwrap_or("it gives no cause")))
+            }
             _ => Readiness::Unknown,
         },
     }

@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 use kube::core::{ApiResource, GroupVersionKind, Status};
 use serde::Deserialize;
 
-use super::client::printable;
+use super::errors::printable;
 use crate::fault::Fault;
 
 /// What a call is about, read from its path.

@@ -18,8 +18,8 @@ use crate::{
 
 /// Slot names are reused, so a server whose cache still has the old marker rejects a good token for a
 /// moment: up to 2 s with a lagging etcd.
-const NEW_TOKEN_PATIENCE: Duration = Duration::from_secs(5);
-/// Its five pauses add up to [`NEW_TOKEN_PATIENCE`].
+const NEW_TOKEN_TIMEOUT: Duration = Duration::from_secs(5);
+/// Its five pauses add up to [`NEW_TOKEN_TIMEOUT`].
 const NEW_TOKEN_BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(50))
     .with_factor(3.0)
@@ -43,7 +43,7 @@ struct Status {
 impl Cluster {
     /// Who a new token is.
     pub async fn check(&self, credential: &Credential) -> Result<Review, Fault> {
-        let give_up_at = Instant::now() + NEW_TOKEN_PATIENCE;
+        let give_up_at = Instant::now() + NEW_TOKEN_TIMEOUT;
         // Only a rejection is tried again. The last one is the result.
         let attempt = || async {
             match self.complete(Review::check(credential), credential).await {

@@ -3,7 +3,7 @@
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde::de::DeserializeOwned;
 
-use super::{Cluster, lists::Query};
+use super::{Cluster, watch::Query};
 use crate::{
     fault::Fault,
     rbac::privilege::{Rbac, Role, RoleBinding},

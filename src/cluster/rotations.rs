@@ -5,7 +5,7 @@ use http::Method;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Cluster, client, lists::Query, watch::Versioned};
+use super::{Cluster, client, watch::Query, watch::Versioned};
 use crate::{
     api::{TokenRotationStatus, names::ObjectKey},
     fault::{Fault, Found},

@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{
-    Cluster,
-    lists::{Listing, Query},
-};
+use super::{Cluster, lists::Listing, watch::Query};
 use crate::api::names::ObjectKey;
 
 /// Where each kind has its Pod's spec.

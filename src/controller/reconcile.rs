@@ -46,7 +46,7 @@ const PARK_AFTER: Duration = Duration::from_millis(250);
 const PARK_AT_HOME_AFTER: Duration = Duration::from_secs(1);
 /// The least time between two reconciles while the cluster is out of reach. Its return wakes them.
 const CUT_OFF_PAUSE: Duration = Duration::from_secs(60);
-/// How often a feeding rotation whose deletion waits counts the others, which other shards may serve.
+/// How often a credential rotation whose deletion waits counts the others, which other shards may serve.
 const RECOUNT: Duration = Duration::from_secs(10);
 
 /// Why a reconcile did not get to its end.

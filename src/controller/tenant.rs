@@ -13,7 +13,7 @@ pub enum Tenant {
         cluster: String,
         namespace: String,
     },
-    /// The feeding rotation of a cluster, which must wait for none of that cluster's tenants.
+    /// The credential rotation of a cluster, which must wait for none of that cluster's tenants.
     Credential(String),
     /// All tenants of a remote cluster, as a group.
     Cluster(String),

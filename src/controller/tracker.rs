@@ -299,11 +299,11 @@ impl Tracker {
     /// Tells those who count a cluster's rotations that this one has come or gone.
     fn recount(&self, state: &State, rotation: &Rotation) {
         let Some(remote) = rotation.named_remote() else { return };
-        // A cluster is probed and held from its first rotation to its last.
+        // A cluster is checked and held from its first rotation to its last.
         if state.store.rotations_of(&remote.cluster).nth(1).is_none() {
             self.remotes.recheck(&remote.cluster);
         }
-        self.wake(state, &self.remotes.feeding_rotation(&remote.cluster), Priority::Routine);
+        self.wake(state, &self.remotes.credential_rotation(&remote.cluster), Priority::Routine);
     }
 
     fn disturb_all(&self, state: &mut State, scope: &Scope, is_chosen: impl Fn(&Rotation) -> bool) -> usize {

@@ -16,8 +16,20 @@ use crate::{
 #[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
 pub struct Marker {
     pub slot: Slot,
-    /// Empty if it was lost with the ledger.
+    /// Read it with [`Self::known_uid`], unless the marker comes from a slot.
     pub uid: String,
+}
+
+impl Marker {
+    /// Whichever marker is in this slot, for a token whose marker's UID was lost. A ledger stores that as an
+    /// empty UID.
+    pub fn unidentified(slot: Slot) -> Self {
+        Self { slot, uid: String::new() }
+    }
+
+    pub fn known_uid(&self) -> Option<&str> {
+        Some(self.uid.as_str()).filter(|uid| !uid.is_empty())
+    }
 }
 
 /// The UID of the marker that a token is bound to.
@@ -115,7 +127,7 @@ impl SlotState {
     pub fn has_lost(&self, marker: &Marker) -> bool {
         match self {
             Self::Marked { uid, .. } | Self::Unknown { uid, .. } | Self::Unclaimed { uid } => {
-                *uid != marker.uid && !marker.uid.is_empty()
+                marker.known_uid().is_some_and(|known| known != uid)
             }
             _ => self.is_cleared(),
         }
@@ -123,7 +135,7 @@ impl SlotState {
 
     /// Whether finalizers keep this marker.
     pub fn holds(&self, marker: &Marker) -> bool {
-        matches!(self, Self::Held { uid, .. } if *uid == marker.uid || marker.uid.is_empty())
+        matches!(self, Self::Held { uid, .. } if marker.known_uid().is_none_or(|known| known == uid))
     }
 }
 

@@ -93,10 +93,10 @@ impl HubAccount {
         Namespace { metadata, ..Namespace::default() }
     }
 
-    /// The account, consenting to its feeding rotation and to those that the stored one consents to.
-    pub fn object(&self, feeding: &ObjectKey, stored: Option<&ServiceAccount>) -> ServiceAccount {
+    /// The account, consenting to its credential rotation and to those that the stored one consents to.
+    pub fn object(&self, renewal: &ObjectKey, stored: Option<&ServiceAccount>) -> ServiceAccount {
         let list = stored.map_or("", consent::of);
-        let entry = RotationNames::remote(feeding, self.name(), HUBS_NAMESPACE).consent();
+        let entry = RotationNames::remote(renewal, self.name(), HUBS_NAMESPACE).consent();
         let list = consent::with(list, &entry).unwrap_or_else(|| list.to_owned());
         let mut account = consent::account(&self.key, list);
         account.metadata.annotations.get_or_insert_default().insert(HUB_ID.to_owned(), self.hub_id.clone());

@@ -50,14 +50,14 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn feeding(&self) -> ObjectKey {
-        ObjectKey::new(&self.credential_namespace, names::feeding_rotation(&self.name))
+    pub fn renewal(&self) -> ObjectKey {
+        ObjectKey::new(&self.credential_namespace, names::credential_rotation(&self.name))
     }
 
     /// The Secret with the hub's credential.
     pub fn secret(&self, stored: Option<&RemoteCluster>) -> ObjectKey {
-        let feeding = self.feeding();
-        feeding.sibling(stored.map_or(&feeding.name, |stored| &stored.spec.credential_secret_name))
+        let renewal = self.renewal();
+        renewal.sibling(stored.map_or(&renewal.name, |stored| &stored.spec.credential_secret_name))
     }
 }
 
@@ -69,7 +69,7 @@ pub struct Facts {
     pub other_clusters: Vec<RemoteCluster>,
     pub has_credential_namespace: bool,
     pub stored_secret: Option<StoredSecret>,
-    pub stored_feeding: Option<StoredSpec>,
+    pub stored_renewal: Option<StoredSpec>,
 
     pub remote: ReachedRemote,
     pub route: CallersRoute,
@@ -80,7 +80,7 @@ pub struct Facts {
     pub has_admission_policies: bool,
 }
 
-/// Part of the spec of the rotation that has the feeding rotation's name. The rest may be invalid.
+/// Part of the spec of the rotation that has the credential rotation's name. The rest may be invalid.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StoredSpec {
@@ -101,19 +101,19 @@ pub struct Plan {
     /// The RemoteCluster records the ID of another cluster.
     pub has_changed: bool,
     pub secret: ObjectKey,
-    pub feeding: ObjectKey,
-    pub feeding_spec: TokenRotationSpec,
-    pub is_feeding_stored: bool,
+    pub renewal: ObjectKey,
+    pub renewal_spec: TokenRotationSpec,
+    pub is_renewal_stored: bool,
 }
 
 pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
     let (stored, account) = (facts.stored.as_ref(), &facts.account);
-    let (feeding, secret) = (request.feeding(), request.secret(stored));
-    let feeding_spec = feeding_spec(&request.name, account, &secret);
+    let (renewal, secret) = (request.renewal(), request.secret(stored));
+    let renewal_spec = renewal_spec(&request.name, account, &secret);
     check_cluster(request, facts)?;
     check_account(request, facts)?;
     check_prerequisites(request, facts)?;
-    check_names(facts, &feeding, &feeding_spec, &secret)?;
+    check_names(facts, &renewal, &renewal_spec, &secret)?;
 
     let known = stored.map(|stored| &stored.spec);
     // An address at which the operator has never met this cluster may be the mistake that is being mended.
@@ -134,19 +134,19 @@ pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
         name: request.name.clone(),
         mode: request.mode,
         account: account.clone(),
-        service_account: account.object(&feeding, kept_account),
+        service_account: account.object(&renewal, kept_account),
         is_account_stored: facts.stored_account.is_some(),
         cluster: RemoteCluster::new(&request.name, spec),
         has_changed: facts.remote.must_be(stored, Purpose::Join).is_err(),
         secret,
-        feeding,
-        feeding_spec,
-        is_feeding_stored: facts.stored_feeding.is_some(),
+        renewal,
+        renewal_spec,
+        is_renewal_stored: facts.stored_renewal.is_some(),
     })
 }
 
 /// The operator replaces its token sooner where the remote grants less than three days.
-fn feeding_spec(cluster: &str, account: &HubAccount, secret: &ObjectKey) -> TokenRotationSpec {
+fn renewal_spec(cluster: &str, account: &HubAccount, secret: &ObjectKey) -> TokenRotationSpec {
     TokenRotationSpec {
         remote: Some(Remote { cluster: cluster.to_owned(), namespace: Some(HUBS_NAMESPACE.to_owned()) }),
         lifetime: Some(LIFETIME),
@@ -195,21 +195,21 @@ fn check_prerequisites(request: &Request, facts: &Facts) -> Result<(), Refusal> 
     Ok(())
 }
 
-/// Refuses if the feeding rotation's name or its Secret is someone else's.
+/// Refuses if the credential rotation's name or its Secret is someone else's.
 fn check_names(
     facts: &Facts,
-    feeding: &ObjectKey,
+    renewal: &ObjectKey,
     spec: &TokenRotationSpec,
     secret: &ObjectKey,
 ) -> Result<(), Refusal> {
-    let (hub, rotation, secret) = (facts.hub.clone(), feeding.clone(), secret.clone());
+    let (hub, rotation, secret) = (facts.hub.clone(), renewal.clone(), secret.clone());
     if names::is_reserved(&secret.name) {
         return Err(Refusal::ReservedSecret { secret });
     }
-    if facts.stored_secret.as_ref().is_some_and(|stored| stored.creator().as_ref() != Some(feeding)) {
+    if facts.stored_secret.as_ref().is_some_and(|stored| stored.creator().as_ref() != Some(renewal)) {
         return Err(Refusal::SecretTaken { secret, hub });
     }
-    match &facts.stored_feeding {
+    match &facts.stored_renewal {
         Some(it) if it.remote != spec.remote || it.service_account_name != spec.service_account_name => {
             Err(Refusal::RotationTaken { rotation, hub })
         }
@@ -249,7 +249,7 @@ mod tests {
             other_clusters: vec![cluster("staging", Some("staging-id")), cluster("new", None)],
             has_credential_namespace: true,
             stored_secret: None,
-            stored_feeding: None,
+            stored_renewal: None,
             remote: ReachedRemote { label: "the remote".into(), id: "remote-id".into() },
             route: CallersRoute { server, ..CallersRoute::default() },
             account: HubAccount::new(Some("ops"), "hub-id".into()),
@@ -261,7 +261,7 @@ mod tests {
         plan(&request, &facts)
     }
 
-    fn feeding(cluster: &str, suspend: bool) -> Option<StoredSpec> {
+    fn renewal(cluster: &str, suspend: bool) -> Option<StoredSpec> {
         let remote = Remote { cluster: cluster.into(), namespace: Some(HUBS_NAMESPACE.into()) };
         Some(StoredSpec { service_account_name: "ops".into(), remote: Some(remote), suspend })
     }
@@ -287,9 +287,9 @@ mod tests {
                 (r.name, f.stored) = ("a-ledger".into(), None)
             }),
             (ALL, "was not made by this command", |_, f| f.stored_secret = Some(StoredSecret::default())),
-            (ALL, "is for something else", |_, f| f.stored_feeding = feeding("staging", false)),
+            (ALL, "is for something else", |_, f| f.stored_renewal = renewal("staging", false)),
             (ALL, "tokenrotor resume -n system cluster-prod", |_, f| {
-                f.stored_feeding = feeding("prod", true)
+                f.stored_renewal = renewal("prod", true)
             }),
             (ALL, "no plain https address", |_, f| {
                 (f.stored, f.route.server.url) = (None, "http://a".into())

@@ -1,6 +1,7 @@
 //! The empty Secret that takes a retired token's name, so that no manifest can bring the token back.
 
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -60,15 +61,24 @@ impl Tombstone {
     /// A tool that made the old Secret must not prune it. So it has none of that one's labels, by which Argo CD
     /// and Flux know theirs, and it tells Helm, which goes by the name, to keep it.
     pub fn manifest(ObjectKey { namespace, name }: &ObjectKey, retirement: &Retirement) -> Value {
-        let annotations = json!({
-            "kubernetes.io/description": DESCRIPTION,
-            "helm.sh/resource-policy": "keep",
-            RECORD: json!(retirement).to_string(),
-        });
-        let labels = json!({TOMBSTONE_LABEL: "true"});
-        let metadata =
-            json!({"namespace": namespace, "name": name, "labels": labels, "annotations": annotations});
-        json!({"apiVersion": "v1", "kind": "Secret", "type": "Opaque", "immutable": true, "metadata": metadata})
+        let annotations = [
+            ("kubernetes.io/description", DESCRIPTION.to_owned()),
+            ("helm.sh/resource-policy", "keep".to_owned()),
+            (RECORD, json!(retirement).to_string()),
+        ];
+        let metadata = ObjectMeta {
+            namespace: Some(namespace.clone()),
+            name: Some(name.clone()),
+            labels: Some([(TOMBSTONE_LABEL.to_owned(), "true".to_owned())].into()),
+            annotations: Some(annotations.map(|(key, value)| (key.to_owned(), value)).into()),
+            ..ObjectMeta::default()
+        };
+        json!(v1::Secret {
+            metadata,
+            type_: Some("Opaque".to_owned()),
+            immutable: Some(true),
+            ..v1::Secret::default()
+        })
     }
 
     pub(super) fn read(secret: &Secret) -> Option<Self> {

@@ -94,7 +94,7 @@ async fn prefixes_on(remote: &CallersRemote, hub: ClusterHandle<'_>) -> Result<V
         let stored: Option<ServiceAccount> =
             ClusterHandle::remote(&remote.cluster, hub.progress).read(&account).await?;
         let owner = stored.as_ref().and_then(|stored| stored.metadata.annotations.as_ref()?.get(HUB_ID));
-        if let Some(other) = owner.map(|id| id.trim()).filter(|id| *id != hub_id) {
+        if let Some(other) = owner.map(|id| id.trim()).filter(|id| !hub::is_same_cluster(Some(id), &hub_id)) {
             return Err(Error::failed(format!(
                 "{account} on the remote belongs to another hub, with the ID {other}"
             ))

@@ -27,13 +27,13 @@ pub async fn challenge(
 ) -> Option<Objection> {
     let (revision, marker) = match issued {
         Some(issued) => (issued.revision, issued.marker.clone()),
-        None => (named.revision, named.slot.map(|slot| Marker { slot, uid: String::new() })),
+        None => (named.revision, named.slot.map(Marker::unidentified)),
     };
     let mut has_marker = false;
     if let Some(marker) = marker {
         let key = rotation.marker(marker.slot)?;
         let slot = SlotState::new(cluster.read_secret(&key).await, &rotation.owner, |uid| uid == marker.uid);
-        let is_lost = if marker.uid.is_empty() { slot.is_cleared() } else { slot.has_lost(&marker) };
+        let is_lost = if marker.known_uid().is_none() { slot.is_cleared() } else { slot.has_lost(&marker) };
         // No probe follows, since an accepted one would keep the token in the server's cache for longer.
         if is_lost {
             return Some(Objection::Dead(format!(

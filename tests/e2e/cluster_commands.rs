@@ -60,9 +60,9 @@ fn two_commands_give_a_kubeconfig_that_rotates_with_proof_and_remove_leaves_noth
     );
     assert_says(&added, &format!("on the hub {}: created RemoteCluster prod", hub.plane.server.url));
     assert_says(&added, "tokenrotor create prod -n ops --remote prod --remote-kubeconfig");
-    let spec = &hub.feeding().get().unwrap()["spec"];
+    let spec = &hub.renewal().get().unwrap()["spec"];
     assert_eq!((&spec["lifetime"], &spec["rotateEvery"]), (&json!("30d"), &json!("24h")));
-    let status = hub.feeding().status();
+    let status = hub.renewal().status();
     let interval = seconds_between(&status["current"]["issuedAt"], &status["nextRotationAt"]);
     assert!(
         (7 * 3600..=8 * 3600).contains(&interval) && condition(&status, "Warning").is_null(),
@@ -189,7 +189,7 @@ fn what_cannot_work_is_refused_before_any_change_and_a_failed_add_leaves_no_toke
         "--remote-kubeconfig",
     ]);
     let mut adding = Process::start(command.arg(REMOTE.admin_kubeconfig()), &plane.file("add.log"));
-    eventually("the feeding rotation", || hub.feeding().get());
+    eventually("the credential rotation", || hub.renewal().get());
     assert_eq!(names(&hub.markers()), ["refused.first-token"]);
     adding.signal("INT");
     assert_eq!((adding.wait().code(), hub.markers()), (Some(1), Vec::new()));
@@ -267,7 +267,7 @@ fn with_an_output_format_the_result_is_alone_on_standard_output() {
         result(hub.add("-o json")),
         json!({
             "cluster": "prod", "outcome": "Added", "server": REMOTE.server.url, "namespaces": ["scripted"],
-            "hubAccount": key(HUBS, "scripted"), "credentialRotation": key(SYSTEM, FEEDING),
+            "hubAccount": key(HUBS, "scripted"), "credentialRotation": key(SYSTEM, RENEWAL),
             "rotationsWithUnknownMarkers": [], "markersWithoutRotation": [],
         })
     );
@@ -283,7 +283,7 @@ fn with_an_output_format_the_result_is_alone_on_standard_output() {
         result(hub.cli_on_both("cluster remove prod --yes -o json")),
         json!({
             "cluster": "prod", "hubAccount": key(HUBS, "scripted"), "remote": "Cleaned",
-            "rotations": [key("scripted", "app"), key(SYSTEM, FEEDING)],
+            "rotations": [key("scripted", "app"), key(SYSTEM, RENEWAL)],
             "unproven": [], "markersWithoutProof": [], "markersToDelete": [],
         })
     );

@@ -48,14 +48,14 @@ fn a_credential_that_another_cluster_shares_is_neither_removed_nor_deleted() {
     plane.admin.create(&json!({"apiVersion": GROUP, "kind": "RemoteCluster", "metadata": {"name": "twin"}, "spec": spec})).ok();
 
     assert_says(hub.cli_on_both("cluster remove prod --yes").failed(1), "remove twin first");
-    assert!(hub.feeding().get().unwrap()["metadata"]["deletionTimestamp"].is_null());
+    assert!(hub.renewal().get().unwrap()["metadata"]["deletionTimestamp"].is_null());
     plane.kubectl(&["wait", "remotecluster/twin", "--for=condition=Ready", "--timeout=180s"], "").ok();
-    hub.feeding().delete();
-    hub.feeding().reports("Reconciling", "DeletionDeferred");
+    hub.renewal().delete();
+    hub.renewal().reports("Reconciling", "DeletionDeferred");
     assert!(hub.is_accepted(&hub.credential()));
 
     hub.cli_on_both("cluster remove twin --yes").ok();
-    hub.feeding().await_gone();
+    hub.renewal().await_gone();
 }
 
 #[test]

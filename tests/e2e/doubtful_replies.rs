@@ -81,10 +81,10 @@ fn a_gateway_that_loses_its_route_to_the_hubs_account_does_not_lock_the_hub_out(
     let hub = Hub::default();
     let front = hub.front();
     let remote = hub.join(json!({"server": front.url}));
-    remote.feed("0s");
+    remote.rotate_credential("0s");
     let _operator = hub.start_operator(&["--check-interval=1s"]);
-    let feeding = hub.lab.rotation(&remote.credential_name());
-    feeding.ready_at(1);
+    let renewal = hub.lab.rotation(&remote.credential_name());
+    renewal.ready_at(1);
 
     await_count(
         &answer(
@@ -95,10 +95,10 @@ fn a_gateway_that_loses_its_route_to_the_hubs_account_does_not_lock_the_hub_out(
         5,
     );
     remote.await_reason(Some("Unreachable"));
-    feeding.until("it not to be vouched for", |status| condition(status, "Ready")["status"] == "Unknown");
+    renewal.until("it not to be vouched for", |status| condition(status, "Ready")["status"] == "Unknown");
     front.clear_rule();
     remote.await_reason(None);
-    assert!(feeding.ready_at(1)["history"].is_null());
+    assert!(renewal.ready_at(1)["history"].is_null());
 }
 
 #[test]
@@ -277,12 +277,12 @@ fn a_team_whose_calls_to_a_remote_hang_delays_no_other_team_of_that_remote() {
     let hub = Hub::default();
     let front = hub.front();
     let remote = hub.join(json!({"server": front.url}));
-    remote.feed("0s");
+    remote.rotate_credential("0s");
     let slow = Lab::without_rights(hub.lab.plane);
     let _operator = hub.start_operator(&["--namespace", &slow.namespace]);
-    let (rotation, feeding) =
+    let (rotation, renewal) =
         (hub.apply(&remote, NAME, json!({})), hub.lab.rotation(&remote.credential_name()));
-    _ = [&rotation, &feeding].map(|rotation| rotation.ready_at(1));
+    _ = [&rotation, &renewal].map(|rotation| rotation.ready_at(1));
 
     // The calls hang until their deadline, so a turn behind them would come after many have failed.
     let theirs = format!("/namespaces/{}/secrets/", slow.namespace);
@@ -294,8 +294,8 @@ fn a_team_whose_calls_to_a_remote_hang_delays_no_other_team_of_that_remote() {
     }
     await_count(&struck, 8);
     rotation.request("revoke");
-    feeding.request("rotate");
-    _ = [&rotation, &feeding].map(|rotation| rotation.ready_at(2));
+    renewal.request("rotate");
+    _ = [&rotation, &renewal].map(|rotation| rotation.ready_at(2));
 
     let theirs =
         hub.lab.admin.get(&path("tokenrotor.dev/v1alpha1", &slow.namespace, "tokenrotations", "")).unwrap();

@@ -10,8 +10,8 @@ use crate::lab::*;
 pub const SYSTEM: &str = "tokenrotor-system";
 pub const HUBS: &str = "tokenrotor-hubs";
 pub const GROUP: &str = "tokenrotor.dev/v1alpha1";
-/// The feeding rotation of the cluster `prod`, and its Secret.
-pub const FEEDING: &str = "cluster-prod";
+/// The credential rotation of the cluster `prod`, and its Secret.
+pub const RENEWAL: &str = "cluster-prod";
 pub const CONSENT: &str = "tokenrotor.dev/rotations";
 
 /// Shared by hubs with different names. Its own account keeps the policy there while they come and go.
@@ -116,8 +116,8 @@ impl<'a> Hub<'a> {
         self.tenant.rotation(name)
     }
 
-    pub fn feeding(&self) -> Rotation<'_> {
-        self.system.rotation(FEEDING)
+    pub fn renewal(&self) -> Rotation<'_> {
+        self.system.rotation(RENEWAL)
     }
 
     #[track_caller]
@@ -127,7 +127,7 @@ impl<'a> Hub<'a> {
 
     #[track_caller]
     pub fn credential(&self) -> String {
-        self.plane.admin.secret_value(SYSTEM, FEEDING, "token").expect("a credential")
+        self.plane.admin.secret_value(SYSTEM, RENEWAL, "token").expect("a credential")
     }
 
     pub fn cluster(&self) -> Option<Value> {

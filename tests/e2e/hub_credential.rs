@@ -12,7 +12,7 @@ use testbed::{ControlPlane, eventually, path};
 
 use crate::{fleet::*, lab::*, signer::Signer};
 
-const LEDGER_OF_FEEDING: &str = "cluster-prod-ledger";
+const LEDGER_OF_RENEWAL: &str = "cluster-prod-ledger";
 
 /// Runs `step` ten times a second, for at most five minutes, while `main` runs.
 fn meanwhile(mut step: impl FnMut() + Send, main: impl FnOnce()) {
@@ -45,7 +45,7 @@ fn expire_credential(hub: &Hub<'_>) {
     }
     let token = Signer::of(hub.remote).sign(&claims);
     let mut ledger: Value =
-        serde_json::from_str(&admin.secret_value(SYSTEM, LEDGER_OF_FEEDING, "ledger.json").unwrap()).unwrap();
+        serde_json::from_str(&admin.secret_value(SYSTEM, LEDGER_OF_RENEWAL, "ledger.json").unwrap()).unwrap();
     assert!(ledger["previous"].is_null());
     ledger["current"]["token"] = json!(token);
     for field in ["issuedAt", "expiresAt"] {
@@ -53,7 +53,7 @@ fn expire_credential(hub: &Hub<'_>) {
         ledger["current"][field] = json!(earlier.to_rfc3339_opts(SecondsFormat::Secs, true));
     }
     for (name, data) in
-        [(FEEDING, json!({"token": token})), (LEDGER_OF_FEEDING, json!({"ledger.json": ledger.to_string()}))]
+        [(RENEWAL, json!({"token": token})), (LEDGER_OF_RENEWAL, json!({"ledger.json": ledger.to_string()}))]
     {
         admin.patch(&path("v1", SYSTEM, "secrets", name), &json!({"stringData": data})).ok();
     }
@@ -66,22 +66,22 @@ fn the_hub_is_not_locked_out_by_rotations_kills_revoke_all_a_lost_secret_or_dele
     let mut operator = hub.start_operator();
     hub.add("").ok();
     hub.create("app", "--grace-period 0s").ok();
-    let (feeding, app) = (hub.feeding(), hub.rotation("app"));
-    feeding.change(json!({"gracePeriod": "0s"}));
+    let (renewal, app) = (hub.renewal(), hub.rotation("app"));
+    renewal.change(json!({"gracePeriod": "0s"}));
 
     let mut credentials = vec![hub.credential()];
     let load = || _ = app.request("rotate");
     meanwhile(load, || {
         for revision in 2..=5 {
             // Every other kill meets a rotation that is under way, and the others one that is just done.
-            feeding.request("rotate");
+            renewal.request("rotate");
             if revision % 2 == 0 {
-                feeding.ready_at(revision);
+                renewal.ready_at(revision);
             }
             operator.0.signal("KILL");
             operator.0.wait();
             operator = hub.start_operator();
-            feeding.ready_at(revision);
+            renewal.ready_at(revision);
             credentials.push(hub.credential());
         }
     });
@@ -91,26 +91,26 @@ fn the_hub_is_not_locked_out_by_rotations_kills_revoke_all_a_lost_secret_or_dele
     let revoked = hub.cli("revoke -A --yes");
     assert_says(format!("{}{}", revoked.stdout, revoked.stderr), "tokenrotor-system/cluster-prod");
     revoked.ok();
-    feeding.ask("revoke", "Refused");
-    feeding.outcome(4, "Revoked");
+    renewal.ask("revoke", "Refused");
+    renewal.outcome(4, "Revoked");
     assert!(!hub.is_accepted(&token) && credentials.iter().all(|old| !hub.is_accepted(old)));
     assert!(hub.credential() == credential && hub.is_accepted(&credential));
 
     // A process that starts without the Secret has only the ledger.
     drop(operator);
-    hub.plane.admin.delete(&path("v1", SYSTEM, "secrets", FEEDING)).ok();
+    hub.plane.admin.delete(&path("v1", SYSTEM, "secrets", RENEWAL)).ok();
     let _operator = hub.start_operator();
     app.ask("rotate", "Done");
-    eventually("the Secret to be back", || hub.plane.admin.secret_value(SYSTEM, FEEDING, "token"));
+    eventually("the Secret to be back", || hub.plane.admin.secret_value(SYSTEM, RENEWAL, "token"));
 
     // In the worst order: each goes before those that need it.
     let token = hub.token("app");
     hub.plane.admin.delete(&path(GROUP, "", "remoteclusters", "prod")).ok();
-    feeding.delete();
+    renewal.delete();
     app.ask("rotate", "Done");
     app.delete();
     eventually("the RemoteCluster to go", || hub.cluster().is_none().then_some(()));
-    assert_eq!((app.get(), feeding.get(), hub.markers()), (None, None, Vec::new()));
+    assert_eq!((app.get(), renewal.get(), hub.markers()), (None, None, Vec::new()));
     assert!(!hub.is_accepted(&token));
 }
 
@@ -223,7 +223,7 @@ fn a_restored_clone_changes_nothing_on_the_remote_until_it_replaces_the_hub() {
 
     let _operator = clone.start_operator();
     assert_message(&clone.await_cluster("HubChanged"), "tokenrotor cluster adopt prod");
-    clone.feeding().ask("rotate", "Pending");
+    clone.renewal().ask("rotate", "Pending");
     clone.rotation("app").ask("revoke", "Pending");
     assert_says(clone.add("").failed(1), "belongs to another hub");
     assert_says(clone.cli_on_both("rbac --stale --on-remote").failed(1), "no RemoteCluster that has reached");

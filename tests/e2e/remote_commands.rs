@@ -61,13 +61,13 @@ fn each_command_works_on_a_remote_rotation_or_says_what_it_needs() {
     }
     assert_says(hub.cli(&format!("status app {wrong_cluster}")).stderr, "choose another --remote-context");
     assert_says(
-        hub.cli_on_both(&format!("revoke -n {SYSTEM} {FEEDING} --direct")).stdout,
+        hub.cli_on_both(&format!("revoke -n {SYSTEM} {RENEWAL} --direct")).stdout,
         "lock the hub out",
     );
     assert!(hub.is_accepted(&token));
 
     let revoked = hub.cli_on_both("revoke -A --remote prod --direct --yes");
-    assert_says(&revoked.stderr, &format!("skipped {SYSTEM}/{FEEDING}"));
+    assert_says(&revoked.stderr, &format!("skipped {SYSTEM}/{RENEWAL}"));
     assert_says(revoked.ok(), "the proof is in");
     assert!(!hub.is_accepted(&token) && hub.is_accepted(&hub.credential()));
     assert_says(

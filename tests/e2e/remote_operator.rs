@@ -133,15 +133,15 @@ fn the_hub_outlives_a_grace_of_0s_the_loss_of_its_secret_and_deletion_in_the_wro
     let hub = Hub::default();
     let (lab, mut operator) = (&hub.lab, hub.start_operator(&[]));
     let remote = hub.join(json!({}));
-    remote.feed("0s");
-    let (feeding, name) = (lab.rotation(&remote.credential_name()), remote.credential_name());
+    remote.rotate_credential("0s");
+    let (renewal, name) = (lab.rotation(&remote.credential_name()), remote.credential_name());
     let rotation = hub.apply(&remote, NAME, json!({"gracePeriod": "0s"}));
-    feeding.ready_at(1);
+    renewal.ready_at(1);
     for revision in 2..=4 {
-        [&feeding, &rotation].into_iter().for_each(|each| _ = each.request("rotate"));
-        [&feeding, &rotation].into_iter().for_each(|each| _ = each.ready_at(revision));
+        [&renewal, &rotation].into_iter().for_each(|each| _ = each.request("rotate"));
+        [&renewal, &rotation].into_iter().for_each(|each| _ = each.ready_at(revision));
     }
-    feeding.outcome(3, "Revoked");
+    renewal.outcome(3, "Revoked");
     assert!(!operator.0.log().contains("HTTP 401"), "the hub used a revoked credential");
 
     // Only the ledger has a token that works.
@@ -160,11 +160,11 @@ fn the_hub_outlives_a_grace_of_0s_the_loss_of_its_secret_and_deletion_in_the_wro
 
     let token = lab.token();
     lab.admin.delete(&remote.path()).ok();
-    feeding.delete();
+    renewal.delete();
     rotation.ask("revoke", "Done");
     rotation.ready_at(5);
     rotation.delete();
-    feeding.await_gone();
+    renewal.await_gone();
     assert!(rotation.get().is_none() && !hub.remote_accepts(&token));
     assert_eq!(hub.markers(&remote), [""; 0]);
     eventually("the RemoteCluster to go", || lab.admin.get(&remote.path()).is_none().then_some(()));

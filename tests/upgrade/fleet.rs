@@ -11,7 +11,7 @@ use crate::{
 
 pub const CLUSTER: &str = "prod";
 /// The rotation that feeds the hub's credential, and its target.
-pub const FEEDING: &str = "cluster-prod";
+pub const RENEWAL: &str = "cluster-prod";
 /// The remote rotation, and its target.
 pub const REMOTE_ROTATION: &str = "app";
 const REMOTE_TARGET: &str = "app-token";
@@ -56,8 +56,8 @@ impl<'a> Fleet<'a> {
         self.hub.rotation(REMOTE_ROTATION)
     }
 
-    pub fn feeding(&self) -> Rotation<'_> {
-        self.system.rotation(FEEDING)
+    pub fn renewal(&self) -> Rotation<'_> {
+        self.system.rotation(RENEWAL)
     }
 
     #[track_caller]
@@ -67,7 +67,7 @@ impl<'a> Fleet<'a> {
 
     #[track_caller]
     pub fn credential(&self) -> String {
-        self.system.value(FEEDING, "token").expect("a credential")
+        self.system.value(RENEWAL, "token").expect("a credential")
     }
 
     #[track_caller]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use testbed::{ControlPlane, eventually};
 
 use crate::{
-    fleet::{FEEDING, Fleet, REMOTE_ROTATION},
+    fleet::{Fleet, REMOTE_ROTATION, RENEWAL},
     help,
     installation::{Installation, NAMESPACE},
     lab::*,
@@ -238,7 +238,7 @@ fn run_the_remote_commands(commands: &mut Commands<'_>, fleet: &Fleet<'_>) {
     fleet.join(commands.version, "1h");
     let on_both = format!("-o json {}", fleet.remote_flag());
     commands.run("cluster list -o json", "");
-    commands.run(&format!("status {NAMESPACE}/{FEEDING} -o json"), "");
+    commands.run(&format!("status {NAMESPACE}/{RENEWAL} -o json"), "");
     commands.run(&format!("rbac {REMOTE_ROTATION} --on-remote -o json"), "");
     commands.run(&format!("preflight {REMOTE_ROTATION} {on_both}"), "");
     commands.run(&format!("inspect {on_both}"), &fleet.token());

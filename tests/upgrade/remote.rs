@@ -59,7 +59,7 @@ fn upgrade(profile: &str, stages: &[Version]) {
 
     let mut operator = installation.start_operator_from(Released.binary());
     fleet.join(Released, GRACE);
-    let feeding_before = fleet.feeding().ready_at(1);
+    let renewal_before = fleet.renewal().ready_at(1);
     let previous = fleet.token();
     Released.cli(&fleet.hub, &format!("rotate {REMOTE_ROTATION}"), "").ok();
     let before = rotation
@@ -101,7 +101,7 @@ fn upgrade(profile: &str, stages: &[Version]) {
     assert_eq!(proof["credentialID"], before["previous"]["credentialID"]);
     assert!(!fleet.remote.accepts(&previous) && fleet.remote.accepts(&current));
     assert_eq!(rotation.ready_at(2)["current"], before["current"]);
-    assert_eq!(fleet.feeding().ready_at(1)["current"], feeding_before["current"]);
+    assert_eq!(fleet.renewal().ready_at(1)["current"], renewal_before["current"]);
     assert!(fleet.token() == current && fleet.credential() == credential, "a target's token changed");
     assert_eq!(fleet.mints(), mints, "only the release minted");
 
@@ -123,7 +123,7 @@ fn upgrade(profile: &str, stages: &[Version]) {
 fn upgrade_manifests(fleet: &Fleet<'_>, profile: &str) {
     Today.apply_manifests(fleet.hub.plane, profile);
     if profile == "least-privilege" {
-        for rotation in [REMOTE_ROTATION, &format!("{NAMESPACE}/{FEEDING}")] {
+        for rotation in [REMOTE_ROTATION, &format!("{NAMESPACE}/{RENEWAL}")] {
             let grant = Today.cli(&fleet.hub, &format!("rbac {rotation}"), "").ok();
             fleet.hub.plane.kubectl(&["apply", "-f", "-"], &grant).ok();
         }
@@ -133,10 +133,10 @@ fn upgrade_manifests(fleet: &Fleet<'_>, profile: &str) {
 fn renew_the_credential(fleet: &Fleet<'_>) {
     let released = fleet.credential();
     for request in ["rotate", "finalize"] {
-        Today.cli(&fleet.hub, &format!("{request} {NAMESPACE}/{FEEDING}"), "").ok();
+        Today.cli(&fleet.hub, &format!("{request} {NAMESPACE}/{RENEWAL}"), "").ok();
     }
-    await_proof(&fleet.feeding(), 1);
-    assert_eq!(fleet.feeding().ready_at(2)["feedsHub"], true);
+    await_proof(&fleet.renewal(), 1);
+    assert_eq!(fleet.renewal().ready_at(2)["feedsHub"], true);
     assert!(!fleet.remote.accepts(&released) && fleet.remote.accepts(&fleet.credential()));
 }
 
@@ -160,7 +160,7 @@ fn remove_the_cluster(fleet: &Fleet<'_>) {
     let (token, credential) = (fleet.token(), fleet.credential());
     fleet.cli_on_both(Today, &format!("cluster remove {CLUSTER} --yes"), "").ok();
     assert!(!fleet.remote.accepts(&token));
-    // The feeding rotation ends without a proof, so the remote's cache may still have its token.
+    // The credential rotation ends without a proof, so the remote's cache may still have its token.
     eventually("the credential to be rejected", || (!fleet.remote.accepts(&credential)).then_some(()));
     let account = fleet.remote.admin.get(&fleet.remote.path("serviceaccounts", NAME)).unwrap();
     assert_eq!(account["metadata"]["annotations"]["tokenrotor.dev/rotations"], Value::Null);
@@ -175,7 +175,7 @@ fn await_proof(rotation: &Rotation<'_>, revision: i64) -> Value {
 
 #[track_caller]
 fn assert_none_is_stalled(fleet: &Fleet<'_>) {
-    for rotation in [fleet.rotation(), fleet.feeding()] {
+    for rotation in [fleet.rotation(), fleet.renewal()] {
         let status = rotation.status();
         let stalled = condition(&status, "Stalled");
         assert_ne!(stalled["status"], "True", "{}: {stalled}", rotation.path);

@@ -137,7 +137,7 @@ impl Life {
             Outcome::Expired => Some("it expired, and was not seen rejected".to_owned()),
             _ => Some("it was retired without proof".to_owned()),
         });
-        let remarks = [
+        let exceptions = [
             (
                 self.was_still_accepted && unproven.is_none(),
                 "it died late: it was still accepted after its marker was deleted",
@@ -148,8 +148,8 @@ impl Life {
                 "it was not checked when it was issued",
             ),
         ];
-        let remarks = remarks.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned());
-        unproven.into_iter().chain(remarks).collect()
+        let exceptions = exceptions.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.to_owned());
+        unproven.into_iter().chain(exceptions).collect()
     }
 }
 

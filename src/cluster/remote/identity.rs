@@ -7,10 +7,7 @@ use serde::Deserialize;
 
 use crate::{
     api::names::{HUB_ID, HUBS_NAMESPACE, ObjectKey, shorten},
-    cluster::{
-        Cluster,
-        client::{path, printable},
-    },
+    cluster::{Cluster, client::path, errors::printable},
     fault::Fault,
 };
 

@@ -25,7 +25,7 @@ use tower::BoxError;
 
 use super::HubCredential;
 use crate::{
-    cluster::client::{DEADLINE, USER_AGENT},
+    cluster::{client::DEADLINE, settings::USER_AGENT},
     url::is_plain_https,
 };
 

@@ -21,9 +21,8 @@ use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Cluster,
-    client::{self, printable, root_cause},
-    lists::{self, Query},
+    Cluster, client,
+    errors::{printable, root_cause},
 };
 use crate::{api::names::ROLE_LABEL, fault::Fault};
 
@@ -31,6 +30,8 @@ use crate::{api::names::ROLE_LABEL, fault::Fault};
 const DEADLINE: Duration = Duration::from_secs(7);
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const PAGE_SIZE: u32 = 100;
+/// For a list that is collected whole.
+pub(super) const COLLECTED_PAGE_SIZE: u32 = 500;
 /// The server is asked to end each watch after this time. That end is the only sign of life that it
 /// promises, so this bounds how long a dead connection goes unnoticed.
 const WATCH_PERIOD: Duration = Duration::from_secs(15);
@@ -39,6 +40,16 @@ const CACHE_WATCH_PERIOD: Duration = Duration::from_secs(290);
 const OVERDUE_AFTER: Duration = Duration::from_secs(5);
 const SHED_EVERY: Duration = Duration::from_millis(100);
 const MAX_SHED: u32 = 64;
+
+/// The objects of one resource that match two selectors.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Query<'a> {
+    /// `/api/v1` or `/apis/<group>/<version>`.
+    pub root: &'a str,
+    pub resource: &'a str,
+    pub labels: Option<&'a str>,
+    pub fields: Option<&'a str>,
+}
 
 /// The objects of one kind, in one namespace or in all.
 #[derive(Clone)]
@@ -78,7 +89,7 @@ impl Collection {
             labels: labels.map(str::to_owned),
             fields: fields.map(str::to_owned),
             is_metadata_only: false,
-            page_size: Some(lists::PAGE_SIZE),
+            page_size: Some(COLLECTED_PAGE_SIZE),
             page_deadline: client::DEADLINE,
         }
     }
@@ -217,11 +228,10 @@ impl<T: DeserializeOwned> Watch<T> {
             kind: &'a str,
             object: &'a RawValue,
         }
-        let patience = self.period + OVERDUE_AFTER;
+        let limit = self.period + OVERDUE_AFTER;
         loop {
-            let line = timeout(patience, self.lines.try_next()).await;
-            let line =
-                line.map_err(|_| Fault::unanswered(format!("the watch was silent for {patience:?}")))?;
+            let line = timeout(limit, self.lines.try_next()).await;
+            let line = line.map_err(|_| Fault::unanswered(format!("the watch was silent for {limit:?}")))?;
             let Some(line) = line.map_err(|error| broken(&error))? else { return Ok(None) };
             let Event { kind, object } = parse(line.as_bytes())?;
             let object = object.get().as_bytes();

@@ -85,7 +85,7 @@ const GAUGES: [RotationGauge; 10] = [
 struct ClusterGauge {
     name: &'static str,
     help: &'static str,
-    /// The status is that of the cluster's feeding rotation.
+    /// The status is that of the cluster's credential rotation.
     value: fn(&Observation, Option<&TokenRotationStatus>) -> Option<i64>,
 }
 
@@ -102,10 +102,10 @@ const CLUSTER_GAUGES: [ClusterGauge; 3] = [
     },
     ClusterGauge {
         name: "remote_cluster_credential_next_rotation_timestamp_seconds",
-        help: "When the feeding rotation is to replace the credential that the hub uses.",
-        value: |seen, feeding| {
-            let is_in_use = feeding?.current.as_ref()?.expires_at == seen.locked_out_at?;
-            Some(feeding?.next_rotation_at.filter(|_| is_in_use)?.timestamp())
+        help: "When the credential rotation is to replace the credential that the hub uses.",
+        value: |seen, renewal| {
+            let is_in_use = renewal?.current.as_ref()?.expires_at == seen.locked_out_at?;
+            Some(renewal?.next_rotation_at.filter(|_| is_in_use)?.timestamp())
         },
     },
 ];
@@ -149,7 +149,7 @@ impl Collector for State {
             gauge.encode_family(&labels_of(rotation.key()))?.encode_gauge(&1_i64)?;
         }
 
-        let feeding: HashMap<&String, &TokenRotationStatus> = rotations
+        let renewal: HashMap<&String, &TokenRotationStatus> = rotations
             .iter()
             .filter(|rotation| rotation.status.feeds_hub)
             .filter_map(|rotation| Some((&rotation.named_remote()?.cluster, &rotation.status)))
@@ -157,8 +157,8 @@ impl Collector for State {
         for ClusterGauge { name, help, value } in CLUSTER_GAUGES {
             let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for remote in &remotes {
-                let feeding = feeding.get(&remote.name).copied();
-                if let Some(value) = remote.observation().and_then(|seen| value(&seen, feeding)) {
+                let renewal = renewal.get(&remote.name).copied();
+                if let Some(value) = remote.observation().and_then(|seen| value(&seen, renewal)) {
                     gauge.encode_family(&[("cluster", &remote.name)])?.encode_gauge(&value)?;
                 }
             }

@@ -15,7 +15,7 @@ use crate::{
     rotation::{Problem, Reason, Rotation},
 };
 
-/// The cluster's ID, read now and found to be the recorded one. A failure has the cluster probed.
+/// The cluster's ID, read now and found to be the recorded one. A failure has the cluster checked.
 pub async fn confirm(context: &Context, remote: &Remote) -> Result<String, Problem> {
     let (object, server) = (remote.object(), remote.server.as_ref().map_err(Clone::clone)?);
     let id = identify(context, &object, &server.issuer.cluster).await;

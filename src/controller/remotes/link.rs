@@ -26,7 +26,7 @@ impl Lookup {
             return Ok(rotation.clone());
         };
         let (cluster, reach) = match self {
-            Self::Pending => return Err(Fault::unanswered(format!("cluster {name} has yet to be probed"))),
+            Self::Pending => return Err(Fault::unanswered(format!("cluster {name} has yet to be checked"))),
             Self::NotFound => return Ok(rotation.clone()),
             Self::Unlistable(problem) => return Ok(Arc::new(rotation.unavailable_because(problem.clone()))),
             Self::Found(remote, seen) => {
@@ -46,7 +46,7 @@ impl Lookup {
         let namespace = &context.remotes.credential_namespace;
         let with = |others| rotation.linked(Link::new(&cluster, namespace, reach.clone(), others));
         let linked = with(0);
-        if linked.is_feeding() && linked.is_deleted && !linked.is_released() {
+        if linked.renews_credential() && linked.is_deleted && !linked.is_released() {
             // The list is the costly way to find that there is another.
             let known = context.tracker.count_rotations_of(name).saturating_sub(1);
             let others = match known + context.remotes.count_sharing(&cluster) {

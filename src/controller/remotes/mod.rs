@@ -1,14 +1,14 @@
 //! The remote clusters, and whether each can be used.
 //!
-//! The [`watch`] keeps one [`Remote`] for each RemoteCluster. Its [`monitor`] makes a [`probe`] from time
+//! The [`watch`] keeps one [`Remote`] for each RemoteCluster. Its [`monitor`] makes a [`check`] from time
 //! to time, writes the [`status`], looks for a [`restore`], and wakes the cluster's rotations when its reach changes. While a
 //! cluster is out of reach, only the monitor calls it. Otherwise each reconcile makes its own [`contact`],
 //! for the [`link`] that it works with.
 
+mod check;
 mod contact;
 mod link;
 mod monitor;
-mod probe;
 mod remote;
 mod restore;
 mod status;
@@ -30,7 +30,7 @@ use super::{store::Scope, tenant::Tenant};
 use crate::{
     api::{
         RemoteCluster,
-        names::{ObjectKey, feeding_rotation},
+        names::{ObjectKey, credential_rotation},
     },
     delivery::StoredSecret,
     hub,
@@ -59,7 +59,7 @@ struct Registry {
 
 /// What is known of the cluster that a rotation names.
 pub enum Lookup {
-    /// It has yet to be listed or probed. Its rotations are woken then.
+    /// It has yet to be listed or checked. Its rotations are woken then.
     Pending,
     Unlistable(Problem),
     NotFound,
@@ -77,8 +77,8 @@ impl Remotes {
         }
     }
 
-    pub fn feeding_rotation(&self, cluster: &str) -> ObjectKey {
-        ObjectKey::new(&self.credential_namespace, feeding_rotation(cluster))
+    pub fn credential_rotation(&self, cluster: &str) -> ObjectKey {
+        ObjectKey::new(&self.credential_namespace, credential_rotation(cluster))
     }
 
     /// Whether other operators may serve other namespaces.
@@ -108,13 +108,13 @@ impl Remotes {
     }
 
     /// Whose share of the workers a rotation runs on, or nothing while it has to wait for its cluster's
-    /// first probe. To name a cluster gains a namespace no share unless the cluster is open to it.
+    /// first check. To name a cluster gains a namespace no share unless the cluster is open to it.
     pub fn tenant_of(&self, rotation: &Rotation) -> Option<Tenant> {
         let Some(issuer) = rotation.named_remote() else { return Some(Tenant::of(rotation)) };
         let namespace = &rotation.key().namespace;
         match self.look_up(&issuer.cluster) {
             Lookup::Pending => None,
-            Lookup::Found(..) if *rotation.key() == self.feeding_rotation(&issuer.cluster) => {
+            Lookup::Found(..) if *rotation.key() == self.credential_rotation(&issuer.cluster) => {
                 Some(Tenant::Credential(issuer.cluster.clone()))
             }
             Lookup::Found(remote, _) if self.is_open_to(&remote, namespace) => {
@@ -147,12 +147,12 @@ impl Remotes {
             .count()
     }
 
-    /// Has the cluster probed now.
+    /// Has the cluster checked now.
     pub fn recheck(&self, cluster: &str) {
         self.registry().clusters.get(cluster).inspect(|remote| remote.recheck());
     }
 
-    /// Has the clusters probed whose credential is in this Secret.
+    /// Has the clusters checked whose credential is in this Secret.
     pub fn secret_changed(&self, key: &ObjectKey) {
         self.users_of(key).iter().for_each(|remote| remote.recheck());
     }
@@ -160,7 +160,9 @@ impl Remotes {
     /// If `rotation` feeds a cluster, its new token is put to use before the old one can be revoked.
     pub fn delivered(&self, rotation: &Rotation, key: &ObjectKey, secret: &StoredSecret) {
         for remote in self.users_of(key) {
-            if rotation.is_feeding() && rotation.named_remote().is_some_and(|it| it.cluster == remote.name) {
+            if rotation.renews_credential()
+                && rotation.named_remote().is_some_and(|it| it.cluster == remote.name)
+            {
                 remote.use_credential(secret);
             }
             remote.recheck();

@@ -1,4 +1,4 @@
-//! Probes one remote cluster, on no worker, and tells its rotations and its RemoteCluster what it finds.
+//! Checks one remote cluster, on no worker, and tells its rotations and its RemoteCluster what it finds.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
     Observation, Remote,
+    check::{ClusterHealth, check, knock},
     contact::{count_rotations, require_record},
-    probe::{Finding, knock, probe},
     remote::Received,
     restore,
     status::status,
@@ -25,12 +25,12 @@ use crate::{
     time::Time,
 };
 
-/// The longest time between two probes of a healthy cluster.
+/// The longest time between two checks of a healthy cluster.
 const AT_REST: Duration = Duration::from_secs(60);
-/// From the start of one probe to the next while something is wrong. A `revoke` may be waiting.
+/// From the start of one check to the next while something is wrong. A `revoke` may be waiting.
 const RETRY: Duration = Duration::from_secs(3);
 const SECOND_OPINION: Duration = Duration::from_millis(500);
-/// However often a probe is asked for.
+/// However often a check is asked for.
 const LEAST_PAUSE: Duration = Duration::from_millis(200);
 /// Between two lists of all rotations, for a deleted RemoteCluster that other shards' rotations name.
 const RECOUNT: Duration = Duration::from_secs(10);
@@ -38,7 +38,7 @@ const RECOUNT: Duration = Duration::from_secs(10);
 pub async fn run(context: &Context, remote: Arc<Remote>) {
     let remote = &*remote;
     let longest = context.settings.check_interval.to_std().unwrap_or(AT_REST).min(AT_REST);
-    // Each cluster has its own period, so that the probes of a fleet drift apart.
+    // Each cluster has its own period, so that the checks of a fleet drift apart.
     let period = longest - longest / 1024 * u32::from(stable_hash(&remote.name).to_le_bytes()[0]);
     let now = Instant::now();
     let monitor = Monitor {
@@ -62,12 +62,12 @@ struct Monitor<'a> {
     context: &'a Context,
     remote: &'a Remote,
     period: Duration,
-    /// With the time of the whole probe that it comes from.
-    believed: Option<(Finding, Instant)>,
-    /// A failure that one probe has shown.
+    /// With the time of the whole check that it comes from.
+    believed: Option<(ClusterHealth, Instant)>,
+    /// A failure that one check has shown.
     suspected: Option<Reason>,
     recount_at: Instant,
-    /// Probes can be asked for at any rate, and this look takes a few more calls.
+    /// Checks can be asked for at any rate, and this look takes a few more calls.
     restore_sought_at: Instant,
     /// By the remote's clock.
     unrestored_until: Option<Time>,
@@ -96,20 +96,20 @@ impl Monitor<'_> {
     async fn look(&mut self) -> Duration {
         let (Context { remotes, tracker, .. }, remote) = (self.context, self.remote);
         let (object, started_at) = (remote.object(), Instant::now());
-        let Some(finding) = self.find().await else { return RETRY };
+        let Some(health) = self.find().await else { return RETRY };
 
         // One quick failure may be a broken connection, or a credential that was replaced just then.
-        let is_new = self.believed.as_ref().is_none_or(|(known, _)| known.reason() != finding.reason());
-        let is_repeated = std::mem::replace(&mut self.suspected, finding.reason()) == finding.reason();
-        if finding.reach.is_err() && is_new && !is_repeated && started_at.elapsed() < RETRY {
+        let is_new = self.believed.as_ref().is_none_or(|(known, _)| known.reason() != health.reason());
+        let is_repeated = std::mem::replace(&mut self.suspected, health.reason()) == health.reason();
+        if health.reach.is_err() && is_new && !is_repeated && started_at.elapsed() < RETRY {
             return SECOND_OPINION;
         }
-        let written = if remotes.is_keeper() { self.write_status(&object, &finding).await } else { Ok(()) };
-        if written.as_ref().is_err_and(Fault::is_conflict) && finding.reach.is_ok() {
+        let written = if remotes.is_keeper() { self.write_status(&object, &health).await } else { Ok(()) };
+        if written.as_ref().is_err_and(Fault::is_conflict) && health.reach.is_ok() {
             return SECOND_OPINION;
         }
-        let problem = finding.problem().cloned().or_else(|| self.lack_of_record(written.as_ref().err()));
-        let locked_out_at = finding.credential_expires_at.filter(|_| !finding.is_renewed_at_home);
+        let problem = health.problem().cloned().or_else(|| self.lack_of_record(written.as_ref().err()));
+        let locked_out_at = health.credential_expires_at.filter(|_| !health.is_renewed_at_home);
         let pause = if problem.is_none() && written.is_ok() { self.period } else { RETRY.min(self.period) };
         if problem.is_none() {
             let is_back = remote.observation().is_none_or(|seen| seen.problem.is_some());
@@ -127,38 +127,36 @@ impl Monitor<'_> {
             }
             tracker.cluster_changed(cluster);
         }
-        self.believed = Some((finding, Instant::now()));
+        self.believed = Some((health, Instant::now()));
         pause
     }
 
     /// Nothing if the cluster is as silent as it was. The words for that may differ each time, and are
     /// renewed only once in a period, since each of its rotations repeats them.
-    async fn find(&self) -> Option<Finding> {
+    async fn find(&self) -> Option<ClusterHealth> {
         let is_reported = !self.context.remotes.is_keeper() || self.is_status_current();
-        let silence = self.believed.as_ref().filter(|(finding, found_at)| {
-            matches!(finding.reason(), Some(Reason::Unreachable | Reason::Untrusted | Reason::Throttled))
+        let silence = self.believed.as_ref().filter(|(health, found_at)| {
+            matches!(health.reason(), Some(Reason::Unreachable | Reason::Untrusted | Reason::Throttled))
                 && found_at.elapsed() < self.period
                 && is_reported
         });
-        let Some((known, _)) = silence else { return Some(probe(self.context, self.remote).await) };
+        let Some((known, _)) = silence else { return Some(check(self.context, self.remote).await) };
         match knock(self.remote).await {
             Some(problem) if Some(problem.reason) == known.reason() => None,
-            Some(problem) => Some(Finding { reach: Err(problem), ..known.clone() }),
-            None => Some(probe(self.context, self.remote).await),
+            Some(problem) => Some(ClusterHealth { reach: Err(problem), ..known.clone() }),
+            None => Some(check(self.context, self.remote).await),
         }
     }
 
     fn is_status_current(&self) -> bool {
         let (object, now) = (self.remote.object(), self.context.home.cluster.now());
-        self.believed
-            .as_ref()
-            .is_some_and(|(finding, _)| object.status == Some(status(&object, finding, now)))
+        self.believed.as_ref().is_some_and(|(health, _)| object.status == Some(status(&object, health, now)))
     }
 
-    /// `object` is the copy that was probed.
-    async fn write_status(&self, object: &RemoteCluster, finding: &Finding) -> Result<(), Fault> {
+    /// `object` is the copy that was checked.
+    async fn write_status(&self, object: &RemoteCluster, health: &ClusterHealth) -> Result<(), Fault> {
         let Context { home, remotes, .. } = self.context;
-        let status = status(object, finding, home.cluster.now());
+        let status = status(object, health, home.cluster.now());
         if object.status.as_ref() == Some(&status) {
             return Ok(());
         }

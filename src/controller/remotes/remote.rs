@@ -145,7 +145,7 @@ impl Remote {
         !former.into_iter().any(|uid| Some(uid) == credential.account_uid())
     }
 
-    /// A rotation has found a marker back or gone, so the next probe has the others looked at too.
+    /// A rotation has found a marker back or gone, so the next check has the others looked at too.
     pub fn suspect_restore(&self) {
         self.state().is_restore_suspected = true;
     }

@@ -2,16 +2,16 @@
 
 use chrono::SubsecRound;
 
-use super::probe::Finding;
+use super::check::ClusterHealth;
 use crate::{
     api::{Condition, ConditionStatus, RemoteCluster, RemoteClusterStatus},
     time::Time,
 };
 
-/// The same finding gives the same status at any time, so that nothing is written at rest.
-pub fn status(cluster: &RemoteCluster, finding: &Finding, now: Time) -> RemoteClusterStatus {
+/// The same health gives the same status at any time, so that nothing is written at rest.
+pub fn status(cluster: &RemoteCluster, health: &ClusterHealth, now: Time) -> RemoteClusterStatus {
     let mut status = cluster.status.clone().unwrap_or_default();
-    let (holds, reason, message) = match &finding.reach {
+    let (holds, reason, message) = match &health.reach {
         Ok(answer) => {
             status.cluster_id = Some(answer.id.clone());
             status.version = answer.version.clone().or(status.version);
@@ -34,6 +34,6 @@ pub fn status(cluster: &RemoteCluster, finding: &Finding, now: Time) -> RemoteCl
         last_transition_time: before.map_or(now.trunc_subsecs(0), |before| before.last_transition_time),
     }];
     status.observed_generation = cluster.metadata.generation;
-    status.credential_expires_at = finding.credential_expires_at;
+    status.credential_expires_at = health.credential_expires_at;
     status
 }

@@ -141,11 +141,11 @@ impl Server {
 
     /// Another cluster answers at the remote's address. The old one lives on, with its markers and tokens.
     pub fn swap_cluster(&mut self) {
-        let standing: Vec<bool> = (0..self.tokens.len()).map(|id| self.has_marker(id)).collect();
+        let had_marker: Vec<bool> = (0..self.tokens.len()).map(|id| self.has_marker(id)).collect();
         self.tokens.edit(|tokens| {
             tokens
                 .iter_mut()
-                .zip(standing)
+                .zip(had_marker)
                 .for_each(|(minted, stands)| minted.marker_elsewhere = Some(stands));
         });
         for key in [super::SLOT_A, super::SLOT_B].map(|slot| self.key(slot)) {

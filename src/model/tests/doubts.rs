@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::remote::{feeding, remote};
+use super::remote::{remote, renewal};
 use crate::{
     api::{
         Condition,
@@ -69,7 +69,7 @@ fn a_rotation_is_not_ready_while_its_cluster_cannot_vouch_for_its_token() {
 
 #[test]
 fn a_mended_credential_is_not_overwritten_with_the_dead_one() {
-    let mut scenario = feeding();
+    let mut scenario = renewal();
     scenario.settle().take_writes();
     scenario.server().replace_signing_key();
     let account = BoundObject { name: "deployer".into(), uid: "account-1".into() };
@@ -89,7 +89,7 @@ fn a_mended_credential_is_not_overwritten_with_the_dead_one() {
 
 #[test]
 fn the_marker_of_the_hubs_credential_stays_while_the_credential_is_in_use() {
-    let mut scenario = feeding();
+    let mut scenario = renewal();
     let in_use = scenario.settle().delivered().unwrap();
     // The wait for delivery ends at 90% of the new token's life.
     scenario.fail(CallKind::WriteTarget(TARGET), 403).ask(Rotate).run(22 * 3600);
@@ -173,7 +173,7 @@ fn a_revoke_on_a_remote_that_hides_the_markers_is_done_only_if_the_token_is_seen
 
 #[test]
 fn the_hubs_credential_is_renewed_after_a_third_of_what_is_granted_and_warns_of_no_cap() {
-    let mut scenario = feeding();
+    let mut scenario = renewal();
     scenario.server().quirks.edit(|quirks| quirks.longest_lifetime = Some(chrono::TimeDelta::hours(12)));
     let status = scenario.settle().ask(Rotate).settle().status().clone();
     let interval = status.next_rotation_at.unwrap() - status.current.unwrap().issued_at;

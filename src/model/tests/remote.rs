@@ -37,7 +37,7 @@ impl Scenario {
     }
 }
 
-pub(super) fn feeding() -> Scenario {
+pub(super) fn renewal() -> Scenario {
     let mut scenario = Scenario::new(remote());
     scenario.change_remote(|remote| remote.is_fed_by_the_rotation = true).run(0).ask(Rotate).run(0);
     scenario
@@ -157,7 +157,7 @@ fn a_forced_removal_lets_go_and_says_how_to_revoke() {
 
 #[test]
 fn the_hubs_credential_is_not_revoked_and_its_secrets_have_no_owner() {
-    let mut scenario = feeding();
+    let mut scenario = renewal();
     assert!([LEDGER, TARGET].iter().all(|name| scenario.secret(name).unwrap().owners.is_empty()));
     scenario.suffer(Delete(LEDGER)).ask(Revoke).run(15).assert_answer(
         Revoke,
@@ -172,7 +172,7 @@ fn the_hubs_credential_is_not_revoked_and_its_secrets_have_no_owner() {
 
 #[test]
 fn the_hubs_credential_outlives_the_other_rotations_and_its_own_marker_goes_last() {
-    let mut scenario = feeding();
+    let mut scenario = renewal();
     scenario
         .change_remote(|remote| remote.other_rotations = 1)
         .suffer(DeleteRotation)

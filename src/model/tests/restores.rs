@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::remote::{feeding, remote};
+use super::remote::{remote, renewal};
 use crate::{
     api::{
         Condition, RequestKind,
@@ -147,7 +147,7 @@ fn a_forced_removal_leaves_a_record_of_each_token_that_it_gives_up() {
 
 #[test]
 fn a_refusal_of_the_hubs_credential_does_not_pass_for_the_deletion_of_its_marker() {
-    let mut scenario = feeding();
+    let mut scenario = renewal();
     scenario.change_remote(|remote| remote.outage = Some(Reason::Unauthorized));
     assert!(!scenario.suffer(DeleteRotation).run(600).is_gone());
     assert!(

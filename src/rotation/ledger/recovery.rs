@@ -136,7 +136,7 @@ impl RecoverySources<'_> {
         let marker = |slot| match self.slots[slot].note() {
             // The slot has another token's marker, so this one's is gone.
             Some(note) if note.contradicts(named) => Marker { slot, uid: LOST.to_owned() },
-            _ => self.slots[slot].marker(slot).unwrap_or(Marker { slot, uid: String::new() }),
+            _ => self.slots[slot].marker(slot).unwrap_or(Marker::unidentified(slot)),
         };
         let issued = Issued::without_token(named, named.slot.map(marker));
         (has_markers.is_none_or(|has| has == named.slot.is_some()) && issued.is_within_limits())

@@ -151,7 +151,7 @@ impl Ledger {
         let record = RetiredToken {
             revision,
             credential_id,
-            marker_uid: marker.as_ref().map(|marker| marker.uid.clone()).filter(|uid| !uid.is_empty()),
+            marker_uid: marker.as_ref().and_then(Marker::known_uid).map(str::to_owned),
             issued_at,
             expires_at,
             cause,

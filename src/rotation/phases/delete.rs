@@ -27,13 +27,13 @@ pub fn spare_the_credential(mut markers: Vec<Marker>, targets: Targets<'_>, now:
         let mut tokens = targets.all.iter().filter_map(|target| target.token_of(marker));
         tokens.any(|token| token.expires_at().is_none_or(|expiry| now < expiry))
     };
-    if targets.rotation.is_feeding() && targets.rotation.is_deleted {
+    if targets.rotation.renews_credential() && targets.rotation.is_deleted {
         markers.sort_by_key(|marker| {
             let retired = targets.ledger.open_proofs().find(|(_, proof)| proof.marker == *marker);
             (is_in_use(marker), retired.map(|(record, _)| record.revision))
         });
         markers.truncate(1);
-    } else if targets.rotation.is_feeding() {
+    } else if targets.rotation.renews_credential() {
         markers.retain(|marker| !is_in_use(marker));
     }
     markers
@@ -42,7 +42,7 @@ pub fn spare_the_credential(mut markers: Vec<Marker>, targets: Targets<'_>, now:
 /// With its own credential revoked, the hub has no way left to prove anything on that cluster. Without its
 /// token, each proof only waits until the token should be dead.
 pub fn forgo_probes(rotation: &Rotation, ledger: &mut Ledger) {
-    for retired in ledger.retired.iter_mut().filter(|_| rotation.is_deleted && rotation.is_feeding()) {
+    for retired in ledger.retired.iter_mut().filter(|_| rotation.is_deleted && rotation.renews_credential()) {
         let is_deleted = retired.record.evidence.marker_deleted_at.is_some();
         retired.proof.iter_mut().filter(|_| is_deleted).for_each(|open| open.token = None);
     }
@@ -104,7 +104,7 @@ fn would_leave_a_token_alive(state: &State, now: Time) -> bool {
     let is_left_to_the_garbage_collector =
         !rotation.is_remote() && !rotation.orphans_its_secrets && state.lacks_rights == Some(true);
     // That is how the deletion of its own last marker looks, if the reply was lost.
-    let has_locked_itself_out = rotation.is_feeding()
+    let has_locked_itself_out = rotation.renews_credential()
         && runtime.may_be_locked_out
         && rotation.cut_off_by().is_some_and(|problem| problem.reason == Reason::Unauthorized);
     !is_forced(rotation)

@@ -42,7 +42,7 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
         endpoints: &checks.endpoints,
     };
     // The hub's credential may just have been mended, and must not be overwritten with a dead one.
-    let may_be_dead = rotation.is_feeding() && !runtime.backoffs.allow(&Task::Probe(current.revision));
+    let may_be_dead = rotation.renews_credential() && !runtime.backoffs.allow(&Task::Probe(current.revision));
     let is_to_be_written = |target: &&TargetView| {
         ledger.targets.contains(&target.key) && !(may_be_dead && target.has_a_strange_token(ledger))
     };

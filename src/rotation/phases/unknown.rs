@@ -18,7 +18,9 @@ use crate::{
 pub fn retire_all(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time) {
     let cause = match rotation.is_deleted {
         true => Cause::RotationDeleted,
-        false if ledger.is_pending(RequestKind::Revoke) && !rotation.is_feeding() => Cause::RevokeRequested,
+        false if ledger.is_pending(RequestKind::Revoke) && !rotation.renews_credential() => {
+            Cause::RevokeRequested
+        }
         false => return,
     };
     for issued in tokens(rotation, slots, ledger, now) {

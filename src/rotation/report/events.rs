@@ -169,7 +169,7 @@ pub fn on_deletion(state: &State) -> Option<RotationEvent> {
         _ => evidence::is_open(record) || record.outcome == Outcome::ValidUntilExpiry,
     };
     // With its own marker deleted, the hub is meant to be locked out.
-    if state.rotation.is_feeding() && !state.ledger.history().any(|record| may_be_alive(&record)) {
+    if state.rotation.renews_credential() && !state.ledger.history().any(|record| may_be_alive(&record)) {
         return None;
     }
     let problems = problems::all(state).into_iter().filter(|problem| problem.reason != Reason::InvalidSpec);

@@ -25,7 +25,7 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
         observed_generation: Some(rotation.generation),
         conditions: conditions::all(state, &problems, now),
         cluster_id: ledger.cluster_id().cloned(),
-        feeds_hub: rotation.is_feeding(),
+        feeds_hub: rotation.renews_credential(),
         granted_lifetime: ledger
             .current
             .as_ref()

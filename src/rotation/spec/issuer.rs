@@ -37,7 +37,7 @@ pub struct RemoteIssuer {
     pub named: RemoteRef,
     pub link: Link,
     /// The rotation's token is the hub's own credential for that cluster.
-    pub is_feeding: bool,
+    pub renews_credential: bool,
     /// It is deleted, but goes on as if it were not, since other rotations need that credential.
     pub is_deletion_deferred: bool,
 }

@@ -21,19 +21,20 @@ impl Rotation {
         let Some(named) = self.named_remote().cloned() else { return linked };
         let key = self.key();
         let mut targets = self.spec.iter().flat_map(|spec| &spec.targets);
-        let is_feeding = key.namespace == link.credential.namespace
-            && (key.name == names::feeding_rotation(&named.cluster)
+        let renews_credential = key.namespace == link.credential.namespace
+            && (key.name == names::credential_rotation(&named.cluster)
                 || targets.any(|(target, _)| *target == link.credential));
 
         let is_deleted = self.is_deleted || self.is_deletion_deferred();
-        let is_deletion_deferred = is_deleted && is_feeding && link.other_users > 0 && self.has_finalizer();
+        let is_deletion_deferred =
+            is_deleted && renews_credential && link.other_users > 0 && self.has_finalizer();
         linked.is_deleted = is_deleted && !is_deletion_deferred;
 
-        linked.spec.iter_mut().for_each(|spec| spec.feeds_hub = is_feeding);
-        linked.owner.is_referenced = !is_feeding;
+        linked.spec.iter_mut().for_each(|spec| spec.feeds_hub = renews_credential);
+        linked.owner.is_referenced = !renews_credential;
         linked.owner.name_on_remote = Some(RotationNames::remote(key, &link.hub, &named.namespace).consent());
         linked.issuer =
-            Issuer::Remote(Box::new(RemoteIssuer { named, link, is_feeding, is_deletion_deferred }));
+            Issuer::Remote(Box::new(RemoteIssuer { named, link, renews_credential, is_deletion_deferred }));
         linked
     }
 
@@ -52,8 +53,8 @@ impl Rotation {
         !self.is_released() && (may_use_it || has_tokens)
     }
 
-    pub fn is_feeding(&self) -> bool {
-        matches!(&self.issuer, Issuer::Remote(remote) if remote.is_feeding)
+    pub fn renews_credential(&self) -> bool {
+        matches!(&self.issuer, Issuer::Remote(remote) if remote.renews_credential)
     }
 
     pub fn is_deletion_deferred(&self) -> bool {
@@ -84,7 +85,7 @@ impl Rotation {
     }
 
     pub fn why_not_to_revoke(&self) -> Option<String> {
-        Some(self.named_remote().filter(|_| self.is_feeding())?.why_its_credential_is_spared())
+        Some(self.named_remote().filter(|_| self.renews_credential())?.why_its_credential_is_spared())
     }
 
     /// Why the hub mints nothing for it. Its tokens are still revoked.
@@ -93,10 +94,12 @@ impl Rotation {
         if let Some(refusal) = self.link()?.refusal(cluster, &self.key().namespace) {
             return Some(refusal);
         }
-        (self.is_feeding() && self.spec.as_ref().is_ok_and(|spec| spec.has_own_audience())).then(|| {
-            Reason::InvalidSpec.because("spec.audiences").with_hint(format!(
-                "remove it, since this token is the hub's credential for the API server of {cluster}"
-            ))
-        })
+        (self.renews_credential() && self.spec.as_ref().is_ok_and(|spec| spec.has_own_audience())).then(
+            || {
+                Reason::InvalidSpec.because("spec.audiences").with_hint(format!(
+                    "remove it, since this token is the hub's credential for the API server of {cluster}"
+                ))
+            },
+        )
     }
 }

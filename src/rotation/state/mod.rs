@@ -213,7 +213,7 @@ impl State {
     pub(super) fn is_revoking(&self) -> bool {
         let (ledger, revoke) = (&self.ledger, RequestKind::Revoke);
         let is_new = self.rotation.requests.get(&revoke).is_some_and(|id| !ledger.has_seen(revoke, id));
-        (is_new || ledger.is_pending(revoke)) && !self.rotation.is_feeding()
+        (is_new || ledger.is_pending(revoke)) && !self.rotation.renews_credential()
     }
 
     pub(super) fn targets(&self) -> Targets<'_> {

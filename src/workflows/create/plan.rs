@@ -22,7 +22,7 @@ use crate::{
 pub struct ClusterFacts {
     pub hub: String,
     pub stored: Option<RemoteCluster>,
-    /// The rotation's namespace has the cluster's feeding rotation, and so is the operator's own.
+    /// The rotation's namespace has the cluster's credential rotation, and so is the operator's own.
     pub is_credential_namespace: bool,
     pub remote: Option<ReachedRemote>,
 }
@@ -207,7 +207,8 @@ mod tests {
 
     #[test]
     fn a_secret_that_cannot_be_taken_over_is_refused() {
-        let table: [(&str, fn(&mut StoredSecret)); 5] = [
+        type Change = fn(&mut StoredSecret);
+        let table: [(&str, Change); 5] = [
             ("is not of type Opaque: pass another --secret", |it| it.is_opaque = false),
             ("holds a legacy token", |it| (it.is_opaque, it.is_legacy_token) = (false, true)),
             ("is immutable", |it| it.is_immutable = true),

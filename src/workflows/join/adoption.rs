@@ -61,8 +61,8 @@ impl Join<'_> {
                     .map(|slot| (slot, rotation.key())),
             );
         }
-        let feeding = self.plan.account.markers_of(&self.plan.feeding, &self.plan.account.key.namespace);
-        slots.extend(feeding.map(|slot| (slot, &self.plan.feeding)));
+        let renewal = self.plan.account.markers_of(&self.plan.renewal, &self.plan.account.key.namespace);
+        slots.extend(renewal.map(|slot| (slot, &self.plan.renewal)));
 
         let mut strays = Vec::new();
         for (marker, secret) in found {

@@ -28,7 +28,7 @@ impl Join<'_> {
     pub(super) async fn connect(&self) -> Result<(), Error> {
         let (hub, remote, account) = (self.hub, self.remote, &self.plan.account);
         let is_working = match self.stored_token().await? {
-            Some(token) if self.plan.is_feeding_stored => credential::works(remote, account, token).await?,
+            Some(token) if self.plan.is_renewal_stored => credential::works(remote, account, token).await?,
             _ => false,
         };
         // The address changes before the credential, so that a first token never goes to the old address. The
@@ -62,11 +62,11 @@ impl Join<'_> {
         }
 
         let first = credential::mint(remote, account).await?;
-        credential::store(hub, &self.plan.secret, &self.plan.feeding, &first).await?;
-        if self.plan.is_feeding_stored {
-            self.request(RequestKind::Rotate, &self.plan.feeding).await?;
+        credential::store(hub, &self.plan.secret, &self.plan.renewal, &first).await?;
+        if self.plan.is_renewal_stored {
+            self.request(RequestKind::Rotate, &self.plan.renewal).await?;
         } else {
-            hub.apply(&self.feeding.object).await?;
+            hub.apply(&self.renewal.object).await?;
         }
         self.waiter.until(|| self.readiness(Some(&first))).await
     }
@@ -81,7 +81,7 @@ impl Join<'_> {
                 .warn(&format!("{error}; the operator finds the deleted markers at its next check"));
         };
         for listed in rotations_of(self.hub, &self.plan.name).await.map_err(warn).unwrap_or_default() {
-            if *listed.rotation.key() != self.plan.feeding {
+            if *listed.rotation.key() != self.plan.renewal {
                 self.request(RequestKind::Revoke, listed.rotation.key()).await.unwrap_or_else(warn);
             }
         }
@@ -90,7 +90,7 @@ impl Join<'_> {
     /// The accounts of the credentials that the operator has, other than the one on this remote.
     async fn former_accounts(&self) -> Result<Option<String>, Error> {
         let own = self.plan.account.read(self.remote).await?.and_then(|account| account.metadata.uid);
-        let in_ledger = self.read_ledger(&self.plan.feeding).await?.and_then(|ledger| ledger.current?.token);
+        let in_ledger = self.read_ledger(&self.plan.renewal).await?.and_then(|ledger| ledger.current?.token);
         let tokens = self.stored_token().await?.into_iter().chain(in_ledger);
         let uids =
             tokens.filter_map(|token| Some(token.claims().kubernetes.serviceaccount.as_ref()?.uid.clone()));
@@ -114,20 +114,20 @@ impl Join<'_> {
     }
 
     async fn readiness(&self, first: Option<&Token>) -> Result<Readiness, Error> {
-        let (name, feeding) = (cluster_ref(&self.plan.name), rotation_ref(&self.plan.feeding));
+        let (name, renewal) = (cluster_ref(&self.plan.name), rotation_ref(&self.plan.renewal));
         let cluster: Option<RemoteCluster> = self.hub.read(&name).await?;
-        let (Some(cluster), Some(rotation)) = (cluster, self.hub.read::<Rotation>(&feeding).await?) else {
-            return Ok(Readiness::Stuck(format!("{name} or {feeding} was deleted meanwhile")));
+        let (Some(cluster), Some(rotation)) = (cluster, self.hub.read::<Rotation>(&renewal).await?) else {
+            return Ok(Readiness::Stuck(format!("{name} or {renewal} was deleted meanwhile")));
         };
         let status = cluster.status.unwrap_or_default();
         let is_up_to_date = status.observed_generation == cluster.metadata.generation;
         let is_out_of_reach = status.condition(Condition::READY).is_some_and(|ready| {
-            [Reason::Unreachable, Reason::Untrusted].iter().any(|reason| reason.to_string() == ready.reason)
+            [Reason::Unreachable, Reason::Untrusted].iter().any(|reason| ready.reason == *reason)
         });
         let has_unknown_marker = rotation
             .status
             .condition(Condition::STALLED)
-            .is_some_and(|it| it.reason == Reason::UnknownMarker.to_string());
+            .is_some_and(|it| it.reason == Reason::UnknownMarker);
         for progress in [
             Readiness::of_conditions(&name.to_string(), &status.conditions, is_up_to_date)
                 .stuck_if(is_up_to_date && is_out_of_reach),

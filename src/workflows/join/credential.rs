@@ -25,7 +25,7 @@ pub fn token_in(secret: &StoredSecret) -> Option<Token> {
     Token::parse(str::from_utf8(secret.data.get(KEY)?.expose()).ok()?).ok()
 }
 
-/// Whether this is a token of the feeding rotation that the remote accepts, and not only from its cache.
+/// Whether this is a token of the credential rotation that the remote accepts, and not only from its cache.
 pub async fn works(remote: ClusterHandle<'_>, account: &HubAccount, token: Token) -> Result<bool, Error> {
     let claims = &token.claims().kubernetes;
     let Some((issued_to, marker)) = claims.serviceaccount.as_ref().zip(claims.secret.as_ref()) else {
@@ -68,15 +68,15 @@ pub async fn mint(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<Tok
     remote.cluster.mint(&request).await.map_err(remote.cannot("mint the hub's first token"))
 }
 
-/// Puts the first token in the credential Secret, which it marks as the feeding rotation's own.
+/// Puts the first token in the credential Secret, which it marks as the credential rotation's own.
 pub async fn store(
     hub: ClusterHandle<'_>,
     key: &ObjectKey,
-    feeding: &ObjectKey,
+    renewal: &ObjectKey,
     token: &Token,
 ) -> Result<(), Error> {
     let mut patch = SecretPatch::for_role(SecretRole::Target);
-    patch.annotations.insert(annotation::ROTATION.to_owned(), Some(feeding.to_string()));
+    patch.annotations.insert(annotation::ROTATION.to_owned(), Some(renewal.to_string()));
     patch.data.insert(KEY.to_owned(), Some(Hidden::new(token.expose())));
     let write = || async {
         let version = hub.cluster.read_secret(key).await?.map(|secret| secret.version);

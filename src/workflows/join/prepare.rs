@@ -27,12 +27,12 @@ pub struct Join<'a> {
     pub(super) hub: ClusterHandle<'a>,
     pub(super) remote: ClusterHandle<'a>,
     pub(super) waiter: Waiter<'a>,
-    pub(super) feeding: NewRotation,
+    pub(super) renewal: NewRotation,
     pub(super) grant_on_hub: Vec<Value>,
 }
 
 impl<'a> Join<'a> {
-    /// `operator` is granted what the feeding rotation needs on the hub, unless it has those rights.
+    /// `operator` is granted what the credential rotation needs on the hub, unless it has those rights.
     pub async fn prepare(
         request: &Request,
         operator: &Principal,
@@ -41,17 +41,17 @@ impl<'a> Join<'a> {
         waiter: Waiter<'a>,
     ) -> Result<Self, Error> {
         let plan = plan(request, &gather(request, hub, remote).await?)?;
-        let feeding =
-            NewRotation::of_spec(plan.feeding.clone(), &plan.feeding_spec, Some(plan.account.name()))?;
-        let grant_on_hub = feeding.grant_at_home(hub, operator).await?;
-        Ok(Self { plan, hub, remote, waiter, feeding, grant_on_hub })
+        let renewal =
+            NewRotation::of_spec(plan.renewal.clone(), &plan.renewal_spec, Some(plan.account.name()))?;
+        let grant_on_hub = renewal.grant_at_home(hub, operator).await?;
+        Ok(Self { plan, hub, remote, waiter, renewal, grant_on_hub })
     }
 
     /// All that a run applies, except for the first token.
     pub fn manifests(&self) -> Result<Manifests, Error> {
         Ok(Manifests {
             on_remote: [self.identity().to_vec(), policy::objects()?, self.grants_on_remote()].concat(),
-            at_home: [&self.grant_on_hub[..], &[json!(self.plan.cluster), self.feeding.object.clone()]]
+            at_home: [&self.grant_on_hub[..], &[json!(self.plan.cluster), self.renewal.object.clone()]]
                 .concat(),
         })
     }
@@ -61,7 +61,7 @@ impl<'a> Join<'a> {
     }
 
     pub(super) fn grants_on_remote(&self) -> Vec<Value> {
-        [self.plan.account.grant().to_vec(), grants::on_remote(&self.feeding.manifest)].concat()
+        [self.plan.account.grant().to_vec(), grants::on_remote(&self.renewal.manifest)].concat()
     }
 
     pub(super) async fn read_ledger(&self, rotation: &ObjectKey) -> Result<Option<Ledger>, Error> {
@@ -85,7 +85,7 @@ async fn gather(
         hub: hub.to_string(),
         has_credential_namespace: hub.read::<IgnoredAny>(&namespace).await?.is_some(),
         stored_secret: hub.read_secret(&request.secret(stored.as_ref())).await?,
-        stored_feeding: hub.read::<Stored>(&rotation_ref(&request.feeding())).await?.map(|it| it.spec),
+        stored_renewal: hub.read::<Stored>(&rotation_ref(&request.renewal())).await?.map(|it| it.spec),
         remote: clusters::identify(remote).await?,
         route: CallersRoute {
             server: remote.cluster.own_server().await?,

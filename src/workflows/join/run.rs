@@ -61,7 +61,7 @@ impl Join<'_> {
                 (JoinOutcome::Added, self.strays_of_an_earlier_join().await)
             }
             Mode::Adopt => {
-                // The marks come first, since the feeding rotation may have no free slot without them.
+                // The marks come first, since the credential rotation may have no free slot without them.
                 let strays = self.find_strays().await?;
                 self.mark_adopted(&strays).await?;
                 self.set_up(interruption).await?;
@@ -91,7 +91,7 @@ impl Join<'_> {
             server: plan.cluster.spec.server.clone(),
             namespaces: plan.cluster.spec.namespaces.clone(),
             hub_account: plan.account.key.clone(),
-            credential_rotation: plan.feeding.clone(),
+            credential_rotation: plan.renewal.clone(),
             rotations_with_unknown_markers: strays.rotations(),
             markers_without_rotation: strays.without_rotation(),
         })

@@ -112,7 +112,7 @@ impl<'a> Leave<'a> {
     }
 
     pub fn rotations(&self) -> Vec<ObjectKey> {
-        [&self.plan.consumers[..], &self.plan.feeding].concat()
+        [&self.plan.consumers[..], &self.plan.renewal].concat()
     }
 
     /// See [`Removed::markers_to_delete`].
@@ -161,13 +161,13 @@ impl<'a> Leave<'a> {
     }
 
     async fn remove_from_hub(&self, stored: &RemoteCluster) -> Result<(), Error> {
-        let (hub, feeding) = (self.hub, self.request.feeding());
+        let (hub, renewal) = (self.hub, self.request.renewal());
         self.delete_rotations(&self.plan.consumers).await?;
-        self.delete_rotations(&self.plan.feeding).await?;
+        self.delete_rotations(&self.plan.renewal).await?;
 
         // The operator deletes the credential with its rotation, but a failed join may have made none.
-        let secret = feeding.sibling(&stored.spec.credential_secret_name);
-        if hub.read_secret(&secret).await?.is_some_and(|credential| credential.creator() == Some(feeding)) {
+        let secret = renewal.sibling(&stored.spec.credential_secret_name);
+        if hub.read_secret(&secret).await?.is_some_and(|credential| credential.creator() == Some(renewal)) {
             hub.delete(&ObjectRef::core("Secret", &secret)).await?;
         }
         let cluster = &cluster_ref(&self.request.name);

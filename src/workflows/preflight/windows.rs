@@ -48,7 +48,7 @@ fn changes(manifest: &Manifest, granted: TimeDelta, now: Time) -> impl Iterator<
     let Manifest { spec, status, uid, .. } = manifest;
     let (revision, issued_at) =
         status.current.as_ref().map_or((1, now), |token| (token.revision, token.issued_at));
-    let marker = (spec.binding == Binding::Marker).then(|| Marker { slot: Slot::A, uid: String::new() });
+    let marker = (spec.binding == Binding::Marker).then(|| Marker::unidentified(Slot::A));
     let current =
         Issued { revision, marker, issued_at, expires_at: issued_at + granted, ..Issued::default() };
     let first = status.next_rotation_at.unwrap_or_else(|| Replacement::of(&current, spec, uid, now).at);

@@ -153,7 +153,7 @@ impl<'a> Revocation<'a> {
         // A token that only the history names may be bound to either slot.
         let markers = match &token.marker {
             Some(marker) => vec![marker.clone()],
-            None => Slot::BOTH.map(|slot| Marker { slot, uid: String::new() }).into(),
+            None => Slot::BOTH.map(Marker::unidentified).into(),
         };
         let times: Option<Vec<_>> = markers.iter().map(|marker| self.slots.lost_at(marker)).collect();
         let lost_at = times?.into_iter().max()?;
@@ -174,7 +174,9 @@ impl<'a> Revocation<'a> {
     fn unidentified(&self) -> impl Iterator<Item = String> {
         let markers = self.tokens().filter_map(|token| token.marker.as_ref());
         markers
-            .filter(|marker| marker.uid.is_empty() && *self.slots.state(marker.slot) == SlotState::Foreign)
+            .filter(|marker| {
+                marker.known_uid().is_none() && *self.slots.state(marker.slot) == SlotState::Foreign
+            })
             .map(|marker| {
                 let key = self.slots.key(marker.slot);
                 format!(

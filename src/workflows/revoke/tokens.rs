@@ -20,7 +20,9 @@ pub struct RevokedToken {
 
 impl RevokedToken {
     pub fn is_bound_to(&self, marker: &Marker) -> bool {
-        self.marker.as_ref().is_some_and(|own| own == marker || own.slot == marker.slot && own.uid.is_empty())
+        self.marker
+            .as_ref()
+            .is_some_and(|own| own == marker || own.slot == marker.slot && own.known_uid().is_none())
     }
 }
 
@@ -93,7 +95,7 @@ fn open_in_history(rotation: &Rotation) -> impl Iterator<Item = &RetiredToken> {
 }
 
 fn marker_without_uid(named: &TokenStatus) -> Option<Marker> {
-    named.slot.map(|slot| Marker { slot, uid: String::new() })
+    named.slot.map(Marker::unidentified)
 }
 
 /// The credential ID is compared too, so that another token cannot be passed off under the same revision.

@@ -82,8 +82,8 @@ impl Remote {
         json!({"serviceAccountName": account, "remote": {"cluster": self.name, "namespace": namespace}})
     }
 
-    /// Creates the feeding rotation, which has the name of the credential Secret.
-    pub fn feed(&self, grace_period: &str) {
+    /// Creates the credential rotation, which has the name of the credential Secret.
+    pub fn rotate_credential(&self, grace_period: &str) {
         let (namespace, name) = (&self.credential_namespace, self.credential_name());
         let owner = json!({"tokenrotor.dev/rotation": format!("{namespace}/{name}")});
         self.hub.patch(&self.credential_path(), &json!({"metadata": {"annotations": owner}})).ok();

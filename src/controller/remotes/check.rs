@@ -19,7 +19,7 @@ use crate::{
 const CLOCK_STEADY_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Finding {
+pub struct ClusterHealth {
     pub reach: Result<Answer, Problem>,
     pub credential_expires_at: Option<Time>,
     /// A local rotation fills the Secret, and needs no credential for that.
@@ -32,7 +32,7 @@ pub struct Answer {
     pub version: Option<String>,
 }
 
-impl Finding {
+impl ClusterHealth {
     pub fn problem(&self) -> Option<&Problem> {
         self.reach.as_ref().err()
     }
@@ -46,15 +46,15 @@ impl Finding {
     }
 }
 
-pub async fn probe(context: &Context, remote: &Remote) -> Finding {
+pub async fn check(context: &Context, remote: &Remote) -> ClusterHealth {
     let server = match &remote.server {
         Ok(server) => server,
-        Err(problem) => return Finding::failed(problem.clone()),
+        Err(problem) => return ClusterHealth::failed(problem.clone()),
     };
     let object = &remote.object();
     let secret = ObjectKey::new(&context.remotes.credential_namespace, &object.spec.credential_secret_name);
-    let feeding = context.remotes.feeding_rotation(&remote.name);
-    Probe { context, remote, name: &remote.name, object, server, secret, feeding }.run().await
+    let renewal = context.remotes.credential_rotation(&remote.name);
+    Check { context, remote, name: &remote.name, object, server, secret, renewal }.run().await
 }
 
 /// One call, and none at home, for a cluster that did not answer last time. Nothing if it answers now.
@@ -63,18 +63,18 @@ pub async fn knock(remote: &Remote) -> Option<Problem> {
     Some(explain(&remote.name, &fault)).filter(|problem| problem.reason != Reason::Unauthorized)
 }
 
-struct Probe<'a> {
+struct Check<'a> {
     context: &'a Context,
     remote: &'a Remote,
     name: &'a str,
     object: &'a RemoteCluster,
     server: &'a RemoteServer,
     secret: ObjectKey,
-    feeding: ObjectKey,
+    renewal: ObjectKey,
 }
 
-impl Probe<'_> {
-    async fn run(self) -> Finding {
+impl Check<'_> {
+    async fn run(self) -> ClusterHealth {
         let Context { home, remotes, .. } = self.context;
         let before = self.server.in_use();
         let stored = remotes.at_home(home.cluster.read_secret(&self.secret)).await;
@@ -103,31 +103,31 @@ impl Probe<'_> {
                 cluster.clock(CLOCK_STEADY_FOR).await;
                 Ok(Answer { id, version: cluster.version().await.ok() })
             };
-            Finding { reach: reach.await, credential_expires_at, is_renewed_at_home }
+            ClusterHealth { reach: reach.await, credential_expires_at, is_renewed_at_home }
         };
-        let finding = match credential.clone() {
+        let health = match credential.clone() {
             Ok(credential) => try_out(credential).await,
             Err(cause) => {
                 let (secret, name) = (&self.secret, &self.name);
                 let cause = format!("Secret {secret}, the hub's credential for cluster {name}, {cause}");
                 let hint =
                     "run `tokenrotor cluster add`, or `cluster adopt` if this hub was restored or rebuilt";
-                Finding::failed(Reason::CredentialMissing.because(cause).with_hint(hint))
+                ClusterHealth::failed(Reason::CredentialMissing.because(cause).with_hint(hint))
             }
         };
-        if matches!(finding.reason(), Some(Reason::CredentialMissing | Reason::Unauthorized))
+        if matches!(health.reason(), Some(Reason::CredentialMissing | Reason::Unauthorized))
             && let Some(spare) = self.read_ledger().await.filter(|spare| credential.as_ref() != Ok(spare))
         {
             return try_out(spare).await;
         }
-        finding
+        health
     }
 
-    /// The feeding rotation's current token, if it is meant for the credential Secret. Whoever writes a
+    /// The credential rotation's current token, if it is meant for the credential Secret. Whoever writes a
     /// RemoteCluster may read that Secret, but perhaps no ledger.
     async fn read_ledger(&self) -> Option<HubCredential> {
         let Context { home, remotes, .. } = self.context;
-        let secret = remotes.at_home(home.cluster.read_secret(&self.feeding.ledger())).await.ok()??;
+        let secret = remotes.at_home(home.cluster.read_secret(&self.renewal.ledger())).await.ok()??;
         let ledger = Ledger::read(&secret).ok().filter(|ledger| ledger.targets.contains(&self.secret))?;
         HubCredential::bearer(ledger.current?.token?.expose().as_bytes())
             .filter(|it| self.remote.may_be_shown(it))
