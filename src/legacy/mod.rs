@@ -5,12 +5,14 @@
 
 mod creator;
 mod next_step;
+mod retirement;
 mod secret;
 mod tombstone;
 
 pub use creator::Creator;
 use k8s_openapi::api::core::v1::Secret;
 pub use next_step::{NextStep, recent_use};
+pub use retirement::TOKEN_LOST;
 pub use secret::{LastUse, LegacySecret};
 pub use tombstone::{Retirement, Tombstone};
 

@@ -67,10 +67,6 @@ impl Drop for EndOfWait<'_> {
 }
 
 impl Waiter<'_> {
-    pub fn deadline(self) -> Instant {
-        Instant::now() + Duration::from_secs(self.timeout.as_secs().into())
-    }
-
     /// Looks until it is done. A failed look is repeated, since the API server may come back.
     // With `AsyncFnMut`, the compiler cannot tell that the caller's future is `Send`.
     pub async fn until<F>(self, mut look: impl FnMut() -> F) -> Result<(), Error>

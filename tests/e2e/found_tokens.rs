@@ -281,3 +281,64 @@ fn the_token_of_a_deleted_rotation_does_not_kill_that_of_its_namesake() {
         "cut or broken up",
     );
 }
+
+#[test]
+fn a_direct_proof_waits_as_long_as_the_remote_caches_a_token() {
+    let plane = ControlPlane::start(&[]);
+    let hub = Hub::install(&plane, &REMOTE, "cached");
+    let operator = hub.start_operator();
+    hub.add("").ok();
+    for name in ["found", "named"] {
+        hub.create(name, "").ok();
+    }
+    drop(operator);
+    let patch = json!({"spec": {"authCacheTTL": "20s"}}).to_string();
+    plane.kubectl(&["patch", "remotecluster", "prod", "--type=merge", "-p", &patch], "").ok();
+    let time = |value: &Value| text(value).parse::<chrono::DateTime<chrono::Utc>>().unwrap();
+
+    // This revocation's own evidence shows a time from before the other's deletion, by the remote's clock.
+    let unproven = reports(&hub.cli_on_both("revoke named --direct --no-wait -o json"));
+    let before = time(&unproven[0]["proof"][0]["markerDeletedAt"]);
+    let remote = REMOTE.admin_kubeconfig();
+    let words =
+        format!("revoke --found-in - --direct --yes -o json --remote-kubeconfig {}", remote.display());
+    let found = |rotation| reports(&hub.tenant.cli(&words, hub.token(rotation))).remove(0);
+    let (deleted, ended) = std::thread::scope(|scope| {
+        let ended = scope.spawn(|| found("named"));
+        (found("found"), ended.join().unwrap())
+    });
+
+    assert_eq!([&deleted["action"], &ended["standing"]], ["delete its marker", "Ended"]);
+    for report in [deleted, ended] {
+        assert!((time(&report["rejectedAt"]) - before).num_seconds() >= 21, "{before}: {report}");
+    }
+}
+
+#[test]
+fn a_caller_who_may_not_read_the_remote_cluster_must_say_how_long_it_caches() {
+    let plane = ControlPlane::start(&[]);
+    let hub = Hub::install(&plane, &REMOTE, "unread");
+    let operator = hub.start_operator();
+    hub.add("").ok();
+    hub.create("app", "").ok();
+    drop(operator);
+    let on_call = Lab::without_rights(&plane);
+    let rules = json!([{"apiGroups": ["", "tokenrotor.dev"], "resources": ["secrets", "tokenrotations"], "verbs": ["get"]}]);
+    on_call.grant(Some(&hub.name), &rules);
+    let kubeconfig = on_call.kubeconfig(&plane.server.url, testbed::Identity::Token(&on_call.operator_token));
+    let (token, remote) = (hub.token("app"), REMOTE.admin_kubeconfig());
+    let revoke = |flags: &str| {
+        let words =
+            format!("revoke --found-in - --direct --yes --remote-kubeconfig {} {flags}", remote.display());
+        hub.tenant.cli_as(&kubeconfig, words.trim_end(), &token)
+    };
+    testbed::eventually("the grant to act", || {
+        revoke("--dry-run").stdout.contains("delete its marker").then_some(())
+    });
+
+    let refusal = revoke("").failed(1);
+    assert_says(&refusal, "its marker was not deleted: cannot read the authCacheTTL");
+    assert_says(&refusal, "pass --auth-cache-ttl");
+    assert_says(revoke("--auth-cache-ttl 10s").ok(), "Action:  delete its marker");
+    assert!(!hub.is_accepted(&token));
+}

@@ -22,7 +22,7 @@ use crate::{
 pub struct ClusterFacts {
     pub hub: String,
     pub stored: Option<RemoteCluster>,
-    /// The rotation's namespace has the cluster's feeding rotation, and so is the operator's own.
+    /// The rotation's namespace has the cluster's credential rotation, and so is the operator's own.
     pub is_credential_namespace: bool,
     pub remote: Option<ReachedRemote>,
 }

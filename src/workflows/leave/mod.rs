@@ -27,7 +27,7 @@ use crate::{
         leave::{Facts, OnRemote, Plan, Request, RotationFacts, plan},
     },
     rbac::Principal,
-    rotation::{grants, spec::remote::DEFAULT_AUTH_CACHE_TTL},
+    rotation::grants,
 };
 
 /// A plan, and the clusters to which it applies.
@@ -112,7 +112,7 @@ impl<'a> Leave<'a> {
     }
 
     pub fn rotations(&self) -> Vec<ObjectKey> {
-        [&self.plan.consumers[..], &self.plan.feeding].concat()
+        [&self.plan.consumers[..], &self.plan.renewal].concat()
     }
 
     /// See [`Removed::markers_to_delete`].
@@ -141,11 +141,9 @@ impl<'a> Leave<'a> {
                 let deleted = markers::delete_all(remote, account).await?;
                 remote.delete(&account.object_ref()).await?;
                 policy::delete_if_unused(remote).await?;
-                let cache_ttl = self.stored.as_ref().and_then(|stored| stored.spec.auth_cache_ttl);
-                let cache_ttl = cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL);
                 (
                     RemoteState::Cleaned,
-                    tokens.prove(remote, cluster_id, deleted, cache_ttl, self.waiter).await,
+                    tokens.prove(remote, cluster_id, deleted, self.stored.as_ref(), self.waiter).await,
                 )
             }
             (OnRemote::KeepFor(_), _) => (RemoteState::InUse, Vec::new()),
@@ -163,13 +161,13 @@ impl<'a> Leave<'a> {
     }
 
     async fn remove_from_hub(&self, stored: &RemoteCluster) -> Result<(), Error> {
-        let (hub, feeding) = (self.hub, self.request.feeding());
+        let (hub, renewal) = (self.hub, self.request.renewal());
         self.delete_rotations(&self.plan.consumers).await?;
-        self.delete_rotations(&self.plan.feeding).await?;
+        self.delete_rotations(&self.plan.renewal).await?;
 
         // The operator deletes the credential with its rotation, but a failed join may have made none.
-        let secret = feeding.sibling(&stored.spec.credential_secret_name);
-        if hub.read_secret(&secret).await?.is_some_and(|credential| credential.creator() == Some(feeding)) {
+        let secret = renewal.sibling(&stored.spec.credential_secret_name);
+        if hub.read_secret(&secret).await?.is_some_and(|credential| credential.creator() == Some(renewal)) {
             hub.delete(&ObjectRef::core("Secret", &secret)).await?;
         }
         let cluster = &cluster_ref(&self.request.name);

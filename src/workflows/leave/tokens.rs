@@ -8,18 +8,18 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use crate::{
-    api::{self, Cause, Evidence, Outcome, RetiredToken, TokenRotation, names::ObjectKey},
+    api::{Cause, Evidence, Outcome, RemoteCluster, RetiredToken, TokenRotation, names::ObjectKey},
     cluster::{Change, Cluster, Collection},
-    evidence::{Control, Credential, Proof, is_open, is_proven, marker_uid},
+    evidence::{Control, Credential, is_open, is_proven, marker_uid},
     fault::Fault,
     hub::is_same_cluster,
     rotation::{Rotation, report::unproven},
     time::Time,
     workflows::{
         ClusterHandle, Error,
-        hubs::markers::{CacheExpiry, Deleted, begin_proof},
+        hubs::markers::Deleted,
         progress::Waiting,
-        prover::Prover,
+        prover::{Loss, ProofLimits, Prover},
         session::Listed,
         stored_tokens,
         wait::Waiter,
@@ -157,13 +157,14 @@ impl Tokens {
         remote: ClusterHandle<'_>,
         remote_id: &str,
         deleted: Deleted,
-        cache_ttl: api::Duration,
+        joined: Option<&RemoteCluster>,
         waiter: Waiter<'_>,
     ) -> Vec<ObjectKey> {
-        let (is_held, cache) = (deleted.is_any_held, CacheExpiry::from_now(cache_ttl, deleted.is_any_held));
-        let clock = remote.cluster.clock(Duration::ZERO).await;
-        let waiting = Waiting::start(remote.progress, "waiting for the proof");
-        let (prover, now) = (&Prover::new(remote.cluster, clock, false, waiter.deadline()), clock.now());
+        let limits = ProofLimits { cache_ttl: None, timeout: waiter.timeout };
+        let prover = &Prover::joined(remote.cluster, joined, limits).await;
+        let _waiting = Waiting::start(remote.progress, "waiting for the proof");
+        let now = prover.now();
+        let loss = Loss { at: Some(now), has_leeway: deleted.is_any_held, ..Loss::default() };
         let mut proofs = Vec::new();
         for Ending { credentials, records, cluster_id, .. } in self.rotations.values_mut() {
             if !is_same_cluster(cluster_id.as_deref(), remote_id) {
@@ -175,12 +176,11 @@ impl Tokens {
                 }
                 record.evidence.marker_deleted_at.get_or_insert(now);
                 if let Some(credential) = credentials.get(&record.revision) {
-                    proofs.push(prove_one(prover, begin_proof(cache_ttl, is_held, now), record, credential));
+                    proofs.push(prove_one(prover, loss.clone(), record, credential));
                 }
             }
         }
         join_all(proofs).await;
-        drop(waiting);
 
         let records =
             || self.rotations.values().flat_map(|ending| &ending.credentials).map(|(_, it)| &it.token);
@@ -188,7 +188,7 @@ impl Tokens {
         let unrecorded: Vec<_> =
             deleted.markers.into_iter().filter(|(_, uid)| is_unrecorded(uid)).map(|(key, _)| key).collect();
         if !unrecorded.is_empty() {
-            cache.wait(remote.progress, "the revoked tokens").await;
+            prover.outwait(loss).await;
         }
         unrecorded
     }
@@ -210,14 +210,8 @@ impl Tokens {
     }
 }
 
-async fn prove_one(
-    prover: &Prover<'_>,
-    mut proof: Proof,
-    record: &mut RetiredToken,
-    credential: &Credential,
-) {
-    prover.prove(&mut proof, Some(credential)).await;
-    let seen = proof.record();
+async fn prove_one(prover: &Prover<'_>, loss: Loss, record: &mut RetiredToken, credential: &Credential) {
+    let seen = prover.prove(loss, Some(credential)).await.record;
     record.outcome =
         if seen.outcome == Outcome::Revoking { Outcome::Unconfirmed } else { seen.outcome.clone() };
     record.evidence =

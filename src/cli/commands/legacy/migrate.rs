@@ -7,7 +7,6 @@ use super::selection::{self, SearchArgs};
 use crate::{
     api::names::ObjectKey,
     cli::{
-        aftermath,
         commands::create,
         output::{Grade, Output, Styled, Terminal},
         session::{self, Globals},
@@ -20,6 +19,7 @@ use crate::{
             self,
             migrate::{self, Change, Migration},
         },
+        request,
     },
 };
 
@@ -127,7 +127,7 @@ fn change_of(
     let ways = BTreeSet::from_iter(references.iter().map(|reference| reference.via));
     let mut lines: Vec<String> = ways
         .into_iter()
-        .map(aftermath::explain)
+        .map(request::explain)
         .map(|(how, refresh)| {
             format!("{kind} {namespace}/{name} takes it by {how}. After each rotation, {refresh}.")
         })

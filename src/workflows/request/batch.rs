@@ -1,0 +1,217 @@
+//! Requests to some rotations, from making them to their results: the proof, or the delivery.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use chrono::{SecondsFormat, SubsecRound};
+use futures::{StreamExt, stream};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    follow_up::add_follow_up,
+    result::{RequestState, RotationResult},
+    tracking::Request,
+};
+use crate::{
+    api::{self, RequestKind, Requester, names::ObjectKey},
+    rotation::Rotation,
+    time::Time,
+    workflows::{
+        CONCURRENCY, Error,
+        remote::CallersRemote,
+        requester,
+        session::{Listed, Session},
+    },
+};
+
+const POLL: Duration = Duration::from_millis(200);
+/// After this long without an answer, the operator is probably down: it answers within a second.
+const SILENCE: Duration = Duration::from_secs(5);
+
+/// When an `extend` has a grace period end.
+#[derive(Clone, Copy, Debug)]
+pub enum GraceEnd {
+    At(Time),
+    LaterBy(api::Duration),
+}
+
+pub struct Batch<'a> {
+    session: &'a Session,
+    remote: Option<&'a CallersRemote>,
+    open: BTreeMap<ObjectKey, Request>,
+    results: BTreeMap<ObjectKey, RotationResult>,
+}
+
+impl<'a> Batch<'a> {
+    pub async fn make(
+        session: &'a Session,
+        requester: &Requester,
+        requests: impl Iterator<Item = (RequestKind, Rotation)>,
+    ) -> Self {
+        let id = requester::request_id(&session.cluster);
+        Self::with_ids(session, requester, requests.map(|(kind, rotation)| (kind, id.clone(), rotation)))
+            .await
+    }
+
+    /// The value of an `extend` is the grace period's new end.
+    pub async fn extend(
+        session: &'a Session,
+        requester: &Requester,
+        rotations: impl Iterator<Item = Rotation>,
+        end: GraceEnd,
+    ) -> Self {
+        let now = session.cluster.now();
+        let request = |rotation: Rotation| {
+            let planned = rotation.status.previous.as_ref().and_then(|previous| previous.grace_ends_at);
+            let end = match end {
+                GraceEnd::At(end) => end,
+                GraceEnd::LaterBy(span) => planned.unwrap_or(now).max(now) + chrono::TimeDelta::from(span),
+            };
+            // The operator drops the fraction. It makes the value new, even if this time was refused before.
+            let value = end.trunc_subsecs(0) + (now - now.trunc_subsecs(0));
+            (RequestKind::Extend, value.to_rfc3339_opts(SecondsFormat::Micros, true), rotation)
+        };
+        Self::with_ids(session, requester, rotations.map(request)).await
+    }
+
+    async fn with_ids(
+        session: &'a Session,
+        requester: &Requester,
+        requests: impl Iterator<Item = (RequestKind, String, Rotation)>,
+    ) -> Self {
+        let cluster = &session.cluster;
+        let annotate = async |(kind, id, rotation): (RequestKind, String, Rotation)| {
+            let result =
+                cluster.patch_rotation(rotation.key(), &requester::request_patch(kind, &id, requester)).await;
+            (result, kind, id, rotation)
+        };
+        let mut made = stream::iter(requests).map(annotate).buffered(CONCURRENCY);
+        let mut batch = Self { session, remote: None, open: BTreeMap::new(), results: BTreeMap::new() };
+        while let Some((result, kind, id, rotation)) = made.next().await {
+            let key = rotation.key();
+            let result = match result {
+                Ok(()) => {
+                    batch.open.insert(key.clone(), Request::new(kind, &id, &rotation));
+                    RotationResult::new(key, RequestState::Requested, format!("{kind} is requested"))
+                }
+                Err(fault) => RotationResult::new(key, RequestState::Failed, Error::from(fault).to_string()),
+            };
+            batch.results.insert(key.clone(), result);
+        }
+        batch
+    }
+
+    /// Has the operator look at each rotation's slots, for the sake of these retired revisions.
+    pub async fn inspect(
+        session: &'a Session,
+        requester: &Requester,
+        rotations: Vec<(Rotation, BTreeSet<i64>)>,
+    ) -> Self {
+        let requests = rotations.iter().map(|(rotation, _)| (RequestKind::Inspect, rotation.clone()));
+        let mut batch = Self::make(session, requester, requests).await;
+        for (rotation, revisions) in rotations {
+            batch.open.entry(rotation.key().clone()).and_modify(|request| request.limit_to(revisions));
+        }
+        batch
+    }
+
+    /// Where to look for the legacy tokens of remote rotations.
+    pub fn with_remote(self, remote: Option<&'a CallersRemote>) -> Self {
+        Self { remote, ..self }
+    }
+
+    /// As things stand.
+    pub fn results(self) -> Vec<RotationResult> {
+        self.results.into_values().map(|result| result.on(&self.session.cluster)).collect()
+    }
+
+    /// `fetch` reads the rotations again.
+    pub async fn wait(
+        mut self,
+        timeout: api::Duration,
+        fetch: impl AsyncFn() -> Result<Vec<Listed>, Error>,
+    ) -> Vec<RotationResult> {
+        let revokes = self.open.iter().filter(|(_, request)| request.kind == RequestKind::Revoke);
+        let revokes: BTreeSet<ObjectKey> = revokes.map(|(key, _)| key.clone()).collect();
+        let deadline = Instant::now() + Duration::from_secs(timeout.as_secs().into());
+        let last_seen = self.poll(deadline, fetch).await;
+        let revoked =
+            self.results.iter_mut().filter(|(key, result)| revokes.contains(key) && result.has_revoked());
+        let revoked = revoked.filter_map(|(key, result)| Some((last_seen.get(key)?, result)));
+        add_follow_up(&self.session.cluster, self.remote, revoked.collect()).await;
+        self.results()
+    }
+
+    /// Keeps the results up to date until no request is open. Returns the rotations as they were last seen.
+    async fn poll(
+        &mut self,
+        deadline: Instant,
+        fetch: impl AsyncFn() -> Result<Vec<Listed>, Error>,
+    ) -> BTreeMap<ObjectKey, Rotation> {
+        let Self { open, results, session, .. } = self;
+        let has_revokes = open.values().any(|request| request.kind == RequestKind::Revoke);
+        let mut last_seen = BTreeMap::new();
+        if open.is_empty() {
+            return last_seen;
+        }
+        let (started_at, progress) = (Instant::now(), &session.progress);
+        let mut has_warned = false;
+        while !open.is_empty() {
+            let asked_at = Instant::now();
+            match fetch().await {
+                Ok(listed) => {
+                    last_seen = listed
+                        .into_iter()
+                        .map(|listed| (listed.rotation.key().clone(), listed.rotation))
+                        .collect();
+                    open.retain(|key, request| {
+                        let result = match last_seen.get(key) {
+                            Some(rotation) => request.progress(rotation),
+                            None => RotationResult::new(
+                                key,
+                                RequestState::Failed,
+                                "it was deleted, or no longer matches",
+                            ),
+                        };
+                        let is_open = result.state.is_open();
+                        results.insert(key.clone(), result);
+                        is_open
+                    });
+                }
+                // The API server may come back, and the request stands.
+                Err(error) => results.extend(open.keys().map(|key| {
+                    (key.clone(), RotationResult::new(key, RequestState::Working, error.to_string()))
+                })),
+            }
+
+            let waiting = || open.keys().filter_map(|key| results.get(key));
+            let Some(first) = waiting().next() else { break };
+            let others =
+                if open.len() > 1 { format!(" (and {} more)", open.len() - 1) } else { String::new() };
+            progress.waiting(Some(&format!("{}: {}{others}", first.rotation, first.message)));
+            let is_unanswered = started_at.elapsed() >= SILENCE
+                && waiting().all(|result| result.state == RequestState::Requested);
+            let note = match waiting().find(|result| result.state == RequestState::Pending) {
+                Some(blocked) => Some(format!("{}: {}", blocked.rotation, blocked.message)),
+                None if is_unanswered && has_revokes => Some(
+                    "the operator does not answer; if it is down, run this again with --direct".to_owned(),
+                ),
+                None => is_unanswered.then(|| "the operator does not answer: is it running?".to_owned()),
+            };
+            if let Some(note) = note.filter(|_| !has_warned) {
+                progress.warn(&note);
+                has_warned = true;
+            }
+            if Instant::now() >= deadline {
+                open.keys().for_each(|key| _ = results.get_mut(key).map(RotationResult::time_out));
+                break;
+            }
+            // Wait at least as long as the list took, so that polling a long list does not load the server.
+            sleep(POLL.max(asked_at.elapsed())).await;
+        }
+        progress.waiting(None);
+        last_seen
+    }
+}
