@@ -63,9 +63,10 @@ impl Place {
     pub fn is_issued_by(&self, remote_id: Option<&str>) -> bool {
         let has_moved = matches!(&self.role, Role::Retired(record) if record.cause == Cause::ClusterChanged);
         let recorded = self.rotation.status.cluster_id.as_deref();
-        match self.remote() {
-            None => remote_id.is_none() && !self.is_inherited,
-            Some(_) => remote_id.is_some_and(|id| hub::is_same_cluster(recorded, id)) && !has_moved,
+        if self.rotation.is_remote() {
+            remote_id.is_some_and(|id| hub::is_same_cluster(recorded, id)) && !has_moved
+        } else {
+            remote_id.is_none() && !self.is_inherited
         }
     }
 
@@ -93,4 +94,23 @@ pub fn on_a_hub(token: &Token) -> Option<(&str, ObjectKey)> {
     let (hub, rest) = marker_stem(token)?.split_once('.')?;
     let (namespace, name) = rest.split_once('.')?;
     Some((hub, ObjectKey::new(namespace, name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_rotation_with_an_invalid_remote_is_not_taken_for_a_local_one() {
+        let place = |spec| Place {
+            rotation: serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap(),
+            revision: 1,
+            role: Role::Current { has_marker: true },
+            is_inherited: false,
+        };
+        assert!(place(json!({})).is_issued_by(None));
+        assert!(!place(json!({"remote": {"cluster": "no name"}})).is_issued_by(None));
+    }
 }

@@ -16,10 +16,12 @@ pub struct OtherCluster {
     pub outage: Option<Reason>,
     /// How often another cluster has taken its place.
     pub swaps: u32,
+    /// Its RemoteCluster is deleted.
+    pub is_missing: bool,
     pub is_closed_to_the_namespace: bool,
     pub is_removal_forced: bool,
     /// The rotation is in the operator's namespace, and its target is the hub's credential.
-    pub is_fed_by_the_rotation: bool,
+    pub is_renewed_by_the_rotation: bool,
     pub other_rotations: usize,
 }
 
@@ -31,7 +33,7 @@ impl OtherCluster {
             Some(reason) => Err(reason.because(format!("{CLUSTER} is {reason}"))),
             None => Ok(format!("cluster-{}", self.swaps)),
         };
-        let namespace = if self.is_fed_by_the_rotation { "ci" } else { "tokenrotor-system" };
+        let namespace = if self.is_renewed_by_the_rotation { "ci" } else { "tokenrotor-system" };
         let mut link = Link::new(&RemoteCluster::new(CLUSTER, spec), namespace, reach, self.other_rotations);
         link.is_removal_forced = self.is_removal_forced;
         link

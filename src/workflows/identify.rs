@@ -138,7 +138,7 @@ impl Clusters {
             at_home.get_or_insert(account);
         }
         // A backup of another cluster, restored here, brings that cluster's credential IDs along.
-        found.place.take_if(|place| place.remote().is_none());
+        found.place.take_if(|place| !place.rotation.is_remote());
         Ok(at_home.unwrap_or(Presence::Unknown))
     }
 }

@@ -56,7 +56,7 @@ impl CallersRemote {
 
 /// The rotation with what its RemoteCluster says.
 pub fn link(rotation: &Rotation, cluster: &RemoteCluster) -> Rotation {
-    // The operator's flags are not known here, but only a rotation in its namespace can feed the hub.
+    // The operator's flags are not known here, but only a rotation in its namespace can renew the hub's credential.
     let namespace = if rotation.status.feeds_hub { &rotation.key().namespace } else { OPERATOR_NAMESPACE };
     let id = rotation
         .status
@@ -73,7 +73,7 @@ pub async fn resolve(
     rotation: &Rotation,
 ) -> Result<(Rotation, Option<Cluster>), Error> {
     let Some(name) = rotation.named_remote().map(|remote| &remote.cluster) else {
-        return Ok((rotation.clone(), Some(home.clone())));
+        return Ok((rotation.clone(), (!rotation.is_remote()).then(|| home.clone())));
     };
     if let Some(remote) = &remote {
         remote.must_be(name, rotation.status.cluster_id.as_deref())?;

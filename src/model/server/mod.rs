@@ -24,7 +24,7 @@ use crate::{
     fault::Fault,
     rbac::rights::{self, Purpose},
     rotation::{
-        Reply, Rotation, Step, ValidSpec,
+        Reason, Reply, Rotation, Step, ValidSpec,
         checks::{
             confirmation::PushSecret,
             preflight::{Account, Preflight},
@@ -159,6 +159,11 @@ impl Server {
         let (Some(remote), Some(rotation)) = (&self.remote, &self.rotation) else {
             return self.rotation.clone();
         };
+        if remote.is_missing {
+            return Some(Shared::new(Arc::new(
+                rotation.unavailable_because(Reason::RemoteClusterNotFound.because("gone")),
+            )));
+        }
         Some(Shared::new(Arc::new(rotation.linked(remote.link()))))
     }
 

@@ -39,7 +39,7 @@ impl Scenario {
 
 pub(super) fn renewal() -> Scenario {
     let mut scenario = Scenario::new(remote());
-    scenario.change_remote(|remote| remote.is_fed_by_the_rotation = true).run(0).ask(Rotate).run(0);
+    scenario.change_remote(|remote| remote.is_renewed_by_the_rotation = true).run(0).ask(Rotate).run(0);
     scenario
 }
 
@@ -190,4 +190,12 @@ fn the_hubs_credential_outlives_the_other_rotations_and_its_own_marker_goes_last
     assert_eq!(scenario.take_writes()[..2], ["delete the marker in slot b", "delete the marker in slot a"]);
     assert_eq!(scenario.accepted(), [0; 0]);
     assert!(scenario.events.last().unwrap().starts_with("Unconfirmed") && scenario.secret_names().is_empty());
+}
+
+#[test]
+fn the_status_keeps_naming_the_hubs_credential_while_its_remote_cluster_is_not_known() {
+    let mut scenario = renewal();
+    scenario.change_remote(|remote| remote.is_missing = true).run(600);
+    assert_contains(&scenario.condition(Condition::STALLED), "RemoteClusterNotFound");
+    assert!(scenario.status().feeds_hub);
 }

@@ -25,7 +25,9 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
         observed_generation: Some(rotation.generation),
         conditions: conditions::all(state, &problems, now),
         cluster_id: ledger.cluster_id().cloned(),
-        feeds_hub: rotation.renews_credential(),
+        // Commands spare the hub's credential by this, so it stays while nothing tells otherwise.
+        feeds_hub: rotation.renews_credential()
+            || (rotation.is_issuer_unavailable() && rotation.status.feeds_hub),
         granted_lifetime: ledger
             .current
             .as_ref()

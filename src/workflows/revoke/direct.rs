@@ -115,6 +115,7 @@ async fn delete_markers<'a>(
         .enumerate()
         .map(|(index, rotation)| Revocation::begin(home, prover, rotation, &labelled, index < CONTROL_TRIES))
         .buffer_unordered(CONCURRENCY)
+        .filter_map(std::future::ready)
         .collect()
         .await;
     stream::iter(&mut revocations)

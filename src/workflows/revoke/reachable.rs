@@ -20,8 +20,11 @@ pub async fn sort_out(
 ) -> (Vec<Rotation>, Vec<RotationResult>) {
     let mut clusters: BTreeMap<&String, Result<RemoteCluster, String>> = BTreeMap::new();
     let (mut linked, mut results) = (Vec::new(), Vec::new());
-    for rotation in rotations {
-        let Some(name) = rotation.named_remote().map(|remote| &remote.cluster) else { continue };
+    for rotation in rotations.filter(|rotation| rotation.is_remote()) {
+        let Some(name) = rotation.named_remote().map(|remote| &remote.cluster) else {
+            results.extend(rotation.cut_off_by().map(|problem| not_revoked(rotation, &problem)));
+            continue;
+        };
         let is_reached = match remote {
             Some(remote) => {
                 remote.must_be(name, rotation.status.cluster_id.as_deref()).map_err(|error| error.to_string())

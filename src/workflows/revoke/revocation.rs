@@ -37,22 +37,22 @@ pub struct Revocation<'a> {
 }
 
 impl<'a> Revocation<'a> {
-    /// Deletes the markers that can be told without reading a token.
+    /// Deletes the markers that can be told without reading a token. A remote rotation must be linked.
     pub async fn begin(
         home: &'a Cluster,
         prover: &Prover<'_>,
         rotation: &'a Rotation,
         labelled: &Labelled,
         tries_control: bool,
-    ) -> Self {
-        let slots = SlotDeletions::read(prover.cluster, rotation, labelled).await;
+    ) -> Option<Self> {
+        let slots = SlotDeletions::read(prover.cluster, rotation, rotation.names()?, labelled).await;
         let mut revocation =
             Self { rotation, home, slots, tokens: None, is_control: false, has_lost_a_probe: false };
         if tries_control {
             _ = timeout_at(Instant::now() + CONTROL_TIMEOUT, revocation.try_control(prover.cluster)).await;
         }
         revocation.slots.delete(prover).await;
-        revocation
+        Some(revocation)
     }
 
     /// Only a token whose marker stands is sent: any other could be accepted and cached anew.

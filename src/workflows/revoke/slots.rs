@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use futures::future::join_all;
 
 use crate::{
+    api::names::RotationNames,
     api::{Slot, names::ObjectKey},
     cluster::{Cluster, has_marker_label},
     delivery::StoredSecret,
@@ -45,8 +46,12 @@ impl<'a> SlotDeletions<'a> {
 
     /// A slot without a labelled Secret is read at once if a marker is expected in it. Otherwise the read
     /// is left to [`Self::read_the_rest`], where it delays no deletion.
-    pub async fn read(cluster: &Cluster, rotation: &'a Rotation, labelled: &Labelled) -> Self {
-        let names = rotation.names().unwrap_or(crate::api::names::RotationNames::local(rotation.key()));
+    pub async fn read(
+        cluster: &Cluster,
+        rotation: &'a Rotation,
+        names: RotationNames<'_>,
+        labelled: &Labelled,
+    ) -> Self {
         let listed = |slot| labelled.get(&names.marker(slot));
         let status = &rotation.status;
         let mut in_use = status.current.iter().chain(&status.previous).filter_map(|token| token.slot);
