@@ -63,7 +63,7 @@ impl Source {
             let rotation = globals.connect().await?.get(name).await?.rotation;
             return Ok(vec![Manifest {
                 key: rotation.owner.key,
-                uid: rotation.owner.uid,
+                uid: Some(rotation.owner.uid),
                 status: rotation.status,
                 spec: rotation.spec?,
                 account: None,
@@ -112,14 +112,7 @@ impl Source {
                 return Err(in_file(path, files::over_the_limit(format!("{MAX_TARGETS} targets"))));
             }
             let account = by_key.get(&spec.service_account).cloned();
-            manifests.push(Manifest {
-                key,
-                uid: String::new(),
-                spec,
-                account,
-                hub: None,
-                status: Default::default(),
-            });
+            manifests.push(Manifest { key, uid: None, spec, account, hub: None, status: Default::default() });
         }
         Ok(manifests)
     }

@@ -18,8 +18,8 @@ use crate::{
 /// A rotation that may not be applied yet.
 pub struct Manifest {
     pub key: ObjectKey,
-    /// Empty unless it is from the cluster.
-    pub uid: String,
+    /// Absent unless it is from the cluster.
+    pub uid: Option<String>,
     pub spec: ValidSpec,
     /// Its ServiceAccount, if the files hold that too. Shared, since many rotations may name a large one.
     pub account: Option<Arc<Account>>,
@@ -47,7 +47,7 @@ impl Manifest {
 
     pub fn owner(&self) -> Owner {
         let name_on_remote = self.hub.as_ref().map(|_| self.names().consent());
-        Owner { name_on_remote, ..Owner::new(self.key.clone(), &self.uid) }
+        Owner { name_on_remote, ..Owner::new(self.key.clone(), self.uid.as_deref().unwrap_or_default()) }
     }
 
     /// Who the hub is on the remote cluster, if it joined with `cluster add`.

@@ -60,6 +60,7 @@ impl ApiServer {
             audiences: Vec<String>,
         }
 
+        // Not k8s-openapi's type, whose fields depend on the Kubernetes version that the crate's user picks.
         let review = json!({
             "apiVersion": "authentication.k8s.io/v1",
             "kind": "TokenReview",

@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, header};
 use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use kube::core::{Status, admission::AdmissionResponse};
 use serde_json::json;
 use tower::{BoxError, Layer, Service};
 
@@ -168,14 +169,10 @@ impl Refusal {
 
 /// Unlike an HTTP error, a denial holds under `failurePolicy: Ignore`.
 fn denial(uid: &str, cause: &Cause) -> Response<Bytes> {
-    let status =
-        json!({"status": "Failure", "code": 403, "reason": "Forbidden", "message": cause.to_string()});
-    let review = json!({
-        "apiVersion": "admission.k8s.io/v1",
-        "kind": "AdmissionReview",
-        "response": {"uid": uid, "allowed": false, "status": status},
-    });
-    response(StatusCode::OK, "application/json", review.to_string())
+    let mut denial = AdmissionResponse::invalid("");
+    denial.uid = uid.to_owned();
+    denial.result = Status::failure(&cause.to_string(), "Forbidden").with_code(403);
+    response(StatusCode::OK, "application/json", json!(denial.into_review()).to_string())
 }
 
 fn text(status: StatusCode, message: &str) -> Response<Bytes> {

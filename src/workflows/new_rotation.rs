@@ -38,7 +38,7 @@ impl NewRotation {
             object,
             manifest: Manifest {
                 key,
-                uid: String::new(),
+                uid: None,
                 spec,
                 account: None,
                 hub: hub.map(str::to_owned),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::ConstantBuilder;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -12,6 +13,10 @@ use crate::{
     api::{self, Condition, ConditionStatus},
     rotation::Rotation,
 };
+
+/// For a read and a write of an object that others may change in between.
+pub const AFTER_CONFLICTS: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(7);
 
 const POLL: Duration = Duration::from_millis(200);
 /// A new grant or consent reaches the operator within this time. An obstacle that lasts longer is real.

@@ -1,5 +1,6 @@
 //! The hub's credential for a remote, and the first token, which lets the operator mint its own.
 
+use backon::Retryable;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::ObjectMeta;
 use serde_json::json;
@@ -11,9 +12,11 @@ use crate::{
     },
     delivery::{Hidden, SecretPatch, SecretRole, StoredSecret},
     evidence::{Credential, Verdict},
+    fault::Fault,
     hub::HubAccount,
     rotation::MintRequest,
     token::{BoundObject, Token},
+    workflows::wait::AFTER_CONFLICTS,
     workflows::{ClusterHandle, Error},
 };
 
@@ -83,10 +86,7 @@ pub async fn store(
         hub.cluster.write_secret(key, version.as_deref(), &patch).await
     };
     // The operator may be repairing the same Secret.
-    let written = match write().await {
-        Err(fault) if fault.is_conflict() => write().await,
-        written => written,
-    };
+    let written = write.retry(AFTER_CONFLICTS).when(Fault::is_conflict).await;
     written.map_err(hub.cannot(format!("write Secret {key}")))?;
     hub.did(format!("put a first token in Secret {key}"));
     Ok(())

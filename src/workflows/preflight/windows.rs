@@ -45,7 +45,9 @@ pub(super) fn check(manifest: &Manifest, granted: Option<TimeDelta>, now: Time) 
 
 /// From the current token on, or from one that is issued now.
 fn changes(manifest: &Manifest, granted: TimeDelta, now: Time) -> impl Iterator<Item = Change> {
-    let Manifest { spec, status, uid, .. } = manifest;
+    let Manifest { spec, status, .. } = manifest;
+    // It only seeds the jitter.
+    let uid = manifest.uid.as_deref().unwrap_or_default();
     let (revision, issued_at) =
         status.current.as_ref().map_or((1, now), |token| (token.revision, token.issued_at));
     let marker = (spec.binding == Binding::Marker).then(|| Marker::unidentified(Slot::A));
