@@ -171,7 +171,8 @@ impl Operator {
         self.cache.begin(&rotation, watches, self.runtime.is_none(), SETTINGS.check_interval, now);
         let targets =
             rotation.spec.iter().flat_map(|spec| &spec.targets).map(|(key, _)| Read::Secret(key.clone()));
-        let markers = Slot::BOTH.map(|slot| Read::Marker(slot, rotation.marker(slot).unwrap()));
+        let markers =
+            Slot::BOTH.into_iter().filter_map(|slot| Some(Read::Marker(slot, rotation.marker(slot)?)));
         let early: Vec<Read> = match self.without {
             Some(Fence::TargetsBeforeLedger) => {
                 [Read::Secret(rotation.key().ledger())].into_iter().chain(markers).collect()
