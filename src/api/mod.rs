@@ -47,6 +47,14 @@ pub mod annotation {
     pub const ROTATIONS: &str = "tokenrotor.dev/rotations";
     /// On someone's own Secret: the `<namespace>/<name>` of the rotation that may write to it.
     pub const ACCEPT_FROM: &str = "tokenrotor.dev/accept-from";
+    /// On someone's own Secret: the server in it that is confirmed to lead to the token's cluster, such as a
+    /// gateway.
+    pub const ACCEPT_SERVER: &str = "tokenrotor.dev/accept-server";
+    /// On a Deployment, StatefulSet or DaemonSet: `"true"` has it restarted when a target that it uses gets a
+    /// new token.
+    pub const RESTART: &str = "tokenrotor.dev/restart";
+    /// In such a workload's Pod template: the deliveries that the operator last restarted it for.
+    pub const RESTARTED_FOR: &str = "tokenrotor.dev/restarted-for";
     /// On a target with `awaitAck`: the revision that its consumer now uses.
     pub const ACKNOWLEDGED: &str = "tokenrotor.dev/acknowledged";
     /// On each Secret that a rotation created: the rotation's `<namespace>/<name>`.

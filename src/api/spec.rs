@@ -118,6 +118,16 @@ pub struct TokenRotationSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = rules::MAX_TARGETS), extend("x-kubernetes-validations" = rules::targets()))]
     pub secrets: Option<Vec<Target>>,
+
+    /// Labels for every Secret that the operator creates for this rotation: the ledger, the markers and
+    /// the targets. Use it where a policy demands a label on each Secret.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend(
+        "maxProperties" = rules::MAX_METADATA_ENTRIES,
+        "additionalProperties" = {"type": "string", "maxLength": 63},
+        "x-kubernetes-validations" = rules::metadata(),
+    ))]
+    pub secret_labels: BTreeMap<String, String>,
 }
 
 impl TokenRotationSpec {
@@ -136,6 +146,7 @@ impl TokenRotationSpec {
             webhook: None,
             suspend: false,
             secrets: None,
+            secret_labels: BTreeMap::new(),
         }
     }
 }
@@ -306,6 +317,11 @@ pub struct Target {
     /// tokenrotor.dev/acknowledged with the new revision.
     #[serde(default)]
     pub await_ack: bool,
+
+    /// Holds back the previous token's grace period while a running container has that token from this
+    /// Secret by env, envFrom or subPath. The default is true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub await_pods: Option<bool>,
 
     /// An External Secrets PushSecret that selects this Secret. It is nudged at each delivery, and the
     /// previous token's grace period is held back until it has pushed.

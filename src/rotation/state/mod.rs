@@ -6,6 +6,7 @@ mod doubts;
 pub mod problems;
 mod proofs;
 mod reads;
+mod refusals;
 mod replay;
 mod runtime;
 mod stored_ledger;

@@ -1,14 +1,17 @@
 //! The targets as they were read, and how far the current token got with each.
 
-use super::backoff::{Backoffs, Task};
+use super::{
+    backoff::{Backoffs, Task},
+    refusals::explain,
+};
 use crate::{
     api::{
-        Target, annotation,
+        Target,
         names::{self, ObjectKey},
     },
     delivery::{
         Owner, StoredSecret,
-        target::{self, Ownership, Receipt, Refusal},
+        target::{self, Ownership, Receipt},
     },
     evidence::{Marker, marker_uid},
     fault::Found,
@@ -16,7 +19,7 @@ use crate::{
     rotation::{
         checks::confirmation::{Awaited, Confirmation, Nudges, PushSecret},
         ledger::{Check, Issued, Ledger, Outgoing},
-        problem::{Problem, Reason, Warning},
+        problem::{Problem, Warning},
         spec::Rotation,
     },
     token::Token,
@@ -109,40 +112,6 @@ impl TargetView {
 
     pub(super) fn writable_secret(&self, owner: &Owner) -> Option<&StoredSecret> {
         self.secret().filter(|secret| target::ownership(owner, &self.key, Some(secret)).is_ok())
-    }
-}
-
-fn explain(refusal: &Refusal, key: &ObjectKey, owner: &Owner) -> Problem {
-    let ObjectKey { namespace, name } = key;
-    let consent = format!(
-        "kubectl -n {namespace} annotate --overwrite secret {name} {}={}",
-        annotation::ACCEPT_FROM,
-        owner.key
-    );
-    match refusal {
-        Refusal::Elsewhere => Reason::TargetNoConsent
-            .because(format!(
-                "Secret {key} does not exist or has not consented to be written. It is in another \
-                 namespace, so its owner must create it and consent"
-            ))
-            .with_hint(consent),
-        Refusal::NoConsent => Reason::TargetNoConsent
-            .because(format!("Secret {key} exists and has not consented to be written"))
-            .with_hint(consent),
-        Refusal::NotOpaque => Reason::TargetConflict
-            .because(format!("Secret {key} is not of type Opaque and is never written"))
-            .with_hint("choose another name"),
-        Refusal::LegacyToken => Reason::TargetConflict
-            .because(format!("Secret {key} holds a legacy token, which never expires, and is never written"))
-            .with_hint(format!(
-                "choose another name, as `tokenrotor legacy migrate -n {namespace} {name}` does"
-            )),
-        Refusal::Tombstone => Reason::TargetConflict
-            .because(format!("Secret {key} keeps a retired legacy token dead, and must stay"))
-            .with_hint("choose another name"),
-        Refusal::TakenBy(other) => Reason::TargetConflict
-            .because(format!("Secret {key} belongs to the rotation {other}"))
-            .with_hint("choose another name"),
     }
 }
 

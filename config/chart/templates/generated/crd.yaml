@@ -159,6 +159,20 @@ spec:
                     *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')
                 - message: must be between 10s and 3650d
                   rule: "!(self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')) || [(self.contains('d') ? duration(self.split('d')[0].trim() + 'h').getSeconds() * 24 : 0) + duration('0s' + self.substring(self.indexOf('d') + 1).replace(' ', '')).getSeconds()].all(s, s >= 10 && s <= 315360000)"
+              secretLabels:
+                additionalProperties:
+                  maxLength: 63
+                  type: string
+                description: |-
+                  Labels for every Secret that the operator creates for this rotation: the ledger, the markers and
+                  the targets. Use it where a policy demands a label on each Secret.
+                maxProperties: 32
+                type: object
+                x-kubernetes-validations:
+                - message: tokenrotor.dev/* and app.kubernetes.io/managed-by are the operator's own
+                  rule: >-
+                    self.all(k, !k.startsWith('tokenrotor.dev/') && k !=
+                    'app.kubernetes.io/managed-by')
               secrets:
                 description: |-
                   The Secrets that receive the token. The default is one, named after the rotation with the
@@ -185,6 +199,12 @@ spec:
                       description: |-
                         Holds back the previous token's grace period until this Secret has the annotation
                         tokenrotor.dev/acknowledged with the new revision.
+                      type: boolean
+                    awaitPods:
+                      description: |-
+                        Holds back the previous token's grace period while a running container has that token from this
+                        Secret by env, envFrom or subPath. The default is true.
+                      nullable: true
                       type: boolean
                     endpoint:
                       default: Public
