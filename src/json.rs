@@ -13,3 +13,13 @@ pub fn without_nulls(value: Value) -> Value {
         other => other,
     }
 }
+
+/// The items of a list. Any other value has none.
+pub fn items(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().map_or(&[][..], Vec::as_slice).iter()
+}
+
+/// The API server leaves out a string that is empty.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

@@ -53,6 +53,9 @@ mod fault;
 mod delivery;
 
 #[cfg(feature = "operator")]
+mod workload;
+
+#[cfg(feature = "operator")]
 mod consent;
 
 #[cfg(feature = "verify")]

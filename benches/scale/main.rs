@@ -9,6 +9,7 @@ mod first_tokens;
 mod inputs;
 mod large;
 mod outage;
+mod pods;
 mod relay;
 mod remotes;
 mod report;
@@ -34,7 +35,7 @@ const NO_CHECKS: &str = "--check-interval=24h";
 type Section = (&'static str, fn(&mut Bench));
 
 /// Each has a control plane of its own.
-const SECTIONS: [Section; 9] = [
+const SECTIONS: [Section; 10] = [
     ("single", |bench| bench.single()),
     ("first", |bench| bench.first_tokens()),
     ("revoke", |bench| bench.revoke_all()),
@@ -42,6 +43,7 @@ const SECTIONS: [Section; 9] = [
     ("teams", |bench| bench.shared_remote()),
     ("silence", |bench| bench.silent_watch()),
     ("inputs", |bench| bench.inputs()),
+    ("pods", |bench| bench.pods()),
     ("large", |bench| bench.large()),
     ("remotes", |bench| bench.remotes()),
 ];

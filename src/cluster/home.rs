@@ -2,18 +2,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Cluster, PublicEndpoint, access::Access, endpoints::EndpointSource};
+use super::{Cluster, PublicEndpoint, access::Access, endpoints::EndpointSource, pod_lists::PodLists};
 use crate::{delivery::Endpoints, fault::Fault, rbac::rights::Need};
 
 pub struct Home {
     pub cluster: Cluster,
+    pub(super) pod_lists: PodLists,
     access: Access,
     endpoints: EndpointSource,
 }
 
 impl Home {
     pub fn new(cluster: Cluster, public: PublicEndpoint, check_interval: Duration) -> Self {
-        Self { cluster, access: Access::default(), endpoints: EndpointSource::new(public, check_interval) }
+        Self {
+            cluster,
+            pod_lists: PodLists::default(),
+            access: Access::default(),
+            endpoints: EndpointSource::new(public, check_interval),
+        }
     }
 
     pub(super) async fn missing(&self, needs: Vec<Need>) -> Result<Vec<Need>, Fault> {

@@ -1,6 +1,6 @@
 //! Carries out the steps that the plan asks for, each on the cluster that it is about.
 
-use super::{Home, Issuer, Subject};
+use super::{Clock, Home, Issuer, Subject};
 use crate::{
     api::names::RotationNames,
     fault::Fault,
@@ -16,11 +16,13 @@ pub struct StepRunner<'a> {
     pub home: &'a Home,
     pub issuer: &'a Issuer,
     pub rotation: &'a Rotation,
+    /// The one that the reconcile goes by.
+    pub clock: Clock,
 }
 
 impl<'a> StepRunner<'a> {
     pub async fn run(self, step: Step, cached_account: Option<&Account>) -> Result<Reply, Fault> {
-        let Self { home, issuer, rotation } = self;
+        let Self { home, issuer, rotation, .. } = self;
         Ok(match step {
             Step::Preflight { spec, is_for_a_mint } => {
                 Reply::Preflight(self.preflight(&spec, cached_account.filter(|_| !is_for_a_mint)).await?)
@@ -78,6 +80,9 @@ impl<'a> StepRunner<'a> {
                 target,
                 nudge,
             },
+            Step::Pods(step) => {
+                Reply::Pods(home.run_pod_step(step, self.clock.now() - home.cluster.now()).await?)
+            }
         })
     }
 
@@ -86,7 +91,7 @@ impl<'a> StepRunner<'a> {
     }
 
     async fn preflight(self, spec: &ValidSpec, cached_account: Option<&Account>) -> Result<Preflight, Fault> {
-        let Self { home, issuer, rotation } = self;
+        let Self { home, issuer, rotation, .. } = self;
         let account = match cached_account {
             Some(account) => Ok(Some(account.clone())),
             None => match issuer.cluster.read_account(&spec.service_account).await {

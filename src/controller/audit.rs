@@ -62,6 +62,9 @@ pub fn log_for(key: &ObjectKey, cluster: Option<&str>, service_account: Option<&
             reason = token.requester.as_ref().and_then(|requester| requester.reason.as_deref()),
             requester_verified = token.requester.as_ref().map(|requester| requester.verified),
         ),
+        RotationEvent::Restarted { .. } => {
+            tracing::info!(namespace = key.namespace, rotation = key.name, "{}", event.message());
+        }
         RotationEvent::Warning(_) | RotationEvent::Condition(_) => {
             tracing::warn!(
                 namespace = key.namespace,

@@ -26,7 +26,7 @@ use crate::{
     evidence::Verdict,
     fault::Fault,
     rotation::{
-        Reply, Rotation, RotationEvent, RuntimeState, SecretReads, Settings, Stale, State, Step,
+        PodStep, Reply, Rotation, RotationEvent, RuntimeState, SecretReads, Settings, Stale, State, Step,
         apply_result, plan, report, schedule,
     },
     time::Time,
@@ -215,6 +215,8 @@ impl Reconcile<'_> {
                 return Err(Interruption::Requeued);
             }
             if is_issue || is_delivery(&step) {
+                // A webhook on workloads can be slow, and a `revoke` never waits for Pods.
+                has_met_slow_call |= matches!(step, Step::Pods(PodStep::Restart { .. }));
                 self.leave_revocation(state, std::mem::take(&mut has_met_slow_call), now).await?;
             }
             self.is_issuing |= is_issue;
@@ -243,7 +245,9 @@ impl Reconcile<'_> {
         let Context { home, local_issuer, remotes, .. } = self.context;
         let issuer =
             if step.calls_the_issuer() { self.issuer.ok_or_else(out_of_reach)? } else { local_issuer };
-        let result = StepRunner { home, issuer, rotation }.run(step.clone(), self.cache.account()).await;
+        let result = StepRunner { home, issuer, rotation, clock: self.clock }
+            .run(step.clone(), self.cache.account())
+            .await;
         match (&result, self.remote) {
             (Ok(Reply::TargetWritten { key, secret }), _) => remotes.delivered(rotation, key, secret),
             // Another cluster may have taken the address since this reconcile began, and its 401 is no proof.
@@ -433,7 +437,7 @@ fn out_of_reach() -> Fault {
 }
 
 fn is_delivery(step: &Step) -> bool {
-    matches!(step, Step::WriteTarget { .. } | Step::DeleteTarget { .. } | Step::Nudge { .. })
+    matches!(step, Step::WriteTarget { .. } | Step::DeleteTarget { .. } | Step::Nudge { .. } | Step::Pods(_))
 }
 
 fn change_made(reply: &Reply) -> Option<SecretChange> {

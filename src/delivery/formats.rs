@@ -100,6 +100,17 @@ pub fn has_address(format: Format) -> bool {
     !matches!(format, Format::Token | Format::JenkinsText)
 }
 
+pub fn main_key(target: &Target) -> &str {
+    target.key.as_deref().unwrap_or(match target.format {
+        Format::Token => "token",
+        Format::Kubeconfig => "kubeconfig",
+        Format::Flux => "value",
+        Format::ArgoCD => "config",
+        Format::JenkinsText => "text",
+        Format::JenkinsFile => "data",
+    })
+}
+
 /// The server that [`data`] wrote into this Secret. A format without an address gives an empty one.
 pub fn server_in(target: &Target, secret: &StoredSecret) -> Option<Server> {
     let text = |key: &str| str::from_utf8(secret.data.get(key)?.expose()).ok();

@@ -216,6 +216,12 @@ pub fn carried_tokens(secret: &StoredSecret) -> Vec<Token> {
         .collect()
 }
 
+/// The keys whose values hold a token.
+pub fn token_keys(secret: &StoredSecret) -> BTreeSet<&str> {
+    let holds_one = |value: &super::Hidden| Token::find_all(value.expose()).into_iter().next().is_some();
+    secret.data.iter().filter(|(_, value)| holds_one(value)).map(|(key, _)| key.as_str()).collect()
+}
+
 /// A revision in an annotation, which anyone who can edit the Secret may have set.
 pub fn annotated_revision(secret: &StoredSecret, key: &str) -> Option<i64> {
     secret.annotation(key)?.parse::<u32>().ok().map(i64::from).filter(|&revision| revision > 0)

@@ -6,7 +6,7 @@ use super::key;
 use crate::{
     api::{Slot, TokenRotationStatus, names::ObjectKey},
     controller::reads::Read,
-    rotation::{Rotation, Step, checks::preflight::Account},
+    rotation::{PodStep, Rotation, Step, checks::preflight::Account},
 };
 
 #[derive(Clone, Hash)]
@@ -33,6 +33,9 @@ pub enum CallKind {
     Probe(i64),
     WriteTarget(&'static str),
     DeleteTarget(&'static str),
+    ListPods,
+    ReadWorkload,
+    Restart,
     WriteStatus,
 }
 
@@ -54,7 +57,14 @@ impl Call {
 
     pub fn is_write(&self) -> bool {
         let is_question = |step: &Step| {
-            matches!(step, Step::Preflight { .. } | Step::AskRight(_) | Step::Check(_) | Step::Probe { .. })
+            matches!(
+                step,
+                Step::Preflight { .. }
+                    | Step::AskRight(_)
+                    | Step::Check(_)
+                    | Step::Probe { .. }
+                    | Step::Pods(PodStep::List { .. } | PodStep::Read { .. })
+            )
         };
         matches!(self, Self::WriteStatus { .. }) || self.step().is_some_and(|step| !is_question(step))
     }
@@ -78,6 +88,9 @@ impl Call {
             | (CallKind::CreateMarker, Some(Step::CreateMarker { .. }))
             | (CallKind::SealMarker, Some(Step::SealMarker { .. }))
             | (CallKind::AskRight, Some(Step::AskRight(_)))
+            | (CallKind::ListPods, Some(Step::Pods(PodStep::List { .. })))
+            | (CallKind::ReadWorkload, Some(Step::Pods(PodStep::Read { .. })))
+            | (CallKind::Restart, Some(Step::Pods(PodStep::Restart { .. })))
             | (CallKind::Mint, Some(Step::Mint(_)))
             | (CallKind::Check, Some(Step::Check(_))) => true,
             _ => false,

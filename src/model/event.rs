@@ -57,6 +57,10 @@ pub enum Event {
     SlowPush,
     /// The push that is under way ends.
     PushEnds,
+    /// A Pod is lost, and another starts from the same template.
+    PodIsReplaced,
+    /// A rollout takes its next step sooner than it would.
+    RollsOn,
     DeleteRotation,
     /// The remote cluster stops answering.
     RemoteDown,
@@ -124,6 +128,8 @@ impl World {
             WrongReply => self.wrong_reply().is_some(),
             SlowPush => self.server.pusher.is_some(),
             PushEnds => self.server.is_pushing(),
+            PodIsReplaced => self.server.deployment.is_some(),
+            RollsOn => self.server.is_rolling(),
             _ => true,
         }
     }
@@ -185,6 +191,9 @@ impl World {
                 matches!(call, Call::GetRotation) || matches!(call.step(), Some(Step::Preflight { .. }))
             }
             TakeTarget => touches(TARGET),
+            PodIsReplaced | RollsOn => {
+                matches!(call.step(), Some(Step::WriteTarget { .. } | Step::DeleteMarker(_) | Step::Pods(_)))
+            }
             Delete(name) => touches(name),
             Strip(name) => touches(name) && call.step().is_none(),
             CopyRuns => {
@@ -263,10 +272,13 @@ impl World {
             CopyRuns => self.run_a_copy()?,
             SlowPush => self.server.begin_slow_push(),
             PushEnds => _ = self.server.push_on(),
+            PodIsReplaced => self.server.replace_pod(),
+            RollsOn => _ = self.server.roll_on(),
             DeleteRotation => _ = self.server.edit_rotation(|rotation| rotation.is_deleted = true),
         }
         match event {
-            Crash | Fail | Refuse | LoseReply | WrongReply | TakeOver | Switch | LagWatch | Wait(_) => {}
+            Crash | Fail | Refuse | LoseReply | WrongReply | TakeOver | Switch | LagWatch | Wait(_)
+            | PodIsReplaced | RollsOn => {}
             Request(_) | ChangeAudience | ChangeTargets | Suspend | ClockJump(_) | Backup | RemoteDown
             | SlowPush | PushEnds | DeleteRotation => self.notify(),
             WithdrawConsent | TakeTarget | Delete(_) | Strip(_) | Restore(_) | CopyRuns | SwapCluster => {

@@ -161,7 +161,11 @@ impl Scenario {
 
     /// The calls since the last time that they, or the writes, were taken. Reads are left out.
     pub fn take_calls(&mut self) -> Vec<String> {
-        self.calls.drain(..).map(|(call, _)| call).filter(|call| !call.starts_with("read")).collect()
+        self.calls
+            .drain(..)
+            .map(|(call, _)| call)
+            .filter(|call| !call.starts_with("read") && !call.starts_with("list"))
+            .collect()
     }
 
     pub fn take_writes(&mut self) -> Vec<String> {

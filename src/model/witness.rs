@@ -10,7 +10,7 @@ use crate::{
     },
     delivery::StoredSecret,
     evidence::Verdict,
-    rotation::{Ledger, Reply, Rotation, Step},
+    rotation::{Ledger, PodStep, Reply, Rotation, Step},
     time::{Time, parse_stamp},
 };
 
@@ -27,6 +27,8 @@ pub struct Witness {
     tokens: Vec<Life>,
     /// The first answer that a ledger gave to each request.
     answers: BTreeMap<(RequestKind, String), RequestStatus>,
+    /// In the target that a workload uses.
+    changes_of_token: u32,
 }
 
 #[derive(Clone, Default, Hash)]
@@ -157,9 +159,21 @@ impl Witness {
             }
             (Step::WriteTarget { key, version, .. }, _) => {
                 may_change(before, key)?;
+                // Only with a workload, since the count would tell other searches' states apart for nothing.
+                let is_change =
+                    before.deployment.is_some() && before.carried_by(key) != after.carried_by(key);
+                self.changes_of_token += u32::from(is_change);
                 // A create cannot tell the absence that it read from a later one.
                 let is_late_create = version.is_none() && caller.slipped_past(key);
                 self.see_delivery(key, is_late_create || caller.slipped_past(&rotation.key().ledger()), after)
+            }
+            (Step::Pods(PodStep::Restart { .. }), _) => {
+                let deployment = after.deployment.as_ref().expect("it was restarted");
+                require(deployment.rollout.consents, "P6: a workload was restarted that does not consent")?;
+                require(
+                    deployment.restarts <= self.changes_of_token,
+                    "once: a workload was restarted twice for one token",
+                )
             }
             (Step::DeleteTarget { key, .. }, _) => {
                 let is_someones =
@@ -207,6 +221,11 @@ impl Witness {
         life.was_revoked_unasked = !waited_in_vain;
         let is_pushed = server.pusher.as_ref().is_some_and(|pusher| pusher.stored == Some(id));
         require(waited_in_vain || !is_pushed, "P2: the only token that was pushed was revoked")?;
+        // An operator that may not list Pods, or is told not to wait for them, promises nothing.
+        let awaits_pods = !server.quirks.denied.contains(&"list pods")
+            && server.spec.secrets.iter().flatten().all(|target| target.await_pods != Some(false));
+        let is_held = awaits_pods && server.held_by_pods().any(|held| held == id);
+        require(waited_in_vain || !is_held, "P2: a token was revoked under a running container")?;
         let carries = |key| server.carried_by(key) == Some(id) && may_change(server, key).is_ok();
         require(
             waited_in_vain || life.was_delivered_late || !server.targets().any(carries),
@@ -307,6 +326,7 @@ impl Witness {
             markers == usize::from(current.is_some_and(|id| server.has_marker(id))),
             "P3: a marker is left over",
         )?;
+        require(server.held_by_pods().all(|id| Some(id) == current), "P8: a Pod is left with an old token")?;
         let works = |key| {
             server
                 .carried_by(key)

@@ -7,7 +7,7 @@ use super::{
     witness::{Caller, require},
 };
 use crate::{
-    api::{Condition, ConditionStatus, Outcome, RequestKind, TokenRotationSpec},
+    api::{Condition, ConditionStatus, Outcome, RequestKind, TargetState, TokenRotationSpec},
     controller::cache::WatchReport,
     fault::Fault,
     rotation::Reply,
@@ -105,6 +105,8 @@ impl World {
             self.call()?;
         } else if self.server.push_on() || self.mend() {
             self.notify_of_a_change();
+        } else if self.server.roll_on() {
+            // No watch reports this.
         } else if self.operator().was_cut_short || !self.is_settled() {
             self.server.now = self.running.operator.wake_at;
         } else if self.paused.is_some() {
@@ -187,6 +189,7 @@ impl World {
             && status.condition(Condition::STALLED).is_none_or(|it| it.reason != "UnknownMarker")
             && !self.operator().has_doubts()
             && status.previous.is_none()
+            && status.targets.iter().all(|target| target.state != TargetState::AwaitingPods)
             && status
                 .history
                 .iter()

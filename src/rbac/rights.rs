@@ -134,6 +134,10 @@ enum Scope<'a> {
     Cluster(Option<&'a str>),
 }
 
+pub fn to_list_pods(namespace: &str) -> Right {
+    Right { namespace: Some(namespace.to_owned()), group: "", resource: "pods", name: None, verb: "list" }
+}
+
 pub fn on_secret(verb: &'static str, ObjectKey { namespace, name }: ObjectKey) -> Right {
     Right { namespace: Some(namespace), group: "", resource: "secrets", name: Some(name), verb }
 }

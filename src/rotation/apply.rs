@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::{
+    checks::pods::Write,
     ledger::Ledger,
-    phases::issue,
+    phases::{issue, pods},
     problem::{Problem, Warning},
     state::{Candidate, LedgerSecret, State, TargetView, Task},
     step::{Reply, Step},
@@ -40,7 +41,7 @@ pub fn apply_result(
             if let Some(task) = step.task().filter(|task| *task != Task::Issue) {
                 state.runtime.backoffs.succeeded(&task);
             }
-            apply_reply(state, reply, now)?;
+            apply_reply(state, step, reply, now)?;
         }
         Ok((Some(fault), reply)) => {
             if let Reply::TargetWritten { key, secret } = reply {
@@ -51,6 +52,7 @@ pub fn apply_result(
         Err(fault) => apply_fault(state, step, &fault, now)?,
     }
     state.follow_ledger(now);
+    state.follow_targets(|_| Write::just_landed(now));
     Ok(())
 }
 
@@ -74,7 +76,7 @@ fn altered(step: &Step, reply: &Reply) -> Option<Fault> {
     Some(Fault::unanswered(format!("an admission webhook changed what was written, in {fields}")))
 }
 
-fn apply_reply(state: &mut State, reply: Reply, now: Time) -> Result<(), Stale> {
+fn apply_reply(state: &mut State, step: &Step, reply: Reply, now: Time) -> Result<(), Stale> {
     match reply {
         Reply::Preflight(mut preflight) => {
             if let Some(link) = state.rotation.link() {
@@ -126,6 +128,10 @@ fn apply_reply(state: &mut State, reply: Reply, now: Time) -> Result<(), Stale> 
         Reply::Nudged { target, nudge, push_secret } => {
             state.runtime.nudges.count(&target, &nudge);
             with_target(state, &target, |target| target.confirmation.nudged(push_secret, nudge));
+        }
+        Reply::Pods(reply) => {
+            let Step::Pods(step) = step else { return Err(Stale) };
+            pods::apply(state, step, Ok(reply), now);
         }
     }
     Ok(())
@@ -185,6 +191,7 @@ fn apply_fault(state: &mut State, step: &Step, fault: &Fault, now: Time) -> Resu
             return Err(Stale);
         }
         Step::Preflight { .. } => state.preflight = None,
+        Step::Pods(step) => pods::apply(state, step, Err(fault), now),
         Step::Mint(_) | Step::Check(_) => advance_issue(state, Err(problem.clone()), now),
         Step::WriteLedger { .. } if state.candidate.is_some() => {
             advance_issue(state, Err(problem.clone()), now);

@@ -4,8 +4,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::{
     phases::{
-        confirm, delete, deliver, extend, grace, inspect, issue, preflight, proof, repair, requests, revoke,
-        rollback, save::LedgerWriter, unknown,
+        confirm, delete, deliver, extend, grace, inspect, issue, pods, preflight, proof, repair, requests,
+        revoke, rollback, save::LedgerWriter, unknown,
     },
     schedule,
     state::State,
@@ -87,6 +87,7 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
         run(issue::begin(&writer, slots, targets, checks, doubt.is_some()))?;
     }
     run(proof::probe(state, now))?;
+    run(pods::next(state, now))?;
     run(delete::next(state, now))
 }
 

@@ -98,8 +98,11 @@ pub enum WarningReason {
     LifetimeCapped,
     NoPublicAddress,
     NoWindowFits,
+    PodsNeedRestart,
+    PodsNotChecked,
     ProbeInconclusive,
     RequestRefused,
+    RolloutStuck,
     RotationShortened,
     TokenRevived,
     VerificationSkipped,
@@ -150,11 +153,23 @@ written_by_name!(Reason, StateReason, WarningReason);
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Warning {
     pub reason: WarningReason,
-    pub message: String,
+    pub cause: String,
+    /// What to do next.
+    pub hint: Option<String>,
 }
 
 impl Warning {
-    pub fn new(reason: WarningReason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+    pub fn new(reason: WarningReason, cause: impl Into<String>) -> Self {
+        Self { reason, cause: cause.into(), hint: None }
+    }
+
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&with_hint(&self.cause, self.hint.as_deref()))
     }
 }

@@ -1,10 +1,11 @@
 //! What the plan can ask for, and what comes back. A step makes at most one write.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use super::{
     checks::{
         confirmation::{Nudge, PushSecret},
+        pods::PodList,
         preflight::Preflight,
         webhook::WebhookBinding,
     },
@@ -19,7 +20,9 @@ use crate::{
     evidence::{Credential, Marker, Review},
     fault::Fault,
     rbac::rights::Right,
+    time::Time,
     token::{BoundObject, Token},
+    workload::{Restart, Rollout, WorkloadName},
 };
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -86,6 +89,41 @@ pub enum Step {
         version: String,
         nudge: Nudge,
     },
+    Pods(PodStep),
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum PodStep {
+    /// Get the Pods that use these Secrets, from a list that begins at `not_before` or later.
+    List {
+        namespace: String,
+        /// With the time at which each got its token.
+        secrets: BTreeMap<String, Time>,
+        not_before: Time,
+        /// The answer to a `revoke` waits for this step.
+        is_urgent: bool,
+    },
+    Read {
+        namespace: String,
+        workload: WorkloadName,
+    },
+    /// Annotate a workload's Pod template, if the workload is still `version`.
+    Restart {
+        namespace: String,
+        workload: WorkloadName,
+        version: String,
+        restart: Restart,
+    },
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub enum PodReply {
+    Listed(PodList),
+    /// The workload as it is now, and when one of its Secrets last got a token from any rotation.
+    Read {
+        rollout: Option<Rollout>,
+        last_delivery_at: Option<Time>,
+    },
 }
 
 /// What a step that succeeded has done. There is one for each step, and each is complete by itself.
@@ -142,13 +180,16 @@ pub enum Reply {
         nudge: Nudge,
         push_secret: PushSecret,
     },
+    Pods(PodReply),
 }
 
 impl Step {
     /// What backs off if the step fails.
     pub(super) fn task(&self) -> Option<Task> {
         Some(match self {
-            Self::KeepLedger(_) => return None,
+            Self::Pods(PodStep::List { namespace, .. }) => Task::Pods(namespace.clone()),
+            // A workload is tried again after the next list.
+            Self::KeepLedger(_) | Self::Pods(_) => return None,
             Self::Preflight { .. } => Task::Preflight,
             Self::SetFinalizers(_) => Task::Finalizer,
             Self::WriteLedger { .. } | Self::DeleteLedger { .. } => Task::Ledger,
@@ -203,6 +244,23 @@ impl fmt::Display for Step {
             Self::WriteTarget { key, .. } => write!(f, "write Secret {key}"),
             Self::DeleteTarget { key, .. } => write!(f, "delete Secret {key}"),
             Self::Nudge { push_secret, .. } => write!(f, "annotate the PushSecret {push_secret}"),
+            Self::Pods(step) => step.fmt(f),
+        }
+    }
+}
+
+impl PodStep {
+    pub(super) fn explain(&self, fault: &Fault) -> String {
+        format!("the operator cannot {self} ({fault})")
+    }
+}
+
+impl fmt::Display for PodStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::List { namespace, .. } => write!(f, "list the Pods in {namespace}"),
+            Self::Read { workload, .. } => write!(f, "read {workload}"),
+            Self::Restart { workload, .. } => write!(f, "restart {workload}"),
         }
     }
 }

@@ -29,6 +29,7 @@ pub mod status;
 pub mod stored_tokens;
 pub mod token_check;
 pub mod wait;
+pub mod workloads;
 
 pub use error::{Error, ErrorKind};
 pub use grade::Grade;

@@ -5,11 +5,12 @@ use super::{
     legacy::LegacyTokens,
     stored_tokens,
     token_check::{self, Objection},
+    workloads,
 };
 use crate::{
     api::{Condition, ConditionStatus, Outcome},
     cluster::Cluster,
-    rotation::{Rotation, StateReason},
+    rotation::{Rotation, StateReason, WarningReason},
     time::{Time, relative},
 };
 
@@ -18,7 +19,8 @@ use crate::{
 pub struct LiveCheck {
     objection: Option<Objection>,
     has_expired: bool,
-    legacy_tokens: Option<String>,
+    /// About workloads that need restarts, and about legacy tokens.
+    warnings: Vec<String>,
 }
 
 impl LiveCheck {
@@ -26,7 +28,14 @@ impl LiveCheck {
     pub async fn gather(home: &Cluster, issuer: Option<&Cluster>, rotation: &Rotation, now: Time) -> Self {
         let current = rotation.status.current.as_ref();
         let has_expired = current.is_some_and(|current| current.expires_at <= now);
-        let Some(issuer) = issuer else { return Self { objection: None, has_expired, legacy_tokens: None } };
+        // The operator's own warning is the more exact one.
+        let is_named = rotation
+            .status
+            .condition(Condition::WARNING)
+            .is_some_and(|it| it.reason == WarningReason::PodsNeedRestart);
+        let workloads = workloads::warnings(home, (!is_named).then_some(rotation)).await;
+        let mut warnings = Vec::from_iter(workloads.iter().map(ToString::to_string));
+        let Some(issuer) = issuer else { return Self { objection: None, has_expired, warnings } };
         let objection = async {
             let named = current.filter(|_| !has_expired)?;
             let issued = stored_tokens::read_current(home, rotation).await.ok().flatten();
@@ -34,7 +43,8 @@ impl LiveCheck {
         };
         let account = rotation.spec.as_ref().ok().map(|spec| &spec.service_account);
         let (objection, legacy) = tokio::join!(objection, LegacyTokens::find(issuer, account));
-        Self { objection, has_expired, legacy_tokens: account.and_then(|account| legacy.warning(account)) }
+        warnings.extend(account.and_then(|account| legacy.warning(account)));
+        Self { objection, has_expired, warnings }
     }
 
     pub fn problems(&self) -> impl Iterator<Item = (Grade, &str)> {
@@ -44,7 +54,7 @@ impl LiveCheck {
                 (Grade::Warning, doubt.as_str())
             }
         });
-        objection.chain(self.legacy_tokens.iter().map(|warning| (Grade::Warning, warning.as_str())))
+        objection.chain(self.warnings.iter().map(|warning| (Grade::Warning, warning.as_str())))
     }
 
     /// Like [`readiness`], corrected by what was seen.

@@ -32,6 +32,7 @@ mod interference;
 mod kubeconfigs;
 mod logs;
 mod manifests;
+mod pods;
 mod preflight;
 mod proof;
 mod quiet;

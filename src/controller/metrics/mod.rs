@@ -44,6 +44,7 @@ pub struct Metrics {
     exported: Registry,
     rotations: Family<Labels<1>, Counter>,
     retirements: Family<Labels<1, String>, Counter>,
+    restarts: Counter,
     revocation_time: Histogram,
     reconcile_time: Histogram,
     api_requests: Family<Labels<2, String>, Counter>,
@@ -61,6 +62,7 @@ impl Metrics {
             exported: Registry::with_prefix("tokenrotor"),
             rotations: Family::default(),
             retirements: Family::default(),
+            restarts: Counter::default(),
             revocation_time: Histogram::new(REVOCATION_BUCKETS),
             reconcile_time: Histogram::new(RECONCILE_BUCKETS),
             api_requests: Family::default(),
@@ -80,6 +82,11 @@ impl Metrics {
         exported.register("build_info", "The operator's version", build);
         exported.register("rotations", "Attempts to change a current token", metrics.rotations.clone());
         exported.register("retirements", "Outcomes that retired tokens reached", metrics.retirements.clone());
+        exported.register(
+            "workload_restarts",
+            "Workloads that were restarted for a new token",
+            metrics.restarts.clone(),
+        );
         exported.register(
             "revocation_duration_seconds",
             "Time from the deletion of a marker to the proof that its token is rejected",
@@ -114,6 +121,7 @@ impl Metrics {
         match event {
             RotationEvent::Issued { .. } => self.count_rotation(ISSUED),
             RotationEvent::RolledBack(_) => self.count_rotation(ROLLED_BACK),
+            RotationEvent::Restarted { .. } => _ = self.restarts.inc(),
             RotationEvent::Retired(token) => {
                 // The outcome comes from the ledger, where anything can be written.
                 if let Some(counter) = self.retirements.get(&[("outcome", token.outcome.to_string())]) {

@@ -1,5 +1,6 @@
 //! Two API servers on one store: Secrets, one ServiceAccount, one rotation, and tokens.
 
+mod pods;
 mod pushes;
 mod restore;
 mod secrets;
@@ -11,7 +12,7 @@ use chrono::TimeDelta;
 use serde_json::json;
 
 use self::tokens::Minted;
-pub use self::{pushes::Pusher, restore::Etcd, tokens::token};
+pub use self::{pods::Deployment, pushes::Pusher, restore::Etcd, tokens::token};
 use super::{Call, CallKind, Fence, remote::OtherCluster, rotation_key, shared::Shared};
 use crate::{
     api::{
@@ -48,6 +49,7 @@ pub struct Server {
     pub push_secret: Option<PushSecret>,
     /// Absent if a test answers for the PushSecret by hand.
     pub pusher: Option<Pusher>,
+    pub deployment: Option<Deployment>,
     pub quirks: Shared<Quirks>,
     pub tokens: Shared<Vec<Minted>>,
     /// Each name counts its own versions, so that writes to different Secrets commute.
@@ -70,6 +72,7 @@ pub struct Quirks {
     /// The tokens before this one were signed with a key that is gone.
     pub first_with_the_key: usize,
     pub ignores_binding: bool,
+    pub has_slow_pod_lists: bool,
     pub endpoints: Arc<Endpoints>,
 }
 
@@ -110,6 +113,7 @@ impl Server {
             account: None,
             push_secret: None,
             pusher: None,
+            deployment: None,
             quirks: Shared::new(Quirks::default()),
             tokens: Shared::new(Vec::new()),
             secrets: Shared::new(BTreeMap::new()),
@@ -264,6 +268,7 @@ impl Server {
                 push.nudge = Some(nudge.clone());
                 Reply::Nudged { target, nudge, push_secret: push.clone() }
             }
+            Step::Pods(step) => Reply::Pods(self.run_pod_step(step)?),
         })
     }
 

@@ -11,6 +11,7 @@ mod issue;
 mod ledger;
 mod model_check;
 mod pauses;
+mod pods;
 mod proof;
 mod remote;
 mod repair;

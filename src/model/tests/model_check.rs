@@ -11,6 +11,7 @@ use crate::{
         scenario::{Scenario, assert_contains},
         search::search,
     },
+    workload::Via,
 };
 
 /// Where a search starts.
@@ -28,6 +29,8 @@ enum Start {
     RotationAfterBackup,
     /// The first token was pushed, and a rotation follows.
     Push,
+    /// A Deployment that consents to restarts has the first token by `env`, and a rotation follows.
+    Rollout,
     Deletion,
 }
 
@@ -51,6 +54,10 @@ impl Start {
             Self::Push => {
                 scenario.server().install_pusher();
                 scenario.settle().ask(Rotate)
+            }
+            Self::Rollout => {
+                scenario.run(0).server().deploy(Via::Env, true);
+                scenario.run(0).ask(Rotate)
             }
             Self::Deletion => scenario.run(0).ask(Rotate).run(0).suffer(DeleteRotation),
         };
@@ -186,6 +193,14 @@ fn no_token_is_revoked_before_its_successor_is_pushed() {
         &[SlowPush, PushEnds, Crash, LoseReply],
         2,
     );
+}
+
+#[test]
+fn no_token_is_revoked_under_a_running_container() {
+    let world = |grace| Start::Rollout.world_of(json!({"gracePeriod": grace}), None, false);
+    check_in(&world("0s"), Start::Rollout, &[PodIsReplaced, RollsOn, Crash, Fail, LoseReply], 2);
+    check_in(&world("0s"), Start::Rollout, &[TakeOver, Refuse, Delete(TARGET), Delete(LEDGER), Wait(90)], 1);
+    check_in(&world("1m"), Start::Rollout, &[Request(Rollback), Request(Revoke), RollsOn, Crash], 2);
 }
 
 #[test]

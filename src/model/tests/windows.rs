@@ -200,7 +200,8 @@ proptest! {
         let scenario = begin((fields.clone(), start));
         let spec = scenario.rotation().spec.clone().unwrap();
         if let Some(warning) = about_gap(&spec, spec.asked.lifetime.into(), now(&scenario)) {
-            let named = warning.message.split_once("raise spec.lifetime to ").unwrap().1.split_once(',').unwrap().0;
+            let hint = warning.hint.unwrap();
+            let named = hint.split_once("raise spec.lifetime to ").unwrap().1.split_once(',').unwrap().0;
             fields["lifetime"] = json!(named);
         }
         let mut scenario = begin((fields, start));

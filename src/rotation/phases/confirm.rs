@@ -12,7 +12,7 @@ use crate::{
 
 pub fn nudge(targets: Targets<'_>, slots: &Slots, now: Time) -> Option<Step> {
     targets.ledger.deliverable(slots, now)?;
-    targets.listed().find_map(|target| match targets.state(target) {
+    targets.listed().find_map(|target| match targets.confirmation(target) {
         TargetProgress::Awaiting(Awaited::Nudge { push_secret, version, nudge }) => {
             Some(Step::Nudge { target: target.key.clone(), push_secret, version, nudge })
         }

@@ -8,6 +8,7 @@ pub mod extend;
 pub mod grace;
 pub mod inspect;
 pub mod issue;
+pub mod pods;
 pub mod preflight;
 pub mod proof;
 pub mod repair;

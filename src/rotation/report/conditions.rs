@@ -2,7 +2,7 @@
 
 use chrono::SubsecRound;
 
-use super::{MAX_MESSAGE, events, warnings, windows};
+use super::{MAX_MESSAGE, events, pods, warnings, windows};
 use crate::{
     api::{
         Cause, Condition,
@@ -17,7 +17,7 @@ use crate::{
         problem::{Problem, Reason, StateReason},
         schedule,
         spec::Rotation,
-        state::{Backoffs, State, TargetProgress, Targets, Task, problems},
+        state::{Backoffs, State, TargetProgress, TargetView, Targets, Task, problems},
     },
     time::{Time, stamp},
 };
@@ -67,9 +67,7 @@ pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
         (Condition::PREVIOUS_REVOKED, previous_revoked(targets, now)),
         (
             Condition::WARNING,
-            by_the_preflight(Condition::WARNING, &|checks| {
-                warning(rotation, ledger, checks, mismatch.is_some(), now)
-            }),
+            by_the_preflight(Condition::WARNING, &|checks| warning(targets, checks, mismatch.is_some(), now)),
         ),
     ];
     let condition = |(kind, verdict): (&str, Option<Verdict>)| {
@@ -307,8 +305,11 @@ fn previous_revoked(targets: Targets<'_>, now: Time) -> Option<Verdict> {
 
 fn outgoing(previous: &Outgoing, targets: Targets<'_>, now: Time) -> Verdict {
     let revision = previous.issued.revision;
-    let awaited: Vec<String> =
-        targets.holding_back(previous).map(|target| format!("Secret {}", target.key)).collect();
+    let name = |target: &TargetView| match targets.state(target) {
+        TargetProgress::AwaitingPods => format!("the Pods of Secret {}", target.key),
+        _ => format!("Secret {}", target.key),
+    };
+    let awaited: Vec<String> = targets.holding_back(previous).map(name).collect();
     match previous.grace_ends_at {
         Some(end) if now < end || awaited.is_empty() => {
             verdict(False, StateReason::InGrace, format!("revision {revision} works until {}", stamp(end)))
@@ -323,24 +324,21 @@ fn outgoing(previous: &Outgoing, targets: Targets<'_>, now: Time) -> Verdict {
     }
 }
 
-fn warning(
-    rotation: &Rotation,
-    ledger: &Ledger,
-    checks: &Preflight,
-    is_outdated: bool,
-    now: Time,
-) -> Option<Verdict> {
+fn warning(targets: Targets<'_>, checks: &Preflight, is_outdated: bool, now: Time) -> Option<Verdict> {
+    let Targets { rotation, ledger, .. } = targets;
     let spec = rotation.spec.as_ref().ok()?;
     // A token that was minted for an earlier spec says nothing of what the server grants for this one.
     let current = ledger.current.iter().filter(|current| current.restored_until.is_none() && !is_outdated);
     let timing = current.flat_map(|current| warnings::about_timing(spec, current.lifetime()));
-    let mut all = Vec::from_iter(warnings::about_address(spec, &checks.endpoints));
+    let mut all = pods::warnings(targets, now);
+    all.extend(warnings::about_address(spec, &checks.endpoints));
     all.extend(windows::about_next_rotation(rotation, ledger, now).filter(|_| !is_outdated));
     all.extend(windows::about_revocation(spec, ledger));
     all.extend(timing);
     if all.iter().all(|warning| warning.reason != WarningReason::GraceShortened) {
         all.extend(windows::about_grace(spec, ledger));
     }
-    let messages: Vec<&str> = all.iter().map(|warning| warning.message.as_str()).collect();
+    all.extend(pods::not_checked_in_grace(targets));
+    let messages: Vec<String> = all.iter().map(ToString::to_string).collect();
     Some(verdict(True, all.first()?.reason, messages.join("; ")))
 }

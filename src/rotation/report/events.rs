@@ -28,6 +28,10 @@ pub enum RotationEvent {
     },
     RolledBack(TokenStatus),
     Retired(RetiredToken),
+    Restarted {
+        workload: String,
+        revision: i64,
+    },
     Warning(Warning),
     /// A condition that is new in the status, and needs attention.
     Condition(Condition),
@@ -40,7 +44,7 @@ fn warning(reason: WarningReason, message: impl Into<String>) -> RotationEvent {
 impl RotationEvent {
     pub fn is_warning(&self) -> bool {
         match self {
-            Self::Issued { .. } | Self::RolledBack(_) => false,
+            Self::Issued { .. } | Self::RolledBack(_) | Self::Restarted { .. } => false,
             Self::Retired(record) => matches!(record.outcome, Outcome::StillAccepted | Outcome::Unconfirmed),
             Self::Warning(_) | Self::Condition(_) => true,
         }
@@ -60,6 +64,7 @@ impl RotationEvent {
             Self::Issued { .. } => "Issued".to_owned(),
             Self::RolledBack(_) => "RolledBack".to_owned(),
             Self::Retired(record) => record.outcome.to_string(),
+            Self::Restarted { .. } => "Restarted".to_owned(),
             Self::Warning(warning) => warning.reason.to_string(),
             Self::Condition(condition) => condition.reason.clone(),
         }
@@ -72,24 +77,33 @@ impl RotationEvent {
             }
             Self::RolledBack(token) => format!("revision {} is current again", token.revision),
             Self::Retired(record) => describe(record),
-            Self::Warning(Warning { message, .. }) | Self::Condition(Condition { message, .. }) => {
-                message.clone()
+            Self::Restarted { workload, revision } => {
+                format!("{workload} was restarted for revision {revision}")
             }
+            Self::Warning(warning) => warning.to_string(),
+            Self::Condition(condition) => condition.message.clone(),
         }
     }
 
     /// The problems and refusals that are new in a status.
     pub fn between(before: &TokenRotationStatus, after: &TokenRotationStatus) -> Vec<Self> {
-        let is_worth_an_event = |condition: &&Condition| match condition.kind.as_str() {
-            Condition::STALLED | Condition::RECONCILING => condition.reason != StateReason::WaitingForSlot,
+        use WarningReason::{NoPublicAddress, NoWindowFits, PodsNeedRestart, RolloutStuck};
+        let is_about_pods = |it: &Condition| it.reason == PodsNeedRestart || it.reason == RolloutStuck;
+        let is_worth_an_event = |it: &&Condition| match it.kind.as_str() {
+            Condition::STALLED | Condition::RECONCILING => it.reason != StateReason::WaitingForSlot,
             // The other warnings are announced with each token.
-            Condition::WARNING => [WarningReason::NoPublicAddress, WarningReason::NoWindowFits]
-                .iter()
-                .any(|it| condition.reason == *it),
+            Condition::WARNING => {
+                it.reason == NoPublicAddress || it.reason == NoWindowFits || is_about_pods(it)
+            }
             _ => false,
         };
-        let is_new =
-            |now: &&Condition| before.condition(&now.kind).is_none_or(|then| then.reason != now.reason);
+        // The same Pods are news again when their token dies.
+        let is_new = |now: &&Condition| {
+            let then = before.condition(&now.kind);
+            then.is_none_or(|then| {
+                then.reason != now.reason || (is_about_pods(now) && then.message != now.message)
+            })
+        };
         let problems = after.conditions.iter().filter(is_worth_an_event).filter(is_new);
         let refusals = new_answers(before, after)
             .filter(|(_, request)| request.result == RequestResult::Refused)
@@ -113,9 +127,14 @@ pub fn new_answers<'a>(
 }
 
 /// What has happened to the tokens since this was last called.
-pub fn take_events(State { rotation, ledger, warnings, runtime, .. }: &mut State) -> Vec<RotationEvent> {
+pub fn take_events(
+    State { rotation, ledger, warnings, restarts, runtime, .. }: &mut State,
+) -> Vec<RotationEvent> {
     let announced = &mut runtime.announced;
     let mut events: Vec<_> = warnings.drain(..).map(RotationEvent::Warning).collect();
+    events.extend(
+        restarts.drain(..).map(|(workload, revision)| RotationEvent::Restarted { workload, revision }),
+    );
     let retired = ledger.history().rev().filter(|record| is_news(record, announced));
     events.extend(retired.map(|record| RotationEvent::Retired(in_whole_seconds(record))));
     if let Some(current) =

@@ -2,6 +2,7 @@
 
 mod conditions;
 mod events;
+pub mod pods;
 mod status;
 pub mod warnings;
 pub mod windows;

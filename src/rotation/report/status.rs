@@ -1,7 +1,7 @@
 //! The status, derived from the end of a reconcile. No text in it depends on the time of that reconcile,
 //! so a rotation at rest gives the same status and is not written.
 
-use super::{MAX_MESSAGE, conditions, in_whole_seconds};
+use super::{MAX_MESSAGE, conditions, in_whole_seconds, pods};
 use crate::{
     api::{
         Duration, RequestKind, RequestStatus, Requests, TargetState, TargetStatus, TokenRotationStatus,
@@ -53,13 +53,17 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
 
 fn target_status(target: &TargetView, targets: Targets<'_>) -> TargetStatus {
     let ledger = targets.ledger;
+    let revision = ledger.current.as_ref().map_or(0, |current| current.revision);
     let (state, message) = match targets.state(target) {
         TargetProgress::Pending => (TargetState::Pending, None),
         TargetProgress::Failed(problem) | TargetProgress::NotPassedOn(problem) => {
             (TargetState::Failed, Some(problem.to_string()))
         }
+        TargetProgress::AwaitingPods => (
+            TargetState::AwaitingPods,
+            targets.awaited_pods(target).map(|wait| pods::awaited(wait, revision)),
+        ),
         TargetProgress::Awaiting(awaited) => {
-            let revision = ledger.current.as_ref().map_or(0, |current| current.revision);
             let (state, message) = awaited.describe(targets.rotation.key(), revision);
             (state, Some(message))
         }

@@ -24,11 +24,9 @@ pub fn about_timing(spec: &ValidSpec, granted: TimeDelta) -> Vec<Warning> {
 
 fn capped_lifetime(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) -> Option<Warning> {
     let (asked, granted, interval) = (spec.asked.lifetime, in_seconds(granted), in_seconds(interval));
-    (granted < asked).then(|| Warning {
-        reason: WarningReason::LifetimeCapped,
-        message: format!(
-            "the API server granted {granted} of the {asked} asked for; the token is replaced every {interval}. To end this warning, lower spec.lifetime"
-        ),
+    (granted < asked).then(|| {
+        let cause = format!("the API server granted {granted} of the {asked} asked for; the token is replaced every {interval}");
+        Warning::new(WarningReason::LifetimeCapped, cause).with_hint("to end this warning, lower spec.lifetime")
     })
 }
 
@@ -37,13 +35,13 @@ fn shortened_rotation(spec: &ValidSpec, interval: TimeDelta) -> Option<Warning> 
     let wanted = spec.rotate_every.filter(|wanted| interval < *wanted)?;
     let default = if lifetime == DEFAULT_LIFETIME { ", the default" } else { "" };
     let enough = in_whole_minutes(TimeDelta::from(wanted) * 10 / 9);
-    Some(Warning {
-        reason: WarningReason::RotationShortened,
-        message: format!(
-            "the token is replaced every {interval}, not {wanted}, since spec.lifetime is {lifetime}{default}: \
-             raise spec.lifetime to at least {enough}"
-        ),
-    })
+    let cause = format!(
+        "the token is replaced every {interval}, not {wanted}, since spec.lifetime is {lifetime}{default}"
+    );
+    Some(
+        Warning::new(WarningReason::RotationShortened, cause)
+            .with_hint(format!("raise spec.lifetime to at least {enough}")),
+    )
 }
 
 /// Only a grace period that was asked for, and that ends in a revocation, is worth a warning.
@@ -52,17 +50,16 @@ fn shortened_grace(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) ->
     let earliest = Schedule::new(Time::UNIX_EPOCH, granted, spec.interval_for(granted), "").earliest;
     let (to_next_rotation, to_expiry) = (earliest - Time::UNIX_EPOCH, granted - interval);
     let least = in_seconds(to_next_rotation.min(to_expiry));
-    let cause = if to_next_rotation <= to_expiry {
+    let (end, raise) = if to_next_rotation <= to_expiry {
         let enough = in_whole_minutes(TimeDelta::from(wanted) * 20 / 19);
-        format!("at the next rotation: raise spec.rotateEvery to at least {enough}")
+        ("at the next rotation", format!("spec.rotateEvery to at least {enough}"))
     } else {
-        "when the previous token expires: raise spec.lifetime".to_owned()
+        ("when the previous token expires", "spec.lifetime".to_owned())
     };
-    (least < wanted).then(|| Warning {
-        reason: WarningReason::GraceShortened,
-        message: format!(
-            "the grace period can be as short as {least}, not {wanted}, since it ends {cause}, or lower spec.gracePeriod"
-        ),
+    (least < wanted).then(|| {
+        let cause = format!("the grace period can be as short as {least}, not {wanted}, since it ends {end}");
+        Warning::new(WarningReason::GraceShortened, cause)
+            .with_hint(format!("raise {raise}, or lower spec.gracePeriod"))
     })
 }
 
@@ -78,14 +75,14 @@ pub fn about_address(spec: &ValidSpec, endpoints: &Endpoints) -> Option<Warning>
         Some(cause) => format!("cannot be used ({cause}), so unless it has one already,"),
         None => "does not exist, so".to_owned(),
     };
-    (!names.is_empty()).then(|| Warning {
-        reason: WarningReason::NoPublicAddress,
-        message: format!(
+    (!names.is_empty()).then(|| {
+        let cause = format!(
             "the ConfigMap kube-public/cluster-info {cause} Secret {} gets the address that the operator uses. \
-             In a Pod that is the Service's cluster IP, which is of no use outside the cluster: \
-             run the operator with --public-server, or set the target's endpoint to InCluster",
+             In a Pod that is the Service's cluster IP, which is of no use outside the cluster",
             names.join(", "),
-        ),
+        );
+        Warning::new(WarningReason::NoPublicAddress, cause)
+            .with_hint("run the operator with --public-server, or set the target's endpoint to InCluster")
     })
 }
 

@@ -21,23 +21,23 @@ pub(super) fn about_next_rotation(rotation: &Rotation, ledger: &Ledger, now: Tim
     let next = schedule::next_replacement(rotation, ledger, now).filter(|next| next.lacks_window)?;
     let current = ledger.current.as_ref()?;
     let message = format!(
-        "revision {} is replaced at {}, outside the windows, since none is left before it has used 90% of its life: \
-         add a window, or raise spec.lifetime to what `tokenrotor preflight` names",
+        "revision {} is replaced at {}, outside the windows, since none is left before it has used 90% of its life",
         current.revision,
         stamp(next.at),
     );
-    Some(Warning::new(WarningReason::NoWindowFits, message))
+    let hint = "add a window, or raise spec.lifetime to what `tokenrotor preflight` names";
+    Some(Warning::new(WarningReason::NoWindowFits, message).with_hint(hint))
 }
 
 pub(super) fn about_revocation(spec: &ValidSpec, ledger: &Ledger) -> Option<Warning> {
     let (previous, end) = running_grace(spec, ledger)?;
     (!spec.windows.allow(end) && !ledger.was_extended_to(end)).then(|| {
-        let (revision, cause) = (previous.revision, why_it_ends(previous, end));
+        let (revision, (cause, hint)) = (previous.revision, why_it_ends(previous, end));
         let message = format!(
             "revision {revision} stops working at {}, outside the windows, since {cause}",
             stamp(end)
         );
-        Warning::new(WarningReason::NoWindowFits, message)
+        Warning { hint: hint.map(str::to_owned), ..Warning::new(WarningReason::NoWindowFits, message) }
     })
 }
 
@@ -47,10 +47,8 @@ pub(super) fn about_grace(spec: &ValidSpec, ledger: &Ledger) -> Option<Warning> 
     let granted = Duration::saturating_from(end - ledger.current.as_ref()?.current_since() + ISSUE_LEEWAY);
     (granted < wanted).then(|| {
         let (revision, end) = (previous.revision, stamp(end));
-        let message = format!(
-            "revision {revision} works only until {end}, not for {wanted}: raise spec.lifetime, or add a window"
-        );
-        Warning::new(WarningReason::GraceShortened, message)
+        let message = format!("revision {revision} works only until {end}, not for {wanted}");
+        Warning::new(WarningReason::GraceShortened, message).with_hint("raise spec.lifetime, or add a window")
     })
 }
 
@@ -86,10 +84,10 @@ pub fn about_gap(spec: &ValidSpec, granted: TimeDelta, now: Time) -> Option<Warn
     };
     let message = format!(
         "the longest gap between windows is {gap}, from {}, and a token of {granted} cannot bridge it, \
-         so it is replaced outside them: {fix}",
+         so it is replaced outside them",
         stamp(from),
     );
-    Some(Warning::new(WarningReason::NoWindowFits, message))
+    Some(Warning::new(WarningReason::NoWindowFits, message).with_hint(fix))
 }
 
 /// The previous token and its end, if windows have a say in that.
@@ -98,9 +96,10 @@ fn running_grace<'a>(spec: &ValidSpec, ledger: &'a Ledger) -> Option<(&'a Issued
     previous.issued.marker.as_ref().and(Some((&previous.issued, previous.grace_ends_at?)))
 }
 
-fn why_it_ends(previous: &Issued, end: Time) -> &'static str {
+/// The cause, and a hint.
+fn why_it_ends(previous: &Issued, end: Time) -> (&'static str, Option<&'static str>) {
     match end < previous.expires_at {
-        true => "the next token needs its slot",
-        false => "it expires then: lower spec.rotateEvery, or raise spec.lifetime",
+        true => ("the next token needs its slot", None),
+        false => ("it expires then", Some("lower spec.rotateEvery, or raise spec.lifetime")),
     }
 }

@@ -12,7 +12,7 @@ pub use self::{
     due::{due, mismatch, next_replacement, next_rotation_at},
     forecast::{Change, forecast, unbridged_gap},
     grace::Grace,
-    next_reconcile::{is_check_due, next_reconcile},
+    next_reconcile::{is_check_due, next_reconcile, poll_pause},
     replacement::Replacement,
 };
 use super::ledger::Issued;

@@ -8,7 +8,7 @@ use crate::{
     rotation::{
         checks::confirmation::Awaited,
         ledger::Retired,
-        state::{RuntimeState, State, TargetProgress, problems},
+        state::{RuntimeState, State, TargetProgress, Task, problems},
     },
     time::Time,
 };
@@ -47,7 +47,7 @@ pub fn next_reconcile(mut state: State, now: Time) -> (RuntimeState, Time) {
 /// Whether the rotation waits for a change that no watch may report, and so must poll.
 fn is_waiting(state: &State) -> bool {
     let targets = state.targets();
-    let is_awaited = |target| match targets.state(target) {
+    let is_awaited = |target| match targets.confirmation(target) {
         TargetProgress::Awaiting(Awaited::Ack) => state.ledger.previous.is_some(),
         state => matches!(state, TargetProgress::Awaiting(_)),
     };
@@ -70,10 +70,23 @@ fn deadlines(State { rotation, ledger, runtime, .. }: &State, now: Time) -> impl
 }
 
 /// The times of calls to come. These stay due if a slow reconcile has overrun them.
-fn retries(State { ledger, runtime, .. }: &State, now: Time) -> impl Iterator<Item = Time> {
-    // Poll less often as the wait grows, from each second to each minute.
-    let pause = |since: Time| ((now - since) / 4).clamp(TimeDelta::seconds(1), TimeDelta::minutes(1));
+fn retries(state: &State, now: Time) -> impl Iterator<Item = Time> {
+    let State { ledger, runtime, .. } = state;
+    let pod_calls =
+        state.targets().pod_waits().filter_map(move |(target, wait)| match wait.has_calls_left() {
+            true => Some(now),
+            false => runtime
+                .backoffs
+                .allow(&Task::Pods(target.key.namespace.clone()))
+                .then(|| wait.next_list_at.unwrap_or(now)),
+        });
     (runtime.proofs.coming_probes(ledger, &runtime.backoffs).map(|probe| probe.at))
         .chain(runtime.backoffs.iter().map(|(_, backoff)| backoff.retry_at))
-        .chain(runtime.waiting_since.map(|since| now + pause(since)))
+        .chain(runtime.waiting_since.map(|since| now + poll_pause(since, now)))
+        .chain(pod_calls)
+}
+
+/// Poll less often as the wait grows, from each second to each minute.
+pub fn poll_pause(waiting_since: Time, now: Time) -> TimeDelta {
+    ((now - waiting_since) / 4).clamp(TimeDelta::seconds(1), TimeDelta::minutes(1))
 }

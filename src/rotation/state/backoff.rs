@@ -22,6 +22,8 @@ pub enum Task {
     Target(ObjectKey),
     Nudge(ObjectKey),
     Probe(i64),
+    /// In this namespace.
+    Pods(String),
 }
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]

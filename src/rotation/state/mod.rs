@@ -3,6 +3,7 @@
 
 mod backoff;
 mod doubts;
+mod pods;
 pub mod problems;
 mod proofs;
 mod reads;
@@ -19,6 +20,7 @@ use chrono::TimeDelta;
 pub use self::{
     backoff::{Backoffs, Task},
     doubts::Doubt,
+    pods::{OldWorkload, PodGate, PodWait, RestartState},
     proofs::Proofs,
     reads::SecretReads,
     runtime::{Announced, RuntimeState},
@@ -26,7 +28,7 @@ pub use self::{
     targets::{TargetProgress, TargetView, Targets},
 };
 use super::{
-    checks::preflight,
+    checks::{pods::Write, preflight},
     ledger::{Issued, LastLedger, Ledger, RecoverySources},
     problem::Warning,
     spec::Rotation,
@@ -90,6 +92,9 @@ pub struct State {
     pub(super) reviews: Reviews,
     /// Those that are yet to be announced.
     pub(super) warnings: Vec<Warning>,
+    /// Each restarted workload that is yet to be announced, with the revision that it was restarted for.
+    pub(super) restarts: Vec<(String, i64)>,
+    pub(super) workload_calls: u32,
     pub(super) runtime: RuntimeState,
 }
 
@@ -154,7 +159,7 @@ impl State {
             replay::answer_old_revoke(&rotation, &slots, was_lost, &mut ledger);
         }
         runtime.proofs.track(&ledger, &slots, false, settings.auth_cache_ttl, now);
-        Ok(Self {
+        let mut state = Self {
             rotation,
             settings,
             started_at: now,
@@ -167,8 +172,12 @@ impl State {
             candidate: None,
             reviews: Reviews::new(),
             warnings,
+            restarts: Vec::new(),
+            workload_calls: 0,
             runtime,
-        })
+        };
+        state.follow_targets(|written_at| Write::sent_at(written_at, now));
+        Ok(state)
     }
 
     /// The markers that are not yet deleted. For a `revoke` or a deletion, unclaimed ones count too.
@@ -211,6 +220,19 @@ impl State {
         self.runtime.proofs.track(&self.ledger, &self.slots, is_blind, cache_ttl, now);
     }
 
+    /// Begins to wait for the Pods of each target whose token or address is new. `write` gets its receipt's time.
+    pub(super) fn follow_targets(&mut self, write: impl Fn(Time) -> Write) {
+        let targets = self.targets();
+        let delivered = targets.listed().filter_map(|target| {
+            let (content, written_at) = targets.content(target)?;
+            Some((target.key.clone(), content, targets.had_no_old_pods(target), written_at))
+        });
+        for (key, content, was_closed, written_at) in Vec::from_iter(delivered) {
+            self.runtime.pods.see(&key, content, was_closed, write(written_at));
+        }
+        self.runtime.pods.keep(|key| self.target_views.iter().any(|target| target.key == *key));
+    }
+
     pub(super) fn is_revoking(&self) -> bool {
         let (ledger, revoke) = (&self.ledger, RequestKind::Revoke);
         let is_new = self.rotation.requests.get(&revoke).is_some_and(|id| !ledger.has_seen(revoke, id));
@@ -218,8 +240,8 @@ impl State {
     }
 
     pub(super) fn targets(&self) -> Targets<'_> {
-        let RuntimeState { backoffs, nudges, .. } = &self.runtime;
-        Targets { all: &self.target_views, rotation: &self.rotation, ledger: &self.ledger, backoffs, nudges }
+        let Self { rotation, ledger, runtime: RuntimeState { backoffs, nudges, pods, .. }, .. } = self;
+        Targets { all: &self.target_views, rotation, ledger, backoffs, nudges, pods }
     }
 
     pub(super) fn into_runtime(self) -> RuntimeState {

@@ -7,6 +7,7 @@ use chrono::TimeDelta;
 use super::{
     backoff::{Backoffs, Task},
     doubts::Doubts,
+    pods::PodWaits,
     proofs::Proofs,
     targets::TargetView,
 };
@@ -24,6 +25,7 @@ use crate::{
 pub struct RuntimeState {
     pub(in crate::rotation) backoffs: Backoffs,
     pub(in crate::rotation) nudges: Nudges,
+    pub(in crate::rotation) pods: PodWaits,
     pub(in crate::rotation) proofs: Proofs,
     pub(in crate::rotation) check: PeriodicCheck,
     pub(in crate::rotation) doubts: Doubts,
@@ -66,6 +68,7 @@ impl RuntimeState {
         Self {
             backoffs: Backoffs::default(),
             nudges: Nudges::default(),
+            pods: PodWaits::default(),
             proofs: Proofs::default(),
             check: PeriodicCheck { checked_at: now, is_owed: true },
             doubts: Doubts::default(),
@@ -96,6 +99,7 @@ impl RuntimeState {
         self.proofs.clock_jumped(jump);
         self.backoffs.clock_jumped(jump);
         self.doubts.clock_jumped(jump);
+        self.pods.clock_jumped(jump);
         self.grace_jump += jump;
         self.waiting_since.iter_mut().chain([&mut self.check.checked_at]).for_each(|time| *time += jump);
     }

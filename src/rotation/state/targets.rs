@@ -2,15 +2,16 @@
 
 use super::{
     backoff::{Backoffs, Task},
+    pods::{Content, PodGate, PodWait, PodWaits},
     refusals::explain,
 };
 use crate::{
     api::{
-        Target,
+        Target, TargetState,
         names::{self, ObjectKey},
     },
     delivery::{
-        Owner, StoredSecret,
+        Owner, Server, StoredSecret,
         target::{self, Ownership, Receipt},
     },
     evidence::{Marker, marker_uid},
@@ -22,6 +23,7 @@ use crate::{
         problem::{Problem, Warning},
         spec::Rotation,
     },
+    time::Time,
     token::Token,
 };
 
@@ -33,6 +35,7 @@ pub struct TargetView {
     pub found: Found,
     pub confirmation: Confirmation,
     pub(super) carried: Vec<Token>,
+    server: Option<Server>,
 }
 
 #[derive(Debug, Eq, PartialEq)]
@@ -44,13 +47,15 @@ pub enum TargetProgress {
     NotPassedOn(Problem),
     /// It holds the token, and its consumer has yet to confirm that.
     Awaiting(Awaited),
+    /// It holds the token, and Pods from before that may still run.
+    AwaitingPods,
     Delivered,
 }
 
 impl TargetView {
     pub fn new(key: ObjectKey, spec: Option<Target>, found: Found, push_secret: Found<PushSecret>) -> Self {
         let confirmation = Confirmation::new(&key, spec.as_ref(), push_secret);
-        let mut view = Self { key, spec, found: Ok(None), confirmation, carried: Vec::new() };
+        let mut view = Self { key, spec, found: Ok(None), confirmation, carried: Vec::new(), server: None };
         view.set(found);
         view
     }
@@ -58,6 +63,12 @@ impl TargetView {
     pub fn set(&mut self, found: Found) {
         self.found = found;
         self.carried = self.secret().map(target::carried_tokens).unwrap_or_default();
+        self.server =
+            self.spec.as_ref().zip(self.secret()).and_then(|(spec, it)| target::delivered_server(spec, it));
+    }
+
+    pub fn awaits_pods(&self) -> bool {
+        self.spec.as_ref().is_some_and(|spec| spec.await_pods != Some(false))
     }
 
     pub fn secret(&self) -> Option<&StoredSecret> {
@@ -123,6 +134,7 @@ pub struct Targets<'a> {
     pub ledger: &'a Ledger,
     pub(super) backoffs: &'a Backoffs,
     pub(super) nudges: &'a Nudges,
+    pub(super) pods: &'a PodWaits,
 }
 
 impl<'a> Targets<'a> {
@@ -135,7 +147,20 @@ impl<'a> Targets<'a> {
         self.all.iter().filter(move |target| self.backoffs.allow(&Task::Target(target.key.clone())))
     }
 
+    /// Pods come before the other gates, so that any other state in the status says that they have followed.
     pub fn state(self, target: &TargetView) -> TargetProgress {
+        match self.confirmation(target) {
+            TargetProgress::Awaiting(_) | TargetProgress::Delivered
+                if self.awaited_pods(target).is_some() =>
+            {
+                TargetProgress::AwaitingPods
+            }
+            progress => progress,
+        }
+    }
+
+    /// The target's state, apart from its Pods.
+    pub fn confirmation(self, target: &TargetView) -> TargetProgress {
         if let Err(problem) = target.ownership(&self.rotation.owner) {
             return TargetProgress::Failed(problem);
         }
@@ -155,6 +180,53 @@ impl<'a> Targets<'a> {
                 None => awaited.map_or(TargetProgress::Delivered, TargetProgress::Awaiting),
             },
         }
+    }
+
+    /// Absent unless the target holds the current token.
+    pub fn pod_gate(self, target: &TargetView) -> Option<&'a PodGate> {
+        self.content(target).and(self.pods.gate(&target.key))
+    }
+
+    pub fn pod_waits(self) -> impl Iterator<Item = (&'a TargetView, &'a PodWait)> {
+        self.listed().filter_map(move |target| Some((target, self.pod_wait(target)?)))
+    }
+
+    pub fn awaited_pods(self, target: &TargetView) -> Option<&'a PodWait> {
+        self.pod_wait(target).filter(|_| target.awaits_pods())
+    }
+
+    fn pod_wait(self, target: &TargetView) -> Option<&'a PodWait> {
+        self.pods.wait(&target.key).filter(|_| self.content(target).is_some())
+    }
+
+    /// What a target holds for its Pods, and when that was written. The operator reads the hub's credential
+    /// itself, and a deleted rotation leaves nothing for a Pod to follow.
+    pub(super) fn content(self, target: &TargetView) -> Option<(Content, Time)> {
+        let Self { rotation, ledger, .. } = self;
+        target
+            .writable_secret(&rotation.owner)
+            .filter(|_| !rotation.renews_credential() && !rotation.is_deleted)?;
+        Some((
+            Content::of(ledger.current.as_ref()?, target.server.as_ref()),
+            self.receipt(target)?.written_at,
+        ))
+    }
+
+    /// Whether the status says that the target's Pods have followed it to the current token. The status can be
+    /// behind, so it is not believed while the previous token's grace or a restart may depend on it.
+    pub(super) fn had_no_old_pods(self, target: &TargetView) -> bool {
+        use TargetState::{AwaitingAck, AwaitingPush, Delivered};
+        let Self { rotation, ledger, .. } = self;
+        let revision = ledger.current.as_ref().map(|current| current.revision);
+        let mut published = rotation.status.targets.iter();
+        ledger
+            .previous
+            .as_ref()
+            .is_none_or(|previous| previous.grace_ends_at.is_some() && target.awaits_pods())
+            && published.any(|it| {
+                (&it.namespace, &it.name, it.revision) == (&target.key.namespace, &target.key.name, revision)
+                    && matches!(it.state, Delivered | AwaitingAck | AwaitingPush)
+            })
     }
 
     /// The targets for which the previous token is kept.
@@ -192,9 +264,16 @@ impl<'a> Targets<'a> {
         target.carries(previous) || (target.spec.is_some() && is_deliverable && !was_refused)
     }
 
+    /// Whether one of the three gates is open: the acknowledgement, the push or the Pods.
     fn is_unconfirmed(self, target: &TargetView) -> bool {
-        target.confirmation.is_wanted()
+        let progress = self.confirmation(target);
+        // After the ledger's loss, a target that has the current token is written again before its Pods are listed.
+        let has_unknown_pods = progress == TargetProgress::Pending
+            && target.awaits_pods()
+            && self.ledger.current.as_ref().is_some_and(|current| target.carries(current));
+        let awaits_a_confirmation = target.confirmation.is_wanted()
             && target.ownership(&self.rotation.owner).is_ok()
-            && self.state(target) != TargetProgress::Delivered
+            && progress != TargetProgress::Delivered;
+        has_unknown_pods || awaits_a_confirmation || self.awaited_pods(target).is_some_and(PodWait::needs_the_previous_token)
     }
 }

@@ -20,6 +20,7 @@ use super::{
     new_rotation::{Manifests, rotation_ref},
     session::Session,
     wait::{Readiness, Waiter},
+    workloads,
 };
 use crate::{
     api::{
@@ -164,6 +165,9 @@ impl<'a> Create<'a> {
         let rotation = self.await_ready(waiter).await?;
         if let Some(warning) = rotation.status.condition(Condition::WARNING) {
             home.progress.warn(&warning.message);
+        }
+        for warning in workloads::warnings(home.cluster, [&rotation]).await {
+            home.progress.warn(&warning.to_string());
         }
         let replaced_legacy_token = plan.target.as_ref().and_then(Choice::legacy_secret);
         Ok(Created { rotation, home: home.to_string(), replaced_legacy_token })

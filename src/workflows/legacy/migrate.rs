@@ -15,10 +15,10 @@ use crate::{
         Format,
         names::{self, ObjectKey},
     },
-    cluster::{Workload, WorkloadKind},
     legacy::LegacySecret,
     rotation::{Rotation, ValidSpec},
     workflows::{ClusterHandle, Error, session::Session},
+    workload::{Workload, WorkloadKind, WorkloadName},
 };
 
 /// What is left to do once the rotation is ready.
@@ -124,7 +124,7 @@ impl Migration {
             BTreeSet::from_iter(workload.references.iter().map(|it| (it.field.as_str(), it.secret.as_str())));
         match (self.target.as_deref(), kind, &workload.controller) {
             (None, ..) => Change::NoTarget,
-            (Some(_), _, Some((kind, name))) => Change::EditController { kind, name },
+            (Some(_), _, Some(WorkloadName { kind, name })) => Change::EditController { kind, name },
             (Some(_), WorkloadKind::Pod | WorkloadKind::Job, None) => {
                 Change::Recreate { fields: fields.iter().map(|(field, _)| *field).collect() }
             }

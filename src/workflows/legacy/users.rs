@@ -1,18 +1,21 @@
 //! Who uses a legacy token, as far as its own cluster shows.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
-use futures::future::join_all;
 use serde_json::{Value, json};
 
 use crate::{
     api::names::ObjectKey,
-    cluster::{Cluster, Reference, Workload, WorkloadKind},
+    cluster::Cluster,
     delivery::StoredSecret,
     legacy::LegacySecret,
     text::some_of,
     token::Token,
-    workflows::Progress,
+    workflows::{
+        Progress,
+        workloads::{self, Workloads},
+    },
+    workload::{Workload, WorkloadKind},
 };
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -69,53 +72,20 @@ impl Search {
         secrets: &[LegacySecret],
         progress: &dyn Progress,
     ) -> Vec<Users> {
-        let mut users = find_workloads(cluster, secrets).await;
+        let found =
+            workloads::using(cluster, &Vec::from_iter(secrets.iter().map(|secret| &secret.key))).await;
+        let users = found.into_iter().map(|Workloads { found, unlisted }| Users {
+            workloads: found,
+            copies: Vec::new(),
+            unknown: unlisted.into_iter().map(|(kind, _)| format!("{kind}s")).collect(),
+        });
+        let mut users = Vec::from_iter(users);
         if self == Self::WorkloadsAndCopies && !secrets.is_empty() {
             add_copies(cluster, secrets, &mut users, progress).await;
             progress.waiting(None);
         }
         users
     }
-}
-
-async fn find_workloads(cluster: &Cluster, secrets: &[LegacySecret]) -> Vec<Users> {
-    let namespaces: BTreeSet<&str> = secrets.iter().map(|secret| secret.key.namespace.as_str()).collect();
-    let listings = join_all(WorkloadKind::ALL.map(|kind| cluster.list_workloads(kind, &namespaces))).await;
-    let by_kind = || WorkloadKind::ALL.into_iter().zip(&listings);
-    let mut by_secret: BTreeMap<ObjectKey, Vec<(WorkloadKind, &Workload)>> = BTreeMap::new();
-    for (kind, listing) in by_kind() {
-        for workload in &listing.items {
-            let named: BTreeSet<_> = workload.references.iter().map(|reference| &reference.secret).collect();
-            for name in named {
-                by_secret.entry(workload.key.sibling(name)).or_default().push((kind, workload));
-            }
-        }
-    }
-    let users = |secret: &LegacySecret| {
-        let unlisted = by_kind().filter(|(_, listing)| listing.unlisted.contains_key(&secret.key.namespace));
-        Users {
-            workloads: outermost(by_secret.get(&secret.key).map_or(&[], Vec::as_slice), &secret.key.name),
-            copies: Vec::new(),
-            unknown: unlisted.map(|(kind, _)| format!("{kind}s")).collect(),
-        }
-    };
-    secrets.iter().map(users).collect()
-}
-
-/// A Pod stays in the list if its controller has moved on to another Secret, since the Pod has not.
-fn outermost(workloads: &[(WorkloadKind, &Workload)], secret: &str) -> Vec<(WorkloadKind, Workload)> {
-    let names: BTreeSet<_> =
-        workloads.iter().map(|(kind, it)| (kind.to_string(), it.key.name.clone())).collect();
-    let is_outermost =
-        |workload: &Workload| workload.controller.as_ref().is_none_or(|it| !names.contains(it));
-    let narrowed = |workload: &Workload| {
-        let is_to_it = |reference: &&Reference| reference.secret == secret;
-        Workload {
-            references: workload.references.iter().filter(is_to_it).cloned().collect(),
-            ..workload.clone()
-        }
-    };
-    workloads.iter().filter(|(_, it)| is_outermost(it)).map(|(kind, it)| (*kind, narrowed(it))).collect()
 }
 
 /// In the whole cluster, or if the caller may not, in the tokens' own namespaces.

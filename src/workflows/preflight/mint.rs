@@ -174,6 +174,9 @@ pub fn lifetime(spec: &ValidSpec, granted: Option<TimeDelta>) -> Vec<CheckResult
                 format!("the server grants {granted}; a token is replaced every {interval}"),
             )]
         }
-        _ => warnings.into_iter().map(|warning| result(Grade::Warning, warning.message)).collect(),
+        _ => warnings
+            .into_iter()
+            .map(|warning| CheckResult::warned(Check::Lifetime, Grade::Warning, warning))
+            .collect(),
     }
 }

@@ -3,6 +3,7 @@
 mod containment;
 mod mint;
 mod objects;
+mod pods;
 mod remote;
 mod result;
 mod rights;
@@ -80,6 +81,7 @@ async fn check_all(
     for (target, wanted) in &spec.targets {
         checks.push(objects::target(home, &manifest.owner(), target, wanted).await?);
     }
+    checks.extend(pods::check(home, manifest).await?);
     let Some((cluster, operator)) = issuer else {
         checks.extend(windows::check(manifest, None, home.now()));
         return Ok(checks);

@@ -39,7 +39,7 @@ pub async fn address(cluster: &Cluster, spec: &ValidSpec) -> Result<Option<Check
     let endpoints = PublicEndpoint::default().resolve(cluster).await?;
     Ok(warnings::about_address(spec, &endpoints).map(|warning| CheckResult {
         details: vec!["all is well if the operator already has --public-server".to_owned()],
-        ..CheckResult::new(Check::Address, Grade::Warning, warning.message)
+        ..CheckResult::warned(Check::Address, Grade::Warning, warning)
     }))
 }
 

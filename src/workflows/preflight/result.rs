@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use crate::{
     fault::Fault,
-    rotation::Problem,
+    rotation::{Problem, Warning},
     text::with_hint,
     workflows::{Error, Grade},
 };
@@ -27,6 +27,7 @@ pub enum Check {
     RightsOnRemote,
     Names,
     Target,
+    Pods,
     Address,
     Lifetime,
     Windows,
@@ -73,6 +74,10 @@ impl CheckResult {
     pub(super) fn failed(check: Check, error: impl Into<Error>) -> Self {
         let Error { cause, hint, .. } = error.into();
         Self { hint, ..Self::new(check, Grade::Failed, cause) }
+    }
+
+    pub(super) fn warned(check: Check, grade: Grade, Warning { cause, hint, .. }: Warning) -> Self {
+        Self { hint, ..Self::new(check, grade, cause) }
     }
 
     pub(super) fn of(check: Check, problem: Option<Problem>, all_is_well: String) -> Self {

@@ -32,7 +32,7 @@ pub(super) fn check(manifest: &Manifest, granted: Option<TimeDelta>, now: Time) 
         [format!("revision {revision} is replaced on {}", when(replaced_at))].into_iter().chain(revocation)
     };
     let result = match about_gap(spec, granted, now) {
-        Some(warning) => CheckResult::new(Check::Windows, Grade::Failed, warning.message),
+        Some(warning) => CheckResult::warned(Check::Windows, Grade::Failed, warning),
         None => CheckResult::new(
             Check::Windows,
             Grade::Passed,

@@ -8,12 +8,13 @@ use futures::future::OptionFuture;
 use super::result::{Detail, Pod, RotationResult};
 use crate::{
     api::{Condition, TargetState, TargetStatus, names::ObjectKey},
-    cluster::{Cluster, Via, Workload, WorkloadKind},
+    cluster::Cluster,
     fault::Fault,
     hub,
     rotation::{Rotation, ValidSpec},
     text::some_of,
     workflows::{legacy::LegacyTokens, remote::CallersRemote},
+    workload::{Via, Workload, WorkloadKind},
 };
 
 pub const OPEN_WATCHES: &str = "watches and exec sessions that were opened with a revoked token go on: \
@@ -109,6 +110,7 @@ fn on_targets(rotation: &Rotation, dead: &[i64]) -> Vec<Detail> {
             TargetState::AwaitingAck | TargetState::AwaitingPush => {
                 Detail::Warning(format!("{holds}, but its consumer may be locked out: {cause}"))
             }
+            TargetState::AwaitingPods => Detail::Warning(format!("{holds}, but {cause}")),
             TargetState::Failed => Detail::Warning(format!("{holds}, which works, but {cause}")),
             _ if is_everywhere => return None,
             _ => Detail::Fact(holds),
@@ -140,7 +142,7 @@ impl Pods {
     fn new(pods: Vec<Workload>, unlisted: BTreeMap<String, Fault>) -> Self {
         let mut by_secret: BTreeMap<_, BTreeMap<_, BTreeSet<_>>> = BTreeMap::new();
         for Workload { key, references, .. } in pods {
-            for taken in references.into_iter().filter(|reference| reference.is_taken) {
+            for taken in references.into_iter().filter(|reference| reference.container.is_some()) {
                 let ways = by_secret.entry(key.sibling(taken.secret)).or_default();
                 ways.entry(taken.via).or_default().insert(key.name.clone());
             }
@@ -164,10 +166,10 @@ impl Pods {
                 )));
             }
             for (&via, pods) in self.by_secret.get(&target).into_iter().flatten() {
-                let (how, refresh) = explain(via);
+                let refresh = how_it_refreshes(via);
                 let noun = if pods.len() == 1 { "Pod" } else { "Pods" };
                 details.push(Detail::Warning(format!(
-                    "Secret {target} is taken by {how} in {noun} {}: {refresh}",
+                    "Secret {target} is taken by {via} in {noun} {}: {refresh}",
                     some_of(pods)
                 )));
                 let pod = |name| Pod { key: target.sibling(name), secret: target.name.clone(), via };
@@ -177,16 +179,12 @@ impl Pods {
     }
 }
 
-/// The way's name, and what gives such a Pod the new token.
-pub fn explain(via: Via) -> (&'static str, &'static str) {
-    const KUBELET: &str =
-        "the kubelet refreshes the file within about two minutes, and the program must read it again";
-    const RESTART: &str = "only a restart refreshes it";
-    match via {
-        Via::Mount => ("mount", KUBELET),
-        Via::Projection => ("projection", KUBELET),
-        Via::SubPath => ("subPath", RESTART),
-        Via::Env => ("env", RESTART),
-        Via::EnvFrom => ("envFrom", RESTART),
+/// What gives the new token to a Pod that takes its Secret in this way.
+pub fn how_it_refreshes(via: Via) -> &'static str {
+    match via.is_fixed_at_start() {
+        true => "only a restart refreshes it",
+        false => {
+            "the kubelet refreshes the file within about two minutes, and the program must read it again"
+        }
     }
 }

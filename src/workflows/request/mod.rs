@@ -8,5 +8,5 @@ mod tracking;
 
 pub use batch::{Batch, GraceEnd};
 pub use edits::{acknowledge, set_suspended};
-pub use follow_up::{OPEN_WATCHES, add_follow_up, explain};
+pub use follow_up::{OPEN_WATCHES, add_follow_up, how_it_refreshes};
 pub use result::{Detail, RequestState, RotationResult};

@@ -6,8 +6,9 @@ use serde::Serialize;
 
 use crate::{
     api::{Outcome, RetiredToken, TargetStatus, names::ObjectKey},
-    cluster::{Cluster, Via},
+    cluster::Cluster,
     evidence::{is_open, is_proven},
+    workload::Via,
 };
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]

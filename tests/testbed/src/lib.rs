@@ -9,6 +9,7 @@
 mod api;
 mod contexts;
 mod control_plane;
+pub mod deployment;
 pub mod fleet;
 mod https;
 pub mod hub;

@@ -11,7 +11,7 @@ use crate::{
         output::{Grade, Output, Styled, Terminal},
         session::{self, Globals},
     },
-    cluster::{Connection, Workload, WorkloadKind},
+    cluster::Connection,
     text::shell_word,
     workflows::{
         ClusterHandle, Error,
@@ -21,6 +21,7 @@ use crate::{
         },
         request,
     },
+    workload::{Workload, WorkloadKind, WorkloadName, how_to_consent},
 };
 
 #[derive(Debug, clap::Args)]
@@ -126,10 +127,10 @@ fn change_of(
     let Workload { key: ObjectKey { namespace, name }, references, .. } = workload;
     let ways = BTreeSet::from_iter(references.iter().map(|reference| reference.via));
     let mut lines: Vec<String> = ways
-        .into_iter()
-        .map(request::explain)
-        .map(|(how, refresh)| {
-            format!("{kind} {namespace}/{name} takes it by {how}. After each rotation, {refresh}.")
+        .iter()
+        .map(|&via| {
+            let refresh = request::how_it_refreshes(via);
+            format!("{kind} {namespace}/{name} takes it by {via}. After each rotation, {refresh}.")
         })
         .collect();
     let target = migration.target.as_deref().unwrap_or_default();
@@ -152,6 +153,20 @@ fn change_of(
             )
         }
     });
+    let needs_restarts =
+        migration.target.is_some() && !workload.consents && ways.iter().any(|via| via.is_fixed_at_start());
+    if let Some(consent) =
+        how_to_consent(namespace, [&WorkloadName::new(kind, name)]).filter(|_| needs_restarts)
+    {
+        lines.push(
+            "  To have the operator restart it at each rotation, and revoke only once its old Pods are gone:"
+                .to_owned(),
+        );
+        lines.push(format!(
+            "  {}",
+            consent.replacen("kubectl", &format!("kubectl{}", connection.as_flags("")), 1)
+        ));
+    }
     lines
 }
 

@@ -1,0 +1,142 @@
+//! A Pod, with the time at which each of its containers took a Secret.
+
+use chrono::TimeDelta;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    name::{WorkloadKind, WorkloadName},
+    references::{Via, references},
+    rollout::Restart,
+};
+use crate::{
+    json::{items, text},
+    time::{Time, parse_stamp},
+};
+
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq)]
+#[serde(from = "Value")]
+pub struct Pod {
+    pub uid: String,
+    /// Its controller, or the Pod itself if it has none.
+    pub workload: WorkloadName,
+    /// In whole seconds, by the API server's clock.
+    pub created_at: Time,
+    /// When the operator had last restarted its workload, as the Pod was made.
+    pub restarted_at: Option<Time>,
+    pub uses: Vec<Use>,
+}
+
+/// One container's use of one Secret.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Use {
+    pub secret: String,
+    /// Absent if it may be any of the Secret's keys.
+    pub key: Option<String>,
+    pub via: Via,
+    /// Absent while the container waits for its first start, or for its next one.
+    pub start: Option<Start>,
+}
+
+/// A container's last start. The kubelet dates it by the node's clock, so only its bounds are known.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct Start {
+    pub earliest: Time,
+    pub latest: Time,
+    /// It has ended for good, as an init container does.
+    pub has_ended: bool,
+}
+
+impl From<Value> for Pod {
+    fn from(pod: Value) -> Self {
+        let metadata = &pod["metadata"];
+        let created_at = time(&metadata["creationTimestamp"]).unwrap_or_default();
+        let uses = references(&pod).into_iter().filter_map(|reference| {
+            let start = start(&pod, &reference.container?, created_at);
+            Some(Use { secret: reference.secret, key: reference.key, via: reference.via, start })
+        });
+        Self {
+            uid: text(&metadata["uid"]).to_owned(),
+            workload: WorkloadName::controller_of(&pod)
+                .unwrap_or_else(|| WorkloadName::new(WorkloadKind::Pod, text(&metadata["name"]))),
+            created_at,
+            restarted_at: Restart::time_in(metadata),
+            uses: uses.collect(),
+        }
+    }
+}
+
+impl Pod {
+    /// By a clock that is ahead of the API server's by `lead`.
+    pub fn shifted(mut self, lead: TimeDelta) -> Self {
+        let starts = self.uses.iter_mut().flat_map(|it| &mut it.start);
+        let times = starts.flat_map(|start| [&mut start.earliest, &mut start.latest]);
+        for time in times.chain([&mut self.created_at]).chain(&mut self.restarted_at) {
+            *time += lead;
+        }
+        self
+    }
+}
+
+fn start(pod: &Value, container: &str, created_at: Time) -> Option<Start> {
+    let lists = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];
+    let (list, status) = lists.into_iter().find_map(|list| {
+        Some((list, items(&pod["status"][list]).find(|status| status["name"] == container)?))
+    })?;
+    let (running, terminated) = (&status["state"]["running"], &status["state"]["terminated"]);
+    let starts_again = list == "containerStatuses" && pod["spec"]["restartPolicy"] == "Always";
+    let state = [running, terminated].into_iter().find(|state| state.is_object())?;
+    if terminated.is_object() && starts_again {
+        return None;
+    }
+    let dated = time(&state["startedAt"]).unwrap_or(created_at);
+    // The node's clock may be wrong, but not about the time since it took the Pod, which was after its creation.
+    let since_creation = time(&pod["status"]["startTime"]).map_or(dated - created_at, |taken| dated - taken);
+    let earliest = created_at + since_creation.max(TimeDelta::zero());
+    Some(Start { earliest, latest: earliest.max(dated), has_ended: terminated.is_object() })
+}
+
+fn time(value: &Value) -> Option<Time> {
+    parse_stamp(value.as_str()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::time::stamp;
+
+    fn at(second: i64) -> Time {
+        Time::from_timestamp(1_800_000_000 + second, 0).unwrap()
+    }
+
+    fn start_of(list: &str, state: Value, taken: i64) -> Option<(i64, i64, bool)> {
+        let pod = Pod::from(json!({
+            "metadata": {"creationTimestamp": stamp(at(0))},
+            "spec": {
+                "restartPolicy": "Always",
+                "containers": [{"name": "app", "envFrom": [{"secretRef": {"name": "t"}}]}],
+            },
+            "status": {"startTime": stamp(at(taken)), list: [{"name": "app", "state": state}]},
+        }));
+        let second = |time: Time| (time - at(0)).num_seconds();
+        pod.uses[0].start.map(|start| (second(start.earliest), second(start.latest), start.has_ended))
+    }
+
+    #[test]
+    fn a_wrong_clock_on_the_node_moves_no_start_to_the_wrong_side() {
+        let running = |second| json!({"running": {"startedAt": stamp(at(second))}});
+        assert_eq!(start_of("containerStatuses", running(5), 0), Some((5, 5, false)));
+        assert_eq!(start_of("containerStatuses", running(605), 600), Some((5, 605, false)));
+        assert_eq!(start_of("containerStatuses", running(-595), -600), Some((5, 5, false)));
+    }
+
+    #[test]
+    fn a_container_that_is_to_start_again_has_not_ended() {
+        let terminated = json!({"terminated": {"startedAt": stamp(at(5))}});
+        assert_eq!(start_of("containerStatuses", json!({"waiting": {}}), 0), None);
+        assert_eq!(start_of("containerStatuses", terminated.clone(), 0), None);
+        assert_eq!(start_of("initContainerStatuses", terminated, 0), Some((5, 5, true)));
+    }
+}
