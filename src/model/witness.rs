@@ -249,6 +249,8 @@ impl Witness {
                     let end = ledger.previous.as_ref().and_then(|previous| previous.grace_ends_at);
                     require(end == parse_stamp(&request.id), "extend: it is Done, and the end is another")?;
                 }
+                // A rollback restarts even if the target never had the other token.
+                self.changes_of_token += u32::from(kind == RequestKind::Rollback && server.deployment.is_some());
                 if kind == RequestKind::Finalize {
                     let current =
                         ledger.current.as_ref().and_then(|current| server.id_of(current.token.as_ref()?));

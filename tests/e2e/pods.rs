@@ -60,7 +60,7 @@ fn a_deployment_goes_through_five_rotations_and_a_rollback_with_one_rollout_each
         lab.admin.delete(&old).ok();
         rotation.until("the old Pod to be missed", |status| status["targets"][0]["state"] == "Delivered");
     }
-    Endpoints::of(&lab, &operator).await_value("tokenrotor_workload_restarts_total", 6.0);
+    Endpoints::of(&lab, &operator).await_value("workload_restarts_total", 6.0);
     assert_says(text(&lab.await_event("Restarted")["message"]), "Deployment web in");
 
     drop(operator);
