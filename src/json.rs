@@ -1,6 +1,21 @@
 //! JSON as the API server reads it.
 
+use serde::{Serialize, Serializer, ser::Error};
 use serde_json::Value;
+
+/// One step of a JSON patch.
+#[derive(Serialize)]
+#[serde(tag = "op", rename_all = "lowercase")]
+pub enum PatchOperation<'a, T> {
+    Add { path: &'a str, value: T },
+    Replace { path: &'a str, value: T },
+    Test { path: &'a str, value: T },
+}
+
+/// Writes the keys in alphabetical order at any depth, as kubectl does.
+pub fn serialize_sorted<S: Serializer>(value: impl Serialize, serializer: S) -> Result<S::Ok, S::Error> {
+    serde_json::to_value(value).map_err(S::Error::custom)?.serialize(serializer)
+}
 
 /// Leaves out each field that is null, at any depth.
 pub fn without_nulls(value: Value) -> Value {

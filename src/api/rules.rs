@@ -52,8 +52,15 @@ pub mod message {
 
 const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
 
-fn rule(rule: impl Into<String>, message: impl Into<String>) -> Value {
-    json!({"rule": rule.into(), "message": message.into()})
+/// One entry of `x-kubernetes-validations`.
+#[derive(serde::Serialize)]
+struct Rule {
+    rule: String,
+    message: String,
+}
+
+fn rule(rule: impl Into<String>, message: impl Into<String>) -> Rule {
+    Rule { rule: rule.into(), message: message.into() }
 }
 
 fn is_name() -> String {

@@ -96,7 +96,7 @@ impl Source {
         // Of two ServiceAccounts with one name the later counts, as it does when they are applied.
         let mut by_key = BTreeMap::new();
         for DeclaredAccount { metadata, consent } in accounts {
-            by_key.insert(key_of(&metadata, &default), Arc::new(Account { uid: String::new(), consent }));
+            by_key.insert(key_of(&metadata, &default), Arc::new(Account { uid: None, consent }));
         }
 
         let (mut manifests, mut targets) = (Vec::new(), 0);

@@ -16,7 +16,7 @@ impl Cluster {
         let metadata =
             account.map(|account| account.metadata).filter(|metadata| metadata.deletion_timestamp.is_none());
         Ok(metadata.map(|metadata| Account {
-            uid: metadata.uid.unwrap_or_default(),
+            uid: metadata.uid,
             consent: metadata
                 .annotations
                 .unwrap_or_default()

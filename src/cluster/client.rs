@@ -5,6 +5,7 @@
 
 use std::{error::Error, sync::Arc, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
@@ -219,28 +220,36 @@ impl<'a> Call<'a> {
     /// idles this worker, which is what the server asks for.
     async fn start(&self, deadline: Instant) -> Result<Response<Body>, Fault> {
         let throttle = &self.cluster.throttle;
-        let mut next_try = throttle.held_until(|reach| self.is_within(reach));
-        loop {
-            match next_try {
-                Some(time) if time < deadline => sleep_until(time).await,
-                Some(_) => {
-                    let message = format!("{} is busy, and asks for fewer calls (HTTP 429)", self.server());
-                    return Err(Fault::answered(429, message));
-                }
-                None => {}
+        let busy = || {
+            Fault::answered(429, format!("{} is busy, and asks for fewer calls (HTTP 429)", self.server()))
+        };
+        match throttle.held_until(|reach| self.is_within(reach)) {
+            Some(time) if time < deadline => sleep_until(time).await,
+            Some(_) => return Err(busy()),
+            None => {}
+        }
+        let as_the_server_asks =
+            |&retry_at: &Instant, _| (retry_at < deadline).then(|| retry_at.duration_since(Instant::now()));
+        let retries = ConstantBuilder::new().without_max_times();
+        match (|| self.exchange_unless_busy()).retry(retries).adjust(as_the_server_asks).await {
+            Ok(Ok(response)) if response.status().is_success() => Ok(response),
+            Ok(response) => Err(self.fault(response?).await),
+            Err(retry_at) => {
+                throttle.hold(self.reach(), retry_at);
+                Err(busy())
             }
-            let response = self.exchange().await;
-            self.observe(response.as_ref().ok().map(|response| response.status().as_u16()));
-            match response? {
-                response if response.status().is_success() => return Ok(response),
-                response if response.status() == StatusCode::TOO_MANY_REQUESTS => {
-                    let retry_at = *next_try.insert(throttle::retry_at(response.headers()));
-                    if deadline <= retry_at {
-                        throttle.hold(self.reach(), retry_at);
-                    }
-                }
-                response => return Err(self.fault(response).await),
+        }
+    }
+
+    /// After a 429, it fails with the time at which the server wants the next try.
+    async fn exchange_unless_busy(&self) -> Result<Result<Response<Body>, Fault>, Instant> {
+        let response = self.exchange().await;
+        self.observe(response.as_ref().ok().map(|response| response.status().as_u16()));
+        match response {
+            Ok(response) if response.status() == StatusCode::TOO_MANY_REQUESTS => {
+                Err(throttle::retry_at(response.headers()))
             }
+            response => Ok(response),
         }
     }
 

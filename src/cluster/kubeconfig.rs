@@ -23,7 +23,7 @@ use kube::{
 };
 use rustls::CertificateError;
 use secrecy::ExposeSecret;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
@@ -293,6 +293,21 @@ fn complete_oidc(AuthProviderConfig { name, config, .. }: &mut AuthProviderConfi
     Ok(())
 }
 
+/// What a plugin is asked for.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ExecCredential<'a> {
+    api_version: Option<&'a str>,
+    kind: &'static str,
+    spec: ExecCredentialSpec<'a>,
+}
+
+#[derive(Serialize)]
+struct ExecCredentialSpec<'a> {
+    cluster: Option<&'a ExecAuthCluster>,
+    interactive: bool,
+}
+
 /// Returns the status of the plugin's ExecCredential. No error quotes it.
 fn run(plugin: &ExecConfig) -> Result<Value, String> {
     let command = plugin.command.as_deref().ok_or("the exec plugin has no command")?;
@@ -309,15 +324,18 @@ fn run(plugin: &ExecConfig) -> Result<Value, String> {
     if !is_interactive && plugin.interactive_mode == Some(ExecInteractiveMode::Always) {
         return Err(failure("has interactiveMode Always: run this with a terminal as standard input"));
     }
-    let spec = json!({"interactive": is_interactive, "cluster": plugin.cluster});
-    let request = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec});
+    let request = ExecCredential {
+        api_version: plugin.api_version.as_deref(),
+        kind: "ExecCredential",
+        spec: ExecCredentialSpec { cluster: plugin.cluster.as_ref(), interactive: is_interactive },
+    };
     let variables: Vec<_> = (plugin.env.iter().flatten())
         .filter_map(|variable| {
             Some((variable.get("name")?, variable.get("value").map_or("", String::as_str)))
         })
         .collect();
     // A digest, since the arguments may hold a secret. Another plugin is no loop, even if it is tokenrotor.
-    let invocation = json!([command, plugin.args, variables, plugin.cluster]);
+    let invocation = json!((command, &plugin.args, &variables, &plugin.cluster));
     let digest = BASE64_STANDARD.encode(Sha256::digest(invocation.to_string()));
     let running = env::var(RUNNING_PLUGINS).unwrap_or_default();
     if running.split(' ').any(|other| other == digest) {
@@ -330,7 +348,7 @@ fn run(plugin: &ExecConfig) -> Result<Value, String> {
         .args(plugin.args.iter().flatten())
         .envs(variables)
         .env(RUNNING_PLUGINS, format!("{running} {digest}").trim_start())
-        .env("KUBERNETES_EXEC_INFO", request.to_string())
+        .env("KUBERNETES_EXEC_INFO", json!(request).to_string())
         .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
         .stderr(Stdio::inherit())
         .output()

@@ -11,6 +11,7 @@ use crate::{
     api::names::ObjectKey,
     delivery::StoredSecret,
     fault::{Fault, Found},
+    json::PatchOperation,
 };
 
 const WRITE: &str = "fieldManager=tokenrotor-cli&fieldValidation=Strict";
@@ -66,6 +67,20 @@ fn root(api_version: &str) -> String {
 }
 
 impl Cluster {
+    /// Fails with a conflict unless the object at `path` is still at `version`.
+    pub(super) async fn replace_status<T: DeserializeOwned>(
+        &self,
+        path: String,
+        version: Option<&str>,
+        status: &impl serde::Serialize,
+    ) -> Result<T, Fault> {
+        let patch = (
+            PatchOperation::Replace { path: "/metadata/resourceVersion", value: version },
+            PatchOperation::Add { path: "/status", value: status },
+        );
+        self.call(Method::PATCH, path + "/status").body("application/json-patch+json", &patch).send().await
+    }
+
     pub async fn read_object<T: DeserializeOwned>(&self, object: &ObjectRef) -> Found<T> {
         self.get(object.path()).await
     }

@@ -1,6 +1,5 @@
 //! The operator's writes to a RemoteCluster. Each is conditional, and returns the object as it then is.
 
-use http::Method;
 use serde_json::{Value, json};
 
 use super::Cluster;
@@ -15,14 +14,7 @@ impl Cluster {
         cluster: &RemoteCluster,
         status: &RemoteClusterStatus,
     ) -> Result<Value, Fault> {
-        let patch = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": cluster.metadata.resource_version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        self.call(Method::PATCH, path(cluster) + "/status")
-            .body("application/json-patch+json", &patch)
-            .send()
-            .await
+        self.replace_status(path(cluster), cluster.metadata.resource_version.as_deref(), status).await
     }
 
     pub async fn set_cluster_finalizers(

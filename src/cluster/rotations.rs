@@ -1,7 +1,6 @@
 //! The TokenRotation itself. The operator's writes are conditional, so that a paused one cannot put
 //! back an old status.
 
-use http::Method;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -61,12 +60,9 @@ impl Cluster {
         rotation: &Rotation,
         status: &TokenRotationStatus,
     ) -> Result<String, Fault> {
-        let patch = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": rotation.version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        let call = self.call(Method::PATCH, path(rotation.key()) + "/status");
-        call.body("application/json-patch+json", &patch).send().await.map(Versioned::version)
+        self.replace_status(path(rotation.key()), Some(&rotation.version), status)
+            .await
+            .map(Versioned::version)
     }
 }
 

@@ -44,8 +44,10 @@ impl<'a> StepRunner<'a> {
                 Reply::MarkerCreated { slot, secret }
             }
             Step::DeleteMarker(marker) => {
-                let held =
-                    issuer.cluster.delete_secret(&self.names()?.marker(marker.slot), &marker.uid).await?;
+                let held = issuer
+                    .cluster
+                    .delete_secret(&self.names()?.marker(marker.slot), marker.uid_to_delete()?)
+                    .await?;
                 Reply::MarkerDeleted { marker, held }
             }
             Step::SealMarker { slot, version, patch } => {
@@ -55,7 +57,8 @@ impl<'a> StepRunner<'a> {
             }
             Step::ClearMarker { marker, version } => {
                 let key = self.names()?.marker(marker.slot);
-                let held = issuer.cluster.delete_unchanged_secret(&key, &marker.uid, &version).await?;
+                let held =
+                    issuer.cluster.delete_unchanged_secret(&key, marker.uid_to_delete()?, &version).await?;
                 Reply::MarkerDeleted { marker, held }
             }
             Step::AskRight(right) => {

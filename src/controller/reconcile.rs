@@ -446,7 +446,7 @@ fn change_made(reply: &Reply) -> Option<SecretChange> {
         | Reply::TargetDeleted { held: Some(secret), .. } => {
             Some(SecretChange::new(&secret.uid, Some(&secret.version)))
         }
-        Reply::MarkerDeleted { marker, held: None } => Some(SecretChange::new(&marker.uid, None)),
+        Reply::MarkerDeleted { marker, held: None } => Some(SecretChange::new(marker.known_uid()?, None)),
         Reply::TargetDeleted { uid, held: None, .. } | Reply::LedgerDeleted { uid } => {
             Some(SecretChange::new(uid, None))
         }

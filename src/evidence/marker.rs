@@ -16,19 +16,86 @@ use crate::{
 #[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
 pub struct Marker {
     pub slot: Slot,
-    /// Read it with [`Self::known_uid`], unless the marker comes from a slot.
-    pub uid: String,
+    pub uid: MarkerUid,
+}
+
+/// Only a ledger that was rebuilt lacks a marker's UID. A marker that was read from its slot always has one.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(from = "String", into = "String")]
+pub enum MarkerUid {
+    Known(String),
+    /// Whichever marker is in the slot may be the one.
+    Unknown,
+    /// The slot was seen with another token's marker.
+    Gone,
+}
+
+impl MarkerUid {
+    /// How a ledger stores the two cases without a UID.
+    const STORED_UNKNOWN: &str = "";
+    const STORED_GONE: &str = "lost";
+}
+
+impl From<String> for MarkerUid {
+    fn from(stored: String) -> Self {
+        match stored.as_str() {
+            Self::STORED_UNKNOWN => Self::Unknown,
+            Self::STORED_GONE => Self::Gone,
+            _ => Self::Known(stored),
+        }
+    }
+}
+
+impl From<MarkerUid> for String {
+    fn from(uid: MarkerUid) -> Self {
+        match uid {
+            MarkerUid::Known(uid) => uid,
+            MarkerUid::Unknown => MarkerUid::STORED_UNKNOWN.to_owned(),
+            MarkerUid::Gone => MarkerUid::STORED_GONE.to_owned(),
+        }
+    }
 }
 
 impl Marker {
-    /// Whichever marker is in this slot, for a token whose marker's UID was lost. A ledger stores that as an
-    /// empty UID.
+    pub fn new(slot: Slot, uid: impl Into<String>) -> Self {
+        Self { slot, uid: MarkerUid::Known(uid.into()) }
+    }
+
     pub fn unidentified(slot: Slot) -> Self {
-        Self { slot, uid: String::new() }
+        Self { slot, uid: MarkerUid::Unknown }
+    }
+
+    pub fn gone(slot: Slot) -> Self {
+        Self { slot, uid: MarkerUid::Gone }
+    }
+
+    pub fn is_unidentified(&self) -> bool {
+        self.uid == MarkerUid::Unknown
     }
 
     pub fn known_uid(&self) -> Option<&str> {
-        Some(self.uid.as_str()).filter(|uid| !uid.is_empty())
+        if let MarkerUid::Known(uid) = &self.uid { Some(uid) } else { None }
+    }
+
+    pub fn has_uid(&self, uid: &str) -> bool {
+        self.known_uid() == Some(uid)
+    }
+
+    /// Whether the token's claims name this marker.
+    pub fn binds(&self, token: &Token) -> bool {
+        marker_uid(token).is_some_and(|uid| self.has_uid(uid))
+    }
+
+    /// A deletion always names the UID, so that it cannot hit a later marker in the slot.
+    pub fn uid_to_delete(&self) -> Result<&str, Fault> {
+        self.known_uid().ok_or_else(|| {
+            Fault::unanswered(format!("the UID of the marker in slot {} is not known", self.slot))
+        })
+    }
+
+    /// Whether this may be the Secret with `uid` in its slot.
+    fn may_be(&self, uid: &str) -> bool {
+        self.is_unidentified() || self.has_uid(uid)
     }
 }
 
@@ -96,7 +163,7 @@ impl SlotState {
     /// The marker, if it is this rotation's and not yet deleted.
     pub fn marker(&self, slot: Slot) -> Option<Marker> {
         match self {
-            Self::Marked { uid, .. } => Some(Marker { slot, uid: uid.clone() }),
+            Self::Marked { uid, .. } => Some(Marker::new(slot, uid)),
             _ => None,
         }
     }
@@ -112,7 +179,7 @@ impl SlotState {
     pub fn to_revoke(&self, slot: Slot) -> Option<Marker> {
         match self {
             Self::Marked { uid, .. } | Self::Unknown { uid, .. } | Self::Unclaimed { uid } => {
-                Some(Marker { slot, uid: uid.clone() })
+                Some(Marker::new(slot, uid))
             }
             _ => None,
         }
@@ -127,7 +194,7 @@ impl SlotState {
     pub fn has_lost(&self, marker: &Marker) -> bool {
         match self {
             Self::Marked { uid, .. } | Self::Unknown { uid, .. } | Self::Unclaimed { uid } => {
-                marker.known_uid().is_some_and(|known| known != uid)
+                !marker.may_be(uid)
             }
             _ => self.is_cleared(),
         }
@@ -135,7 +202,7 @@ impl SlotState {
 
     /// Whether finalizers keep this marker.
     pub fn holds(&self, marker: &Marker) -> bool {
-        matches!(self, Self::Held { uid, .. } if marker.known_uid().is_none_or(|known| known == uid))
+        matches!(self, Self::Held { uid, .. } if marker.may_be(uid))
     }
 }
 
@@ -162,7 +229,7 @@ impl Slots {
 
     pub fn unknown(&self) -> impl Iterator<Item = (Marker, &Note)> {
         self.iter().filter_map(|(slot, state)| match state {
-            SlotState::Unknown { uid, note } => Some((Marker { slot, uid: uid.clone() }, &**note)),
+            SlotState::Unknown { uid, note } => Some((Marker::new(slot, uid), &**note)),
             _ => None,
         })
     }
@@ -174,7 +241,7 @@ impl Slots {
             else {
                 continue;
             };
-            let is_known = note.pending_version.is_some() || is_named(&Marker { slot, uid: uid.clone() });
+            let is_known = note.pending_version.is_some() || is_named(&Marker::new(slot, &uid));
             self[slot] =
                 if is_known { SlotState::Marked { uid, note } } else { SlotState::Unknown { uid, note } };
         }
@@ -182,7 +249,7 @@ impl Slots {
 
     /// Whether this marker is known to stand.
     pub fn have(&self, marker: &Marker) -> bool {
-        matches!(&self[marker.slot], SlotState::Marked { uid, .. } if *uid == marker.uid)
+        matches!(&self[marker.slot], SlotState::Marked { uid, .. } if marker.has_uid(uid))
     }
 
     /// Whether this marker is known to be deleted.
@@ -268,10 +335,23 @@ mod tests {
     }
 
     #[test]
+    fn a_marker_is_stored_with_a_text_for_its_uid() {
+        for (marker, stored) in [
+            (Marker::new(Slot::A, "7f3c"), r#"{"slot":"a","uid":"7f3c"}"#),
+            (Marker::unidentified(Slot::A), r#"{"slot":"a","uid":""}"#),
+            (Marker::gone(Slot::B), r#"{"slot":"b","uid":"lost"}"#),
+        ] {
+            assert_eq!(serde_json::to_string(&marker).unwrap(), stored);
+            assert_eq!(serde_json::from_str::<Marker>(stored).unwrap(), marker);
+        }
+    }
+
+    #[test]
     fn a_marker_of_unknown_uid_is_not_lost_while_an_unclaimed_one_stands() {
-        let marker = |uid: &str| Marker { slot: Slot::A, uid: uid.into() };
+        let marker = |uid: &str| Marker::new(Slot::A, uid);
         let unclaimed = SlotState::Unclaimed { uid: "uid".into() };
-        assert!(!unclaimed.has_lost(&marker("")) && unclaimed.has_lost(&marker("earlier")));
+        assert!(!unclaimed.has_lost(&Marker::unidentified(Slot::A)));
+        assert!(unclaimed.has_lost(&marker("earlier")) && unclaimed.has_lost(&Marker::gone(Slot::A)));
         assert!(!SlotState::Unread(Fault::unanswered("")).has_lost(&marker("uid")));
     }
 }

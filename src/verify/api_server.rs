@@ -7,7 +7,7 @@ use std::{error::Error, time::Duration};
 
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Limited};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
@@ -27,6 +27,21 @@ const MAX_REPLY_BYTES: usize = 1024 * 1024;
 pub(super) struct ApiServer {
     pub client: kube::Client,
     pub timeout: Duration,
+}
+
+/// Not k8s-openapi's type, whose fields depend on the Kubernetes version that the crate's user picks.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct TokenReview<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    spec: TokenReviewSpec<'a>,
+}
+
+#[derive(Serialize)]
+struct TokenReviewSpec<'a> {
+    token: &'a str,
+    audiences: [&'a str; 1],
 }
 
 impl ApiServer {
@@ -60,13 +75,10 @@ impl ApiServer {
             audiences: Vec<String>,
         }
 
-        // Not k8s-openapi's type, whose fields depend on the Kubernetes version that the crate's user picks.
-        let review = json!({
-            "apiVersion": "authentication.k8s.io/v1",
-            "kind": "TokenReview",
-            "spec": {"token": token, "audiences": [audience]},
-        });
-        let Review { status } = self.call(Method::POST, TOKEN_REVIEWS, review.to_string().into()).await?;
+        let spec = TokenReviewSpec { token, audiences: [audience] };
+        let review = TokenReview { api_version: "authentication.k8s.io/v1", kind: "TokenReview", spec };
+        let Review { status } =
+            self.call(Method::POST, TOKEN_REVIEWS, json!(review).to_string().into()).await?;
         // An authenticator that ignores audiences says `authenticated` without naming ours.
         Ok(status.authenticated && status.audiences.iter().any(|accepted| accepted == audience))
     }

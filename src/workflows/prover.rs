@@ -5,13 +5,14 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
 use chrono::TimeDelta;
 use tokio::{
-    sync::Semaphore,
+    sync::{Mutex, Semaphore},
     time::{sleep, timeout},
 };
 
-use super::{CONCURRENCY, error::Error, remote::CallersRemote, session::Session};
+use super::{CONCURRENCY, error::Error, remote::CallersRemote, session::Session, wait::EVERY_SECOND};
 use crate::{
     api::{self, RemoteCluster, RetiredToken, names::ObjectKey},
     cluster::{API_VERSION, Clock, Cluster, ObjectRef},
@@ -21,9 +22,6 @@ use crate::{
     rotation::spec::remote::DEFAULT_AUTH_CACHE_TTL,
     time::{Time, stamp},
 };
-
-/// The pause after a probe that got no answer.
-const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct ProofLimits {
@@ -79,8 +77,12 @@ impl<'a> Prover<'a> {
         Self::new(&session.cluster, [], limits).await
     }
 
-    /// For the tokens of a remote whose RemoteCluster the caller has read, or has found to be gone.
-    pub async fn joined(remote: &'a Cluster, joined: Option<&RemoteCluster>, limits: ProofLimits) -> Self {
+    /// For the tokens of a remote whose RemoteClusters the caller has read, or has found to be gone.
+    pub async fn joined(
+        remote: &'a Cluster,
+        joined: impl IntoIterator<Item = &RemoteCluster>,
+        limits: ProofLimits,
+    ) -> Self {
         Self::new(remote, joined, limits).await
     }
 
@@ -158,6 +160,11 @@ impl<'a> Prover<'a> {
         self.sleep_until(self.begin(loss).presumed_dead_at()).await;
     }
 
+    /// How long [`Self::outwait`] would take.
+    pub fn time_to_outwait(&self, loss: Loss) -> TimeDelta {
+        (self.begin(loss).presumed_dead_at() - self.now()).max(TimeDelta::zero())
+    }
+
     fn begin(&self, Loss { at, record, has_leeway, may_be_cached_anew }: Loss) -> Proof {
         let mut proof = match (at, record) {
             (Some(at), Some(record)) => Proof::begin(record, self.cache_ttl, at),
@@ -184,23 +191,32 @@ impl<'a> Prover<'a> {
             self.sleep_until(proof.presumed_dead_at()).await;
             return proof.give_up(self.clock.now());
         };
+        let state = Mutex::new((proof, obstacle));
+        let attempt = || async {
+            let (proof, obstacle) = &mut *state.lock().await;
+            self.probe_until_final(proof, credential, obstacle).await
+        };
+        _ = attempt.retry(EVERY_SECOND).await;
+    }
+
+    /// Fails at the first probe that gets no answer.
+    async fn probe_until_final(
+        &self,
+        proof: &mut Proof,
+        credential: &Credential,
+        obstacle: &mut Option<String>,
+    ) -> Result<(), Fault> {
         while let Some(time) = proof.next_probe_at() {
             self.sleep_until(time).await;
-            let permit = self.calls.acquire().await;
-            let review = self.cluster.probe(credential).await;
-            drop(permit);
-            match review {
-                Ok(review) => {
-                    proof.take(review.verdict(), self.clock.now());
-                    *obstacle = (review.verdict() == Verdict::Unjudged).then(|| review.obstacle());
-                }
-                Err(fault) => {
-                    proof.probe_was_lost();
-                    *obstacle = Some(format!("its last probe got no answer: {fault}"));
-                    sleep(RETRY).await;
-                }
-            }
+            let _permit = self.calls.acquire().await;
+            let review = self.cluster.probe(credential).await.inspect_err(|fault| {
+                proof.probe_was_lost();
+                *obstacle = Some(format!("its last probe got no answer: {fault}"));
+            })?;
+            proof.take(review.verdict(), self.clock.now());
+            *obstacle = (review.verdict() == Verdict::Unjudged).then(|| review.obstacle());
         }
+        Ok(())
     }
 
     async fn sleep_until(&self, time: Time) {

@@ -32,8 +32,9 @@ pub async fn challenge(
     let mut has_marker = false;
     if let Some(marker) = marker {
         let key = rotation.marker(marker.slot)?;
-        let slot = SlotState::new(cluster.read_secret(&key).await, &rotation.owner, |uid| uid == marker.uid);
-        let is_lost = if marker.known_uid().is_none() { slot.is_cleared() } else { slot.has_lost(&marker) };
+        let slot =
+            SlotState::new(cluster.read_secret(&key).await, &rotation.owner, |uid| marker.has_uid(uid));
+        let is_lost = if marker.is_unidentified() { slot.is_cleared() } else { slot.has_lost(&marker) };
         // No probe follows, since an accepted one would keep the token in the server's cache for longer.
         if is_lost {
             return Some(Objection::Dead(format!(

@@ -18,6 +18,10 @@ use crate::{
 pub const AFTER_CONFLICTS: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(7);
 
+/// For work that goes on until it succeeds, or its caller stops waiting.
+pub const EVERY_SECOND: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(1)).without_max_times();
+
 const POLL: Duration = Duration::from_millis(200);
 /// A new grant or consent reaches the operator within this time. An obstacle that lasts longer is real.
 const SETTLING: Duration = Duration::from_secs(10);

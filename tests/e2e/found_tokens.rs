@@ -1,6 +1,9 @@
 //! `revoke --found-in` kills the tokens in a text, and no others.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, Ordering},
+};
 
 use base64::{
     Engine,
@@ -286,9 +289,14 @@ fn the_token_of_a_deleted_rotation_does_not_kill_that_of_its_namesake() {
 fn a_direct_proof_waits_as_long_as_the_remote_caches_a_token() {
     let plane = ControlPlane::start(&[]);
     let hub = Hub::install(&plane, &REMOTE, "cached");
+    let on_call = Lab::without_rights(&plane);
+    on_call.grant(
+        None,
+        &json!([{"apiGroups": ["", "tokenrotor.dev"], "resources": ["*"], "verbs": ["get", "list"]}]),
+    );
     let operator = hub.start_operator();
     hub.add("").ok();
-    for name in ["found", "named"] {
+    for name in ["found", "named", "waited"] {
         hub.create(name, "").ok();
     }
     drop(operator);
@@ -303,10 +311,26 @@ fn a_direct_proof_waits_as_long_as_the_remote_caches_a_token() {
     let words =
         format!("revoke --found-in - --direct --yes -o json --remote-kubeconfig {}", remote.display());
     let found = |rotation| reports(&hub.tenant.cli(&words, hub.token(rotation))).remove(0);
-    let (deleted, ended) = std::thread::scope(|scope| {
-        let ended = scope.spawn(|| found("named"));
-        (found("found"), ended.join().unwrap())
+    // The RemoteCluster can be read only once, and the flag names a shorter time than it does.
+    let (proxy, was_read) = (hub.tenant.proxy(), AtomicBool::new(false));
+    proxy.set_rule(move |call| {
+        match call.path().contains("/remoteclusters") && was_read.swap(true, Ordering::SeqCst) {
+            true => Action::fail(500, "etcd is away"),
+            false => Action::Forward,
+        }
     });
+    let kubeconfig = on_call.cluster_admin(&proxy.url);
+    let shorter = format!(
+        "revoke waited --direct --auth-cache-ttl 1s -o json --remote-kubeconfig {}",
+        remote.display()
+    );
+    let (deleted, ended, waited) = std::thread::scope(|scope| {
+        let ended = scope.spawn(|| found("named"));
+        let waited = scope.spawn(|| reports(&hub.tenant.cli_as(&kubeconfig, &shorter, "")).remove(0));
+        (found("found"), ended.join().unwrap(), waited.join().unwrap())
+    });
+    let proof = &waited["proof"][0];
+    assert!(seconds_between(&proof["markerDeletedAt"], &proof["rejectedAt"]) >= 20, "{waited}");
 
     assert_eq!([&deleted["action"], &ended["standing"]], ["delete its marker", "Ended"]);
     for report in [deleted, ended] {

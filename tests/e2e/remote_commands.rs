@@ -99,3 +99,40 @@ fn preflight_allows_the_namespace_of_the_hubs_credential_whatever_its_name() {
     assert_says(check(&hub.lab, &operator), &allowed);
     assert_says(check(&Lab::without_rights(hub.lab.plane), &operator), "does not allow rotations");
 }
+
+#[test]
+fn a_rotation_with_an_invalid_remote_is_not_taken_for_a_local_one() {
+    let plane = ControlPlane::start(&[]);
+    let lab = Lab::without_rights(&plane);
+    lab.grant_everything();
+    let operator = lab.start_operator();
+    let rotation = lab.apply(json!({}));
+    rotation.ready_at(1);
+    drop(operator);
+    let (token, secrets) = (lab.token(), lab.secret_names());
+
+    // Only a CRD without its rules lets such a spec in.
+    let any = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
+    let patch = json!([{"op": "replace", "path": path, "value": any}]).to_string();
+    plane.kubectl(&["patch", "crd", "tokenrotations.tokenrotor.dev", "--type=json", "-p", &patch], "").ok();
+    let invalid = json!({"spec": {"remote": {"cluster": "Not A Name"}}});
+    testbed::eventually("the new schema to act", || {
+        (lab.admin.patch(&rotation.path, &invalid).body["spec"]["remote"] == invalid["spec"]["remote"])
+            .then_some(())
+    });
+
+    let refusal = lab.cli(&format!("revoke {NAME} --direct"), "");
+    assert_says(&refusal.stdout, "nothing was revoked: spec.remote names no valid cluster");
+    refusal.failed(1);
+    assert!(lab.accepts(&token) && lab.secret_names() == secrets);
+
+    // This cluster's Secrets say nothing of a remote's tokens.
+    lab.kubectl(&["delete", "secret", &format!("{NAME}-slot-a")], "").ok();
+    let home = format!("--remote-kubeconfig {}", plane.admin_kubeconfig().display());
+    for words in [format!("status {NAME}"), format!("status {NAME} {home}")] {
+        let screen = lab.cli(&words, "").ok();
+        assert_says(&screen, "the operator has not seen this spec yet");
+        assert!(!screen.contains("was deleted"), "{screen}");
+    }
+}

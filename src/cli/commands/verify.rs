@@ -1,6 +1,6 @@
 //! `tokenrotor verify`
 
-use serde_json::json;
+use serde::Serialize;
 
 use crate::{
     api::names::ObjectKey,
@@ -44,6 +44,15 @@ pub struct Args {
     output: Output,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Verified<'a> {
+    attested_group: Option<&'a str>,
+    #[serde(rename = "credentialID")]
+    credential_id: Option<&'a str>,
+    username: &'a str,
+}
+
 fn parse_account(text: &str) -> Result<ObjectKey, &'static str> {
     ObjectKey::parse(text).filter(ObjectKey::is_valid).ok_or("must be a ServiceAccount as NAMESPACE/NAME")
 }
@@ -64,7 +73,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
 
     let (username, group) = (caller.username(), caller.attested_group());
     args.output.print(
-        &json!({"username": username, "credentialID": caller.credential_id(), "attestedGroup": group}),
+        &Verified { attested_group: group, credential_id: caller.credential_id(), username },
         || {
             let warrant = group.map_or("is the pinned ServiceAccount".to_owned(), |group| {
                 format!("attests the API group {group}")

@@ -34,6 +34,21 @@ impl Output {
     }
 }
 
+/// Several objects, as `kubectl get` prints them.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct List<'a, T> {
+    api_version: &'static str,
+    items: &'a [T],
+    kind: &'static str,
+}
+
+impl<'a, T> List<'a, T> {
+    pub fn of(items: &'a [T]) -> Self {
+        Self { api_version: "v1", items, kind: "List" }
+    }
+}
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Encoding {
     Json,

@@ -32,7 +32,7 @@ impl Lookup {
             Self::Found(remote, seen) => {
                 let reach = match &seen.problem {
                     // A spec that cannot be read may not even name the hub.
-                    Some(problem) if remote.object().spec.hub.is_empty() => {
+                    Some(problem) if remote.hub.is_none() => {
                         return Ok(Arc::new(rotation.unavailable_because(problem.clone())));
                     }
                     Some(problem) => Err(problem.clone()),

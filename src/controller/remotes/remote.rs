@@ -10,7 +10,7 @@ use tokio::sync::{Notify, SetOnce};
 use crate::{
     api::{
         RemoteCluster, RemoteClusterSpec,
-        names::{FORMER_ACCOUNTS, shorten},
+        names::{FORMER_ACCOUNTS, is_name, shorten},
     },
     cluster::{HubCredential, RemoteServer},
     delivery::StoredSecret,
@@ -21,6 +21,8 @@ use crate::{
 pub struct Remote {
     pub name: String,
     pub server: Result<RemoteServer, Problem>,
+    /// Absent if the spec is so broken that it does not name the hub.
+    pub(super) hub: Option<String>,
     state: Mutex<State>,
     pub(super) rechecks: Notify,
     /// The RemoteCluster is gone, or has another address.
@@ -47,6 +49,7 @@ pub struct Observation {
 pub(super) struct Received {
     /// With a stand-in for a spec that does not parse, so that the object can still be reported on.
     pub object: RemoteCluster,
+    hub: Option<String>,
     unparsed: Option<String>,
 }
 
@@ -57,27 +60,29 @@ impl TryFrom<Value> for Received {
         if let Some(metadata) = json.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata.remove("managedFields");
         }
+        let hub = json["spec"]["hub"].as_str().filter(|hub| is_name(hub)).map(str::to_owned);
         let error = match serde_path_to_error::deserialize(&json) {
-            Ok(object) => return Ok(Self { object, unparsed: None }),
+            Ok(object) => return Ok(Self { object, hub, unparsed: None }),
             Err(error) => format!("{}: {}", error.path(), shorten(&error.inner().to_string(), 320)),
         };
         let object = RemoteCluster {
             metadata: Deserialize::deserialize(&json["metadata"])?,
-            spec: stand_in(json["spec"]["hub"].as_str().unwrap_or_default()),
+            spec: stand_in(hub.as_deref()),
             status: Deserialize::deserialize(&json["status"]).ok(),
         };
-        Ok(Self { object, unparsed: Some(error) })
+        Ok(Self { object, hub, unparsed: Some(error) })
     }
 }
 
 impl Remote {
-    pub(super) fn new(Received { object, unparsed }: Received) -> Self {
+    pub(super) fn new(Received { object, hub, unparsed }: Received) -> Self {
         let name = object.name_any();
         let server = unparsed.map_or_else(|| RemoteServer::new(&object.spec), Err);
         Self {
             server: server
                 .map_err(|cause| Reason::InvalidSpec.because(format!("RemoteCluster {name}: {cause}"))),
             name,
+            hub,
             state: Mutex::new(State {
                 object: Arc::new(object),
                 observation: None,
@@ -101,13 +106,14 @@ impl Remote {
     }
 
     /// Whether the connections, the clock and the credential in use also serve this copy.
-    pub(super) fn serves(&self, Received { object, unparsed }: &Received) -> bool {
+    pub(super) fn serves(&self, Received { object, hub, unparsed }: &Received) -> bool {
         fn way(RemoteCluster { metadata, spec, .. }: &RemoteCluster) -> impl PartialEq {
             let address = (&spec.server, &spec.certificate_authority, &spec.tls_server_name);
             (&metadata.uid, address, &spec.credential_secret_name)
         }
         let known = self.object();
         way(&known) == way(object)
+            && self.hub == *hub
             && (unparsed.is_none() || known.metadata.generation == object.metadata.generation)
     }
 
@@ -170,8 +176,8 @@ impl Remote {
 }
 
 /// For a spec that cannot be read. It names no address and no credential, so nothing is called.
-fn stand_in(hub: &str) -> RemoteClusterSpec {
-    RemoteClusterSpec::new("", "", hub)
+fn stand_in(hub: Option<&str>) -> RemoteClusterSpec {
+    RemoteClusterSpec::new("", "", hub.unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -196,6 +202,14 @@ mod tests {
         assert!(problem.to_string().starts_with("RemoteCluster prod: spec.authCacheTTL: "), "{problem}");
         assert_eq!((remote.object().spec.hub.as_str(), remote.object().recorded_id()), ("ops", Some("id")));
         assert!(!remote.serves(&received(2, &json!({}))));
+    }
+
+    #[tokio::test]
+    async fn a_spec_may_be_too_broken_to_name_the_hub() {
+        for (hub, expected) in [(json!("ops"), Some("ops")), (json!(7), None), (json!(""), None)] {
+            let remote = Remote::new(received(1, &json!({"authCacheTTL": "soon", "hub": hub})));
+            assert_eq!(remote.hub.as_deref(), expected);
+        }
     }
 
     #[tokio::test]

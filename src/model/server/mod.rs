@@ -115,7 +115,7 @@ impl Server {
             secrets: Shared::new(BTreeMap::new()),
             without: None,
         };
-        server.account = Some(Account { uid: "account-1".into(), consent: server.consent() });
+        server.account = Some(Account { uid: Some("account-1".into()), consent: server.consent() });
         server
     }
 
@@ -152,7 +152,7 @@ impl Server {
             self.secrets.edit(|secrets| secrets.entry(key).or_default().1 = None);
         }
         self.remote.iter_mut().for_each(|remote| remote.swaps += 1);
-        self.account.iter_mut().for_each(|account| account.uid += "'");
+        self.account.iter_mut().flat_map(|account| &mut account.uid).for_each(|uid| *uid += "'");
     }
 
     fn linked_rotation(&self) -> Option<Shared<Arc<Rotation>>> {
@@ -226,7 +226,7 @@ impl Server {
             Step::DeleteMarker(marker) => {
                 let held = self.delete_if(
                     &rotation.marker(marker.slot).unwrap(),
-                    &marker.uid,
+                    marker.uid_to_delete()?,
                     Some(Fence::MarkerUid),
                 )?;
                 Reply::MarkerDeleted { marker, held }
@@ -241,7 +241,7 @@ impl Server {
                     return Err(fault(409));
                 }
                 Reply::MarkerDeleted {
-                    held: self.delete_if(&key, &marker.uid, Some(Fence::MarkerUid))?,
+                    held: self.delete_if(&key, marker.uid_to_delete()?, Some(Fence::MarkerUid))?,
                     marker,
                 }
             }

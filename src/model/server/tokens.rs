@@ -57,7 +57,7 @@ impl Server {
     }
 
     pub(super) fn mint(&mut self, request: &MintRequest) -> Result<Token, Fault> {
-        let uid = self.account.as_ref().ok_or(fault(404))?.uid.clone();
+        let uid = self.account.as_ref().and_then(|account| account.uid.clone()).ok_or(fault(404))?;
         let account = BoundObject { name: request.service_account.name.clone(), uid };
         if let Some(marker) = &request.marker
             && self.secret(&key(&marker.name)).ok_or(fault(404))?.uid != marker.uid

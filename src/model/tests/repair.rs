@@ -35,7 +35,7 @@ fn a_deleted_marker_gets_a_new_token_at_once() {
 #[test]
 fn a_recreated_service_account_gets_a_slot_for_its_new_token_at_the_second_look() {
     let mut scenario = Scenario::rotated(json!({}));
-    scenario.server().account.as_mut().unwrap().uid = "account-2".into();
+    scenario.server().account.as_mut().unwrap().uid = Some("account-2".into());
     scenario.server().invalidate(start(), |_| true);
     assert_eq!((scenario.run(1).delivered(), scenario.run(1).delivered()), (Some(2), Some(3)));
     assert_eq!(

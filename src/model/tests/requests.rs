@@ -104,6 +104,46 @@ fn rollback_changes_nothing_when_the_previous_token_is_dead() {
 }
 
 #[test]
+fn a_rollback_that_is_served_again_after_the_loss_of_the_ledger_changes_nothing() {
+    let two_targets = json!({"secrets": [{"name": TARGET}, {"name": "second"}]});
+    let mut outcomes = Vec::new();
+    for (fields, crashes) in [json!({}), two_targets].iter().flat_map(|it| [(it, false), (it, true)]) {
+        // The ledger is lost after each call in turn, from the first delivery until the answer is published.
+        for calls in 0.. {
+            let mut scenario = Scenario::rotated(fields.clone());
+            scenario.run(20).ask(Rollback);
+            while scenario.delivered() != Some(1) {
+                assert!(scenario.step());
+            }
+            (0..calls).for_each(|_| _ = scenario.step());
+            if scenario.status().requests.get(Rollback).is_some_and(|request| !request.is_pending()) {
+                assert!(calls > 0, "the answer came before the delivery");
+                break;
+            }
+            scenario.suffer(Event::Delete(LEDGER));
+            if crashes {
+                scenario.suffer(Event::Crash);
+            }
+            scenario.run(5);
+            outcomes.push((scenario.delivered(), scenario.revisions(), scenario.minted()));
+        }
+    }
+    assert!(outcomes.iter().all(|it| *it == (Some(1), (Some(1), Some(2)), 2)), "{outcomes:?}");
+}
+
+#[test]
+fn a_rollback_whose_token_is_lost_with_the_ledger_before_its_delivery_is_refused() {
+    let mut scenario = Scenario::rotated(json!({}));
+    scenario.run(20).ask(Rollback);
+    while scenario.ledger_json()["current"]["revision"] != 1 {
+        assert!(scenario.step());
+    }
+    scenario.suffer(Event::Delete(LEDGER)).suffer(Event::Crash).run(5);
+    scenario.assert_answer(Rollback, Refused, "was lost with the ledger");
+    assert_eq!((scenario.delivered(), scenario.minted()), (Some(2), 2));
+}
+
+#[test]
 fn rollback_cancels_a_pending_rotate() {
     let mut scenario = Scenario::rotated(json!({}));
     scenario.ask(Rotate).run(0).ask(Rollback).settle().assert_answer(

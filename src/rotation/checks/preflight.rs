@@ -31,7 +31,8 @@ pub struct Preflight {
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Account {
-    pub uid: String,
+    /// Absent for one that is only declared in a file.
+    pub uid: Option<String>,
     /// The value of the annotation [`annotation::ROTATIONS`].
     pub consent: String,
 }
@@ -146,7 +147,7 @@ impl Preflight {
     }
 
     pub fn account_uid(&self) -> Option<&String> {
-        Some(&self.account.as_ref().ok()?.as_ref()?.uid)
+        self.account.as_ref().ok()?.as_ref()?.uid.as_ref()
     }
 
     pub fn webhook_binding(&self) -> Option<&WebhookBinding> {

@@ -34,7 +34,7 @@ impl ExpectedTokens {
             (Some(secret), Binding::Marker) => {
                 let slot =
                     Slot::BOTH.into_iter().find(|&slot| self.marker_names[slot as usize] == secret.name);
-                Ok(Some(Marker { slot: slot.ok_or(ForeignToken)?, uid: secret.uid.clone() }))
+                Ok(Some(Marker::new(slot.ok_or(ForeignToken)?, &secret.uid)))
             }
             (None, Binding::None | Binding::Webhook) => Ok(None),
             _ => Err(ForeignToken),

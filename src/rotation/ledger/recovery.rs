@@ -27,9 +27,6 @@ use crate::{
 /// An annotation can hold a `u32`. Only half of that range is believed, so that later revisions still fit.
 const BELIEVABLE_REVISIONS: RangeInclusive<i64> = 1..=i32::MAX as i64;
 
-/// In place of the UID of a marker that is known to be gone.
-const LOST: &str = "lost";
-
 /// Everything but the ledger that tells of a rotation's tokens.
 pub struct RecoverySources<'a> {
     pub owner: &'a Owner,
@@ -135,7 +132,7 @@ impl RecoverySources<'_> {
         let has_markers = self.expected.as_ref().map(|expected| expected.binding == Binding::Marker);
         let marker = |slot| match self.slots[slot].note() {
             // The slot has another token's marker, so this one's is gone.
-            Some(note) if note.contradicts(named) => Marker { slot, uid: LOST.to_owned() },
+            Some(note) if note.contradicts(named) => Marker::gone(slot),
             _ => self.slots[slot].marker(slot).unwrap_or(Marker::unidentified(slot)),
         };
         let issued = Issued::without_token(named, named.slot.map(marker));

@@ -46,7 +46,7 @@ impl Ledger {
         let mut warnings = Vec::new();
         for (slot, state) in slots.iter() {
             let (Some(marker), Some(note)) = (state.marker(slot), state.note()) else { continue };
-            let is_remembered = memory.has_revoked(&marker.uid);
+            let is_remembered = marker.known_uid().is_some_and(|uid| memory.has_revoked(uid));
             let has_it = |issued: &Issued| is_remembered && issued.marker.as_ref() == Some(&marker);
             let issued = if let Some(previous) = self.previous.take_if(|previous| has_it(&previous.issued)) {
                 previous.issued
@@ -99,7 +99,7 @@ impl Ledger {
 /// the hub has made is younger than every deletion in this ledger.
 fn is_about(record: &RetiredToken, marker: &Marker, note: &Note) -> bool {
     match &record.marker_uid {
-        Some(uid) => *uid == marker.uid,
+        Some(uid) => marker.has_uid(uid),
         None => {
             note.token.is_none()
                 && note.pending_version.is_none()

@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use super::schema::{Check, Issued, OpenProof, Retired};
 use crate::{
     api::{Outcome, RetiredToken, TokenStatus, Verification},
-    evidence::{Answer, Control, Credential, LEEWAY, Marker, Review, Slots, marker_uid},
+    evidence::{Answer, Control, Credential, LEEWAY, Marker, Review, Slots},
     rotation::problem::{Problem, Reason},
     time::Time,
     token::Token,
@@ -40,7 +40,7 @@ impl Issued {
     pub fn is(&self, token: &Token) -> bool {
         match (&self.token, &self.marker) {
             (Some(own), _) => own == token,
-            (None, Some(marker)) => marker_uid(token) == Some(&marker.uid),
+            (None, Some(marker)) => marker.binds(token),
             (None, None) => false,
         }
     }

@@ -60,7 +60,7 @@ impl Ledger {
     /// Whether the marker's token is in use or in the history.
     pub fn accounts_for(&self, marker: &Marker) -> bool {
         self.markers().any(|named| named == marker)
-            || self.history().any(|record| record.marker_uid.as_ref() == Some(&marker.uid))
+            || self.history().any(|record| record.marker_uid.as_ref().is_some_and(|uid| marker.has_uid(uid)))
     }
 
     /// Whether its revisions follow each other up to the last that was seen anywhere. A gap stands for a token

@@ -19,7 +19,7 @@ pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
             SlotState::Marked { .. } if state.marker(slot).is_some_and(|marker| ledger.uses(&marker)) => {}
             SlotState::Marked { .. } | SlotState::Unread(_) => return,
             SlotState::Held { uid, .. } => {
-                if ledger.open_proofs().any(|(_, open)| open.marker.uid == *uid) {
+                if ledger.open_proofs().any(|(_, open)| open.marker.has_uid(uid)) {
                     return;
                 }
             }

@@ -122,8 +122,12 @@ pub fn advance(
 
 fn mint(rotation: &Rotation, checks: &Preflight, marker: Option<&Marker>) -> Option<Step> {
     let names = rotation.names()?;
-    let marker =
-        marker.map(|marker| BoundObject { name: names.marker(marker.slot).name, uid: marker.uid.clone() });
+    let marker = match marker {
+        Some(marker) => {
+            Some(BoundObject { name: names.marker(marker.slot).name, uid: marker.known_uid()?.to_owned() })
+        }
+        None => None,
+    };
     Some(Step::Mint(MintRequest::new(
         rotation.spec.as_ref().ok()?,
         marker,

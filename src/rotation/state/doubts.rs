@@ -50,7 +50,7 @@ fn sign(issued: &Issued, slots: &Slots, checks: Option<&Preflight>) -> Option<(C
     }
     let account = checks?.account.as_ref().ok()?;
     let bound_to = issued.token.as_ref()?.claims().kubernetes.serviceaccount.as_ref()?;
-    let is_gone = account.as_ref().is_none_or(|account| account.uid != bound_to.uid);
+    let is_gone = account.as_ref().is_none_or(|account| account.uid.as_ref() != Some(&bound_to.uid));
     is_gone.then_some((Cause::ServiceAccountDeleted, account.is_some()))
 }
 

@@ -130,7 +130,7 @@ impl State {
             let carried = targets.iter().flat_map(|target| &target.carried).filter_map(marker_uid);
             let retired =
                 known.iter().flat_map(Ledger::history).filter_map(|record| record.marker_uid.as_deref());
-            let mut uids = named.map(|marker| marker.uid.as_str()).chain(carried).chain(retired);
+            let mut uids = named.filter_map(Marker::known_uid).chain(carried).chain(retired);
             memory.has_revoked(uid) || uids.any(|known| known == uid)
         });
         let names_a_marker = known.iter().flat_map(Ledger::markers).any(|marker| !slots.have_lost(marker));

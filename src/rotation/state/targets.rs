@@ -13,7 +13,7 @@ use crate::{
         Owner, StoredSecret,
         target::{self, Ownership, Receipt},
     },
-    evidence::{Marker, marker_uid},
+    evidence::Marker,
     fault::Found,
     rotation::problem::WarningReason,
     rotation::{
@@ -86,7 +86,7 @@ impl TargetView {
 
     /// The token in it that is bound to this marker.
     pub fn token_of(&self, marker: &Marker) -> Option<&Token> {
-        self.carried.iter().find(|token| marker_uid(token) == Some(&marker.uid))
+        self.carried.iter().find(|token| marker.binds(token))
     }
 
     /// Whether someone has put a token in it that the ledger does not know.

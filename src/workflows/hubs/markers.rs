@@ -3,50 +3,18 @@
 
 use std::collections::BTreeSet;
 
-use tokio::time::{Instant, sleep_until};
-
 use crate::{
     api::{
-        Duration, Slot,
+        Slot,
         names::{HUB_ROTATION, ObjectKey},
     },
     cluster::API_VERSION,
     delivery::StoredSecret,
-    evidence::Proof,
     hub::HubAccount,
     rotation::Rotation,
     text::some_of,
-    time::Time,
-    workflows::{ClusterHandle, Error, Progress, progress::Waiting},
+    workflows::{ClusterHandle, Error},
 };
-
-/// When the API servers stop accepting the tokens of something that was just deleted. It is for tokens that
-/// nobody has to probe with.
-pub struct CacheExpiry(Instant);
-
-impl CacheExpiry {
-    pub fn from_now(ttl: Duration, is_held: bool) -> Self {
-        let start = Time::default();
-        let wait = begin_proof(ttl, is_held, start).presumed_dead_at() - start;
-        Self(Instant::now() + wait.to_std().unwrap_or_default())
-    }
-
-    pub async fn wait(self, progress: &dyn Progress, tokens: &str) {
-        let seconds = self.0.saturating_duration_since(Instant::now()).as_secs();
-        let what = format!("waiting {seconds} s for the remote's API servers to forget {tokens}");
-        let _waiting = Waiting::start(progress, &what);
-        sleep_until(self.0).await;
-    }
-}
-
-/// For a token whose marker or account was deleted at `now`.
-pub fn begin_proof(cache_ttl: Duration, is_held: bool, now: Time) -> Proof {
-    let mut proof = Proof::begin_unrecorded(cache_ttl.into(), now);
-    if is_held {
-        proof.marker_was_held();
-    }
-    proof
-}
 
 /// The two markers of a remote rotation.
 pub fn of_rotation(account: &HubAccount, rotation: &Rotation) -> Vec<ObjectKey> {

@@ -44,7 +44,7 @@ impl Strays {
 }
 
 fn names(ledger: &Ledger, uid: &str) -> bool {
-    ledger.markers().any(|marker| marker.uid == uid)
+    ledger.markers().any(|marker| marker.has_uid(uid))
         || ledger.history().any(|it| it.marker_uid.as_deref() == Some(uid))
 }
 

@@ -10,14 +10,12 @@ use crate::{
     api::names::ObjectKey,
     cluster::ObjectRef,
     hub::join::Mode,
-    rotation::spec::remote::DEFAULT_AUTH_CACHE_TTL,
     text::some_of,
     workflows::{
         Error,
-        hubs::{
-            markers::{self, CacheExpiry},
-            policy,
-        },
+        hubs::{markers, policy},
+        progress::Waiting,
+        prover::{Loss, ProofLimits, Prover},
     },
 };
 
@@ -69,13 +67,16 @@ impl Join<'_> {
                 (JoinOutcome::Adopted, strays)
             }
             Mode::Replace => {
-                let cache = self.revoke_all().await?;
+                let limits =
+                    ProofLimits { cache_ttl: plan.cluster.spec.auth_cache_ttl, timeout: self.waiter.timeout };
+                let prover = Prover::joined(self.remote.cluster, Some(&plan.cluster), limits).await;
+                let loss = self.revoke_all(&prover).await?;
                 if !plan.has_changed {
                     self.request_new_tokens().await;
                 }
                 self.set_up(interruption.as_mut()).await?;
                 tokio::select! {
-                    () = cache.wait(self.remote.progress, "the revoked tokens") => {}
+                    () = self.outwait(&prover, loss, "the revoked tokens") => {}
                     () = interruption => return Err(Error::failed(
                         "interrupted: the hub has joined, but the revoked tokens may still be cached",
                     )),
@@ -99,14 +100,14 @@ impl Join<'_> {
 
     /// RBAC binds by name and a stolen token is cached, so the thief can mint until the cache has dropped it.
     /// Only then is the list of markers final, and only after that may the name be used again.
-    async fn revoke_all(&self) -> Result<CacheExpiry, Error> {
+    async fn revoke_all(&self, prover: &Prover<'_>) -> Result<Loss, Error> {
         let (remote, account) = (self.remote, &self.plan.account);
-        let cache_ttl = self.plan.cluster.spec.auth_cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL);
+        let lost_now = |has_leeway| Loss { at: Some(prover.now()), has_leeway, ..Loss::default() };
         // A list that fails after the account is gone would leave the hub out, and the thief's tokens alive.
         markers::list(remote, account).await?;
         remote.delete(&account.object_ref()).await?;
         let is_held = account.read(remote).await?.is_some();
-        CacheExpiry::from_now(cache_ttl, is_held).wait(remote.progress, "the old credential").await;
+        self.outwait(prover, lost_now(is_held), "the old credential").await;
         let is_any_marker_held = markers::delete_all(remote, account).await?.is_any_held;
         if let Some(held) = account.read(remote).await? {
             let finalizers = some_of(held.metadata.finalizers.unwrap_or_default());
@@ -114,7 +115,14 @@ impl Join<'_> {
                 format!("{} on {remote} is still there, held by [{finalizers}]", account.object_ref());
             return Err(Error::failed(cause).with_hint("remove its finalizers, and run this again"));
         }
-        Ok(CacheExpiry::from_now(cache_ttl, is_any_marker_held))
+        Ok(lost_now(is_any_marker_held))
+    }
+
+    async fn outwait(&self, prover: &Prover<'_>, loss: Loss, tokens: &str) {
+        let seconds = prover.time_to_outwait(loss.clone()).num_seconds();
+        let what = format!("waiting {seconds} s for the remote's API servers to forget {tokens}");
+        let _waiting = Waiting::start(self.remote.progress, &what);
+        prover.outwait(loss).await;
     }
 
     async fn set_up(&self, interruption: impl Future<Output = ()>) -> Result<(), Error> {

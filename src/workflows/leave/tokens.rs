@@ -3,9 +3,10 @@
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
+use backon::Retryable;
 use futures::future::join_all;
 use serde::Serialize;
-use tokio::time::timeout;
+use tokio::{sync::Mutex, time::timeout};
 
 use crate::{
     api::{Cause, Evidence, Outcome, RemoteCluster, RetiredToken, TokenRotation, names::ObjectKey},
@@ -13,7 +14,7 @@ use crate::{
     evidence::{Control, Credential, is_open, is_proven, marker_uid},
     fault::Fault,
     hub::is_same_cluster,
-    rotation::{Rotation, report::unproven},
+    rotation::{Rotation, ledger::Ledger, report::unproven},
     time::Time,
     workflows::{
         ClusterHandle, Error,
@@ -22,14 +23,12 @@ use crate::{
         prover::{Loss, ProofLimits, Prover},
         session::Listed,
         stored_tokens,
-        wait::Waiter,
+        wait::{EVERY_SECOND, Waiter},
     },
 };
 
 /// How far a watch may lag behind the list that showed the last rotation gone.
 const WATCH_LAG: Duration = Duration::from_secs(5);
-/// The pause before a watch that has ended is opened again.
-const REWATCH: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,6 +59,29 @@ struct Ending {
 }
 
 impl Ending {
+    fn new(rotation: &Rotation, ledger: &Ledger) -> Self {
+        let in_use = ledger.in_use().filter_map(|it| Some((it.revision, it.credential(Control::None)?)));
+        let open = ledger
+            .open_proofs()
+            .filter_map(|(it, open)| Some((it.revision, open.credential(Control::None)?)));
+        let settled = rotation
+            .status
+            .history
+            .iter()
+            .filter(|record| !is_open(record) && record.evidence.marker_deleted_at.is_some());
+        let mut ending = Self {
+            uid: rotation.owner.uid.clone(),
+            feeds_hub: rotation.status.feeds_hub,
+            cluster_id: ledger.cluster_id().or(rotation.status.cluster_id.as_ref()).cloned(),
+            settled: settled.cloned().collect(),
+            credentials: in_use.chain(open).collect(),
+            records: BTreeMap::new(),
+            is_released: false,
+        };
+        ending.see(rotation);
+        ending
+    }
+
     fn see(&mut self, rotation: &Rotation) {
         let status = &rotation.status;
         let in_use =
@@ -77,26 +99,7 @@ impl Tokens {
         let mut tokens = Self { rotations: BTreeMap::new(), now };
         for Listed { rotation, .. } in rotations {
             let ledger = stored_tokens::read_any_ledger(hub, rotation.key()).await.unwrap_or_default();
-            let in_use = ledger.in_use().filter_map(|it| Some((it.revision, it.credential(Control::None)?)));
-            let open = ledger
-                .open_proofs()
-                .filter_map(|(it, open)| Some((it.revision, open.credential(Control::None)?)));
-            let settled = rotation
-                .status
-                .history
-                .iter()
-                .filter(|record| !is_open(record) && record.evidence.marker_deleted_at.is_some());
-            let mut ending = Ending {
-                uid: rotation.owner.uid.clone(),
-                feeds_hub: rotation.status.feeds_hub,
-                cluster_id: ledger.cluster_id().or(rotation.status.cluster_id.as_ref()).cloned(),
-                settled: settled.cloned().collect(),
-                credentials: in_use.chain(open).collect(),
-                records: BTreeMap::new(),
-                is_released: false,
-            };
-            ending.see(rotation);
-            tokens.rotations.insert(rotation.key().clone(), ending);
+            tokens.rotations.insert(rotation.key().clone(), Ending::new(rotation, &ledger));
         }
         tokens
     }
@@ -121,22 +124,26 @@ impl Tokens {
         }
     }
 
-    async fn watch(&mut self, hub: &Cluster, collection: &Collection, mut version: String) {
-        while self.watch_once(hub, collection, &mut version).await != Ok(true) {
-            tokio::time::sleep(REWATCH).await;
-        }
+    /// Returns once every rotation is released.
+    async fn watch(&mut self, hub: &Cluster, collection: &Collection, version: String) {
+        let state = Mutex::new((self, version));
+        let attempt = || async {
+            let (tokens, version) = &mut *state.lock().await;
+            tokens.watch_once(hub, collection, version).await
+        };
+        _ = attempt.retry(EVERY_SECOND).await;
     }
 
-    /// Returns whether every rotation is released, and false if the watch ends before that.
+    /// Fails if the watch ends before every rotation is released.
     async fn watch_once(
         &mut self,
         hub: &Cluster,
         collection: &Collection,
         version: &mut String,
-    ) -> Result<bool, Fault> {
+    ) -> Result<(), Fault> {
         let mut watch = hub.watch::<Rotation>(collection, version).await?;
         while !self.rotations.values().all(|ending| ending.is_released) {
-            let Some(change) = watch.next().await? else { return Ok(false) };
+            let change = watch.next().await?.ok_or_else(|| Fault::unanswered("the watch has ended"))?;
             let is_gone = matches!(change, Change::Deleted(_));
             let (Change::Applied(rotation) | Change::Deleted(rotation)) = change;
             if let Some(ending) =
@@ -147,7 +154,7 @@ impl Tokens {
             }
             version.clone_from(&watch.version);
         }
-        Ok(true)
+        Ok(())
     }
 
     /// Call this once the hub's markers and its account are deleted. Returns the markers of which no rotation
@@ -216,4 +223,31 @@ async fn prove_one(prover: &Prover<'_>, loss: Loss, record: &mut RetiredToken, c
         if seen.outcome == Outcome::Revoking { Outcome::Unconfirmed } else { seen.outcome.clone() };
     record.evidence =
         Evidence { marker_deleted_at: record.evidence.marker_deleted_at, ..seen.evidence.clone() };
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_old_unconfirmed_token_is_named_while_it_may_work() {
+        let (past, future) = ("2030-01-01T12:00:00Z", "2030-01-03T00:00:00Z");
+        let record = |revision: i64, marker_deleted_at: Option<&str>, expires_at| {
+            json!({
+                "revision": revision, "cause": "Scheduled", "outcome": "Unconfirmed",
+                "markerDeletedAt": marker_deleted_at, "issuedAt": "2030-01-01T00:00:00Z", "expiresAt": expires_at,
+            })
+        };
+        let history = [record(3, Some(past), future), record(2, None, future), record(1, None, past)];
+        let object = json!({"metadata": {"namespace": "ci", "name": "app"}, "status": {"history": history}});
+        let rotation: Rotation = serde_json::from_str(&object.to_string()).unwrap();
+        let tokens = Tokens {
+            rotations: [(rotation.key().clone(), Ending::new(&rotation, &Ledger::default()))].into(),
+            now: "2030-01-02T00:00:00Z".parse().unwrap(),
+        };
+        let named = Vec::from_iter(tokens.unproven().iter().map(|it| (it.record.revision, it.may_work)));
+        assert_eq!(named, [(2, true)]);
+    }
 }

@@ -69,7 +69,7 @@ pub async fn objection(
             "to tell, you need to read its ServiceAccount, and that failed",
         ));
     };
-    secret.holds_a_copy(account.as_ref().map(|account| account.uid.as_str())).then_some((
+    secret.holds_a_copy(account.as_ref().and_then(|account| account.uid.as_deref())).then_some((
         "holds a token that was issued for another Secret, account or cluster, and has no effect on it",
         "`tokenrotor inspect` says whose it is",
     ))

@@ -4,18 +4,19 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use chrono::NaiveDate;
 use serde::Serialize;
-use serde_json::json;
 
 use super::{
     rights,
     selection::{Chosen, Filter, UNKNOWN_USE},
-    users::{Search, Users},
+    users::{Search, User, Users},
 };
 use crate::{
     api::names::ObjectKey,
-    legacy::{LastUse, LegacySecret, NextStep},
+    json::serialize_sorted,
+    legacy::{Creator, LastUse, LegacySecret, NextStep},
     rbac::privilege::{Privilege, Rights},
     text::some_of,
+    time::Time,
     workflows::{Error, session::Session},
 };
 
@@ -82,29 +83,49 @@ impl Entry {
     }
 }
 
+/// An [`Entry`] as `-o json` prints it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct EntryOutput<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    service_account: &'a str,
+    created_at: Time,
+    last_used: Option<NaiveDate>,
+    not_used_since: Option<NaiveDate>,
+    disabled: bool,
+    disabled_since: Option<NaiveDate>,
+    tried: bool,
+    cluster_admin: Option<bool>,
+    rights: Option<Privilege>,
+    may_have_more_rights: bool,
+    used_by: Option<Vec<User<'a>>>,
+    used_by_unknown: &'a [String],
+    made_by: Option<&'a Creator>,
+    next: &'a NextStep,
+}
+
 impl Serialize for Entry {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self { secret, last_use, rights, users, next } = self;
-        let not_used_since: Option<&NaiveDate> =
-            if let LastUse::NotSince(day) = last_use { Some(day) } else { None };
-        json!({
-            "namespace": secret.key.namespace,
-            "name": secret.key.name,
-            "serviceAccount": secret.account.name,
-            "createdAt": secret.created_at,
-            "lastUsed": secret.last_used,
-            "notUsedSince": not_used_since,
-            "disabled": secret.is_disabled,
-            "disabledSince": secret.disabled_since,
-            "tried": secret.was_tried,
-            "clusterAdmin": rights.is_cluster_admin,
-            "rights": rights.privilege,
-            "mayHaveMoreRights": !rights.is_exact,
-            "usedBy": users.json(),
-            "usedByUnknown": users.unknown,
-            "madeBy": secret.creator,
-            "next": next,
-        })
-        .serialize(serializer)
+        let output = EntryOutput {
+            namespace: &secret.key.namespace,
+            name: &secret.key.name,
+            service_account: &secret.account.name,
+            created_at: secret.created_at,
+            last_used: secret.last_used,
+            not_used_since: if let LastUse::NotSince(day) = last_use { Some(*day) } else { None },
+            disabled: secret.is_disabled,
+            disabled_since: secret.disabled_since,
+            tried: secret.was_tried,
+            cluster_admin: rights.is_cluster_admin,
+            rights: rights.privilege,
+            may_have_more_rights: !rights.is_exact,
+            used_by: users.each(),
+            used_by_unknown: &users.unknown,
+            made_by: secret.creator.as_ref(),
+            next,
+        };
+        serialize_sorted(output, serializer)
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     selection::fetch_named,
-    users::{Search, Users},
+    users::{Search, User, Users},
 };
 use crate::{
     api::{
@@ -16,6 +16,7 @@ use crate::{
         names::{self, ObjectKey},
     },
     cluster::{Workload, WorkloadKind},
+    json::{PatchOperation, serialize_sorted},
     legacy::LegacySecret,
     rotation::{Rotation, ValidSpec},
     workflows::{ClusterHandle, Error, session::Session},
@@ -130,34 +131,56 @@ impl Migration {
             }
             (Some(target), ..) => {
                 // The test keeps the patch from hitting another entry if the list has changed meanwhile.
-                let operations = fields.iter().flat_map(|(field, old)| {
-                    [("test", *old), ("replace", target)]
-                        .map(|(op, value)| json!({"op": op, "path": field, "value": value}))
+                let operations = fields.iter().flat_map(|&(path, old)| {
+                    [
+                        PatchOperation::Test { path, value: old },
+                        PatchOperation::Replace { path, value: target },
+                    ]
                 });
-                Change::Patch { patch: operations.collect() }
+                Change::Patch { patch: json!(Vec::from_iter(operations)) }
             }
         }
     }
 }
 
+/// A [`Migration`] as `-o json` prints it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MigrationOutput<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    service_account: &'a str,
+    rotation: &'a ObjectKey,
+    target: Option<&'a str>,
+    used_by: Option<Vec<UserToMove<'a>>>,
+    used_by_unknown: &'a [String],
+}
+
+#[derive(Serialize)]
+struct UserToMove<'a> {
+    #[serde(flatten)]
+    user: User<'a>,
+    /// Absent for a copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    change: Option<Change<'a>>,
+}
+
 impl Serialize for Migration {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self { secret, account, rotation, target, users } = self;
-        let mut used_by = users.json();
         // The workloads come before the copies.
-        for (user, (kind, workload)) in used_by.iter_mut().flatten().zip(&users.workloads) {
-            user["change"] = json!(self.change(*kind, workload));
-        }
-        json!({
-            "namespace": secret.namespace,
-            "name": secret.name,
-            "serviceAccount": account.name,
-            "rotation": rotation,
-            "target": target,
-            "usedBy": used_by,
-            "usedByUnknown": users.unknown,
-        })
-        .serialize(serializer)
+        let mut changes = users.workloads.iter().map(|(kind, workload)| self.change(*kind, workload));
+        let with_change = |user| UserToMove { user, change: changes.next() };
+        let output = MigrationOutput {
+            namespace: &secret.namespace,
+            name: &secret.name,
+            service_account: &account.name,
+            rotation,
+            target: target.as_deref(),
+            used_by: users.each().map(|each| each.into_iter().map(with_change).collect()),
+            used_by_unknown: &users.unknown,
+        };
+        serialize_sorted(output, serializer)
     }
 }
 

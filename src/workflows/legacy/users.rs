@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::{
     api::names::ObjectKey,
-    cluster::{Cluster, Reference, Workload, WorkloadKind},
+    cluster::{Cluster, Reference, Via, Workload, WorkloadKind},
     delivery::StoredSecret,
     legacy::LegacySecret,
     text::some_of,
@@ -33,6 +33,14 @@ pub struct Users {
     pub unknown: Vec<String>,
 }
 
+/// One user, as `-o json` prints it.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum User<'a> {
+    Workload { kind: WorkloadKind, namespace: &'a str, name: &'a str, via: BTreeSet<Via> },
+    Copy { kind: &'static str, namespace: &'a str, name: &'a str, via: [&'static str; 1] },
+}
+
 impl Users {
     /// Such as `Deployment runner`, and `Secret argocd/prod` for a copy.
     pub fn names(&self) -> Vec<String> {
@@ -40,16 +48,21 @@ impl Users {
         workloads.chain(self.copies.iter().map(|key| format!("Secret {key}"))).collect()
     }
 
-    /// `{kind, namespace, name, via}` for each user. Absent if none was found, but some are unknown.
-    pub fn json(&self) -> Option<Vec<Value>> {
-        let workloads = self.workloads.iter().map(|(kind, workload)| {
-            let via = BTreeSet::from_iter(workload.references.iter().map(|reference| reference.via));
-            json!({"kind": kind, "namespace": workload.key.namespace, "name": workload.key.name, "via": via})
+    /// The workloads, and then the copies. Absent if none was found, but some are unknown.
+    pub fn each(&self) -> Option<Vec<User<'_>>> {
+        let workloads = self.workloads.iter().map(|(kind, workload)| User::Workload {
+            kind: *kind,
+            namespace: &workload.key.namespace,
+            name: &workload.key.name,
+            via: workload.references.iter().map(|reference| reference.via).collect(),
         });
-        let copies = self.copies.iter().map(
-            |key| json!({"kind": "Secret", "namespace": key.namespace, "name": key.name, "via": ["copy"]}),
-        );
-        let used_by: Vec<Value> = workloads.chain(copies).collect();
+        let copies = self.copies.iter().map(|ObjectKey { namespace, name }| User::Copy {
+            kind: "Secret",
+            namespace,
+            name,
+            via: ["copy"],
+        });
+        let used_by: Vec<_> = workloads.chain(copies).collect();
         (!used_by.is_empty() || self.unknown.is_empty()).then_some(used_by)
     }
 

@@ -9,7 +9,7 @@ use crate::{
     cluster::Cluster,
     hub,
     rbac::Principal,
-    rotation::{Manifest, spec::remote::Link},
+    rotation::{Manifest, Reason, spec::remote::Link},
     workflows::{
         Grade,
         remote::{self, CallersRemote},
@@ -65,9 +65,9 @@ async fn check_namespace(
     let mut problem = None;
     if !hub::may_use(&cluster.spec.namespaces, None, namespace) {
         let signs = CredentialSigns::gather(session, name, cluster, manifest).await;
-        let id = cluster.recorded_id().unwrap_or_default().to_owned();
-        problem =
-            Link::new(cluster, signs.namespace(namespace, operator), Ok(id), 0).refusal(name, namespace);
+        let id = cluster.recorded_id().map(str::to_owned);
+        let reach = id.ok_or_else(|| Reason::Unreachable.because("the operator has yet to reach it"));
+        problem = Link::new(cluster, signs.namespace(namespace, operator), reach, 0).refusal(name, namespace);
     }
     CheckResult::of(
         Check::Namespace,

@@ -46,13 +46,13 @@ pub(super) fn check(manifest: &Manifest, granted: Option<TimeDelta>, now: Time) 
 /// From the current token on, or from one that is issued now.
 fn changes(manifest: &Manifest, granted: TimeDelta, now: Time) -> impl Iterator<Item = Change> {
     let Manifest { spec, status, .. } = manifest;
-    // It only seeds the jitter.
-    let uid = manifest.uid.as_deref().unwrap_or_default();
+    // A rotation that is not applied has no UID yet, so its jitter can only be a sample.
+    let seed = manifest.uid.as_ref().unwrap_or(&manifest.key.name);
     let (revision, issued_at) =
         status.current.as_ref().map_or((1, now), |token| (token.revision, token.issued_at));
     let marker = (spec.binding == Binding::Marker).then(|| Marker::unidentified(Slot::A));
     let current =
         Issued { revision, marker, issued_at, expires_at: issued_at + granted, ..Issued::default() };
-    let first = status.next_rotation_at.unwrap_or_else(|| Replacement::of(&current, spec, uid, now).at);
-    schedule::forecast(spec, uid, current, first.max(now))
+    let first = status.next_rotation_at.unwrap_or_else(|| Replacement::of(&current, spec, seed, now).at);
+    schedule::forecast(spec, seed, current, first.max(now))
 }

@@ -3,11 +3,15 @@
 //! Deleting comes first, for every rotation, and reading the tokens for the proof comes after. No ledger is
 //! written: the operator finds the markers gone when it returns, and issues new tokens.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures::{StreamExt, future::join_all, stream};
 
-use super::{reachable, revocation::Revocation, slots::Labelled};
+use super::{
+    reachable::{self, Reachable},
+    revocation::Revocation,
+    slots::Labelled,
+};
 use crate::{
     api::Binding,
     cluster::Cluster,
@@ -57,15 +61,11 @@ pub async fn revoke(
     };
     let revoke_local = async { revoke(&Prover::local(session, limits).await, local).await };
     let revoke_remote = async {
-        let (linked, results) = reachable::sort_out(home, remote, rotations()).await;
+        let (Reachable { linked, clusters }, results) = reachable::sort_out(home, remote, rotations()).await;
         let mut results = at_home(results);
         let Some(remote) = remote.filter(|_| !linked.is_empty()) else { return results };
-        let names: BTreeSet<&str> =
-            linked.iter().filter_map(Rotation::named_remote).map(|it| it.cluster.as_str()).collect();
-        match Prover::remote(home, remote, &Vec::from_iter(names), limits).await {
-            Ok(prover) => results.extend(revoke(&prover, linked.iter().collect()).await),
-            Err(error) => results.extend(linked.iter().map(|it| reachable::not_revoked(it, &error).on(home))),
-        }
+        let prover = Prover::joined(&remote.cluster, &clusters, limits).await;
+        results.extend(revoke(&prover, linked.iter().collect()).await);
         results
     };
     let (on_home, on_remote) = tokio::join!(revoke_local, revoke_remote);

@@ -12,12 +12,18 @@ use crate::{
     },
 };
 
-/// Those rotations, linked, and a result for each of the other remote ones.
+pub struct Reachable {
+    pub linked: Vec<Rotation>,
+    /// The RemoteClusters that stand for the cluster, which say how long a proof must wait.
+    pub clusters: Vec<RemoteCluster>,
+}
+
+/// Those rotations, and a result for each of the other remote ones.
 pub async fn sort_out(
     home: &Cluster,
     remote: Option<&CallersRemote>,
     rotations: impl Iterator<Item = &Rotation>,
-) -> (Vec<Rotation>, Vec<RotationResult>) {
+) -> (Reachable, Vec<RotationResult>) {
     let mut clusters: BTreeMap<&String, Result<RemoteCluster, String>> = BTreeMap::new();
     let (mut linked, mut results) = (Vec::new(), Vec::new());
     for rotation in rotations.filter(|rotation| rotation.is_remote()) {
@@ -48,9 +54,9 @@ pub async fn sort_out(
             },
         }
     }
-    (linked, results)
+    (Reachable { linked, clusters: clusters.into_values().flatten().collect() }, results)
 }
 
-pub fn not_revoked(rotation: &Rotation, cause: &impl std::fmt::Display) -> RotationResult {
+fn not_revoked(rotation: &Rotation, cause: &impl std::fmt::Display) -> RotationResult {
     RotationResult::new(rotation.key(), RequestState::Failed, format!("nothing was revoked: {cause}"))
 }

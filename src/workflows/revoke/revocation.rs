@@ -174,9 +174,7 @@ impl<'a> Revocation<'a> {
     fn unidentified(&self) -> impl Iterator<Item = String> {
         let markers = self.tokens().filter_map(|token| token.marker.as_ref());
         markers
-            .filter(|marker| {
-                marker.known_uid().is_none() && *self.slots.state(marker.slot) == SlotState::Foreign
-            })
+            .filter(|marker| marker.is_unidentified() && *self.slots.state(marker.slot) == SlotState::Foreign)
             .map(|marker| {
                 let key = self.slots.key(marker.slot);
                 format!(

@@ -90,7 +90,7 @@ impl<'a> SlotDeletions<'a> {
         let old = self.slots.iter().filter(|slot| !slot.is_new);
         old.filter_map(|slot| {
             let secret = slot.found.as_ref()?.as_ref().ok()?.as_ref()?;
-            Some(Marker { slot: slot.slot, uid: secret.uid.clone() })
+            Some(Marker::new(slot.slot, &secret.uid))
         })
         .collect()
     }
@@ -98,7 +98,7 @@ impl<'a> SlotDeletions<'a> {
     /// Judges the slots in which nothing was deleted again, now that the UIDs of the tokens' markers are
     /// `known`, and deletes the markers that this reveals.
     pub async fn delete_the_rest(&mut self, prover: &Prover<'_>, known: &[&Marker]) {
-        let is_known = |uid: &str| known.iter().any(|marker| marker.uid == uid);
+        let is_known = |uid: &str| known.iter().any(|marker| marker.has_uid(uid));
         for slot in self.slots.iter_mut().filter(|slot| slot.revoked.is_none()) {
             let Some(found) = slot.found.clone() else { continue };
             let found = found.map(|secret| secret.filter(|secret| !slot.is_new || is_known(&secret.uid)));
@@ -136,8 +136,8 @@ impl<'a> SlotDeletions<'a> {
 impl OneSlot {
     async fn delete(&mut self, prover: &Prover<'_>, rotation: &Rotation) {
         let Some(marker) = self.state.to_revoke(self.slot) else { return };
-        let left = prover.delete(&self.key, &marker.uid).await;
-        self.state = SlotState::new(left, &rotation.owner, |uid| uid == marker.uid);
+        let left = async { prover.delete(&self.key, marker.uid_to_delete()?).await }.await;
+        self.state = SlotState::new(left, &rotation.owner, |uid| marker.has_uid(uid));
         (self.revoked, self.seen_at) = (Some(marker), Some(prover.now()));
     }
 }

@@ -22,7 +22,7 @@ impl RevokedToken {
     pub fn is_bound_to(&self, marker: &Marker) -> bool {
         self.marker
             .as_ref()
-            .is_some_and(|own| own == marker || own.slot == marker.slot && own.known_uid().is_none())
+            .is_some_and(|own| own == marker || own.slot == marker.slot && own.is_unidentified())
     }
 }
 

@@ -1,12 +1,14 @@
 //! `tokenrotor cluster list`
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     api::{Condition, ConditionStatus, RemoteCluster},
     cli::{
-        output::{self, BAD, GOOD, Grade, Output, Styled, Terminal, WARN, cell, header, relative, some_of},
+        output::{
+            self, BAD, GOOD, Grade, List, Output, Styled, Terminal, WARN, cell, header, relative, some_of,
+        },
         session::Globals,
     },
     time::Time,
@@ -27,7 +29,7 @@ pub async fn run(globals: &Globals, Args { output }: Args) -> Result<(), Error> 
     }
     let clusters =
         items.iter().map(RemoteCluster::deserialize).collect::<Result<Vec<_>, _>>().map_err(Error::failed)?;
-    output.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), || {
+    output.print(&List::of(&items), || {
         if clusters.is_empty() {
             output::note("there are no remote clusters: `tokenrotor cluster add` adds one");
             return Styled::default();
@@ -84,6 +86,8 @@ fn overview(clusters: &[RemoteCluster], now: Time) -> Styled {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

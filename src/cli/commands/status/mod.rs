@@ -4,11 +4,9 @@ mod detail;
 mod overview;
 mod timeline;
 
-use serde_json::json;
-
 use crate::{
     cli::{
-        output::{self, Output, Styled},
+        output::{self, List, Output, Styled},
         remote::RemoteAccess,
         selection::Selection,
         session::Globals,
@@ -46,7 +44,7 @@ pub async fn run(globals: &Globals, Args { selection, access, output }: Args) ->
         return output.print(object, || detail::render(rotation, &seen, now));
     }
     let items: Vec<_> = listed.iter().map(|listed| &listed.object).collect();
-    output.print(&json!({"apiVersion": "v1", "kind": "List", "items": items}), || {
+    output.print(&List::of(&items), || {
         if listed.is_empty() {
             output::note(selection.nothing_found(&session));
             return Styled::default();
