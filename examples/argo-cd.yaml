@@ -1,9 +1,10 @@
-# Argo CD runs on this cluster, and deploys to the cluster prod as kube-system/argocd-manager, the
-# ServiceAccount that `argocd cluster add` makes there. Apply this file, and then run:
+# Argo CD runs on this cluster, and deploys to the cluster prod as the ServiceAccount
+# ci/argocd-manager, which `argocd cluster add --system-namespace ci` makes there. Its default is
+# kube-system, where GKE Autopilot and managed OpenShift refuse writes. Apply this file, and then run:
 #
 #   tokenrotor cluster add prod --remote-context prod --hub ops --allow-namespace argocd
 #   tokenrotor rbac --on-remote -f argo-cd.yaml | kubectl --context prod apply -f -
-#   kubectl --context prod -n kube-system annotate sa argocd-manager tokenrotor.dev/rotations=ops/argocd/prod
+#   kubectl --context prod -n ci annotate sa argocd-manager tokenrotor.dev/rotations=ops/argocd/prod
 #
 # If Argo CD already has a Secret for that cluster, `tokenrotor create --format ArgoCD` takes it over.
 apiVersion: tokenrotor.dev/v1alpha1
@@ -15,7 +16,7 @@ spec:
   serviceAccountName: argocd-manager
   remote:
     cluster: prod
-    namespace: kube-system
+    namespace: ci
   # Each new token makes Argo CD rebuild its cache of the cluster, as it does every 12 hours anyway.
   lifetime: 7d
   rotateEvery: 3d

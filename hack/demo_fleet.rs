@@ -19,7 +19,8 @@ pub fn tell_the_story(demo: &Demo) {
     for namespace in ["tokenrotor-system", "argocd"] {
         demo.plane.kubectl(&["create", "namespace", namespace], "").ok();
     }
-    remote.kubectl(&["-n", "kube-system", "create", "serviceaccount", "argocd-manager"], "").ok();
+    remote.kubectl(&["create", "namespace", "ci"], "").ok();
+    remote.kubectl(&["-n", "ci", "create", "serviceaccount", "argocd-manager"], "").ok();
     demo.say(
         "a second cluster, prod, is up, with the ServiceAccount argocd-manager and nothing of tokenrotor",
     );
@@ -28,7 +29,7 @@ pub fn tell_the_story(demo: &Demo) {
     fleet.tokenrotor("cluster add prod --remote-context prod --allow-namespace argocd");
     fleet.tokenrotor(
         "create prod -n argocd --remote prod --remote-context prod \
-         --service-account kube-system/argocd-manager --secret cluster-prod --format ArgoCD",
+         --service-account ci/argocd-manager --secret cluster-prod --format ArgoCD",
     );
     let first = fleet.delivered_token(1);
     fleet.expect(&[(1, &first, 200)]);

@@ -36,7 +36,18 @@ pub struct HubAccount {
 
 impl HubAccount {
     /// Kubernetes puts this ServiceAccount in every namespace.
-    pub const NOT_A_HUB: &str = "default";
+    const NOT_A_HUB: &str = "default";
+
+    /// OpenShift and its Pipelines add these.
+    const ON_OPENSHIFT: [&str; 3] = ["builder", "deployer", "pipeline"];
+
+    /// Whether the cluster itself made this account in the hubs' namespace. Any other counts as a hub's, since
+    /// one that was made by hand records no ID, and still needs the admission policy.
+    pub fn is_the_platforms(account: &ServiceAccount) -> bool {
+        let name = account.metadata.name.as_deref().unwrap_or_default();
+        let records_a_hub = account.metadata.annotations.iter().any(|all| all.contains_key(HUB_ID));
+        name == Self::NOT_A_HUB || (Self::ON_OPENSHIFT.contains(&name) && !records_a_hub)
+    }
 
     /// Without a name, it gets one from the hub's ID.
     pub fn new(name: Option<&str>, hub_id: String) -> Self {
@@ -132,6 +143,17 @@ mod tests {
         let account = HubAccount::new(Some("ops"), "id".to_owned());
         assert!(account.owns_grant("tokenrotor-hub:ops") && account.owns_grant("tokenrotor-hub:ops:ci:app"));
         assert!(!account.owns_grant("tokenrotor-hub:ops2") && !account.owns_grant("tokenrotor:ops:app"));
+    }
+
+    #[test]
+    fn an_account_that_every_namespace_has_is_no_hub_unless_it_records_one() {
+        let bare = |name: &str| consent::account(&ObjectKey::new(HUBS_NAMESPACE, name), String::new());
+        for (name, expected) in [("default", true), ("builder", true), ("deployer", true), ("ops", false)] {
+            assert_eq!(HubAccount::is_the_platforms(&bare(name)), expected, "{name}");
+        }
+        let joined =
+            HubAccount::new(Some("deployer"), "id".to_owned()).object(&ObjectKey::new("a", "b"), None);
+        assert!(!HubAccount::is_the_platforms(&joined));
     }
 
     #[test]

@@ -126,6 +126,10 @@ fn two_commands_give_a_kubeconfig_that_rotates_with_proof_and_remove_leaves_noth
 
     assert_says(hub.cli_on_both("cluster remove prod").failed(2), "with its 2 rotations (ops/app, ");
     let credential = hub.credential();
+    // As on OpenShift. They are no hubs, so the policy goes.
+    for account in ["builder", "deployer"] {
+        remote.kubectl(&["-n", HUBS, "create", "serviceaccount", account], "").ok();
+    }
     hub.cli_on_both("cluster remove prod --yes").ok();
     assert!(!hub.is_accepted(&third));
     assert_eq!((hub.cluster(), hub.consent()), (None, json!("other")));
@@ -142,7 +146,7 @@ fn two_commands_give_a_kubeconfig_that_rotates_with_proof_and_remove_leaves_noth
     assert!(
         list(&remote.admin, "admissionregistration.k8s.io/v1", "", "validatingadmissionpolicies").is_empty()
     );
-    assert!(list(&remote.admin, "v1", HUBS, "serviceaccounts").is_empty());
+    assert_eq!(names(&list(&remote.admin, "v1", HUBS, "serviceaccounts")), ["builder", "deployer"]);
     eventually("the credential to be rejected", || (!hub.is_accepted(&credential)).then_some(()));
 }
 

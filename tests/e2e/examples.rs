@@ -15,7 +15,7 @@ use crate::{external_secrets, lab::*};
 
 /// Each with its namespace on the hub, its ServiceAccount on the remote, and a Secret and key with the token.
 const HUB_EXAMPLES: [[&str; 6]; 3] = [
-    ["argo-cd.yaml", "argocd", "kube-system", "argocd-manager", "cluster-prod", "config"],
+    ["argo-cd.yaml", "argocd", "ci", "argocd-manager", "cluster-prod", "config"],
     ["flux.yaml", "flux-system", "ci", "flux-deployer", "prod-kubeconfig", "value"],
     ["jenkins.yaml", "jenkins", "ci", "jenkins", "prod-kubeconfig", "data"],
 ];

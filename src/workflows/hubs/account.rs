@@ -72,8 +72,8 @@ impl HubAccount {
         let accounts: Vec<ServiceAccount> = remote.list("v1", "ServiceAccount", Some(HUBS_NAMESPACE)).await?;
         Ok(accounts
             .into_iter()
+            .filter(|account| !Self::is_the_platforms(account))
             .filter_map(|account| account.metadata.name)
-            .filter(|name| name != Self::NOT_A_HUB)
             .collect())
     }
 }
