@@ -25,6 +25,10 @@ rules:
   - apiGroups: [tokenrotor.dev]
     resources: [remoteclusters/status]
     verbs: [patch]
+  # To end a deleted RemoteCluster after its forgetAfter.
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations]
+    verbs: [delete]
   # Its UID tells this hub from a restored clone.
   - apiGroups: [""]
     resources: [namespaces]

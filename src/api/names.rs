@@ -14,6 +14,8 @@ pub const REMOTE_FINALIZER: &str = "tokenrotor.dev/revoke-remote-tokens";
 pub const CLUSTER_FINALIZER: &str = "tokenrotor.dev/rotations";
 /// On a RemoteCluster: its deleted rotations go without waiting for their tokens to die.
 pub const FORCE_REMOVAL: &str = "tokenrotor.dev/force-removal";
+/// The value of [`FORCE_REMOVAL`] once `forgetAfter` has passed. The operators then delete the rotations too.
+pub const FORGOTTEN: &str = "forgetAfter";
 /// On a RemoteCluster: the UIDs of the hub's accounts in clusters that it named before, separated by commas.
 /// Their tokens may still work there, so they are never sent to this one.
 pub const FORMER_ACCOUNTS: &str = "tokenrotor.dev/former-accounts";

@@ -37,6 +37,7 @@ use super::{Condition, Duration, rules};
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
+#[schemars(extend("x-kubernetes-validations" = rules::remote_cluster()))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct RemoteClusterSpec {
@@ -53,6 +54,13 @@ pub struct RemoteClusterSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub tls_server_name: Option<String>,
+
+    /// The HTTP or SOCKS proxy through which the server is reached, such as `http://proxy.example.com:3128`
+    /// or `socks5://proxy.example.com:1080`. It takes no user or password. Targets get it too, unless public
+    /// is set.
+    #[serde(rename = "proxyURL", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = rules::MAX_SERVER_LENGTH))]
+    pub proxy_url: Option<String>,
 
     /// The address and CA that targets get, if they are not those that the operator uses.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,6 +87,12 @@ pub struct RemoteClusterSpec {
     #[serde(rename = "authCacheTTL", skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = rules::duration(Duration::from_secs(0))))]
     pub auth_cache_ttl: Option<Duration>,
+
+    /// Once this RemoteCluster is deleted and its cluster has been unreachable for this long, its rotations
+    /// are deleted without proof, as by `tokenrotor cluster remove --force`. By default they never are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = rules::duration(rules::MIN_FORGET_AFTER)))]
+    pub forget_after: Option<Duration>,
 }
 
 impl RemoteClusterSpec {
@@ -92,11 +106,13 @@ impl RemoteClusterSpec {
             server: server.into(),
             certificate_authority: None,
             tls_server_name: None,
+            proxy_url: None,
             public: None,
             credential_secret_name: credential_secret_name.into(),
             hub: hub.into(),
             namespaces: Vec::new(),
             auth_cache_ttl: None,
+            forget_after: None,
         }
     }
 }
@@ -145,6 +161,11 @@ pub struct RemoteClusterStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credential_expires_at: Option<DateTime<Utc>>,
 
+    /// How much of forgetAfter has passed. Only time counts in which a running operator found the cluster
+    /// Unreachable while most other clusters answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreachable_for: Option<Duration>,
+
     /// Ready. If it is False, the reason says why, such as Unreachable, Throttled, Untrusted, Unauthorized,
     /// CredentialMissing or ClusterChanged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -156,7 +177,20 @@ pub struct RemoteClusterStatus {
 impl RemoteCluster {
     /// The ID that the operator recorded at its first contact.
     pub(crate) fn recorded_id(&self) -> Option<&str> {
-        self.status.as_ref()?.cluster_id.as_deref().filter(|id| !id.is_empty())
+        self.status.as_ref()?.recorded_id()
+    }
+
+    /// Its condition Ready, if the status describes the present spec.
+    pub(crate) fn ready(&self) -> Option<&Condition> {
+        let status = self.status.as_ref().filter(|it| it.observed_generation == self.metadata.generation)?;
+        status.condition(Condition::READY)
+    }
+}
+
+#[cfg(feature = "operator")]
+impl RemoteClusterStatus {
+    pub(crate) fn recorded_id(&self) -> Option<&str> {
+        self.cluster_id.as_deref().filter(|id| !id.is_empty())
     }
 }
 

@@ -18,6 +18,7 @@ pub const MAX_CRON_LENGTH: usize = 256;
 pub const MIN_LIFETIME: Duration = Duration::from_secs(600);
 pub const MIN_ROTATE_EVERY: Duration = Duration::from_secs(10);
 pub const MIN_WINDOW: Duration = Duration::from_secs(1);
+pub const MIN_FORGET_AFTER: Duration = Duration::from_secs(1);
 pub const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// The prefix of the labels and annotations that are the operator's own.
@@ -36,6 +37,8 @@ pub mod message {
     pub const REMOTE_ENDPOINT: &str = "with remote the only endpoint is Public";
     pub const SERVER: &str =
         "must be an address such as https://prod.example.com:6443, without a user, a query or spaces";
+    pub const PROXY: &str = "must be a URL such as http://proxy.example.com:3128 or \
+                             socks5://proxy.example.com:1080, without a user, a password or a path";
     pub const DUPLICATE_TARGET: &str = "each Secret may be listed only once";
     pub const RESERVED_NAME: &str = "names that end in -slot-a, -slot-b or -ledger are the operator's own";
     pub const RESERVED_METADATA: &str =
@@ -95,6 +98,17 @@ pub(super) fn remote() -> Value {
 
 pub(super) fn server() -> Value {
     json!([rule("self.matches('^https://[^/@?#[:space:]]+(/[^?#[:space:]]*)?$')", message::SERVER)])
+}
+
+/// On the spec and not on the field, since the refusal of a field quotes its value, which may have a password.
+pub(super) fn remote_cluster() -> Value {
+    let (host, port) = ("([-._a-zA-Z0-9]+|[[][:.0-9a-fA-F]+[]])", "(:[0-9]{1,5})");
+    json!([rule(
+        format!(
+            "!has(self.proxyURL) || self.proxyURL.matches('^(http://{host}{port}?|socks5h?://{host}{port})/?$')"
+        ),
+        format!("proxyURL {}", message::PROXY),
+    )])
 }
 
 pub(super) fn certificates() -> Value {

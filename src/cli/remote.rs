@@ -45,6 +45,12 @@ impl RemoteAccess {
         Ok(Some(CallersRemote::identify(cluster).await?))
     }
 
+    /// Like [`CallersRemote::identify_for_setup`].
+    pub async fn identify_for_setup(&self, globals: &Globals) -> Result<Option<CallersRemote>, Error> {
+        let Some(cluster) = self.connect(globals).await? else { return Ok(None) };
+        Ok(Some(CallersRemote::identify_for_setup(cluster, &globals.connect().await?.cluster).await?))
+    }
+
     /// Like [`remote::resolve`]. It connects to the remote cluster only for a remote rotation.
     pub async fn resolve(
         &self,

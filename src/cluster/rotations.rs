@@ -1,6 +1,8 @@
 //! The TokenRotation itself. The operator's writes are conditional, so that a paused one cannot put
 //! back an old status.
 
+use http::Method;
+use kube::api::{DeleteParams, Preconditions};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -45,6 +47,14 @@ impl Cluster {
             .send::<IgnoredAny>()
             .await
             .map(drop)
+    }
+
+    /// A rotation that has taken the name since stays.
+    pub async fn delete_rotation_by_uid(&self, rotation: &Rotation) -> Result<(), Fault> {
+        let preconditions = Preconditions { uid: Some(rotation.owner.uid.clone()), resource_version: None };
+        let options = DeleteParams::default().preconditions(preconditions);
+        let call = self.call(Method::DELETE, path(rotation.key())).body("application/json", &options);
+        call.send::<IgnoredAny>().await.map(drop)
     }
 
     /// Returns the new resourceVersion.

@@ -1,19 +1,20 @@
 //! Where the hub and its consumers reach a remote. Of the administrator's kubeconfig, only the address, the CA
-//! and the TLS server name are ever used.
+//! and the TLS server name are ever used: its proxy may be one that only the administrator reaches, or have a password.
 
 use super::refusal::Refusal;
 use crate::{
     api::{PublicServer, RemoteClusterSpec},
     delivery::Server,
-    url::is_plain_https,
+    url::{ProxyUrl, is_plain_https},
 };
 
-/// What the caller asks for. A CA of `Some(None)` asks for the public roots.
+/// What the caller asks for. A CA of `Some(None)` asks for the public roots, and such a proxy for none.
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
     pub server: Option<String>,
     pub ca: Option<Option<String>>,
     pub tls_name: Option<String>,
+    pub proxy: Option<Option<ProxyUrl>>,
     pub public_server: Option<String>,
     pub public_ca: Option<Option<String>>,
 }
@@ -41,7 +42,7 @@ impl Overrides {
                 tls_name: known.tls_server_name.clone(),
             },
             None if self.server.is_none() && !is_plain_https(&own.url) => return Err(Refusal::NotHttps),
-            None if self.server.is_none() && route.uses_proxy && known.is_none() => {
+            None if self.server.is_none() && self.proxy.is_none() && route.uses_proxy && known.is_none() => {
                 return Err(Refusal::Proxied);
             }
             None if self.ca.is_none() && route.skips_tls_verification => return Err(Refusal::Unverified),
@@ -57,5 +58,12 @@ impl Overrides {
             certificate_authority: self.public_ca.as_ref().unwrap_or(&server.ca).clone(),
         });
         Ok((server, public.or_else(|| known?.public.clone())))
+    }
+
+    pub(super) fn proxy_url(&self, known: Option<&RemoteClusterSpec>) -> Option<String> {
+        match &self.proxy {
+            Some(given) => given.as_ref().map(ProxyUrl::to_string),
+            None => known?.proxy_url.clone(),
+        }
     }
 }

@@ -118,12 +118,14 @@ pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
     let known = stored.map(|stored| &stored.spec);
     // An address at which the operator has never met this cluster may be the mistake that is being mended.
     let was_reached = is_same_cluster(stored.and_then(RemoteCluster::recorded_id), &facts.remote.id);
-    let (server, public) = request.address.resolve(&facts.route, known.filter(|_| was_reached))?;
+    let proven = known.filter(|_| was_reached);
+    let (server, public) = request.address.resolve(&facts.route, proven)?;
     let namespaces: BTreeSet<_> =
         known.iter().flat_map(|spec| &spec.namespaces).chain(&request.allowed_namespaces).collect();
     let spec = RemoteClusterSpec {
         certificate_authority: server.ca,
         tls_server_name: server.tls_name,
+        proxy_url: request.address.proxy_url(proven),
         public,
         namespaces: namespaces.into_iter().cloned().collect(),
         auth_cache_ttl: request.auth_cache_ttl.or(known.and_then(|spec| spec.auth_cache_ttl)),
@@ -172,6 +174,9 @@ fn check_account(request: &Request, facts: &Facts) -> Result<(), Refusal> {
     let (account, remote) = (facts.account.key.clone(), facts.remote.label.clone());
     let other_hub = facts.stored_account.as_ref().map(|stored| facts.account.other_hub(stored));
     match (request.mode, other_hub) {
+        _ if facts.stored_account.as_ref().is_some_and(HubAccount::is_the_platforms) => {
+            Err(Refusal::PlatformAccount { account, remote })
+        }
         (Mode::Add, Some(Some(id))) => Err(Refusal::OtherHub { account, remote, id: id.to_owned() }),
         (Mode::Adopt, None) if facts.hubs.is_empty() || facts.stored.is_some() => {
             Err(Refusal::NothingToAdopt { account, remote })
@@ -269,7 +274,12 @@ mod tests {
     #[test]
     fn each_obstacle_is_refused_in_the_modes_that_cannot_mend_it() {
         const ALL: &[Mode] = &[Add, Replace, Adopt];
-        let table: [(&[Mode], &str, Change); 16] = [
+        let table: [(&[Mode], &str, Change); 17] = [
+            (ALL, "is one that the cluster puts in every namespace", |_, f| {
+                let mut builder = ServiceAccount::default();
+                builder.metadata.name = Some("builder".into());
+                f.stored_account = Some(builder);
+            }),
             (&[Replace, Adopt], "is being deleted: finish that", |_, f| {
                 f.stored.as_mut().unwrap().metadata.deletion_timestamp = Some(Time(Default::default()));
             }),
@@ -315,6 +325,29 @@ mod tests {
         assert_eq!(server(Add, |_, f| f.stored = Some(cluster("prod", None))), "https://own.example");
         assert_eq!(server(Replace, |_, f| f.remote.id = "new-id".into()), "https://own.example");
         assert_eq!(server(Add, |r, _| r.address.server = Some("https://flag/".into())), "https://flag");
+    }
+
+    #[test]
+    fn the_proxy_is_the_flags_or_the_stored_one_and_never_the_kubeconfigs() {
+        fn store_one(_: &mut Request, facts: &mut Facts) {
+            facts.stored.as_mut().unwrap().spec.proxy_url = Some("http://stored:1".into());
+        }
+        let table: [(Option<&str>, Change); 5] = [
+            (None, |_, f| f.route.uses_proxy = true),
+            (None, |r, f| (f.stored, f.route.uses_proxy, r.address.proxy) = (None, true, Some(None))),
+            (Some("http://stored:1"), store_one),
+            (None, |r, f| {
+                store_one(r, f);
+                r.address.proxy = Some(None);
+            }),
+            (Some("socks5://flag:1"), |r, f| {
+                (f.stored, f.route.uses_proxy) = (None, true);
+                r.address.proxy = Some(crate::url::ProxyUrl::parse("socks5h://flag:1").ok());
+            }),
+        ];
+        for (expected, change) in table {
+            assert_eq!(plan_after(Add, change).unwrap().cluster.spec.proxy_url.as_deref(), expected);
+        }
     }
 
     #[test]

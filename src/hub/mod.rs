@@ -3,6 +3,7 @@
 mod access;
 mod account;
 pub mod address;
+pub mod forget;
 mod identity;
 pub mod join;
 pub mod leave;
@@ -13,6 +14,6 @@ pub mod testing;
 
 pub use access::may_use;
 pub use account::{HubAccount, parse_hub_name};
-pub use identity::{IdMismatch, check_id, is_same_cluster};
+pub use identity::{IdMismatch, check_id, id_at, is_same_cluster};
 pub use refusal::{Purpose, Refusal};
 pub use remote::ReachedRemote;

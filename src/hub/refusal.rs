@@ -24,6 +24,13 @@ pub enum Refusal {
     NothingToAdopt { account: ObjectKey, remote: String },
     #[error("{remote} has no ServiceAccount {account}")]
     HubUnnamed { account: ObjectKey, remote: String, hubs: Vec<String> },
+    #[error("ServiceAccount {account} on {remote} is one that the cluster puts in every namespace")]
+    PlatformAccount { account: ObjectKey, remote: String },
+    #[error(
+        "{server} refuses a valid token of the hub's ServiceAccount, with {reply}: that address leads to a gateway, \
+         such as Rancher's or Teleport's, or to another cluster"
+    )]
+    Gateway { server: String, reply: String },
     #[error("{remote} is already added as {other}")]
     AlreadyAdded { remote: String, other: String },
     #[error("{hub} has no namespace {namespace}")]
@@ -42,7 +49,7 @@ pub enum Refusal {
         "your kubeconfig for the remote has no plain https address, and the hub sends its credential to no other"
     )]
     NotHttps,
-    #[error("your kubeconfig for the remote goes through a proxy, which the hub does not use")]
+    #[error("your kubeconfig for the remote goes through a proxy, and the hub may need another or none")]
     Proxied,
     #[error(
         "your kubeconfig for the remote has insecure-skip-tls-verify, and the hub always verifies the server"
@@ -94,7 +101,11 @@ impl Refusal {
             Self::RotationTaken { .. } => "delete it, or give the cluster another name".into(),
             Self::Suspended { rotation } => format!("tokenrotor resume -n {} {}", rotation.namespace, rotation.name),
             Self::NotHttps => "pass --server, and --certificate-authority if needed".into(),
-            Self::Proxied => "pass --server with the address that the hub reaches".into(),
+            Self::Proxied => "pass --proxy-url with the hub's proxy or `none`, or --server with another address".into(),
+            Self::PlatformAccount { .. } => "choose another name with --hub".into(),
+            Self::Gateway { .. } => "pass --server with the API server's own address, and --certificate-authority if \
+                needed, or have the gateway let ServiceAccount tokens through"
+                .into(),
             Self::Unverified => "pass --certificate-authority".into(),
             Self::CredentialShared { other, .. } => {
                 format!("remove {other} first, or give it a credential of its own")

@@ -6,7 +6,7 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::{error::Error, handle::ClusterHandle, session::Listed};
+use super::{error::Error, handle::ClusterHandle, remote::read_or_infer_id, session::Listed};
 use crate::{
     api::RemoteCluster,
     cluster::{API_VERSION, INSTALL_CRDS, ObjectRef, missing_crd},
@@ -56,4 +56,12 @@ pub async fn rotations_of(hub: ClusterHandle<'_>, cluster: &str) -> Result<Vec<L
 
 pub async fn identify(remote: ClusterHandle<'_>) -> Result<ReachedRemote, Error> {
     Ok(ReachedRemote { id: remote.id().await?, label: remote.to_string() })
+}
+
+/// For a command that proves no token dead: see [`read_or_infer_id`].
+pub async fn identify_for_setup(
+    remote: ClusterHandle<'_>,
+    known: &[RemoteCluster],
+) -> Result<ReachedRemote, Error> {
+    Ok(ReachedRemote { id: read_or_infer_id(remote.cluster, known).await?, label: remote.to_string() })
 }

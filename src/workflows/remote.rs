@@ -4,10 +4,12 @@
 use super::error::Error;
 use crate::{
     api::{RemoteCluster, names::OPERATOR_NAMESPACE},
-    cluster::Cluster,
-    hub::{self, IdMismatch},
+    cluster::{API_VERSION, Cluster},
+    fault::Fault,
+    hub::{self, IdMismatch, address::CallersRoute},
     rotation::Reason,
     rotation::{Rotation, spec::remote::Link},
+    text::shell_word,
 };
 
 pub async fn read_cluster(hub: &Cluster, name: &str) -> Result<RemoteCluster, Error> {
@@ -22,8 +24,47 @@ pub async fn read_cluster(hub: &Cluster, name: &str) -> Result<RemoteCluster, Er
 
 /// The UID of a cluster's kube-system.
 pub async fn read_id(cluster: &Cluster) -> Result<String, Error> {
-    let unknown = |fault| format!("cannot tell which cluster is at {}: {fault}", cluster.url());
-    cluster.id().await.map_err(|fault| Error::failed(unknown(fault)))
+    match cluster.id().await {
+        Ok(id) => Ok(id),
+        Err(fault) => Err(unidentified(cluster, &fault).await),
+    }
+}
+
+/// Like [`read_id`], but also for a namespace's admin, who may not read kube-system: see [`hub::id_at`].
+pub async fn read_or_infer_id(cluster: &Cluster, known: &[RemoteCluster]) -> Result<String, Error> {
+    let fault = match cluster.id().await {
+        Ok(id) => return Ok(id),
+        Err(fault) => fault,
+    };
+    match hub::id_at(&route_of(cluster).await?, known).filter(|_| fault.is_forbidden()) {
+        Some(id) => Ok(id.to_owned()),
+        None => Err(unidentified(cluster, &fault).await),
+    }
+}
+
+async fn unidentified(cluster: &Cluster, fault: &Fault) -> Error {
+    const ROLE: &str = "tokenrotor-cluster-id";
+    let error = Error::failed(format!("cannot tell which cluster is at {}: {fault}", cluster.url()));
+    if !fault.is_forbidden() {
+        return error;
+    }
+    let user = cluster.caller().await.map_or_else(|_| "USER".to_owned(), |caller| caller.username);
+    error.with_hint(format!(
+        "its administrator can let you read that one object, with `kubectl create clusterrole {ROLE} --verb=get \
+         --resource=namespaces --resource-name=kube-system` and `kubectl create clusterrolebinding {} \
+         --clusterrole={ROLE} --user={}`",
+        shell_word(&format!("{ROLE}:{}", user.replace(['/', '%'], "-"))),
+        shell_word(&user),
+    ))
+}
+
+/// How the caller's kubeconfig reaches a cluster.
+pub async fn route_of(cluster: &Cluster) -> Result<CallersRoute, Error> {
+    Ok(CallersRoute {
+        server: cluster.own_server().await?,
+        uses_proxy: cluster.uses_proxy(),
+        skips_tls_verification: cluster.skips_tls_verification(),
+    })
 }
 
 /// The cluster that the caller reaches with its own kubeconfig.
@@ -35,6 +76,12 @@ pub struct CallersRemote {
 impl CallersRemote {
     pub async fn identify(cluster: Cluster) -> Result<Self, Error> {
         Ok(Self { id: read_id(&cluster).await?, cluster })
+    }
+
+    /// For a command that proves no token dead: see [`read_or_infer_id`].
+    pub async fn identify_for_setup(cluster: Cluster, hub: &Cluster) -> Result<Self, Error> {
+        let known = hub.list_objects(API_VERSION, "RemoteCluster", None).await.unwrap_or_default();
+        Ok(Self { id: read_or_infer_id(&cluster, &known).await?, cluster })
     }
 
     /// Another cluster has none of a rotation's markers and rejects its tokens, which would look like proof.

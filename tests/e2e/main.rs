@@ -29,6 +29,7 @@ mod found_tokens;
 mod hub_credential;
 mod hub_recovery;
 mod interference;
+mod joining;
 mod kubeconfigs;
 mod logs;
 mod manifests;

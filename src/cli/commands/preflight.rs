@@ -33,7 +33,7 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, Args { source, identity, access, output }: Args) -> Result<(), Error> {
     let manifests = source.read(globals).await?;
-    let (session, remote) = (globals.connect().await?, access.identify(globals).await?);
+    let (session, remote) = (globals.connect().await?, access.identify_for_setup(globals).await?);
     let checks = Preflight {
         session: &session,
         operator: &identity.operator,

@@ -59,7 +59,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     if on_remote && !has_remote {
         return Err(Error::wrong_call("--on-remote needs a rotation with spec.remote"));
     } else if on_remote {
-        let (session, remote) = (globals.connect().await?, access.identify(globals).await?);
+        let (session, remote) = (globals.connect().await?, access.identify_for_setup(globals).await?);
         workflows::grants::name_the_hub(&session, remote.as_ref(), &mut manifests).await?;
     } else if has_remote {
         output::note("a remote rotation also needs rights on its cluster, which --on-remote prints");

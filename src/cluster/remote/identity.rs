@@ -1,6 +1,6 @@
 //! Asks a cluster which one it is, and which hub it has joined.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use http::Method;
 use serde::Deserialize;
@@ -9,9 +9,11 @@ use crate::{
     api::names::{HUB_ID, HUBS_NAMESPACE, ObjectKey, shorten},
     cluster::{Cluster, client::path, errors::printable},
     fault::Fault,
+    token::Token,
 };
 
 const MAX_TEXT: usize = 64;
+const ID_PATH: &str = "/api/v1/namespaces/kube-system";
 
 #[derive(Deserialize)]
 struct Object {
@@ -28,13 +30,18 @@ struct Metadata {
 impl Cluster {
     /// The UID of kube-system, which lasts as long as the cluster.
     pub async fn id(&self) -> Result<String, Fault> {
-        let namespace: Object = self.call(Method::GET, "/api/v1/namespaces/kube-system").send().await?;
+        let namespace: Object = self.call(Method::GET, ID_PATH).send().await?;
         let is_uid = |uid: &String| {
             (1..=MAX_TEXT).contains(&uid.len()) && uid.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
         };
         Some(namespace.metadata.uid).filter(is_uid).ok_or_else(|| {
             Fault::unanswered(format!("the API server at {} gave kube-system no valid UID", self.url()))
         })
+    }
+
+    /// Makes the call of [`Self::id`] with this token alone.
+    pub async fn try_id_with(&self, token: &Token, time_limit: Duration) -> Result<(), Fault> {
+        self.call(Method::GET, ID_PATH).bearer(token).within(time_limit).send::<Object>().await.map(drop)
     }
 
     /// The ID of the cluster that has joined under this name. A hub whose credential comes from

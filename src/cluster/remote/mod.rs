@@ -1,7 +1,8 @@
 //! The way to a remote cluster's API server. A credential goes only to the address and CA that the
-//! RemoteCluster names: no kubeconfig is read, no proxy is used and no redirect is followed.
+//! RemoteCluster names: no kubeconfig is read, no other proxy is used and no redirect is followed.
 
 mod credential;
+mod dial;
 mod identity;
 mod transport;
 
@@ -12,7 +13,7 @@ pub(super) use transport::MAX_IDLE_CONNECTIONS;
 
 use self::transport::{Address, Transport};
 use super::{Cluster, Issuer};
-use crate::{api::RemoteClusterSpec, fault::Fault};
+use crate::{api::RemoteClusterSpec, fault::Fault, url::ProxyUrl};
 
 pub struct RemoteServer {
     /// Each of its calls shows the credential of that moment, so a reconcile that is under way outlives
@@ -37,6 +38,8 @@ impl RemoteServer {
             spec.certificate_authority.as_deref(),
             spec.tls_server_name.as_deref(),
         )?;
+        let proxy = spec.proxy_url.as_deref().map(ProxyUrl::parse).transpose();
+        let address = address.through(proxy.map_err(|rule| format!("spec.proxyURL {rule}"))?);
         let uri = address.uri();
         let anonymous = Transport::anonymous(address).map_err(|error| error.to_string())?;
         let in_use = Arc::<Mutex<Option<Login>>>::default();

@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
+    client::legacy,
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::client::Body;
@@ -23,10 +23,13 @@ use rustls::{
 };
 use tower::BoxError;
 
-use super::HubCredential;
+use super::{
+    HubCredential,
+    dial::{Dialer, dialer},
+};
 use crate::{
     cluster::{client::DEADLINE, settings::USER_AGENT},
-    url::is_plain_https,
+    url::{ProxyUrl, is_plain_https},
 };
 
 /// Twice what an object's annotations may take. Nothing that is read on a remote cluster has data.
@@ -39,7 +42,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 static PUBLIC_ROOTS: LazyLock<Arc<RootCertStore>> =
     LazyLock::new(|| Arc::new(RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() }));
 
-type Pool = legacy::Client<TimeoutConnector<HttpsConnector<HttpConnector>>, Body>;
+type Pool = legacy::Client<TimeoutConnector<HttpsConnector<Dialer>>, Body>;
 
 /// A server, and how to recognize it.
 pub struct Address {
@@ -47,6 +50,7 @@ pub struct Address {
     url: String,
     roots: Arc<RootCertStore>,
     tls_name: Option<ServerName<'static>>,
+    proxy: Option<ProxyUrl>,
 }
 
 /// Sends requests to one address, as one identity.
@@ -75,7 +79,11 @@ impl Address {
         let tls_name = tls_name.map(str::trim).filter(|name| !name.is_empty());
         let tls_name = tls_name.map(|name| ServerName::try_from(name.to_owned())).transpose();
         let tls_name = tls_name.map_err(|_| "spec.tlsServerName must be a DNS name or an IP address")?;
-        Ok(Self { url: url.to_owned(), roots, tls_name })
+        Ok(Self { url: url.to_owned(), roots, tls_name, proxy: None })
+    }
+
+    pub fn through(self, proxy: Option<ProxyUrl>) -> Self {
+        Self { proxy, ..self }
     }
 
     pub fn uri(&self) -> Uri {
@@ -94,9 +102,7 @@ impl Address {
         if let Some(name) = &self.tls_name {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
         }
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
+        let tcp = dialer(self.proxy.as_ref());
         // A handshake can outlive the call that began it, and with it that call's deadline.
         let mut connector = TimeoutConnector::new(https.enable_http1().wrap_connector(tcp));
         connector.set_connect_timeout(Some(2 * DEADLINE));

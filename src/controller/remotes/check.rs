@@ -47,11 +47,11 @@ impl ClusterHealth {
 }
 
 pub async fn check(context: &Context, remote: &Remote) -> ClusterHealth {
-    let server = match &remote.server {
-        Ok(server) => server,
-        Err(problem) => return ClusterHealth::failed(problem.clone()),
+    let (server, object) = match remote.usable() {
+        Ok(usable) => usable,
+        Err(problem) => return ClusterHealth::failed(problem),
     };
-    let object = &remote.object();
+    let object = &object;
     let secret = ObjectKey::new(&context.remotes.credential_namespace, &object.spec.credential_secret_name);
     let renewal = context.remotes.credential_rotation(&remote.name);
     Check { context, remote, name: &remote.name, object, server, secret, renewal }.run().await

@@ -17,7 +17,7 @@ use crate::{
 
 /// The cluster's ID, read now and found to be the recorded one. A failure has the cluster checked.
 pub async fn confirm(context: &Context, remote: &Remote) -> Result<String, Problem> {
-    let (object, server) = (remote.object(), remote.server.as_ref().map_err(Clone::clone)?);
+    let (server, object) = remote.usable()?;
     let id = identify(context, &object, &server.issuer.cluster).await;
     id.and_then(|id| require_record(context, &object).map(|()| id)).inspect_err(|_| remote.recheck())
 }
@@ -82,7 +82,8 @@ pub(super) fn explain(cluster: &str, fault: &Fault) -> Problem {
         Some(401) => (
             Reason::Unauthorized,
             Some(
-                "it refuses the hub's credential: run `tokenrotor cluster add` again, or `cluster adopt` if this hub was restored",
+                "it refuses the hub's credential: run `tokenrotor cluster add` again, or `cluster adopt` if this hub was restored; \
+                 if a gateway there refuses ServiceAccounts, pass --server with the API server's own address",
             ),
         ),
         Some(403) => (Reason::Unauthorized, Some("run `tokenrotor cluster add` again, which grants that")),

@@ -30,17 +30,18 @@ impl Lookup {
             Self::NotFound => return Ok(rotation.clone()),
             Self::Unlistable(problem) => return Ok(Arc::new(rotation.unavailable_because(problem.clone()))),
             Self::Found(remote, seen) => {
+                let Some(cluster) = remote.object().whole().cloned() else {
+                    let problem = remote.usable().err();
+                    return Ok(problem
+                        .map_or_else(|| rotation.clone(), |it| Arc::new(rotation.unavailable_because(it))));
+                };
                 let reach = match &seen.problem {
-                    // A spec that cannot be read may not even name the hub.
-                    Some(problem) if remote.hub.is_none() => {
-                        return Ok(Arc::new(rotation.unavailable_because(problem.clone())));
-                    }
                     Some(problem) => Err(problem.clone()),
                     None => Ok(confirm(context, remote)
                         .await
                         .map_err(|problem| Fault::unanswered(problem.to_string()))?),
                 };
-                (remote.object(), reach)
+                (cluster, reach)
             }
         };
         let namespace = &context.remotes.credential_namespace;

@@ -3,12 +3,14 @@
 //! The [`watch`] keeps one [`Remote`] for each RemoteCluster. Its [`monitor`] makes a [`check`] from time
 //! to time, writes the [`status`], looks for a [`restore`], and wakes the cluster's rotations when its reach changes. While a
 //! cluster is out of reach, only the monitor calls it. Otherwise each reconcile makes its own [`contact`],
-//! for the [`link`] that it works with.
+//! for the [`link`] that it works with. The monitor of a deleted cluster that stays away may [`forget`] it.
 
 mod check;
 mod contact;
+mod forget;
 mod link;
 mod monitor;
+mod object;
 mod remote;
 mod restore;
 mod status;
@@ -135,7 +137,9 @@ impl Remotes {
     }
 
     fn is_open_to(&self, remote: &Remote, namespace: &str) -> bool {
-        hub::may_use(&remote.object().spec.namespaces, Some(&self.credential_namespace), namespace)
+        let object = remote.object();
+        let allowed = object.spec().map_or(&[][..], |spec| &spec.namespaces);
+        hub::may_use(allowed, Some(&self.credential_namespace), namespace)
     }
 
     /// How many other RemoteClusters use this one's credential.
@@ -171,7 +175,9 @@ impl Remotes {
 
     fn users_of(&self, secret: &ObjectKey) -> Vec<Arc<Remote>> {
         let mut users = if secret.namespace == self.credential_namespace { self.all() } else { Vec::new() };
-        users.retain(|remote| remote.object().spec.credential_secret_name == secret.name);
+        users.retain(|remote| {
+            remote.object().spec().is_some_and(|it| it.credential_secret_name == secret.name)
+        });
         users
     }
 

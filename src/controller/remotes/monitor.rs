@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use kube::ResourceExt;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -10,14 +9,15 @@ use super::{
     Observation, Remote,
     check::{ClusterHealth, check, knock},
     contact::{count_rotations, require_record},
-    remote::Received,
+    forget::{self, Countdown, Write},
+    object::{ClusterObject, Received},
     restore,
     status::status,
 };
 use crate::{
     api::{
-        RemoteCluster,
-        names::{CLUSTER_FINALIZER, stable_hash},
+        RemoteClusterStatus,
+        names::{CLUSTER_FINALIZER, FORCE_REMOVAL, FORGOTTEN, stable_hash},
     },
     controller::Context,
     fault::Fault,
@@ -50,6 +50,7 @@ pub async fn run(context: &Context, remote: Arc<Remote>) {
         recount_at: now,
         restore_sought_at: now,
         unrestored_until: None,
+        countdown: Countdown::resume(&remote.object()),
     };
     tokio::select! {
         biased;
@@ -71,6 +72,7 @@ struct Monitor<'a> {
     restore_sought_at: Instant,
     /// By the remote's clock.
     unrestored_until: Option<Time>,
+    countdown: Countdown,
 }
 
 impl Monitor<'_> {
@@ -81,7 +83,11 @@ impl Monitor<'_> {
             let pause = if remotes.is_keeper() || !tracker.rotations_of(&remote.name).is_empty() {
                 let is_kept = !remotes.is_keeper() || self.keep_finalizer().await;
                 let pause = self.look().await;
-                if is_kept { pause } else { pause.min(RETRY) }
+                if remotes.is_keeper() {
+                    self.count_down().await;
+                }
+                let are_deleted = forget::delete_rotations(self.context, remote).await;
+                if is_kept && are_deleted { pause } else { pause.min(RETRY) }
             } else {
                 self.believed = None;
                 remote.observe(None);
@@ -96,7 +102,11 @@ impl Monitor<'_> {
     async fn look(&mut self) -> Duration {
         let (Context { remotes, tracker, .. }, remote) = (self.context, self.remote);
         let (object, started_at) = (remote.object(), Instant::now());
-        let Some(health) = self.find().await else { return RETRY };
+        let found = self.find().await;
+        if let Some(health) = found.as_ref().or(self.believed.as_ref().map(|(known, _)| known)) {
+            remote.checked(forget::finding(health.reason()), started_at.into_std());
+        }
+        let Some(health) = found else { return RETRY };
 
         // One quick failure may be a broken connection, or a credential that was replaced just then.
         let is_new = self.believed.as_ref().is_none_or(|(known, _)| known.reason() != health.reason());
@@ -150,20 +160,47 @@ impl Monitor<'_> {
 
     fn is_status_current(&self) -> bool {
         let (object, now) = (self.remote.object(), self.context.home.cluster.now());
-        self.believed.as_ref().is_some_and(|(health, _)| object.status == Some(status(&object, health, now)))
+        self.believed
+            .as_ref()
+            .is_some_and(|(health, _)| object.status() == Some(&status(&object, health, now)))
     }
 
     /// `object` is the copy that was checked.
-    async fn write_status(&self, object: &RemoteCluster, health: &ClusterHealth) -> Result<(), Fault> {
+    async fn write_status(&self, object: &ClusterObject, health: &ClusterHealth) -> Result<(), Fault> {
+        self.put_status(object, &status(object, health, self.context.home.cluster.now())).await
+    }
+
+    async fn put_status(&self, object: &ClusterObject, status: &RemoteClusterStatus) -> Result<(), Fault> {
         let Context { home, remotes, .. } = self.context;
-        let status = status(object, health, home.cluster.now());
-        if object.status.as_ref() == Some(&status) {
+        if object.status() == Some(status) {
             return Ok(());
         }
         self.take(
             "write a RemoteCluster's status",
-            remotes.at_home(home.cluster.write_cluster_status(object, &status)).await,
+            remotes.at_home(home.cluster.write_cluster_status(object.metadata(), status)).await,
         )
+    }
+
+    /// A write that fails is made again after the next check.
+    async fn count_down(&mut self) {
+        let (Context { home, remotes, .. }, object) = (self.context, self.remote.object());
+        match self.countdown.advance(self.context, self.remote) {
+            None => {}
+            Some(Write::UnreachableFor(unreachable_for)) => {
+                let status =
+                    RemoteClusterStatus { unreachable_for, ..object.status().cloned().unwrap_or_default() };
+                _ = self.put_status(&object, &status).await;
+            }
+            Some(Write::Forgotten) => {
+                let marking = home.cluster.annotate_cluster(object.metadata(), FORCE_REMOVAL, FORGOTTEN);
+                if self.take("mark a RemoteCluster as forgotten", remotes.at_home(marking).await).is_ok() {
+                    tracing::warn!(
+                        cluster = self.remote.name,
+                        "forgetAfter has passed, so the cluster's rotations are deleted without proof"
+                    );
+                }
+            }
+        }
     }
 
     fn lack_of_record(&self, failed_write: Option<&Fault>) -> Option<Problem> {
@@ -173,7 +210,7 @@ impl Monitor<'_> {
                 "cannot record the cluster's ID in the status of RemoteCluster {}: {fault}",
                 self.remote.name,
             ))),
-            None => require_record(self.context, &object).err(),
+            None => require_record(self.context, object.whole()?).err(),
         }
     }
 
@@ -181,9 +218,9 @@ impl Monitor<'_> {
     async fn keep_finalizer(&mut self) -> bool {
         let (Context { home, remotes, tracker, .. }, name) = (self.context, &self.remote.name);
         let object = self.remote.object();
-        let mut finalizers: Vec<&str> = object.finalizers().iter().map(String::as_str).collect();
-        let (is_held, is_deleted) =
-            (finalizers.contains(&CLUSTER_FINALIZER), object.metadata.deletion_timestamp.is_some());
+        let mut finalizers: Vec<&str> =
+            object.metadata().finalizers.iter().flatten().map(String::as_str).collect();
+        let (is_held, is_deleted) = (finalizers.contains(&CLUSTER_FINALIZER), object.is_deleted());
         // A shard does not hear of the rotations of the others, so it holds every cluster until its deletion.
         let is_needed = tracker.count_rotations_of(name) > 0 || (remotes.is_shard() && !is_deleted);
         match (is_held, is_needed) {
@@ -198,7 +235,8 @@ impl Monitor<'_> {
             }
             _ => return true,
         }
-        let written = remotes.at_home(home.cluster.set_cluster_finalizers(&object, &finalizers)).await;
+        let written =
+            remotes.at_home(home.cluster.set_cluster_finalizers(object.metadata(), &finalizers)).await;
         self.take("change a RemoteCluster's finalizers", written).is_ok()
     }
 

@@ -1,19 +1,18 @@
 //! One RemoteCluster at one address: its latest copy, the way to it, and what its monitor last saw.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Instant,
+};
 
-use kube::ResourceExt;
-use serde::Deserialize;
-use serde_json::Value;
 use tokio::sync::{Notify, SetOnce};
 
+use super::object::{ClusterObject, Received};
 use crate::{
-    api::{
-        RemoteCluster, RemoteClusterSpec,
-        names::{FORMER_ACCOUNTS, is_name, shorten},
-    },
+    api::{RemoteCluster, names::FORMER_ACCOUNTS},
     cluster::{HubCredential, RemoteServer},
     delivery::StoredSecret,
+    hub::forget::{Finding, Witness},
     rotation::{Problem, Reason},
     time::Time,
 };
@@ -21,8 +20,7 @@ use crate::{
 pub struct Remote {
     pub name: String,
     pub server: Result<RemoteServer, Problem>,
-    /// Absent if the spec is so broken that it does not name the hub.
-    pub(super) hub: Option<String>,
+    is_flawed: bool,
     state: Mutex<State>,
     pub(super) rechecks: Notify,
     /// The RemoteCluster is gone, or has another address.
@@ -30,8 +28,9 @@ pub struct Remote {
 }
 
 struct State {
-    object: Arc<RemoteCluster>,
+    object: ClusterObject,
     observation: Option<Observation>,
+    last_check: Witness,
     is_restore_suspected: bool,
 }
 
@@ -43,49 +42,22 @@ pub struct Observation {
     pub locked_out_at: Option<Time>,
 }
 
-/// A RemoteCluster as the server sent it.
-#[derive(Deserialize)]
-#[serde(try_from = "Value")]
-pub(super) struct Received {
-    /// With a stand-in for a spec that does not parse, so that the object can still be reported on.
-    pub object: RemoteCluster,
-    hub: Option<String>,
-    unparsed: Option<String>,
-}
-
-impl TryFrom<Value> for Received {
-    type Error = serde_json::Error;
-
-    fn try_from(mut json: Value) -> Result<Self, Self::Error> {
-        if let Some(metadata) = json.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.remove("managedFields");
-        }
-        let hub = json["spec"]["hub"].as_str().filter(|hub| is_name(hub)).map(str::to_owned);
-        let error = match serde_path_to_error::deserialize(&json) {
-            Ok(object) => return Ok(Self { object, hub, unparsed: None }),
-            Err(error) => format!("{}: {}", error.path(), shorten(&error.inner().to_string(), 320)),
-        };
-        let object = RemoteCluster {
-            metadata: Deserialize::deserialize(&json["metadata"])?,
-            spec: stand_in(hub.as_deref()),
-            status: Deserialize::deserialize(&json["status"]).ok(),
-        };
-        Ok(Self { object, hub, unparsed: Some(error) })
-    }
-}
-
 impl Remote {
-    pub(super) fn new(Received { object, hub, unparsed }: Received) -> Self {
-        let name = object.name_any();
-        let server = unparsed.map_or_else(|| RemoteServer::new(&object.spec), Err);
+    pub(super) fn new(Received { object, flaw }: Received) -> Self {
+        let (name, is_flawed) = (object.name().to_owned(), flaw.is_some());
+        let server = match (flaw, object.spec()) {
+            (None, Some(spec)) => RemoteServer::new(spec),
+            (flaw, _) => Err(flaw.unwrap_or_else(|| "its spec cannot be read".to_owned())),
+        };
         Self {
             server: server
                 .map_err(|cause| Reason::InvalidSpec.because(format!("RemoteCluster {name}: {cause}"))),
             name,
-            hub,
+            is_flawed,
             state: Mutex::new(State {
-                object: Arc::new(object),
+                object,
                 observation: None,
+                last_check: None,
                 is_restore_suspected: false,
             }),
             rechecks: Notify::new(),
@@ -93,8 +65,24 @@ impl Remote {
         }
     }
 
-    pub fn object(&self) -> Arc<RemoteCluster> {
+    pub fn object(&self) -> ClusterObject {
         self.state().object.clone()
+    }
+
+    /// The way to the cluster and the copy to go by, or why the cluster cannot be called.
+    pub(super) fn usable(&self) -> Result<(&RemoteServer, Arc<RemoteCluster>), Problem> {
+        let server = self.server.as_ref().map_err(Clone::clone)?;
+        let unread =
+            || Reason::InvalidSpec.because(format!("the spec of RemoteCluster {} cannot be read", self.name));
+        Ok((server, self.object().whole().cloned().ok_or_else(unread)?))
+    }
+
+    pub(super) fn last_check(&self) -> Witness {
+        self.state().last_check
+    }
+
+    pub(super) fn checked(&self, finding: Finding, started_at: Instant) {
+        self.state().last_check = Some((finding, started_at));
     }
 
     pub fn observation(&self) -> Option<Observation> {
@@ -106,32 +94,36 @@ impl Remote {
     }
 
     /// Whether the connections, the clock and the credential in use also serve this copy.
-    pub(super) fn serves(&self, Received { object, hub, unparsed }: &Received) -> bool {
-        fn way(RemoteCluster { metadata, spec, .. }: &RemoteCluster) -> impl PartialEq {
-            let address = (&spec.server, &spec.certificate_authority, &spec.tls_server_name);
-            (&metadata.uid, address, &spec.credential_secret_name)
+    pub(super) fn serves(&self, Received { object, flaw }: &Received) -> bool {
+        fn way(object: &ClusterObject) -> impl PartialEq {
+            let way = object.spec().map(|spec| {
+                let address =
+                    (&spec.server, &spec.certificate_authority, &spec.tls_server_name, &spec.proxy_url);
+                (address, &spec.credential_secret_name, &spec.hub)
+            });
+            (&object.metadata().uid, way)
         }
         let known = self.object();
         way(&known) == way(object)
-            && self.hub == *hub
-            && (unparsed.is_none() || known.metadata.generation == object.metadata.generation)
+            && self.is_flawed == flaw.is_some()
+            && (!self.is_flawed || known.metadata().generation == object.metadata().generation)
     }
 
     /// Takes a copy unless a later one is known. A list is always taken, since a restore of etcd takes
     /// versions back. Returns whether more has changed than the monitor's own report.
-    pub(super) fn update(&self, object: RemoteCluster, is_listed: bool) -> bool {
-        fn asked(cluster: &RemoteCluster) -> impl PartialEq {
-            let metadata = &cluster.metadata;
-            let is_deleted = metadata.deletion_timestamp.is_some();
-            (metadata.generation, is_deleted, &metadata.annotations, cluster.recorded_id())
+    pub(super) fn update(&self, object: ClusterObject, is_listed: bool) -> bool {
+        fn asked(cluster: &ClusterObject) -> impl PartialEq {
+            let metadata = cluster.metadata();
+            (metadata.generation, cluster.is_deleted(), &metadata.annotations, cluster.recorded_id())
         }
-        let version = |cluster: &RemoteCluster| cluster.resource_version()?.parse::<u64>().ok();
+        let version =
+            |cluster: &ClusterObject| cluster.metadata().resource_version.as_ref()?.parse::<u64>().ok();
         let known = &mut self.state().object;
         if !is_listed && version(known) > version(&object) {
             return false;
         }
         let is_news = asked(known) != asked(&object);
-        *known = Arc::new(object);
+        *known = object;
         is_news
     }
 
@@ -147,7 +139,7 @@ impl Remote {
     /// A credential from a cluster that the RemoteCluster named before may still work there.
     pub(super) fn may_be_shown(&self, credential: &HubCredential) -> bool {
         let object = self.object();
-        let former = object.annotations().get(FORMER_ACCOUNTS).into_iter().flat_map(|uids| uids.split(','));
+        let former = object.annotation(FORMER_ACCOUNTS).into_iter().flat_map(|uids| uids.split(','));
         !former.into_iter().any(|uid| Some(uid) == credential.account_uid())
     }
 
@@ -175,14 +167,9 @@ impl Remote {
     }
 }
 
-/// For a spec that cannot be read. It names no address and no credential, so nothing is called.
-fn stand_in(hub: Option<&str>) -> RemoteClusterSpec {
-    RemoteClusterSpec::new("", "", hub.unwrap_or_default())
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -200,7 +187,8 @@ mod tests {
         let problem = remote.server.as_ref().err().unwrap();
         assert_eq!(problem.reason, Reason::InvalidSpec);
         assert!(problem.to_string().starts_with("RemoteCluster prod: spec.authCacheTTL: "), "{problem}");
-        assert_eq!((remote.object().spec.hub.as_str(), remote.object().recorded_id()), ("ops", Some("id")));
+        let object = remote.object();
+        assert_eq!((object.spec().unwrap().hub.as_str(), object.recorded_id()), ("ops", Some("id")));
         assert!(!remote.serves(&received(2, &json!({}))));
     }
 
@@ -208,7 +196,9 @@ mod tests {
     async fn a_spec_may_be_too_broken_to_name_the_hub() {
         for (hub, expected) in [(json!("ops"), Some("ops")), (json!(7), None), (json!(""), None)] {
             let remote = Remote::new(received(1, &json!({"authCacheTTL": "soon", "hub": hub})));
-            assert_eq!(remote.hub.as_deref(), expected);
+            let object = remote.object();
+            assert_eq!((object.spec().map(|spec| &*spec.hub), object.recorded_id()), (expected, Some("id")));
+            assert!(remote.usable().is_err());
         }
     }
 
@@ -216,7 +206,7 @@ mod tests {
     async fn a_credential_in_use_is_not_taken_along_to_another_address() {
         let remote = Remote::new(received(1, &json!({})));
         assert!(remote.serves(&received(2, &json!({"namespaces": ["ci"], "authCacheTTL": "1m"}))));
-        for field in ["server", "certificateAuthority", "tlsServerName", "credentialSecretName"] {
+        for field in ["server", "certificateAuthority", "tlsServerName", "proxyURL", "credentialSecretName"] {
             assert!(!remote.serves(&received(2, &json!({field: "other"}))), "{field}");
         }
     }

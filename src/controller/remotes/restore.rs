@@ -27,8 +27,8 @@ pub async fn look(
     is_back: bool,
     last_look: Option<Time>,
 ) -> Option<Time> {
-    let Ok(server) = &remote.server else { return last_look };
-    let (cluster, hub) = (&server.issuer.cluster, &remote.object().spec.hub);
+    let Ok((server, object)) = remote.usable() else { return last_look };
+    let (cluster, hub) = (&server.issuer.cluster, &object.spec.hub);
     let started_at = cluster.now();
     match (Search { context, remote, cluster, hub, last_look }).run(is_back).await {
         Ok(()) => Some(started_at),

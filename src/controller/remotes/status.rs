@@ -2,15 +2,15 @@
 
 use chrono::SubsecRound;
 
-use super::check::ClusterHealth;
+use super::{check::ClusterHealth, object::ClusterObject};
 use crate::{
-    api::{Condition, ConditionStatus, RemoteCluster, RemoteClusterStatus},
+    api::{Condition, ConditionStatus, RemoteClusterStatus},
     time::Time,
 };
 
 /// The same health gives the same status at any time, so that nothing is written at rest.
-pub fn status(cluster: &RemoteCluster, health: &ClusterHealth, now: Time) -> RemoteClusterStatus {
-    let mut status = cluster.status.clone().unwrap_or_default();
+pub fn status(cluster: &ClusterObject, health: &ClusterHealth, now: Time) -> RemoteClusterStatus {
+    let mut status = cluster.status().cloned().unwrap_or_default();
     let (holds, reason, message) = match &health.reach {
         Ok(answer) => {
             status.cluster_id = Some(answer.id.clone());
@@ -30,10 +30,10 @@ pub fn status(cluster: &RemoteCluster, health: &ClusterHealth, now: Time) -> Rem
         status: holds,
         reason,
         message,
-        observed_generation: cluster.metadata.generation.unwrap_or_default(),
+        observed_generation: cluster.metadata().generation.unwrap_or_default(),
         last_transition_time: before.map_or(now.trunc_subsecs(0), |before| before.last_transition_time),
     }];
-    status.observed_generation = cluster.metadata.generation;
+    status.observed_generation = cluster.metadata().generation;
     status.credential_expires_at = health.credential_expires_at;
     status
 }

@@ -4,13 +4,12 @@
 use std::{collections::BTreeSet, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use kube::ResourceExt;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, sleep_until},
 };
 
-use super::{Remote, monitor, remote::Received};
+use super::{Remote, monitor, object::Received};
 use crate::{
     api::RemoteCluster,
     cluster::{Change, Collection, INSTALL_CRDS, missing_crd},
@@ -92,7 +91,7 @@ impl ClusterWatch<'_> {
             while let Some(change) = watch.next().await? {
                 match change {
                     Change::Applied(cluster) => self.put(cluster, false),
-                    Change::Deleted(cluster) => self.remove(&cluster.object.name_any()),
+                    Change::Deleted(cluster) => self.remove(cluster.object.name()),
                 }
             }
             version = watch.version;
@@ -114,7 +113,7 @@ impl ClusterWatch<'_> {
     }
 
     fn take_list(&self, listed: Vec<Received>) {
-        let names = listed.iter().map(|cluster| cluster.object.name_any()).collect();
+        let names = listed.iter().map(|cluster| cluster.object.name().to_owned()).collect();
         listed.into_iter().for_each(|cluster| self.put(cluster, true));
         self.end_list(&names, Ok(()));
     }
@@ -134,10 +133,10 @@ impl ClusterWatch<'_> {
 
     fn put(&self, cluster: Received, is_listed: bool) {
         let Context { remotes, tracker, .. } = self.context;
-        let known = remotes.registry().clusters.get(&cluster.object.name_any()).cloned();
+        let known = remotes.registry().clusters.get(cluster.object.name()).cloned();
         if let Some(remote) = known.filter(|remote| remote.serves(&cluster)) {
-            let finalizers = remote.object().metadata.finalizers.clone();
-            let has_other_finalizers = finalizers != cluster.object.metadata.finalizers;
+            let finalizers = remote.object().metadata().finalizers.clone();
+            let has_other_finalizers = finalizers != cluster.object.metadata().finalizers;
             if remote.update(cluster.object, is_listed) {
                 tracker.cluster_changed(&remote.name);
             } else if !has_other_finalizers {

@@ -217,7 +217,7 @@ async fn read_cluster(
             && hub.read::<IgnoredAny>(&renewal).await?.is_some(),
         // The caller may lack the right to read the ID, which is of use only if one is recorded.
         remote: match remote.filter(|_| stored.as_ref().and_then(RemoteCluster::recorded_id).is_some()) {
-            Some(remote) => Some(clusters::identify(remote).await?),
+            Some(remote) => Some(clusters::identify_for_setup(remote, stored.as_slice()).await?),
             None => None,
         },
         stored,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::{credential, prepare::Join};
+use super::{credential, gateway, prepare::Join};
 use crate::{
     api::{
         Condition, RemoteCluster, RequestKind,
@@ -27,10 +27,11 @@ impl Join<'_> {
     /// replaced it.
     pub(super) async fn connect(&self) -> Result<(), Error> {
         let (hub, remote, account) = (self.hub, self.remote, &self.plan.account);
-        let is_working = match self.stored_token().await? {
-            Some(token) if self.plan.is_renewal_stored => credential::works(remote, account, token).await?,
-            _ => false,
+        let (token, is_working) = match self.stored_token().await?.filter(|_| self.plan.is_renewal_stored) {
+            Some(stored) if credential::works(remote, account, stored.clone()).await? => (stored, true),
+            _ => (credential::mint(remote, account).await?, false),
         };
+        gateway::try_token(remote.cluster, &self.plan.cluster.spec, &token).await?;
         // The address changes before the credential, so that a first token never goes to the old address. The
         // same write keeps the old credential from going to the new one.
         let mut cluster = self.plan.cluster.clone();
@@ -50,6 +51,12 @@ impl Join<'_> {
             let cleared = hub.cluster.patch_object(&cluster_ref(&self.plan.name), &patch).await;
             cleared.map_err(hub.cannot("call off the forced removal"))?;
         }
+        // An apply leaves a field that someone else has set.
+        if self.plan.cluster.spec.proxy_url.is_none() && !applied["spec"]["proxyURL"].is_null() {
+            let patch = json!({"spec": {"proxyURL": null}});
+            let cleared = hub.cluster.patch_object(&cluster_ref(&self.plan.name), &patch).await;
+            cleared.map_err(hub.cannot("take the proxy away"))?;
+        }
         if self.plan.has_changed {
             let cleared = hub
                 .cluster
@@ -61,14 +68,13 @@ impl Join<'_> {
             return self.waiter.until(|| self.readiness(None)).await;
         }
 
-        let first = credential::mint(remote, account).await?;
-        credential::store(hub, &self.plan.secret, &self.plan.renewal, &first).await?;
+        credential::store(hub, &self.plan.secret, &self.plan.renewal, &token).await?;
         if self.plan.is_renewal_stored {
             self.request(RequestKind::Rotate, &self.plan.renewal).await?;
         } else {
             hub.apply(&self.renewal.object).await?;
         }
-        self.waiter.until(|| self.readiness(Some(&first))).await
+        self.waiter.until(|| self.readiness(Some(&token))).await
     }
 
     /// The operator watches nothing on a remote, and would notice the deleted markers only at its next check.

@@ -5,6 +5,7 @@
 mod adoption;
 mod connect;
 mod credential;
+mod gateway;
 mod prepare;
 mod run;
 

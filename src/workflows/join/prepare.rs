@@ -8,7 +8,6 @@ use crate::{
     cluster::ObjectRef,
     hub::{
         HubAccount,
-        address::CallersRoute,
         join::{Facts, Mode, Plan, Request, StoredSpec, plan},
     },
     rbac::Principal,
@@ -17,6 +16,7 @@ use crate::{
         ClusterHandle, Error, clusters,
         hubs::policy,
         new_rotation::{Manifests, NewRotation, rotation_ref},
+        remote::route_of,
         wait::Waiter,
     },
 };
@@ -87,11 +87,7 @@ async fn gather(
         stored_secret: hub.read_secret(&request.secret(stored.as_ref())).await?,
         stored_renewal: hub.read::<Stored>(&rotation_ref(&request.renewal())).await?.map(|it| it.spec),
         remote: clusters::identify(remote).await?,
-        route: CallersRoute {
-            server: remote.cluster.own_server().await?,
-            uses_proxy: remote.cluster.uses_proxy(),
-            skips_tls_verification: remote.cluster.skips_tls_verification(),
-        },
+        route: route_of(remote.cluster).await?,
         stored_account: account.read(remote).await?,
         hubs: if request.mode == Mode::Adopt { HubAccount::all_names(remote).await? } else { Vec::new() },
         has_admission_policies: policy::is_supported(remote).await?,

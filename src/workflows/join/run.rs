@@ -140,6 +140,10 @@ impl Join<'_> {
         if let (Err(_), Err(error)) = (&joined, &deleted) {
             remote.progress.warn(&error.to_string());
         }
-        joined.map_err(|error| error.add_hint("it is safe to run this again")).and(deleted)
+        let advise = |error: Error| match error.hint {
+            Some(_) => error,
+            None => error.with_hint("it is safe to run this again"),
+        };
+        joined.map_err(advise).and(deleted)
     }
 }

@@ -1,7 +1,7 @@
 //! The same kubeconfigs, given to kubectl and to us.
 
 mod case;
-mod tunnel;
+pub mod tunnel;
 
 use std::{
     fs,

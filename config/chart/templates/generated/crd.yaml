@@ -1021,7 +1021,9 @@ spec:
                       nullable: true
                       type: integer
                     state:
-                      description: Delivered, AwaitingAck, AwaitingPush, Pending (no token yet) or Failed.
+                      description: >-
+                        Delivered, AwaitingAck, AwaitingPush, AwaitingPods, Pending (no token yet) or
+                        Failed.
                       type: string
                   required:
                   - name
@@ -1118,6 +1120,23 @@ spec:
                 - message: "must be an object name: lowercase letters, digits, '-' and '.'"
                   rule: >-
                     self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+              forgetAfter:
+                description: |-
+                  Once this RemoteCluster is deleted and its cluster has been unreachable for this long, its rotations
+                  are deleted without proof, as by `tokenrotor cluster remove --force`. By default they never are.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    must be a duration such as 90m, 1h30m, 1.5h or 7d, with units from d, h, m, s
+                    in that order
+                  rule: >-
+                    self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d
+                    *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m
+                    *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')
+                - message: must be between 1s and 3650d
+                  rule: "!(self.trim() != '' && self.matches('^ *([0-9]{1,4}([.][0-9]{1,3})?d *)?([0-9]{1,6}([.][0-9]{1,3})?h *)?([0-9]{1,7}([.][0-9]{1,3})?m *)?([0-9]{1,9}([.][0-9]{1,3})?s *)?$')) || [(self.contains('d') ? duration(self.split('d')[0].trim() + 'h').getSeconds() * 24 : 0) + duration('0s' + self.substring(self.indexOf('d') + 1).replace(' ', '')).getSeconds()].all(s, s >= 1 && s <= 315360000)"
               hub:
                 description: >-
                   This hub's name on that cluster. It starts the name of each marker there.
@@ -1139,6 +1158,14 @@ spec:
                   type: string
                 maxItems: 256
                 type: array
+              proxyURL:
+                description: |-
+                  The HTTP or SOCKS proxy through which the server is reached, such as `http://proxy.example.com:3128`
+                  or `socks5://proxy.example.com:1080`. It takes no user or password. Targets get it too, unless public
+                  is set.
+                maxLength: 2048
+                nullable: true
+                type: string
               public:
                 description: >-
                   The address and CA that targets get, if they are not those that the operator
@@ -1189,6 +1216,11 @@ spec:
             - hub
             - server
             type: object
+            x-kubernetes-validations:
+            - message: >-
+                proxyURL must be a URL such as http://proxy.example.com:3128 or
+                socks5://proxy.example.com:1080, without a user, a password or a path
+              rule: "!has(self.proxyURL) || self.proxyURL.matches('^(http://([-._a-zA-Z0-9]+|[[][:.0-9a-fA-F]+[]])(:[0-9]{1,5})?|socks5h?://([-._a-zA-Z0-9]+|[[][:.0-9a-fA-F]+[]])(:[0-9]{1,5}))/?$')"
           status:
             default:
               observedGeneration: -1
@@ -1256,6 +1288,13 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              unreachableFor:
+                description: |-
+                  How much of forgetAfter has passed. Only time counts in which a running operator found the cluster
+                  Unreachable while most other clusters answered.
+                maxLength: 32
+                nullable: true
+                type: string
               version:
                 description: The cluster's Kubernetes version.
                 nullable: true
