@@ -218,7 +218,7 @@ pub fn carried_tokens(secret: &StoredSecret) -> Vec<Token> {
 
 /// The keys whose values hold a token.
 pub fn token_keys(secret: &StoredSecret) -> BTreeSet<&str> {
-    let holds_one = |value: &super::Hidden| Token::find_all(value.expose()).into_iter().next().is_some();
+    let holds_one = |value: &super::Hidden| Token::find_all(value.expose()).next().is_some();
     secret.data.iter().filter(|(_, value)| holds_one(value)).map(|(key, _)| key.as_str()).collect()
 }
 

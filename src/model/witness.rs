@@ -250,7 +250,8 @@ impl Witness {
                     require(end == parse_stamp(&request.id), "extend: it is Done, and the end is another")?;
                 }
                 // A rollback restarts even if the target never had the other token.
-                self.changes_of_token += u32::from(kind == RequestKind::Rollback && server.deployment.is_some());
+                self.changes_of_token +=
+                    u32::from(kind == RequestKind::Rollback && server.deployment.is_some());
                 if kind == RequestKind::Finalize {
                     let current =
                         ledger.current.as_ref().and_then(|current| server.id_of(current.token.as_ref()?));

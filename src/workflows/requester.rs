@@ -39,7 +39,6 @@ pub fn request_id(cluster: &Cluster) -> String {
 
 /// The patch that makes a request.
 pub fn request_patch(kind: RequestKind, id: &str, Requester { user, reason, .. }: &Requester) -> Value {
-    let attribution =
-        Attribution { user: user.clone().unwrap_or_default(), id: id.to_owned(), reason: reason.clone() };
+    let attribution = Attribution { user: user.clone(), id: id.to_owned(), reason: reason.clone() };
     json!({"metadata": {"annotations": {kind.annotation(): id, Attribution::annotation(kind): attribution.encode()}}})
 }

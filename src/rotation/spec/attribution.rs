@@ -4,7 +4,7 @@
 //! The admission policy `tokenrotor-requesters` cannot parse JSON, so it compares text. It has checked only
 //! a value that is spelled exactly as [`Attribution::encode`] spells it.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::api::{RequestKind, Requester, names::shorten};
 
@@ -14,9 +14,9 @@ pub const MAX_TEXT: usize = 1024;
 /// The policy depends on the order of the fields.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Attribution {
-    /// Empty if the server did not say who the caller is.
-    #[serde(default)]
-    pub user: String,
+    /// Absent if the server did not say who the caller is. The policy expects that as an empty text.
+    #[serde(default, serialize_with = "empty_if_absent", deserialize_with = "absent_if_empty")]
+    pub user: Option<String>,
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -40,12 +40,21 @@ impl Attribution {
     /// there, would have checked the user.
     pub fn requester(value: &str, id: &str) -> Option<Requester> {
         let read = serde_json::from_str::<Self>(value).ok().filter(|read| read.id == id)?;
-        let is_checkable = read.encode() == value && Self::can_quote(&read.user) && Self::can_quote(id);
+        let is_checkable =
+            read.encode() == value && read.user.as_deref().is_none_or(Self::can_quote) && Self::can_quote(id);
         let kept = |text: &str| (!text.is_empty()).then(|| shorten(text, MAX_TEXT));
-        let (user, reason) = (kept(&read.user), read.reason.as_deref().and_then(kept));
+        let (user, reason) = (read.user.as_deref().and_then(kept), read.reason.as_deref().and_then(kept));
         let verified = is_checkable && user.is_some();
         (user.is_some() || reason.is_some()).then_some(Requester { user, reason, verified })
     }
+}
+
+fn empty_if_absent<S: Serializer>(user: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(user.as_deref().unwrap_or_default())
+}
+
+fn absent_if_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(Some(String::deserialize(deserializer)?).filter(|user| !user.is_empty()))
 }
 
 #[cfg(test)]
@@ -74,7 +83,8 @@ mod tests {
 
     #[test]
     fn a_long_reason_is_cut() {
-        let value = Attribution { user: "alice".into(), id: "1".into(), reason: Some("é".repeat(9000)) };
+        let value =
+            Attribution { user: Some("alice".into()), id: "1".into(), reason: Some("é".repeat(9000)) };
         let reason = Attribution::requester(&value.encode(), "1").unwrap().reason.unwrap();
         assert!(reason.len() <= MAX_TEXT && reason.starts_with("éé"));
     }
