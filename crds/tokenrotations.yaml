@@ -1018,7 +1018,9 @@ spec:
                       nullable: true
                       type: integer
                     state:
-                      description: Delivered, AwaitingAck, AwaitingPush, Pending (no token yet) or Failed.
+                      description: >-
+                        Delivered, AwaitingAck, AwaitingPush, AwaitingPods, Pending (no token yet) or
+                        Failed.
                       type: string
                   required:
                   - name

@@ -37,7 +37,7 @@ fn dashboard_queries() -> Vec<String> {
     targets.map(|target| text(&target["expr"]).replace("$__rate_interval", "5m")).collect()
 }
 
-/// What the real binary exports while it serves a rotation, and cannot revoke a remote one.
+/// What the real binary exports while a rotation awaits an acknowledgement, and it cannot revoke a remote one.
 static METRICS: LazyLock<String> = LazyLock::new(|| {
     let hub = Hub::default();
     let (operator, front) = (hub.start_operator(&[]), hub.front());
@@ -45,7 +45,9 @@ static METRICS: LazyLock<String> = LazyLock::new(|| {
     let cluster = hub.join(json!({"server": front.url}));
     let remote_rotation = hub.apply(&cluster, "remote", json!({}));
     remote_rotation.ready_at(1);
-    hub.lab.apply(json!({})).ready_at(1);
+    let awaiting = hub.lab.apply(json!({"secrets": [{"name": TARGET, "awaitAck": true}]}));
+    awaiting.ready_at(1);
+    awaiting.request("rotate");
     hub.join(json!({})).rotate_credential("1h");
     front.set_rule(|_| Action::Disconnect);
     remote_rotation.ask("revoke", "Pending");
@@ -53,6 +55,7 @@ static METRICS: LazyLock<String> = LazyLock::new(|| {
         let late = [
             "token_expiration_timestamp_seconds{",
             "policy_state{",
+            "wait_limit_timestamp_seconds{",
             "revocation_pending{",
             "credential_next_rotation_timestamp_seconds{",
         ];
@@ -240,6 +243,13 @@ fn a_missing_acknowledgement_shows_in_the_metrics_and_in_argo_cd() {
     rotation.request("rotate");
     rotation.ready_at(2);
     expect(&format!("Progressing: {awaited} 2"), 1.0, 0.0);
+    let labels = format!(r#"{{rotation_namespace="{}",rotation="{NAME}"}}"#, lab.namespace);
+    let limit = endpoints.value(&format!("wait_limit_timestamp_seconds{labels}")).unwrap();
+    let limit = chrono::DateTime::from_timestamp(limit as i64, 0).unwrap().format("%FT%TZ");
+    assert_message(
+        &rotation.reports("PreviousRevoked", "AwaitingDelivery"),
+        &format!("at most until {limit}"),
+    );
 
     rotation.request("revoke");
     rotation.ready_at(3);
@@ -248,4 +258,33 @@ fn a_missing_acknowledgement_shows_in_the_metrics_and_in_argo_cd() {
     lab.cli("ack deployer --revision 3", "").ok();
     rotation.until("the acknowledgement", |status| status["targets"][0]["state"] == "Delivered");
     expect("Healthy: ", 0.0, 0.0);
+}
+
+#[test]
+fn argo_cd_tells_a_rollout_from_pods_that_need_a_person() {
+    let (waiting, dead) =
+        (json!({"previous": {"revision": 1}}), json!({"history": [{"outcome": "Revoked"}]}));
+    for (state, tokens, warning, verdict) in [
+        ("AwaitingPods", &waiting, None, "Progressing: Secret ci/a: held"),
+        ("AwaitingPods", &waiting, Some("LifetimeCapped"), "Progressing: Secret ci/a: held"),
+        ("AwaitingPods", &waiting, Some("PodsNeedRestart"), "Progressing: warned"),
+        ("AwaitingPods", &waiting, Some("RolloutStuck"), "Degraded: warned"),
+        (
+            "AwaitingPods",
+            &dead,
+            Some("PodsNeedRestart"),
+            "Degraded: Secret ci/a: held; the token before it no longer works",
+        ),
+        ("Delivered", &waiting, Some("PodsNotChecked"), "Healthy: ready"),
+    ] {
+        let mut conditions = vec![json!({"type": "Ready", "status": "True", "message": "ready"})];
+        conditions
+            .extend(warning.map(|reason| json!({"type": "Warning", "reason": reason, "message": "warned"})));
+        let mut status = tokens.clone();
+        (status["observedGeneration"], status["conditions"]) = (json!(1), json!(conditions));
+        status["targets"] = json!([{"namespace": "ci", "name": "a", "state": state, "message": "held"}]);
+        let rotation =
+            json!({"kind": "TokenRotation", "metadata": {"generation": 1}, "spec": {}, "status": status});
+        assert_eq!(argocd_health(&rotation), verdict);
+    }
 }

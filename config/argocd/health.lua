@@ -12,10 +12,12 @@ local ready = conditions.Ready or {}
 local stalled = conditions.Stalled or {}
 local reconciling = conditions.Reconciling or {}
 local revoked = conditions.PreviousRevoked or {}
+local warning = conditions.Warning or {}
 
+local is_awaiting = { AwaitingAck = true, AwaitingPush = true, AwaitingPods = true }
 local unconfirmed
 for _, target in ipairs(status.targets or {}) do
-  if target.state == "AwaitingAck" or target.state == "AwaitingPush" then
+  if is_awaiting[target.state] then
     unconfirmed = unconfirmed or "Secret " .. target.namespace .. "/" .. target.name .. ": " .. (target.message or target.state)
   end
 end
@@ -31,10 +33,15 @@ elseif ready.reason == "Expired" then
   return { status = "Degraded", message = ready.message }
 elseif unconfirmed and is_last_token_dead then
   return { status = "Degraded", message = unconfirmed .. "; the token before it no longer works" }
+elseif warning.reason == "RolloutStuck" then
+  return { status = "Degraded", message = warning.message }
 elseif obj.spec.suspend then
   return { status = "Suspended", message = "no token is minted while the rotation is suspended" }
 elseif reconciling.status == "True" then
   return { status = "Progressing", message = reconciling.message }
+elseif warning.reason == "PodsNeedRestart" then
+  -- Not Degraded, since another tool may be restarting them, or a Job may be about to finish.
+  return { status = "Progressing", message = warning.message }
 elseif unconfirmed and (status.previous or last) then
   return { status = "Progressing", message = unconfirmed }
 elseif ready.status == "True" then

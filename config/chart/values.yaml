@@ -3,8 +3,8 @@ image: ""
 imagePullSecrets: []
 
 # cluster-wide: rotations work in every namespace, and the operator is as good as cluster-admin.
-# least-privilege: it may read the Secrets of its own namespace, and has no other right on Secrets
-# or tokens until you apply the output of `tokenrotor rbac`.
+# least-privilege: it may read the Secrets of its own namespace, and has no other right on Secrets,
+# tokens or workloads until you apply the output of `tokenrotor rbac`.
 profile: cluster-wide
 
 crd:
@@ -14,6 +14,7 @@ crd:
 policies:
   # Without them, whoever may create a rotation gets the token of any consenting ServiceAccount
   # in its namespace, and whoever may write a RemoteCluster gets the credential of any other.
+  # The operator could also change whole workloads, and a reader the data of its target.
   enabled: true
 
 monitoring:

@@ -32,7 +32,8 @@ rules:
   # To warn when a policy is absent.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [tokenrotor-requesters, tokenrotor-rotations, tokenrotor-secrets]
+    resourceNames:
+      [tokenrotor-readers, tokenrotor-requesters, tokenrotor-rotations, tokenrotor-secrets, tokenrotor-workloads]
     verbs: [get]
   # To read consent, and to mint.
   - apiGroups: [""]
@@ -59,4 +60,12 @@ rules:
   # For targets with a pushSecret.
   - apiGroups: [external-secrets.io]
     resources: [pushsecrets]
+    verbs: [get, patch]
+  # To keep a token alive while a running container holds it. Without this right, rotations go on and warn.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # To restart the workloads that consent. The policy tokenrotor-workloads narrows the writes.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets]
     verbs: [get, patch]

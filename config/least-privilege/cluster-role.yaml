@@ -1,4 +1,4 @@
-# No right on any Secret, ServiceAccount or token. The name is that of the cluster-wide role, so that
+# No right on any Secret, ServiceAccount, token or workload. The name is that of the cluster-wide role, so that
 # applying this profile over that one takes its rights away.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -33,5 +33,6 @@ rules:
   # To warn when a policy is absent.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [tokenrotor-requesters, tokenrotor-rotations, tokenrotor-secrets]
+    resourceNames:
+      [tokenrotor-readers, tokenrotor-requesters, tokenrotor-rotations, tokenrotor-secrets, tokenrotor-workloads]
     verbs: [get]

@@ -161,7 +161,7 @@ pub struct TargetStatus {
     /// The revision that it holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<i64>,
-    /// Delivered, AwaitingAck, AwaitingPush, Pending (no token yet) or Failed.
+    /// Delivered, AwaitingAck, AwaitingPush, AwaitingPods, Pending (no token yet) or Failed.
     #[schemars(with = "String")]
     pub state: TargetState,
     /// What is awaited, or what failed and how to mend it.
@@ -179,6 +179,8 @@ pub enum TargetState {
     AwaitingAck,
     /// Its PushSecret has yet to push the token.
     AwaitingPush,
+    /// A running container still has an earlier token from it.
+    AwaitingPods,
     /// There is no token yet.
     Pending,
     /// The token could not be written or passed on.

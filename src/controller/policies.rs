@@ -1,6 +1,6 @@
 //! Checks that the admission policies are in force. Without them, whoever can create a rotation borrows
-//! the operator's right to mint, nothing limits which Secrets the operator's identity writes, and a request
-//! can be made in anyone's name.
+//! the operator's right to mint, nothing limits what the operator's identity writes to Secrets and workloads,
+//! a reader can change its target's data, and a request can be made in anyone's name.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -12,7 +12,8 @@ use crate::{cluster::PolicyBinding, fault::Found};
 
 const REQUESTERS: &str = "tokenrotor-requesters";
 /// Each names a policy and its binding. The first is needed for the first request.
-const POLICIES: [&str; 3] = [REQUESTERS, "tokenrotor-rotations", "tokenrotor-secrets"];
+const POLICIES: [&str; 5] =
+    [REQUESTERS, "tokenrotor-rotations", "tokenrotor-secrets", "tokenrotor-workloads", "tokenrotor-readers"];
 const RETRY_UNKNOWN: Duration = Duration::from_secs(30);
 
 pub async fn check(context: Arc<Context>, interval: Duration) {

@@ -1,7 +1,7 @@
 //! The one list of what the operator must be allowed to do for a rotation. The operator's preflight,
 //! `tokenrotor preflight` and `tokenrotor rbac` all read it.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use self::{Purpose::*, Scope::*};
 use crate::{
@@ -109,6 +109,28 @@ pub fn at_issuer<'a>(rotation: RotationNames<'_>, spec: impl Into<Requirements<'
         needs.push(need(Review, "authentication.k8s.io", "tokenreviews", Cluster(None), &["create"]));
     }
     needs.concat()
+}
+
+/// The namespaces in which the operator looks for Pods that hold one of the rotation's tokens.
+pub fn pod_namespaces(targets: &[(ObjectKey, Target)]) -> BTreeSet<&str> {
+    let awaiting = targets.iter().filter(|(_, target)| target.await_pods != Some(false));
+    awaiting.map(|(key, _)| key.namespace.as_str()).collect()
+}
+
+/// To find the Pods that hold a token, and to restart their workloads. These are no [`Need`]s: a rotation
+/// goes on without them.
+pub fn for_pods(namespace: &str) -> Vec<Right> {
+    let right = |group, resource, verb| Right {
+        namespace: Some(namespace.to_owned()),
+        group,
+        resource,
+        name: None,
+        verb,
+    };
+    let on_workloads = ["deployments", "statefulsets", "daemonsets"]
+        .into_iter()
+        .flat_map(|resource| ["get", "patch"].map(|verb| right("apps", resource, verb)));
+    [right("", "pods", "list")].into_iter().chain(on_workloads).collect()
 }
 
 fn need(

@@ -17,6 +17,7 @@ use crate::api::names::{self, ObjectKey, shorten};
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 pub const HOME_PREFIX: &str = "tokenrotor";
 pub const ATTEST_PREFIX: &str = "tokenrotor-attest";
+pub const PODS_PREFIX: &str = "tokenrotor-pods";
 
 pub fn remote_prefix(hub: &str) -> String {
     format!("tokenrotor-hub:{hub}")

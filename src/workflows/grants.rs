@@ -1,8 +1,11 @@
-//! What `tokenrotor rbac` reads from clusters: the hub that a remote grant is for, and the stale grants.
+//! The grants that depend on a cluster: the hub that a remote grant is for, the stale grants, and the
+//! optional grants that the operator lacks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
     error::Error,
@@ -14,8 +17,11 @@ use crate::{
     api::{RemoteCluster, names::ObjectKey},
     cluster::API_VERSION,
     hub,
-    rbac::roles::{ATTEST_PREFIX, HOME_PREFIX, RBAC, home_of, remote_prefix, role_name},
-    rotation::Manifest,
+    rbac::{
+        Principal, rights,
+        roles::{ATTEST_PREFIX, HOME_PREFIX, PODS_PREFIX, RBAC, home_of, remote_prefix, role_name},
+    },
+    rotation::{Manifest, grants},
     text::some_of,
 };
 
@@ -40,14 +46,14 @@ pub struct StaleGrant {
     metadata: Metadata,
 }
 
-/// The grants whose rotation is gone, on `remote` or else at home. Each still gives the right to mint.
+/// The grants whose rotation is gone, on `remote` or else at home. Each still gives its rights.
 pub async fn stale(session: &Session, remote: Option<&CallersRemote>) -> Result<Vec<StaleGrant>, Error> {
     let (handle, prefixes) = match remote {
         Some(remote) => (
             ClusterHandle::remote(&remote.cluster, &*session.progress),
             prefixes_on(remote, session.handle()).await?,
         ),
-        None => (session.handle(), vec![HOME_PREFIX.to_owned(), ATTEST_PREFIX.to_owned()]),
+        None => (session.handle(), [HOME_PREFIX, ATTEST_PREFIX, PODS_PREFIX].map(str::to_owned).to_vec()),
     };
     let scope = session.is_namespace_chosen.then_some(session.namespace.as_str());
     let kinds = ["RoleBinding", "Role", "ClusterRoleBinding", "ClusterRole"];
@@ -152,4 +158,42 @@ pub async fn name_the_hub(
         manifest.hub = manifest.spec.cluster.as_ref().and_then(|name| hubs.get(name)).cloned();
     }
     Ok(())
+}
+
+/// The grants on Pods and workloads that the operator is known to lack for a rotation, by namespace.
+pub struct PodGrants(BTreeMap<String, [Value; 2]>);
+
+impl PodGrants {
+    pub async fn lacking(
+        home: ClusterHandle<'_>,
+        manifest: &Manifest,
+        operator: &Principal,
+    ) -> Result<Self, Error> {
+        let (subject, mut lacking) = (operator.subject(), BTreeMap::new());
+        for namespace in grants::pod_namespaces(manifest) {
+            let rights = rights::for_pods(namespace);
+            let reviews = rights.iter().map(|right| home.cluster.review_access(&subject, right, namespace));
+            let answers = try_join_all(reviews).await.map_err(home.cannot("review the operator's rights"))?;
+            if answers.contains(&Some(false)) {
+                lacking.insert(namespace.to_owned(), grants::for_pods(manifest, namespace, operator));
+            }
+        }
+        Ok(Self(lacking))
+    }
+
+    pub fn objects(&self) -> Vec<Value> {
+        self.0.values().flatten().cloned().collect()
+    }
+
+    /// A grant that cannot be applied is a warning, since the rotation works without it.
+    pub async fn apply(&self, home: ClusterHandle<'_>, ObjectKey { namespace, name }: &ObjectKey) {
+        for (place, grant) in &self.0 {
+            if let Err(Error { cause, .. }) = home.apply_all(grant).await {
+                home.progress.warn(&format!(
+                    "the operator was not granted its rights on the Pods and workloads of {place}: {cause}. Have \
+                     an admin of {place} apply the output of `tokenrotor rbac -n {namespace} {name}`"
+                ));
+            }
+        }
+    }
 }

@@ -64,7 +64,7 @@ impl NewRotation {
         &self.manifest.key
     }
 
-    /// What `tokenrotor rbac` prints, unless the operator has those rights already.
+    /// The required part of what `tokenrotor rbac` prints, unless the operator has those rights already.
     pub async fn grant_at_home(
         &self,
         home: ClusterHandle<'_>,
@@ -75,7 +75,7 @@ impl NewRotation {
             needs.iter().map(|(right, _)| home.cluster.review_access(&subject, right, &self.key().namespace));
         let answers = try_join_all(reviews).await.map_err(home.cannot("review the operator's rights"))?;
         if answers.contains(&Some(false)) {
-            return Ok(grants::at_home(&self.manifest, operator));
+            return Ok(grants::required_at_home(&self.manifest, operator));
         }
         if answers.contains(&None) {
             home.progress.warn(&format!(

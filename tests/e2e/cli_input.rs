@@ -136,7 +136,10 @@ fn rotations_are_found_in_a_render_with_thousands_of_objects_and_aliases() {
     let objects: Vec<Value> = serde_saphyr::from_multiple(&read_by("rbac", &[&render]).ok()).unwrap();
     let roles = objects.iter().filter(|object| object["kind"] == "Role");
     let names: Vec<_> = roles.map(|role| text(&role["metadata"]["name"])).collect();
-    assert_eq!(names, ["tokenrotor:ci:first", "tokenrotor:ci:last"]);
+    assert_eq!(
+        names,
+        ["tokenrotor:ci:first", "tokenrotor-pods:ci:first", "tokenrotor:ci:last", "tokenrotor-pods:ci:last"]
+    );
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn exactly_the_output_of_rbac_runs_a_full_cycle_and_preflight_names_each_verb_th
                 lab.admin.patch(&role_path, &json!({"rules": rules})).ok();
                 lab.preflight_says(
                     &manifest,
-                    1,
+                    if name.starts_with("tokenrotor-pods:") { 0 } else { 1 },
                     &format!("may not {} {}", text(verb), text(&rule["resources"][0])),
                 );
             }

@@ -372,6 +372,6 @@ fn create_makes_a_local_rotation_with_its_consent_and_a_grant_only_where_one_is_
     assert!(lab.accepts(&lab.value("theirs", "token").unwrap()) && lab.value("theirs", "url").is_some());
     assert_eq!(
         names(&list(lab.admin, RBAC, &lab.namespace, "roles")),
-        [format!("tokenrotor:{}:deployer", lab.namespace)]
+        ["tokenrotor-pods", "tokenrotor"].map(|prefix| format!("{prefix}:{}:deployer", lab.namespace))
     );
 }

@@ -108,7 +108,13 @@ fn failed_mints_stalls_and_tokens_that_live_on_are_in_the_metrics() {
 #[test]
 fn the_operator_tells_whether_the_admission_policies_are_in_force() {
     const ADMISSION: &str = "admissionregistration.k8s.io/v1";
-    const POLICIES: [&str; 3] = ["tokenrotor-rotations", "tokenrotor-secrets", "tokenrotor-requesters"];
+    const POLICIES: [&str; 5] = [
+        "tokenrotor-rotations",
+        "tokenrotor-secrets",
+        "tokenrotor-requesters",
+        "tokenrotor-workloads",
+        "tokenrotor-readers",
+    ];
     // The names are cluster-wide.
     let plane = ControlPlane::start(&[]);
     let lab = Lab::without_rights(&plane);

@@ -1,4 +1,4 @@
-//! The same values of `-f`, given to kubectl and to us. And the grants that `rbac` made from them.
+//! The same values of `-f`, given to kubectl and to us. And the grants that `rbac` and `create` make.
 
 use std::{fs, process::Command};
 
@@ -52,7 +52,8 @@ fn f_finds_the_rotations_that_kubectl_finds() {
 
         let grants: Value = output(binary().args(["rbac", "-o", "json"])).parse().unwrap();
         let roles = items(&grants["items"]).iter().filter(|object| object["kind"] == "Role");
-        let ours = roles.filter_map(|role| text(&role["metadata"]["name"]).rsplit(':').next());
+        let prefix = format!("tokenrotor:{}:", lab.namespace);
+        let ours = roles.filter_map(|role| text(&role["metadata"]["name"]).strip_prefix(&prefix));
         assert_eq!(ours.collect::<Vec<_>>().join(" "), expected, "{flags}");
     }
     assert_says(lab.cli("rbac -f https://127.0.0.1/a.yaml", "").failed(1), "-f reads no URL");
@@ -84,9 +85,9 @@ fn the_grants_of_a_rotation_that_is_gone_are_found_and_can_be_deleted() {
     assert_eq!(stale(&[])["items"], json!([]));
 
     gone.delete();
-    assert_eq!(items(&stale(&["-n", &elsewhere])["items"]).len(), 2);
+    assert_eq!(items(&stale(&["-n", &elsewhere])["items"]).len(), 4);
     let deleted = SHARED.kubectl(&["delete", "-f", "-"], &stale(&[]).to_string()).ok();
-    assert_eq!((deleted.lines().count(), deleted.matches(":gone\" deleted").count()), (6, 6), "{deleted}");
+    assert_eq!((deleted.lines().count(), deleted.matches(":gone\" deleted").count()), (8, 8), "{deleted}");
     assert_says(lab.cli("rbac --stale", "").stderr, "No grant has outlived its rotation");
 
     let gateway = lab.proxy();
@@ -102,4 +103,25 @@ fn the_grants_of_a_rotation_that_is_gone_are_found_and_can_be_deleted() {
         lab.cli_as(&without_sight_of_rotations, "rbac --stale", "").failed(1),
         "cannot list the rotations of",
     );
+}
+
+#[test]
+fn someone_who_may_not_grant_rights_on_workloads_still_gets_a_rotation_that_works() {
+    let lab = Lab::without_rights(&SHARED);
+    let groups = ["", "tokenrotor.dev", "events.k8s.io", "rbac.authorization.k8s.io", "authorization.k8s.io"];
+    let verbs = ["get", "list", "watch", "create", "patch", "delete"];
+    let user =
+        lab.user_with(&SHARED.server.url, json!([{"apiGroups": groups, "resources": ["*"], "verbs": verbs}]));
+    let (manifest, operator) = (lab.manifest(NAME, json!({})), &lab.operator_user);
+    let grant = lab.cli(&format!("rbac -f - --operator {operator}"), manifest.to_string()).ok();
+    let applied = run(SHARED.kubectl_command().env("KUBECONFIG", &user).args(["apply", "-f", "-"]), grant);
+    assert_says(applied.failed(1), &format!("\"tokenrotor-pods:{}:{NAME}\" is forbidden", lab.namespace));
+    lab.preflight_says(&manifest, 0, "that it needs, but may not list pods in");
+
+    let _operator = lab.start_operator();
+    let created =
+        lab.cli_as(&user, &format!("create {NAME} --service-account {NAME} --operator {operator}"), "");
+    assert_says(&created.stderr, "the operator was not granted its rights on the Pods and workloads of");
+    created.ok();
+    assert!(lab.accepts(&lab.token()));
 }

@@ -37,8 +37,16 @@ fn the_least_privilege_profile_waits_for_a_grant_and_uses_every_right() {
     let installation = Installation::kustomized("least-privilege");
     let granted = rights::granted(&installation);
     for right in &granted {
-        let is_sensitive =
-            ["secrets", "serviceaccounts", "tokenreviews"].map(|kind| right.resource.starts_with(kind));
+        let is_sensitive = [
+            "secrets",
+            "serviceaccounts",
+            "tokenreviews",
+            "pods",
+            "deployments",
+            "statefulsets",
+            "daemonsets",
+        ]
+        .map(|kind| right.resource.starts_with(kind));
         let is_for_credentials = right.verb == "get" && right.namespace.as_deref() == Some(NAMESPACE);
         assert!(!is_sensitive.contains(&true) || is_for_credentials, "{right:?}");
     }
@@ -94,9 +102,11 @@ fn start_healthy_operator(installation: &Installation) -> Operator {
         assert_eq!(request["port"], port["name"]);
         eventually(probe, || (endpoints.get(text(&request["path"])).0 == 200).then_some(()));
     }
-    for policy in ["tokenrotor-requesters", "tokenrotor-rotations", "tokenrotor-secrets"] {
-        endpoints
-            .await_value(&format!(r#"admission_policy_state{{policy="{policy}",state="enforced"}}"#), 1.0);
+    for name in ["readers", "requesters", "rotations", "secrets", "workloads"] {
+        endpoints.await_value(
+            &format!(r#"admission_policy_state{{policy="tokenrotor-{name}",state="enforced"}}"#),
+            1.0,
+        );
     }
     operator
 }

@@ -117,6 +117,56 @@ tests:
     - exp_labels: {severity: warning, rotation_namespace: ci, rotation: silent}
       exp_annotations: {summary: A consumer of ci/silent has not confirmed the current token.}
 
+- name: a wait alerts halfway to its limit however short it is, and as a lockout after it
+  interval: 20s
+  input_series:
+  - {series: 'tokenrotor_wait_start_timestamp_seconds{rotation_namespace="ci",rotation="held"}', values: 0x9 stale}
+  - {series: 'tokenrotor_wait_limit_timestamp_seconds{rotation_namespace="ci",rotation="held"}', values: 200x9 stale}
+  - {series: 'tokenrotor_targets_locked_out{rotation_namespace="ci",rotation="held"}', values: 0x9 1x30}
+  - {series: 'tokenrotor_wait_start_timestamp_seconds{rotation_namespace="ci",rotation="rolled"}', values: 0x3 stale}
+  - {series: 'tokenrotor_wait_limit_timestamp_seconds{rotation_namespace="ci",rotation="rolled"}', values: 200x3 stale}
+  - {series: 'tokenrotor_wait_start_timestamp_seconds{rotation_namespace="ci",rotation="long"}', values: 0x40}
+  - {series: 'tokenrotor_wait_limit_timestamp_seconds{rotation_namespace="ci",rotation="long"}', values: 86400x40}
+  alert_rule_test:
+  - {alertname: TokenrotorWaitEnding, eval_time: 1m}
+  - alertname: TokenrotorWaitEnding
+    eval_time: 2m
+    exp_alerts:
+    - exp_labels: {severity: critical, rotation_namespace: ci, rotation: held}
+      exp_annotations: {summary: "A consumer of ci/held may still hold the previous token, which cannot be kept much longer."}
+  - {alertname: TokenrotorWaitEnding, eval_time: 9m}
+  - alertname: TokenrotorConsumerLockedOut
+    eval_time: 9m
+    exp_alerts:
+    - exp_labels: {severity: critical, rotation_namespace: ci, rotation: held}
+      exp_annotations: {summary: "A consumer of ci/held has not confirmed the current token, and the one before is dead."}
+
+- name: Pods that nobody restarts alert, and those that another tool restarts do not
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_pods_need_restart{rotation_namespace="ci",rotation="left"}', values: 1x20}
+  - {series: 'tokenrotor_pods_need_restart{rotation_namespace="ci",rotation="reloaded"}', values: 1x3 0x17}
+  alert_rule_test:
+  - {alertname: TokenrotorPodsNeedRestart, eval_time: 14m}
+  - alertname: TokenrotorPodsNeedRestart
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {severity: warning, rotation_namespace: ci, rotation: left}
+      exp_annotations: {summary: Pods hold an old token of ci/left; its Warning condition names them.}
+
+- name: Pods that cannot be listed alert
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_pods_not_checked{rotation_namespace="ci",rotation="blind"}', values: 1x10}
+  - {series: 'tokenrotor_pods_not_checked{rotation_namespace="ci",rotation="granted"}', values: 1x2 0x8}
+  alert_rule_test:
+  - {alertname: TokenrotorPodsNotChecked, eval_time: 4m}
+  - alertname: TokenrotorPodsNotChecked
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {severity: info, rotation_namespace: ci, rotation: blind}
+      exp_annotations: {summary: "The operator may not list Pods for ci/blind, so it may revoke a token that one holds."}
+
 - name: a revoke that stays pending alerts, and one that is served at once does not
   interval: 30s
   input_series:

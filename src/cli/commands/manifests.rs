@@ -1,7 +1,5 @@
 //! `tokenrotor manifests`: the files under `config/`, comments included, with the image filled in.
 
-use serde_json::json;
-
 use crate::{cli::output, workflows::Error};
 
 const NAMESPACE: &str = include_str!("../../../config/base/namespace.yaml");
@@ -48,7 +46,8 @@ pub fn run(Args { image, crds, profile }: Args) -> Result<(), Error> {
         ],
     };
     // A JSON string of printable ASCII is the same text in every YAML dialect.
-    let deployment = DEPLOYMENT.replace(PLACEHOLDER_IMAGE, &json!(image).to_string());
+    let image = serde_json::to_string(&image).map_err(Error::failed)?;
+    let deployment = DEPLOYMENT.replace(PLACEHOLDER_IMAGE, &image);
     // kubectl applies in this order, so the policies exist before the operator has a right.
     let files = [&[NAMESPACE], &CRDS[..], &[POLICIES, USER_ROLES], roles, &[IDENTITY, &deployment]].concat();
     output::print_document(&files.join("---\n"))

@@ -4,6 +4,7 @@
 use std::{
     collections::{HashMap, HashSet},
     fmt,
+    ops::Range,
     sync::Arc,
 };
 
@@ -17,7 +18,8 @@ use crate::{
         remotes::{Observation, Remote, Remotes},
         tracker::Tracker,
     },
-    rotation::Rotation,
+    rotation::{Rotation, schedule::Schedule},
+    time::Time,
 };
 
 struct RotationGauge {
@@ -27,7 +29,7 @@ struct RotationGauge {
     value: fn(&Rotation) -> Option<i64>,
 }
 
-const GAUGES: [RotationGauge; 10] = [
+const GAUGES: [RotationGauge; 14] = [
     RotationGauge {
         name: "token_issue_timestamp_seconds",
         help: "When the current token was minted.",
@@ -65,15 +67,35 @@ const GAUGES: [RotationGauge; 10] = [
     },
     RotationGauge {
         name: "targets_unconfirmed",
-        help: "Targets that await an acknowledgement or a push of the current token.",
-        value: |rotation| unconfirmed(rotation).try_into().ok(),
+        help: "Targets that await an acknowledgement, a push or the restart of Pods.",
+        value: |rotation| unconfirmed(&rotation.status).try_into().ok(),
     },
     RotationGauge {
         name: "targets_locked_out",
         help: "Unconfirmed targets whose consumer is left with a token that no longer works.",
-        value: |rotation| {
-            if is_last_token_dead(&rotation.status) { unconfirmed(rotation) } else { 0 }.try_into().ok()
+        value: |Rotation { status, .. }| {
+            if is_last_token_dead(status) { unconfirmed(status) } else { 0 }.try_into().ok()
         },
+    },
+    RotationGauge {
+        name: "wait_start_timestamp_seconds",
+        help: "When the newer of the two tokens was minted, while the previous one is kept for an unconfirmed target.",
+        value: |rotation| Some(wait(&rotation.status)?.start.timestamp()),
+    },
+    RotationGauge {
+        name: "wait_limit_timestamp_seconds",
+        help: "When the previous token is retired even if a target is still unconfirmed.",
+        value: |rotation| Some(wait(&rotation.status)?.end.timestamp()),
+    },
+    RotationGauge {
+        name: "pods_need_restart",
+        help: "Whether containers hold an old token and no rollout is replacing them.",
+        value: |rotation| Some(warns_of(&rotation.status, &["PodsNeedRestart", "RolloutStuck"]).into()),
+    },
+    RotationGauge {
+        name: "pods_not_checked",
+        help: "Whether the operator may not list the Pods beside a target.",
+        value: |rotation| Some(warns_of(&rotation.status, &["PodsNotChecked"]).into()),
     },
     RotationGauge {
         name: "revocation_pending",
@@ -182,12 +204,26 @@ fn holds(rotation: &Rotation, kind: &str) -> bool {
     rotation.status.condition(kind).is_some_and(|condition| condition.status == ConditionStatus::True)
 }
 
-fn unconfirmed(Rotation { status, .. }: &Rotation) -> usize {
+fn warns_of(status: &TokenRotationStatus, reasons: &[&str]) -> bool {
+    status.condition(Condition::WARNING).is_some_and(|warning| reasons.contains(&warning.reason.as_str()))
+}
+
+fn unconfirmed(status: &TokenRotationStatus) -> usize {
+    use TargetState::{AwaitingAck, AwaitingPods, AwaitingPush};
     status
         .targets
         .iter()
-        .filter(|target| matches!(target.state, TargetState::AwaitingAck | TargetState::AwaitingPush))
+        .filter(|target| matches!(target.state, AwaitingAck | AwaitingPush | AwaitingPods))
         .count()
+}
+
+/// The time for which the previous token can be kept, while a target is unconfirmed. After a rollback the
+/// previous token is the newer one, and the real limit may be later: only the ledger has that.
+fn wait(status: &TokenRotationStatus) -> Option<Range<Time>> {
+    let (current, previous) = (status.current.as_ref()?, status.previous.as_ref()?);
+    let last = Schedule::new(current.issued_at, current.expires_at - current.issued_at, None, "").last;
+    (unconfirmed(status) > 0)
+        .then(|| current.issued_at.max(previous.issued_at)..last.min(previous.expires_at))
 }
 
 /// Whether the token before the current one was revoked or has expired. The first has none before it.
@@ -234,5 +270,24 @@ mod tests {
             assert_eq!(is_last_token_dead(&status), is_dead, "{last}");
         }
         assert!(!is_last_token_dead(&TokenRotationStatus::default()));
+    }
+
+    #[test]
+    fn a_wait_lasts_until_the_previous_token_expires_or_the_current_one_must_be_replaced() {
+        let at = |seconds| Time::from_timestamp(seconds, 0).unwrap();
+        let token = |(from, to)| json!({"revision": 1, "issuedAt": at(from), "expiresAt": at(to)});
+        for (state, previous, current, expected) in [
+            ("AwaitingPods", Some((0, 900)), (600, 1500), Some(600..900)),
+            ("AwaitingAck", Some((0, 1000)), (10, 1010), Some(10..910)),
+            ("AwaitingPush", Some((600, 1600)), (0, 1000), Some(600..900)),
+            ("Delivered", Some((0, 900)), (600, 1500), None),
+            ("AwaitingPods", None, (600, 1500), None),
+        ] {
+            let targets = [json!({"name": "a", "namespace": "ci", "state": state})];
+            let status =
+                json!({"previous": previous.map(token), "current": token(current), "targets": targets});
+            let wait = wait(&from_value(status.clone()).unwrap());
+            assert_eq!(wait, expected.map(|seconds| at(seconds.start)..at(seconds.end)), "{status}");
+        }
     }
 }

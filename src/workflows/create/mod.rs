@@ -17,6 +17,7 @@ use self::{
 };
 use super::{
     ClusterHandle, Error, clusters,
+    grants::PodGrants,
     new_rotation::{Manifests, rotation_ref},
     session::Session,
     wait::{Readiness, Waiter},
@@ -42,6 +43,7 @@ pub struct Create<'a> {
     request: &'a Request,
     plan: Plan,
     grant_at_home: Vec<Value>,
+    pod_grants: PodGrants,
 }
 
 /// A rotation that is ready.
@@ -93,7 +95,8 @@ impl<'a> Create<'a> {
                 .note(&format!("Argo CD has Secret {} for this server, so that is the target.", target.key));
         }
         let grant_at_home = plan.rotation.grant_at_home(home, &request.operator).await?;
-        Ok(Self { home, issuer, session, request, plan, grant_at_home })
+        let pod_grants = PodGrants::lacking(home, &plan.rotation.manifest, &request.operator).await?;
+        Ok(Self { home, issuer, session, request, plan, grant_at_home, pod_grants })
     }
 
     /// What a run applies. The consents that no manifest can give are reported as notes.
@@ -112,7 +115,9 @@ impl<'a> Create<'a> {
         }
         let consent =
             Vec::from_iter(self.plan.new_consent.clone().map(|list| json!(consent::account(account, list))));
-        let at_home = [self.grant_at_home.clone(), vec![self.plan.rotation.object.clone()]].concat();
+        let at_home =
+            [self.grant_at_home.clone(), self.pod_grants.objects(), vec![self.plan.rotation.object.clone()]]
+                .concat();
         match self.request.remote {
             Some(_) => {
                 Manifests { on_remote: [consent, self.plan.grant_on_remote.clone()].concat(), at_home }
@@ -157,6 +162,7 @@ impl<'a> Create<'a> {
             issuer.apply_all(&plan.grant_on_remote).await?;
         }
         home.apply_all(&self.grant_at_home).await?;
+        self.pod_grants.apply(home, &self.request.key).await;
         if let Some(target) = &plan.target {
             self.add_consent_to(target).await?;
             home.apply(&plan.rotation.object).await?;

@@ -11,7 +11,7 @@ use crate::{
         Principal,
         rights::{self, Need, Right},
     },
-    rotation::Manifest,
+    rotation::{Manifest, grants},
     text::some_of,
     workflows::{CONCURRENCY, Error, Grade},
 };
@@ -74,14 +74,27 @@ pub async fn check_at_home(
     manifest: &Manifest,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
-    check(
-        cluster,
-        manifest.needs_at_home(),
-        &manifest.key.namespace,
-        operator,
-        ("tokenrotor rbac", "--operator"),
+    let (home, fix) = (&manifest.key.namespace, ("tokenrotor rbac", "--operator"));
+    let required = check(cluster, manifest.needs_at_home(), home, operator, fix).await?;
+    let optional = grants::pod_namespaces(manifest).into_iter().flat_map(rights::for_pods).collect();
+    let Answers { denied, .. } = review(cluster, &operator.subject(), home, optional, |right| right).await?;
+    Ok(with_pod_rights(required, &denied))
+}
+
+/// A rotation goes on without the rights on Pods and workloads, so their lack is at most a warning.
+fn with_pod_rights(mut result: CheckResult, denied: &[Right]) -> CheckResult {
+    // The fix for a failure grants these rights too.
+    if denied.is_empty() || result.grade == Grade::Failed {
+        return result;
+    }
+    let effect = match denied.iter().any(|right| right.resource == "pods") {
+        true => "it may revoke a token that a running container still holds",
+        false => "it cannot restart every workload that consents",
+    };
+    result.cause += &format!(", but may not {}, so {effect}", some_of(denied));
+    CheckResult { grade: Grade::Warning, ..result }.with_hint(
+        "apply the output of `tokenrotor rbac`, or set awaitPods: false on the targets that no Pod uses",
     )
-    .await
 }
 
 pub async fn check_on_remote(
@@ -160,6 +173,25 @@ mod tests {
                 ("rbac", "--operator"),
             );
             assert_eq!((result.grade, result.hint.as_deref()), (grade, hint), "{counts:?}");
+        }
+    }
+
+    #[test]
+    fn a_missing_right_on_pods_or_workloads_warns_and_never_hides_a_failure() {
+        let all = rights::for_pods("ci");
+        for (before, denied, after, says) in [
+            (Grade::Passed, &all[..0], Grade::Passed, "has all"),
+            (Grade::Passed, &all[..1], Grade::Warning, "may not list pods in ci, so it may revoke a token"),
+            (
+                Grade::Passed,
+                &all[2..3],
+                Grade::Warning,
+                "may not patch deployments in ci, so it cannot restart",
+            ),
+            (Grade::Failed, &all[..], Grade::Failed, "has all"),
+        ] {
+            let result = with_pod_rights(CheckResult::new(Check::Rights, before, "has all"), denied);
+            assert!(result.grade == after && result.cause.contains(says), "{result:?}");
         }
     }
 }

@@ -20,7 +20,9 @@ pub struct Installation {
 impl Installation {
     /// `directory` is in `config`.
     pub fn kustomized(directory: &str) -> Self {
-        Self::by(NAMESPACE, |plane| apply_kustomization(plane, directory))
+        let installation = Self::by(NAMESPACE, |plane| apply_kustomization(plane, directory));
+        installation.await_consumer_policies();
+        installation
     }
 
     pub fn from_chart(namespace: &'static str, profile: &str) -> Self {
@@ -62,6 +64,26 @@ impl Installation {
                 .all(|reply| reply.body["message"].to_string().contains("ValidatingAdmissionPolicy"))
                 .then_some(())
         });
+    }
+
+    /// The policies on workloads and readers, which an older release's install lacks.
+    fn await_consumer_policies(&self) {
+        let lab = Lab::without_rights(&self.plane);
+        let resources = ["secrets", "deployments", "tokenrotations"];
+        let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["patch", "acknowledge"]}]);
+        let namesake = account_with(&lab, "tokenrotor", &rules);
+        let consent = json!({"tokenrotor.dev/accept-from": "ci/deployer"});
+        lab.create("v1", "Secret", "probe", json!({"metadata": {"annotations": consent}}));
+        lab.kubectl(&["create", "deployment", "probe", "--image=probe"], "").ok();
+        for (probe, policy) in [
+            (lab.path("secrets", "probe"), "tokenrotor-readers"),
+            (path("apps/v1", &lab.namespace, "deployments", "probe"), "tokenrotor-workloads"),
+        ] {
+            eventually(policy, || {
+                let reply = namesake.patch(&probe, &json!({"metadata": {"labels": {"probe": unique("a")}}}));
+                reply.body["message"].to_string().contains(policy).then_some(())
+            });
+        }
     }
 
     pub fn operator_user(&self) -> String {

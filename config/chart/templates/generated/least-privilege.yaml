@@ -1,6 +1,6 @@
 {{/* Generated from config/least-privilege/cluster-role.yaml by `make generate`. */}}
 {{- if eq .Values.profile "least-privilege" }}
-# No right on any Secret, ServiceAccount or token. The name is that of the cluster-wide role, so that
+# No right on any Secret, ServiceAccount, token or workload. The name is that of the cluster-wide role, so that
 # applying this profile over that one takes its rights away.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -35,6 +35,7 @@ rules:
   # To warn when a policy is absent.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [tokenrotor-requesters, tokenrotor-rotations, tokenrotor-secrets]
+    resourceNames:
+      [tokenrotor-readers, tokenrotor-requesters, tokenrotor-rotations, tokenrotor-secrets, tokenrotor-workloads]
     verbs: [get]
 {{- end }}

@@ -196,4 +196,118 @@ metadata:
 spec:
   policyName: tokenrotor-requesters
   validationActions: [Deny]
+---
+# The operator may patch workloads only to restart them. Each level is compared key by key, so that a
+# field of a later Kubernetes is covered too.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tokenrotor-workloads
+  labels:
+    app.kubernetes.io/name: tokenrotor
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [deployments, statefulsets, daemonsets]
+        operations: [UPDATE]
+  matchConditions:
+    # In any namespace, so that moving the operator does not switch the policy off.
+    - name: is-the-operator
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:tokenrotor$')
+  variables:
+    # For each level: the map as it is stored, the map as it would be, and the keys that may differ. The
+    # API server itself writes generation, managedFields and the DaemonSet's annotation.
+    - name: levels
+      expression: >-
+        [
+          [dyn(oldObject), dyn(object), dyn(['metadata', 'spec'])],
+          [dyn(oldObject.metadata), dyn(object.metadata), dyn(['annotations', 'generation', 'managedFields'])],
+          [dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})),
+            dyn(request.kind.kind == 'DaemonSet' ? ['deprecated.daemonset.template.generation'] : [])],
+          [dyn(oldObject.spec), dyn(object.spec), dyn(['template'])],
+          [dyn(oldObject.spec.template), dyn(object.spec.template), dyn(['metadata'])],
+          [dyn(oldObject.spec.template.metadata), dyn(object.spec.template.metadata), dyn(['annotations'])],
+          [dyn(oldObject.spec.template.metadata.?annotations.orValue({})),
+            dyn(object.spec.template.metadata.?annotations.orValue({})), dyn(['tokenrotor.dev/restarted-for'])]
+        ]
+  validations:
+    # Read from the stored workload, so that a write cannot bring its own permission.
+    - expression: oldObject.metadata.?annotations[?'tokenrotor.dev/restart'].orValue('') == 'true'
+      message: 'tokenrotor may restart only workloads annotated tokenrotor.dev/restart: "true"'
+      reason: Forbidden
+    - expression: >-
+        variables.levels.all(level, level[0] == level[1] || (
+          level[0].all(key, key in level[2] || (key in level[1] && level[0][key] == level[1][key]))
+          && level[1].all(key, key in level[0] || key in level[2])))
+      message: tokenrotor may change only the annotation tokenrotor.dev/restarted-for of a workload's Pod template
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tokenrotor-workloads
+  labels:
+    app.kubernetes.io/name: tokenrotor
+spec:
+  policyName: tokenrotor-workloads
+  validationActions: [Deny]
+---
+# A reader needs `patch` on a target to acknowledge a token. If it could change the data, whoever stole
+# its credential could put a command into a kubeconfig that others use.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tokenrotor-readers
+  labels:
+    app.kubernetes.io/name: tokenrotor
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [secrets]
+        operations: [UPDATE]
+  matchConditions:
+    # A reader is known by its rights, since a target can lose its labels. Most writers may update, so
+    # that check comes first and is their only one. A check that fails counts as a no, not as an error.
+    - name: is-a-reader
+      expression: >-
+        request.userInfo.username != 'system:serviceaccount:' + '{{ .Release.Namespace }}' + ':tokenrotor'
+        && !authorizer.requestResource.check('update').allowed()
+        && authorizer.requestResource.check('acknowledge').allowed()
+  variables:
+    # For each level: the map as it is stored, the map as it would be, and the keys that may differ.
+    - name: levels
+      expression: >-
+        [
+          [dyn(oldObject), dyn(object), dyn(['metadata'])],
+          [dyn(oldObject.metadata), dyn(object.metadata), dyn(['annotations', 'managedFields'])],
+          [dyn(oldObject.metadata.?annotations.orValue({})), dyn(object.metadata.?annotations.orValue({})),
+            dyn(['tokenrotor.dev/acknowledged'])]
+        ]
+  validations:
+    - expression: >-
+        variables.levels.all(level, level[0] == level[1] || (
+          level[0].all(key, key in level[2] || (key in level[1] && level[0][key] == level[1][key]))
+          && level[1].all(key, key in level[0] || key in level[2])))
+      message: a reader of this Secret may change only its annotation tokenrotor.dev/acknowledged
+      reason: Forbidden
+    # A Secret's annotations share one limit, so a huge value would leave the operator no room for its own.
+    - expression: size(object.metadata.?annotations[?'tokenrotor.dev/acknowledged'].orValue('')) <= 256
+      message: an acknowledgement may have at most 256 characters
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tokenrotor-readers
+  labels:
+    app.kubernetes.io/name: tokenrotor
+spec:
+  policyName: tokenrotor-readers
+  validationActions: [Deny]
 {{- end }}

@@ -64,6 +64,31 @@ spec:
         severity: warning
       annotations:
         summary: A consumer of {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} has not confirmed the current token.
+    # A wait lasts from minutes to months, so the limit is a share: half of it has passed.
+    - alert: TokenrotorWaitEnding
+      expr: |
+        group by (rotation_namespace, rotation) (
+          (tokenrotor_wait_start_timestamp_seconds + tokenrotor_wait_limit_timestamp_seconds) / 2 < time()
+        )
+      labels:
+        severity: critical
+      annotations:
+        summary: A consumer of {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }} may still hold the previous token, which cannot be kept much longer.
+    # The delay spares Pods that another tool restarts, and Jobs that soon finish.
+    - alert: TokenrotorPodsNeedRestart
+      expr: max by (rotation_namespace, rotation) (tokenrotor_pods_need_restart) == 1
+      for: 15m
+      labels:
+        severity: warning
+      annotations:
+        summary: Pods hold an old token of {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }}; its Warning condition names them.
+    - alert: TokenrotorPodsNotChecked
+      expr: max by (rotation_namespace, rotation) (tokenrotor_pods_not_checked) == 1
+      for: 5m
+      labels:
+        severity: info
+      annotations:
+        summary: The operator may not list Pods for {{ "{{" }} $labels.rotation_namespace }}/{{ "{{" }} $labels.rotation }}, so it may revoke a token that one holds.
     - alert: TokenrotorConsumerLockedOut
       expr: max by (rotation_namespace, rotation) (tokenrotor_targets_locked_out) > 0
       for: 5m

@@ -28,7 +28,7 @@ rules:
     resources: [tokenrotations]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
-# Nobody may grant a right that they lack, and the output of `tokenrotor rbac` has these two.
+# Nobody may grant a right that they lack, and the output of `tokenrotor rbac` has these.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -43,3 +43,7 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # This verb allows no call. It marks a reader for the policy tokenrotor-readers.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [acknowledge]
