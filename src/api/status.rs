@@ -179,7 +179,7 @@ pub enum TargetState {
     AwaitingAck,
     /// Its PushSecret has yet to push the token.
     AwaitingPush,
-    /// A running container still has an earlier token from it.
+    /// Pods that started before the token was delivered are still running.
     AwaitingPods,
     /// There is no token yet.
     Pending,

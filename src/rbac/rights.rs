@@ -117,20 +117,13 @@ pub fn pod_namespaces(targets: &[(ObjectKey, Target)]) -> BTreeSet<&str> {
     awaiting.map(|(key, _)| key.namespace.as_str()).collect()
 }
 
-/// To find the Pods that hold a token, and to restart their workloads. These are no [`Need`]s: a rotation
-/// goes on without them.
+/// To find the Pods that hold a token, and to restart their workloads. None of these is a [`Need`], since a
+/// rotation goes on without them.
 pub fn for_pods(namespace: &str) -> Vec<Right> {
-    let right = |group, resource, verb| Right {
-        namespace: Some(namespace.to_owned()),
-        group,
-        resource,
-        name: None,
-        verb,
-    };
-    let on_workloads = ["deployments", "statefulsets", "daemonsets"]
-        .into_iter()
-        .flat_map(|resource| ["get", "patch"].map(|verb| right("apps", resource, verb)));
-    [right("", "pods", "list")].into_iter().chain(on_workloads).collect()
+    let on_workloads = ["deployments", "statefulsets", "daemonsets"].into_iter().flat_map(|resource| {
+        ["get", "patch"].map(|verb| Right { group: "apps", resource, verb, ..to_list_pods(namespace) })
+    });
+    [to_list_pods(namespace)].into_iter().chain(on_workloads).collect()
 }
 
 fn need(
@@ -154,6 +147,10 @@ enum Scope<'a> {
     Object(&'a ObjectKey),
     Namespace(&'a str),
     Cluster(Option<&'a str>),
+}
+
+pub fn to_list_pods(namespace: &str) -> Right {
+    Right { namespace: Some(namespace.to_owned()), group: "", resource: "pods", name: None, verb: "list" }
 }
 
 pub fn on_secret(verb: &'static str, ObjectKey { namespace, name }: ObjectKey) -> Right {

@@ -21,6 +21,7 @@ fn the_cluster_wide_profile_does_the_whole_job_and_uses_every_right() {
     let _operator = start_healthy_operator(&installation);
     let lab = installation.lab();
     use_the_optional_features(&lab);
+    restart_each_kind_of_workload(&installation.lab(), |_| ());
     std::thread::scope(|scope| {
         scope.spawn(|| run_a_remote_life_cycle(&installation.lab()));
         run_a_life_cycle(&lab, |_| ());
@@ -79,6 +80,7 @@ fn the_chart_does_the_whole_job_with_least_privilege_in_another_namespace() {
         rotation.reports("PreflightPassed", "MissingPermission");
         installation.grant(&lab);
     });
+    restart_each_kind_of_workload(&installation.lab(), |lab| installation.grant(lab));
 }
 
 #[test]
@@ -219,5 +221,41 @@ fn use_the_optional_features(main: &Lab<'_>) {
             condition(status, "PreflightPassed")["status"] == "False"
         });
         assert_message(condition(&status, "PreflightPassed"), "does not exist");
+    }
+}
+
+/// A workload of each kind consents, and has a Pod with the token in its environment.
+fn restart_each_kind_of_workload(lab: &Lab<'_>, once_applied: impl FnOnce(&Lab<'_>)) {
+    let rotation = lab.apply(json!({}));
+    once_applied(lab);
+    rotation.ready_at(1);
+    let container = json!({"name": "app", "image": "app", "envFrom": [{"secretRef": {"name": TARGET}}]});
+    let spec = json!({"serviceAccountName": NAME, "containers": [container]});
+    let owners = [
+        ("Deployment", "ReplicaSet", "app-5d9c7b"),
+        ("StatefulSet", "StatefulSet", "app"),
+        ("DaemonSet", "DaemonSet", "app"),
+    ];
+    let workloads = owners.map(|(kind, owner_kind, owner)| {
+        let workload = json!({
+            "metadata": {"annotations": {"tokenrotor.dev/restart": "true"}},
+            "spec": {"selector": {"matchLabels": {"app": kind}}, "template": {"metadata": {"labels": {"app": kind}}, "spec": spec}},
+        });
+        lab.create("apps/v1", kind, "app", workload);
+        let owner = json!({"apiVersion": "apps/v1", "kind": owner_kind, "name": owner, "uid": "1", "controller": true});
+        let metadata = json!({"labels": {"app": kind, "pod-template-hash": "5d9c7b"}, "ownerReferences": [owner]});
+        let name = kind.to_lowercase();
+        let pod = lab.create("v1", "Pod", &name, json!({"metadata": metadata, "spec": spec}));
+        let running = json!({"running": {"startedAt": pod["metadata"]["creationTimestamp"]}});
+        let status = json!({"phase": "Running", "containerStatuses": [{"name": "app", "state": running}]});
+        lab.admin.patch(&(lab.path("pods", &name) + "/status"), &json!({"status": status})).ok();
+        path("apps/v1", &lab.namespace, &(name + "s"), "app")
+    });
+    rotation.request("rotate");
+    for workload in workloads {
+        eventually(&format!("{workload} to be restarted"), || {
+            let template = lab.admin.get(&workload)?["spec"]["template"].take();
+            template["metadata"]["annotations"].get("tokenrotor.dev/restarted-for").map(drop)
+        });
     }
 }
