@@ -18,7 +18,7 @@ use crate::{
         remotes::{Observation, Remote, Remotes},
         tracker::Tracker,
     },
-    rotation::{Rotation, schedule::Schedule},
+    rotation::{Rotation, WarningReason, schedule::Schedule},
     time::Time,
 };
 
@@ -90,12 +90,17 @@ const GAUGES: [RotationGauge; 14] = [
     RotationGauge {
         name: "pods_need_restart",
         help: "Whether containers hold an old token and no rollout is replacing them.",
-        value: |rotation| Some(warns_of(&rotation.status, &["PodsNeedRestart", "RolloutStuck"]).into()),
+        value: |rotation| {
+            Some(
+                warns_of(&rotation.status, &[WarningReason::PodsNeedRestart, WarningReason::RolloutStuck])
+                    .into(),
+            )
+        },
     },
     RotationGauge {
         name: "pods_not_checked",
         help: "Whether the operator may not list the Pods beside a target.",
-        value: |rotation| Some(warns_of(&rotation.status, &["PodsNotChecked"]).into()),
+        value: |rotation| Some(warns_of(&rotation.status, &[WarningReason::PodsNotChecked]).into()),
     },
     RotationGauge {
         name: "revocation_pending",
@@ -204,8 +209,10 @@ fn holds(rotation: &Rotation, kind: &str) -> bool {
     rotation.status.condition(kind).is_some_and(|condition| condition.status == ConditionStatus::True)
 }
 
-fn warns_of(status: &TokenRotationStatus, reasons: &[&str]) -> bool {
-    status.condition(Condition::WARNING).is_some_and(|warning| reasons.contains(&warning.reason.as_str()))
+fn warns_of(status: &TokenRotationStatus, reasons: &[WarningReason]) -> bool {
+    status
+        .condition(Condition::WARNING)
+        .is_some_and(|warning| reasons.iter().any(|reason| warning.reason == *reason))
 }
 
 fn unconfirmed(status: &TokenRotationStatus) -> usize {
