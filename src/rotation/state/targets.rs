@@ -14,7 +14,7 @@ use crate::{
         Owner, Server, StoredSecret,
         target::{self, Ownership, Receipt},
     },
-    evidence::{Marker, marker_uid},
+    evidence::Marker,
     fault::Found,
     rotation::problem::WarningReason,
     rotation::{
@@ -97,7 +97,7 @@ impl TargetView {
 
     /// The token in it that is bound to this marker.
     pub fn token_of(&self, marker: &Marker) -> Option<&Token> {
-        self.carried.iter().find(|token| marker_uid(token) == Some(&marker.uid))
+        self.carried.iter().find(|token| marker.binds(token))
     }
 
     /// Whether someone has put a token in it that the ledger does not know.
@@ -274,6 +274,8 @@ impl<'a> Targets<'a> {
         let awaits_a_confirmation = target.confirmation.is_wanted()
             && target.ownership(&self.rotation.owner).is_ok()
             && progress != TargetProgress::Delivered;
-        has_unknown_pods || awaits_a_confirmation || self.awaited_pods(target).is_some_and(PodWait::needs_the_previous_token)
+        has_unknown_pods
+            || awaits_a_confirmation
+            || self.awaited_pods(target).is_some_and(PodWait::needs_the_previous_token)
     }
 }
