@@ -18,8 +18,8 @@ use tokio::{
 use super::{Cluster, Subject, watch::COLLECTED_PAGE_SIZE};
 use crate::{fault::Fault, rbac::rights, rotation::checks::pods::PodList, time::Time, workload::Pod};
 
-/// How long a list is kept for the rotations that did not wait for it.
-const LIST_KEPT_FOR: Duration = Duration::from_secs(30);
+/// How long a list is kept for the rotations that did not wait for it. Some come back only after a minute.
+const LIST_KEPT_FOR: Duration = Duration::from_secs(75);
 const FAULT_KEPT_FOR: Duration = Duration::from_secs(2);
 /// How long a Secret stays in question. It is longer than any rotation's pause between two lists.
 const ASKED_FOR: Duration = Duration::from_secs(120);
@@ -48,6 +48,7 @@ struct Namespace {
     needs_a_list: bool,
     under_way: Option<(Scope, Instant)>,
     latest: Option<Listed>,
+    last_fault: Option<Fault>,
     is_slow: bool,
 }
 
@@ -75,7 +76,8 @@ impl PodLists {
         _ = timeout_at(deadline, changes.wait_for(|state| state.latest_for(&request).is_some())).await;
         let state = changes.borrow();
         let Some(Listed { scope, pods, .. }) = state.latest_for(&request) else {
-            return Ok(PodList::Pending);
+            // A fault stands until a list succeeds, so that the rotation goes on backing off.
+            return state.last_fault.clone().map_or(Ok(PodList::Pending), Err);
         };
         let is_asked_for = |pod: &&Pod| pod.uses.iter().any(|it| request.secrets.contains_key(&it.secret));
         Ok(match pods.as_ref().map_err(Fault::clone)? {
@@ -180,6 +182,7 @@ async fn list(cluster: &Cluster, namespace: &str, shared: &watch::Sender<Namespa
     let kept_until = Instant::now() + if pods.is_ok() { LIST_KEPT_FOR } else { FAULT_KEPT_FOR };
     shared.send_modify(|state| {
         (state.under_way, state.is_slow) = (None, is_large || took > SLOW_LIST);
+        state.last_fault = pods.as_ref().err().cloned();
         state.latest = Some(Listed { scope, pods, kept_until });
     });
     // So the API server spends at most half of the time on a large namespace.

@@ -215,9 +215,10 @@ impl Reconcile<'_> {
                 return Err(Interruption::Requeued);
             }
             if is_issue || is_delivery(&step) {
-                // A webhook on workloads can be slow, and a `revoke` never waits for Pods.
-                has_met_slow_call |= matches!(step, Step::Pods(PodStep::Restart { .. }));
-                self.leave_revocation(state, std::mem::take(&mut has_met_slow_call), now).await?;
+                // There may be many workloads, and a `revoke` waits for none.
+                let is_for_a_workload = matches!(step, Step::Pods(PodStep::Read { .. }));
+                let is_slow = std::mem::take(&mut has_met_slow_call) || is_for_a_workload;
+                self.leave_revocation(state, is_slow, now).await?;
             }
             self.is_issuing |= is_issue;
             has_revoked |= matches!(step, Step::DeleteMarker(_));

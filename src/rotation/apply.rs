@@ -52,7 +52,10 @@ pub fn apply_result(
         Err(fault) => apply_fault(state, step, &fault, now)?,
     }
     state.follow_ledger(now);
-    state.follow_targets(|_| Write::just_landed(now));
+    state.follow_targets(
+        |_| Write::just_landed(matches!(step, Step::WriteTarget { version: None, .. }), now),
+        now,
+    );
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! A Pod, with the time at which each of its containers took a Secret.
 
+use std::collections::BTreeMap;
+
 use chrono::TimeDelta;
 use serde::Deserialize;
 use serde_json::Value;
@@ -51,8 +53,9 @@ impl From<Value> for Pod {
     fn from(pod: Value) -> Self {
         let metadata = &pod["metadata"];
         let created_at = time(&metadata["creationTimestamp"]).unwrap_or_default();
+        let starts = starts(&pod, created_at);
         let uses = references(&pod).into_iter().filter_map(|reference| {
-            let start = start(&pod, &reference.container?, created_at);
+            let start = starts.get(reference.container?.as_str()).copied();
             Some(Use { secret: reference.secret, key: reference.key, via: reference.via, start })
         });
         Self {
@@ -78,22 +81,31 @@ impl Pod {
     }
 }
 
-fn start(pod: &Value, container: &str, created_at: Time) -> Option<Start> {
-    let lists = ["containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses"];
-    let (list, status) = lists.into_iter().find_map(|list| {
-        Some((list, items(&pod["status"][list]).find(|status| status["name"] == container)?))
-    })?;
-    let (running, terminated) = (&status["state"]["running"], &status["state"]["terminated"]);
-    let starts_again = list == "containerStatuses" && pod["spec"]["restartPolicy"] == "Always";
-    let state = [running, terminated].into_iter().find(|state| state.is_object())?;
-    if terminated.is_object() && starts_again {
-        return None;
-    }
-    let dated = time(&state["startedAt"]).unwrap_or(created_at);
-    // The node's clock may be wrong, but not about the time since it took the Pod, which was after its creation.
-    let since_creation = time(&pod["status"]["startTime"]).map_or(dated - created_at, |taken| dated - taken);
-    let earliest = created_at + since_creation.max(TimeDelta::zero());
-    Some(Start { earliest, latest: earliest.max(dated), has_ended: terminated.is_object() })
+/// By the containers' names.
+fn starts(pod: &Value, created_at: Time) -> BTreeMap<&str, Start> {
+    let status = &pod["status"];
+    let scheduled =
+        items(&status["conditions"]).find(|it| it["type"] == "PodScheduled" && it["status"] == "True");
+    let scheduled_at =
+        scheduled.and_then(|it| time(&it["lastTransitionTime"])).unwrap_or(created_at).max(created_at);
+    // The node's clock may be wrong, but not about the time since it took the Pod, which was after its scheduling.
+    let taken_at = time(&status["startTime"]).unwrap_or(scheduled_at);
+    let start = |container: &Value, starts_again: bool| {
+        let (running, terminated) = (&container["state"]["running"], &container["state"]["terminated"]);
+        let has_ended = terminated.is_object() && !starts_again;
+        let state = Some(if has_ended { terminated } else { running }).filter(|state| state.is_object())?;
+        let dated = time(&state["startedAt"]).unwrap_or(taken_at);
+        let earliest = scheduled_at + (dated - taken_at).max(TimeDelta::zero());
+        Some(Start { earliest, latest: earliest.max(dated), has_ended })
+    };
+    let lists = [
+        ("containerStatuses", pod["spec"]["restartPolicy"] == "Always"),
+        ("initContainerStatuses", false),
+        ("ephemeralContainerStatuses", false),
+    ];
+    let containers =
+        lists.into_iter().flat_map(|(list, again)| items(&status[list]).map(move |it| (it, again)));
+    containers.filter_map(|(it, starts_again)| Some((text(&it["name"]), start(it, starts_again)?))).collect()
 }
 
 fn time(value: &Value) -> Option<Time> {
@@ -130,6 +142,16 @@ mod tests {
         assert_eq!(start_of("containerStatuses", running(5), 0), Some((5, 5, false)));
         assert_eq!(start_of("containerStatuses", running(605), 600), Some((5, 605, false)));
         assert_eq!(start_of("containerStatuses", running(-595), -600), Some((5, 5, false)));
+    }
+
+    #[test]
+    fn a_pod_that_waited_for_a_node_is_dated_from_its_scheduling() {
+        let status = json!({
+            "conditions": [{"type": "PodScheduled", "status": "True", "lastTransitionTime": stamp(at(200))}],
+            "startTime": stamp(at(200)),
+            "containerStatuses": [{"name": "app", "state": {"running": {"startedAt": stamp(at(205))}}}],
+        });
+        assert_eq!(starts(&json!({"status": status}), at(0))["app"].earliest, at(205));
     }
 
     #[test]

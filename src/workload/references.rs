@@ -1,16 +1,26 @@
 //! Finds the Secrets that Pods and their controllers name.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::name::WorkloadName;
 use crate::{
-    api::{annotation, names::ObjectKey},
+    api::{
+        annotation,
+        names::{ObjectKey, is_name, shorten},
+    },
     json::{items, text},
 };
 
 /// Where each kind has its Pod's spec.
 const POD_SPECS: [&str; 3] = ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec"];
+
+/// A volume's files times its mounts. Beyond this, each of its Secrets counts as taken whole, so that one
+/// Pod cannot make millions of references.
+const MAX_MOUNTED_FILES: usize = 256;
+const MAX_KEY_LENGTH: usize = 253;
 
 /// A Pod, or an object that makes Pods.
 #[derive(Clone, Debug, Deserialize)]
@@ -88,56 +98,105 @@ pub(super) fn consents(object: &Value) -> bool {
 }
 
 pub(super) fn references(object: &Value) -> Vec<Reference> {
-    let at = |pointer: &str| object.pointer(pointer).unwrap_or(&Value::Null);
-    let each = |parent: &str, list: &str| -> Vec<String> {
-        let list = format!("{parent}/{list}");
-        (0..items(at(&list)).len()).map(|index| format!("{list}/{index}")).collect()
-    };
-    let Some(spec) = POD_SPECS.into_iter().find(|spec| !at(spec)["containers"].is_null()) else {
-        return Vec::new();
-    };
-    let mut found = Vec::new();
-    let mut add = |field: &str, key: Option<&str>, via, container: Option<&str>| {
-        found.extend(at(field).as_str().map(|name| Reference {
-            secret: name.to_owned(),
-            key: key.map(str::to_owned),
-            via,
-            field: field.to_owned(),
-            container: container.map(str::to_owned),
-        }));
-    };
-
-    let containers =
-        ["containers", "initContainers", "ephemeralContainers"].map(|list| each(spec, list)).concat();
-    let mut mounts = Vec::new();
-    for container in &containers {
-        let name = text(&at(container)["name"]);
-        for variable in each(container, "env") {
-            let key = at(&variable)["valueFrom"]["secretKeyRef"]["key"].as_str();
-            add(&(variable + "/valueFrom/secretKeyRef/name"), key, Via::Env, Some(name));
-        }
-        for source in each(container, "envFrom") {
-            add(&(source + "/secretRef/name"), None, Via::EnvFrom, Some(name));
-        }
-        mounts.extend(items(&at(container)["volumeMounts"]).map(|mount| (name, mount)));
-    }
-    for volume in each(spec, "volumes") {
-        let projected =
-            each(&volume, "projected/sources").into_iter().map(|it| (it, "name", Via::Projection));
-        for (source, name, via) in projected.chain([(volume.clone(), "secretName", Via::Mount)]) {
-            let (field, source) = (format!("{source}/secret/{name}"), &at(&source)["secret"]);
-            let mounts = mounts.iter().filter(|(_, mount)| mount["name"] == at(&volume)["name"]);
-            let taken = mounts.flat_map(|(container, mount)| {
-                mounted_keys(source, mount, via).into_iter().map(|(key, via)| (key, via, Some(*container)))
-            });
-            let taken: Vec<_> = taken.collect();
-            let untaken = taken.is_empty().then_some((None, via, None));
-            for (key, via, container) in taken.into_iter().chain(untaken) {
-                add(&field, key, via, container);
+    let found = POD_SPECS
+        .into_iter()
+        .find_map(|at| Some((at, object.pointer(at)?)).filter(|(_, it)| it["containers"].is_array()));
+    let Some((at, spec)) = found else { return Vec::new() };
+    let mut references = Vec::new();
+    let mut mounts: BTreeMap<&str, Vec<Mount<'_>>> = BTreeMap::new();
+    for list in ["containers", "initContainers", "ephemeralContainers"] {
+        for (index, container) in items(&spec[list]).enumerate() {
+            references.extend(in_environment(container, &format!("{at}/{list}/{index}")));
+            for mount in items(&container["volumeMounts"]) {
+                mounts.entry(text(&mount["name"])).or_default().push((text(&container["name"]), mount));
             }
         }
     }
-    found
+    for (index, volume) in items(&spec["volumes"]).enumerate() {
+        let mounts = mounts.get(text(&volume["name"])).map_or(&[][..], Vec::as_slice);
+        references.extend(in_volume(volume, mounts, &format!("{at}/volumes/{index}")));
+    }
+    references
+}
+
+/// A container's name, and one of its `volumeMounts`.
+type Mount<'a> = (&'a str, &'a Value);
+
+impl Reference {
+    /// Nothing unless `name` can be a Secret's.
+    fn new(
+        name: &Value,
+        field: String,
+        key: Option<&str>,
+        via: Via,
+        container: Option<&str>,
+    ) -> Option<Self> {
+        let secret = name.as_str().filter(|name| is_name(name))?.to_owned();
+        let key = key.map(|key| shorten(key, MAX_KEY_LENGTH));
+        Some(Self { secret, key, via, field, container: container.map(str::to_owned) })
+    }
+}
+
+/// `at` is the JSON pointer to the container.
+fn in_environment<'a>(container: &'a Value, at: &'a str) -> impl Iterator<Item = Reference> {
+    let name = Some(text(&container["name"]));
+    let variables = items(&container["env"]).enumerate().filter_map(move |(index, variable)| {
+        let source = &variable["valueFrom"]["secretKeyRef"];
+        let field = format!("{at}/env/{index}/valueFrom/secretKeyRef/name");
+        Reference::new(&source["name"], field, source["key"].as_str(), Via::Env, name)
+    });
+    variables.chain(items(&container["envFrom"]).enumerate().filter_map(move |(index, source)| {
+        Reference::new(
+            &source["secretRef"]["name"],
+            format!("{at}/envFrom/{index}/secretRef/name"),
+            None,
+            Via::EnvFrom,
+            name,
+        )
+    }))
+}
+
+fn in_volume(volume: &Value, mounts: &[Mount<'_>], at: &str) -> Vec<Reference> {
+    let projected = items(&volume["projected"]["sources"]).enumerate();
+    let sources = projected
+        .map(|(index, source)| {
+            (&source["secret"], format!("{at}/projected/sources/{index}"), "name", Via::Projection)
+        })
+        .chain([(&volume["secret"], at.to_owned(), "secretName", Via::Mount)]);
+    let sources = Vec::from_iter(sources.filter(|(source, ..)| source.is_object()));
+    let files: usize = sources.iter().map(|(source, ..)| items(&source["items"]).len().max(1)).sum();
+    let by_sub_path =
+        mounts.iter().find(|(_, mount)| !mount["subPath"].is_null() || !mount["subPathExpr"].is_null());
+
+    let mut references = Vec::new();
+    for (source, at, name, whole) in sources {
+        let mut add = |key, via, container| {
+            references.extend(Reference::new(
+                &source[name],
+                format!("{at}/secret/{name}"),
+                key,
+                via,
+                container,
+            ));
+        };
+        if files.saturating_mul(mounts.len()) > MAX_MOUNTED_FILES {
+            add(
+                None,
+                by_sub_path.map_or(whole, |_| Via::SubPath),
+                by_sub_path.or(mounts.first()).map(|(name, _)| *name),
+            );
+            continue;
+        }
+        let taken = mounts.iter().flat_map(|(container, mount)| {
+            mounted_keys(source, mount, whole).into_iter().map(|(key, via)| (key, via, Some(*container)))
+        });
+        let mut taken = taken.peekable();
+        if taken.peek().is_none() {
+            add(None, whole, None);
+        }
+        taken.for_each(|(key, via, container)| add(key, via, container));
+    }
+    references
 }
 
 /// The keys that one mount takes from one Secret of a volume, and how. `whole` is the way without a subPath.
@@ -162,6 +221,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn very_many_sources_and_mounts_give_one_reference_for_each_source() {
+        let volumes =
+            json!([{"name": "v", "projected": {"sources": vec![json!({"secret": {"name": "t"}}); 1500]}}]);
+        let mounts = vec![json!({"name": "v", "subPath": "other"}); 1500];
+        let found = references(
+            &json!({"spec": {"containers": [{"name": "app", "volumeMounts": mounts}], "volumes": volumes}}),
+        );
+        assert!(found.len() == 1500 && found.iter().all(|reference| reference.keeps("token")));
+    }
 
     #[test]
     fn a_sub_path_takes_only_the_keys_under_it() {

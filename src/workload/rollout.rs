@@ -66,7 +66,10 @@ fn obstacle(object: &Value) -> Option<Obstacle> {
     [
         (Obstacle::Paused, spec["paused"] == true),
         (Obstacle::OnDelete, strategy["type"] == "OnDelete"),
-        (Obstacle::Partitioned, strategy["rollingUpdate"]["partition"].as_u64() > Some(0)),
+        (
+            Obstacle::Partitioned,
+            strategy["rollingUpdate"]["partition"].as_u64().is_some_and(|ordinal| ordinal > 0),
+        ),
         (Obstacle::DeadlineExceeded, has_failed),
     ]
     .into_iter()

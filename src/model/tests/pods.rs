@@ -239,8 +239,23 @@ fn a_new_address_restarts_and_a_repair_does_not() {
     assert_eq!(lab.suffer(Event::Delete(TARGET)).run(60).restarts(), 0);
     assert_eq!(lab.suffer(Event::Delete(TARGET)).suffer(Event::Crash).run(60).restarts(), 0);
 
+    let moved = |lab: &Scenario| {
+        String::from_utf8_lossy(lab.secret(TARGET).unwrap().data["kubeconfig"].expose())
+            .replace("\"server\": \"", "\"server\": \"x")
+    };
+    let edited = moved(&lab);
+    assert!(edited.contains("\"server\": \"x"));
+    assert_eq!(lab.put(TARGET, "kubeconfig", &edited).run(60).restarts(), 0);
+
     let mut endpoints = Endpoints::default();
     endpoints.public.url = "https://moved.example.com".to_owned();
     lab.server().quirks.edit(|quirks| quirks.endpoints = endpoints.into());
     assert_eq!((lab.run(0).restarts(), lab.target().0), (1, TargetState::AwaitingPods));
+}
+
+#[test]
+fn pods_hold_their_token_even_when_the_target_can_no_longer_be_written() {
+    let mut lab = deployed(json!({}), Via::Env, false);
+    lab.ask(Rotate).run(5).fail(CallKind::WriteTarget(TARGET), 403).suffer(Event::Delete(TARGET)).run(600);
+    assert_eq!((lab.accepted(), lab.is_in_grace()), (vec![1, 2], false));
 }

@@ -18,6 +18,8 @@ use crate::{
 pub const CLOCK_TOLERANCE: TimeDelta = TimeDelta::seconds(3);
 /// A write lands within this time, or not at all.
 const LONGEST_WRITE: TimeDelta = TimeDelta::seconds(15);
+/// A container starts within this time after the kubelet has read its environment.
+const START_DELAY: TimeDelta = TimeDelta::seconds(2);
 /// A kubelet reports a container's start within this time.
 const STATUS_DELAY: TimeDelta = TimeDelta::seconds(10);
 /// A kubelet rewrites a volume within this time. A container that starts earlier finds the old file.
@@ -41,19 +43,16 @@ pub struct Write {
     pub at: Time,
     /// It had landed by then at the latest.
     landed_by: Time,
+    created_the_target: bool,
     /// The UIDs of the Pods in the first list that are dated close to the write.
     seen_at_first: Option<BTreeSet<String>>,
 }
 
-/// What a target held before the write.
+/// When the target's last two tokens were issued. After a rollback, the current one is the older.
 #[derive(Clone, Copy, Debug)]
-pub enum Before {
-    /// The write created it.
-    Nothing,
-    /// Not a token that is being replaced now, but perhaps an older one, or the same one with another address.
-    Something,
-    /// A token that was issued at this time. `restored` is the time of issue of a token that a rollback brought back.
-    Replaced { issued_at: Time, restored: Option<Time> },
+pub struct Issues {
+    pub current: Time,
+    pub replaced: Option<Time>,
 }
 
 /// What the containers of a workload's old Pods have of the token. The worst comes last.
@@ -72,20 +71,20 @@ pub enum Holding {
 pub struct Target<'a> {
     pub name: &'a str,
     pub token_keys: BTreeSet<&'a str>,
-    pub before: Before,
+    pub issues: Issues,
 }
 
 impl Write {
     /// One whose reply has just come.
-    pub fn just_landed(now: Time) -> Self {
+    pub fn just_landed(created_the_target: bool, now: Time) -> Self {
         // A restart is dated in milliseconds.
-        Self { at: now.trunc_subsecs(3), landed_by: now, seen_at_first: None }
+        Self { at: now.trunc_subsecs(3), landed_by: now, created_the_target, seen_at_first: None }
     }
 
     /// One that is known only from the target's receipt.
     pub fn sent_at(at: Time, now: Time) -> Self {
         let at = at.min(now);
-        Self { at, landed_by: now.min(at + LONGEST_WRITE), seen_at_first: None }
+        Self { at, landed_by: now.min(at + LONGEST_WRITE), created_the_target: false, seen_at_first: None }
     }
 
     pub fn landed_by(&self) -> Time {
@@ -129,33 +128,35 @@ impl Write {
 
     /// Absent if the container takes the target after this write.
     fn holding(&self, target: &Target<'_>, usage: &Use, listed_at: Time) -> Option<Holding> {
-        let delay = if matches!(usage.via, Via::Env | Via::EnvFrom) { CLOCK_TOLERANCE } else { VOLUME_DELAY };
+        let delay = if matches!(usage.via, Via::Env | Via::EnvFrom) {
+            CLOCK_TOLERANCE + START_DELAY
+        } else {
+            VOLUME_DELAY
+        };
         let old_until = self.landed_by + delay;
-        let is_old = match (usage.start, target.before) {
+        let is_old = match usage.start {
             // A container that waited for the Secret starts right after its creation.
-            (start, Before::Nothing) => start.is_some_and(|start| start.earliest < self.at - CLOCK_TOLERANCE),
-            (Some(start), _) => start.earliest <= old_until,
-            (None, _) => listed_at <= old_until + STATUS_DELAY,
+            start if self.created_the_target => {
+                start.is_some_and(|start| start.earliest < self.at.trunc_subsecs(0))
+            }
+            Some(start) => start.earliest <= old_until,
+            None => listed_at <= old_until + STATUS_DELAY,
         };
         let keeps_a_token = usage.via.is_fixed_at_start()
             && usage.key.as_deref().is_none_or(|key| target.token_keys.contains(key));
         is_old.then(|| match usage.start {
-            Some(start) if keeps_a_token && !start.has_ended => target.before.held_since(start),
+            Some(start) if keeps_a_token && !start.has_ended => target.issues.held_since(start),
             None if keeps_a_token => Holding::Undecided,
             _ => Holding::Nothing,
         })
     }
 }
 
-impl Before {
+impl Issues {
     fn held_since(self, start: Start) -> Holding {
-        match self {
-            Self::Replaced { issued_at, .. } if issued_at <= start.latest + CLOCK_TOLERANCE => {
-                Holding::Previous
-            }
-            Self::Replaced { restored: Some(issued_at), .. } if issued_at <= start.earliest => {
-                Holding::Nothing
-            }
+        match self.replaced {
+            Some(replaced) if replaced <= start.latest + CLOCK_TOLERANCE => Holding::Previous,
+            Some(_) if self.current <= start.earliest => Holding::Nothing,
             _ => Holding::Outdated,
         }
     }
@@ -167,7 +168,7 @@ mod tests {
     use crate::workload::WorkloadKind;
 
     /// The write is at second 1000, and the token that it replaces was issued at second 500.
-    const REPLACED: Before = Before::Replaced { issued_at: at(500), restored: None };
+    const REPLACED: Issues = Issues { current: at(1000), replaced: Some(at(500)) };
 
     const fn at(second: i64) -> Time {
         Time::from_timestamp(second, 0).unwrap()
@@ -185,15 +186,15 @@ mod tests {
         }
     }
 
-    fn judge(write: &mut Write, before: Before, pods: &[Pod], listed: i64) -> Option<Holding> {
-        let target = Target { name: "t", token_keys: ["token"].into(), before };
+    fn judge(write: &mut Write, issues: Issues, pods: &[Pod], listed: i64) -> Option<Holding> {
+        let target = Target { name: "t", token_keys: ["token"].into(), issues };
         write.old_workloads(&target, pods, at(listed)).into_values().next()
     }
 
     #[test]
     fn a_container_holds_what_its_target_had_when_it_started() {
-        let rolled_back = Before::Replaced { issued_at: at(500), restored: Some(at(100)) };
-        for (pod, before, listed, expected) in [
+        let rolled_back = Issues { current: at(100), ..REPLACED };
+        for (pod, issues, listed, expected) in [
             (pod(600, Some(601), Env), REPLACED, 1000, Some(Previous)),
             (pod(600, Some(601), Mount), REPLACED, 1000, Some(Nothing)),
             (pod(200, Some(201), EnvFrom), REPLACED, 1000, Some(Outdated)),
@@ -207,13 +208,19 @@ mod tests {
             (pod(200, Some(201), Env), rolled_back, 1000, Some(Nothing)),
             (pod(50, Some(51), Env), rolled_back, 1000, Some(Outdated)),
             (pod(600, Some(601), Env), rolled_back, 1000, Some(Previous)),
-            (pod(600, Some(1001), Env), Before::Nothing, 1002, None),
-            (pod(600, None, Env), Before::Nothing, 1000, None),
-            (pod(600, Some(601), Env), Before::Nothing, 1000, Some(Outdated)),
         ] {
-            let found = judge(&mut Write::just_landed(at(1000)), before, std::slice::from_ref(&pod), listed);
-            assert_eq!(found, expected, "{pod:?} {before:?}");
+            let found =
+                judge(&mut Write::just_landed(false, at(1000)), issues, std::slice::from_ref(&pod), listed);
+            assert_eq!(found, expected, "{pod:?} {issues:?}");
         }
+    }
+
+    #[test]
+    fn a_container_that_waited_for_the_secret_to_exist_is_not_old() {
+        let judged = |started| {
+            judge(&mut Write::just_landed(true, at(1000)), REPLACED, &[pod(600, started, SubPath)], 1002)
+        };
+        assert_eq!([None, Some(1000), Some(601)].map(judged), [None, None, Some(Previous)]);
     }
 
     #[test]
@@ -222,7 +229,7 @@ mod tests {
         other_key.uses[0].key = Some("namespace".into());
         ended.uses[0].start.as_mut().unwrap().has_ended = true;
         assert_eq!(
-            judge(&mut Write::just_landed(at(1000)), REPLACED, &[other_key, ended], 1000),
+            judge(&mut Write::just_landed(false, at(1000)), REPLACED, &[other_key, ended], 1000),
             Some(Nothing)
         );
     }
@@ -231,7 +238,7 @@ mod tests {
     fn a_pod_from_the_second_of_the_write_is_old_only_if_the_first_list_has_it() {
         let (older, newer) =
             (pod(1000, Some(1000), Env), Pod { uid: "newer".into(), ..pod(1000, Some(1000), Env) });
-        let write = &mut Write::just_landed(at(1000));
+        let write = &mut Write::just_landed(false, at(1000));
         assert_eq!(judge(write, REPLACED, std::slice::from_ref(&older), 1000), Some(Previous));
         assert_eq!(judge(write, REPLACED, &[older, newer.clone()], 1001), Some(Previous));
         assert_eq!(judge(write, REPLACED, &[newer], 1002), None);

@@ -9,11 +9,11 @@ use crate::{
     delivery::target::token_keys,
     fault::Fault,
     rotation::{
-        checks::pods::{self, Before, CLOCK_TOLERANCE, Holding, PodList},
+        checks::pods::{self, CLOCK_TOLERANCE, Holding, Issues, PodList},
         ledger::Ledger,
         report,
         schedule::{self, delivery_limit},
-        state::{OldWorkload, PodGate, PodWait, RestartState, State, TargetView, Task},
+        state::{OldWorkload, PodGate, PodWait, RestartState, State, Task},
         step::{PodReply, PodStep, Step},
     },
     time::Time,
@@ -52,7 +52,7 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
     };
     let list = || {
         let is_due = |(key, wait): &&(&ObjectKey, &PodWait)| {
-            wait.next_list_at <= Some(state.started_at)
+            wait.next_list_at.is_none_or(|at| at <= state.started_at)
                 && runtime.backoffs.allow(&Task::Pods(key.namespace.clone()))
         };
         let namespace = &waits.iter().find(is_due)?.0.namespace;
@@ -91,13 +91,12 @@ pub fn apply(state: &mut State, step: &PodStep, result: Result<PodReply, &Fault>
             Err(fault),
         ) => {
             update(state, namespace, workload, |_, _, known| match known {
-                RestartState::Begun { .. } => known.clone(),
                 RestartState::Due { .. } if fault.is_conflict() => {
                     RestartState::Deferred { until: now + SOON }
                 }
                 RestartState::Due { .. } => RestartState::Failed(step.explain(fault)),
-                _ if fault.is_forbidden() => RestartState::Unreadable,
-                _ => RestartState::Failed(step.explain(fault)),
+                RestartState::Unread if fault.is_forbidden() => RestartState::Unreadable,
+                _ => known.clone(),
             });
         }
     }
@@ -123,8 +122,7 @@ fn listed(state: &mut State, namespace: &str, secrets: &BTreeMap<String, Time>, 
             }
             PodList::Found { began_at, pods } => {
                 let token_keys = target.secret().map(token_keys).unwrap_or_default();
-                let known =
-                    pods::Target { name: &key.name, token_keys, before: before(ledger, target, wait) };
+                let known = pods::Target { name: &key.name, token_keys, issues: issues(ledger) };
                 let old = wait.write.old_workloads(&known, pods, *began_at);
                 wait.workloads =
                     old.into_iter().map(|(name, holding)| carried_over(wait, name, holding)).collect();
@@ -135,14 +133,11 @@ fn listed(state: &mut State, namespace: &str, secrets: &BTreeMap<String, Time>, 
     }
 }
 
-fn before(ledger: &Ledger, target: &TargetView, wait: &PodWait) -> Before {
-    let restored = ledger.current.as_ref().filter(|it| it.restored_until.is_some()).map(|it| it.issued_at);
+fn issues(ledger: &Ledger) -> Issues {
     let previous = ledger.previous.as_ref().map(|previous| previous.issued.issued_at);
-    let is_new = target.secret().is_some_and(|secret| wait.write.at - CLOCK_TOLERANCE <= secret.created_at);
-    match previous.or(ledger.history().next().map(|record| record.issued_at)) {
-        Some(issued_at) => Before::Replaced { issued_at, restored },
-        None if is_new => Before::Nothing,
-        None => Before::Something,
+    Issues {
+        current: ledger.current.as_ref().map_or(Time::MAX_UTC, |current| current.issued_at),
+        replaced: previous.or(ledger.history().next().map(|record| record.issued_at)),
     }
 }
 
@@ -166,7 +161,7 @@ fn update(
         let Some(index) = wait.workloads.iter().position(|it| it.name == *name) else { continue };
         let restart = next(target, wait, &wait.workloads[index].restart);
         if let RestartState::Deferred { until } = restart {
-            wait.next_list_at = wait.next_list_at.min(Some(until));
+            wait.next_list_at = wait.next_list_at.map(|at| at.min(until));
         }
         (wait.workloads[index].restart, wait.workloads[index].is_to_be_read) = (restart, false);
     }
@@ -175,7 +170,7 @@ fn update(
 fn decide(
     ledger: &Ledger,
     target: &ObjectKey,
-    PodWait { write, .. }: &PodWait,
+    PodWait { write, is_for_an_address, .. }: &PodWait,
     known: &RestartState,
     rollout: &Rollout,
     last_delivery_at: Option<Time>,
@@ -183,23 +178,34 @@ fn decide(
 ) -> RestartState {
     let begun = |at| RestartState::Begun { at, obstacle: rollout.obstacle };
     let last_restart = rollout.restarted_at.filter(|at| *at <= now + CLOCK_TOLERANCE);
-    match (known, last_restart) {
-        _ if !rollout.consents => return RestartState::NoConsent,
-        (_, Some(at)) if write.at <= at => return begun(at),
-        // Someone has taken the annotation off again, as `kubectl rollout undo` does. Do not fight them.
-        (RestartState::Begun { at, .. }, _) => return begun(*at),
-        // Its own rollout is taking it off this target.
-        _ if !rollout.secrets.contains(&target.name) => return begun(write.at),
-        _ => {}
+    if !rollout.consents {
+        return RestartState::NoConsent;
     }
-    let quiet_at = last_delivery_at.unwrap_or(write.at).max(write.at) + QUIET_FOR;
-    let quiet_at = (rollout.secrets.len() > 1).then(|| quiet_at.min(write.at + LONGEST_WAIT_FOR_QUIET));
-    let allowed_at = last_restart
-        .zip(latest_restart(ledger, write.at))
-        .map(|(last, latest)| latest.min(last + RESTART_INTERVAL));
-    match quiet_at.max(allowed_at).filter(|until| now < *until) {
-        Some(until) => RestartState::Deferred { until },
-        None => RestartState::Due { version: rollout.version.clone() },
+    if let Some(at) = last_restart.filter(|at| write.at <= *at) {
+        return begun(at);
+    }
+    // Someone has taken the annotation off again, as `kubectl rollout undo` does. Do not fight them.
+    if let RestartState::Begun { at, .. } = known {
+        return begun(*at);
+    }
+    // Its own rollout is taking it off this target.
+    if !rollout.secrets.contains(&target.name) {
+        return begun(write.at);
+    }
+    let mut until = now;
+    if rollout.secrets.len() > 1 {
+        let quiet_at = last_delivery_at.map_or(write.at, |at| at.max(write.at)) + QUIET_FOR;
+        until = until.max(quiet_at.min(write.at + LONGEST_WAIT_FOR_QUIET));
+    }
+    if let (Some(last), Some(latest), false) =
+        (last_restart, latest_restart(ledger, write.at), is_for_an_address)
+    {
+        until = until.max(latest.min(last + RESTART_INTERVAL));
+    }
+    if now < until {
+        RestartState::Deferred { until }
+    } else {
+        RestartState::Due { version: rollout.version.clone() }
     }
 }
 

@@ -23,6 +23,7 @@ pub fn awaited(wait: &PodWait, revision: i64) -> String {
     let describe = |it: &OldWorkload| match it.restart {
         RestartState::Begun { .. } => format!("{} (restarting)", it.name),
         RestartState::Due { .. } | RestartState::Deferred { .. } => format!("{} (to be restarted)", it.name),
+        RestartState::Unread => format!("{} (not read yet)", it.name),
         _ => it.name.to_string(),
     };
     match wait.listed_at {

@@ -176,7 +176,7 @@ impl State {
             workload_calls: 0,
             runtime,
         };
-        state.follow_targets(|written_at| Write::sent_at(written_at, now));
+        state.follow_targets(|written_at| Write::sent_at(written_at, now), now);
         Ok(state)
     }
 
@@ -221,14 +221,14 @@ impl State {
     }
 
     /// Begins to wait for the Pods of each target whose token or address is new. `write` gets its receipt's time.
-    pub(super) fn follow_targets(&mut self, write: impl Fn(Time) -> Write) {
+    pub(super) fn follow_targets(&mut self, write: impl Fn(Time) -> Write, now: Time) {
         let targets = self.targets();
         let delivered = targets.listed().filter_map(|target| {
-            let (content, written_at) = targets.content(target)?;
-            Some((target.key.clone(), content, targets.had_no_old_pods(target), written_at))
+            let content = targets.content(target)?;
+            Some((target.key.clone(), content, targets.had_no_old_pods(target, now - content.written_at)))
         });
-        for (key, content, was_closed, written_at) in Vec::from_iter(delivered) {
-            self.runtime.pods.see(&key, content, was_closed, write(written_at));
+        for (key, content, was_closed) in Vec::from_iter(delivered) {
+            self.runtime.pods.see(&key, content, was_closed, write(content.written_at));
         }
         self.runtime.pods.keep(|key| self.target_views.iter().any(|target| target.key == *key));
     }

@@ -8,11 +8,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use chrono::TimeDelta;
 
 use crate::{
-    api::names::ObjectKey,
+    api::{Cause, names::ObjectKey},
     delivery::Server,
     rotation::{
         checks::pods::{Holding, Write},
-        ledger::Issued,
+        ledger::Ledger,
     },
     time::Time,
     workload::{Obstacle, WorkloadName},
@@ -20,11 +20,28 @@ use crate::{
 
 /// A list, since most rotations have one target and every rotation keeps this.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
-pub struct PodWaits(Vec<(ObjectKey, Content, PodGate)>);
+pub struct PodWaits(Vec<Entry>);
 
-/// Tells apart the tokens and addresses that a target has held. A repair of the target does not change it.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+struct Entry {
+    target: ObjectKey,
+    content: Content,
+    gate: PodGate,
+}
+
+/// What the operator has written to a target, as far as that matters to a Pod.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub struct Content(u64);
+pub struct Content {
+    pub written_at: Time,
+    token: TokenInUse,
+    /// A hash of the address and the CA.
+    server: u64,
+    /// A token that another state of the hub has delivered, and that Pods may have in place of ours.
+    adopted: Option<i64>,
+}
+
+/// The revision, and the mark of the rollback that brought it back.
+type TokenInUse = (i64, Option<Time>);
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum PodGate {
@@ -37,6 +54,8 @@ pub enum PodGate {
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct PodWait {
     pub write: Write,
+    /// The token is the same, so the Pods have no grace period to fall back on.
+    pub is_for_an_address: bool,
     /// When the last list began.
     pub listed_at: Option<Time>,
     /// Absent until a list has been asked for.
@@ -72,36 +91,37 @@ pub enum RestartState {
         at: Time,
         obstacle: Option<Obstacle>,
     },
-    /// A call for it failed, with this cause, and is made again after the next list.
+    /// Its restart failed with this cause, and is tried again after the next list.
     Failed(String),
 }
 
 impl Content {
-    pub fn of(current: &Issued, server: Option<&Server>) -> Self {
+    pub fn of(ledger: &Ledger, server: Option<&Server>, written_at: Time) -> Option<Self> {
         let mut hasher = DefaultHasher::new();
-        (current.revision, current.restored_until, server).hash(&mut hasher);
-        Self(hasher.finish())
+        server.hash(&mut hasher);
+        let adopted = ledger.previous.as_ref().filter(|previous| previous.cause == Cause::Adopted);
+        let adopted = adopted.map(|previous| previous.issued.revision);
+        Some(Self { written_at, token: token_in_use(ledger)?, server: hasher.finish(), adopted })
+    }
+
+    fn has_another_token_than(self, known: Self) -> bool {
+        self.token != known.token || (self.adopted.is_some() && self.adopted != known.adopted)
     }
 }
 
+fn token_in_use(ledger: &Ledger) -> Option<TokenInUse> {
+    ledger.current.as_ref().map(|current| (current.revision, current.restored_until))
+}
+
 impl PodWaits {
-    pub fn gate(&self, target: &ObjectKey) -> Option<&PodGate> {
-        self.0.iter().find(|(key, ..)| key == target).map(|(.., gate)| gate)
-    }
-
-    pub fn wait(&self, target: &ObjectKey) -> Option<&PodWait> {
-        self.open().find(|(key, _)| *key == target).map(|(_, wait)| wait)
-    }
-
-    pub fn open(&self) -> impl Iterator<Item = (&ObjectKey, &PodWait)> {
-        self.0.iter().filter_map(|(key, _, gate)| match gate {
-            PodGate::Open(wait) => Some((key, &**wait)),
-            _ => None,
-        })
+    /// Absent until the target has been seen with the ledger's current token.
+    pub fn gate(&self, target: &ObjectKey, ledger: &Ledger) -> Option<&PodGate> {
+        let entry = self.0.iter().find(|entry| entry.target == *target)?;
+        (Some(entry.content.token) == token_in_use(ledger)).then_some(&entry.gate)
     }
 
     pub fn gates_mut(&mut self) -> impl Iterator<Item = (&ObjectKey, &mut PodGate)> {
-        self.0.iter_mut().map(|(key, _, gate)| (&*key, gate))
+        self.0.iter_mut().map(|entry| (&entry.target, &mut entry.gate))
     }
 
     pub fn open_mut(&mut self) -> impl Iterator<Item = (&ObjectKey, &mut PodWait)> {
@@ -111,28 +131,37 @@ impl PodWaits {
         })
     }
 
-    /// Opens a wait if the target's content is new. `was_closed` speaks for a target that this process has not seen.
+    /// Opens a wait if the target's content is new. Someone else's edit is not, and neither is its repair.
+    /// `was_closed` speaks for a target that this process has not seen.
     pub fn see(&mut self, target: &ObjectKey, content: Content, was_closed: bool, write: Write) {
-        let open = || {
-            PodGate::Open(Box::new(PodWait {
+        let open = |is_for_an_address| {
+            let wait = PodWait {
                 write,
+                is_for_an_address,
                 listed_at: None,
                 next_list_at: None,
                 workloads: Vec::new(),
-            }))
+            };
+            PodGate::Open(Box::new(wait))
         };
-        match self.0.iter_mut().find(|(key, ..)| key == target) {
-            Some((_, known, _)) if *known == content => {}
-            Some((_, known, gate)) => (*known, *gate) = (content, open()),
-            None => {
-                self.0.reserve_exact(1);
-                self.0.push((target.clone(), content, if was_closed { PodGate::Closed } else { open() }));
+        let Some(Entry { content: known, gate, .. }) = self.0.iter_mut().find(|it| it.target == *target)
+        else {
+            let gate = if was_closed { PodGate::Closed } else { open(false) };
+            self.0.reserve_exact(1);
+            return self.0.push(Entry { target: target.clone(), content, gate });
+        };
+        if content.has_another_token_than(*known) {
+            (*known, *gate) = (content, open(false));
+        } else if content.written_at != known.written_at {
+            if content.server != known.server {
+                *gate = open(true);
             }
+            *known = content;
         }
     }
 
     pub fn keep(&mut self, is_kept: impl Fn(&ObjectKey) -> bool) {
-        self.0.retain(|(key, ..)| is_kept(key));
+        self.0.retain(|entry| is_kept(&entry.target));
     }
 
     pub(super) fn clock_jumped(&mut self, jump: TimeDelta) {
@@ -140,6 +169,12 @@ impl PodWaits {
             wait.write.clock_jumped(jump);
             wait.listed_at.iter_mut().chain(&mut wait.next_list_at).for_each(|time| *time += jump);
         }
+    }
+}
+
+impl PodGate {
+    pub fn wait(&self) -> Option<&PodWait> {
+        if let Self::Open(wait) = self { Some(wait) } else { None }
     }
 }
 
@@ -169,9 +204,9 @@ impl PodWait {
 
     /// Whether nothing is left to do. Without `awaits_pods`, that is once each restart has begun.
     pub fn is_over(&self, awaits_pods: bool) -> bool {
-        let lacks_a_restart =
-            |it: &OldWorkload| it.is_to_be_restarted() && !matches!(it.restart, RestartState::Begun { .. });
-        self.listed_at.is_some() && !self.awaited().any(|it| awaits_pods || lacks_a_restart(it))
+        let needs_no_call =
+            |it: &OldWorkload| !it.is_to_be_restarted() || matches!(it.restart, RestartState::Begun { .. });
+        self.listed_at.is_some() && self.awaited().all(|it| !awaits_pods && needs_no_call(it))
     }
 }
 

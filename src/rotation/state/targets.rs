@@ -1,5 +1,7 @@
 //! The targets as they were read, and how far the current token got with each.
 
+use chrono::TimeDelta;
+
 use super::{
     backoff::{Backoffs, Task},
     pods::{Content, PodGate, PodWait, PodWaits},
@@ -23,9 +25,11 @@ use crate::{
         problem::{Problem, Warning},
         spec::Rotation,
     },
-    time::Time,
     token::Token,
 };
+
+/// Without `awaitPods`, the status does not show a restart that is yet to begin.
+const RESTARTS_BEGIN_WITHIN: TimeDelta = TimeDelta::minutes(15);
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct TargetView {
@@ -182,9 +186,9 @@ impl<'a> Targets<'a> {
         }
     }
 
-    /// Absent unless the target holds the current token.
+    /// Absent until the target has been seen with the current token.
     pub fn pod_gate(self, target: &TargetView) -> Option<&'a PodGate> {
-        self.content(target).and(self.pods.gate(&target.key))
+        self.pods.gate(&target.key, self.ledger)
     }
 
     pub fn pod_waits(self) -> impl Iterator<Item = (&'a TargetView, &'a PodWait)> {
@@ -196,33 +200,32 @@ impl<'a> Targets<'a> {
     }
 
     fn pod_wait(self, target: &TargetView) -> Option<&'a PodWait> {
-        self.pods.wait(&target.key).filter(|_| self.content(target).is_some())
+        self.content(target).and(self.pod_gate(target)?.wait())
     }
 
-    /// What a target holds for its Pods, and when that was written. The operator reads the hub's credential
+    /// What a target holds for its Pods. The operator reads the hub's credential
     /// itself, and a deleted rotation leaves nothing for a Pod to follow.
-    pub(super) fn content(self, target: &TargetView) -> Option<(Content, Time)> {
+    pub(super) fn content(self, target: &TargetView) -> Option<Content> {
         let Self { rotation, ledger, .. } = self;
         target
             .writable_secret(&rotation.owner)
             .filter(|_| !rotation.renews_credential() && !rotation.is_deleted)?;
-        Some((
-            Content::of(ledger.current.as_ref()?, target.server.as_ref()),
-            self.receipt(target)?.written_at,
-        ))
+        Content::of(ledger, target.server.as_ref(), self.receipt(target)?.written_at)
     }
 
     /// Whether the status says that the target's Pods have followed it to the current token. The status can be
     /// behind, so it is not believed while the previous token's grace or a restart may depend on it.
-    pub(super) fn had_no_old_pods(self, target: &TargetView) -> bool {
+    pub(super) fn had_no_old_pods(self, target: &TargetView, written_ago: TimeDelta) -> bool {
         use TargetState::{AwaitingAck, AwaitingPush, Delivered};
         let Self { rotation, ledger, .. } = self;
         let revision = ledger.current.as_ref().map(|current| current.revision);
         let mut published = rotation.status.targets.iter();
-        ledger
-            .previous
-            .as_ref()
-            .is_none_or(|previous| previous.grace_ends_at.is_some() && target.awaits_pods())
+        let is_in_grace = ledger.previous.as_ref().map(|previous| previous.grace_ends_at.is_some());
+        let may_be_believed = match target.awaits_pods() {
+            true => is_in_grace != Some(false),
+            false => is_in_grace.is_none() && written_ago > RESTARTS_BEGIN_WITHIN,
+        };
+        may_be_believed
             && published.any(|it| {
                 (&it.namespace, &it.name, it.revision) == (&target.key.namespace, &target.key.name, revision)
                     && matches!(it.state, Delivered | AwaitingAck | AwaitingPush)
@@ -274,8 +277,8 @@ impl<'a> Targets<'a> {
         let awaits_a_confirmation = target.confirmation.is_wanted()
             && target.ownership(&self.rotation.owner).is_ok()
             && progress != TargetProgress::Delivered;
-        has_unknown_pods
-            || awaits_a_confirmation
-            || self.awaited_pods(target).is_some_and(PodWait::needs_the_previous_token)
+        // Pods keep their token even if the target has since been deleted, or has withdrawn its consent.
+        let wait = self.pod_gate(target).and_then(PodGate::wait).filter(|_| target.awaits_pods());
+        has_unknown_pods || awaits_a_confirmation || wait.is_some_and(PodWait::needs_the_previous_token)
     }
 }
