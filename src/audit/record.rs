@@ -37,10 +37,10 @@ pub enum Line {
 
 #[derive(Debug, Deserialize)]
 pub struct Record {
-    pub(super) timestamp: Time,
+    pub timestamp: Time,
     pub namespace: String,
     pub(super) rotation: String,
-    pub(super) cluster: Option<String>,
+    pub cluster: Option<String>,
     pub(super) requested_by: Option<String>,
     pub(super) reason: Option<String>,
     pub(super) requester_verified: Option<bool>,
@@ -76,6 +76,7 @@ pub(super) enum RecordEvent {
 #[derive(Debug, Deserialize)]
 pub(super) struct TokenFields {
     pub service_account: Option<String>,
+    pub service_account_namespace: Option<String>,
     pub revision: u32,
     pub credential_id: Option<String>,
     pub issued_at: Time,

@@ -10,7 +10,7 @@ pub struct Span {
 }
 
 impl Span {
-    pub(super) fn extend(&mut self, time: Time) {
+    pub fn extend(&mut self, time: Time) {
         self.from = Some(self.from.map_or(time, |from| from.min(time)));
         self.to = self.to.max(Some(time));
     }

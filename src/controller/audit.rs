@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub fn log(rotation: &Rotation, event: &RotationEvent) {
-    let service_account = rotation.spec.as_ref().ok().map(|spec| spec.service_account.name.as_str());
+    let service_account = rotation.spec.as_ref().ok().map(|spec| &spec.service_account);
     let cluster = rotation.named_remote().map(|remote| remote.cluster.as_str());
     log_for(rotation.key(), cluster, service_account, event);
 }
@@ -19,7 +19,12 @@ pub fn log_abandoned(rotation: &Rotation) {
     report::abandoned(&rotation.status).for_each(|record| log(rotation, &RotationEvent::Retired(record)));
 }
 
-pub fn log_for(key: &ObjectKey, cluster: Option<&str>, service_account: Option<&str>, event: &RotationEvent) {
+pub fn log_for(
+    key: &ObjectKey,
+    cluster: Option<&str>,
+    service_account: Option<&ObjectKey>,
+    event: &RotationEvent,
+) {
     macro_rules! record {
         ($event:literal, $token:ident, $($fields:tt)*) => {
             tracing::info!(
@@ -28,7 +33,8 @@ pub fn log_for(key: &ObjectKey, cluster: Option<&str>, service_account: Option<&
                 namespace = key.namespace,
                 rotation = key.name,
                 cluster,
-                service_account,
+                service_account = service_account.map(|account| &account.name),
+                service_account_namespace = service_account.map(|account| &account.namespace),
                 revision = $token.revision,
                 credential_id = $token.credential_id,
                 issued_at = stamp($token.issued_at),

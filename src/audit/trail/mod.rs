@@ -43,6 +43,7 @@ struct TokenId {
 #[derive(Debug, Default)]
 struct Life {
     service_account: Option<String>,
+    service_account_namespace: Option<String>,
     expires_at: Time,
     /// Absent if the record of its issue is.
     check: Option<String>,
@@ -114,10 +115,18 @@ impl Trail {
     }
 
     fn life(&mut self, key: ObjectKey, cluster: Option<String>, token: TokenFields) -> &mut Life {
-        let TokenFields { service_account, revision, credential_id, issued_at, expires_at } = token;
+        let TokenFields {
+            service_account,
+            service_account_namespace,
+            revision,
+            credential_id,
+            issued_at,
+            expires_at,
+        } = token;
         let tokens = self.rotations.entry(RotationId { key, cluster }).or_default();
         let life = tokens.entry(TokenId { issued_at, revision, credential_id }).or_default();
         life.service_account = life.service_account.take().or(service_account);
+        life.service_account_namespace = life.service_account_namespace.take().or(service_account_namespace);
         life.expires_at = expires_at;
         life
     }

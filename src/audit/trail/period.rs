@@ -24,6 +24,8 @@ pub struct TokenLife<'a> {
     pub rotation: &'a str,
     pub cluster: Option<&'a str>,
     pub service_account: Option<&'a str>,
+    /// Absent if no record of a remote token has it.
+    pub service_account_namespace: Option<&'a str>,
     pub revision: u32,
     #[serde(rename = "credentialID")]
     pub credential_id: Option<&'a str>,
@@ -161,6 +163,8 @@ impl<'a> TokenLife<'a> {
             rotation: &rotation.key.name,
             cluster: rotation.cluster.as_deref(),
             service_account: life.service_account.as_deref(),
+            service_account_namespace: (life.service_account_namespace.as_deref())
+                .or(rotation.cluster.is_none().then_some(&rotation.key.namespace)),
             revision: id.revision,
             credential_id: id.credential_id.as_deref(),
             issued_at: id.issued_at,
@@ -175,6 +179,14 @@ impl<'a> TokenLife<'a> {
             requester: life.end.as_ref().and_then(|end| end.requester.as_deref()),
             exceptions: life.exceptions(),
         }
+    }
+
+    /// As `<namespace>/<name>`, as far as the log has it.
+    pub fn account(&self) -> Option<String> {
+        let name = self.service_account?;
+        Some(
+            self.service_account_namespace.map_or(name.to_owned(), |namespace| format!("{namespace}/{name}")),
+        )
     }
 
     pub fn is_proven(&self) -> bool {

@@ -84,3 +84,15 @@ fn a_token_that_was_rolled_back_to_outlives_its_successor() {
     let trail = trail(&[issued(1, 0), issued(2, 1), rollback, retired(2, 1, 3, "Revoked"), issued(3, 4)]);
     assert_eq!(outcomes(&trail.in_period(Span::default())), ["1 InUse", "2 Revoked", "3 InUse"]);
 }
+
+#[test]
+fn a_remote_accounts_namespace_is_the_logs_and_never_the_rotations() {
+    for (cluster, logged, expected) in
+        [(None, None, "ci/app"), (Some("prod"), Some("apps"), "apps/app"), (Some("prod"), None, "app")]
+    {
+        let mut record = issued(1, 0);
+        (record["cluster"], record["service_account"]) = (json!(cluster), json!("app"));
+        record["service_account_namespace"] = json!(logged);
+        assert_eq!(trail([&record]).in_period(Span::default()).tokens[0].account().unwrap(), expected);
+    }
+}

@@ -15,7 +15,7 @@ use crate::{
     cli::{
         lines,
         output::{self, Encoding, count},
-        session::Globals,
+        session::{Globals, parse_cluster_name},
     },
     workflows::Error,
 };
@@ -25,6 +25,10 @@ pub struct Args {
     /// The operator's JSON log, plain or gzip, in any number of files; - is standard input
     #[arg(long, value_name = "FILE", required = true, num_args = 1..)]
     log: Vec<PathBuf>,
+
+    /// Only the rotations for this RemoteCluster
+    #[arg(long, value_name = "CLUSTER", value_parser = parse_cluster_name)]
+    remote: Option<String>,
 
     #[command(flatten)]
     period: Period,
@@ -41,13 +45,18 @@ enum Format {
     Csv,
 }
 
-pub fn run(globals: &Globals, Args { log, period, format }: Args) -> Result<(), Error> {
+pub fn run(globals: &Globals, Args { log, remote, period, format }: Args) -> Result<(), Error> {
     let (period, namespace) = (period.span()?, globals.namespace()?);
-    let (mut trail, mut as_text) = (Trail::default(), 0_u64);
+    let (mut trail, mut as_text, mut has_record) = (Trail::default(), 0_u64, false);
     let unreadable = lines::read(&log, |line| {
         match Line::parse(line) {
             Line::Record(record) if namespace.is_none_or(|chosen| record.namespace == chosen) => {
-                trail.add(*record)
+                // Another cluster's record still shows how far the log goes, and so which tokens have expired.
+                trail.span.extend(record.timestamp);
+                if remote.is_none() || record.cluster == remote {
+                    has_record = true;
+                    trail.add(*record);
+                }
             }
             Line::Record(_) | Line::Other => {}
             Line::AsText => as_text += 1,
@@ -62,9 +71,13 @@ pub fn run(globals: &Globals, Args { log, period, format }: Args) -> Result<(), 
         )
     });
     let warnings: Vec<String> = [unreadable.warning(), as_text].into_iter().flatten().collect();
-    if trail.span.from.is_none() {
+    if !has_record {
         warnings.iter().for_each(|warning| output::warn(warning));
         let place = namespace.map(|name| format!(" for the namespace {name}")).unwrap_or_default();
+        if let Some(cluster) = remote.filter(|_| trail.span.from.is_some()) {
+            return Err(Error::failed(format!("the log has no record of the cluster {cluster}{place}"))
+                .with_hint("check --remote, which takes the name of a RemoteCluster"));
+        }
         return Err(Error::failed(format!("the log has no record of the operator{place}"))
             .with_hint("it must have one on each line, in JSON, with the target tokenrotor::audit"));
     }

@@ -6,7 +6,7 @@ use crate::{audit::trail::period::TokenLife, text::plain, time::stamp};
 
 type Column = (&'static str, fn(&TokenLife<'_>) -> String);
 
-const COLUMNS: [Column; 19] = [
+const COLUMNS: [Column; 20] = [
     ("namespace", |token| token.namespace.to_owned()),
     ("rotation", |token| token.rotation.to_owned()),
     ("cluster", |token| or_empty(token.cluster)),
@@ -26,6 +26,7 @@ const COLUMNS: [Column; 19] = [
     ("requesterVerified", |token| or_empty(token.requester.map(|requester| requester.verified))),
     ("reason", |token| or_empty(token.requester.and_then(|requester| requester.reason.as_ref()))),
     ("exceptions", |token| token.exceptions.join("; ")),
+    ("serviceAccountNamespace", |token| or_empty(token.service_account_namespace)),
 ];
 
 pub fn write(out: impl Write, tokens: &[TokenLife<'_>]) -> io::Result<()> {

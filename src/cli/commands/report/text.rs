@@ -53,13 +53,16 @@ pub fn parts(report: &AuditReport<'_>) -> impl Iterator<Item = Styled> {
     });
     let chunks = report.tokens.chunk_by(|one, next| {
         (one.namespace, one.rotation, one.cluster) == (next.namespace, next.rotation, next.cluster)
+            && one.account() == next.account()
     });
     let rotations = chunks.map(|tokens| {
         let TokenLife { namespace, rotation, cluster, .. } = tokens[0];
         let place = cluster.map(|cluster| format!(", from the cluster {cluster}")).unwrap_or_default();
+        let account =
+            tokens[0].account().map(|name| format!(", of ServiceAccount {name}")).unwrap_or_default();
         let titles = header(["REV", "ISSUED", "CAUSE", "OUTCOME", "MARKER DELETED", "REJECTED"]);
         let table = Styled::table([titles].into_iter().chain(tokens.iter().map(row)));
-        section(&format!("{namespace}/{rotation}: {}{place}", count(tokens.len(), "token")), &table)
+        section(&format!("{namespace}/{rotation}: {}{place}{account}", count(tokens.len(), "token")), &table)
     });
     [summary(report), section("Gaps", &gaps.collect()), section("Requests", &Styled::table(requests))]
         .into_iter()
@@ -98,6 +101,7 @@ mod tests {
             let at = |time| format!("2030-01-0{revision}T{time}Z");
             let record = json!({
                 "timestamp": at("00:00:00"), "event": event, "namespace": "ci", "rotation": "deployer",
+                "cluster": "prod", "service_account": "app", "service_account_namespace": "apps",
                 "revision": revision, "issued_at": at("00:00:00"), "expires_at": at("23:00:00"),
                 "check": "Passed", "cause": "Scheduled", "outcome": "Revoked",
                 "marker_deleted_at": at("17:00:00"), "rejected_at": at("17:00:11"),
