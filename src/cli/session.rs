@@ -30,15 +30,7 @@ impl Globals {
 
     pub async fn connect(&self) -> Result<Session, Error> {
         let chosen = self.namespace()?;
-        let cluster = self.connection.connect("").await?;
-        let namespace = names::parse_namespace(chosen.unwrap_or(cluster.kube_client().default_namespace()))
-            .map_err(|rule| Error::failed(format!("the context's namespace {rule}")))?;
-        Ok(Session {
-            cluster,
-            namespace,
-            is_namespace_chosen: chosen.is_some(),
-            progress: Arc::new(Terminal),
-        })
+        Session::new(self.connection.connect("").await?, chosen, Arc::new(Terminal))
     }
 }
 

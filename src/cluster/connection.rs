@@ -1,6 +1,11 @@
 //! The flags that choose a cluster, and the place where its configuration is looked for.
 
-use std::{env, ffi::OsStr, io::ErrorKind, path::PathBuf};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io::ErrorKind,
+    path::PathBuf,
+};
 
 use kube::{Client, Config};
 use tokio::sync::Mutex;
@@ -40,6 +45,42 @@ impl ConnectError {
     }
 }
 
+impl From<BoxError> for ConnectError {
+    fn from(cause: BoxError) -> Self {
+        cause.downcast().map_or_else(|cause| Self::new(&cause.to_string(), None), |error| *error)
+    }
+}
+
+/// All contexts of a kubeconfig. It is read once, since it may be a pipe.
+pub struct Contexts {
+    files: Kubeconfig,
+    /// A plugin may prompt, so one logs in at a time.
+    logging_in: Mutex<()>,
+}
+
+impl Contexts {
+    /// The contexts' names, in a group for each cluster, or with `by_namespace` for each namespace of it.
+    pub fn groups(&self, by_namespace: bool) -> Vec<Vec<&str>> {
+        let mut groups: Vec<(_, Vec<&str>)> = Vec::new();
+        for name in self.files.contexts() {
+            let place = self
+                .files
+                .destination(name)
+                .map(|(cluster, namespace)| (cluster, by_namespace.then_some(namespace)));
+            match groups.iter_mut().find(|(other, _)| place.is_some() && *other == place) {
+                Some((_, names)) => names.push(name),
+                None => groups.push((place, vec![name])),
+            }
+        }
+        groups.into_iter().map(|(_, names)| names).collect()
+    }
+
+    pub async fn connect(&self, context: &str) -> Result<Cluster, ConnectError> {
+        let _turn = self.logging_in.lock().await;
+        Ok(open_context(&self.files, context, "").await?)
+    }
+}
+
 impl Connection {
     /// For a command that is printed to be run next. Each flag has a space before it, and `prefix` in its name.
     pub fn as_flags(&self, prefix: &str) -> String {
@@ -57,21 +98,26 @@ impl Connection {
         if let Some((_, cluster)) = connected.iter().find(|(connection, _)| connection == self) {
             return Ok(cluster.clone());
         }
-        let cluster = self.open(prefix).await.map_err(|cause| {
-            cause.downcast().map_or_else(|cause| ConnectError::new(&cause.to_string(), None), |error| *error)
-        })?;
+        let cluster = self.open(prefix).await?;
         connected.push((self.clone(), cluster.clone()));
         Ok(cluster)
     }
 
-    async fn open(&self, prefix: &str) -> Result<Cluster, BoxError> {
-        let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
-        let paths = self.paths(listed.as_deref());
-        let mut files = Kubeconfig::default();
-        for path in &paths {
-            files.add(path).map_err(|cause| format!("{}: {cause}", path.display()))?;
+    pub fn all_contexts(&self) -> Result<Contexts, ConnectError> {
+        let files = read(&self.paths(listed_files().as_deref()))?;
+        if files.contexts().is_empty() {
+            return Err(ConnectError::new(
+                "there is no context",
+                Some("pass --kubeconfig, or set KUBECONFIG".to_owned()),
+            ));
         }
+        Ok(Contexts { files, logging_in: Mutex::default() })
+    }
 
+    async fn open(&self, prefix: &str) -> Result<Cluster, BoxError> {
+        let listed = listed_files();
+        let paths = self.paths(listed.as_deref());
+        let files = read(&paths)?;
         let context = self.context.as_deref().filter(|name| !name.is_empty()).or(files.current_context());
         // A kubeconfig that was asked for and is of no use must not fall back to the Pod's cluster.
         let is_asked_for = *self != Self::default() || listed.is_some();
@@ -90,13 +136,7 @@ impl Connection {
             ),
             _ => ConnectError::new("no context is current", Some(format!("pass --{prefix}context"))),
         })?;
-        let in_context = |cause: BoxError| format!("context {context:?}: {cause}");
-        let (config, route) = files.load(context).map_err(in_context)?.ok_or_else(|| {
-            let advice = format!("pass --{prefix}context with one that `kubectl config get-contexts` lists");
-            ConnectError::new(&format!("there is no context {context:?}"), Some(advice))
-        })?;
-        let own = kubeconfig::log_in(config.clone()).await.map_err(in_context)?;
-        Ok(Cluster::new(config.clone(), own, anonymous(config)?).reached_by(route))
+        open_context(&files, context, prefix).await
     }
 
     /// A listed file that is absent is passed over. One that may not be read is not, since the next may be
@@ -113,6 +153,28 @@ impl Connection {
             ),
         }
     }
+}
+
+fn listed_files() -> Option<OsString> {
+    env::var_os("KUBECONFIG").filter(|list| !list.is_empty())
+}
+
+fn read(paths: &[PathBuf]) -> Result<Kubeconfig, BoxError> {
+    let mut files = Kubeconfig::default();
+    for path in paths {
+        files.add(path).map_err(|cause| format!("{}: {cause}", path.display()))?;
+    }
+    Ok(files)
+}
+
+async fn open_context(files: &Kubeconfig, context: &str, prefix: &str) -> Result<Cluster, BoxError> {
+    let in_context = |cause: BoxError| format!("context {context:?}: {cause}");
+    let (config, route) = files.load(context).map_err(in_context)?.ok_or_else(|| {
+        let advice = format!("pass --{prefix}context with one that `kubectl config get-contexts` lists");
+        ConnectError::new(&format!("there is no context {context:?}"), Some(advice))
+    })?;
+    let own = kubeconfig::log_in(config.clone()).await.map_err(in_context)?;
+    Ok(Cluster::new(config.clone(), own, anonymous(config)?).reached_by(route))
 }
 
 fn in_pod() -> Result<Cluster, BoxError> {

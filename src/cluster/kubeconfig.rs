@@ -2,6 +2,7 @@
 //! and its login lack. `tests/e2e/kubeconfigs` gives the same inputs to kubectl and to us.
 
 use std::{
+    collections::HashSet,
     env,
     error::Error,
     fs::{self, File},
@@ -59,6 +60,22 @@ impl Kubeconfig {
         self.0.iter().find_map(|document| document["current-context"].as_str())
     }
 
+    /// Every context's name, the current one first.
+    pub fn contexts(&self) -> Vec<&str> {
+        let mut seen = HashSet::new();
+        let mut names = Vec::from_iter(self.entries("context").filter_map(|entry| entry["name"].as_str()));
+        names.retain(|name| seen.insert(*name));
+        names.sort_by_key(|name| Some(*name) != self.current_context());
+        names
+    }
+
+    /// The settings of a context's cluster, and the context's namespace.
+    pub fn destination(&self, context: &str) -> Option<(&Value, &str)> {
+        let context = &self.entries("context").find(|entry| entry["name"] == context)?["context"];
+        let cluster = self.entries("cluster").find(|entry| entry["name"] == context["cluster"])?;
+        Some((&cluster["cluster"], context["namespace"].as_str().unwrap_or("default")))
+    }
+
     /// Reads only this context's entries, so a fault in another does no harm.
     pub fn load(&self, context: &str) -> Result<Option<(Config, Route)>, BoxError> {
         let Some(context) = self.entry::<config::Context>("context", context)? else { return Ok(None) };
@@ -91,9 +108,13 @@ impl Kubeconfig {
         Ok(Some((config, route)))
     }
 
+    fn entries(&self, kind: &str) -> impl Iterator<Item = &Value> + use<'_> {
+        let list = format!("{kind}s");
+        self.0.iter().filter_map(move |document| document[&list].as_array()).flatten()
+    }
+
     fn entry<T: DeserializeOwned>(&self, kind: &str, name: &str) -> Result<Option<T>, String> {
-        let lists = self.0.iter().filter_map(|document| document[format!("{kind}s")].as_array());
-        let entry = lists.flatten().find(|entry| entry["name"].as_str().unwrap_or_default() == name);
+        let entry = self.entries(kind).find(|entry| entry["name"].as_str().unwrap_or_default() == name);
         // The error itself quotes the value, which may be a credential.
         (entry.and_then(|entry| entry.get(kind)).map(serde_path_to_error::deserialize).transpose())
             .map_err(|error| format!("{kind} {name:?} has a wrong or missing value at {}", error.path()))

@@ -42,7 +42,7 @@ mod workloads;
 pub use access::Subject;
 pub use client::Cluster;
 pub use clock::Clock;
-pub use connection::{ConnectError, Connection};
+pub use connection::{ConnectError, Connection, Contexts};
 pub use endpoints::{PublicEndpoint, read_ca};
 pub use home::Home;
 pub use issuer::Issuer;

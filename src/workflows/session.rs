@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{error::Error, handle::ClusterHandle, progress::Progress};
 use crate::{
-    api::names::ObjectKey,
+    api::names::{self, ObjectKey},
     cluster::{Cluster, INSTALL_CRDS, missing_crd},
     fault::Fault,
     rotation::Rotation,
@@ -29,6 +29,13 @@ pub struct Listed {
 }
 
 impl Session {
+    /// Without a `chosen` namespace, it has the context's.
+    pub fn new(cluster: Cluster, chosen: Option<&str>, progress: Arc<dyn Progress>) -> Result<Self, Error> {
+        let namespace = names::parse_namespace(chosen.unwrap_or(cluster.kube_client().default_namespace()))
+            .map_err(|rule| Error::failed(format!("the context's namespace {rule}")))?;
+        Ok(Self { cluster, namespace, is_namespace_chosen: chosen.is_some(), progress })
+    }
+
     /// Prints as `the cluster <address>`. A command that changes something says where, since two clusters
     /// can have the same names: see [`ClusterHandle::did`].
     pub fn handle(&self) -> ClusterHandle<'_> {

@@ -76,7 +76,7 @@ pub fn doubts(entries: &[Entry]) -> Vec<String> {
 
 impl Entry {
     /// Tokens that work, before disabled ones; then by rights, where unknown ones may be the most.
-    fn urgency(&self) -> (bool, Reverse<(Privilege, bool)>, Reverse<LastUse>) {
+    pub fn urgency(&self) -> (bool, Reverse<(Privilege, bool)>, Reverse<LastUse>) {
         let privilege = self.rights.privilege.unwrap_or(Privilege::Writes);
         let is_quiet = self.secret.is_disabled && !self.secret.was_tried;
         (is_quiet, Reverse((privilege, !self.rights.is_exact)), Reverse(self.last_use))

@@ -4,6 +4,7 @@
 
 mod accounts;
 pub mod concerns;
+pub mod contexts;
 pub mod list;
 pub mod migrate;
 mod rights;

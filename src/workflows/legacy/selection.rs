@@ -39,11 +39,18 @@ impl Filter {
 
     /// `in the namespace ci`, with whatever narrows the choice.
     pub fn describe(&self, session: &Session) -> String {
+        self.describe_in(Some(&session.namespace))
+    }
+
+    /// Without a namespace, for each context's own.
+    pub fn describe_in(&self, namespace: Option<&str>) -> String {
         let labels = self.selector.iter().map(|selector| format!("matching {selector} "));
         let unused = self.unused_for.iter().map(|span| format!("known to be unused for {span} "));
-        let place = self
-            .namespace(session)
-            .map_or("any namespace".to_owned(), |name| format!("the namespace {name}"));
+        let place = match namespace {
+            _ if self.all_namespaces => "any namespace".to_owned(),
+            Some(name) => format!("the namespace {name}"),
+            None => "each context's namespace".to_owned(),
+        };
         labels.chain(unused).collect::<String>() + "in " + &place
     }
 

@@ -1,13 +1,13 @@
 //! `tokenrotor legacy list`
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use chrono::TimeDelta;
 
 use super::selection::{FilterArgs, SearchArgs};
 use crate::{
     cli::{
-        output::{self, BAD, Grade, Output, Styled, WARN, cell, count, header},
+        output::{self, BAD, Grade, Output, Styled, Terminal, WARN, cell, count, header},
         session::Globals,
     },
     cluster::Connection,
@@ -18,15 +18,22 @@ use crate::{
         Error,
         legacy::{
             self,
+            contexts::{Listing, Query},
             list::{self, Entry, doubts},
         },
     },
 };
 
+const TITLES: [&str; 8] = ["SECRET", "ACCOUNT", "AGE", "RIGHTS", "LAST USED", "USED BY", "MADE BY", "NEXT"];
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     filter: FilterArgs,
+
+    /// List every cluster of the kubeconfig; exit with 1 if one could not be listed
+    #[arg(long)]
+    all_contexts: bool,
 
     #[command(flatten)]
     search: SearchArgs,
@@ -35,7 +42,11 @@ pub struct Args {
     output: Output,
 }
 
-pub async fn run(globals: &Globals, Args { filter, search, output }: Args) -> Result<(), Error> {
+pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
+    if args.all_contexts {
+        return run_everywhere(globals, args).await;
+    }
+    let Args { filter, search, output, .. } = args;
     let (session, filter) = (globals.connect().await?, filter.filter());
     let entries = list::run(&session, &filter, search.search()).await?;
     let scope = format!("{} on the cluster {}", filter.describe(&session), session.cluster.url());
@@ -45,10 +56,65 @@ pub async fn run(globals: &Globals, Args { filter, search, output }: Args) -> Re
     output.print(&entries, || render(&entries, &scope, &globals.connection, session.cluster.now()))
 }
 
+async fn run_everywhere(globals: &Globals, Args { filter, search, output, .. }: Args) -> Result<(), Error> {
+    if globals.connection.context.is_some() {
+        return Err(Error::wrong_call("pass --context or --all-contexts, and not both"));
+    }
+    let (filter, namespace) = (&filter.filter(), globals.namespace()?);
+    let query = Query { filter, search: search.search(), namespace, progress: Arc::new(Terminal) };
+    let listings = query.run(&globals.connection.all_contexts()?).await?;
+    if output.encoding.is_some() {
+        doubts_of_each(&listings).for_each(|(_, doubt)| output::warn(&doubt));
+    }
+    output
+        .print(&listings, || render_each(&listings, &filter.describe_in(namespace), &globals.connection))?;
+    Error::unless(listings.iter().all(|listing| listing.found.is_ok()))
+}
+
+fn doubts_of_each(listings: &[Listing]) -> impl Iterator<Item = (Grade, String)> {
+    listings.iter().flat_map(|Listing { context, found }| match found {
+        Ok(found) => doubts(&found.entries)
+            .iter()
+            .map(|doubt| (Grade::Warning, format!("{context}: {doubt}")))
+            .collect(),
+        Err(error) => vec![(Grade::Failed, format!("{context} is unknown: {error}"))],
+    })
+}
+
+fn render_each(listings: &[Listing], scope: &str, connection: &Connection) -> Styled {
+    let (mut rows, mut all, mut unknown) =
+        (vec![[header(["CLUSTER"]), header(TITLES)].concat()], Vec::new(), 0);
+    for Listing { context, found } in listings {
+        let named = |cells: Vec<Styled>| [vec![Styled::from(context)], cells].concat();
+        let only = |first| named([vec![first], vec![cell(None::<&str>); TITLES.len() - 1]].concat());
+        match found {
+            Ok(found) if found.entries.is_empty() => rows.push(only("none".into())),
+            Ok(found) => {
+                rows.extend(found.entries.iter().map(|entry| named(row(entry, found.now))));
+                let connection = Connection { context: Some(context.clone()), ..connection.clone() };
+                all.extend(found.entries.iter().map(|entry| (entry, connection.clone())));
+            }
+            Err(_) => {
+                rows.push(only(Styled::new(WARN, "unknown")));
+                unknown += 1;
+            }
+        }
+    }
+    all.sort_by_key(|(entry, _)| entry.urgency());
+    let unknown_ones = if unknown > 0 { format!(", with {unknown} more unknown") } else { String::new() };
+    let scope = format!("{scope} on {}{unknown_ones}", count(listings.len() - unknown, "cluster"));
+    let doubts = doubts_of_each(listings).map(|(grade, doubt)| grade.line(&doubt));
+    Styled::table(rows) + Styled::line("") + summary(&all, &scope, doubts.collect())
+}
+
 fn render(entries: &[Entry], scope: &str, connection: &Connection, now: Time) -> Styled {
     match entries {
         [] => Styled::line(format!("There are no legacy tokens {scope}.")),
-        _ => table(entries, now) + Styled::line("") + summary(entries, scope, connection),
+        _ => {
+            let all = Vec::from_iter(entries.iter().map(|entry| (entry, connection.clone())));
+            let doubts = doubts(entries).into_iter().map(|doubt| Grade::Warning.line(&doubt));
+            table(entries, now) + Styled::line("") + summary(&all, scope, doubts.collect())
+        }
     }
 }
 
@@ -82,14 +148,13 @@ fn row(Entry { secret, last_use, rights, users, next }: &Entry, now: Time) -> Ve
 }
 
 fn table(entries: &[Entry], now: Time) -> Styled {
-    let titles = header(["SECRET", "ACCOUNT", "AGE", "RIGHTS", "LAST USED", "USED BY", "MADE BY", "NEXT"]);
-    Styled::table([titles].into_iter().chain(entries.iter().map(|entry| row(entry, now))))
+    Styled::table([header(TITLES)].into_iter().chain(entries.iter().map(|entry| row(entry, now))))
 }
 
 /// What is at stake, and for each next step the command for the worst token that needs it.
-fn summary(entries: &[Entry], scope: &str, connection: &Connection) -> Styled {
+fn summary(entries: &[(&Entry, Connection)], scope: &str, doubts: Styled) -> Styled {
     let tally = |what: &str, is_counted: &dyn Fn(&Entry) -> bool| {
-        Some(entries.iter().filter(|entry| is_counted(entry)).count())
+        Some(entries.iter().filter(|(entry, _)| is_counted(entry)).count())
             .filter(|&it| it > 0)
             .map(|it| format!("{it} {what}"))
     };
@@ -101,18 +166,20 @@ fn summary(entries: &[Entry], scope: &str, connection: &Connection) -> Styled {
     ];
     let tallies: String = tallies.into_iter().flatten().map(|tally| format!("; {tally}")).collect();
     let stake = Styled::line(format!("{} {scope}{tallies}.", count(entries.len(), "legacy token")));
+    if entries.is_empty() {
+        return stake + doubts;
+    }
 
     let mut seen = BTreeSet::new();
-    let steps = entries.iter().filter(|entry| seen.insert(entry.next)).map(|entry| {
+    let steps = entries.iter().filter(|(entry, _)| seen.insert(entry.next)).map(|(entry, connection)| {
         let (name, verb, why) = explain(entry.next);
         let command = legacy::command(verb, &entry.secret.key, connection);
         Styled::line(format!("{name}: {why}:")) + Styled::line(format!("  {command}"))
     });
-    let doubts = doubts(entries).into_iter().map(|doubt| Grade::Warning.line(&doubt));
     let caveat = Styled::line(
         "They never expire. USED BY cannot show users outside the cluster, but LAST USED counts them.",
     );
-    stake + caveat + doubts.collect::<Styled>() + Styled::line("") + steps.collect::<Styled>()
+    stake + caveat + doubts + Styled::line("") + steps.collect::<Styled>()
 }
 
 /// Its name, its command, and why.
@@ -144,11 +211,17 @@ mod tests {
 
     use super::*;
     use crate::{
-        api::names::ObjectKey, legacy::LastUse, rbac::privilege::Rights, workflows::legacy::users::Users,
+        api::names::ObjectKey,
+        legacy::LastUse,
+        rbac::privilege::Rights,
+        workflows::legacy::{contexts::Found, users::Users},
     };
 
-    #[test]
-    fn the_list_ends_with_a_command_for_each_next_step() {
+    fn now() -> Time {
+        "2030-01-01T00:00:00Z".parse().unwrap()
+    }
+
+    fn entries() -> [Entry; 3] {
         let entry = |name: &str, privilege, last_use, users, next| {
             let annotations = json!({"kubernetes.io/service-account.name": name});
             let metadata = json!({"namespace": "ci", "name": format!("{name}-token"), "annotations": annotations, "creationTimestamp": "2028-01-01T00:00:00Z"});
@@ -164,7 +237,7 @@ mod tests {
         let day = "2029-12-30".parse().unwrap();
         let copied = Users { copies: vec![ObjectKey::new("argocd", "prod")], ..Users::default() };
         let unknown = Users { unknown: vec!["Pods".to_owned()], ..Users::default() };
-        let entries = [
+        [
             entry(
                 "argocd-manager",
                 Some(Privilege::ClusterAdmin),
@@ -180,10 +253,29 @@ mod tests {
                 NextStep::Disable,
             ),
             entry("reader", None, LastUse::On(day), unknown, NextStep::Disable),
-        ];
-        let now = "2030-01-01T00:00:00Z".parse().unwrap();
+        ]
+    }
+
+    #[test]
+    fn the_list_ends_with_a_command_for_each_next_step() {
         insta::assert_snapshot!(
-            render(&entries, "in the namespace ci", &Connection::default(), now).unstyled()
+            render(&entries(), "in the namespace ci", &Connection::default(), now()).unstyled()
+        );
+    }
+
+    #[test]
+    fn each_row_names_its_cluster_and_one_that_was_not_reached_is_unknown() {
+        let [admin, deployer, reader] = entries();
+        let found = |entries| Ok(Found { server: "https://k8s".into(), entries, now: now() });
+        let listings = [
+            ("dev", found(vec![reader])),
+            ("edge", Err(Error::failed("no route to host"))),
+            ("new", found(Vec::new())),
+            ("prod eu", found(vec![admin, deployer])),
+        ];
+        let listings = listings.map(|(context, found)| Listing { context: context.into(), found });
+        insta::assert_snapshot!(
+            render_each(&listings, "in any namespace", &Connection::default()).unstyled()
         );
     }
 }

@@ -17,7 +17,7 @@ use crate::{
 pub enum Command {
     /// Show each legacy token's rights, last use and users, and what to do next; it changes nothing
     #[command(
-        after_help = "Examples:\n  tokenrotor legacy list -A\n  tokenrotor legacy list -n ci --copies -o json"
+        after_help = "Examples:\n  tokenrotor legacy list -A\n  tokenrotor legacy list -A --all-contexts\n  tokenrotor legacy list -n ci --copies -o json"
     )]
     List(list::Args),
 
