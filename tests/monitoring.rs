@@ -93,6 +93,43 @@ fn the_dashboards_queries_are_valid_promql() {
 }
 
 #[test]
+fn the_dashboard_is_cut_by_cluster_and_by_set() {
+    let series = |metric: &str, rotation: &str, labels: &str, value: &str| {
+        let series = format!(
+            r#"tokenrotor_rotation_{metric}{{rotation_namespace="ci",rotation="{rotation}"{labels}}}"#
+        );
+        json!({"series": series, "values": value})
+    };
+    let rotations = [
+        ("local", "", "0"),
+        ("a", r#",cluster="prod",set="argocd""#, "0"),
+        ("b", r#",cluster="prod",set="flux""#, "1"),
+        ("c", r#",cluster="edge",set="argocd""#, "0"),
+    ];
+    let input = rotations
+        .map(|(name, labels, ready)| [series("info", name, labels, "1"), series("ready", name, "", ready)]);
+    let queries = dashboard_queries();
+    let cases = [
+        ("count(", ".*", ".*", "{}", 4),
+        ("count(", "prod", ".*", "{}", 2),
+        ("sum((1 - ", ".*", "argocd", "{}", 2),
+        ("sum((1 - ", "prod", "flux", "{}", 0),
+        ("count by (cluster)", "prod", ".*", r#"{cluster="prod"}"#, 1),
+        ("count by (set)", ".*", ".*", r#"{set="argocd"}"#, 2),
+    ];
+    let cases = cases.map(|(start, cluster, set, labels, value)| {
+        let query = queries.iter().find(|query| query.starts_with(start)).unwrap();
+        let query =
+            query.replace("$rotation_namespace", ".*").replace("$cluster", cluster).replace("$set", set);
+        json!({"expr": query, "eval_time": "0m", "exp_samples": [{"labels": labels, "value": value}]})
+    });
+    let test = json!({"interval": "1m", "input_series": input.concat(), "promql_expr_test": cases});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, json!({"tests": [test]}).to_string()).unwrap();
+    run(Command::new("promtool").args(["test", "rules"]).arg(file.path()), "").ok();
+}
+
+#[test]
 fn the_metrics_follow_the_prometheus_conventions() {
     run(Command::new("promtool").args(["check", "metrics"]), &*METRICS).ok();
 }

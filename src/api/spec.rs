@@ -39,7 +39,7 @@ use super::{Duration, TokenRotationStatus, rules};
         type_ = "string",
         json_path = r#".status.conditions[?(@.type=="PreviousRevoked")].reason"#
     ),
-    printcolumn(name = "Cluster", type_ = "string", priority = 1, json_path = ".spec.remote.cluster"),
+    printcolumn(name = "Cluster", type_ = "string", json_path = ".spec.remote.cluster"),
     printcolumn(
         name = "Status",
         type_ = "string",

@@ -24,6 +24,7 @@ mod examples;
 mod external_secrets;
 mod fairness;
 mod fleet;
+mod fleet_view;
 mod formats;
 mod found_tokens;
 mod hub_credential;

@@ -1,7 +1,7 @@
 //! Each way to install gives an operator that can do its whole job, and has no right to spare.
 
 use serde_json::{Value, json};
-use testbed::{ControlPlane, admin_of_both, eventually, path, run};
+use testbed::{ControlPlane, Proxy, admin_of_both, eventually, path, run};
 
 use crate::{installation::*, lab::*, rights, scrape::Endpoints};
 
@@ -156,7 +156,8 @@ fn run_a_life_cycle(lab: &Lab<'_>, once_applied: impl FnOnce(&Rotation<'_>)) {
     );
 }
 
-/// A cluster is added, its token is issued and replaced with proof, and the cluster is removed.
+/// A cluster is added, its token is issued and replaced with proof, and the cluster is removed. Then it is
+/// added again, destroyed and forgotten.
 fn run_a_remote_life_cycle(lab: &Lab<'_>) {
     let remote = ControlPlane::without_crd(&[]);
     remote.kubectl(&["-n", "kube-system", "create", "serviceaccount", NAME], "").ok();
@@ -184,6 +185,13 @@ fn run_a_remote_life_cycle(lab: &Lab<'_>) {
     assert!(!is_accepted(&second));
     assert_eq!(lab.secret_names(), [""; 0]);
     assert_eq!(lab.kubectl(&["get", "remoteclusters", "--output=name"], "").ok(), "");
+
+    tokenrotor("cluster add prod");
+    let gone = Proxy::start_https(&remote.server.anonymous, &remote.authority);
+    gone.refuse_connections();
+    let destroyed = json!({"spec": {"server": gone.url, "forgetAfter": "1s"}});
+    lab.admin.patch(&path("tokenrotor.dev/v1alpha1", "", "remoteclusters", "prod"), &destroyed).ok();
+    lab.kubectl(&["delete", "remotecluster", "prod", "--timeout=180s"], "").ok();
 }
 
 /// Own audiences, a PushSecret and both kinds of webhook configuration, in a namespace of their own.

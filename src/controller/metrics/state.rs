@@ -165,6 +165,16 @@ impl Collector for State {
                 gauge.encode_family(&labels_of(key))?.encode_gauge(&value)?;
             }
         }
+        // In a series of their own, so that no other series is broken when a rotation's set changes.
+        let help = "Always 1. It has the rotation's remote cluster and its set as labels.";
+        let mut gauge = encoder.encode_descriptor("rotation_info", help, None, MetricType::Gauge)?;
+        for rotation in &rotations {
+            let [namespace, name] = labels_of(rotation.key());
+            // To Prometheus, an empty label is no label.
+            let cluster = ("cluster", rotation.named_remote().map_or("", |remote| &remote.cluster));
+            let set = ("set", rotation.set.as_deref().unwrap_or_default());
+            gauge.encode_family(&[namespace, name, cluster, set])?.encode_gauge(&1_i64)?;
+        }
         let remotes = self.remotes.all();
         let is_down = |remote: &&Arc<Remote>| remote.observation().is_some_and(|seen| seen.problem.is_some());
         let down: HashSet<&String> = remotes.iter().filter(is_down).map(|remote| &remote.name).collect();
@@ -201,7 +211,7 @@ impl fmt::Debug for State {
 }
 
 /// Prometheus gives `namespace` to the operator's own Pod.
-fn labels_of(key: &ObjectKey) -> [(&'static str, &String); 2] {
+fn labels_of(key: &ObjectKey) -> [(&'static str, &str); 2] {
     [("rotation_namespace", &key.namespace), ("rotation", &key.name)]
 }
 

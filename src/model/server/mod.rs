@@ -95,6 +95,7 @@ impl Server {
         let rotation = Rotation {
             owner: Owner::new(rotation_key(), "rotation-1"),
             issuer: Issuer::parse(&rotation_key(), &json!(spec).to_string()),
+            set: None,
             version: "1".into(),
             generation: 1,
             is_deleted: false,

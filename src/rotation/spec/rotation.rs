@@ -52,6 +52,8 @@ pub struct Rotation {
     pub requesters: BTreeMap<RequestKind, Box<Requester>>,
     pub spec: Result<ValidSpec, Problem>,
     pub issuer: Issuer,
+    /// The TokenRotationSet that its label names.
+    pub set: Option<String>,
     pub status: TokenRotationStatus,
 }
 
@@ -75,6 +77,13 @@ struct Metadata {
     deletion_timestamp: Option<IgnoredAny>,
     finalizers: Option<Vec<String>>,
     annotations: Option<BTreeMap<String, String>>,
+    labels: Option<Labels>,
+}
+
+#[derive(Deserialize)]
+struct Labels {
+    #[serde(rename = "tokenrotor.dev/set")]
+    set: Option<String>,
 }
 
 impl From<Stored> for Rotation {
@@ -107,6 +116,7 @@ impl From<Stored> for Rotation {
             spec: ValidSpec::parse(&key, spec),
             status,
             issuer,
+            set: metadata.labels.and_then(|labels| labels.set),
             owner: Owner::new(key, metadata.uid),
         }
     }

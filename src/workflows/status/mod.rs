@@ -1,5 +1,8 @@
 //! What a rotation's status means, and what speaks against it now.
 
+mod survey;
+
+pub use self::survey::{Survey, Trouble};
 use super::{
     grade::Grade,
     legacy::LegacyTokens,
@@ -109,8 +112,39 @@ pub fn problems(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
             problems.push((grade, condition.message.clone()));
         }
     }
+    if let Some(current) =
+        status.current.as_ref().filter(|_| problems.is_empty() && is_running_out(rotation, now))
+    {
+        let cause =
+            if rotation.is_suspended() { "the rotation is suspended" } else { "is the operator running?" };
+        let (revision, expiry) = (current.revision, relative(current.expires_at, now));
+        problems.push((
+            Grade::Warning,
+            format!("revision {revision} expires {expiry} and was not replaced: {cause}"),
+        ));
+    }
     problems.sort_by_key(|(grade, _)| std::cmp::Reverse(*grade));
     problems
+}
+
+/// By the limits of the alert TokenrotorTokenExpiring. A status stays Ready while the operator is down.
+fn is_running_out(Rotation { status, .. }: &Rotation, now: Time) -> bool {
+    status.current.as_ref().is_some_and(|current| {
+        let left = current.expires_at - now;
+        left < (current.expires_at - current.issued_at) / 20
+            || status.next_rotation_at.is_some_and(|due_at| left < now - due_at)
+    })
+}
+
+/// Whether `--check` fails. A warning that asks nothing of anyone passes, and so does a wait for a consumer.
+pub fn needs_a_person(rotation: &Rotation, now: Time) -> bool {
+    let are_pods_stuck = rotation.status.condition(Condition::WARNING).is_some_and(|warning| {
+        warning.reason == WarningReason::PodsNeedRestart || warning.reason == WarningReason::RolloutStuck
+    });
+    readiness(rotation) != ConditionStatus::True
+        || are_pods_stuck
+        || is_running_out(rotation, now)
+        || problems(rotation, now).iter().any(|(grade, _)| *grade == Grade::Failed)
 }
 
 /// What happens next, the earliest first.

@@ -1,14 +1,14 @@
 //! `tokenrotor cluster list`
 
+use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    api::{Condition, ConditionStatus, RemoteCluster},
+    api::{ConditionStatus, RemoteCluster},
     cli::{
-        output::{
-            self, BAD, GOOD, Grade, List, Output, Styled, Terminal, WARN, cell, header, relative, some_of,
-        },
+        commands::status::coloured,
+        output::{self, Grade, List, Output, Styled, Terminal, cell, header, relative, some_of},
         session::Globals,
     },
     time::Time,
@@ -17,11 +17,15 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Exit with 1 if a cluster needs a person
+    #[arg(long)]
+    check: bool,
+
     #[command(flatten)]
     output: Output,
 }
 
-pub async fn run(globals: &Globals, Args { output }: Args) -> Result<(), Error> {
+pub async fn run(globals: &Globals, Args { check, output }: Args) -> Result<(), Error> {
     let hub = globals.connect().await?.cluster;
     let mut items: Vec<Value> = clusters::list(ClusterHandle::hub(&hub, &Terminal)).await?;
     for metadata in items.iter_mut().filter_map(|item| item.get_mut("metadata")?.as_object_mut()) {
@@ -35,53 +39,74 @@ pub async fn run(globals: &Globals, Args { output }: Args) -> Result<(), Error> 
             return Styled::default();
         }
         overview(&clusters, hub.now())
-    })
+    })?;
+    let troubles = Vec::from_iter(clusters.iter().filter_map(|cluster| trouble(cluster, hub.now())));
+    if check && output.encoding.is_some() {
+        troubles.iter().for_each(|(_, trouble)| output::warn(trouble));
+    }
+    Error::unless(!check || troubles.is_empty())
+}
+
+fn readiness(cluster: &RemoteCluster, now: Time) -> ConditionStatus {
+    match cluster.ready() {
+        // If the operator is down, the status says Ready even after the credential has expired.
+        _ if expired_at(cluster, now).is_some() => ConditionStatus::False,
+        Some(ready) => ready.status,
+        None => ConditionStatus::Unknown,
+    }
+}
+
+fn expired_at(cluster: &RemoteCluster, now: Time) -> Option<Time> {
+    cluster.status.as_ref()?.credential_expires_at.filter(|expiry| *expiry <= now)
+}
+
+/// Why a cluster needs a person.
+fn trouble(cluster: &RemoteCluster, now: Time) -> Option<(Grade, String)> {
+    let (name, is_deleted) = (cluster.name_any(), cluster.metadata.deletion_timestamp.is_some());
+    let (grade, mut text) = match (cluster.ready(), expired_at(cluster, now)) {
+        (Some(ready), _) if ready.status != ConditionStatus::True => {
+            (Grade::Failed, format!("{}: {}", ready.reason, ready.message))
+        }
+        (_, Some(expiry)) => (
+            Grade::Failed,
+            format!("the credential expired {}: run `tokenrotor cluster add` again", relative(expiry, now)),
+        ),
+        (Some(_), None) if is_deleted => (
+            Grade::Warning,
+            format!(
+                "it is deleted, and stays while rotations name it: `tokenrotor cluster remove {name}` ends them"
+            ),
+        ),
+        (Some(_), None) => return None,
+        (None, None) => {
+            (Grade::Warning, "the operator has not seen this spec yet: is it running?".to_owned())
+        }
+    };
+    let counted = cluster.status.as_ref().and_then(|status| status.unreachable_for);
+    if let Some((limit, counted)) = cluster.spec.forget_after.zip(counted) {
+        text += &format!("; {counted} of its forgetAfter of {limit} have passed");
+    }
+    Some((grade, format!("{name}: {text}")))
 }
 
 fn overview(clusters: &[RemoteCluster], now: Time) -> Styled {
-    let mut rows =
-        vec![header(["NAME", "READY", "SERVER", "VERSION", "CREDENTIAL EXPIRES", "HUB", "NAMESPACES"])];
-    let mut notes = Styled::default();
-    for RemoteCluster { metadata, spec, status } in clusters {
-        let (name, status) =
-            (metadata.name.as_deref().unwrap_or_default(), status.clone().unwrap_or_default());
-        let is_up_to_date = status.observed_generation == metadata.generation;
-        let ready =
-            status.conditions.iter().find(|condition| is_up_to_date && condition.kind == Condition::READY);
-        let expired_at = status.credential_expires_at.filter(|expiry| *expiry <= now);
-        let (readiness, trouble) = match (ready, expired_at) {
-            (Some(ready), _) if ready.status != ConditionStatus::True => (
-                Styled::new(BAD, ready.status),
-                Some((Grade::Failed, format!("{}: {}", ready.reason, ready.message))),
-            ),
-            // If the operator is down, the status says Ready even after the credential has expired.
-            (_, Some(expiry)) => {
-                let fix = format!(
-                    "the credential expired {}: run `tokenrotor cluster add` again",
-                    relative(expiry, now)
-                );
-                (Styled::new(BAD, ConditionStatus::False), Some((Grade::Failed, fix)))
-            }
-            (Some(ready), None) => (Styled::new(GOOD, ready.status), None),
-            (None, None) => (
-                Styled::new(WARN, ConditionStatus::Unknown),
-                Some((Grade::Warning, "the operator has not seen this spec yet: is it running?".to_owned())),
-            ),
-        };
-        if let Some((grade, trouble)) = trouble {
-            notes = notes + grade.line(&format!("{name}: {trouble}"));
-        }
-        rows.push(vec![
-            name.into(),
-            readiness,
+    let titles = header(["NAME", "READY", "SERVER", "VERSION", "CREDENTIAL EXPIRES", "HUB", "NAMESPACES"]);
+    let row = |cluster: &RemoteCluster| {
+        let (spec, status) = (&cluster.spec, cluster.status.clone().unwrap_or_default());
+        vec![
+            cluster.name_any().into(),
+            coloured(readiness(cluster, now)),
             Styled::from(&spec.server),
             cell(status.version),
             cell(status.credential_expires_at.map(|expiry| relative(expiry, now))),
             Styled::from(&spec.hub),
             cell((!spec.namespaces.is_empty()).then(|| some_of(&spec.namespaces))),
-        ]);
-    }
-    if notes.is_empty() { Styled::table(rows) } else { Styled::table(rows) + Styled::line("") + notes }
+        ]
+    };
+    let table = Styled::table([titles].into_iter().chain(clusters.iter().map(row)));
+    let troubles = clusters.iter().filter_map(|cluster| trouble(cluster, now));
+    let notes: Styled = troubles.map(|(grade, trouble)| grade.line(&trouble)).collect();
+    if notes.is_empty() { table } else { table + Styled::line("") + notes }
 }
 
 #[cfg(test)]
@@ -104,11 +129,20 @@ mod tests {
             });
             RemoteCluster::deserialize(cluster).unwrap()
         };
+        let deleted = |mut cluster: RemoteCluster, counted| {
+            cluster.metadata.deletion_timestamp =
+                serde_json::from_value(json!("2030-01-01T00:00:00Z")).unwrap();
+            (cluster.spec.forget_after, cluster.status.as_mut().unwrap().unreachable_for) =
+                ("24h".parse().ok(), counted);
+            cluster
+        };
         let clusters = [
             cluster("prod", 1, "True", "2030-01-31T00:00:00Z"),
             cluster("far", 1, "False", "2030-01-31T00:00:00Z"),
             cluster("old", 1, "True", "2030-01-01T00:00:00Z"),
             cluster("new", 2, "True", "2030-01-31T00:00:00Z"),
+            deleted(cluster("pruned", 1, "True", "2030-01-31T00:00:00Z"), None),
+            deleted(cluster("gone", 1, "False", "2030-01-31T00:00:00Z"), "3h".parse().ok()),
         ];
         let screen = overview(&clusters, "2030-01-02T00:00:00Z".parse().unwrap()).to_string();
         insta::assert_snapshot!(anstream::adapter::strip_str(&screen));

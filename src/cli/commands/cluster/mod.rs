@@ -25,7 +25,9 @@ Examples:
     Adopt(Box<add::JoinArgs>),
 
     /// Show the remote clusters, and whether the operator reaches them
-    #[command(after_help = "Examples:\n  tokenrotor cluster list\n  tokenrotor cluster list -o json")]
+    #[command(
+        after_help = "Examples:\n  tokenrotor cluster list\n  tokenrotor cluster list --check\n  tokenrotor cluster list -o json"
+    )]
     List(list::Args),
 
     /// Delete a cluster's rotations, and then all that this hub has there

@@ -1,15 +1,18 @@
-//! A line for each rotation.
+//! A line for each rotation, then what is wrong, and a summary.
 
 use crate::{
     api::{Condition, ConditionStatus},
-    cli::output::{BAD, GOOD, Styled, WARN, cell, header, relative},
+    cli::output::{BAD, GOOD, Grade, Styled, WARN, cell, count, header, relative},
     rotation::Rotation,
     time::Time,
-    workflows::status::{problems, readiness},
+    workflows::status::{Survey, Trouble, readiness},
 };
 
-pub fn render(rotations: &[&Rotation], shows_namespace: bool, now: Time) -> Styled {
-    let titles = header(["NAMESPACE", "NAME", "READY", "REV", "EXPIRES", "NEXT ROTATION", "PREVIOUS"]);
+pub fn render(rotations: &[&Rotation], survey: &Survey<'_>, shows_namespace: bool, now: Time) -> Styled {
+    // CLUSTER comes last, and only with a remote rotation, so that no column moves under a script.
+    let titles =
+        header(["NAMESPACE", "NAME", "READY", "REV", "EXPIRES", "NEXT ROTATION", "PREVIOUS", "CLUSTER"]);
+    let columns = usize::from(!shows_namespace)..titles.len() - usize::from(survey.clusters.is_empty());
     let rows = rotations.iter().map(|rotation| {
         let (key, status) = (rotation.key(), &rotation.status);
         let next = if rotation.is_suspended() {
@@ -25,18 +28,37 @@ pub fn render(rotations: &[&Rotation], shows_namespace: bool, now: Time) -> Styl
             cell(status.current.as_ref().map(|current| relative(current.expires_at, now))),
             cell(next),
             cell(status.condition(Condition::PREVIOUS_REVOKED).map(|previous| &previous.reason)),
+            cell(rotation.named_remote().map(|remote| &remote.cluster)),
         ]
     });
-    let first_column = usize::from(!shows_namespace);
-    let table = Styled::table([titles].into_iter().chain(rows).map(|mut row| row.split_off(first_column)));
-    let notes: Styled = rotations
-        .iter()
-        .filter_map(|rotation| {
-            let (grade, problem) = problems(rotation, now).into_iter().next()?;
-            Some(grade.line(&format!("{}: {problem}", rotation.key())))
-        })
-        .collect();
-    if notes.is_empty() { table } else { table + Styled::line("") + notes }
+    let table = Styled::table([titles].into_iter().chain(rows).map(|row| row[columns.clone()].to_vec()));
+    let troubles = survey.troubles.iter().map(describe).map(|(grade, text)| grade.line(&text));
+    table + Styled::line("") + troubles.collect::<Styled>() + Styled::line(summary(survey))
+}
+
+pub fn describe(trouble: &Trouble<'_>) -> (Grade, String) {
+    match trouble {
+        Trouble::Cluster { name, rotations, message } => {
+            (Grade::Failed, format!("cluster {name}, with {}: {message}", count(rotations, "rotation")))
+        }
+        Trouble::Rotation { key, grade, message } => (*grade, format!("{key}: {message}")),
+    }
+}
+
+fn summary(
+    Survey { rotations, ready, needing_a_person, clusters, faulty_clusters, .. }: &Survey<'_>,
+) -> String {
+    let needy = match needing_a_person {
+        0 => "none needs".to_owned(),
+        1 => "1 needs".to_owned(),
+        many => format!("{many} need"),
+    };
+    let clusters = match (clusters.len(), faulty_clusters) {
+        (0, _) => String::new(),
+        (all, 0) => format!(" {}.", count(all, "remote cluster")),
+        (all, faulty) => format!(" {}: {faulty} cannot be used.", count(all, "remote cluster")),
+    };
+    format!("{}: {ready} ready, {needy} a person.{clusters}", count(rotations, "rotation"))
 }
 
 pub fn coloured(status: ConditionStatus) -> Styled {

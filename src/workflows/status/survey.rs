@@ -1,0 +1,92 @@
+//! What is wrong with many rotations, with each cluster's fault said once. It reads only their statuses, so it
+//! takes no right to the RemoteClusters.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{needs_a_person, problems, readiness};
+use crate::{
+    api::{ConditionStatus, names::ObjectKey},
+    rotation::{Reason, Rotation},
+    time::Time,
+    workflows::Grade,
+};
+
+/// The reasons that a rotation takes over from its cluster.
+const OF_THE_CLUSTER: [Reason; 8] = [
+    Reason::Unreachable,
+    Reason::Throttled,
+    Reason::Untrusted,
+    Reason::Unauthorized,
+    Reason::CredentialMissing,
+    Reason::ClusterChanged,
+    Reason::HubChanged,
+    Reason::RemoteClusterNotFound,
+];
+
+#[derive(Default)]
+pub struct Survey<'a> {
+    /// Those of whole clusters come first.
+    pub troubles: Vec<Trouble<'a>>,
+    pub rotations: usize,
+    pub ready: usize,
+    pub needing_a_person: usize,
+    pub clusters: BTreeSet<&'a str>,
+    pub faulty_clusters: usize,
+}
+
+pub enum Trouble<'a> {
+    Cluster {
+        name: &'a str,
+        rotations: usize,
+        message: &'a str,
+    },
+    /// A rotation's worst problem, other than its cluster's.
+    Rotation {
+        key: &'a ObjectKey,
+        grade: Grade,
+        message: String,
+    },
+}
+
+impl<'a> Survey<'a> {
+    pub fn of(rotations: &[&'a Rotation], now: Time) -> Self {
+        let mut survey = Self { rotations: rotations.len(), ..Self::default() };
+        let mut faults: BTreeMap<&str, (usize, &str)> = BTreeMap::new();
+        let mut own = Vec::new();
+        for rotation in rotations {
+            let cluster = rotation.named_remote().map(|remote| remote.cluster.as_str());
+            let fault = cluster.and_then(|cluster| fault_of(cluster, rotation));
+            if let Some((cluster, fault)) = cluster.zip(fault) {
+                faults.entry(cluster).or_insert((0, fault)).0 += 1;
+            }
+            let mut problems = problems(rotation, now).into_iter();
+            let worst = problems.find(|(_, message)| fault.is_none_or(|fault| !message.contains(fault)));
+            own.extend(worst.map(|(grade, message)| Trouble::Rotation {
+                key: rotation.key(),
+                grade,
+                message,
+            }));
+            survey.clusters.extend(cluster);
+            survey.ready += usize::from(readiness(rotation) == ConditionStatus::True);
+            survey.needing_a_person += usize::from(fault.is_some() || needs_a_person(rotation, now));
+        }
+        survey.faulty_clusters = faults.len();
+        let of_clusters = faults.into_iter().map(|(name, (rotations, message))| Trouble::Cluster {
+            name,
+            rotations,
+            message,
+        });
+        survey.troubles = of_clusters.chain(own).collect();
+        survey
+    }
+}
+
+/// The fault of its cluster that a rotation reports.
+fn fault_of<'a>(cluster: &str, rotation: &'a Rotation) -> Option<&'a str> {
+    let of_its_spec = format!("RemoteCluster {cluster}: ");
+    let condition = rotation.status.conditions.iter().find(|it| {
+        OF_THE_CLUSTER.iter().any(|reason| it.reason == *reason)
+            || (it.reason == Reason::InvalidSpec && it.message.starts_with(&of_its_spec))
+    })?;
+    Some(condition.message.strip_prefix(&format!("cluster {cluster}: ")).unwrap_or(&condition.message))
+}
