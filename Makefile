@@ -35,7 +35,7 @@ controller-manager:
 test-faults: ## Break the calls of six scenarios in turn, with the faults that suit each call; `make test` tries a sample
 	ALL_FAULTS=1 cargo test --locked --test faults -- --include-ignored --nocapture
 
-test-consumers: ## Run the real Argo CD and Prometheus against a remote cluster while their tokens rotate
+test-consumers: ## Run the real Argo CD, Prometheus and Vault against a remote cluster while their tokens rotate
 	@hack/consumer-tools.sh >/dev/null
 	CONSUMER_TOOLS=$$(hack/consumer-tools.sh) cargo test --locked --test consumers \
 		--config 'target."cfg(unix)".runner="hack/loopback-only.sh"' -- --nocapture

@@ -1,5 +1,5 @@
 # A token in the GitLab CI variable KUBE_TOKEN. External Secrets' GitLab provider cannot push, so a
-# CronJob copies each new token and then acknowledges it.
+# CronJob runs `tokenrotor sync`, which passes each new token to curl and then acknowledges it.
 # Needs the namespace ci, the masked variable in your project, and the Secret gitlab-api, whose key token
 # holds a GitLab token that may change the variable.
 apiVersion: v1
@@ -31,6 +31,7 @@ metadata:
   name: gitlab-sync
   namespace: ci
 ---
+# The rights that `tokenrotor rbac --reader ci/gitlab-sync ci/gitlab-ci` prints.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -40,7 +41,11 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [gitlab-ci-token]
-    verbs: [get, patch]
+    verbs: [acknowledge, get, patch]
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations]
+    resourceNames: [gitlab-ci]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -75,7 +80,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: sync
-              image: example/kubectl-and-curl # yours: any image with sh, kubectl and curl
+              image: example/tokenrotor-and-curl # yours: any image with sh, curl and the tokenrotor binary
               env:
                 - name: VARIABLE_URL
                   value: https://gitlab.example.com/api/v4/projects/1/variables/KUBE_TOKEN # yours
@@ -83,23 +88,18 @@ spec:
                   valueFrom:
                     secretKeyRef: {name: gitlab-api, key: token}
               command:
-                - sh
-                - -euc
+                - tokenrotor
+                - sync
+                - ci/gitlab-ci
+                - --once
+                - --exec
                 - |
-                  # One read, so that the revision and the token belong together.
-                  state=$(kubectl -n ci get secret gitlab-ci-token -o go-template='
-                    {{index .metadata.annotations "tokenrotor.dev/revision"}}
-                    {{or (index .metadata.annotations "tokenrotor.dev/acknowledged") "none"}}
-                    {{.data.token | base64decode}}')
-                  set -- $state
-                  [ "$1" != "$2" ] || exit 0
                   # Through standard input, so that neither token shows in a process list.
-                  status=$(printf 'header = "PRIVATE-TOKEN: %s"\ndata = "value=%s"\n' "$GITLAB_TOKEN" "$3" |
+                  status=$(printf 'header = "PRIVATE-TOKEN: %s"\ndata = "value=%s"\n' "$GITLAB_TOKEN" "$(cat)" |
                     curl --config - --silent --show-error --output /dev/null --write-out '%{http_code}' \
-                      --request PUT "$VARIABLE_URL")
+                      --request PUT "$VARIABLE_URL") || exit
                   # curl --fail would take a redirect, such as one to a sign-in page, for success.
                   case $status in
                     2??) ;;
-                    *) echo "GitLab answered HTTP $status, so revision $1 is not acknowledged" >&2; exit 1 ;;
+                    *) echo "GitLab answered HTTP $status"; exit 1 ;;
                   esac
-                  kubectl -n ci annotate --overwrite secret gitlab-ci-token "tokenrotor.dev/acknowledged=$1"

@@ -5,7 +5,8 @@
 #   path "secret/data/ci/kubernetes"     { capabilities = ["create", "read", "update"] }
 #   path "secret/metadata/ci/kubernetes" { capabilities = ["create", "read", "update"] }
 #
-# Not run against External Secrets or Vault.
+# Not run against External Secrets or Vault. For the token_reviewer_jwt of Vault's own Kubernetes auth method, see
+# docs/outside.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -26,6 +26,9 @@ mod workflows;
 mod cluster;
 
 #[cfg(feature = "operator")]
+mod sync;
+
+#[cfg(feature = "operator")]
 mod audit;
 
 #[cfg(feature = "operator")]

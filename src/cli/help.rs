@@ -5,7 +5,7 @@ const GROUPS: [(&str, &[&str]); 5] = [
     ("Moving to rotating tokens", &["legacy", "create", "cluster", "preflight", "rbac"]),
     (
         "Day to day",
-        &["status", "rotate", "finalize", "extend", "rollback", "ack", "suspend", "resume", "token"],
+        &["status", "rotate", "finalize", "extend", "rollback", "ack", "suspend", "resume", "token", "sync"],
     ),
     ("For an audit", &["history", "report"]),
     ("Installing, and more", &["manifests", "run", "verify", "completions"]),

@@ -3,6 +3,7 @@
 mod commands;
 mod filenames;
 mod files;
+mod followed;
 mod found_in;
 mod help;
 mod lines;
@@ -30,7 +31,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use self::{
     commands::{
         ack, cluster, create, extend, history, inspect, manifests, preflight, rbac, revoke, status, suspend,
-        token, usage, verify,
+        sync, token, usage, verify,
     },
     session::Globals,
 };
@@ -154,10 +155,11 @@ Examples:
     )]
     Preflight(preflight::Args),
 
-    /// Print the least rights that the operator needs for a rotation
+    /// Print the least rights that the operator or a reader needs
     #[command(after_help = "\
 Examples:
   tokenrotor rbac -f rotation.yaml | kubectl apply -f -
+  tokenrotor rbac --reader ci/fetcher ci/jenkins | kubectl apply -f -
   tokenrotor rbac --stale | kubectl delete -f -")]
     Rbac(rbac::Args),
 
@@ -165,8 +167,17 @@ Examples:
     #[command(after_help = "\
 Examples:
   tokenrotor token -n ci deployer | glab variable update KUBE_TOKEN --masked
-  tokenrotor token -n ci deployer -o kubeconfig > deployer.kubeconfig")]
+  tokenrotor token -n ci deployer -o kubeconfig --output-file deployer.kubeconfig")]
     Token(token::Args),
+
+    /// Keep a file or a program supplied with the current token
+    #[command(after_help = "\
+Examples:
+  tokenrotor sync ci/jenkins --to /var/lib/jenkins/kubeconfig --format Kubeconfig
+  tokenrotor sync -n ci -l consumer=runner --to fleet.kubeconfig --format Kubeconfig
+  tokenrotor sync ci/gitlab --once --exec 'glab variable update KUBE_TOKEN --masked'
+  tokenrotor sync ci/jenkins --to token --kubeconfig fetcher.kubeconfig --renew ci/fetcher")]
+    Sync(sync::Args),
 
     /// Say whose a token is, whether it works, and what would kill it
     #[command(
@@ -249,6 +260,7 @@ impl Command {
             Self::Preflight(args) => preflight::run(globals, args).await,
             Self::Rbac(args) => rbac::run(globals, args).await,
             Self::Token(args) => token::run(globals, args).await,
+            Self::Sync(args) => sync::run(globals, args).await,
             Self::Inspect(args) => inspect::run(globals, args).await,
             Self::Verify(args) => verify::run(globals, args).await,
             Self::Manifests(args) => manifests::run(args),

@@ -34,7 +34,7 @@ const MAX_TARGETS: usize = 10_000;
 pub struct Source {
     /// The name of a rotation in the cluster
     #[arg(value_parser = session::parse_name)]
-    name: Option<String>,
+    pub name: Option<String>,
 
     /// A YAML or JSON file with rotations, a directory of such files, or - for standard input; other kinds
     /// are passed over. It can be repeated

@@ -57,11 +57,21 @@ impl Connection {
         if let Some((_, cluster)) = connected.iter().find(|(connection, _)| connection == self) {
             return Ok(cluster.clone());
         }
-        let cluster = self.open(prefix).await.map_err(|cause| {
-            cause.downcast().map_or_else(|cause| ConnectError::new(&cause.to_string(), None), |error| *error)
-        })?;
+        let cluster = self.reconnect(prefix).await?;
         connected.push((self.clone(), cluster.clone()));
         Ok(cluster)
+    }
+
+    /// Reads the kubeconfig anew, and logs in again.
+    pub async fn reconnect(&self, prefix: &str) -> Result<Cluster, ConnectError> {
+        self.open(prefix).await.map_err(|cause| {
+            cause.downcast().map_or_else(|cause| ConnectError::new(&cause.to_string(), None), |error| *error)
+        })
+    }
+
+    /// The kubeconfigs that are read.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.paths(env::var_os("KUBECONFIG").filter(|list| !list.is_empty()).as_deref())
     }
 
     async fn open(&self, prefix: &str) -> Result<Cluster, BoxError> {

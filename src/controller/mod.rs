@@ -180,7 +180,7 @@ fn unexpected(ended: Result<(), JoinError>) -> Error {
     ended.map_or_else(|error| format!("a task died: {error}"), |()| "a task ended".to_owned()).into()
 }
 
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {

@@ -5,6 +5,7 @@ pub mod containment;
 pub mod escalation;
 mod principal;
 pub mod privilege;
+pub mod reader;
 pub mod rights;
 pub mod roles;
 mod rules;

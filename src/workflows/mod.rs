@@ -27,6 +27,7 @@ pub mod revoke;
 pub mod session;
 pub mod status;
 pub mod stored_tokens;
+pub mod sync;
 pub mod token_check;
 pub mod wait;
 

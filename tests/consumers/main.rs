@@ -1,8 +1,9 @@
-//! The real Argo CD and Prometheus on a hub use a remote cluster while their tokens rotate.
+//! The real Argo CD, Prometheus and Vault use a remote cluster while their tokens rotate.
 //! `make test-consumers` installs them, and runs this in a network namespace of its own.
 
 mod argo_cd;
 mod prometheus;
+mod vault;
 
 use std::{fs, net::TcpStream, path::Path, process::Command};
 

@@ -109,7 +109,7 @@ fn run_the_github_step(lab: &Lab) {
     assert_says(run(&mut script, "").ok(), "system:serviceaccount:ci:github-actions");
 }
 
-/// Its script, under its own ServiceAccount, against a mock of GitLab's variables API.
+/// Its command, under its own ServiceAccount, against a mock of GitLab's variables API.
 fn run_the_gitlab_job(lab: &Lab) {
     let (gitlab, updates) = (Proxy::start(&lab.plane.server.anonymous), Arc::new(Mutex::new(Vec::new())));
     let job = lab.admin.get(&path("batch/v1", "ci", "cronjobs", "gitlab-sync")).unwrap();
@@ -125,6 +125,12 @@ fn run_the_gitlab_job(lab: &Lab) {
             "",
         )
     };
+    let printed: Value =
+        lab.cli("rbac --reader ci/gitlab-sync ci/gitlab-ci -o json", "").ok().parse().unwrap();
+    assert_eq!(
+        lab.admin.get(&path(RBAC, "ci", "roles", "gitlab-sync")).unwrap()["rules"],
+        printed["items"][0]["rules"]
+    );
     let rotation = lab.rotation("gitlab-ci");
     rotation.ask("rotate", "Done");
 
@@ -139,7 +145,7 @@ fn run_the_gitlab_job(lab: &Lab) {
         assert_not_acknowledged(&sync().failed(1), &format!("GitLab answered HTTP {status}"));
     }
     gitlab.set_rule(|_| Action::Disconnect);
-    assert_not_acknowledged(&sync().failed(52), "Empty reply");
+    assert_not_acknowledged(&sync().failed(1), "Empty reply");
 
     let received = updates.clone();
     gitlab.set_rule(move |call| {

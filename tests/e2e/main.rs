@@ -44,6 +44,7 @@ mod requests;
 mod restores;
 mod schema;
 mod signer;
+mod sync;
 mod watches;
 mod webhook_callers;
 mod webhook_stand_in;

@@ -15,6 +15,7 @@ pub mod request;
 pub mod revoke;
 pub mod status;
 pub mod suspend;
+pub mod sync;
 pub mod token;
 pub mod usage;
 pub mod verify;

@@ -4,19 +4,37 @@ use serde::Serialize;
 
 use crate::{
     cli::{
+        followed::FollowedArgs,
         output::{self, Encoding},
         remote::RemoteAccess,
-        session::Globals,
+        session::{self, Globals},
         source::{OperatorIdentity, Source},
     },
+    rbac::Principal,
     rotation::grants,
     workflows::{self, Error},
 };
 
 #[derive(Debug, clap::Args)]
+#[command(
+    mut_arg("selector", |arg| arg.group("source").requires("reader")),
+    mut_arg("secrets", |arg| arg.requires("reader")),
+)]
 pub struct Args {
     #[command(flatten)]
     source: Source,
+
+    /// With --reader, more rotations
+    #[arg(value_name = "MORE", value_parser = session::parse_name, requires = "reader")]
+    more_names: Vec<String>,
+
+    /// Print the rights with which this ServiceAccount, as NAMESPACE/NAME, or this user can run `sync`
+    #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
+    #[arg(conflicts_with_all = ["files", "stale", "on_remote", "operator", "remote_operator"])]
+    reader: Option<Principal>,
+
+    #[command(flatten)]
+    followed: FollowedArgs,
 
     /// Print the grants in the cluster whose rotation is gone, for `kubectl delete -f -`; with -n, only
     /// those in that namespace
@@ -39,7 +57,14 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
-    let Args { source, stale, identity, on_remote, access, output: encoding } = args;
+    let Args { source, more_names, reader, followed, stale, identity, on_remote, access, output: encoding } =
+        args;
+    if let Some(reader) = reader {
+        let session = globals.connect().await?;
+        let rotations = followed.resolve(&session, source.name.iter().chain(&more_names))?;
+        let objects = rotations.grants(&session, &reader, &followed.secrets).await?;
+        return print(encoding, || objects.iter());
+    }
     if stale {
         if on_remote && !access.is_given() {
             return Err(

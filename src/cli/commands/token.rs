@@ -1,10 +1,9 @@
 //! `tokenrotor token`
 
-use std::env;
+use std::{env, path::PathBuf};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::workflows::token_check::{self, Objection};
 use crate::{
     cli::{
         output,
@@ -12,8 +11,13 @@ use crate::{
         session::{self, Globals},
     },
     delivery::formats,
+    sync::{Content, Entry, ExecCredential, Kubeconfig},
     time::stamp,
-    workflows::{Error, stored_tokens},
+    workflows::{
+        Error, stored_tokens,
+        sync::PrivateFile,
+        token_check::{self, Objection},
+    },
 };
 
 /// The versions of ExecCredential that kubectl knows. The fields that we print are the same in both.
@@ -32,6 +36,10 @@ pub struct Args {
     /// What to print
     #[arg(short, long, value_name = "FORMAT", default_value = "token")]
     output: Shape,
+
+    /// Write to this file instead: atomically, with mode 0600, and never over someone's own content
+    #[arg(long, value_name = "FILE")]
+    output_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -44,7 +52,9 @@ enum Shape {
     ExecCredential,
 }
 
-pub async fn run(globals: &Globals, Args { name, access, output: shape }: Args) -> Result<(), Error> {
+pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
+    let Args { name, access, output: shape, output_file } = args;
+    let file = output_file.as_deref().map(PrivateFile::lock).transpose()?;
     let session = globals.connect().await?;
     let (cluster, rotation) = (&session.cluster, session.get(&name).await?.rotation);
     let (rotation, issuer) = access.resolve(globals, cluster, &rotation).await?;
@@ -68,8 +78,8 @@ pub async fn run(globals: &Globals, Args { name, access, output: shape }: Args) 
         Some(Objection::ProbablyAlive(doubt)) => output::warn(&doubt),
         None => {}
     }
-    output::print_document(&match shape {
-        Shape::Token => format!("{}\n", token.expose()),
+    let content = match shape {
+        Shape::Token => Content::Token(token.clone()),
         Shape::Kubeconfig => {
             let server = match rotation.link() {
                 Some(link) => link.endpoints.public.clone(),
@@ -81,18 +91,25 @@ pub async fn run(globals: &Globals, Args { name, access, output: shape }: Args) 
             if route.needs_proxy_login {
                 output::warn("your proxy's user and password are left out: add the reader's to proxy-url");
             }
-            formats::kubeconfig_by(token, &server, &route)
+            if file.is_none() {
+                return output::print_document(&formats::kubeconfig_by(token, &server, &route));
+            }
+            let (mut config, cluster) =
+                (Kubeconfig::default(), rotation.named_remote().map(|it| &*it.cluster));
+            config.set(key, cluster, Entry::new(token, &server, &route));
+            config.make_current(key);
+            Content::Kubeconfig(config)
         }
         Shape::ExecCredential => {
             // Clients cache the token until this time, and after the next rotation it may be revoked.
             let ask_again_at = rotation.status.next_rotation_at.unwrap_or(expires_at);
-            let status = json!({"token": token.expose(), "expirationTimestamp": stamp(ask_again_at)});
-            format!(
-                "{}\n",
-                json!({"apiVersion": exec_api_version()?, "kind": "ExecCredential", "status": status})
-            )
+            Content::ExecCredential(ExecCredential::new(exec_api_version()?, token, ask_again_at))
         }
-    })
+    };
+    match file {
+        Some(file) => file.replace(&content),
+        None => output::print_document(&content.render().map_err(Error::failed)?),
+    }
 }
 
 /// kubectl refuses an ExecCredential in any version but the one that it asked for.

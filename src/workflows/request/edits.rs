@@ -7,8 +7,9 @@ use super::result::{Detail, RequestState, RotationResult};
 use crate::{
     api::{TokenStatus, annotation, names::ObjectKey},
     cluster::Cluster,
-    delivery::{SecretPatch, target::annotated_revision},
+    delivery::target::annotated_revision,
     rotation::Rotation,
+    sync::fetched::acknowledgement,
     time::{Time, relative, stamp},
     workflows::{
         CONCURRENCY, Error,
@@ -72,9 +73,7 @@ pub async fn acknowledge(
         }
         None => return Err(Error::failed(format!("Secret {key} holds no token yet"))),
     }
-    let annotations = [(annotation::ACKNOWLEDGED.to_owned(), Some(revision.to_string()))].into();
-    let patch = SecretPatch { annotations, ..SecretPatch::default() };
-    cluster.write_secret(key, Some(&stored.version), &patch).await?;
+    cluster.write_secret(key, Some(&stored.version), &acknowledgement(Some(revision))).await?;
     let message = format!("revision {revision} is acknowledged on Secret {key}");
     Ok(RotationResult::new(rotation.key(), RequestState::Done, message).on(cluster))
 }

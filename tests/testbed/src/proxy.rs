@@ -42,7 +42,7 @@ pub struct Proxy {
 }
 
 struct Shared {
-    tls: Option<TlsAcceptor>,
+    tls: RwLock<Option<TlsAcceptor>>,
     route: RwLock<Route>,
     connections: Mutex<JoinSet<io::Result<()>>>,
     /// How often the open connections were silenced.
@@ -166,7 +166,8 @@ impl Proxy {
             prefix: String::new(),
             cluster_selector: None,
         });
-        let shared = Shared { tls, route, connections: Mutex::default(), silences: AtomicU32::new(0) };
+        let shared =
+            Shared { tls: tls.into(), route, connections: Mutex::default(), silences: AtomicU32::new(0) };
         let proxy = Self { url, shared: Arc::new(shared), port, server: Mutex::default() };
         proxy.listen();
         proxy
@@ -183,7 +184,8 @@ impl Proxy {
                 _ = stream.set_nodelay(true);
                 let (connections, shared) = (&shared.connections, shared.clone());
                 connections.lock().unwrap().spawn(async move {
-                    match &shared.tls {
+                    let tls = shared.tls.read().unwrap().clone();
+                    match tls {
                         Some(tls) => serve_connection(tls.accept(stream).await?, &shared).await,
                         None => serve_connection(stream, &shared).await,
                     }
@@ -214,6 +216,12 @@ impl Proxy {
     /// Puts another cluster behind the same address.
     pub fn set_upstream(&self, upstream: &Api) {
         self.route().upstream = upstream.clone();
+    }
+
+    /// Shows a certificate from another CA from now on, and breaks every open connection.
+    pub fn set_authority(&self, authority: &Authority) {
+        *self.shared.tls.write().unwrap() = Some(acceptor(authority));
+        self.cut_connections();
     }
 
     /// Serves the API under this path, and nothing elsewhere. Rules see a call's path without it.

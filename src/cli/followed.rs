@@ -1,0 +1,36 @@
+//! The rotations that a reader follows, as `sync` and `rbac --reader` take them.
+
+use crate::workflows::{Error, session::Session, sync::Followed};
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct FollowedArgs {
+    /// The rotations with these labels, such as consumer=runner
+    #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    selector: Option<String>,
+
+    /// With --selector, look in every namespace
+    #[arg(short = 'A', long, requires = "selector")]
+    all_namespaces: bool,
+
+    /// Which target to read, as NAME or NAMESPACE/NAME, if a rotation has several. It can be repeated
+    #[arg(long = "secret", value_name = "NAME", value_parser = |text: &str| super::session::parse_name_of(&["secret", "secrets"], text))]
+    pub secrets: Vec<String>,
+}
+
+impl FollowedArgs {
+    /// The rotations that match the selector, or without one those of `names`.
+    pub fn resolve<'a>(
+        &self,
+        session: &Session,
+        names: impl IntoIterator<Item = &'a String>,
+    ) -> Result<Followed, Error> {
+        if let Some(selector) = self.selector.clone() {
+            let namespace = (!self.all_namespaces).then(|| session.namespace.clone());
+            return Ok(Followed::Matching { selector, namespace });
+        }
+        let keys: Result<std::collections::BTreeSet<_>, _> =
+            names.into_iter().map(|name| session.checked_key(name)).collect();
+        Ok(Followed::Named(keys?.into_iter().collect()))
+    }
+}
