@@ -192,6 +192,21 @@ fn a_reader_follows_a_rotation_a_rollback_an_outage_a_revoke_a_new_ca_and_its_ow
     rotation.ask("rotate", "Done");
     follows(4);
 
+    assert!(!sync.log().contains("HTTP 401"), "the old credential stayed in use: {}", sync.log());
+
+    // Locked out, until someone puts a new token into its kubeconfig.
+    // The API server would accept the revoked token from its cache for a while, and so let it fetch its successor.
+    hub.set_rule(|_| Action::fail(401, "revoked"));
+    machine.await_log("replace the token in the kubeconfig");
+    fetcher.ask("revoke", "Done");
+    fetcher.ready_at(3);
+    let mut mended = machine.kubeconfig("hub");
+    mended["users"][0]["user"]["token"] = json!(lab.value(FETCHER_TARGET, "token"));
+    fs::write(machine.path("mended"), mended.to_string()).unwrap();
+    fs::rename(machine.path("mended"), machine.path("hub")).unwrap();
+    hub.clear_rule();
+    machine.await_ack(FETCHER_TARGET, 3);
+
     sync.signal("TERM");
     assert!(sync.wait().success());
     for (reading, reader) in readers {
@@ -204,12 +219,8 @@ fn a_reader_follows_a_rotation_a_rollback_an_outage_a_revoke_a_new_ca_and_its_ow
         [0o600; 2]
     );
     assert_no_token(&sync.log());
-    assert!(!sync.log().contains("HTTP 401"), "the old credential stayed in use: {}", sync.log());
     for call in lab.plane.server.calls_by(&format!("system:serviceaccount:{}:{FETCHER}", lab.namespace)) {
-        assert!(
-            matches!(text(&call["verb"]), "get" | "patch") && call["responseStatus"]["code"] != 403,
-            "{call}"
-        );
+        assert_ne!(call["responseStatus"]["code"], 403, "{call}");
     }
 }
 
@@ -264,7 +275,7 @@ fn a_kill_at_each_step_leaves_working_files_and_acknowledges_nothing_early() {
     hub.clear_rule();
     let sync = machine.start(WORDS, "sleep 600 & echo $! >child; wait");
     eventually("the command", || machine.read("child").ends_with('\n').then_some(()));
-    assert_says(machine.once(WORDS, None).failed(1), "another tokenrotor is writing");
+    assert_says(machine.once("deployer --to token", None).failed(1), "another tokenrotor is writing token");
     drop(sync);
     machine.await_childs_end();
     assert!(machine.read("token") == second && acknowledged(&lab, TARGET).is_none());

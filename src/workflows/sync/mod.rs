@@ -89,9 +89,10 @@ impl Follower {
     }
 
     async fn round(&mut self) -> Result<Vec<SyncResult>, Error> {
-        // Someone may have mended the kubeconfig. If it cannot be loaded, the old client is the better bet.
+        // Someone may have mended the kubeconfig. But a person's may have another current context by now.
         if self.has_failed
             && let Ok(cluster) = self.connection.reconnect("").await
+            && (self.request.renewal.is_some() || cluster.url() == self.session.cluster.url())
         {
             self.session.cluster = cluster;
         }
