@@ -30,6 +30,7 @@ pub mod stored_tokens;
 pub mod sync;
 pub mod token_check;
 pub mod wait;
+pub mod workloads;
 
 pub use error::{Error, ErrorKind};
 pub use grade::Grade;
