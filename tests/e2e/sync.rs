@@ -194,17 +194,18 @@ fn a_reader_follows_a_rotation_a_rollback_an_outage_a_revoke_a_new_ca_and_its_ow
 
     assert!(!sync.log().contains("HTTP 401"), "the old credential stayed in use: {}", sync.log());
 
-    // Locked out, until someone puts a new token into its kubeconfig.
-    // The API server would accept the revoked token from its cache for a while, and so let it fetch its successor.
-    hub.set_rule(|_| Action::fail(401, "revoked"));
-    machine.await_log("replace the token in the kubeconfig");
+    // While the API server has the revoked token in its cache, there must be no successor to fetch.
+    fetcher.change(json!({"suspend": true}));
     fetcher.ask("revoke", "Done");
+    machine.await_log("replace the token in the kubeconfig");
+    fetcher.change(json!({"suspend": false}));
     fetcher.ready_at(3);
+    assert_ne!(acknowledged(&lab, FETCHER_TARGET), Some(3));
+    hub.clear_rule();
     let mut mended = machine.kubeconfig("hub");
     mended["users"][0]["user"]["token"] = json!(lab.value(FETCHER_TARGET, "token"));
     fs::write(machine.path("mended"), mended.to_string()).unwrap();
     fs::rename(machine.path("mended"), machine.path("hub")).unwrap();
-    hub.clear_rule();
     machine.await_ack(FETCHER_TARGET, 3);
 
     sync.signal("TERM");

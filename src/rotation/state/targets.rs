@@ -274,6 +274,8 @@ impl<'a> Targets<'a> {
         let awaits_a_confirmation = target.confirmation.is_wanted()
             && target.ownership(&self.rotation.owner).is_ok()
             && progress != TargetProgress::Delivered;
-        has_unknown_pods || awaits_a_confirmation || self.awaited_pods(target).is_some_and(PodWait::needs_the_previous_token)
+        has_unknown_pods
+            || awaits_a_confirmation
+            || self.awaited_pods(target).is_some_and(PodWait::needs_the_previous_token)
     }
 }
