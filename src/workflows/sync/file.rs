@@ -213,6 +213,16 @@ mod tests {
     }
 
     #[test]
+    fn a_file_belongs_to_the_owner_of_its_directory() {
+        let directory = tempfile::tempdir().unwrap();
+        // Only root can give the directory away.
+        _ = std::os::unix::fs::chown(&directory, Some(65_532), None);
+        let path = directory.path().join("token");
+        PrivateFile::lock(&path).unwrap().replace(&token()).unwrap();
+        assert_eq!(fs::metadata(path).unwrap().uid(), fs::metadata(&directory).unwrap().uid());
+    }
+
+    #[test]
     fn a_link_a_directory_and_someones_own_file_are_left_alone() {
         let directory = tempfile::tempdir().unwrap();
         let [own, link, missing] = ["own", "link", "missing/"].map(|name| directory.path().join(name));
