@@ -120,7 +120,7 @@ impl PrivateFile {
 }
 
 impl Staged<'_> {
-    pub fn path(&self) -> &Path {
+    pub fn staging_path(&self) -> &Path {
         &self.0.staging_path
     }
 

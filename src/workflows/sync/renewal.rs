@@ -105,7 +105,7 @@ async fn try_out<'a>(
     target: &ObjectKey,
 ) -> Result<(Staged<'a>, Cluster), Error> {
     let staged = file.stage(&content.render())?;
-    let trial = Connection { kubeconfig: Some(staged.path().to_owned()), ..connection.clone() };
+    let trial = Connection { kubeconfig: Some(staged.staging_path().to_owned()), ..connection.clone() };
     let cluster = trial.reconnect("").await?;
     cluster.read_secret(target).await.map_err(Error::failed)?;
     Ok((staged, cluster))
