@@ -72,7 +72,8 @@ impl PublicEndpoint {
         Ok(Endpoints {
             public,
             fallback,
-            in_cluster: Server { url: IN_CLUSTER_URL.to_owned(), ca: own.ca, tls_name: None },
+            in_cluster: Server { url: IN_CLUSTER_URL.to_owned(), ca: own.ca.clone(), tls_name: None },
+            direct: own,
         })
     }
 }

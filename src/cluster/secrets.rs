@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Method;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1 as meta};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{Cluster, client};
 use crate::{
@@ -35,15 +35,13 @@ impl Cluster {
         let Some(version) = version else {
             // Unlike a POST, an apply can be limited by name in RBAC. No Secret has the resourceVersion 1,
             // which makes it create-only.
-            let mut body = document(patch, "1");
-            body["metadata"]["name"] = json!(key.name);
-            (body["apiVersion"], body["kind"], body["type"]) =
-                (json!("v1"), json!("Secret"), json!("Opaque"));
+            let mut body = Body::new(patch, "1");
+            (body.kind, body.metadata.name) = (Some(OPAQUE_SECRET), Some(key.name.as_str()));
             let create = self.call(Method::PATCH, path).body("application/apply-patch+yaml", &body);
             return create.send().await.map(stored);
         };
         // An apply would bring a deleted Secret back; a merge patch does not.
-        self.merge_patch(path, &document(patch, version))
+        self.merge_patch(path, &json!(Body::new(patch, version)))
             .send()
             .await
             .map(stored)
@@ -86,24 +84,56 @@ fn path(key: &ObjectKey) -> String {
 }
 
 /// Not a [`Secret`]: a patch removes a key with a null, which that type cannot hold.
-fn document(patch: &SecretPatch, version: &str) -> Value {
-    let encode = |value: &Hidden| BASE64_STANDARD.encode(value.expose());
-    let data: BTreeMap<_, _> =
-        patch.data.iter().map(|(key, value)| (key, value.as_ref().map(encode))).collect();
-    let mut body = json!({
-        "metadata": {"resourceVersion": version, "labels": patch.labels, "annotations": patch.annotations},
-    });
-    // An immutable Secret refuses even an empty patch of its data.
-    if !data.is_empty() {
-        body["data"] = json!(data);
+#[derive(Serialize)]
+struct Body<'a> {
+    #[serde(flatten)]
+    kind: Option<Kind>,
+    metadata: Metadata<'a>,
+    /// An immutable Secret refuses even an empty patch of its data.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    data: BTreeMap<&'a str, Option<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    immutable: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Kind {
+    api_version: &'static str,
+    kind: &'static str,
+    r#type: &'static str,
+}
+
+const OPAQUE_SECRET: Kind = Kind { api_version: "v1", kind: "Secret", r#type: "Opaque" };
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<&'a str>,
+    resource_version: &'a str,
+    labels: &'a BTreeMap<String, Option<String>>,
+    annotations: &'a BTreeMap<String, Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owner_references: Option<&'a [OwnerReference]>,
+}
+
+impl<'a> Body<'a> {
+    fn new(patch: &'a SecretPatch, version: &'a str) -> Self {
+        let encode = |value: &Hidden| BASE64_STANDARD.encode(value.expose());
+        Self {
+            kind: None,
+            metadata: Metadata {
+                name: None,
+                resource_version: version,
+                labels: &patch.labels,
+                annotations: &patch.annotations,
+                owner_references: patch.owners.as_deref(),
+            },
+            data: patch.data.iter().map(|(key, value)| (&**key, value.as_ref().map(encode))).collect(),
+            immutable: patch.immutable,
+        }
     }
-    if patch.immutable {
-        body["immutable"] = json!(true);
-    }
-    if let Some(owners) = &patch.owners {
-        body["metadata"]["ownerReferences"] = json!(owners);
-    }
-    body
 }
 
 pub(super) fn stored(Secret { metadata, data, type_, immutable, .. }: Secret) -> StoredSecret {

@@ -66,6 +66,11 @@ impl StoredSecret {
         self.annotations.get(key).map(|value| value.trim())
     }
 
+    /// Absent if the value is blank, or is not text.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        str::from_utf8(self.data.get(key)?.expose()).ok().filter(|text| !text.trim().is_empty())
+    }
+
     /// The rotation that created it.
     pub fn creator(&self) -> Option<ObjectKey> {
         ObjectKey::parse(self.annotation(annotation::ROTATION)?)
@@ -81,11 +86,13 @@ pub struct Owner {
     pub is_referenced: bool,
     /// The `<hub>/<namespace>/<name>` by which a remote cluster knows it.
     pub name_on_remote: Option<String>,
+    /// For each Secret that is created for it.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Owner {
     pub fn new(key: ObjectKey, uid: impl Into<String>) -> Self {
-        Self { key, uid: uid.into(), is_referenced: true, name_on_remote: None }
+        Self { key, uid: uid.into(), is_referenced: true, name_on_remote: None, labels: BTreeMap::new() }
     }
 
     /// The annotation survives a restore from backup, which changes UIDs. The ownerReference
@@ -151,7 +158,13 @@ impl SecretPatch {
         Self { labels: [(ROLE_LABEL.to_owned(), Some(role.to_owned()))].into(), ..Self::default() }
     }
 
-    /// The marks of a rotation's own Secret. The rotation's labels are never copied: a GitOps tool
+    /// Adds the rotation's `secretLabels`.
+    pub fn labelled_for(mut self, owner: &Owner) -> Self {
+        self.labels.extend(owner.labels.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
+        self
+    }
+
+    /// The marks of a rotation's own Secret. The rotation's own labels are never copied: a GitOps tool
     /// that took a marker for its own and pruned it would revoke a token.
     pub fn owned_by(owner: &Owner, role: SecretRole) -> Self {
         Self::also_owned_by(owner, role, &[])
@@ -175,7 +188,7 @@ impl SecretPatch {
 
     /// The marks of a rotation's own Secret that exists and has these owners, which stay.
     pub fn also_owned_by(owner: &Owner, role: SecretRole, owners: &[OwnerReference]) -> Self {
-        let mut patch = Self::for_role(role);
+        let mut patch = Self::for_role(role).labelled_for(owner);
         patch.labels.insert(MANAGED_BY.0.to_owned(), Some(MANAGED_BY.1.to_owned()));
         patch.annotations.insert(annotation::ROTATION.to_owned(), Some(owner.key.to_string()));
         patch.owners = owner.added_to(owners);
@@ -204,7 +217,6 @@ impl SecretPatch {
     }
 
     /// What the API server would store.
-    #[cfg(test)]
     pub fn applied_to(&self, mut secret: StoredSecret) -> StoredSecret {
         fn merge<V: Clone>(changes: &BTreeMap<String, Option<V>>, entries: &mut BTreeMap<String, V>) {
             for (key, value) in changes {

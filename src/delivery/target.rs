@@ -1,12 +1,18 @@
 //! Whether a Secret may be written, and what writing it or letting it go changes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Endpoints, Owner, SecretPatch, SecretRole, Server, StoredSecret, formats};
+pub use super::receipt::Receipt;
+use super::{
+    Address, Endpoints, Hidden, Owner, SecretPatch, SecretRole, Server, StoredSecret,
+    document::{Document, Kind},
+    existing::{self, Edit},
+    formats,
+    receipt::{Placement, RECEIPT, WITHDRAWN},
+};
 use crate::{
     api::{
         Format, Target, annotation,
@@ -15,8 +21,7 @@ use crate::{
     token::Token,
 };
 
-const RECEIPT: &str = "tokenrotor.dev/receipt";
-const MAX_CARRIED: usize = 16;
+pub const MAX_CARRIED: usize = 16;
 
 /// On what terms a target is written.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -73,38 +78,6 @@ pub fn ownership(
     }
 }
 
-/// The operator's note on a target: which delivery it holds, and which entries are not its owner's.
-#[derive(Debug, Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Receipt {
-    pub handover: u64,
-    /// When the data or the handover last changed.
-    pub written_at: DateTime<Utc>,
-    keys: BTreeSet<String>,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    labels: BTreeSet<String>,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    annotations: BTreeSet<String>,
-}
-
-impl Receipt {
-    pub fn of(secret: &StoredSecret) -> Option<Self> {
-        serde_json::from_str(secret.annotation(RECEIPT)?).ok()
-    }
-
-    fn removal(&self) -> SecretPatch {
-        fn removing<V>(keys: &BTreeSet<String>) -> BTreeMap<String, Option<V>> {
-            keys.iter().map(|key| (key.clone(), None)).collect()
-        }
-        SecretPatch {
-            data: removing(&self.keys),
-            labels: removing(&self.labels),
-            annotations: removing(&self.annotations),
-            ..SecretPatch::default()
-        }
-    }
-}
-
 /// The current token, on its way to the targets.
 pub struct Delivery<'a> {
     pub owner: &'a Owner,
@@ -113,10 +86,22 @@ pub struct Delivery<'a> {
     pub expires_at: DateTime<Utc>,
     pub handover: u64,
     pub endpoints: &'a Endpoints,
+    /// The RemoteCluster that the token is from.
+    pub cluster: Option<&'a str>,
+}
+
+/// The data that a delivery writes.
+#[derive(Default)]
+struct Content {
+    /// Entries that are the operator's alone, and go when the target is let go.
+    own: BTreeMap<String, Hidden>,
+    /// Entries that are the Secret owner's, and stay.
+    theirs: BTreeMap<String, Hidden>,
+    placement: Option<Placement>,
 }
 
 impl Delivery<'_> {
-    /// The write that brings a target up to date, if it is not.
+    /// The write that brings a target up to date, if it is not and may be.
     pub fn patch(
         &self,
         target: &Target,
@@ -128,34 +113,22 @@ impl Delivery<'_> {
         let secret = secret.unwrap_or(&blank);
         let last = Receipt::of(secret).unwrap_or_default();
 
-        let server = self.endpoints.server_for(target.endpoint, delivered_server(target, secret));
-        let mut data = formats::data(target, self.token, &server);
-        let mut patch = last.removal();
-        if let Some((key, value)) = formats::suggestion(target) {
-            match secret.data.get(key) {
-                Some(chosen) if *chosen != value || !last.keys.contains(key) => {
-                    patch.data.remove(key).flatten()
-                }
-                _ => data.insert(key.to_owned(), value),
-            };
-        }
-        // Argo CD's Applications name their cluster by this, so one that the owner wrote outlives the rotation.
-        if target.format == Format::ArgoCD && !last.keys.contains("server") {
-            data.retain(|key, value| key != "server" || secret.data.get(key) != Some(value));
-        }
-        let (mut labels, annotations, marks) = match ownership {
+        let (content, mut labels, annotations, marks) = match ownership {
             Ownership::Own => (
-                target.labels.clone(),
+                Content { placement: None, ..self.whole(target, secret, &last) },
+                self.owner.labels.clone().into_iter().chain(target.labels.clone()).collect(),
                 target.annotations.clone(),
                 SecretPatch::also_owned_by(self.owner, SecretRole::Target, &secret.owners),
             ),
-            Ownership::Consenting => {
-                (BTreeMap::new(), BTreeMap::new(), SecretPatch::for_role(SecretRole::Target))
-            }
+            Ownership::Consenting => (
+                self.for_consenting(target, secret, &last)?,
+                BTreeMap::new(),
+                BTreeMap::new(),
+                SecretPatch::for_role(SecretRole::Target),
+            ),
         };
         if let Some((key, value)) = formats::label(target.format) {
-            let owner_set_it =
-                !last.labels.contains(key) && secret.labels.get(key).is_some_and(|set| set == value);
+            let owner_set_it = !last.labels.contains(key) && formats::has_label(target.format, secret);
             if !owner_set_it {
                 labels.insert(key.to_owned(), value.to_owned());
             }
@@ -164,15 +137,18 @@ impl Delivery<'_> {
         let mut receipt = Receipt {
             handover: self.handover,
             written_at: last.written_at,
-            keys: data.keys().cloned().collect(),
+            keys: content.own.keys().cloned().collect(),
             labels: labels.keys().cloned().collect(),
             annotations: annotations.keys().cloned().collect(),
+            credential: content.placement,
         };
+        let mut patch = last.removal();
         patch.owners = marks.owners;
-        patch.data.extend(setting(data));
-        patch.labels.extend(setting(labels).chain(marks.labels));
+        patch.data.extend(setting(content.theirs).chain(setting(content.own)));
+        patch.labels.extend(marks.labels.into_iter().chain(setting(labels)));
         patch.annotations.extend(setting(annotations).chain(marks.annotations));
-        if patch.changes_data(secret) || last.handover != self.handover {
+        let changes_data = patch.changes_data(secret);
+        if changes_data || last.handover != self.handover {
             receipt.written_at = now.trunc_subsecs(3);
         }
         patch.annotations.extend(setting([
@@ -180,7 +156,100 @@ impl Delivery<'_> {
             (annotation::EXPIRES_AT.to_owned(), self.expires_at.to_rfc3339_opts(SecondsFormat::Secs, true)),
             (RECEIPT.to_owned(), json!(receipt).to_string()),
         ]));
+        // A copy with another address or CA does not work, so its consumer has to fetch it again.
+        if changes_data
+            && secret.annotation(annotation::ACKNOWLEDGED).is_some()
+            && formats::server_in(target, secret)
+                != formats::server_in(target, &patch.applied_to(secret.clone()))
+        {
+            patch.annotations.insert(annotation::ACKNOWLEDGED.to_owned(), None);
+        }
         patch.changes(secret).then_some(patch)
+    }
+
+    /// All of the format's keys.
+    fn whole(&self, target: &Target, secret: &StoredSecret, last: &Receipt) -> Content {
+        let server = self.endpoints.server_for(target.endpoint, delivered_server(target, secret));
+        // Scripts may name a kubeconfig's context, so one that is named after its server stays so.
+        let is_named_after_its_server = || {
+            let stored = Document::read(Kind::Kubeconfig, secret, formats::main_key(target));
+            stored.ok().flatten().is_some_and(|stored| formats::cluster_name_in(&stored).is_none())
+        };
+        let cluster = self.cluster.filter(|_| !is_named_after_its_server());
+        let mut content = Content {
+            own: formats::data(target, self.token, &server, cluster),
+            placement: existing::whole(target, self.token, &server),
+            ..Content::default()
+        };
+        self.name_argocds_cluster(target, secret, last, true, &mut content);
+        content
+    }
+
+    fn for_consenting(&self, target: &Target, secret: &StoredSecret, last: &Receipt) -> Option<Content> {
+        let plan = |secret: &StoredSecret| existing::plan(target, secret, self.endpoints).ok();
+        let mut edit = plan(secret)?;
+        // If the token moves to another key or user, none is left behind.
+        let placed = last.placed_token(secret);
+        let stays = |key: &str| match &edit {
+            Some(edit) if edit.key == key => edit.replaced_token() == placed,
+            _ => last.keys.contains(key),
+        };
+        let left = last.withdrawal(secret).filter(|(key, _)| !stays(key));
+        if let Some((key, value)) = left.clone() {
+            let mut secret = secret.clone();
+            secret.data.insert(key, value);
+            edit = plan(&secret)?;
+        }
+        let mut content = match edit {
+            Some(edit) => self.edited(target, secret, last, edit),
+            None => self.whole(target, secret, last),
+        };
+        if let Some((key, value)) = left {
+            content.theirs.entry(key).or_insert(value);
+        }
+        Some(content)
+    }
+
+    /// The owner's document with the token in it, and the format's other keys where they are missing.
+    fn edited(&self, target: &Target, secret: &StoredSecret, last: &Receipt, edit: Edit) -> Content {
+        let mut content = Content::default();
+        let server = self.endpoints.server_for(target.endpoint, None);
+        for (key, value) in formats::data(target, self.token, &server, None) {
+            if key != formats::main_key(target) {
+                let value = secret.text(&key).map_or(value, Hidden::new);
+                content.theirs.insert(key, value);
+            }
+        }
+        self.name_argocds_cluster(target, secret, last, edit.is_own_document, &mut content);
+        let entries = if edit.is_own_document { &mut content.own } else { &mut content.theirs };
+        let (value, placement) = edit.apply(self.token);
+        entries.insert(placement.key.clone(), value);
+        Content { placement: Some(placement), ..content }
+    }
+
+    /// Applications may name their cluster, so a name never changes, even if the operator chose it.
+    fn name_argocds_cluster(
+        &self,
+        target: &Target,
+        secret: &StoredSecret,
+        last: &Receipt,
+        may_add: bool,
+        content: &mut Content,
+    ) {
+        const NAME: &str = "name";
+        if target.format != Format::ArgoCD {
+            return;
+        }
+        let (entries, name) = match secret.data.get(NAME) {
+            None if may_add => (&mut content.own, Hidden::new(self.cluster.unwrap_or(&target.name))),
+            None => return,
+            Some(name) => {
+                let mut suggestions = self.cluster.into_iter().chain([&*target.name]);
+                let is_ours = last.keys.contains(NAME) && suggestions.any(|it| *name == Hidden::new(it));
+                (if is_ours { &mut content.own } else { &mut content.theirs }, name.clone())
+            }
+        };
+        entries.insert(NAME.to_owned(), name);
     }
 }
 
@@ -188,14 +257,41 @@ fn setting<V>(entries: impl IntoIterator<Item = (String, V)>) -> impl Iterator<I
     entries.into_iter().map(|(key, value)| (key, Some(value)))
 }
 
+/// Whether it has neither a consent nor a receipt. An owner who withdraws the consent leaves the receipt.
+pub fn has_no_marks(secret: &StoredSecret) -> bool {
+    [annotation::ACCEPT_FROM, RECEIPT].iter().all(|key| secret.annotation(key).is_none())
+}
+
 /// The server in a Secret that the operator has written to before.
 pub fn delivered_server(target: &Target, secret: &StoredSecret) -> Option<Server> {
     Receipt::of(secret).and_then(|_| formats::server_in(target, secret))
 }
 
-/// The write that takes the operator's entries out of a consenting Secret, if it has any.
-pub fn release(secret: &StoredSecret) -> Option<SecretPatch> {
-    let mut patch = Receipt::of(secret).unwrap_or_default().removal();
+/// Whether the Secret is Argo CD's for the cluster that it runs in. Without such a Secret, or without a token
+/// in it, Argo CD would go on with its own ServiceAccount, which may do anything.
+pub fn restrains_argocd(secret: &StoredSecret) -> bool {
+    formats::has_label(Format::ArgoCD, secret)
+        && secret.text("server").is_some_and(|url| Address::of(url).is_in_cluster())
+}
+
+/// The write that takes the operator's entries out of a Secret that stays, if it has any.
+pub fn release(owner: &Owner, ownership: Ownership, secret: &StoredSecret) -> Option<SecretPatch> {
+    const CONFIG: &str = "config";
+    let last = Receipt::of(secret).unwrap_or_default();
+    let is_own = ownership == Ownership::Own;
+    let keeps_its_entries = restrains_argocd(secret) && (is_own || last.covers(CONFIG));
+    let mut patch = if keeps_its_entries { SecretPatch::default() } else { last.removal() };
+    if keeps_its_entries && (is_own || last.keys.contains(CONFIG)) {
+        let server = formats::server_in(&Target { format: Format::ArgoCD, ..Target::default() }, secret);
+        let config = formats::argocd_config(WITHDRAWN, &server.unwrap_or_default());
+        patch.data.insert(CONFIG.to_owned(), Some(Hidden::new(config)));
+    }
+    if let Some((key, value)) = last.withdrawal(secret) {
+        patch.data.entry(key).or_insert(Some(value));
+    }
+    if is_own {
+        patch.owners = Some(secret.owners.iter().filter(|it| it.uid != owner.uid).cloned().collect());
+    }
     patch.labels.insert(ROLE_LABEL.to_owned(), None);
     patch
         .annotations
@@ -203,17 +299,15 @@ pub fn release(secret: &StoredSecret) -> Option<SecretPatch> {
     patch.changes(secret).then_some(patch)
 }
 
-/// The tokens in a Secret, those under the operator's keys first. Their number is limited, since a parsed
+/// The tokens in a Secret, those that the operator wrote first. Their number is limited, since a parsed
 /// token takes far more memory than a short one's text.
 pub fn carried_tokens(secret: &StoredSecret) -> Vec<Token> {
-    let ours = Receipt::of(secret).unwrap_or_default().keys;
-    let (first, rest): (Vec<_>, Vec<_>) = secret.data.iter().partition(|(key, _)| ours.contains(*key));
-    first
-        .into_iter()
-        .chain(rest)
-        .flat_map(|(_, value)| Token::find_all(value.expose()))
-        .take(MAX_CARRIED)
-        .collect()
+    let last = Receipt::of(secret).unwrap_or_default();
+    let placed = last.placed_token(secret);
+    let (first, rest): (Vec<_>, Vec<_>) = secret.data.iter().partition(|(key, _)| last.keys.contains(*key));
+    let found = first.into_iter().chain(rest).flat_map(|(_, value)| Token::find_all(value.expose()));
+    let others = found.filter(|token| Some(token) != placed.as_ref());
+    placed.clone().into_iter().chain(others).take(MAX_CARRIED).collect()
 }
 
 /// A revision in an annotation, which anyone who can edit the Secret may have set.
@@ -229,7 +323,9 @@ pub fn push_secret_of(target: &ObjectKey, spec: &Target) -> Option<ObjectKey> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::delivery::{Hidden, OwnerReference};
+    use crate::delivery::OwnerReference;
+
+    const URL: &str = "https://k8s.example";
 
     fn owner() -> Owner {
         Owner::new(ObjectKey::new("ci", "deployer"), "uid")
@@ -255,7 +351,11 @@ mod tests {
             revision: 1,
             expires_at: DateTime::UNIX_EPOCH,
             handover,
-            endpoints: &Endpoints::default(),
+            endpoints: &Endpoints {
+                public: Server { url: URL.into(), ..Server::default() },
+                ..Endpoints::default()
+            },
+            cluster: None,
         };
         delivery.patch(target, ownership, Some(secret), DateTime::UNIX_EPOCH)
     }
@@ -303,14 +403,14 @@ mod tests {
         let mut found = annotated(annotation::ACCEPT_FROM, "ci/deployer");
         found.labels.insert("argocd.argoproj.io/secret-type".into(), "cluster".into());
         found.data.insert("name".into(), Hidden::new("production"));
-        found.data.insert("server".into(), Hidden::new(Endpoints::default().public.url));
+        found.data.insert("server".into(), Hidden::new(URL));
         let labels = [("team".to_owned(), "ci".to_owned())].into();
         let target = Target { format: Format::ArgoCD, labels, ..Target::new("t") };
 
         let secret = delivered(&target, Ownership::Consenting, found.clone());
         assert_eq!(secret.data["name"], Hidden::new("production"));
         assert!(!secret.labels.contains_key("team") && secret.owners.is_empty());
-        assert_eq!(release(&secret).unwrap().applied_to(secret), found);
+        assert_eq!(release(&owner(), Ownership::Consenting, &secret).unwrap().applied_to(secret), found);
     }
 
     #[test]
@@ -321,7 +421,7 @@ mod tests {
         secret.data.insert("name".into(), Hidden::new("production"));
 
         let secret = delivered(&target, Ownership::Consenting, secret);
-        let released = release(&secret).unwrap().applied_to(secret);
+        let released = release(&owner(), Ownership::Consenting, &secret).unwrap().applied_to(secret);
         assert_eq!(released.data, [("name".to_owned(), Hidden::new("production"))].into());
     }
 

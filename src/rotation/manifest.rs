@@ -47,7 +47,12 @@ impl Manifest {
 
     pub fn owner(&self) -> Owner {
         let name_on_remote = self.hub.as_ref().map(|_| self.names().consent());
-        Owner { name_on_remote, ..Owner::new(self.key.clone(), self.uid.as_deref().unwrap_or_default()) }
+        let labels = self.spec.secret_labels.clone();
+        Owner {
+            name_on_remote,
+            labels,
+            ..Owner::new(self.key.clone(), self.uid.as_deref().unwrap_or_default())
+        }
     }
 
     /// Who the hub is on the remote cluster, if it joined with `cluster add`.

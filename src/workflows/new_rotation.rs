@@ -1,7 +1,8 @@
 //! A rotation that a command is about to create, with the grants that go with it.
 
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use kube::core::{DynamicObject, ObjectMeta, TypeMeta};
+use serde_json::{Map, Value, json};
 
 use super::{error::Error, handle::ClusterHandle};
 use crate::{
@@ -11,6 +12,8 @@ use crate::{
     rbac::Principal,
     rotation::{Manifest, ValidSpec, grants},
 };
+
+const KIND: &str = "TokenRotation";
 
 pub struct NewRotation {
     pub object: Value,
@@ -24,15 +27,22 @@ pub struct Manifests {
 }
 
 pub fn rotation_ref(key: &ObjectKey) -> ObjectRef {
-    ObjectRef::new(API_VERSION, "TokenRotation", Some(&key.namespace), &key.name)
+    ObjectRef::new(API_VERSION, KIND, Some(&key.namespace), &key.name)
 }
 
 impl NewRotation {
     /// `hub` is this cluster's name on the remote, for a remote rotation. Null fields of `spec` are left out.
     pub fn new(key: ObjectKey, spec: Value, hub: Option<&str>) -> Result<Self, Error> {
         let spec = without_nulls(spec);
-        let object =
-            json!({"apiVersion": API_VERSION, "kind": "TokenRotation", "metadata": key, "spec": spec});
+        let object = json!(DynamicObject {
+            types: Some(TypeMeta { api_version: API_VERSION.to_owned(), kind: KIND.to_owned() }),
+            metadata: ObjectMeta {
+                namespace: Some(key.namespace.clone()),
+                name: Some(key.name.clone()),
+                ..ObjectMeta::default()
+            },
+            data: Map::from_iter([("spec".to_owned(), spec.clone())]).into(),
+        });
         let spec = ValidSpec::read(&key, spec)?;
         Ok(Self {
             object,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use testbed::{Api, ControlPlane, Process, eventually, path};
 
-use crate::{fleet::*, lab::*, signer::Signer};
+use crate::{fleet::*, lab::*};
 
 /// Each verb on each object, of these RBAC rules.
 fn rights<'a>(rules: impl IntoIterator<Item = &'a Value>) -> BTreeSet<String> {
@@ -287,65 +287,6 @@ fn with_an_output_format_the_result_is_alone_on_standard_output() {
             "unproven": [], "markersWithoutProof": [], "markersToDelete": [],
         })
     );
-}
-
-#[test]
-fn argo_cds_own_secret_is_taken_over_only_if_its_server_and_settings_stay() {
-    let plane = ControlPlane::start(&[]);
-    let hub = Hub::install(&plane, &REMOTE, "argocd");
-    let _operator = hub.start_operator();
-    hub.add("").ok();
-    let legacy = Signer::of(&REMOTE).sign(&json!({
-        "iss": "kubernetes/serviceaccount",
-        "sub": "system:serviceaccount:argocd:deployer",
-        "kubernetes.io/serviceaccount/secret.name": "long-lived",
-    }));
-    let metadata = json!({"namespace": "argocd", "name": "long-lived", "annotations": {"kubernetes.io/service-account.name": NAME}});
-    let kind = "kubernetes.io/service-account-token";
-    REMOTE
-        .admin
-        .create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind}))
-        .ok();
-    let server = format!("{}/", REMOTE.server.url);
-    let theirs = |config: Value| {
-        let data =
-            json!({"name": "production", "project": "apps", "server": server, "config": config.to_string()});
-        let metadata = json!({"labels": {"argocd.argoproj.io/secret-type": "cluster"}});
-        let secret = json!({"metadata": metadata, "immutable": false, "stringData": data});
-        apply_secret(&hub.plane.admin, "argocd", "cluster-127.0.0.1-42", &secret).ok();
-    };
-    let value = |key| hub.plane.admin.secret_value("argocd", "cluster-127.0.0.1-42", key).unwrap();
-    let create = |flags| hub.create("prod", &format!("--secret cluster-prod --format ArgoCD {flags}"));
-
-    theirs(json!({"bearerToken": legacy, "tlsClientConfig": {"certData": "YQ==", "keyData": "Yg=="}}));
-    assert_says(
-        create("--yes").failed(1),
-        "has certData, keyData in its config, which a rotation would drop",
-    );
-    theirs(json!({"bearerToken": legacy, "tlsClientConfig": {"insecure": false}}));
-    assert_says(create("--yes").failed(1), &format!("again with --public-server \"{server}\""));
-    hub.add(&format!("--public-server {server}")).ok();
-    assert_says(create("").failed(2), "replace the credential in Secret argocd/cluster-127.0.0.1-42");
-    let exported = create("--export");
-    assert_says(
-        &exported.stderr,
-        "annotate secret cluster-127.0.0.1-42 tokenrotor.dev/accept-from=argocd/prod",
-    );
-    assert_says(exported.ok(), "tokenrotor.dev/rotations: argocd/argocd/prod");
-    assert!(
-        hub.consent().is_null() && hub.rotation("prod").get().is_none() && value("config").contains(&legacy)
-    );
-
-    let created = create("--yes").ok();
-    assert_eq!(["name", "project", "server"].map(value), ["production", "apps", &server]);
-    assert!(hub.is_accepted(text(&serde_json::from_str::<Value>(&value("config")).unwrap()["bearerToken"])));
-    assert_eq!(hub.plane.admin.get(&path("v1", "argocd", "secrets", "cluster-prod")), None);
-    let remote = REMOTE.admin_kubeconfig();
-    assert_says(
-        &created,
-        &format!("tokenrotor legacy retire -n argocd long-lived --kubeconfig {}", remote.display()),
-    );
-    create("").ok();
 }
 
 #[test]

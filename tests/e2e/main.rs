@@ -21,6 +21,7 @@ mod election;
 mod endpoints;
 mod evidence;
 mod examples;
+mod existing_secrets;
 mod external_secrets;
 mod fairness;
 mod fleet;

@@ -58,6 +58,12 @@ pub struct Ledger {
     /// The Secrets that may hold a token, so that one dropped from the spec is cleaned up.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub targets: BTreeSet<ObjectKey>,
+    /// The targets in the rotation's namespace that are someone else's, so that none is created again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub consenting: BTreeSet<ObjectKey>,
+    /// The keys of the `secretLabels` on the ledger's own Secret, so that one dropped from the spec goes.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub labels: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub requests: BTreeMap<String, RequestLog>,
     #[serde(flatten)]

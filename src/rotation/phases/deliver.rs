@@ -10,6 +10,7 @@ use crate::{
     evidence::Note,
     rotation::{
         ledger::Ledger,
+        spec::Rotation,
         state::{LedgerSecret, State, TargetView, Targets, Task},
         step::Step,
     },
@@ -40,6 +41,7 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
         expires_at: current.expires_at,
         handover: ledger.handover,
         endpoints: &checks.endpoints,
+        cluster: rotation.named_remote().map(|remote| &*remote.cluster),
     };
     // The hub's credential may just have been mended, and must not be overwritten with a dead one.
     let may_be_dead = rotation.renews_credential() && !runtime.backoffs.allow(&Task::Probe(current.revision));
@@ -48,7 +50,7 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
     };
     targets.not_backing_off().filter(is_to_be_written).find_map(|target| {
         let patch =
-            delivery.patch(target.spec.as_ref()?, target.ownership(owner).ok()?, target.secret(), now)?;
+            delivery.patch(target.spec.as_ref()?, targets.ownership(target).ok()?, target.secret(), now)?;
         Some(Step::WriteTarget { key: target.key.clone(), version: target.version(), patch })
     })
 }
@@ -63,6 +65,18 @@ pub fn track_targets(targets: Targets<'_>, ledger: &mut Ledger) {
             _ => {}
         }
     }
+    remember_consenting(targets, ledger);
+}
+
+/// A Secret in another namespace is never created, so only those beside the rotation need remembering.
+fn remember_consenting(targets: Targets<'_>, ledger: &mut Ledger) {
+    let Rotation { owner, spec: Ok(_), .. } = targets.rotation else { return };
+    let is_someone_elses = |target: &&TargetView| match (target.secret(), target.consent(owner)) {
+        (Some(_), Ok(ownership)) => ownership == Ownership::Consenting,
+        _ => ledger.consenting.contains(&target.key),
+    };
+    let near = targets.listed().filter(|target| target.key.namespace == owner.key.namespace);
+    ledger.consenting = near.filter(is_someone_elses).map(|target| target.key.clone()).collect();
 }
 
 /// Lets go of a target that the spec no longer lists.
@@ -79,13 +93,16 @@ pub fn release_dropped(targets: Targets<'_>, writer: &LedgerWriter<'_>) -> Optio
 /// Deletes a target of the rotation's own, or takes its entries out of someone else's.
 pub fn release(target: &TargetView, owner: &Owner) -> Option<Step> {
     let (key, secret) = (target.key.clone(), target.secret()?);
-    match target.ownership(owner).ok()? {
+    match target.consent(owner).ok()? {
         // A forged ledger could name a marker as a target.
         _ if names::is_reserved(&key.name) => None,
         Ownership::Own if secret.held_by.is_some() => None,
-        Ownership::Own => Some(Step::DeleteTarget { key, uid: secret.uid.clone() }),
-        Ownership::Consenting => {
-            Some(Step::WriteTarget { key, version: target.version(), patch: target::release(secret)? })
+        Ownership::Own if !target::restrains_argocd(secret) => {
+            Some(Step::DeleteTarget { key, uid: secret.uid.clone() })
+        }
+        ownership => {
+            let patch = target::release(owner, ownership, secret)?;
+            Some(Step::WriteTarget { key, version: target.version(), patch })
         }
     }
 }

@@ -30,7 +30,7 @@ pub fn begin(
 ) -> Option<Step> {
     let &LedgerWriter { rotation, ledger, stored, backoffs } = writer;
     let (spec, checks) = (rotation.spec.as_ref().ok()?, checks?);
-    let has_somewhere_to_go = targets.listed().any(|target| target.ownership(&rotation.owner).is_ok());
+    let has_somewhere_to_go = targets.listed().any(|target| targets.ownership(target).is_ok());
     let is_allowed = backoffs.allow(&Task::Issue)
         && writer.can_write()
         && !ledger.is_pending(RequestKind::Revoke)
@@ -47,6 +47,7 @@ pub fn begin(
                 None => SecretPatch::owned_by(&rotation.owner, SecretRole::Marker),
                 Some(name) => {
                     SecretPatch::remote_marker(name, &spec.service_account.name, checks.account_uid()?)
+                        .labelled_for(&rotation.owner)
                 }
             };
             let last_revoke = ledger.published_request(RequestKind::Revoke);

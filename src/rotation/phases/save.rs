@@ -1,5 +1,7 @@
 //! Writing the ledger, and whether that is safe.
 
+use std::{collections::BTreeSet, mem};
+
 use crate::rotation::{
     ledger::Ledger,
     spec::Rotation,
@@ -64,7 +66,16 @@ impl LedgerWriter<'_> {
             return Step::SetFinalizers(self.rotation.finalizers.clone());
         }
         ledger.writes += 1;
-        let patch = ledger.patch(&self.rotation.owner, self.stored.secret.owners());
+        let owner = &self.rotation.owner;
+        // An invalid spec says nothing of the labels, so they stay.
+        let earlier = match self.rotation.spec {
+            Ok(_) => mem::replace(&mut ledger.labels, owner.labels.keys().cloned().collect()),
+            Err(_) => BTreeSet::new(),
+        };
+        let mut patch = ledger.patch(owner, self.stored.secret.owners());
+        for key in earlier {
+            patch.labels.entry(key).or_default();
+        }
         Step::WriteLedger { ledger: Box::new(ledger), version: self.stored.secret.version(), patch }
     }
 }

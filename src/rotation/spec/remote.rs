@@ -43,11 +43,11 @@ impl Link {
         reach: Result<String, Problem>,
         other_users: usize,
     ) -> Self {
-        let (spec, public) = (&cluster.spec, public_server(&cluster.spec));
+        let spec = &cluster.spec;
         Self {
             hub: spec.hub.clone(),
             reach,
-            endpoints: Arc::new(Endpoints { in_cluster: public.clone(), public, fallback: None }),
+            endpoints: Arc::new(endpoints_of(spec)),
             auth_cache_ttl: spec.auth_cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL).into(),
             is_removal_forced: cluster.metadata.annotations.iter().any(|all| all.contains_key(FORCE_REMOVAL)),
             credential: ObjectKey::new(credential_namespace, &spec.credential_secret_name),
@@ -72,15 +72,20 @@ impl Link {
     }
 }
 
-fn public_server(spec: &RemoteClusterSpec) -> Server {
-    match &spec.public {
-        Some(public) => {
-            Server { url: public.server.clone(), ca: public.certificate_authority.clone(), tls_name: None }
-        }
-        None => Server {
-            url: spec.server.clone(),
-            ca: spec.certificate_authority.clone(),
-            tls_name: spec.tls_server_name.clone(),
+/// A remote's targets get only its public address, whatever their `endpoint`.
+pub fn endpoints_of(spec: &RemoteClusterSpec) -> Endpoints {
+    let direct = Server {
+        url: spec.server.clone(),
+        ca: spec.certificate_authority.clone(),
+        tls_name: spec.tls_server_name.clone(),
+    };
+    let public = spec.public.as_ref().map_or_else(
+        || direct.clone(),
+        |public| Server {
+            url: public.server.clone(),
+            ca: public.certificate_authority.clone(),
+            tls_name: None,
         },
-    }
+    );
+    Endpoints { in_cluster: public.clone(), public, direct, fallback: None }
 }

@@ -94,6 +94,8 @@ impl From<Stored> for Rotation {
         let runs = finalizers.chunk_by(|one, next| !is_ours(one) && !is_ours(next));
         let spec = spec.as_deref().map_or("null", RawValue::get);
         let issuer = Issuer::parse(&key, spec);
+        let spec = ValidSpec::parse(&key, spec);
+        let labels = spec.as_ref().map(|spec| spec.secret_labels.clone()).unwrap_or_default();
         // One that cannot be used is rebuilt from the ledger.
         let status = status.and_then(|status| parse_status(status.get())).unwrap_or_default();
         Self {
@@ -104,10 +106,10 @@ impl From<Stored> for Rotation {
             finalizers: runs.map(|run| run.join(" ")).collect(),
             requests: RequestKind::ALL.into_iter().filter_map(request).collect(),
             requesters: RequestKind::ALL.into_iter().filter_map(requester).collect(),
-            spec: ValidSpec::parse(&key, spec),
+            spec,
             status,
             issuer,
-            owner: Owner::new(key, metadata.uid),
+            owner: Owner { labels, ..Owner::new(key, metadata.uid) },
         }
     }
 }

@@ -42,6 +42,7 @@ pub struct ValidSpec {
     pub verification: Verification,
     pub suspend: bool,
     pub targets: Vec<(ObjectKey, Target)>,
+    pub secret_labels: BTreeMap<String, String>,
 }
 
 impl<'a> From<&'a ValidSpec> for Requirements<'a> {
@@ -60,6 +61,7 @@ impl ValidSpec {
     /// Repeats the schema's rules, since the spec may come from a file or from under an older CRD.
     pub fn new(rotation: &ObjectKey, spec: TokenRotationSpec) -> Result<Self, Problem> {
         check_token_fields(&spec)?;
+        check_secret_labels(&spec.secret_labels)?;
         let windows = check_windows(&spec)?;
         let is_webhook = spec.binding == Binding::Webhook;
         let listed = spec.secrets.unwrap_or_else(|| vec![Target::new(rotation.default_target().name)]);
@@ -107,6 +109,7 @@ impl ValidSpec {
             verification: spec.verification,
             suspend: spec.suspend,
             targets,
+            secret_labels: spec.secret_labels,
         })
     }
 
@@ -210,8 +213,7 @@ fn check_target(field: &str, target: &Target) -> Result<(), Problem> {
         let agrees = target.labels.get(key).is_none_or(|set| set == value);
         check(agrees, "labels", &format!("the format {} sets {key} to {value}", target.format))?;
     }
-    let label_rule = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end";
-    check_metadata(&format!("{field}.labels"), &target.labels, names::is_label_value, label_rule)?;
+    check_labels(&format!("{field}.labels"), &target.labels)?;
     let longest = rules::MAX_ANNOTATION_LENGTH;
     let is_short = |value: &str| value.chars().count() <= longest;
     check_metadata(
@@ -220,6 +222,22 @@ fn check_target(field: &str, target: &Target) -> Result<(), Problem> {
         is_short,
         &format!("at most {longest} characters"),
     )
+}
+
+/// With a format's label, the ledger and the markers would look like targets to that format's consumer.
+fn check_secret_labels(labels: &BTreeMap<String, String>) -> Result<(), Problem> {
+    for format in formats::LABELLED {
+        if let Some((key, _)) = formats::label(format) {
+            let message = format!("{key} is only for targets, where their format sets it");
+            require(!labels.contains_key(key), "secretLabels", &message)?;
+        }
+    }
+    check_labels("secretLabels", labels)
+}
+
+fn check_labels(field: &str, labels: &BTreeMap<String, String>) -> Result<(), Problem> {
+    let rule = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end";
+    check_metadata(field, labels, names::is_label_value, rule)
 }
 
 fn check_metadata(

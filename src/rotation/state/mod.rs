@@ -6,7 +6,7 @@ mod doubts;
 pub mod problems;
 mod proofs;
 mod reads;
-mod refusals;
+pub mod refusals;
 mod replay;
 mod runtime;
 mod stored_ledger;
@@ -219,7 +219,15 @@ impl State {
 
     pub(super) fn targets(&self) -> Targets<'_> {
         let RuntimeState { backoffs, nudges, .. } = &self.runtime;
-        Targets { all: &self.target_views, rotation: &self.rotation, ledger: &self.ledger, backoffs, nudges }
+        let endpoints = self.preflight.as_ref().map(|checks| &*checks.endpoints);
+        Targets {
+            all: &self.target_views,
+            rotation: &self.rotation,
+            ledger: &self.ledger,
+            endpoints,
+            backoffs,
+            nudges,
+        }
     }
 
     pub(super) fn into_runtime(self) -> RuntimeState {

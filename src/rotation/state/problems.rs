@@ -89,7 +89,7 @@ fn of_a_slot(rotation: &Rotation, slot: Slot, state: &SlotState) -> Option<Probl
 fn of_the_targets(state: &State) -> impl Iterator<Item = Problem> {
     let targets = state.targets();
     targets.listed().filter(|_| !state.rotation.is_deleted).filter_map(move |target| {
-        match (target.ownership(&state.rotation.owner), targets.state(target)) {
+        match (targets.ownership(target), targets.state(target)) {
             (Err(problem), _) | (_, TargetProgress::NotPassedOn(problem)) => Some(problem),
             _ => None,
         }

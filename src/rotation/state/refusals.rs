@@ -1,18 +1,36 @@
 //! What the user is told when a target is not written.
 
 use crate::{
-    api::{annotation, names::ObjectKey},
-    delivery::{Owner, target::Refusal},
+    api::{Format, annotation, names::ObjectKey},
+    delivery::{
+        Address, Owner,
+        existing::{Flaw, Obstacle, OtherCredential},
+        formats,
+        target::Refusal,
+    },
     rotation::problem::{Problem, Reason},
+    text::{shell_word, some_of},
 };
 
-pub fn explain(refusal: &Refusal, key: &ObjectKey, owner: &Owner) -> Problem {
+/// The command by which a Secret's owner consents to a rotation, confirms a server, or both.
+pub fn consent_command(key: &ObjectKey, rotation: Option<&ObjectKey>, server: Option<&Address>) -> String {
     let ObjectKey { namespace, name } = key;
-    let consent = format!(
-        "kubectl -n {namespace} annotate --overwrite secret {name} {}={}",
-        annotation::ACCEPT_FROM,
-        owner.key
-    );
+    let from = rotation.map(|rotation| format!(" {}={rotation}", annotation::ACCEPT_FROM));
+    let server = server.map(|it| format!(" {}={}", annotation::ACCEPT_SERVER, shell_word(&it.to_string())));
+    let (from, server) = (from.unwrap_or_default(), server.unwrap_or_default());
+    format!("kubectl -n {namespace} annotate --overwrite secret {name}{from}{server}")
+}
+
+/// Whether the Secret's owner still wants the tokens, so that the one in it is kept alive meanwhile.
+pub fn is_an_accident(problem: &Problem) -> bool {
+    matches!(
+        problem.reason,
+        Reason::TargetLostAnnotations | Reason::TargetServerUnconfirmed | Reason::TargetAmbiguous
+    )
+}
+
+pub fn explain(refusal: &Refusal, key: &ObjectKey, owner: &Owner) -> Problem {
+    let (ObjectKey { namespace, name }, consent) = (key, consent_command(key, Some(&owner.key), None));
     match refusal {
         Refusal::Elsewhere => Reason::TargetNoConsent
             .because(format!(
@@ -38,4 +56,105 @@ pub fn explain(refusal: &Refusal, key: &ObjectKey, owner: &Owner) -> Problem {
             .because(format!("Secret {key} belongs to the rotation {other}"))
             .with_hint("choose another name"),
     }
+}
+
+pub fn deleted(key: &ObjectKey, owner: &Owner) -> Problem {
+    Reason::TargetDeleted
+        .because(format!("Secret {key} was someone else's and has been deleted, so it is not created again"))
+        .with_hint(format!(
+            "create it with the annotation {}={}, or take it out of spec.secrets, or delete the rotation",
+            annotation::ACCEPT_FROM,
+            owner.key
+        ))
+}
+
+/// `held` is the revision in the Secret, if that is still in use.
+pub fn lost_annotations(
+    key: &ObjectKey,
+    owner: &Owner,
+    held: Option<i64>,
+    obstacle: Option<&Obstacle>,
+) -> Problem {
+    let fate = match held {
+        Some(revision) => {
+            format!("Revision {revision} in it dies when the wait for delivery reaches its limit")
+        }
+        None => "The token in it has been retired".to_owned(),
+    };
+    let server = obstacle.and_then(Obstacle::server_to_confirm);
+    let command = consent_command(key, Some(&owner.key), server);
+    Reason::TargetLostAnnotations
+        .because(format!(
+            "Secret {key} has lost its annotations, as after `argocd cluster set --annotation`, so delivery to it \
+             has stopped. {fate}"
+        ))
+        .with_hint(match server {
+            Some(_) => format!("if its server still leads to the token's cluster, run {command}"),
+            None => command,
+        })
+}
+
+pub fn in_the_way(obstacle: &Obstacle, key: &ObjectKey) -> Problem {
+    let ObjectKey { namespace, name } = key;
+    let ambiguous = |cause: String| Reason::TargetAmbiguous.because(format!("Secret {key} {cause}"));
+    match obstacle {
+        Obstacle::Unregistered => {
+            let (label, value) = formats::label(Format::ArgoCD).unwrap_or_default();
+            Reason::TargetDeleted
+                .because(format!(
+                    "Secret {key} has lost its label, as when its cluster is deleted in Argo CD, and is not registered again"
+                ))
+                .with_hint(format!(
+                    "delete the rotation, or bring the cluster back with kubectl -n {namespace} label secret {name} {label}={value}"
+                ))
+        }
+        Obstacle::UnknownServer(servers) => {
+            let problem = Reason::TargetServerUnconfirmed.because(format!(
+                "Secret {key} would send the token to {}, which is not known as an address of the token's cluster",
+                some_of(servers)
+            ));
+            problem.with_hint(match obstacle.server_to_confirm() {
+                Some(server) => {
+                    format!("if it leads to that cluster, run {}", consent_command(key, None, Some(server)))
+                }
+                None => {
+                    format!("name the one that leads there in the annotation {}", annotation::ACCEPT_SERVER)
+                }
+            })
+        }
+        Obstacle::Unreadable { key, flaw } => {
+            let flaw = match flaw {
+                Flaw::NotAnObject => "is not a JSON object",
+                Flaw::NotYaml => "cannot be read as one YAML document",
+                Flaw::TooLarge => "is over the limit of 256 KiB, or of 256 entries in a list",
+                Flaw::RepeatedName => "has two clusters, contexts or users of one name",
+            };
+            ambiguous(format!("has a key {key} that {flaw}")).with_hint("mend it, or remove that key")
+        }
+        Obstacle::SeveralKeys(keys) => ambiguous(format!("has kubeconfigs under the keys {}", some_of(keys)))
+            .with_hint("name one in the target's key, or with `create --key`"),
+        Obstacle::NoUser(server) => ambiguous(format!("has a kubeconfig with no user for {server}"))
+            .with_hint("add a context that names that cluster and one of the kubeconfig's users"),
+        Obstacle::SeveralUsers(server) => {
+            ambiguous(format!("has a kubeconfig with several users for {server}"))
+                .with_hint("move the other users' contexts to a kubeconfig of their own")
+        }
+        Obstacle::SharedUser(other) => {
+            ambiguous(format!("has a kubeconfig whose user for this cluster also logs in at {other}"))
+                .with_hint("give each cluster a user of its own")
+        }
+    }
+}
+
+/// What someone should know before a rotation takes a Secret over.
+pub fn removal_of(credential: OtherCredential, key: &ObjectKey) -> String {
+    let (what, rest) = match credential {
+        OtherCredential::ClientCertificate => {
+            ("client certificate", "It stays valid until it expires, since Kubernetes cannot revoke one")
+        }
+        OtherCredential::Password => ("user name and password", "They stay valid"),
+        OtherCredential::Plugin => ("login by a plugin", "That identity keeps its rights"),
+        OtherCredential::TokenFile => ("reference to a token file", "That token stays valid"),
+    };
+    format!("the token replaces the {what} in Secret {key}. {rest}")
 }

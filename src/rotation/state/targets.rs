@@ -2,7 +2,7 @@
 
 use super::{
     backoff::{Backoffs, Task},
-    refusals::explain,
+    refusals::{self, explain},
 };
 use crate::{
     api::{
@@ -10,7 +10,7 @@ use crate::{
         names::{self, ObjectKey},
     },
     delivery::{
-        Owner, StoredSecret,
+        Endpoints, Owner, StoredSecret, existing,
         target::{self, Ownership, Receipt},
     },
     evidence::{Marker, marker_uid},
@@ -19,7 +19,7 @@ use crate::{
     rotation::{
         checks::confirmation::{Awaited, Confirmation, Nudges, PushSecret},
         ledger::{Check, Issued, Ledger, Outgoing},
-        problem::{Problem, Warning},
+        problem::{Problem, Reason, Warning},
         spec::Rotation,
     },
     token::Token,
@@ -73,11 +73,39 @@ impl TargetView {
         self.found.as_ref().is_err_and(|fault| !fault.is_refusal())
     }
 
-    /// On what terms it is written, or why it is not.
-    pub fn ownership(&self, owner: &Owner) -> Result<Ownership, Problem> {
+    /// Whether the Secret may be changed at all, whatever it holds.
+    pub fn consent(&self, owner: &Owner) -> Result<Ownership, Problem> {
         let secret = self.found.as_ref().map_err(|fault| Problem::unread(&self.key, fault))?;
         target::ownership(owner, &self.key, secret.as_ref())
             .map_err(|refusal| explain(&refusal, &self.key, owner))
+    }
+
+    /// On what terms it is given a token, or why it is not. Its content is judged only if `endpoints` are known.
+    pub fn ownership(
+        &self,
+        owner: &Owner,
+        ledger: &Ledger,
+        endpoints: Option<&Endpoints>,
+    ) -> Result<Ownership, Problem> {
+        let obstacle = || existing::plan(self.spec.as_ref()?, self.secret()?, endpoints?).err();
+        match (self.consent(owner), self.secret()) {
+            (Ok(_), None) if ledger.consenting.contains(&self.key) => {
+                Err(refusals::deleted(&self.key, owner))
+            }
+            (Ok(Ownership::Consenting), _) => {
+                obstacle().map_or(Ok(Ownership::Consenting), |it| Err(refusals::in_the_way(&it, &self.key)))
+            }
+            (Err(problem), Some(secret))
+                if problem.reason == Reason::TargetNoConsent
+                    && target::has_no_marks(secret)
+                    && !self.carried.is_empty()
+                    && !self.has_a_strange_token(ledger) =>
+            {
+                let held = ledger.in_use().find(|issued| self.carries(issued)).map(|issued| issued.revision);
+                Err(refusals::lost_annotations(&self.key, owner, held, obstacle().as_ref()))
+            }
+            (consent, _) => consent,
+        }
     }
 
     pub fn carries(&self, issued: &Issued) -> bool {
@@ -121,6 +149,8 @@ pub struct Targets<'a> {
     pub all: &'a [TargetView],
     pub rotation: &'a Rotation,
     pub ledger: &'a Ledger,
+    /// Absent until the preflight has run.
+    pub(super) endpoints: Option<&'a Endpoints>,
     pub(super) backoffs: &'a Backoffs,
     pub(super) nudges: &'a Nudges,
 }
@@ -135,8 +165,12 @@ impl<'a> Targets<'a> {
         self.all.iter().filter(move |target| self.backoffs.allow(&Task::Target(target.key.clone())))
     }
 
+    pub fn ownership(self, target: &TargetView) -> Result<Ownership, Problem> {
+        target.ownership(&self.rotation.owner, self.ledger, self.endpoints)
+    }
+
     pub fn state(self, target: &TargetView) -> TargetProgress {
-        if let Err(problem) = target.ownership(&self.rotation.owner) {
+        if let Err(problem) = self.ownership(target) {
             return TargetProgress::Failed(problem);
         }
         if let Some(backoff) = self.backoffs.get(&Task::Target(target.key.clone())) {
@@ -180,7 +214,10 @@ impl<'a> Targets<'a> {
         if target.found.is_err() {
             return true;
         }
-        if target.ownership(&self.rotation.owner).is_err() || self.receipt(target).is_some() {
+        if let Err(problem) = self.ownership(target) {
+            return refusals::is_an_accident(&problem) && target.carries(previous);
+        }
+        if self.receipt(target).is_some() {
             return false;
         }
         // A paused operator can still write the previous token here, until our own write has landed or was
@@ -194,7 +231,7 @@ impl<'a> Targets<'a> {
 
     fn is_unconfirmed(self, target: &TargetView) -> bool {
         target.confirmation.is_wanted()
-            && target.ownership(&self.rotation.owner).is_ok()
+            && self.ownership(target).is_ok()
             && self.state(target) != TargetProgress::Delivered
     }
 }

@@ -7,13 +7,15 @@ mod plan;
 mod request;
 mod target;
 
+use std::collections::BTreeMap;
+
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 pub use self::request::Request;
 use self::{
     plan::{ClusterFacts, Existing, Facts, Issuer, Plan},
-    target::{Candidates, Choice},
+    target::{Candidates, Choice, Takeover},
 };
 use super::{
     ClusterHandle, Error, clusters,
@@ -26,11 +28,11 @@ use crate::{
         Condition, Format, RemoteCluster, annotation,
         names::{self, ObjectKey},
     },
-    cluster::{Cluster, ObjectRef},
+    cluster::{Cluster, ObjectRef, PublicEndpoint},
     consent,
     delivery::formats,
     hub,
-    rotation::Rotation,
+    rotation::{Rotation, spec::remote::endpoints_of, state::refusals},
 };
 
 /// A plan, and the clusters to which it applies.
@@ -51,6 +53,8 @@ pub struct Created {
     pub home: String,
     /// The Secret of the legacy token that the target held.
     pub replaced_legacy_token: Option<ObjectKey>,
+    /// The Secrets of the legacy tokens that the target still holds, under other keys.
+    pub legacy_tokens_in_use: Vec<ObjectKey>,
 }
 
 impl<'a> Create<'a> {
@@ -83,7 +87,7 @@ impl<'a> Create<'a> {
             },
             existing: match session.read(&request.key).await? {
                 Some(stored) => Existing::Rotation(Box::new(stored)),
-                None => Existing::Secrets(Box::new(read_candidates(home, request).await?)),
+                None => Existing::Secrets(Box::new(read_candidates(home, request, cluster.as_ref()).await?)),
             },
             cluster,
         };
@@ -104,12 +108,19 @@ impl<'a> Create<'a> {
             progress.note(&format!("On the remote, add {entry} to {list} of ServiceAccount {account}."));
         }
         // As a manifest, this part of the Secret would make `kubectl apply` remove the rest.
-        if let Some(secret @ ObjectKey { namespace, name }) = self.taken_over() {
+        if let Some(Takeover { secret, needs_consent, server, .. }) = self.takeover()
+            && (*needs_consent || server.is_some())
+        {
+            let command = refusals::consent_command(secret, needs_consent.then_some(key), server.as_ref());
+            let check = server
+                .as_ref()
+                .map(|server| format!(", and confirm that {server} leads to the token's cluster"));
             progress.note(&format!(
-                "Secret {secret} exists and must consent: kubectl -n {namespace} annotate secret {name} {}={key}",
-                annotation::ACCEPT_FROM
+                "Secret {secret} exists and must consent{}: {command}",
+                check.unwrap_or_default()
             ));
         }
+        self.warn();
         let consent =
             Vec::from_iter(self.plan.new_consent.clone().map(|list| json!(consent::account(account, list))));
         let at_home = [self.grant_at_home.clone(), vec![self.plan.rotation.object.clone()]].concat();
@@ -121,30 +132,29 @@ impl<'a> Create<'a> {
         }
     }
 
-    /// The Secret whose credential the rotation replaces, though that Secret has not consented yet.
-    pub fn taken_over(&self) -> Option<&ObjectKey> {
-        self.plan
-            .target
-            .as_ref()
-            .filter(|target| target.lacking_consent().is_some())
-            .map(|target| &target.key)
+    /// What the caller has to agree to before [`Self::run`], if anything. It completes "this would".
+    pub fn question(&self) -> Option<String> {
+        Some(self.takeover()?.action(self.request, &self.home.to_string()))
     }
 
-    /// Fails if admission would refuse the rotation, and warns if the target's consumers would become someone else.
+    fn takeover(&self) -> Option<&Takeover> {
+        self.plan.target.as_ref()?.takeover.as_ref()
+    }
+
+    /// Fails if admission would refuse the rotation, and warns of what taking its Secret over changes.
     pub async fn check(&self) -> Result<(), Error> {
-        let (home, account) = (self.home, &self.request.account);
-        let Some(target) = &self.plan.target else { return Ok(()) };
-        home.cluster
-            .try_object(&self.plan.rotation.object)
-            .await
-            .map_err(home.cannot("create the rotation"))?;
-        if let Some(user) = target.other_user(account) {
-            home.progress.warn(&format!(
-                "Secret {} holds a token of {user}, whose rights may differ from those of {account}",
-                target.key
-            ));
+        if self.plan.target.is_some() {
+            let tried = self.home.cluster.try_object(&self.plan.rotation.object).await;
+            tried.map_err(self.home.cannot("create the rotation"))?;
         }
+        self.warn();
         Ok(())
+    }
+
+    fn warn(&self) {
+        for warning in self.plan.target.iter().flat_map(|target| target.warnings(&self.request.account)) {
+            self.home.progress.warn(&warning);
+        }
     }
 
     /// Call [`Self::check`] first. Returns once the rotation is ready.
@@ -157,8 +167,8 @@ impl<'a> Create<'a> {
             issuer.apply_all(&plan.grant_on_remote).await?;
         }
         home.apply_all(&self.grant_at_home).await?;
-        if let Some(target) = &plan.target {
-            self.add_consent_to(target).await?;
+        if plan.target.is_some() {
+            self.annotate_target().await?;
             home.apply(&plan.rotation.object).await?;
         }
         let rotation = self.await_ready(waiter).await?;
@@ -166,20 +176,23 @@ impl<'a> Create<'a> {
             home.progress.warn(&warning.message);
         }
         let replaced_legacy_token = plan.target.as_ref().and_then(Choice::legacy_secret);
-        Ok(Created { rotation, home: home.to_string(), replaced_legacy_token })
+        let legacy_tokens_in_use = plan.target.iter().flat_map(Choice::legacy_secrets_in_use).collect();
+        Ok(Created { rotation, home: home.to_string(), replaced_legacy_token, legacy_tokens_in_use })
     }
 
     /// Fails if the Secret has changed since it was checked.
-    async fn add_consent_to(&self, target: &Choice) -> Result<(), Error> {
-        let Some(stored) = target.lacking_consent() else { return Ok(()) };
-        let (home, rotation, secret) = (self.home, &self.request.key, ObjectRef::core("Secret", &target.key));
-        let annotations = json!({annotation::ACCEPT_FROM: rotation.to_string()});
-        let patch = json!({"metadata": {"resourceVersion": stored.version, "annotations": annotations}});
+    async fn annotate_target(&self) -> Result<(), Error> {
+        let Some(Takeover { secret, version, server, .. }) = self.takeover() else { return Ok(()) };
+        let (home, rotation, secret) = (self.home, &self.request.key, ObjectRef::core("Secret", secret));
+        let mut annotations = BTreeMap::from([(annotation::ACCEPT_FROM, rotation.to_string())]);
+        annotations.extend(server.as_ref().map(|server| (annotation::ACCEPT_SERVER, server.to_string())));
+        let patch = json!({"metadata": {"resourceVersion": version, "annotations": annotations}});
         home.cluster
             .patch_object(&secret, &patch)
             .await
             .map_err(home.cannot(format!("annotate {secret}")))?;
-        home.did(format!("{secret} now accepts the rotation {rotation}"));
+        let there = server.as_ref().map(|server| format!(", for the server {server}")).unwrap_or_default();
+        home.did(format!("{secret} now accepts the rotation {rotation}{there}"));
         Ok(())
     }
 
@@ -220,12 +233,27 @@ async fn read_cluster(
     })
 }
 
-async fn read_candidates(home: ClusterHandle<'_>, request: &Request) -> Result<Candidates, Error> {
+async fn read_candidates(
+    home: ClusterHandle<'_>,
+    request: &Request,
+    cluster: Option<&RemoteCluster>,
+) -> Result<Candidates, Error> {
     let named = home.read_secret(&target::named(request)).await?;
-    if named.is_some() || request.format != Some(Format::ArgoCD) || request.remote.is_none() {
-        return Ok(Candidates { named, of_argocd: Vec::new() });
+    let endpoints = cluster.map(|cluster| endpoints_of(&cluster.spec)).unwrap_or_default();
+    let mut candidates = Candidates { named, endpoints, ..Candidates::default() };
+    if candidates.named.is_some() && request.format.is_some_and(formats::has_address) {
+        if cluster.is_some() {
+            // This list only guards against a slip, so a caller who may not read it goes on without.
+            candidates.other_clusters = clusters::list(home).await.unwrap_or_default();
+        } else {
+            let resolved = PublicEndpoint::default().resolve(home.cluster).await;
+            candidates.endpoints = resolved.map_err(home.cannot("find the cluster's address"))?;
+        }
+    } else if candidates.named.is_none() && request.format == Some(Format::ArgoCD) && cluster.is_some() {
+        let label = formats::label(Format::ArgoCD).map(|(key, value)| format!("{key}={value}"));
+        let listed =
+            home.cluster.list_secrets(Some(&request.key.namespace), label.as_deref(), |_| true).await;
+        candidates.of_argocd = listed.map_err(home.cannot("list Argo CD's cluster Secrets"))?;
     }
-    let label = formats::label(Format::ArgoCD).map(|(key, value)| format!("{key}={value}"));
-    let listed = home.cluster.list_secrets(Some(&request.key.namespace), label.as_deref(), |_| true).await;
-    Ok(Candidates { named, of_argocd: listed.map_err(home.cannot("list Argo CD's cluster Secrets"))? })
+    Ok(candidates)
 }

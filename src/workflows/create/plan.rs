@@ -9,10 +9,11 @@ use super::{
 };
 use crate::{
     api::{
-        Format, RemoteCluster,
+        Format, RemoteCluster, Target,
         names::{ObjectKey, RotationNames},
     },
     consent,
+    delivery::formats,
     hub::{self, Purpose, ReachedRemote, Refusal},
     rotation::grants,
     workflows::{Error, new_rotation::NewRotation, session::Listed},
@@ -114,8 +115,8 @@ pub fn plan(request: &Request, facts: Facts) -> Result<Plan, Error> {
             (NewRotation::new(key.clone(), stored.object["spec"].clone(), hub_name), None)
         }
         Existing::Secrets(candidates) => {
-            let choice = Choice::make(request, *candidates, &facts.home, cluster)?;
-            (NewRotation::of_spec(key.clone(), &request.spec(choice.target()), hub_name), Some(choice))
+            let choice = Choice::make(request, *candidates, &facts.home)?;
+            (NewRotation::of_spec(key.clone(), &request.spec(choice.target.clone()), hub_name), Some(choice))
         }
     };
     let rotation = rotation.map_err(|error| Error { hint: error.hint, ..Error::wrong_call(error.cause) })?;
@@ -136,14 +137,20 @@ fn check_same(Listed { rotation, object }: &Listed, asked: &Request) -> Result<(
     }
     // With ArgoCD, the Secret that Argo CD had may have been taken in place of the one that was named.
     let secret = asked.secret.as_ref().filter(|_| asked.format != Some(Format::ArgoCD));
-    let has_target = spec.targets.iter().any(|(_, target)| {
+    let is_meant = |target: &&Target| {
         secret.is_none_or(|name| *name == target.name)
             && asked.format.is_none_or(|format| format == target.format)
-    });
+    };
+    let meant = || spec.targets.iter().map(|(_, target)| target).filter(is_meant);
+    let has_key = |key: &String| meant().any(|target| formats::main_key(target) == key);
+    let has_label = |(key, value)| spec.secret_labels.get(key) == Some(value);
     let agreements = [
         ("--remote", spec.cluster == asked.remote),
         ("--service-account", spec.service_account == asked.account),
-        ("--secret or --format", has_target),
+        ("--secret or --format", meant().next().is_some()),
+        ("--key", asked.secret_key.as_ref().is_none_or(has_key)),
+        ("--await-ack", !asked.await_ack || meant().any(|target| target.await_ack)),
+        ("--label", asked.secret_labels.iter().all(has_label)),
         ("--lifetime", asked.lifetime.is_none_or(|lifetime| lifetime == spec.asked.lifetime)),
         ("--rotate-every", asked.rotate_every.is_none() || asked.rotate_every == spec.rotate_every),
         ("--grace-period", asked.grace_period.is_none_or(|grace| spec.grace() == grace.into())),
@@ -160,9 +167,10 @@ mod tests {
     use super::*;
     use crate::{
         api::{Window, annotation},
-        delivery::{Hidden, StoredSecret},
+        delivery::{Endpoints, Hidden, Server, StoredSecret},
         hub::testing::cluster,
         rbac::Principal,
+        token::Token,
     };
 
     fn request() -> Request {
@@ -172,6 +180,9 @@ mod tests {
             remote: None,
             secret: None,
             format: None,
+            secret_key: None,
+            secret_labels: Default::default(),
+            await_ack: false,
             lifetime: None,
             rotate_every: None,
             grace_period: None,
@@ -188,7 +199,7 @@ mod tests {
     }
 
     fn secrets(named: Option<StoredSecret>) -> Existing {
-        Existing::Secrets(Box::new(Candidates { named, of_argocd: Vec::new() }))
+        Existing::Secrets(Box::new(Candidates { named, ..Candidates::default() }))
     }
 
     #[track_caller]
@@ -215,8 +226,8 @@ mod tests {
             ("belongs to the rotation ci/other", |it| {
                 it.annotations.insert(annotation::ROTATION.into(), "ci/other".into());
             }),
-            ("has proxyUrl in its config", |it| {
-                it.data.insert("config".into(), Hidden::new(r#"{"proxyUrl": "https://p"}"#));
+            ("has a key config that is not a JSON object", |it| {
+                it.data.insert("config".into(), Hidden::new("bearerToken: t"));
             }),
         ];
         for (expected, change) in table {
@@ -224,6 +235,80 @@ mod tests {
             change(&mut secret);
             let request = Request { format: Some(Format::ArgoCD), ..request() };
             assert_refused(plan_with(&request, secrets(Some(secret))), expected);
+        }
+    }
+
+    #[test]
+    fn the_server_of_a_secret_is_confirmed_unless_it_is_known_to_be_this_cluster_or_another() {
+        let question = |remote: Option<&str>, url: &str| {
+            let request =
+                Request { remote: remote.map(str::to_owned), format: Some(Format::ArgoCD), ..request() };
+            let data = [("server".to_owned(), Hidden::new(url))].into();
+            let mut other = cluster("staging", None);
+            other.spec.server = "https://staging.example".into();
+            let at = |url: &str| Server { url: url.into(), ..Server::default() };
+            let public = at("https://prod.example");
+            let in_cluster = if remote.is_some() { public.clone() } else { at(formats::IN_CLUSTER_URL) };
+            let candidates = Candidates {
+                named: Some(StoredSecret { is_opaque: true, data, ..StoredSecret::default() }),
+                endpoints: Endpoints { public, in_cluster, ..Endpoints::default() },
+                other_clusters: vec![other],
+                ..Candidates::default()
+            };
+            Choice::make(&request, candidates, "the hub")
+                .map(|it| it.takeover.unwrap().action(&request, "the hub"))
+        };
+        for (remote, url, ending) in [
+            (Some("prod"), "https://prod.example/?a=b", "in Secret ci/app-token on the hub"),
+            (
+                Some("prod"),
+                "https://u:p@gw?t=1",
+                "server https://gw leads to the cluster prod, whose tokens go there",
+            ),
+            (None, formats::IN_CLUSTER_URL, "in Secret ci/app-token on the hub"),
+            (
+                None,
+                "https://prod.example",
+                "https://prod.example leads to this cluster, whose tokens go there",
+            ),
+        ] {
+            let question = question(remote, url).unwrap();
+            assert!(question.ends_with(ending), "{question}");
+        }
+        assert_refused(question(Some("prod"), "https://staging.example"), "is for the cluster staging");
+        assert_refused(question(Some("prod"), formats::IN_CLUSTER_URL), "is for the hub itself");
+    }
+
+    #[test]
+    fn a_legacy_token_under_another_key_is_named_and_is_not_yet_to_be_retired() {
+        let claims = json!({
+            "sub": "system:serviceaccount:ci:deployer", "kubernetes.io/serviceaccount/secret.name": "old",
+        });
+        let token = Hidden::new(Token::with_claims(&claims).expose());
+        let stored =
+            StoredSecret { is_opaque: true, data: [("jwt".into(), token)].into(), ..Default::default() };
+        let choice = |key: Option<&str>| {
+            let request = Request { secret_key: key.map(str::to_owned), ..request() };
+            plan_with(&request, secrets(Some(stored.clone()))).unwrap().target.unwrap()
+        };
+        let (missed, found, old) = (choice(None), choice(Some("jwt")), ObjectKey::new("ci", "old"));
+        assert!(
+            missed.warnings(&request().account)[0].starts_with("the key jwt of Secret ci/app-token holds")
+        );
+        assert_eq!((missed.legacy_secret(), missed.legacy_secrets_in_use()), (None, vec![old.clone()]));
+        assert_eq!((found.legacy_secret(), found.warnings(&request().account)), (Some(old), vec![]));
+    }
+
+    #[test]
+    fn secret_labels_are_valid_and_neither_the_operators_nor_a_formats() {
+        for (key, value, expected) in [
+            ("a b", "c", "must be a key such as team"),
+            ("team", "a b", "the value must be at most 63"),
+            ("tokenrotor.dev/role", "x", "are the operator's own"),
+            ("argocd.argoproj.io/secret-type", "cluster", "is only for targets"),
+        ] {
+            let request = Request { secret_labels: [(key.into(), value.into())].into(), ..request() };
+            assert_refused(plan_with(&request, secrets(None)), expected);
         }
     }
 
@@ -241,6 +326,9 @@ mod tests {
             ("--remote", Request { remote: Some("prod".into()), ..request() }),
             ("--service-account", Request { account: ObjectKey::new("ci", "other"), ..request() }),
             ("--secret or --format", Request { secret: Some("other".into()), ..request() }),
+            ("--key", Request { secret_key: Some("jwt".into()), ..request() }),
+            ("--await-ack", Request { await_ack: true, ..request() }),
+            ("--label", Request { secret_labels: [("team".into(), "ci".into())].into(), ..request() }),
             ("--lifetime", Request { lifetime: Some(time), ..request() }),
             ("--rotate-every", Request { rotate_every: Some(time), ..request() }),
             ("--grace-period", Request { grace_period: Some(time), ..request() }),

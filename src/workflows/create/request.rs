@@ -1,5 +1,7 @@
 //! The rotation that the caller asks for.
 
+use std::collections::BTreeMap;
+
 use crate::{
     api::{Duration, Format, Remote, Target, TokenRotationSpec, Window, names::ObjectKey},
     rbac::Principal,
@@ -13,6 +15,10 @@ pub struct Request {
     pub remote: Option<String>,
     pub secret: Option<String>,
     pub format: Option<Format>,
+    /// The key of the Secret that gets the token.
+    pub secret_key: Option<String>,
+    pub secret_labels: BTreeMap<String, String>,
+    pub await_ack: bool,
     pub lifetime: Option<Duration>,
     pub rotate_every: Option<Duration>,
     pub grace_period: Option<Duration>,
@@ -34,6 +40,7 @@ impl Request {
             grace_period: self.grace_period,
             windows: self.windows.clone(),
             secrets: Some(vec![target]),
+            secret_labels: self.secret_labels.clone(),
             ..TokenRotationSpec::new(&self.account.name)
         }
     }

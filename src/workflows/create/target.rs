@@ -1,21 +1,31 @@
-//! Which Secret a new rotation writes to, and whether that Secret has yet to consent. Pure.
+//! Which Secret a new rotation writes to, and what its owner has to agree to first. Pure.
+
+use kube::ResourceExt;
 
 use super::{argocd, request::Request};
 use crate::{
-    api::{Endpoint, Format, RemoteCluster, Target, names::ObjectKey},
+    api::{Endpoint, RemoteCluster, Target, annotation, names::ObjectKey},
     delivery::{
-        Owner, StoredSecret,
-        target::{Refusal, carried_tokens, ownership},
+        Address, Endpoints, Owner, StoredSecret,
+        existing::{self, Edit, OtherCredential},
+        formats,
+        target::{MAX_CARRIED, Ownership, Refusal, ownership},
     },
-    token,
+    rotation::{spec::remote::endpoints_of, state::refusals},
+    token::{self, Token},
     workflows::Error,
 };
 
+#[derive(Default)]
 pub struct Candidates {
     /// The Secret at [`named`].
     pub named: Option<StoredSecret>,
     /// Argo CD's cluster Secrets. The one for this cluster is taken in place of a new Secret.
     pub of_argocd: Vec<(ObjectKey, StoredSecret)>,
+    /// Those of the token's cluster. For a local one they are a guess, since the operator's flags are not known.
+    pub endpoints: Endpoints,
+    /// The hub's other clusters, as far as the caller may list them.
+    pub other_clusters: Vec<RemoteCluster>,
 }
 
 /// The target that the caller names, or the default.
@@ -27,79 +37,177 @@ pub struct Choice {
     pub key: ObjectKey,
     /// It was found among Argo CD's Secrets, and not by its name.
     pub is_argocds: bool,
-    format: Format,
-    endpoint: Endpoint,
-    stored: Option<StoredSecret>,
-    needs_consent: bool,
+    /// Its entry in `spec.secrets`.
+    pub target: Target,
+    /// Present if the Secret exists, and someone has to agree to what is done to it.
+    pub takeover: Option<Takeover>,
+    /// The tokens in the Secret that the rotation's first one replaces.
+    replaced: Vec<Token>,
+    /// The tokens in the Secret's other keys, each with its key.
+    kept: Vec<(String, Token)>,
+}
+
+pub struct Takeover {
+    pub secret: ObjectKey,
+    /// The Secret's, as it was judged.
+    pub version: String,
+    pub needs_consent: bool,
+    /// The server in the Secret that is to be confirmed as the token's cluster.
+    pub server: Option<Address>,
+    pub removed: Vec<OtherCredential>,
+}
+
+impl Takeover {
+    /// Completes "this would". `home` is the cluster of the Secret.
+    pub fn action(&self, request: &Request, home: &str) -> String {
+        let replace = format!("let the rotation replace the credential in Secret {} on {home}", self.secret);
+        let Some(server) = &self.server else { return replace };
+        let cluster =
+            request.remote.as_ref().map_or("this cluster".to_owned(), |it| format!("the cluster {it}"));
+        format!("{replace}, and confirm that its server {server} leads to {cluster}, whose tokens go there")
+    }
 }
 
 impl Choice {
-    pub fn make(
-        request: &Request,
-        candidates: Candidates,
-        home: &str,
-        cluster: Option<&RemoteCluster>,
-    ) -> Result<Self, Error> {
-        let found = cluster.map(|cluster| argocd::find(candidates.of_argocd, cluster)).transpose()?.flatten();
-        let (format, is_argocds) = (request.format.unwrap_or_default(), found.is_some());
-        let (key, stored) = found.map_or((named(request), candidates.named), |(key, it)| (key, Some(it)));
+    pub fn make(request: &Request, mut candidates: Candidates, home: &str) -> Result<Self, Error> {
+        let of_argocd = std::mem::take(&mut candidates.of_argocd);
+        let found = request.remote.as_ref().map(|name| argocd::find(of_argocd, name, &candidates.endpoints));
+        let found = found.transpose()?.flatten();
+        let is_argocds = found.is_some();
+        let (key, stored) =
+            found.map_or((named(request), candidates.named.take()), |(key, it)| (key, Some(it)));
+        let target = Target {
+            format: request.format.unwrap_or_default(),
+            key: request.secret_key.clone(),
+            await_ack: request.await_ack,
+            ..Target::new(&key.name)
+        };
+        let mut choice =
+            Self { key, is_argocds, target, takeover: None, replaced: Vec::new(), kept: Vec::new() };
+        if let Some(stored) = stored {
+            choice.take_over(request, &stored, &candidates, home)?;
+        }
+        Ok(choice)
+    }
 
-        let about =
-            |error: Error| Error { cause: format!("Secret {key} on {home} {}", error.cause), ..error };
-        let unusable = |cause: &str| about(Error::failed(cause).with_hint("pass another --secret"));
-        let needs_consent = match ownership(&Owner::new(request.key.clone(), ""), &key, stored.as_ref()) {
+    fn take_over(
+        &mut self,
+        request: &Request,
+        stored: &StoredSecret,
+        candidates: &Candidates,
+        home: &str,
+    ) -> Result<(), Error> {
+        let key = self.key.clone();
+        let unusable = |cause: &str| {
+            Err(Error::failed(format!("Secret {key} on {home} {cause}")).with_hint("pass another --secret"))
+        };
+        let ownership = ownership(&Owner::new(request.key.clone(), ""), &key, Some(stored));
+        let needs_consent = match &ownership {
             Ok(_) => false,
             Err(Refusal::NoConsent | Refusal::Elsewhere) => true,
-            Err(Refusal::NotOpaque) => return Err(unusable("is not of type Opaque")),
-            Err(Refusal::LegacyToken) => return Err(unusable("holds a legacy token, and is never written")),
-            Err(Refusal::Tombstone) => {
-                return Err(unusable("keeps a retired legacy token dead, and must stay"));
-            }
-            Err(Refusal::TakenBy(other)) => {
-                return Err(unusable(&format!("belongs to the rotation {other}")));
-            }
+            Err(Refusal::NotOpaque) => return unusable("is not of type Opaque"),
+            Err(Refusal::LegacyToken) => return unusable("holds a legacy token, and is never written"),
+            Err(Refusal::Tombstone) => return unusable("keeps a retired legacy token dead, and must stay"),
+            Err(Refusal::TakenBy(other)) => return unusable(&format!("belongs to the rotation {other}")),
         };
-        let endpoint = match &stored {
-            Some(stored) if stored.is_immutable => return Err(unusable("is immutable")),
-            Some(stored) if format == Format::ArgoCD => {
-                argocd::check(stored, cluster, needs_consent).map_err(about)?
-            }
-            _ => Endpoint::Public,
-        };
-        Ok(Self { key, is_argocds, format, endpoint, stored, needs_consent })
-    }
-
-    /// Its entry in `spec.secrets`.
-    pub fn target(&self) -> Target {
-        Target {
-            name: self.key.name.clone(),
-            format: self.format,
-            endpoint: self.endpoint,
-            ..Target::default()
+        if stored.is_immutable {
+            return unusable("is immutable");
         }
+        let is_local = request.remote.is_none();
+        let (edit, mut server) = match ownership {
+            Ok(Ownership::Own) => (None, None),
+            _ => self.plan_edit(stored, &candidates.endpoints)?,
+        };
+        if let Some(server) = server.as_ref() {
+            let is_there = |it: &&RemoteCluster| endpoints_of(&it.spec).at(server).is_some();
+            if let Some(other) = candidates.other_clusters.iter().find(is_there) {
+                return unusable(&format!("is for the cluster {}, at {server}", other.name_any()));
+            }
+            if server.is_in_cluster() {
+                return unusable(&format!("is for the hub itself, at {server}"));
+            }
+        }
+        let address = edit.as_ref().map(|edit| edit.address().clone());
+        let address = address.or_else(|| Some(Address::of(&formats::server_in(&self.target, stored)?.url)));
+        if is_local && address.as_ref().is_some_and(Address::is_in_cluster) {
+            self.target.endpoint = Endpoint::InCluster;
+        } else if is_local && needs_consent && edit.is_some() {
+            // The operator may know its cluster by other addresses than the caller does.
+            server = address.filter(|address| existing::confirmed_server(stored).as_ref() != Some(address));
+        }
+
+        let written = edit.as_ref().map_or(formats::main_key(&self.target), |edit| &edit.key).to_owned();
+        if written != formats::main_key(&self.target) {
+            self.target.key = Some(written.clone());
+        }
+        let tokens = stored.data.iter().flat_map(|(key, value)| {
+            Token::find_all(value.expose()).take(MAX_CARRIED).map(|token| (key.clone(), token))
+        });
+        let (overwritten, kept): (Vec<_>, _) = tokens.partition(|(key, _)| *key == written);
+        self.kept = kept;
+        self.replaced = match &edit {
+            Some(edit) => Vec::from_iter(edit.replaced_token()),
+            None => overwritten.into_iter().map(|(_, token)| token).collect(),
+        };
+        let removed = edit.map(|edit| edit.other_credentials()).unwrap_or_default();
+        if needs_consent || server.is_some() || !removed.is_empty() {
+            let version = stored.version.clone();
+            self.takeover = Some(Takeover { secret: key, version, needs_consent, server, removed });
+        }
+        Ok(())
     }
 
-    /// The Secret, if it exists and has not consented.
-    pub fn lacking_consent(&self) -> Option<&StoredSecret> {
-        self.stored.as_ref().filter(|_| self.needs_consent)
+    /// What the operator would do to the Secret, and the server that has to be confirmed for that.
+    fn plan_edit(
+        &self,
+        stored: &StoredSecret,
+        endpoints: &Endpoints,
+    ) -> Result<(Option<Edit>, Option<Address>), Error> {
+        let mut planned = existing::plan(&self.target, stored, endpoints);
+        let server = planned.as_ref().err().and_then(|obstacle| obstacle.server_to_confirm()).cloned();
+        if let Some(server) = &server {
+            let mut confirmed = stored.clone();
+            confirmed.annotations.insert(annotation::ACCEPT_SERVER.to_owned(), server.to_string());
+            planned = existing::plan(&self.target, &confirmed, endpoints);
+        }
+        Ok((planned.map_err(|obstacle| refusals::in_the_way(&obstacle, &self.key))?, server))
     }
 
-    /// Whose token a Secret without consent holds, if that is not this account.
-    pub fn other_user(&self, account: &ObjectKey) -> Option<String> {
+    /// What the caller should know before agreeing.
+    pub fn warnings(&self, account: &ObjectKey) -> Vec<String> {
+        let (Some(takeover), key) = (&self.takeover, &self.key) else { return Vec::new() };
         let user = token::username(&account.namespace, &account.name);
-        carried_tokens(self.lacking_consent()?)
-            .iter()
-            .map(|it| it.claims().sub.clone())
-            .find(|sub| *sub != user)
+        let mut warnings = Vec::from_iter(takeover.removed.iter().map(|it| refusals::removal_of(*it, key)));
+        warnings.extend(self.replaced.iter().map(|it| &it.claims().sub).find(|sub| **sub != user).map(
+            |other| {
+                format!(
+                    "Secret {key} holds a token of {other}, whose rights may differ from those of {account}"
+                )
+            },
+        ));
+        warnings.extend(self.kept.first().map(|(entry, _)| {
+            format!(
+                "the key {entry} of Secret {key} holds a token that the rotation does not replace: \
+                 if it should, pass another --format or --key"
+            )
+        }));
+        warnings
     }
 
-    /// Where the token that the Secret held is kept by its own cluster, if it is a legacy one.
+    /// Where the token that the Secret no longer holds is kept by its own cluster, if it is a legacy one.
     pub fn legacy_secret(&self) -> Option<ObjectKey> {
-        carried_tokens(self.stored.as_ref()?).iter().find_map(|token| {
-            let (namespace, _) = token.claims().account()?;
-            // People paste it into a shell, and anyone who can edit the Secret can write such claims.
-            Some(ObjectKey::new(namespace, token.claims().legacy_secret.as_ref()?))
-                .filter(ObjectKey::is_valid)
-        })
+        let gone = self.replaced.iter().filter(|token| self.kept.iter().all(|(_, kept)| kept != *token));
+        gone.filter_map(legacy_secret_of).next()
     }
+
+    /// Where the legacy tokens that the Secret still holds are kept by their own cluster.
+    pub fn legacy_secrets_in_use(&self) -> Vec<ObjectKey> {
+        self.kept.iter().filter_map(|(_, token)| legacy_secret_of(token)).collect()
+    }
+}
+
+fn legacy_secret_of(token: &Token) -> Option<ObjectKey> {
+    let (namespace, _) = token.claims().account()?;
+    // People paste it into a shell, and anyone who can edit the Secret can write such claims.
+    Some(ObjectKey::new(namespace, token.claims().legacy_secret.as_ref()?)).filter(ObjectKey::is_valid)
 }

@@ -36,7 +36,7 @@ impl From<CheckResult> for TestMint {
 
 pub async fn run(
     cluster: &Cluster,
-    Manifest { key, spec, .. }: &Manifest,
+    manifest @ Manifest { key, spec, .. }: &Manifest,
     operator: &Principal,
 ) -> Result<TestMint, Error> {
     if let Some(webhook) = &spec.asked.webhook {
@@ -44,7 +44,8 @@ pub async fn run(
     }
     let suffix = format!("-preflight-{:x}", cluster.now().timestamp_micros());
     let marker = spec.service_account.sibling(names::with_suffix(&key.name, &suffix));
-    let uid = match cluster.write_secret(&marker, None, &SecretPatch::for_role(SecretRole::Marker)).await {
+    let marks = SecretPatch::for_role(SecretRole::Marker).labelled_for(&manifest.owner());
+    let uid = match cluster.write_secret(&marker, None, &marks).await {
         Ok(secret) => secret.uid,
         Err(fault) => return Ok(CheckResult::not_made(Check::Token, fault)?.into()),
     };

@@ -78,7 +78,7 @@ async fn check_all(
     let mut checks = vec![rights::check_at_home(home, manifest, operator).await?];
     checks.extend(objects::names(home, issuer.map(|(issuer, _)| issuer), manifest).await);
     for (target, wanted) in &spec.targets {
-        checks.push(objects::target(home, &manifest.owner(), target, wanted).await?);
+        checks.push(objects::target(home, manifest, target, wanted).await?);
     }
     let Some((cluster, operator)) = issuer else {
         checks.extend(windows::check(manifest, None, home.now()));

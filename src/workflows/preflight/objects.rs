@@ -4,16 +4,20 @@ use super::result::{Check, CheckResult};
 use crate::{
     api::{Binding, Slot, Target, names::ObjectKey},
     cluster::{Cluster, PublicEndpoint},
-    delivery::{Owner, target::push_secret_of},
+    delivery::{
+        Endpoints, existing,
+        target::{Ownership, push_secret_of},
+    },
     evidence::SlotState,
     fault::Found,
     rotation::{
-        Manifest, Problem, TargetView, ValidSpec,
+        Manifest, Problem, Reason, TargetView, ValidSpec,
         checks::preflight::{Account, account_problem},
         report::warnings,
-        state::problems::name_taken,
+        spec::remote::endpoints_of,
+        state::{problems::name_taken, refusals},
     },
-    workflows::{Error, Grade, legacy::LegacyTokens},
+    workflows::{Error, Grade, legacy::LegacyTokens, remote, stored_tokens::read_any_ledger},
 };
 
 pub fn consent(manifest: &Manifest, stored: Found<Account>) -> Result<CheckResult, Error> {
@@ -71,7 +75,7 @@ pub async fn names(home: &Cluster, issuer: Option<&Cluster>, manifest: &Manifest
 
 pub async fn target(
     cluster: &Cluster,
-    owner: &Owner,
+    manifest: &Manifest,
     key: &ObjectKey,
     spec: &Target,
 ) -> Result<CheckResult, Error> {
@@ -85,11 +89,32 @@ pub async fn target(
     }
     let is_immutable = matches!(&secret, Ok(Some(secret)) if secret.is_immutable);
     let view = TargetView::new(key.clone(), Some(spec.clone()), secret, push_secret);
-    let problem = view.ownership(owner).and_then(|_| view.confirmation.usable_push_secret()).err();
+    let ledger = read_any_ledger(cluster, &manifest.key).await.unwrap_or_default();
+    let endpoints = endpoints(cluster, &manifest.spec).await;
+    let ownership = view.ownership(&manifest.owner(), &ledger, endpoints.as_ref());
+    let problem = ownership.clone().and_then(|_| view.confirmation.usable_push_secret()).err();
     if is_immutable && problem.is_none() {
         let cause = format!("Secret {key} is immutable, so no token can be written to it");
         return Ok(CheckResult::new(Check::Target, Grade::Failed, cause)
             .with_hint("create it again without `immutable`, or choose another name"));
+    }
+    if let Some(problem) =
+        problem.as_ref().filter(|problem| problem.reason == Reason::TargetServerUnconfirmed)
+        && manifest.spec.cluster.is_none()
+    {
+        return Ok(CheckResult {
+            grade: Grade::Warning,
+            details: vec!["all is well if that is the operator's --public-server".to_owned()],
+            ..CheckResult::failed(Check::Target, problem.clone())
+        });
+    }
+    let theirs =
+        view.secret().zip(endpoints).filter(|_| problem.is_none() && ownership == Ok(Ownership::Consenting));
+    let edit = theirs.and_then(|(secret, endpoints)| existing::plan(spec, secret, &endpoints).ok()?);
+    let removed =
+        edit.iter().flat_map(|edit| edit.other_credentials()).map(|it| refusals::removal_of(it, key));
+    if let Some(removed) = removed.reduce(|all, next| format!("{all}; {next}")) {
+        return Ok(CheckResult::new(Check::Target, Grade::Warning, removed));
     }
     let push = spec.push_secret.as_ref().map(|push| format!(", and the PushSecret {} selects it", push.name));
     Ok(CheckResult::of(
@@ -97,4 +122,12 @@ pub async fn target(
         problem,
         format!("Secret {key} can be written{}", push.unwrap_or_default()),
     ))
+}
+
+/// Nothing if they cannot be read, which another check reports.
+async fn endpoints(home: &Cluster, spec: &ValidSpec) -> Option<Endpoints> {
+    match &spec.cluster {
+        Some(name) => Some(endpoints_of(&remote::read_cluster(home, name).await.ok()?.spec)),
+        None => PublicEndpoint::default().resolve(home).await.ok(),
+    }
 }

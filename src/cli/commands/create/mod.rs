@@ -75,6 +75,18 @@ pub struct Options {
     #[arg(long, ignore_case = true, value_parser = format_parser())]
     format: Option<Format>,
 
+    /// The Secret's key that gets the token [default: the format's, or the one that holds a kubeconfig]
+    #[arg(long, value_parser = parse_key)]
+    key: Option<String>,
+
+    /// A label for each Secret that the rotation creates; can be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
+    labels: Vec<(String, String)>,
+
+    /// Keep the previous token until the consumer acknowledges the new one
+    #[arg(long)]
+    await_ack: bool,
+
     /// How long each token is valid [default: 24h]
     #[arg(long, value_name = "DURATION")]
     lifetime: Option<Duration>,
@@ -127,6 +139,16 @@ fn parse_secret(text: &str) -> Result<String, &'static str> {
     }
 }
 
+fn parse_key(text: &str) -> Result<String, &'static str> {
+    Some(text.trim()).filter(|key| names::is_secret_key(key)).map(str::to_owned).ok_or(rules::message::KEY)
+}
+
+/// The rotation's own validation judges the key and the value.
+fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("must be a key and a value, such as team=platform")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
 fn format_parser() -> impl TypedValueParser<Value = Format> {
     PossibleValuesParser::new(FORMATS.map(|(name, _)| name)).map(|text| {
         FORMATS
@@ -144,7 +166,7 @@ struct Summary {
     rotation: ObjectKey,
     targets: Vec<ObjectKey>,
     next_rotation_at: Option<Time>,
-    /// The Secrets of the account's legacy tokens, as far as the caller can see them.
+    /// The Secrets of the account's legacy tokens, as far as the caller can see them and the target is rid of them.
     legacy_tokens: BTreeSet<ObjectKey>,
 }
 
@@ -204,6 +226,7 @@ pub async fn run(
             .legacy_tokens
             .extend(found.of(&account).unwrap_or_default().iter().map(|it| account.sibling(it)));
     }
+    summary.legacy_tokens.retain(|secret| !created.legacy_tokens_in_use.contains(secret));
     let now = session.cluster.now();
     output.print(&summary, || summary.ready_line(&created.home, now) + summary.legacy_advice(connection))
 }
@@ -237,6 +260,9 @@ pub async fn export_or_apply(
         remote: options.remote.clone(),
         secret: options.secret.clone(),
         format: options.format,
+        secret_key: options.key.clone(),
+        secret_labels: options.labels.iter().cloned().collect(),
+        await_ack: options.await_ack,
         lifetime: options.lifetime,
         rotate_every: options.rotate_every,
         grace_period: options.grace_period,
@@ -251,8 +277,7 @@ pub async fn export_or_apply(
         return part.print(&manifests.on_remote, &manifests.at_home).map(|()| None);
     }
     create.check().await?;
-    if let Some(secret) = create.taken_over() {
-        let action = format!("let the rotation replace the credential in Secret {secret} on {}", create.home);
+    if let Some(action) = create.question() {
         confirm(&action, options.yes)?;
     }
     create.run(options.wait.waiter()).await.map(Some)
