@@ -180,13 +180,15 @@ fn a_cluster_that_was_deleted_in_argo_cd_is_not_registered_again() {
     let delivered = rotation.reports("Delivered", "TargetDeleted");
     assert_message(&delivered, "/deleted was someone else's and has been deleted");
     assert_message(&delivered, "/unlabelled has lost its label");
+    lab.admin.delete(&lab.path("secrets", LEDGER)).ok();
+    rotation.ask("rotate", "Done");
     assert!(lab.secret("deleted").is_none() && lab.secret("unlabelled") == unlabelled);
     let preflight = lab.cli(&format!("preflight {NAME} --operator {}", lab.operator_user), "");
     assert_says(&preflight.stdout, "/deleted was someone else's");
 
     create("deleted");
     run_printed_kubectl(lab.plane, text(&delivered["message"]));
-    rotation.ready_at(2);
+    rotation.ready_at(3);
 }
 
 #[test]

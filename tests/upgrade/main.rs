@@ -10,6 +10,7 @@ mod output;
 mod remote;
 mod report;
 mod schemas;
+mod targets;
 mod version;
 
 use testbed::{installation, lab, scrape};

@@ -2,7 +2,7 @@
 
 use super::save::LedgerWriter;
 use crate::{
-    api::names,
+    api::names::{self, ObjectKey},
     delivery::{
         Owner,
         target::{self, Delivery, Ownership},
@@ -11,7 +11,7 @@ use crate::{
     rotation::{
         ledger::Ledger,
         spec::Rotation,
-        state::{LedgerSecret, State, TargetView, Targets, Task},
+        state::{LedgerSecret, State, TargetView, Targets, Task, refusals},
         step::Step,
     },
     time::Time,
@@ -70,9 +70,15 @@ pub fn track_targets(targets: Targets<'_>, ledger: &mut Ledger) {
 
 /// A Secret in another namespace is never created, so only those beside the rotation need remembering.
 fn remember_consenting(targets: Targets<'_>, ledger: &mut Ledger) {
-    let Rotation { owner, spec: Ok(_), .. } = targets.rotation else { return };
+    let Rotation { owner, spec: Ok(_), status, .. } = targets.rotation else { return };
+    // This outlasts a lost ledger.
+    let was_reported_deleted = |key: &ObjectKey| {
+        let report = Some(refusals::deleted(key, owner).to_string());
+        status.targets.iter().any(|target| target.message == report)
+    };
     let is_someone_elses = |target: &&TargetView| match (target.secret(), target.consent(owner)) {
         (Some(_), Ok(ownership)) => ownership == Ownership::Consenting,
+        (None, _) if was_reported_deleted(&target.key) => true,
         _ => ledger.consenting.contains(&target.key),
     };
     let near = targets.listed().filter(|target| target.key.namespace == owner.key.namespace);
