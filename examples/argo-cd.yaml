@@ -5,7 +5,8 @@
 #   tokenrotor rbac --on-remote -f argo-cd.yaml | kubectl --context prod apply -f -
 #   kubectl --context prod -n kube-system annotate sa argocd-manager tokenrotor.dev/rotations=ops/argocd/prod
 #
-# If Argo CD already has a Secret for that cluster, `tokenrotor create --format ArgoCD` takes it over.
+# If Argo CD already has a Secret for that cluster, name it in `secrets` and give it the annotation
+# below, or let `tokenrotor create --format ArgoCD` do both. Only the credential in it is replaced.
 apiVersion: tokenrotor.dev/v1alpha1
 kind: TokenRotation
 metadata:
@@ -33,6 +34,8 @@ metadata:
   namespace: argocd
   annotations:
     tokenrotor.dev/accept-from: argocd/prod
+    # If the Secret has a `server` that is not the RemoteCluster's, such as a gateway, confirm it:
+    # tokenrotor.dev/accept-server: https://gateway.example.com/prod
 # The operator keeps these keys as you set them.
 stringData:
   name: production

@@ -17,5 +17,7 @@ spec:
   # Flux reads the Secret at each reconciliation, so make this longer than Flux's timeout.
   gracePeriod: 30m
   secrets:
+    # If you have this Secret already, annotate it with tokenrotor.dev/accept-from=flux-system/prod. Only
+    # the credential in its kubeconfig is then replaced, under `value` or whichever key holds it.
     - name: prod-kubeconfig
       format: Flux
