@@ -175,7 +175,8 @@ impl Delivery<'_> {
             let stored = Document::read(Kind::Kubeconfig, secret, formats::main_key(target));
             stored.ok().flatten().is_some_and(|stored| formats::cluster_name_in(&stored).is_none())
         };
-        let cluster = self.cluster.filter(|_| !is_named_after_its_server());
+        let is_kubeconfig = Kind::of(target.format) == Some(Kind::Kubeconfig);
+        let cluster = self.cluster.filter(|_| is_kubeconfig && !is_named_after_its_server());
         let mut content = Content {
             own: formats::data(target, self.token, &server, cluster),
             placement: existing::whole(target, self.token, &server),
