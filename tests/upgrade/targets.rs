@@ -6,7 +6,6 @@ use testbed::ControlPlane;
 use crate::{
     fleet::*,
     installation::Installation,
-    lab::*,
     version::Version::{Released, Today},
 };
 
