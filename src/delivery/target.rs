@@ -1,6 +1,6 @@
 //! Whether a Secret may be written, and what writing it or letting it go changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
 use serde_json::json;
@@ -309,6 +309,12 @@ pub fn carried_tokens(secret: &StoredSecret) -> Vec<Token> {
     let found = first.into_iter().chain(rest).flat_map(|(_, value)| Token::find_all(value.expose()));
     let others = found.filter(|token| Some(token) != placed.as_ref());
     placed.clone().into_iter().chain(others).take(MAX_CARRIED).collect()
+}
+
+/// The keys whose values hold a token.
+pub fn token_keys(secret: &StoredSecret) -> BTreeSet<&str> {
+    let holds_one = |value: &Hidden| Token::find_all(value.expose()).next().is_some();
+    secret.data.iter().filter(|(_, value)| holds_one(value)).map(|(key, _)| key.as_str()).collect()
 }
 
 /// A revision in an annotation, which anyone who can edit the Secret may have set.

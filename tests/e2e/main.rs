@@ -33,6 +33,7 @@ mod interference;
 mod kubeconfigs;
 mod logs;
 mod manifests;
+mod pods;
 mod preflight;
 mod proof;
 mod quiet;

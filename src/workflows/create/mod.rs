@@ -22,6 +22,7 @@ use super::{
     new_rotation::{Manifests, rotation_ref},
     session::Session,
     wait::{Readiness, Waiter},
+    workloads,
 };
 use crate::{
     api::{
@@ -174,6 +175,9 @@ impl<'a> Create<'a> {
         let rotation = self.await_ready(waiter).await?;
         if let Some(warning) = rotation.status.condition(Condition::WARNING) {
             home.progress.warn(&warning.message);
+        }
+        for warning in workloads::warnings(home.cluster, [&rotation]).await {
+            home.progress.warn(&warning.to_string());
         }
         let replaced_legacy_token = plan.target.as_ref().and_then(Choice::legacy_secret);
         let legacy_tokens_in_use = plan.target.iter().flat_map(Choice::legacy_secrets_in_use).collect();
