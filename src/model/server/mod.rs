@@ -119,7 +119,7 @@ impl Server {
             secrets: Shared::new(BTreeMap::new()),
             without: None,
         };
-        server.account = Some(Account { uid: "account-1".into(), consent: server.consent() });
+        server.account = Some(Account { uid: Some("account-1".into()), consent: server.consent() });
         server
     }
 
@@ -156,7 +156,7 @@ impl Server {
             self.secrets.edit(|secrets| secrets.entry(key).or_default().1 = None);
         }
         self.remote.iter_mut().for_each(|remote| remote.swaps += 1);
-        self.account.iter_mut().for_each(|account| account.uid += "'");
+        self.account.iter_mut().flat_map(|account| &mut account.uid).for_each(|uid| *uid += "'");
     }
 
     fn linked_rotation(&self) -> Option<Shared<Arc<Rotation>>> {
@@ -230,7 +230,7 @@ impl Server {
             Step::DeleteMarker(marker) => {
                 let held = self.delete_if(
                     &rotation.marker(marker.slot).unwrap(),
-                    &marker.uid,
+                    marker.uid_to_delete()?,
                     Some(Fence::MarkerUid),
                 )?;
                 Reply::MarkerDeleted { marker, held }
@@ -245,7 +245,7 @@ impl Server {
                     return Err(fault(409));
                 }
                 Reply::MarkerDeleted {
-                    held: self.delete_if(&key, &marker.uid, Some(Fence::MarkerUid))?,
+                    held: self.delete_if(&key, marker.uid_to_delete()?, Some(Fence::MarkerUid))?,
                     marker,
                 }
             }
