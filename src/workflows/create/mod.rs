@@ -19,6 +19,7 @@ use self::{
 };
 use super::{
     ClusterHandle, Error, clusters,
+    grants::PodGrants,
     new_rotation::{Manifests, rotation_ref},
     session::Session,
     wait::{Readiness, Waiter},
@@ -45,6 +46,7 @@ pub struct Create<'a> {
     request: &'a Request,
     plan: Plan,
     grant_at_home: Vec<Value>,
+    pod_grants: PodGrants,
 }
 
 /// A rotation that is ready.
@@ -98,7 +100,8 @@ impl<'a> Create<'a> {
                 .note(&format!("Argo CD has Secret {} for this server, so that is the target.", target.key));
         }
         let grant_at_home = plan.rotation.grant_at_home(home, &request.operator).await?;
-        Ok(Self { home, issuer, session, request, plan, grant_at_home })
+        let pod_grants = PodGrants::lacking(home, &plan.rotation.manifest, &request.operator).await?;
+        Ok(Self { home, issuer, session, request, plan, grant_at_home, pod_grants })
     }
 
     /// What a run applies. The consents that no manifest can give are reported as notes.
@@ -124,7 +127,9 @@ impl<'a> Create<'a> {
         self.warn();
         let consent =
             Vec::from_iter(self.plan.new_consent.clone().map(|list| json!(consent::account(account, list))));
-        let at_home = [self.grant_at_home.clone(), vec![self.plan.rotation.object.clone()]].concat();
+        let at_home =
+            [self.grant_at_home.clone(), self.pod_grants.objects(), vec![self.plan.rotation.object.clone()]]
+                .concat();
         match self.request.remote {
             Some(_) => {
                 Manifests { on_remote: [consent, self.plan.grant_on_remote.clone()].concat(), at_home }
@@ -168,6 +173,7 @@ impl<'a> Create<'a> {
             issuer.apply_all(&plan.grant_on_remote).await?;
         }
         home.apply_all(&self.grant_at_home).await?;
+        self.pod_grants.apply(home, &self.request.key).await;
         if plan.target.is_some() {
             self.annotate_target().await?;
             home.apply(&plan.rotation.object).await?;
