@@ -5,7 +5,7 @@ use chrono::TimeDelta;
 use super::{
     backoff::{Backoffs, Task},
     pods::{Content, PodGate, PodWait, PodWaits},
-    refusals::explain,
+    refusals::{self, explain},
 };
 use crate::{
     api::{
@@ -13,7 +13,7 @@ use crate::{
         names::{self, ObjectKey},
     },
     delivery::{
-        Owner, Server, StoredSecret,
+        Endpoints, Owner, Server, StoredSecret, existing,
         target::{self, Ownership, Receipt},
     },
     evidence::Marker,
@@ -22,7 +22,7 @@ use crate::{
     rotation::{
         checks::confirmation::{Awaited, Confirmation, Nudges, PushSecret},
         ledger::{Check, Issued, Ledger, Outgoing},
-        problem::{Problem, Warning},
+        problem::{Problem, Reason, Warning},
         spec::Rotation,
     },
     token::Token,
@@ -88,11 +88,39 @@ impl TargetView {
         self.found.as_ref().is_err_and(|fault| !fault.is_refusal())
     }
 
-    /// On what terms it is written, or why it is not.
-    pub fn ownership(&self, owner: &Owner) -> Result<Ownership, Problem> {
+    /// Whether the Secret may be changed at all, whatever it holds.
+    pub fn consent(&self, owner: &Owner) -> Result<Ownership, Problem> {
         let secret = self.found.as_ref().map_err(|fault| Problem::unread(&self.key, fault))?;
         target::ownership(owner, &self.key, secret.as_ref())
             .map_err(|refusal| explain(&refusal, &self.key, owner))
+    }
+
+    /// On what terms it is given a token, or why it is not. Its content is judged only if `endpoints` are known.
+    pub fn ownership(
+        &self,
+        owner: &Owner,
+        ledger: &Ledger,
+        endpoints: Option<&Endpoints>,
+    ) -> Result<Ownership, Problem> {
+        let obstacle = || existing::plan(self.spec.as_ref()?, self.secret()?, endpoints?).err();
+        match (self.consent(owner), self.secret()) {
+            (Ok(_), None) if ledger.consenting.contains(&self.key) => {
+                Err(refusals::deleted(&self.key, owner))
+            }
+            (Ok(Ownership::Consenting), _) => {
+                obstacle().map_or(Ok(Ownership::Consenting), |it| Err(refusals::in_the_way(&it, &self.key)))
+            }
+            (Err(problem), Some(secret))
+                if problem.reason == Reason::TargetNoConsent
+                    && target::has_no_marks(secret)
+                    && !self.carried.is_empty()
+                    && !self.has_a_strange_token(ledger) =>
+            {
+                let held = ledger.in_use().find(|issued| self.carries(issued)).map(|issued| issued.revision);
+                Err(refusals::lost_annotations(&self.key, owner, held, obstacle().as_ref()))
+            }
+            (consent, _) => consent,
+        }
     }
 
     pub fn carries(&self, issued: &Issued) -> bool {
@@ -136,6 +164,8 @@ pub struct Targets<'a> {
     pub all: &'a [TargetView],
     pub rotation: &'a Rotation,
     pub ledger: &'a Ledger,
+    /// Absent until the preflight has run.
+    pub(super) endpoints: Option<&'a Endpoints>,
     pub(super) backoffs: &'a Backoffs,
     pub(super) nudges: &'a Nudges,
     pub(super) pods: &'a PodWaits,
@@ -149,6 +179,10 @@ impl<'a> Targets<'a> {
 
     pub fn not_backing_off(self) -> impl Iterator<Item = &'a TargetView> {
         self.all.iter().filter(move |target| self.backoffs.allow(&Task::Target(target.key.clone())))
+    }
+
+    pub fn ownership(self, target: &TargetView) -> Result<Ownership, Problem> {
+        target.ownership(&self.rotation.owner, self.ledger, self.endpoints)
     }
 
     /// Pods come before the other gates, so that any other state in the status says that they have followed.
@@ -165,7 +199,7 @@ impl<'a> Targets<'a> {
 
     /// The target's state, apart from its Pods.
     pub fn confirmation(self, target: &TargetView) -> TargetProgress {
-        if let Err(problem) = target.ownership(&self.rotation.owner) {
+        if let Err(problem) = self.ownership(target) {
             return TargetProgress::Failed(problem);
         }
         if let Some(backoff) = self.backoffs.get(&Task::Target(target.key.clone())) {
@@ -255,7 +289,10 @@ impl<'a> Targets<'a> {
         if target.found.is_err() {
             return true;
         }
-        if target.ownership(&self.rotation.owner).is_err() || self.receipt(target).is_some() {
+        if let Err(problem) = self.ownership(target) {
+            return refusals::is_an_accident(&problem) && target.carries(previous);
+        }
+        if self.receipt(target).is_some() {
             return false;
         }
         // A paused operator can still write the previous token here, until our own write has landed or was
@@ -275,7 +312,7 @@ impl<'a> Targets<'a> {
             && target.awaits_pods()
             && self.ledger.current.as_ref().is_some_and(|current| target.carries(current));
         let awaits_a_confirmation = target.confirmation.is_wanted()
-            && target.ownership(&self.rotation.owner).is_ok()
+            && self.ownership(target).is_ok()
             && progress != TargetProgress::Delivered;
         // Pods keep their token even if the target has since been deleted, or has withdrawn its consent.
         let wait = self.pod_gate(target).and_then(PodGate::wait).filter(|_| target.awaits_pods());
