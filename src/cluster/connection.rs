@@ -98,18 +98,26 @@ impl Connection {
         if let Some((_, cluster)) = connected.iter().find(|(connection, _)| connection == self) {
             return Ok(cluster.clone());
         }
-        let cluster = self.open(prefix).await?;
+        let cluster = self.reconnect(prefix).await?;
         connected.push((self.clone(), cluster.clone()));
         Ok(cluster)
     }
 
+    /// Reads the kubeconfig anew, and logs in again.
+    pub async fn reconnect(&self, prefix: &str) -> Result<Cluster, ConnectError> {
+        Ok(self.open(prefix).await?)
+    }
+
+    /// The kubeconfigs that are read.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.paths(listed_files().as_deref())
+    }
+
     pub fn all_contexts(&self) -> Result<Contexts, ConnectError> {
-        let files = read(&self.paths(listed_files().as_deref()))?;
+        let files = read(&self.files())?;
         if files.contexts().is_empty() {
-            return Err(ConnectError::new(
-                "there is no context",
-                Some("pass --kubeconfig, or set KUBECONFIG".to_owned()),
-            ));
+            let hint = "pass --kubeconfig, or set KUBECONFIG".to_owned();
+            return Err(ConnectError::new("there is no context", Some(hint)));
         }
         Ok(Contexts { files, logging_in: Mutex::default() })
     }

@@ -7,7 +7,7 @@ mod pods;
 pub mod problems;
 mod proofs;
 mod reads;
-mod refusals;
+pub mod refusals;
 mod replay;
 mod runtime;
 mod stored_ledger;
@@ -241,7 +241,8 @@ impl State {
 
     pub(super) fn targets(&self) -> Targets<'_> {
         let Self { rotation, ledger, runtime: RuntimeState { backoffs, nudges, pods, .. }, .. } = self;
-        Targets { all: &self.target_views, rotation, ledger, backoffs, nudges, pods }
+        let endpoints = self.preflight.as_ref().map(|checks| &*checks.endpoints);
+        Targets { all: &self.target_views, rotation, ledger, endpoints, backoffs, nudges, pods }
     }
 
     pub(super) fn into_runtime(self) -> RuntimeState {

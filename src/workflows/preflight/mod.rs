@@ -79,7 +79,7 @@ async fn check_all(
     let mut checks = vec![rights::check_at_home(home, manifest, operator).await?];
     checks.extend(objects::names(home, issuer.map(|(issuer, _)| issuer), manifest).await);
     for (target, wanted) in &spec.targets {
-        checks.push(objects::target(home, &manifest.owner(), target, wanted).await?);
+        checks.push(objects::target(home, manifest, target, wanted).await?);
     }
     checks.extend(pods::check(home, manifest).await?);
     let Some((cluster, operator)) = issuer else {
