@@ -34,7 +34,6 @@ spec:
       type: string
     - jsonPath: .spec.remote.cluster
       name: Cluster
-      priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status

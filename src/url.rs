@@ -47,6 +47,11 @@ impl ProxyUrl {
         parse().ok_or(message::PROXY)
     }
 
+    /// In its usual spelling, or nothing if it may have a password.
+    pub fn for_targets(text: &str) -> Option<String> {
+        Self::parse(text).ok().map(|url| url.to_string())
+    }
+
     pub fn uri(&self) -> Uri {
         self.to_string().parse().unwrap_or_default()
     }

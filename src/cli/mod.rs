@@ -70,7 +70,7 @@ enum Command {
 Examples:
   tokenrotor create deployer -n ci --service-account deployer --format Kubeconfig
   tokenrotor create prod -n argocd --remote prod --remote-context prod \\
-      --service-account kube-system/argocd-manager --format ArgoCD")]
+      --service-account ci/argocd-manager --format ArgoCD")]
     Create(create::Args),
 
     /// Add, list and remove the clusters whose tokens this one rotates

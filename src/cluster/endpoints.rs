@@ -72,7 +72,7 @@ impl PublicEndpoint {
         Ok(Endpoints {
             public,
             fallback,
-            in_cluster: Server { url: IN_CLUSTER_URL.to_owned(), ca: own.ca.clone(), tls_name: None },
+            in_cluster: Server { url: IN_CLUSTER_URL.to_owned(), ca: own.ca.clone(), ..Server::default() },
             direct: own,
         })
     }
@@ -127,7 +127,7 @@ impl Cluster {
             Some(path) => read_ca(path).await?,
             None => to_pem(self.config.root_cert.iter().flatten().cloned()),
         };
-        Ok(Server { url: self.url(), ca, tls_name: self.config.tls_server_name.clone() })
+        Ok(Server { url: self.url(), ca, tls_name: self.config.tls_server_name.clone(), proxy_url: None })
     }
 
     /// The server in `cluster-info` if that exists, or why it is of no use.
@@ -150,6 +150,7 @@ impl Cluster {
                 url: https_url(&cluster.server?).ok()?,
                 ca: certificates(&pem).ok()?,
                 tls_name: cluster.tls_server_name,
+                proxy_url: None,
             })
         };
         Ok(info

@@ -7,7 +7,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value};
 
 use super::{Address, Hidden, Server, StoredSecret};
-use crate::api::{Format, names::shorten, rules::MAX_SERVER_LENGTH};
+use crate::{
+    api::{Format, names::shorten, rules::MAX_SERVER_LENGTH},
+    url::ProxyUrl,
+};
 
 /// Anyone who can write a target decides what is parsed here, at each reconcile.
 const MAX_BYTES: usize = 256 * 1024;
@@ -180,10 +183,15 @@ impl Document {
             pem.map_or_else(|_| ca.to_owned(), |pem| String::from_utf8_lossy(&pem).into_owned())
         };
         let Fields { ca, tls_name, .. } = self.kind.fields();
+        let proxy = match self.kind {
+            Kind::ArgoCD => self.setting("", "proxyUrl").and_then(Value::as_str),
+            Kind::Kubeconfig => setting("proxy-url"),
+        };
         Server {
             url: connection.url.clone(),
             ca: setting(ca).map(decode),
             tls_name: setting(tls_name).map(str::to_owned),
+            proxy_url: proxy.and_then(ProxyUrl::for_targets),
         }
     }
 

@@ -127,7 +127,7 @@ fn render_kubeconfig(token: &Token, server: &Server, route: &Route, name: Option
         server: &server.url,
         certificate_authority_data: encoded_ca(server),
         tls_server_name: server.tls_name.as_deref(),
-        proxy_url: route.proxy_url.as_deref(),
+        proxy_url: route.proxy_url.as_deref().or(server.proxy_url.as_deref()),
         // kubectl refuses a cluster that has both.
         insecure_skip_tls_verify: route.skips_tls_verification && server.ca.is_none(),
     };
@@ -149,7 +149,12 @@ fn render_kubeconfig(token: &Token, server: &Server, route: &Route, name: Option
 pub(super) fn argocd_config(token: &str, server: &Server) -> String {
     let tls =
         ArgoCDTls { insecure: false, ca_data: encoded_ca(server), server_name: server.tls_name.as_deref() };
-    json!(ArgoCDConfig { bearer_token: token, tls_client_config: tls }).to_string()
+    json!(ArgoCDConfig {
+        bearer_token: token,
+        proxy_url: server.proxy_url.as_deref(),
+        tls_client_config: tls
+    })
+    .to_string()
 }
 
 fn encoded_ca(server: &Server) -> Option<String> {
@@ -201,6 +206,8 @@ struct ClusterSettings<'a> {
 #[serde(rename_all = "camelCase")]
 struct ArgoCDConfig<'a> {
     bearer_token: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    proxy_url: Option<&'a str>,
     tls_client_config: ArgoCDTls<'a>,
 }
 
@@ -226,7 +233,7 @@ mod tests {
     }
 
     fn server() -> Server {
-        Server { url: "https://k8s.example".into(), ca: Some("PEM".into()), tls_name: None }
+        Server { url: "https://k8s.example".into(), ca: Some("PEM".into()), ..Server::default() }
     }
 
     fn keys(format: Format, key: Option<&str>, server: &Server) -> Vec<String> {
@@ -264,6 +271,18 @@ mod tests {
         assert_eq!(config["clusters"][0]["cluster"]["server"], url);
         assert_eq!(config["contexts"][0]["context"]["namespace"], "no");
         assert_eq!(config["users"][0]["user"], json!({"token": token().expose()}));
+    }
+
+    #[test]
+    fn a_proxy_is_written_with_each_address_and_read_back() {
+        let server = Server { proxy_url: Some("socks5://proxy:1080".into()), ..server() };
+        assert!(argocd_config("t", &server).contains(r#""proxyUrl":"socks5://proxy:1080""#));
+        for format in [Format::ArgoCD, Format::Kubeconfig, Format::Flux, Format::JenkinsFile] {
+            let target = Target { format, ..Target::default() };
+            let secret =
+                StoredSecret { data: data(&target, &token(), &server, None), ..StoredSecret::default() };
+            assert_eq!(server_in(&target, &secret).as_ref(), Some(&server), "{format:?}");
+        }
     }
 
     /// A changed byte would restart each consumer that watches its Secret.

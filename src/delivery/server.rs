@@ -16,6 +16,8 @@ pub struct Server {
     pub ca: Option<String>,
     /// The name in the certificate, if it is not the URL's.
     pub tls_name: Option<String>,
+    /// A RemoteCluster's proxy, without a user or a password.
+    pub proxy_url: Option<String>,
 }
 
 /// How a person's kubeconfig gets to the server. No target is given this.

@@ -40,6 +40,7 @@ impl Overrides {
                 url: known.server.clone(),
                 ca: known.certificate_authority.clone(),
                 tls_name: known.tls_server_name.clone(),
+                proxy_url: None,
             },
             None if self.server.is_none() && !is_plain_https(&own.url) => return Err(Refusal::NotHttps),
             None if self.server.is_none() && self.proxy.is_none() && route.uses_proxy && known.is_none() => {

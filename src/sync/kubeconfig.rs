@@ -34,7 +34,7 @@ impl Entry {
             server: server.url.clone(),
             certificate_authority_data: server.ca.as_ref().map(|ca| BASE64_STANDARD.encode(ca)),
             tls_server_name: server.tls_name.clone(),
-            proxy_url: route.proxy_url.clone(),
+            proxy_url: route.proxy_url.clone().or_else(|| server.proxy_url.clone()),
             // kubectl refuses a cluster that has both.
             insecure_skip_tls_verify: route.skips_tls_verification && server.ca.is_none(),
         };
@@ -189,7 +189,7 @@ mod tests {
     use super::*;
 
     fn entry(url: &str) -> Entry {
-        let server = Server { url: url.into(), ca: Some("PEM".into()), tls_name: None };
+        let server = Server { url: url.into(), ca: Some("PEM".into()), ..Server::default() };
         Entry::new(&Token::with_claims(&json!({"sub": "s"})), &server, &Route::default())
     }
 

@@ -24,7 +24,7 @@ fn token(number: u64) -> Token {
 }
 
 fn server(url: &str, ca: &str) -> Server {
-    Server { url: url.into(), ca: Some(ca.into()), tls_name: None }
+    Server { url: url.into(), ca: Some(ca.into()), ..Server::default() }
 }
 
 fn endpoints(ca: &str) -> Endpoints {

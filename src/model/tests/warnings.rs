@@ -51,7 +51,7 @@ fn following_a_warning_ends_it_and_a_default_needs_none() {
 }
 
 fn serve_at<'a>(scenario: &'a mut Scenario, url: &str, fallback: Option<Fallback>) -> &'a mut Scenario {
-    let public = Server { url: url.into(), ca: Some(format!("the CA of {url}")), tls_name: None };
+    let public = Server { url: url.into(), ca: Some(format!("the CA of {url}")), ..Server::default() };
     let in_cluster = Server { url: "https://kubernetes.default.svc".into(), ..Server::default() };
     let endpoints = Arc::new(Endpoints { public, in_cluster, fallback, ..Endpoints::default() });
     scenario.server().quirks.edit(|quirks| quirks.endpoints = endpoints);

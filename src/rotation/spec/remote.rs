@@ -12,6 +12,7 @@ use crate::{
     delivery::{Endpoints, Server},
     hub,
     rotation::problem::{Problem, Reason},
+    url::ProxyUrl,
 };
 
 pub const DEFAULT_AUTH_CACHE_TTL: Duration = Duration::from_secs(10);
@@ -78,13 +79,14 @@ pub fn endpoints_of(spec: &RemoteClusterSpec) -> Endpoints {
         url: spec.server.clone(),
         ca: spec.certificate_authority.clone(),
         tls_name: spec.tls_server_name.clone(),
+        proxy_url: spec.proxy_url.as_deref().and_then(ProxyUrl::for_targets),
     };
     let public = spec.public.as_ref().map_or_else(
         || direct.clone(),
         |public| Server {
             url: public.server.clone(),
             ca: public.certificate_authority.clone(),
-            tls_name: None,
+            ..Server::default()
         },
     );
     Endpoints { in_cluster: public.clone(), public, direct, fallback: None }
