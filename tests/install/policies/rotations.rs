@@ -124,7 +124,10 @@ fn writing_a_remote_cluster_takes_the_right_to_get_its_credential() {
     assert_refused(author.patch(&cluster, &take_theirs), &cannot_get("theirs"));
 
     lab.admin.patch(&cluster, &take_theirs).ok();
-    for change in [redirect, json!({"spec": {"namespaces": ["*"]}}), json!({"spec": {"namespaces": null}})] {
+    let detour = json!({"spec": {"proxyURL": "http://127.0.0.1:2"}});
+    for change in
+        [redirect, detour, json!({"spec": {"namespaces": ["*"]}}), json!({"spec": {"namespaces": null}})]
+    {
         assert_refused(author.patch(&cluster, &change), &cannot_get("theirs"));
     }
     author.patch(&cluster, &json!({"metadata": {"finalizers": ["example.com/backup"]}})).ok();
