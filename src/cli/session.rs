@@ -68,6 +68,12 @@ pub fn parse_cluster_name(text: &str) -> Result<String, &'static str> {
     names::is_name(name).then(|| name.to_owned()).ok_or(rules::message::NAME)
 }
 
+/// The rotation's own validation judges the key and the value.
+pub fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("must be a key and a value, such as team=platform")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 //! The plan for joining a cluster: what is to be on the hub and on the remote, or why that cannot work.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde::Deserialize;
@@ -46,6 +46,8 @@ pub struct Request {
     pub allowed_namespaces: Vec<String>,
     pub auth_cache_ttl: Option<Duration>,
     pub credential_namespace: String,
+    /// These are added to the credential rotation's `secretLabels`.
+    pub secret_labels: BTreeMap<String, String>,
     pub address: Overrides,
 }
 
@@ -88,6 +90,8 @@ pub struct StoredSpec {
     remote: Option<Remote>,
     #[serde(default)]
     suspend: bool,
+    #[serde(default)]
+    secret_labels: BTreeMap<String, String>,
 }
 
 #[derive(Debug)]
@@ -104,12 +108,18 @@ pub struct Plan {
     pub renewal: ObjectKey,
     pub renewal_spec: TokenRotationSpec,
     pub is_renewal_stored: bool,
+    /// The stored credential rotation lacks some of its `secretLabels`.
+    pub has_new_labels: bool,
 }
 
 pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
     let (stored, account) = (facts.stored.as_ref(), &facts.account);
     let (renewal, secret) = (request.renewal(), request.secret(stored));
-    let renewal_spec = renewal_spec(&request.name, account, &secret);
+    let stored_labels = facts.stored_renewal.iter().flat_map(|stored| stored.secret_labels.clone());
+    let renewal_spec = TokenRotationSpec {
+        secret_labels: stored_labels.chain(request.secret_labels.clone()).collect(),
+        ..renewal_spec(&request.name, account, &secret)
+    };
     check_cluster(request, facts)?;
     check_account(request, facts)?;
     check_prerequisites(request, facts)?;
@@ -140,6 +150,10 @@ pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
         has_changed: facts.remote.must_be(stored, Purpose::Join).is_err(),
         secret,
         renewal,
+        has_new_labels: facts
+            .stored_renewal
+            .as_ref()
+            .is_some_and(|stored| stored.secret_labels != renewal_spec.secret_labels),
         renewal_spec,
         is_renewal_stored: facts.stored_renewal.is_some(),
     })
@@ -240,6 +254,7 @@ mod tests {
             allowed_namespaces: Vec::new(),
             auth_cache_ttl: None,
             credential_namespace: "system".into(),
+            secret_labels: BTreeMap::new(),
             address: Overrides::default(),
         };
         let server = Server { url: "https://own.example".into(), ..Server::default() };
@@ -263,7 +278,12 @@ mod tests {
 
     fn renewal(cluster: &str, suspend: bool) -> Option<StoredSpec> {
         let remote = Remote { cluster: cluster.into(), namespace: Some(HUBS_NAMESPACE.into()) };
-        Some(StoredSpec { service_account_name: "ops".into(), remote: Some(remote), suspend })
+        Some(StoredSpec {
+            service_account_name: "ops".into(),
+            remote: Some(remote),
+            suspend,
+            secret_labels: BTreeMap::new(),
+        })
     }
 
     #[test]

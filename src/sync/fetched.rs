@@ -168,7 +168,7 @@ mod tests {
         StoredSecret {
             is_opaque: true,
             annotations: annotations.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
-            data: formats::data(&Target { format, ..Target::new("t") }, token, &server),
+            data: formats::data(&Target { format, ..Target::new("t") }, token, &server, None),
             ..StoredSecret::default()
         }
     }

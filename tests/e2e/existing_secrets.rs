@@ -49,7 +49,10 @@ fn create_replaces_only_the_credential_in_argo_cds_and_fluxs_secrets() {
     let plane = ControlPlane::start(&[]);
     let hub = Hub::install(&plane, &REMOTE, "argocd");
     let (lab, _operator) = (&hub.tenant, hub.start_operator());
-    hub.add("").ok();
+    hub.add("--label team=ops").ok();
+    hub.add("--label tier=1").ok();
+    assert_eq!(hub.renewal().get().unwrap()["spec"]["secretLabels"], json!({"team": "ops", "tier": "1"}));
+    assert!(hub.markers().iter().any(|marker| marker["metadata"]["labels"]["team"] == "ops"));
     let ca = BASE64_STANDARD.encode(REMOTE.authority.pem());
 
     // A gateway with a CA of its own.

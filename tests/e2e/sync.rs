@@ -194,12 +194,10 @@ fn a_reader_follows_a_rotation_a_rollback_an_outage_a_revoke_a_new_ca_and_its_ow
 
     assert!(!sync.log().contains("HTTP 401"), "the old credential stayed in use: {}", sync.log());
 
-    // While the API server has the revoked token in its cache, there must be no successor to fetch.
-    fetcher.change(json!({"suspend": true}));
+    // The machine asks without pause, and the API server's cache accepts its revoked token for some seconds.
     fetcher.ask("revoke", "Done");
-    machine.await_log("replace the token in the kubeconfig");
-    fetcher.change(json!({"suspend": false}));
     fetcher.ready_at(3);
+    machine.await_log("replace the token in the kubeconfig");
     assert_ne!(acknowledged(&lab, FETCHER_TARGET), Some(3));
     hub.clear_rule();
     let mut mended = machine.kubeconfig("hub");

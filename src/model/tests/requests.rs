@@ -198,3 +198,12 @@ fn an_id_among_the_last_32_replays_nothing() {
     scenario.server();
     assert_contains(&scenario.run(0).condition("PreviousRevoked"), "InGrace");
 }
+
+#[test]
+fn a_target_that_a_machine_fetches_gets_no_token_while_a_revoked_one_could_read_it() {
+    let mut lab =
+        Scenario::issued(json!({"secrets": [{"name": TARGET, "awaitAck": true}, {"name": "plain"}]}));
+    lab.ask(Revoke).run(11);
+    assert_eq!((lab.delivered(), lab.token_in("plain")), (Some(1), Some(2)));
+    assert_eq!((lab.run(1).delivered(), lab.accepted()), (Some(2), vec![2]));
+}

@@ -135,10 +135,12 @@ impl Write {
         };
         let old_until = self.landed_by + delay;
         let is_old = match usage.start {
-            // A container that waited for the Secret starts right after its creation.
-            start if self.created_the_target => {
-                start.is_some_and(|start| start.earliest < self.at.trunc_subsecs(0))
-            }
+            // A container that waited for the Secret starts right after its creation. Within that very second, it
+            // counts as old only if the rotation had an earlier token.
+            start if self.created_the_target => start.is_some_and(|start| match target.issues.replaced {
+                Some(_) => start.earliest <= self.at,
+                None => start.earliest < self.at.trunc_subsecs(0),
+            }),
             Some(start) => start.earliest <= old_until,
             None => listed_at <= old_until + STATUS_DELAY,
         };
@@ -220,7 +222,7 @@ mod tests {
         let judged = |started| {
             judge(&mut Write::just_landed(true, at(1000)), REPLACED, &[pod(600, started, SubPath)], 1002)
         };
-        assert_eq!([None, Some(1000), Some(601)].map(judged), [None, None, Some(Previous)]);
+        assert_eq!([None, Some(1001), Some(601)].map(judged), [None, None, Some(Previous)]);
     }
 
     #[test]

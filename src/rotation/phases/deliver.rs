@@ -2,12 +2,15 @@
 
 use super::save::LedgerWriter;
 use crate::{
-    api::names::{self, ObjectKey},
+    api::{
+        Cause, RetiredToken,
+        names::{self, ObjectKey},
+    },
     delivery::{
         Owner,
         target::{self, Delivery, Ownership},
     },
-    evidence::Note,
+    evidence::{self, LEEWAY, Note},
     rotation::{
         ledger::Ledger,
         spec::Rotation,
@@ -46,13 +49,28 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
     // The hub's credential may just have been mended, and must not be overwritten with a dead one.
     let may_be_dead = rotation.renews_credential() && !runtime.backoffs.allow(&Task::Probe(current.revision));
     let is_to_be_written = |target: &&TargetView| {
-        ledger.targets.contains(&target.key) && !(may_be_dead && target.has_a_strange_token(ledger))
+        ledger.targets.contains(&target.key)
+            && !(may_be_dead && target.has_a_strange_token(ledger))
+            && !may_be_fetched_by_a_thief(state, target, now)
     };
     targets.not_backing_off().filter(is_to_be_written).find_map(|target| {
         let patch =
             delivery.patch(target.spec.as_ref()?, targets.ownership(target).ok()?, target.secret(), now)?;
         Some(Step::WriteTarget { key: target.key.clone(), version: target.version(), patch })
     })
+}
+
+/// A machine renews its own credential from a target with `awaitAck`, and so can whoever has stolen that credential.
+/// The API server accepts a revoked token from its cache, so the successor waits for the proof.
+fn may_be_fetched_by_a_thief(State { rotation, ledger, .. }: &State, target: &TargetView, now: Time) -> bool {
+    let may_be_cached = |record: &RetiredToken| {
+        matches!(record.cause, Cause::RevokeRequested | Cause::MarkerDeleted)
+            && evidence::is_open(record)
+            && record.evidence.marker_deleted_at.is_some_and(|deleted_at| now < deleted_at + LEEWAY)
+    };
+    !rotation.is_remote()
+        && target.spec.as_ref().is_some_and(|spec| spec.await_ack)
+        && ledger.history().any(may_be_cached)
 }
 
 /// A target enters the ledger before it is first written, and leaves it once it is let go.

@@ -57,12 +57,18 @@ impl Join<'_> {
                 .await;
             cleared.map_err(hub.cannot("clear the recorded clusterID"))?;
         }
+        let labels = &self.plan.renewal_spec.secret_labels;
+        if self.plan.has_new_labels {
+            let patch = json!({"spec": {"secretLabels": labels}});
+            let patched = hub.cluster.patch_object(&rotation_ref(&self.plan.renewal), &patch).await;
+            patched.map_err(hub.cannot("set the credential rotation's secretLabels"))?;
+        }
         if is_working {
             return self.waiter.until(|| self.readiness(None)).await;
         }
 
-        let first = credential::mint(remote, account).await?;
-        credential::store(hub, &self.plan.secret, &self.plan.renewal, &first).await?;
+        let first = credential::mint(remote, account, labels).await?;
+        credential::store(hub, &self.plan.secret, &self.renewal.manifest.owner(), &first).await?;
         if self.plan.is_renewal_stored {
             self.request(RequestKind::Rotate, &self.plan.renewal).await?;
         } else {

@@ -1,5 +1,7 @@
 //! The hub's credential for a remote, and the first token, which lets the operator mint its own.
 
+use std::collections::BTreeMap;
+
 use backon::Retryable;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::ObjectMeta;
@@ -10,7 +12,7 @@ use crate::{
         Duration, annotation,
         names::{self, ObjectKey},
     },
-    delivery::{Hidden, SecretPatch, SecretRole, StoredSecret},
+    delivery::{Hidden, Owner, SecretPatch, SecretRole, StoredSecret},
     evidence::{Credential, Verdict},
     fault::Fault,
     hub::HubAccount,
@@ -52,10 +54,14 @@ pub async fn works(remote: ClusterHandle<'_>, account: &HubAccount, token: Token
 }
 
 /// Mints a token that dies with [`HubAccount::first_marker`].
-pub async fn mint(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<Token, Error> {
+pub async fn mint(
+    remote: ClusterHandle<'_>,
+    account: &HubAccount,
+    labels: &BTreeMap<String, String>,
+) -> Result<Token, Error> {
     let key = account.first_marker();
     let (namespace, name) = (Some(key.namespace.clone()), Some(key.name.clone()));
-    let metadata = ObjectMeta { namespace, name, ..ObjectMeta::default() };
+    let metadata = ObjectMeta { namespace, name, labels: Some(labels.clone()), ..ObjectMeta::default() };
     let marker =
         remote.apply(&json!(Secret { metadata, immutable: Some(true), ..Secret::default() })).await?;
     let Some(uid) = marker["metadata"]["uid"].as_str().map(str::to_owned) else {
@@ -75,11 +81,11 @@ pub async fn mint(remote: ClusterHandle<'_>, account: &HubAccount) -> Result<Tok
 pub async fn store(
     hub: ClusterHandle<'_>,
     key: &ObjectKey,
-    renewal: &ObjectKey,
+    renewal: &Owner,
     token: &Token,
 ) -> Result<(), Error> {
-    let mut patch = SecretPatch::for_role(SecretRole::Target);
-    patch.annotations.insert(annotation::ROTATION.to_owned(), Some(renewal.to_string()));
+    let mut patch = SecretPatch::for_role(SecretRole::Target).labelled_for(renewal);
+    patch.annotations.insert(annotation::ROTATION.to_owned(), Some(renewal.key.to_string()));
     patch.data.insert(KEY.to_owned(), Some(Hidden::new(token.expose())));
     let write = || async {
         let version = hub.cluster.read_secret(key).await?.map(|secret| secret.version);

@@ -15,7 +15,7 @@ use crate::{
         output::{self, Output, Styled, count, some_of},
         progress,
         remote::RemoteAccess,
-        session::{Globals, parse_cluster_name},
+        session::{Globals, parse_cluster_name, parse_label},
         setup::{Export, Part, confirm},
         wait::WaitArgs,
     },
@@ -66,6 +66,10 @@ pub struct JoinArgs {
     /// How long the remote's API servers remember that they accepted a token [default: 10s]
     #[arg(long, value_name = "DURATION")]
     auth_cache_ttl: Option<Duration>,
+
+    /// A label for each Secret of the hub's own credential, on both clusters; can be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
+    labels: Vec<(String, String)>,
 
     #[command(flatten)]
     install: CredentialNamespace,
@@ -119,6 +123,7 @@ async fn join(
         allowed_namespaces: args.allowed_namespaces,
         auth_cache_ttl: args.auth_cache_ttl,
         credential_namespace: args.install.credential_namespace,
+        secret_labels: args.labels.into_iter().collect(),
         address: args.address.read().await?,
     };
     let usual_operator = ObjectKey::new(&request.credential_namespace, "tokenrotor");

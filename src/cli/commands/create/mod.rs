@@ -18,7 +18,7 @@ use crate::{
         output::{self, Output, Styled, relative, some_of},
         progress,
         remote::RemoteAccess,
-        session::{self, Globals, parse_cluster_name},
+        session::{self, Globals, parse_cluster_name, parse_label},
         setup::{Export, Part, confirm},
         source::OperatorIdentity,
         wait::WaitArgs,
@@ -141,12 +141,6 @@ fn parse_secret(text: &str) -> Result<String, &'static str> {
 
 fn parse_key(text: &str) -> Result<String, &'static str> {
     Some(text.trim()).filter(|key| names::is_secret_key(key)).map(str::to_owned).ok_or(rules::message::KEY)
-}
-
-/// The rotation's own validation judges the key and the value.
-fn parse_label(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("must be a key and a value, such as team=platform")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 fn format_parser() -> impl TypedValueParser<Value = Format> {
