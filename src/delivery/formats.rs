@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use super::server::{IN_CLUSTER_URL, Route};
@@ -123,14 +123,7 @@ fn render_kubeconfig(token: &Token, server: &Server, route: &Route, name: Option
     let cluster = name.unwrap_or(server.url.trim_start_matches("https://"));
     let user = &format!("{}/{account}@{cluster}", claims.namespace);
     let context = name.unwrap_or(user);
-    let settings = ClusterSettings {
-        server: &server.url,
-        certificate_authority_data: encoded_ca(server),
-        tls_server_name: server.tls_name.as_deref(),
-        proxy_url: route.proxy_url.as_deref(),
-        // kubectl refuses a cluster that has both.
-        insecure_skip_tls_verify: route.skips_tls_verification && server.ca.is_none(),
-    };
+    let settings = ClusterSettings::new(server, route);
     let config = Kubeconfig {
         api_version: "v1",
         kind: "Config",
@@ -179,22 +172,36 @@ struct Named<'a> {
 #[serde(rename_all = "lowercase")]
 enum Entry<'a> {
     Context { cluster: &'a str, user: &'a str, namespace: &'a str },
-    Cluster(ClusterSettings<'a>),
+    Cluster(ClusterSettings),
     User { token: &'a str },
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "kebab-case")]
-struct ClusterSettings<'a> {
-    server: &'a str,
+/// A kubeconfig's `cluster`, with the fields that we write and no others.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct ClusterSettings {
+    server: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     certificate_authority_data: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    tls_server_name: Option<&'a str>,
+    tls_server_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    proxy_url: Option<&'a str>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    proxy_url: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     insecure_skip_tls_verify: bool,
+}
+
+impl ClusterSettings {
+    pub fn new(server: &Server, route: &Route) -> Self {
+        Self {
+            server: server.url.clone(),
+            certificate_authority_data: encoded_ca(server),
+            tls_server_name: server.tls_name.clone(),
+            proxy_url: route.proxy_url.clone(),
+            // kubectl refuses a cluster that has both.
+            insecure_skip_tls_verify: route.skips_tls_verification && server.ca.is_none(),
+        }
+    }
 }
 
 #[derive(Serialize)]

@@ -29,6 +29,17 @@ pub struct Receipt {
     /// Present in a consenting Secret whose format has an address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) credential: Option<Placement>,
+    /// For `sync`, where a remote rotation's target has a CA and no key for the address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<RemoteAddress>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RemoteAddress {
+    pub url: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls_name: Option<String>,
 }
 
 /// Where in a kubeconfig or in Argo CD's `config` a token was put.

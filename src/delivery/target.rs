@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
 use serde_json::json;
 
-pub use super::receipt::Receipt;
+pub use super::receipt::{Receipt, RemoteAddress};
 use super::{
     Address, Endpoints, Hidden, Owner, SecretPatch, SecretRole, Server, StoredSecret,
     document::{Document, Kind},
@@ -141,6 +141,7 @@ impl Delivery<'_> {
             labels: labels.keys().cloned().collect(),
             annotations: annotations.keys().cloned().collect(),
             credential: content.placement,
+            address: None,
         };
         let mut patch = last.removal();
         patch.owners = marks.owners;
@@ -151,20 +152,34 @@ impl Delivery<'_> {
         if changes_data || last.handover != self.handover {
             receipt.written_at = now.trunc_subsecs(3);
         }
+        // The address alone is no reason to write a target that has none yet.
+        if receipt.written_at != last.written_at || last.address.is_some() {
+            receipt.address = self.remote_address(target);
+        }
         patch.annotations.extend(setting([
             (annotation::REVISION.to_owned(), self.revision.to_string()),
             (annotation::EXPIRES_AT.to_owned(), self.expires_at.to_rfc3339_opts(SecondsFormat::Secs, true)),
             (RECEIPT.to_owned(), json!(receipt).to_string()),
         ]));
-        // A copy with another address or CA does not work, so its consumer has to fetch it again.
-        if changes_data
-            && secret.annotation(annotation::ACKNOWLEDGED).is_some()
-            && formats::server_in(target, secret)
-                != formats::server_in(target, &patch.applied_to(secret.clone()))
+        // An acknowledgement is for what the target held then. A rollback must not find an old one, and a copy with
+        // another address or CA does not work.
+        let has_another_server = || {
+            changes_data
+                && formats::server_in(target, secret)
+                    != formats::server_in(target, &patch.applied_to(secret.clone()))
+        };
+        if secret.annotation(annotation::ACKNOWLEDGED).is_some()
+            && (annotated_revision(secret, annotation::REVISION) != Some(self.revision)
+                || has_another_server())
         {
             patch.annotations.insert(annotation::ACKNOWLEDGED.to_owned(), None);
         }
         patch.changes(secret).then_some(patch)
+    }
+
+    fn remote_address(&self, target: &Target) -> Option<RemoteAddress> {
+        let Server { url, tls_name, .. } = self.endpoints.server_for(target.endpoint, None);
+        (self.cluster.is_some() && target.format == Format::Token).then_some(RemoteAddress { url, tls_name })
     }
 
     /// All of the format's keys.

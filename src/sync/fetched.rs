@@ -6,7 +6,7 @@ use crate::{
     delivery::{
         SecretPatch, Server, StoredSecret,
         formats::{self, Route},
-        target::{self, annotated_revision, carried_tokens},
+        target::{self, Receipt, RemoteAddress, annotated_revision, carried_tokens},
     },
     rotation::{Rotation, ValidSpec},
     time::{Time, parse_stamp, stamp},
@@ -25,7 +25,7 @@ pub struct Fetched {
     pub version: String,
     pub revision: i64,
     pub token: Token,
-    /// Absent if the target's format has no address.
+    /// Absent if the target has no address.
     pub server: Option<Server>,
     /// The target's own CA, which a format can have without an address.
     pub ca: Option<String>,
@@ -94,7 +94,10 @@ impl Fetched {
         let ca = found.as_ref().and_then(|server| server.ca.clone());
         let server = match formats::has_address(target.format) {
             true => Some(found.filter(|server| is_plain_https(&server.url)).ok_or(Unusable::NoAddress)?),
-            false => None,
+            false => Receipt::of(secret)
+                .and_then(|receipt| receipt.address)
+                .filter(|it| is_plain_https(&it.url))
+                .map(|RemoteAddress { url, tls_name }| Server { url, tls_name, ca: ca.clone() }),
         };
         Ok(Self {
             rotation: rotation.key().clone(),

@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
     api::{annotation, names::ObjectKey},
-    delivery::{Server, formats::Route},
+    delivery::{
+        Server,
+        formats::{ClusterSettings, Route},
+    },
     token::Token,
 };
 
@@ -24,21 +26,15 @@ pub struct Kubeconfig {
 /// What one context holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    cluster: Cluster,
+    cluster: ClusterSettings,
     token: Token,
+    namespace: String,
 }
 
 impl Entry {
     pub fn new(token: &Token, server: &Server, route: &Route) -> Self {
-        let cluster = Cluster {
-            server: server.url.clone(),
-            certificate_authority_data: server.ca.as_ref().map(|ca| BASE64_STANDARD.encode(ca)),
-            tls_server_name: server.tls_name.clone(),
-            proxy_url: route.proxy_url.clone(),
-            // kubectl refuses a cluster that has both.
-            insecure_skip_tls_verify: route.skips_tls_verification && server.ca.is_none(),
-        };
-        Self { cluster, token: token.clone() }
+        let namespace = token.claims().kubernetes.namespace.clone();
+        Self { cluster: ClusterSettings::new(server, route), token: token.clone(), namespace }
     }
 }
 
@@ -52,7 +48,10 @@ impl Kubeconfig {
             let ours = context.extensions.into_iter().find(|it| it.name == annotation::ROTATION)?;
             let cluster = clusters.iter().find(|it| it.name == context.cluster)?.cluster.clone();
             let token = users.iter().find(|it| it.name == context.user)?.user.token.clone();
-            if entries.insert(ours.extension, (name, Entry { cluster, token })).is_some() {
+            if entries
+                .insert(ours.extension, (name, Entry { cluster, token, namespace: context.namespace }))
+                .is_some()
+            {
                 return None;
             }
         }
@@ -64,6 +63,8 @@ impl Kubeconfig {
     /// local rotation. It keeps its name, so that a script's `--context` never comes to mean another.
     pub fn set(&mut self, rotation: &ObjectKey, cluster: Option<&str>, entry: Entry) -> bool {
         if let Some((_, held)) = self.entries.get_mut(rotation) {
+            // The user may have chosen another, with `kubectl config set-context`.
+            let entry = Entry { namespace: held.namespace.clone(), ..entry };
             return std::mem::replace(held, entry) != *held;
         }
         let short = cluster.unwrap_or(&rotation.name);
@@ -95,11 +96,11 @@ impl Kubeconfig {
             clusters: Vec::new(),
             users: Vec::new(),
         };
-        for (rotation, (name, Entry { cluster, token })) in &self.entries {
+        for (rotation, (name, Entry { cluster, token, namespace })) in &self.entries {
             let context = Context {
                 cluster: name.clone(),
                 user: name.clone(),
-                namespace: token.claims().kubernetes.namespace.clone(),
+                namespace: namespace.clone(),
                 extensions: vec![Extension {
                     name: annotation::ROTATION.into(),
                     extension: rotation.clone(),
@@ -149,21 +150,7 @@ struct Extension {
 #[derive(Deserialize, Serialize)]
 struct NamedCluster {
     name: String,
-    cluster: Cluster,
-}
-
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-struct Cluster {
-    server: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    certificate_authority_data: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tls_server_name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    proxy_url: Option<String>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    insecure_skip_tls_verify: bool,
+    cluster: ClusterSettings,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -173,6 +160,7 @@ struct NamedUser {
 }
 
 #[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
 struct User {
     #[serde(serialize_with = "exposed")]
     token: Token,
@@ -230,6 +218,17 @@ mod tests {
             grown[list].as_array_mut().unwrap().push(added);
             assert_eq!(Kubeconfig::parse(grown.to_string().as_bytes()), None, "{list}");
         }
+        for (list, kind) in [("clusters", "cluster"), ("users", "user")] {
+            let mut edited = document(&config);
+            edited[list][0][kind]["mine"] = json!(true);
+            assert_eq!(Kubeconfig::parse(edited.to_string().as_bytes()), None, "{list}");
+        }
+        let mut moved = document(&config);
+        moved["contexts"][0]["context"]["namespace"] = json!("apps");
+        let mut moved = Kubeconfig::parse(moved.to_string().as_bytes()).unwrap();
+        moved.set(&rotation, None, entry("https://b"));
+        assert_eq!(document(&moved)["contexts"][0]["context"]["namespace"], "apps");
+
         let mut unmarked = document(&config);
         unmarked["contexts"][0]["context"]["extensions"] = json!([]);
         assert_eq!(Kubeconfig::parse(unmarked.to_string().as_bytes()), None);

@@ -29,7 +29,7 @@ fn vault_keeps_its_reviewers_token_through_several_rotations_without_a_failed_lo
     }
     // With no grace period, only the acknowledgement keeps the previous token alive.
     let rotation = lab.rotation("prod");
-    let target = json!({"name": "prod-token", "format": "Kubeconfig", "awaitAck": true});
+    let target = json!({"name": "prod-token", "awaitAck": true});
     rotation.change(json!({"gracePeriod": "0s", "secrets": [target]}));
     rotation.ready_at(1);
 

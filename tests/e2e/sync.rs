@@ -194,12 +194,13 @@ fn a_reader_follows_a_rotation_a_rollback_an_outage_a_revoke_a_new_ca_and_its_ow
 
     assert!(!sync.log().contains("HTTP 401"), "the old credential stayed in use: {}", sync.log());
 
+    hub.clear_rule();
+
     // The machine asks without pause, and the API server's cache accepts its revoked token for some seconds.
     fetcher.ask("revoke", "Done");
     fetcher.ready_at(3);
     machine.await_log("replace the token in the kubeconfig");
     assert_ne!(acknowledged(&lab, FETCHER_TARGET), Some(3));
-    hub.clear_rule();
     let mut mended = machine.kubeconfig("hub");
     mended["users"][0]["user"]["token"] = json!(lab.value(FETCHER_TARGET, "token"));
     fs::write(machine.path("mended"), mended.to_string()).unwrap();
@@ -263,7 +264,7 @@ fn a_kill_at_each_step_leaves_working_files_and_acknowledges_nothing_early() {
         move |call| if call.bearer() == Some(&refused) { Action::fail(401, "no") } else { Action::Forward },
     );
     assert_says(machine.once("--renew fetcher", None).failed(1), "revision 2 does not work");
-    assert!(!is_renewed() && acknowledged(&lab, FETCHER_TARGET) == Some(1));
+    assert!(!is_renewed() && acknowledged(&lab, FETCHER_TARGET).is_none());
 
     kill_at(acknowledges(FETCHER_TARGET));
     assert!(is_renewed() && acknowledged(&lab, FETCHER_TARGET).is_none());

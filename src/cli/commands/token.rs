@@ -55,6 +55,7 @@ enum Shape {
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let Args { name, access, output: shape, output_file } = args;
     let file = output_file.as_deref().map(PrivateFile::lock).transpose()?;
+    file.iter().try_for_each(|file| file.must_not_be_used_by(&globals.connection))?;
     let session = globals.connect().await?;
     let (cluster, rotation) = (&session.cluster, session.get(&name).await?.rotation);
     let (rotation, issuer) = access.resolve(globals, cluster, &rotation).await?;

@@ -321,15 +321,16 @@ fn letting_go_of_an_in_cluster_target_leaves_argocd_a_token_that_is_rejected() {
 }
 
 #[test]
-fn a_new_ca_takes_the_acknowledgement_away_and_a_new_token_does_not() {
+fn a_new_ca_or_token_takes_the_acknowledgement_away() {
     for (format, found) in [
         (Format::Token, secret(&[])),
         (Format::Kubeconfig, secret(&[])),
         (Format::Flux, secret(&[("value.yaml", &kubeconfig(&[(STAGING, "a"), (PROD, "b")]))])),
     ] {
         let secret = annotated(deliver(format, found, 1, "CA"), annotation::ACKNOWLEDGED, 1);
-        let secret = deliver(format, secret, 2, "CA");
-        assert_eq!(secret.annotation(annotation::ACKNOWLEDGED), Some("1"), "{format}");
-        assert_eq!(deliver(format, secret, 2, "CA 2").annotation(annotation::ACKNOWLEDGED), None, "{format}");
+        for (revision, ca) in [(2, "CA"), (1, "CA 2")] {
+            let written = deliver(format, secret.clone(), revision, ca);
+            assert_eq!(written.annotation(annotation::ACKNOWLEDGED), None, "{format} {ca}");
+        }
     }
 }

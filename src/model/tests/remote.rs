@@ -199,3 +199,13 @@ fn the_status_keeps_naming_the_hubs_credential_while_its_remote_cluster_is_not_k
     assert_contains(&scenario.condition(Condition::STALLED), "RemoteClusterNotFound");
     assert!(scenario.status().feeds_hub);
 }
+
+#[test]
+fn a_remote_target_without_a_key_for_the_address_has_it_in_its_receipt() {
+    let lab = Scenario::issued(json!({"remote": {"cluster": "prod"}}));
+    let receipt = crate::delivery::target::Receipt::of(lab.secret(TARGET).unwrap()).unwrap();
+    assert_eq!(
+        receipt.address.unwrap().url,
+        lab.world.server.remote.as_ref().unwrap().link().endpoints.public.url
+    );
+}

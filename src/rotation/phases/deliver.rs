@@ -60,17 +60,18 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
     })
 }
 
-/// A machine renews its own credential from a target with `awaitAck`, and so can whoever has stolen that credential.
-/// The API server accepts a revoked token from its cache, so the successor waits for the proof.
-fn may_be_fetched_by_a_thief(State { rotation, ledger, .. }: &State, target: &TargetView, now: Time) -> bool {
+/// A machine fetches a target with `awaitAck`, and so can whoever has stolen that machine's credential. The API server
+/// accepts a revoked credential from its cache, so the successor waits for the proof, as long as one may take.
+fn may_be_fetched_by_a_thief(State { ledger, settings, .. }: &State, target: &TargetView, now: Time) -> bool {
     let may_be_cached = |record: &RetiredToken| {
         matches!(record.cause, Cause::RevokeRequested | Cause::MarkerDeleted)
             && evidence::is_open(record)
-            && record.evidence.marker_deleted_at.is_some_and(|deleted_at| now < deleted_at + LEEWAY)
+            && record
+                .evidence
+                .marker_deleted_at
+                .is_some_and(|deleted_at| now < deleted_at + LEEWAY + settings.auth_cache_ttl * 2)
     };
-    !rotation.is_remote()
-        && target.spec.as_ref().is_some_and(|spec| spec.await_ack)
-        && ledger.history().any(may_be_cached)
+    target.spec.as_ref().is_some_and(|spec| spec.await_ack) && ledger.history().any(may_be_cached)
 }
 
 /// A target enters the ledger before it is first written, and leaves it once it is let go.

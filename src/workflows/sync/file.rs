@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{sync::Content, text, workflows::Error};
+use crate::{cluster::Connection, sync::Content, text, workflows::Error};
 
 const MODE: u32 = 0o600;
 /// Enough for thousands of contexts.
@@ -57,9 +57,14 @@ impl PrivateFile {
         &self.path
     }
 
-    /// Whether another path leads to this file.
-    pub fn is_at(&self, other: &Path) -> bool {
-        fs::canonicalize(&self.path).is_ok_and(|own| fs::canonicalize(other).is_ok_and(|other| own == other))
+    /// Overwriting the caller's own credential would lock the caller out.
+    pub fn must_not_be_used_by(&self, connection: &Connection) -> Result<(), Error> {
+        let Ok(own) = fs::canonicalize(&self.path) else { return Ok(()) };
+        if connection.files().iter().flat_map(fs::canonicalize).any(|used| used == own) {
+            return Err(Error::wrong_call(format!("{} is the kubeconfig in use", self.path.display()))
+                .with_hint("choose another file, and keep this one current with `tokenrotor sync --renew`"));
+        }
+        Ok(())
     }
 
     /// A missing file counts as empty.
@@ -79,16 +84,25 @@ impl PrivateFile {
         })
     }
 
-    /// Leaves the file alone if it has this content, and is closed to other users.
+    /// Leaves the file alone if it has this content, and only its reader can open it.
     pub fn replace(&self, content: &Content) -> Result<(), Error> {
-        if self.content()? == *content && self.is_private() {
+        let held = self.content()?;
+        if held == *content && self.is_private() {
             return Ok(());
+        }
+        if matches!(held, Content::Kubeconfig(_)) && !matches!(content, Content::Kubeconfig(_)) {
+            return Err(Error::failed(format!("{} holds a kubeconfig", self.path.display()))
+                .with_hint("ask for a kubeconfig as the format, or remove the file"));
         }
         self.stage(&content.render().map_err(Error::failed)?)?.commit()
     }
 
     pub fn is_private(&self) -> bool {
-        fs::symlink_metadata(&self.path).is_ok_and(|found| found.mode() & 0o077 == 0)
+        let (Ok(file), Ok(directory)) = (fs::symlink_metadata(&self.path), fs::metadata(&self.directory))
+        else {
+            return false;
+        };
+        file.mode() & 0o077 == 0 && (file.uid() != ROOT || directory.uid() == ROOT)
     }
 
     /// Root gives the file to the owner of its directory, so that a consumer can read its token without being
@@ -176,7 +190,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::token::Token;
+    use crate::{
+        api::names::ObjectKey,
+        sync::{Entry, Kubeconfig},
+        token::Token,
+    };
 
     fn token() -> Content {
         Content::Token(Token::with_claims(&json!({"sub": "s"})))
@@ -220,6 +238,17 @@ mod tests {
         let path = directory.path().join("token");
         PrivateFile::lock(&path).unwrap().replace(&token()).unwrap();
         assert_eq!(fs::metadata(path).unwrap().uid(), fs::metadata(&directory).unwrap().uid());
+    }
+
+    #[test]
+    fn a_kubeconfig_is_not_replaced_by_a_bare_token() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, mut config) = (directory.path().join("config"), Kubeconfig::default());
+        let entry =
+            Entry::new(&Token::with_claims(&json!({"sub": "s"})), &Default::default(), &Default::default());
+        config.set(&ObjectKey::new("ci", "r"), None, entry);
+        PrivateFile::lock(&path).unwrap().replace(&Content::Kubeconfig(config)).unwrap();
+        assert!(refusal(&path).ends_with("holds a kubeconfig"));
     }
 
     #[test]

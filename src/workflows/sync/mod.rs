@@ -43,20 +43,23 @@ pub struct Follower {
     request: Request,
     session: Session,
     connection: Connection,
-    /// By rotation, the last that the command took. `None` while the command is owed a run, whatever the
-    /// acknowledgement says: the file has changed, or a failed run may have done half of its work.
-    delivered: BTreeMap<ObjectKey, Option<Fetched>>,
+    deliveries: BTreeMap<ObjectKey, Delivery>,
+    has_selected: bool,
     has_failed: bool,
+}
+
+enum Delivery {
+    /// The command must run, whatever the acknowledgement says: the file has changed, or a failed run may have
+    /// done half of its work.
+    Owed,
+    Taken(Box<Fetched>),
 }
 
 impl Follower {
     /// Refuses what no later round could mend.
     pub fn new(session: Session, connection: Connection, request: Request) -> Result<Self, Error> {
         if let Some(Destination { file, .. }) = &request.destination {
-            if connection.files().iter().any(|path| file.is_at(path)) {
-                return Err(Error::wrong_call(format!("{} is the kubeconfig in use", file.path().display()))
-                    .with_hint("give --to another file, and keep this one current with --renew"));
-            }
+            file.must_not_be_used_by(&connection)?;
             file.content()?;
         }
         if let (Some(Renewal { rotation, .. }), Followed::Named(named)) =
@@ -68,7 +71,14 @@ impl Follower {
                     "give --renew a rotation of its own, so that a leaked token cannot fetch its successor",
                 ));
         }
-        Ok(Self { request, session, connection, delivered: BTreeMap::new(), has_failed: false })
+        Ok(Self {
+            request,
+            session,
+            connection,
+            deliveries: BTreeMap::new(),
+            has_selected: false,
+            has_failed: false,
+        })
     }
 
     /// One round, and another at once if a target changed meanwhile. It fails only for a wrong call: all other
@@ -104,15 +114,24 @@ impl Follower {
         }
         match followed.select(&self.session, renewal.as_ref().map(|renewal| &renewal.rotation)).await {
             Ok(rotations) => {
+                self.has_selected = true;
                 let (cluster, secrets) = (&self.session.cluster, &*secrets);
                 let fetches = stream::iter(rotations).map(async |(key, rotation)| match rotation {
                     Ok(rotation) => (key, source::fetch(cluster, &rotation, secrets).await),
                     Err(error) => (key, Err(error)),
                 });
-                let members = fetches.buffered(CONCURRENCY).collect().await;
+                let mut members: Vec<_> = fetches.buffered(CONCURRENCY).collect().await;
+                for (_, member) in &mut members {
+                    if let (Some(renewal), Ok(fetched)) = (&renewal, &member)
+                        && let Err(error) = renewal.keep_apart(fetched)
+                    {
+                        *member = Err(error);
+                    }
+                }
                 results.extend(self.deliver(members).await);
             }
-            Err(error) if error.kind == ErrorKind::WrongCall => return Err(error),
+            // A selector that has worked once is not to blame for a gateway's 400.
+            Err(error) if error.kind == ErrorKind::WrongCall && !self.has_selected => return Err(error),
             Err(error) => results.push(SyncResult::new(None, Err(error))),
         }
         self.has_failed = results.iter().any(|result| matches!(result.outcome, Outcome::Failed { .. }));
@@ -120,13 +139,10 @@ impl Follower {
     }
 
     async fn deliver(&mut self, mut members: Vec<source::Member<Fetched>>) -> Vec<SyncResult> {
-        for fetched in members.iter_mut().flat_map(|(_, fetched)| fetched) {
-            source::withdraw_acknowledgement(&self.session.cluster, fetched).await;
-        }
         let Request { destination, followed, .. } = &self.request;
         let changes = destination.as_ref().map(|to| to.write(followed, &mut members)).unwrap_or_default();
-        self.delivered.retain(|rotation, _| members.iter().any(|(member, _)| member == rotation));
-        self.delivered.extend(changes.written.into_iter().map(|rotation| (rotation, None)));
+        self.deliveries.retain(|rotation, _| members.iter().any(|(member, _)| member == rotation));
+        self.deliveries.extend(changes.written.into_iter().map(|rotation| (rotation, Delivery::Owed)));
 
         let mut results: Vec<_> = changes
             .removed
@@ -140,16 +156,19 @@ impl Follower {
         results
     }
 
-    async fn hand_over(&mut self, fetched: Fetched) -> Result<Outcome, Error> {
-        let is_due = match self.delivered.insert(fetched.rotation.clone(), None) {
-            Some(None) => true,
-            last => self.request.hook.is_some() && fetched.is_news(last.flatten().as_ref()),
+    async fn hand_over(&mut self, mut fetched: Fetched) -> Result<Outcome, Error> {
+        let has_hook = self.request.hook.is_some();
+        let is_due = match self.deliveries.insert(fetched.rotation.clone(), Delivery::Owed) {
+            Some(Delivery::Owed) => true,
+            Some(Delivery::Taken(last)) => has_hook && fetched.is_news(Some(&last)),
+            None => has_hook && fetched.is_news(None),
         };
         if let Some(hook) = self.request.hook.as_ref().filter(|_| is_due) {
+            source::withdraw_acknowledgement(&self.session.cluster, &mut fetched).await;
             let undelivered = format!("revision {} is not delivered", fetched.revision);
             hook.run(&fetched).await.map_err(|error| error.context(undelivered))?;
         }
-        self.delivered.insert(fetched.rotation.clone(), Some(fetched.clone()));
+        self.deliveries.insert(fetched.rotation.clone(), Delivery::Taken(Box::new(fetched.clone())));
         source::acknowledge(&self.session.cluster, &fetched, is_due).await
     }
 }

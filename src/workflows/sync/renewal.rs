@@ -27,6 +27,20 @@ impl Renewal {
         renewal.read().map(|_| renewal)
     }
 
+    /// Fails if a consumer would get the reader's own rights with this token.
+    pub(super) fn keep_apart(&self, fetched: &Fetched) -> Result<(), Error> {
+        let is_own =
+            |own: &Fetched| fetched.cluster.is_none() && own.token.claims().sub == fetched.token.claims().sub;
+        match self.last.as_ref().is_some_and(is_own) {
+            true => Err(Error::failed(format!(
+                "it has the ServiceAccount of {}, so its token could fetch its successor",
+                self.rotation
+            ))
+            .with_hint("give the rotation of --renew a ServiceAccount of its own")),
+            false => Ok(()),
+        }
+    }
+
     fn read(&self) -> Result<OwnKubeconfig, Error> {
         OwnKubeconfig::parse(&self.file.read()?).ok_or_else(|| {
             self.refusal("must have one cluster, and one user with only a ServiceAccount's token")
@@ -50,14 +64,13 @@ impl Renewal {
             return Err(Error::failed("its token is for another cluster")
                 .with_hint("give --renew a rotation without spec.remote"));
         }
-        let mut fetched = source::fetch(&session.cluster, &rotation, secrets).await?;
+        let fetched = source::fetch(&session.cluster, &rotation, secrets).await?;
         let held = self.read()?;
         if held.token.claims().sub != fetched.token.claims().sub {
             return Err(self.refusal("must hold a token of this rotation's ServiceAccount"));
         }
-        let is_known =
-            self.last.as_ref().is_some_and(|last| last.token == held.token && last.ca == fetched.ca);
-        if is_known && held.token == fetched.token {
+        let is_renewed = |last: &Fetched| (&last.token, &last.ca) == (&fetched.token, &fetched.ca);
+        if held.token == fetched.token && self.last.as_ref().is_some_and(is_renewed) {
             return source::acknowledge(&session.cluster, &fetched, false).await;
         }
         if self.last.is_none() && !fetched.awaits_ack {
@@ -88,7 +101,6 @@ impl Renewal {
         })?;
 
         let has_changed = content != held;
-        source::withdraw_acknowledgement(&cluster, &mut fetched).await;
         if has_changed || !self.file.is_private() {
             staged.commit()?;
         }

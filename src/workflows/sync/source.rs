@@ -125,12 +125,10 @@ pub(super) async fn fetch(
     Ok(fetched.for_reader_at(&cluster.own_server().await?, cluster.route.as_ref()))
 }
 
-/// Takes back the acknowledgement of an earlier revision, before the consumer's token is replaced. After a
-/// crash and a rollback, it would otherwise vouch for a token that the consumer no longer has.
+/// For a command that must run again for an acknowledged token. If it fails, a later process has to try too.
 pub(super) async fn withdraw_acknowledgement(cluster: &Cluster, fetched: &mut Fetched) {
-    // A failure must not keep the new token from the consumer. If it lasts, the acknowledgement reports it.
-    if fetched.needs_ack()
-        && fetched.acknowledged.is_some()
+    // A failure must not keep the token from the consumer.
+    if fetched.is_acknowledged()
         && let Ok(secret) =
             cluster.write_secret(&fetched.target, Some(&fetched.version), &acknowledgement(None)).await
     {
