@@ -27,9 +27,10 @@ impl Join<'_> {
     /// replaced it.
     pub(super) async fn connect(&self) -> Result<(), Error> {
         let (hub, remote, account) = (self.hub, self.remote, &self.plan.account);
+        let labels = &self.plan.renewal_spec.secret_labels;
         let (token, is_working) = match self.stored_token().await?.filter(|_| self.plan.is_renewal_stored) {
             Some(stored) if credential::works(remote, account, stored.clone()).await? => (stored, true),
-            _ => (credential::mint(remote, account).await?, false),
+            _ => (credential::mint(remote, account, labels).await?, false),
         };
         gateway::try_token(remote.cluster, &self.plan.cluster.spec, &token).await?;
         // The address changes before the credential, so that a first token never goes to the old address. The
@@ -64,11 +65,16 @@ impl Join<'_> {
                 .await;
             cleared.map_err(hub.cannot("clear the recorded clusterID"))?;
         }
+        if self.plan.has_new_labels {
+            let patch = json!({"spec": {"secretLabels": labels}});
+            let patched = hub.cluster.patch_object(&rotation_ref(&self.plan.renewal), &patch).await;
+            patched.map_err(hub.cannot("set the credential rotation's secretLabels"))?;
+        }
         if is_working {
             return self.waiter.until(|| self.readiness(None)).await;
         }
 
-        credential::store(hub, &self.plan.secret, &self.plan.renewal, &token).await?;
+        credential::store(hub, &self.plan.secret, &self.renewal.manifest.owner(), &token).await?;
         if self.plan.is_renewal_stored {
             self.request(RequestKind::Rotate, &self.plan.renewal).await?;
         } else {
