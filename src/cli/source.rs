@@ -63,7 +63,7 @@ impl Source {
             let rotation = globals.connect().await?.get(name).await?.rotation;
             return Ok(vec![Manifest {
                 key: rotation.owner.key,
-                uid: Some(rotation.owner.uid),
+                uid: Some(rotation.uid),
                 status: rotation.status,
                 spec: rotation.spec?,
                 account: None,

@@ -43,7 +43,7 @@ impl Cluster {
                 kind: Some(TokenRotation::kind(&()).into_owned()),
                 namespace: Some(key.namespace.clone()),
                 name: Some(key.name.clone()),
-                uid: Some(uid.clone()),
+                uid: uid.clone(),
                 ..ObjectReference::default()
             }),
             reporting_controller: Some("tokenrotor.dev/operator".to_owned()),

@@ -14,6 +14,8 @@ const MAX_BYTES: usize = 256 * 1024;
 const MAX_NODES: usize = 16 * 1024;
 const MAX_DEPTH: usize = 32;
 const MAX_ENTRIES: usize = 256;
+/// How many places are tried for a value that stands in the text more than once.
+const MAX_PLACES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Kind {
@@ -74,6 +76,7 @@ impl OtherCredential {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Flaw {
     NotAnObject,
+    NotUtf8,
     NotYaml,
     TooLarge,
     RepeatedName,
@@ -123,13 +126,10 @@ impl Document {
         if value.expose().len() > MAX_BYTES {
             return Err(Flaw::TooLarge);
         }
-        let text = String::from_utf8(value.expose().to_vec());
+        let text = String::from_utf8(value.expose().to_vec()).map_err(|_| Flaw::NotUtf8)?;
         match kind {
-            Kind::ArgoCD => Self::of_argocd(
-                text.map_err(|_| Flaw::NotAnObject)?,
-                secret.text("server").unwrap_or_default(),
-            ),
-            Kind::Kubeconfig => Self::of_kubeconfig(text.map_err(|_| Flaw::NotYaml)?),
+            Kind::ArgoCD => Self::of_argocd(text, secret.text("server").unwrap_or_default()),
+            Kind::Kubeconfig => Self::of_kubeconfig(text),
         }
     }
 
@@ -140,7 +140,10 @@ impl Document {
             Some(tree) if tree.is_object() => tree,
             _ => return Err(Flaw::NotAnObject),
         };
-        let connection = Connection::new(url, Some(String::new()), format!("/{ARGOCD_TLS}"));
+        let mut names = tree.as_object().into_iter().flat_map(Map::keys);
+        let tls =
+            names.rfind(|name| name.eq_ignore_ascii_case(ARGOCD_TLS)).map_or(ARGOCD_TLS, String::as_str);
+        let connection = Connection::new(url, Some(String::new()), format!("/{tls}"));
         Ok(Some(Self { kind: Kind::ArgoCD, text, tree, connections: vec![connection] }))
     }
 
@@ -213,10 +216,17 @@ impl Document {
         let encode = |ca: &Option<String>| ca.as_ref().map(|ca| BASE64_STANDARD.encode(ca));
         let new_cas = cas.iter().map(|(connection, ca)| (&connection.tls, fields.ca, encode(ca)));
         for (at, name, new) in new_token.chain(new_cas) {
-            if let Some((old, new)) = self.setting(at, name).and_then(Value::as_str).zip(new.as_ref()) {
-                text = text.replacen(old, new, 1);
+            let old = self.setting(at, name).and_then(Value::as_str);
+            set(&mut tree, at, name, new.clone());
+            if let Some((old, new)) = old.zip(new).filter(|(old, new)| old != new) {
+                // A comment or another user may have the same text.
+                let replaced_at = |(start, _): (usize, &str)| {
+                    [&text[..start], new.as_str(), &text[start + old.len()..]].concat()
+                };
+                let mut texts = text.match_indices(old).take(MAX_PLACES).map(replaced_at);
+                let found = texts.find(|it| parse(self.kind, it).as_ref() == Some(&tree));
+                text = found.unwrap_or(text);
             }
-            set(&mut tree, at, name, new);
         }
         // Where replacing text gives the same tree, the owner's comments and layout stay too.
         Hidden::new(match self.kind {

@@ -53,6 +53,11 @@ pub fn main_key(target: &Target) -> &str {
     })
 }
 
+/// Whether the token goes to a kubeconfig under another key than [`main_key`], if the Secret has one there.
+pub fn takes_any_key(target: &Target) -> bool {
+    target.key.is_none() && matches!(target.format, Format::Kubeconfig | Format::Flux)
+}
+
 /// The server that the token in this Secret is sent to. A format without an address gives an empty one.
 pub fn server_in(target: &Target, secret: &StoredSecret) -> Option<Server> {
     if target.format == Format::Token {

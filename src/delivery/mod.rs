@@ -4,9 +4,11 @@
 //! [`StoredSecret`] and returns the [`SecretPatch`] that closes the gap. Where the Secret's owner has
 //! written a kubeconfig or Argo CD's `config`, [`existing`] replaces only the credential in that.
 
+mod argocd;
 mod document;
 pub mod existing;
 pub mod formats;
+mod ownership;
 mod receipt;
 mod secret;
 mod server;

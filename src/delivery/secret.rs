@@ -81,7 +81,8 @@ impl StoredSecret {
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Owner {
     pub key: ObjectKey,
-    pub uid: String,
+    /// Absent if the rotation is not applied yet.
+    pub uid: Option<String>,
     /// Its Secrets get an ownerReference, so that the garbage collector takes them with it.
     pub is_referenced: bool,
     /// The `<hub>/<namespace>/<name>` by which a remote cluster knows it.
@@ -92,7 +93,11 @@ pub struct Owner {
 
 impl Owner {
     pub fn new(key: ObjectKey, uid: impl Into<String>) -> Self {
-        Self { key, uid: uid.into(), is_referenced: true, name_on_remote: None, labels: BTreeMap::new() }
+        Self { uid: Some(uid.into()), ..Self::unapplied(key) }
+    }
+
+    pub fn unapplied(key: ObjectKey) -> Self {
+        Self { key, uid: None, is_referenced: true, name_on_remote: None, labels: BTreeMap::new() }
     }
 
     /// The annotation survives a restore from backup, which changes UIDs. The ownerReference
@@ -104,8 +109,12 @@ impl Owner {
         }
     }
 
+    pub(super) fn is(&self, reference: &OwnerReference) -> bool {
+        self.uid.as_ref() == Some(&reference.uid)
+    }
+
     fn is_among(&self, owners: &[OwnerReference]) -> bool {
-        owners.iter().any(|owner| owner.uid == self.uid)
+        owners.iter().any(|owner| self.is(owner))
     }
 
     /// These owners with this rotation among them, in place of any earlier one. Nothing if it is there.
@@ -119,7 +128,7 @@ impl Owner {
             api_version: TokenRotation::api_version(&()).into(),
             kind: kind.into(),
             name: self.key.name.clone(),
-            uid: self.uid.clone(),
+            uid: self.uid.clone()?,
             // An object has at most one controller.
             controller: owners.iter().all(|owner| owner.controller != Some(true)).then_some(true),
             block_owner_deletion: None,

@@ -104,6 +104,12 @@ impl Address {
     pub fn is_in_cluster(&self) -> bool {
         self.0 == IN_CLUSTER_URL
     }
+
+    /// Whether it leads a Pod to the cluster that the Pod runs in, by any name of the Service `kubernetes`.
+    pub fn is_the_kubernetes_service(&self) -> bool {
+        let rest = self.0.trim_end_matches('.').strip_prefix("https://kubernetes");
+        matches!(rest, Some("" | ".default" | ".default.svc" | ".default.svc.cluster.local"))
+    }
 }
 
 impl fmt::Display for Address {

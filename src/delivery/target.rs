@@ -1,82 +1,32 @@
-//! Whether a Secret may be written, and what writing it or letting it go changes.
+//! What writing a target or letting it go changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
 use serde_json::json;
 
-pub use super::receipt::Receipt;
 use super::{
-    Address, Endpoints, Hidden, Owner, SecretPatch, SecretRole, Server, StoredSecret,
+    Endpoints, Hidden, Owner, SecretPatch, SecretRole, Server, StoredSecret,
+    argocd::{self, CONFIG, NAME},
     document::{Document, Kind},
     existing::{self, Edit},
     formats,
-    receipt::{Placement, RECEIPT, WITHDRAWN},
+    receipt::{Placement, RECEIPT},
+};
+pub use super::{
+    argocd::restrains_argocd,
+    ownership::{Ownership, Refusal, ownership},
+    receipt::Receipt,
 };
 use crate::{
     api::{
         Format, Target, annotation,
-        names::{ObjectKey, ROLE_LABEL, TOMBSTONE_LABEL},
+        names::{ObjectKey, ROLE_LABEL},
     },
     token::Token,
 };
 
 pub const MAX_CARRIED: usize = 16;
-
-/// On what terms a target is written.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Ownership {
-    /// The operator creates it, and deletes it.
-    Own,
-    /// It is someone else's: only the format's entries are written, and removed again.
-    Consenting,
-}
-
-/// Why a target is not written.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Refusal {
-    /// It is in another namespace, and does not exist or does not consent. The two are not told apart,
-    /// since the rotation's owner may have no right to know.
-    Elsewhere,
-    NoConsent,
-    NotOpaque,
-    LegacyToken,
-    /// It keeps a retired legacy token dead.
-    Tombstone,
-    TakenBy(ObjectKey),
-}
-
-pub fn ownership(
-    owner: &Owner,
-    key: &ObjectKey,
-    secret: Option<&StoredSecret>,
-) -> Result<Ownership, Refusal> {
-    let is_near = key.namespace == owner.key.namespace;
-    let accepted = secret.and_then(|secret| ObjectKey::parse(secret.annotation(annotation::ACCEPT_FROM)?));
-    if !is_near && accepted.as_ref() != Some(&owner.key) {
-        return Err(Refusal::Elsewhere);
-    }
-    let Some(secret) = secret else { return Ok(Ownership::Own) };
-    if secret.is_legacy_token {
-        return Err(Refusal::LegacyToken);
-    }
-    if secret.is_immutable && secret.labels.contains_key(TOMBSTONE_LABEL) {
-        return Err(Refusal::Tombstone);
-    }
-    if !secret.is_opaque {
-        return Err(Refusal::NotOpaque);
-    }
-    if is_near && owner.owns(secret) {
-        return Ok(Ownership::Own);
-    }
-    // A copy in another namespace, as replicators make them, keeps its original's annotation.
-    let creator = secret.creator().filter(|creator| creator.namespace == key.namespace);
-    match (creator, accepted) {
-        (None, Some(accepted)) if accepted == owner.key => Ok(Ownership::Consenting),
-        (Some(other), _) | (None, Some(other)) => Err(Refusal::TakenBy(other)),
-        (None, None) => Err(Refusal::NoConsent),
-    }
-}
 
 /// The current token, on its way to the targets.
 pub struct Delivery<'a> {
@@ -142,7 +92,12 @@ impl Delivery<'_> {
             annotations: annotations.keys().cloned().collect(),
             credential: content.placement,
         };
-        let mut patch = last.removal();
+        let leaves_argocd =
+            target.format != Format::ArgoCD && last.covers(CONFIG) && restrains_argocd(secret);
+        let mut patch = match leaves_argocd {
+            true => argocd::removal(secret, &last, last.keys.contains(CONFIG)),
+            false => last.removal(),
+        };
         patch.owners = marks.owners;
         patch.data.extend(setting(content.theirs).chain(setting(content.own)));
         patch.labels.extend(marks.labels.into_iter().chain(setting(labels)));
@@ -237,7 +192,6 @@ impl Delivery<'_> {
         may_add: bool,
         content: &mut Content,
     ) {
-        const NAME: &str = "name";
         if target.format != Format::ArgoCD {
             return;
         }
@@ -268,30 +222,23 @@ pub fn delivered_server(target: &Target, secret: &StoredSecret) -> Option<Server
     Receipt::of(secret).and_then(|_| formats::server_in(target, secret))
 }
 
-/// Whether the Secret is Argo CD's for the cluster that it runs in. Without such a Secret, or without a token
-/// in it, Argo CD would go on with its own ServiceAccount, which may do anything.
-pub fn restrains_argocd(secret: &StoredSecret) -> bool {
-    formats::has_label(Format::ArgoCD, secret)
-        && secret.text("server").is_some_and(|url| Address::of(url).is_in_cluster())
-}
-
 /// The write that takes the operator's entries out of a Secret that stays, if it has any.
 pub fn release(owner: &Owner, ownership: Ownership, secret: &StoredSecret) -> Option<SecretPatch> {
-    const CONFIG: &str = "config";
     let last = Receipt::of(secret).unwrap_or_default();
     let is_own = ownership == Ownership::Own;
-    let keeps_its_entries = restrains_argocd(secret) && (is_own || last.covers(CONFIG));
-    let mut patch = if keeps_its_entries { SecretPatch::default() } else { last.removal() };
-    if keeps_its_entries && (is_own || last.keys.contains(CONFIG)) {
-        let server = formats::server_in(&Target { format: Format::ArgoCD, ..Target::default() }, secret);
-        let config = formats::argocd_config(WITHDRAWN, &server.unwrap_or_default());
-        patch.data.insert(CONFIG.to_owned(), Some(Hidden::new(config)));
+    let mut patch = last.removal();
+    if restrains_argocd(secret) && (is_own || last.covers(CONFIG)) {
+        patch = argocd::removal(secret, &last, is_own || last.keys.contains(CONFIG));
+        // A policy may demand the target's own labels, and an ApplicationSet may select by them.
+        let of_formats = formats::LABELLED.map(|format| formats::label(format).map(|(key, _)| key));
+        patch.labels.retain(|key, _| of_formats.contains(&Some(key.as_str())));
+        patch.annotations.clear();
     }
     if let Some((key, value)) = last.withdrawal(secret) {
         patch.data.entry(key).or_insert(Some(value));
     }
     if is_own {
-        patch.owners = Some(secret.owners.iter().filter(|it| it.uid != owner.uid).cloned().collect());
+        patch.owners = Some(secret.owners.iter().filter(|it| !owner.is(it)).cloned().collect());
     }
     patch.labels.insert(ROLE_LABEL.to_owned(), None);
     patch
@@ -338,14 +285,6 @@ mod tests {
         Owner::new(ObjectKey::new("ci", "deployer"), "uid")
     }
 
-    fn annotated(key: &str, value: &str) -> StoredSecret {
-        StoredSecret {
-            is_opaque: true,
-            annotations: [(key.into(), value.into())].into(),
-            ..Default::default()
-        }
-    }
-
     fn patch(
         target: &Target,
         ownership: Ownership,
@@ -374,40 +313,9 @@ mod tests {
     }
 
     #[test]
-    fn a_secret_is_written_only_if_it_is_ours_or_consents() {
-        use {Ownership::*, Refusal::*, annotation::*};
-        let other = || Err(TakenBy(ObjectKey::new("ci", "other")));
-        let typed = StoredSecret { is_opaque: false, ..annotated(ACCEPT_FROM, "ci/deployer") };
-        let stripped = StoredSecret {
-            owners: vec![OwnerReference { uid: "uid".into(), ..Default::default() }],
-            ..annotated("a", "b")
-        };
-        let mut both = annotated(ROTATION, "ci/other");
-        both.annotations.insert(ACCEPT_FROM.into(), "ci/deployer".into());
-        for (namespace, secret, expected) in [
-            ("ci", None, Ok(Own)),
-            ("cd", None, Err(Elsewhere)),
-            ("ci", Some(annotated(ROTATION, "ci/deployer")), Ok(Own)),
-            ("ci", Some(stripped), Ok(Own)),
-            ("cd", Some(annotated(ROTATION, "ci/deployer")), Err(Elsewhere)),
-            ("ci", Some(annotated("a", "b")), Err(NoConsent)),
-            ("cd", Some(annotated(ACCEPT_FROM, " ci/deployer\n")), Ok(Consenting)),
-            ("cd", Some(annotated(ACCEPT_FROM, "*")), Err(Elsewhere)),
-            ("cd", Some(StoredSecret::default()), Err(Elsewhere)),
-            ("cd", Some(annotated(ROTATION, "cd/other")), Err(Elsewhere)),
-            ("cd", Some(annotated(ACCEPT_FROM, "ci/other")), Err(Elsewhere)),
-            ("ci", Some(annotated(ACCEPT_FROM, "ci/other")), other()),
-            ("ci", Some(both), other()),
-            ("cd", Some(typed), Err(NotOpaque)),
-        ] {
-            let key = ObjectKey::new(namespace, "t");
-            assert_eq!(ownership(&owner(), &key, secret.as_ref()), expected, "{key} {secret:?}");
-        }
-    }
-
-    #[test]
     fn a_consenting_secret_is_left_as_it_was_found() {
-        let mut found = annotated(annotation::ACCEPT_FROM, "ci/deployer");
+        let mut found = StoredSecret::default();
+        found.annotations.insert(annotation::ACCEPT_FROM.into(), "ci/deployer".into());
         found.labels.insert("argocd.argoproj.io/secret-type".into(), "cluster".into());
         found.data.insert("name".into(), Hidden::new("production"));
         found.data.insert("server".into(), Hidden::new(URL));

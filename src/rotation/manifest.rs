@@ -48,11 +48,7 @@ impl Manifest {
     pub fn owner(&self) -> Owner {
         let name_on_remote = self.hub.as_ref().map(|_| self.names().consent());
         let labels = self.spec.secret_labels.clone();
-        Owner {
-            name_on_remote,
-            labels,
-            ..Owner::new(self.key.clone(), self.uid.as_deref().unwrap_or_default())
-        }
+        Owner { uid: self.uid.clone(), name_on_remote, labels, ..Owner::unapplied(self.key.clone()) }
     }
 
     /// Who the hub is on the remote cluster, if it joined with `cluster add`.

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use crate::{
     api::{Target, TargetState, names::ObjectKey},
     cluster::Cluster,
-    delivery::formats::main_key,
+    delivery::formats::{main_key, takes_any_key},
     fault::Fault,
     rotation::{Rotation, Warning, WarningReason},
     text::some_of,
@@ -102,6 +102,9 @@ pub async fn cut_off_by_finalize(cluster: &Cluster, rotations: &[Rotation]) -> V
 impl Restarts {
     fn of(key: &ObjectKey, target: &Target, Workloads { found, unlisted }: Workloads) -> Self {
         let (mut automatic, mut manual, mut ways) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+        let keeps_the_token = |it: &&Reference| {
+            it.keeps(main_key(target)) || (takes_any_key(target) && it.via.is_fixed_at_start())
+        };
         // Each run of a CronJob starts with the token of its time.
         for (kind, workload) in found.into_iter().filter(|(kind, _)| *kind != WorkloadKind::CronJob) {
             let name = WorkloadName::new(kind, &workload.key.name);
@@ -109,7 +112,7 @@ impl Restarts {
                 automatic.push(name);
                 continue;
             }
-            for reference in workload.references.iter().filter(|it| it.keeps(main_key(target))) {
+            for reference in workload.references.iter().filter(keeps_the_token) {
                 ways.insert(reference.via);
                 manual.insert(workload.controller.clone().unwrap_or_else(|| name.clone()));
             }
@@ -171,5 +174,19 @@ mod tests {
         );
         assert_eq!(some_of(restarts.automatic), "DaemonSet agent");
         insta::assert_snapshot!(restarts.warning.unwrap());
+    }
+
+    #[test]
+    fn a_kubeconfig_may_be_under_any_key_unless_the_target_names_one() {
+        let env = json!([{"valueFrom": {"secretKeyRef": {"name": "t", "key": "value.yaml"}}}]);
+        let web = json!({"metadata": {"name": "web"}, "spec": {"containers": [{"name": "c", "env": env}]}});
+        for (key, is_warned) in [(None, true), (Some("value.yaml"), true), (Some("value"), false)] {
+            let target =
+                Target { format: crate::api::Format::Flux, key: key.map(str::to_owned), ..Target::new("t") };
+            let found = vec![(WorkloadKind::Deployment, Workload::from(web.clone()))];
+            let workloads = Workloads { found, unlisted: Vec::new() };
+            let restarts = Restarts::of(&ObjectKey::new("ci", "t"), &target, workloads);
+            assert_eq!(restarts.warning.is_some(), is_warned, "{key:?}");
+        }
     }
 }

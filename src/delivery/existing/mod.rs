@@ -1,14 +1,17 @@
 //! A consenting Secret in which its owner has written a kubeconfig, or Argo CD's `server` or `config`. Only
 //! the credential there is replaced, and only if its server is known to be the token's cluster.
 
+mod obstacle;
+mod servers;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
-
+pub use self::obstacle::Obstacle;
+use self::servers::KnownServers;
 pub use super::document::{Flaw, OtherCredential};
 use super::{
     Address, Endpoints, Hidden, Server, StoredSecret,
+    argocd::{self, CONFIG, SERVER},
     document::{Connection, Document, Kind},
     formats,
     receipt::{Fingerprint, Placement, Receipt, Servers, WITHDRAWN},
@@ -17,34 +20,6 @@ use crate::{
     api::{Format, Target, annotation},
     token::Token,
 };
-
-/// Why no token is put in a Secret that consents.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Obstacle {
-    /// Argo CD has taken its label off, which is how it deletes a cluster whose Secret it did not make.
-    Unregistered,
-    Unreadable {
-        key: String,
-        flaw: Flaw,
-    },
-    SeveralKeys(Vec<String>),
-    /// None of its servers is the cluster's, or confirmed.
-    UnknownServer(BTreeSet<Address>),
-    NoUser(Address),
-    SeveralUsers(Address),
-    /// The server's user also logs in at this other one.
-    SharedUser(Address),
-}
-
-impl Obstacle {
-    /// The server whose confirmation would remove it, if there is no other to choose.
-    pub fn server_to_confirm(&self) -> Option<&Address> {
-        match self {
-            Self::UnknownServer(servers) if servers.len() == 1 => servers.first(),
-            _ => None,
-        }
-    }
-}
 
 /// How a token is put in the owner's document.
 pub struct Edit {
@@ -60,10 +35,13 @@ pub struct Edit {
 
 /// Nothing if the Secret has no such content of its owner's, and so gets the format's keys whole.
 pub fn plan(target: &Target, secret: &StoredSecret, endpoints: &Endpoints) -> Result<Option<Edit>, Obstacle> {
-    let Some(kind) = Kind::of(target.format) else { return Ok(None) };
     let last = Receipt::of(secret).unwrap_or_default();
+    if let Some(obstacle) = obstacle_in_own(target, secret).or_else(|| other_format(target, secret, &last)) {
+        return Err(obstacle);
+    }
+    let Some(kind) = Kind::of(target.format) else { return Ok(None) };
     let key = find_key(target, secret, &last)?;
-    let argocd_server = secret.text("server").filter(|_| kind == Kind::ArgoCD);
+    let argocd_server = secret.text(SERVER).filter(|_| kind == Kind::ArgoCD);
     if argocd_server.is_some() && last.covers(&key) && !formats::has_label(target.format, secret) {
         return Err(Obstacle::Unregistered);
     }
@@ -73,7 +51,7 @@ pub fn plan(target: &Target, secret: &StoredSecret, endpoints: &Endpoints) -> Re
         read => read.map_err(|flaw| Obstacle::Unreadable { key: key.clone(), flaw })?,
     };
     let is_own_document = stored.as_ref().is_none_or(|it| was_ours && is_untouched(kind, it, &last));
-    if is_own_document && (argocd_server.is_none() || last.keys.contains("server")) {
+    if is_own_document && (argocd_server.is_none() || last.keys.contains(SERVER)) {
         return Ok(None);
     }
 
@@ -116,7 +94,34 @@ pub fn plan(target: &Target, secret: &StoredSecret, endpoints: &Endpoints) -> Re
     Ok(Some(Edit { key, login: login.clone(), document, cas, servers, is_own_document }))
 }
 
-pub fn confirmed_server(secret: &StoredSecret) -> Option<Address> {
+/// The one obstacle that holds for a Secret of the operator's own too.
+pub fn obstacle_in_own(target: &Target, secret: &StoredSecret) -> Option<Obstacle> {
+    argocd::would_overwrite(target, secret)
+        .then(|| Obstacle::OtherFormat { key: formats::main_key(target).to_owned(), format: Format::ArgoCD })
+}
+
+/// The target's key may hold a document of the owner's that its format cannot edit, and would write over.
+fn other_format(target: &Target, secret: &StoredSecret, last: &Receipt) -> Option<Obstacle> {
+    let key = Some(formats::main_key(target)).filter(|key| !last.keys.contains(*key))?;
+    let holds = |kind| matches!(Document::read(kind, secret, key), Ok(Some(_)));
+    let is_argocds = key == CONFIG && secret.text(SERVER).is_some();
+    let format = match Kind::of(target.format) {
+        None | Some(Kind::ArgoCD) if holds(Kind::Kubeconfig) => Format::Kubeconfig,
+        None | Some(Kind::Kubeconfig) if is_argocds && holds(Kind::ArgoCD) && !holds(Kind::Kubeconfig) => {
+            Format::ArgoCD
+        }
+        _ => return None,
+    };
+    Some(Obstacle::OtherFormat { key: key.to_owned(), format })
+}
+
+/// Whether the Secret has a server of its owner's, so that no address is written to it.
+pub fn keeps_its_server(target: &Target, secret: &StoredSecret, endpoints: &Endpoints) -> bool {
+    (target.format != Format::ArgoCD || secret.text(SERVER).is_some())
+        && !matches!(plan(target, secret, endpoints), Ok(None))
+}
+
+fn confirmed_server(secret: &StoredSecret) -> Option<Address> {
     secret.annotation(annotation::ACCEPT_SERVER).filter(|url| !url.is_empty()).map(Address::of)
 }
 
@@ -158,8 +163,7 @@ fn following(server: &Server) -> Servers {
 /// The key that the target names, the format's own, or else the one that holds a kubeconfig.
 fn find_key(target: &Target, secret: &StoredSecret, last: &Receipt) -> Result<String, Obstacle> {
     let (main, read) = (formats::main_key(target), |key: &str| Document::read(Kind::Kubeconfig, secret, key));
-    let is_open = target.key.is_none() && matches!(target.format, Format::Kubeconfig | Format::Flux);
-    if !is_open || last.keys.contains(main) || !matches!(read(main), Ok(None)) {
+    if !formats::takes_any_key(target) || last.keys.contains(main) || !matches!(read(main), Ok(None)) {
         return Ok(main.to_owned());
     }
     let is_theirs = |key: &&String| secret.data.contains_key(*key) && !last.keys.contains(*key);
@@ -167,8 +171,9 @@ fn find_key(target: &Target, secret: &StoredSecret, last: &Receipt) -> Result<St
         return Ok(key.clone());
     }
     let holds_one = |key: &&String| {
-        secret.text(key).is_some_and(|text| text.contains("clusters") && text.contains("contexts"))
-            && !matches!(read(key), Ok(None))
+        // Without its zeros, a kubeconfig that PowerShell saved as UTF-16 is found too.
+        let text = String::from_utf8_lossy(secret.data[*key].expose()).replace('\0', "");
+        text.contains("clusters") && text.contains("contexts") && !matches!(read(key), Ok(None))
     };
     match &secret.data.keys().filter(is_theirs).filter(holds_one).cloned().collect::<Vec<_>>()[..] {
         [] => Ok(main.to_owned()),
@@ -189,72 +194,4 @@ fn is_untouched(kind: Kind, document: &Document, last: &Receipt) -> bool {
     };
     rendered.as_deref() == Some(document.text())
         && last.credential.as_ref().is_none_or(|placed| placed.servers == following(&server))
-}
-
-/// The servers that lead to the token's cluster.
-struct KnownServers<'a> {
-    endpoints: &'a Endpoints,
-    /// The one that a Secret of the operator's own would get.
-    default: Server,
-    confirmed: Option<Address>,
-    last: &'a Receipt,
-    /// The operator has written the document whole before.
-    was_ours: bool,
-    /// The Secret has no server yet, and gets the default.
-    is_new: bool,
-}
-
-impl KnownServers<'_> {
-    /// The connections that get the token, and the first of them. They all have one user.
-    fn choose<'d>(&self, document: &'d Document) -> Result<(&'d Connection, Vec<&'d Connection>), Obstacle> {
-        let all = || document.connections.iter();
-        let is_confirmed = |it: &&Connection| self.confirmed.as_ref() == Some(&it.address);
-        let is_known = |it: &&Connection| is_confirmed(it) || self.is_the_clusters(&it.address);
-        let mut chosen = Vec::from_iter(all().filter(is_confirmed));
-        if chosen.is_empty() {
-            chosen.extend(all().filter(is_known));
-        }
-        let Some(first) = chosen.first() else {
-            return Err(Obstacle::UnknownServer(all().map(|it| it.address.clone()).collect()));
-        };
-        let Some(login) = chosen.iter().find(|it| it.user.is_some()) else {
-            return Err(Obstacle::NoUser(first.address.clone()));
-        };
-        if chosen.iter().any(|it| it.user.is_some() && it.user != login.user) {
-            return Err(Obstacle::SeveralUsers(login.address.clone()));
-        }
-        let of_that_user = Vec::from_iter(all().filter(|it| it.user == login.user));
-        match of_that_user.iter().find(|it| !is_known(it)) {
-            Some(other) => Err(Obstacle::SharedUser(other.address.clone())),
-            None => Ok((login, of_that_user)),
-        }
-    }
-
-    /// While the public address cannot be read, one that has had a token before is taken for it.
-    fn is_the_clusters(&self, address: &Address) -> bool {
-        let has_had_a_token = match &self.last.credential {
-            Some(placed) => placed.servers.contains_key(address),
-            None => self.was_ours,
-        };
-        self.endpoints.at(address).is_some() || (self.endpoints.is_in_doubt() && has_had_a_token)
-    }
-
-    /// The CA that a connection is to have, or nothing if the one that it has is its owner's choice.
-    fn ca_for<'s>(&'s self, connection: &Connection, stored: Option<&'s str>) -> Option<Option<&'s str>> {
-        let (address, fingerprint) = (&connection.address, Fingerprint::of_ca(stored));
-        let server = self.endpoints.at(address);
-        // A gateway that has no CA is publicly trusted, whatever the cluster is.
-        if server.is_none() && stored.is_none() {
-            return None;
-        }
-        let wanted = server.unwrap_or(&self.default).ca.as_deref();
-        let was_following = match &self.last.credential {
-            Some(placed) => placed.servers.get(address).is_some_and(|ca| ca.as_ref() == Some(&fingerprint)),
-            None => self.was_ours || (self.is_new && stored.is_none()),
-        };
-        if was_following && self.endpoints.is_in_doubt() && !address.is_in_cluster() {
-            return Some(stored);
-        }
-        (was_following || fingerprint == Fingerprint::of_ca(wanted)).then_some(wanted)
-    }
 }

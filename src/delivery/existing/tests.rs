@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::DateTime;
 use serde_json::{Value, json};
@@ -332,4 +334,86 @@ fn a_new_ca_takes_the_acknowledgement_away_and_a_new_token_does_not() {
         assert_eq!(secret.annotation(annotation::ACKNOWLEDGED), Some("1"), "{format}");
         assert_eq!(deliver(format, secret, 2, "CA 2").annotation(annotation::ACKNOWLEDGED), None, "{format}");
     }
+}
+
+#[test]
+fn another_format_leaves_an_in_cluster_argocd_a_token_that_is_rejected() {
+    let argocd = Target { endpoint: crate::api::Endpoint::InCluster, ..target(Format::ArgoCD) };
+    for (ownership, found) in [
+        (Ownership::Own, secret(&[])),
+        (Ownership::Consenting, secret(&[])),
+        (Ownership::Consenting, secret(&[("server", IN_CLUSTER_URL)])),
+        (Ownership::Consenting, argocds(IN_CLUSTER_URL, &json!({"bearerToken": "legacy"}))),
+    ] {
+        let deliver = |target: &Target, secret| deliver_as(ownership, target, secret, 1, &endpoints("CA"));
+        let delivered = deliver(&argocd, found);
+        let over_it = Target { key: Some("config".into()), ..target(Format::Kubeconfig) };
+        assert!(obstacle_in_own(&over_it, &delivered).is_some());
+        assert!(plan(&over_it, &delivered, &endpoints("CA")).is_err());
+        for format in [Format::Token, Format::Flux] {
+            let switched = deliver(&target(format), delivered.clone());
+            let left = released(ownership, switched.clone());
+            assert!(carried_tokens(&left).is_empty() && !formats::has_label(Format::Flux, &left));
+            for secret in [&switched, &left] {
+                assert!(argocd::restrains_argocd(secret), "{ownership:?} {format}");
+                assert_eq!(value(secret, "config")["bearerToken"], WITHDRAWN);
+            }
+            assert_eq!(deliver(&argocd, switched).data, delivered.data);
+        }
+    }
+}
+
+#[test]
+fn no_format_writes_over_its_owners_document_of_another() {
+    let flux = secret(&[("config", &kubeconfig(&[(PROD, "a")]))]);
+    let argocd = argocds(PROD, &json!({"bearerToken": "t"}));
+    for (asked, secret, format) in [
+        (Format::Token, &flux, Format::Kubeconfig),
+        (Format::ArgoCD, &flux, Format::Kubeconfig),
+        (Format::Token, &argocd, Format::ArgoCD),
+        (Format::Kubeconfig, &argocd, Format::ArgoCD),
+    ] {
+        let target = Target { key: Some("config".into()), ..target(asked) };
+        let expected = Obstacle::OtherFormat { key: "config".into(), format };
+        assert_eq!(plan(&target, secret, &endpoints("CA")).err(), Some(expected), "{asked}");
+    }
+}
+
+#[test]
+fn a_kubeconfig_in_utf_16_is_named_and_gets_no_second_key() {
+    let text = format!("\u{feff}{}", kubeconfig(&[(PROD, "a")]));
+    let bytes = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let found = StoredSecret { data: [("value.yaml".into(), Hidden::new(bytes))].into(), ..secret(&[]) };
+    let expected = Obstacle::Unreadable { key: "value.yaml".into(), flaw: Flaw::NotUtf8 };
+    assert_eq!(plan(&target(Format::Flux), &found, &endpoints("CA")).err(), Some(expected));
+}
+
+#[test]
+fn a_token_that_stands_twice_or_behind_an_anchor_changes_for_this_clusters_user_only() {
+    let yaml = |theirs: &str, ours: &str| {
+        format!(
+            "# Replace the placeholder.\nclusters:\n- {{name: p, cluster: {{server: '{PROD}'}}}}\n\
+             contexts:\n- {{name: p, context: {{cluster: p, user: p}}}}\n\
+             users:\n- name: s\n  user: {theirs}\n- name: p\n  user: {ours}\n"
+        )
+    };
+    let deliver = |text: String| deliver(Format::Flux, secret(&[("value", &text)]), 1, "CA");
+    let (plain, new) = ("{token: placeholder}", format!("{{token: {}}}", token(1).expose()));
+    assert_eq!(deliver(yaml(plain, plain)).text("value"), Some(&*yaml(plain, &new)));
+    for (theirs, ours) in [
+        ("{token: &t placeholder}", "{token: *t}"),
+        ("&u {token: placeholder}", "*u"),
+        ("&u {token: placeholder}", "{<<: *u, tokenFile: /t, username: u, password: p}"),
+    ] {
+        let users = value(&deliver(yaml(theirs, ours)), "value")["users"].take();
+        let expected = [json!({"token": "placeholder"}), json!({"token": token(1).expose()})];
+        assert_eq!([&users[0]["user"], &users[1]["user"]], expected.each_ref(), "{ours}");
+    }
+}
+
+#[test]
+fn a_client_certificate_is_removed_in_whatever_case_argocd_would_read_it() {
+    let found = argocds(PROD, &json!({"TLSClientConfig": {"CertData": "YQ==", "serverName": "k8s"}}));
+    let expected = json!({"bearerToken": token(1).expose(), "TLSClientConfig": {"serverName": "k8s"}});
+    assert_eq!(value(&deliver(Format::ArgoCD, found, 1, "CA"), "config"), expected);
 }

@@ -94,6 +94,7 @@ impl Server {
     pub fn new(spec: TokenRotationSpec) -> Self {
         let rotation = Rotation {
             owner: Owner::new(rotation_key(), "rotation-1"),
+            uid: "rotation-1".into(),
             issuer: Issuer::parse(&rotation_key(), &json!(spec).to_string()),
             version: "1".into(),
             generation: 1,

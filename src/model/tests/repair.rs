@@ -122,7 +122,10 @@ fn a_restore_with_new_uids_is_taken_over_and_gets_a_new_token() {
         scenario.server().delete(&key(name));
         scenario.server().edit_secret(&key(name), |secret| *secret = backup);
     }
-    lose_status(&mut scenario).server().edit_rotation(|rotation| rotation.owner.uid = "rotation-2".into());
+    lose_status(&mut scenario).server().edit_rotation(|rotation| {
+        rotation.uid = "rotation-2".into();
+        rotation.owner.uid = Some(rotation.uid.clone());
+    });
     assert_eq!(scenario.suffer(Event::Crash).settle().accepted(), [4]);
     assert!(
         scenario.world.server.secrets().all(|(_, secret)| secret

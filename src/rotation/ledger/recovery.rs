@@ -18,7 +18,7 @@ use crate::{
         Binding, Cause, Outcome, RetiredToken, TokenRotationStatus, TokenStatus, annotation,
         names::ObjectKey, rules,
     },
-    delivery::{Owner, StoredSecret, target::annotated_revision},
+    delivery::{StoredSecret, target::annotated_revision},
     evidence::{self, Marker, Note, Slots},
     time::Time,
     token::Token,
@@ -29,7 +29,7 @@ const BELIEVABLE_REVISIONS: RangeInclusive<i64> = 1..=i32::MAX as i64;
 
 /// Everything but the ledger that tells of a rotation's tokens.
 pub struct RecoverySources<'a> {
-    pub owner: &'a Owner,
+    pub rotation_uid: &'a str,
     pub status: &'a TokenRotationStatus,
     pub is_remote: bool,
     /// The hub's name on the remote, if that is known.
@@ -77,12 +77,12 @@ pub fn tokens_in_targets(
 impl RecoverySources<'_> {
     /// The ledger to work with: `known`, with whatever it lacks.
     pub fn complete(&self, known: Option<Ledger>) -> Ledger {
-        let Self { owner, status, slots, .. } = self;
+        let Self { status, slots, .. } = self;
         let was_lost = known.is_none();
         let mut ledger = known.unwrap_or_else(|| self.ledger_without_tokens());
-        if ledger.rotation_uid != owner.uid {
+        if ledger.rotation_uid != self.rotation_uid {
             // It was restored from a backup, where anyone could read the token, so that is replaced.
-            ledger.rotation_uid.clone_from(&owner.uid);
+            self.rotation_uid.clone_into(&mut ledger.rotation_uid);
             ledger.current.iter_mut().for_each(|current| current.asked = None);
         }
         ledger.learn_answers(&status.requests);
@@ -112,7 +112,7 @@ impl RecoverySources<'_> {
             last_revision: self.last_revision(),
             retired: self.status.history.iter().take(HISTORY_LENGTH).filter_map(closed).collect(),
             targets: published_targets(self.status).collect(),
-            ..Ledger::new(self.owner, origin)
+            ..Ledger::new(self.rotation_uid, origin)
         }
     }
 

@@ -10,15 +10,14 @@ use super::schema::{
 };
 use crate::{
     api::{Cause, Evidence, Outcome, RequestKind, Requester, RetiredToken, names::ObjectKey},
-    delivery::Owner,
     evidence::{LEEWAY, Marker, Slots, is_proven},
     time::Time,
 };
 
 impl Ledger {
-    pub fn new(owner: &Owner, origin: Option<Origin>) -> Self {
+    pub fn new(rotation_uid: &str, origin: Option<Origin>) -> Self {
         let format = if origin.is_some() { REMOTE_FORMAT } else { FORMAT };
-        Self { format, origin, rotation_uid: owner.uid.clone(), ..Self::default() }
+        Self { format, origin, rotation_uid: rotation_uid.to_owned(), ..Self::default() }
     }
 
     pub fn cluster_id(&self) -> Option<&String> {

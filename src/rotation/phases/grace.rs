@@ -46,13 +46,8 @@ fn end(rotation: &Rotation, ledger: &Ledger, is_released: bool, delay: TimeDelta
         Cause::Adopted => Some(schedule::delivery_limit(&previous.issued, Some(current))),
         _ => schedule::next_rotation_at(rotation, ledger, now),
     };
-    let grace = Grace {
-        spec,
-        previous: &previous.issued,
-        current,
-        next_rotation_at,
-        rotation_uid: &rotation.owner.uid,
-    };
+    let grace =
+        Grace { spec, previous: &previous.issued, current, next_rotation_at, rotation_uid: &rotation.uid };
     let end = previous.grace_ends_at.or_else(|| is_released.then(|| grace.end(now)))?;
     let is_slot_needed = schedule::due(rotation, ledger, None, now).is_some();
     if is_slot_needed || ledger.was_extended_to(end) {

@@ -331,7 +331,9 @@ fn warning(targets: Targets<'_>, checks: &Preflight, is_outdated: bool, now: Tim
     let current = ledger.current.iter().filter(|current| current.restored_until.is_none() && !is_outdated);
     let timing = current.flat_map(|current| warnings::about_timing(spec, current.lifetime()));
     let mut all = pods::warnings(targets, now);
-    all.extend(warnings::about_address(spec, &checks.endpoints));
+    all.extend(warnings::about_address(spec, &checks.endpoints, |key| {
+        targets.all.iter().find(|it| it.key == *key)?.secret().filter(|it| !rotation.owner.owns(it))
+    }));
     all.extend(windows::about_next_rotation(rotation, ledger, now).filter(|_| !is_outdated));
     all.extend(windows::about_revocation(spec, ledger));
     all.extend(timing);

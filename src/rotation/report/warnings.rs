@@ -3,8 +3,8 @@
 use chrono::TimeDelta;
 
 use crate::{
-    api::{Binding, Duration, Endpoint},
-    delivery::{Endpoints, formats},
+    api::{Binding, Duration, Endpoint, names::ObjectKey},
+    delivery::{Endpoints, StoredSecret, existing, formats},
     rotation::problem::WarningReason,
     rotation::{
         problem::Warning,
@@ -63,13 +63,19 @@ fn shortened_grace(spec: &ValidSpec, granted: TimeDelta, interval: TimeDelta) ->
     })
 }
 
-/// Whether a consumer outside the cluster may get an address that it cannot reach.
-pub fn about_address(spec: &ValidSpec, endpoints: &Endpoints) -> Option<Warning> {
+/// Whether a consumer outside the cluster may get an address that it cannot reach. `theirs` gives a target's
+/// Secret if that is someone else's.
+pub fn about_address<'a>(
+    spec: &ValidSpec,
+    endpoints: &Endpoints,
+    theirs: impl Fn(&ObjectKey) -> Option<&'a StoredSecret>,
+) -> Option<Warning> {
     let fallback = endpoints.fallback.as_ref().filter(|fallback| fallback.has_own_url)?;
-    let public = spec
-        .targets
-        .iter()
-        .filter(|(_, target)| target.endpoint == Endpoint::Public && formats::has_address(target.format));
+    let public = spec.targets.iter().filter(|(key, target)| {
+        target.endpoint == Endpoint::Public
+            && formats::has_address(target.format)
+            && !theirs(key).is_some_and(|secret| existing::keeps_its_server(target, secret, endpoints))
+    });
     let names: Vec<String> = public.map(|(key, _)| key.to_string()).collect();
     let cause = match &fallback.unreadable {
         Some(cause) => format!("cannot be used ({cause}), so unless it has one already,"),
@@ -92,4 +98,38 @@ fn in_seconds(time: TimeDelta) -> Duration {
 
 fn in_whole_minutes(time: TimeDelta) -> Duration {
     in_seconds(TimeDelta::minutes((time + TimeDelta::milliseconds(59_999)).num_minutes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::delivery::{Fallback, Hidden};
+
+    #[test]
+    fn only_a_target_that_is_given_an_address_is_warned_of_the_lack_of_a_public_one() {
+        let fallback = Some(Fallback { has_own_url: true, has_own_ca: true, unreadable: None });
+        let endpoints = Endpoints { fallback, ..Endpoints::default() };
+        let kubeconfig = "{clusters: [{name: c, cluster: {server: 'https://gateway'}}], contexts: []}";
+        for (format, entry, is_warned) in [
+            ("ArgoCD", None, true),
+            ("ArgoCD", Some(("config", r#"{"bearerToken": "t"}"#)), true),
+            ("ArgoCD", Some(("server", "https://gateway")), false),
+            ("Flux", Some(("value", "")), true),
+            ("Flux", Some(("value.yaml", kubeconfig)), false),
+        ] {
+            let spec = json!({"serviceAccountName": "a", "secrets": [{"name": "t", "format": format}]});
+            let spec = ValidSpec::read(&ObjectKey::new("ci", "r"), spec).unwrap();
+            let secret = entry.map(|(key, value)| StoredSecret {
+                data: [(key.to_owned(), Hidden::new(value))].into(),
+                ..StoredSecret::default()
+            });
+            assert_eq!(
+                about_address(&spec, &endpoints, |_| secret.as_ref()).is_some(),
+                is_warned,
+                "{entry:?}"
+            );
+        }
+    }
 }

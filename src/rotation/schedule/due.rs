@@ -30,7 +30,7 @@ pub fn next_replacement(rotation: &Rotation, ledger: &Ledger, now: Time) -> Opti
         Some(previous.grace_ends_at?.min(delivery_limit(&previous.issued, Some(current))))
     });
     let not_before = slot_is_free_at.unwrap_or(Time::MIN_UTC);
-    let replacement = Replacement::of(current, spec, &rotation.owner.uid, now.max(not_before));
+    let replacement = Replacement::of(current, spec, &rotation.uid, now.max(not_before));
     Some(Replacement { at: replacement.at.max(not_before), ..replacement })
 }
 

@@ -22,7 +22,7 @@ pub fn is_check_due(state: &State) -> bool {
 fn next_check_at(State { rotation, runtime, settings, .. }: &State) -> Time {
     let last = runtime.check.checked_at;
     let interval = settings.check_interval.num_milliseconds().max(1);
-    let phase = (stable_hash(&rotation.owner.uid) % interval.unsigned_abs()).cast_signed();
+    let phase = (stable_hash(&rotation.uid) % interval.unsigned_abs()).cast_signed();
     last + TimeDelta::milliseconds(interval - (last.timestamp_millis() - phase).rem_euclid(interval))
 }
 

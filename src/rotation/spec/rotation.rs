@@ -38,6 +38,7 @@ const MAX_STATUS_ENTRIES: usize = 128;
 #[serde(from = "Stored")]
 pub struct Rotation {
     pub owner: Owner,
+    pub uid: String,
     pub version: String,
     pub generation: i64,
     pub is_deleted: bool,
@@ -109,7 +110,8 @@ impl From<Stored> for Rotation {
             spec,
             status,
             issuer,
-            owner: Owner { labels, ..Owner::new(key, metadata.uid) },
+            owner: Owner { labels, ..Owner::new(key, &metadata.uid) },
+            uid: metadata.uid,
         }
     }
 }
@@ -254,7 +256,7 @@ impl Rotation {
         let status = &self.status;
         let in_use =
             status.current.iter().chain(&status.previous).map(|token| (token.revision, token.expires_at));
-        Memory::of(&self.owner.uid, in_use, status.history.iter())
+        Memory::of(&self.uid, in_use, status.history.iter())
     }
 
     /// Whether its status gives no reason to look at it soon.
@@ -283,8 +285,8 @@ impl Rotation {
 
     /// Whether the two are alike in everything that a person changes.
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
-        (&self.owner.uid, self.generation, self.is_deleted, &self.requests)
-            == (&other.owner.uid, other.generation, other.is_deleted, &other.requests)
+        (&self.uid, self.generation, self.is_deleted, &self.requests)
+            == (&other.uid, other.generation, other.is_deleted, &other.requests)
     }
 }
 

@@ -121,7 +121,7 @@ impl State {
         // The policy does not check a rotation as it is created. Once this very object has a ledger, the
         // requests that it was created with are in there.
         settings.checks_requesters &=
-            stored.as_ref().is_some_and(|ledger| ledger.rotation_uid == rotation.owner.uid);
+            stored.as_ref().is_some_and(|ledger| ledger.rotation_uid == rotation.uid);
         wait_out_passing_faults(&rotation, &reads, stored.is_none() && !is_cut_off, runtime)?;
         let SecretReads { targets, markers, .. } = reads;
         let mut runtime = runtime.clone();
@@ -147,7 +147,7 @@ impl State {
         }
         runtime.last_ledger.continue_counting(&mut ledger);
         let sealed = slots.iter().filter_map(|(_, slot)| Some(slot.note()?.token.as_ref()?.revision));
-        ledger.skip_revisions(sealed.chain([memory.last_revision(&rotation.owner.uid)]));
+        ledger.skip_revisions(sealed.chain([memory.last_revision(&rotation.uid)]));
         // A local marker that the ledger does not name is cleared anyway, and says nothing of its token.
         let describe = |ledger: &Ledger, marker, note: &Note| {
             rotation.is_remote().then(|| ledger.describe(marker, note, rotation.lifetime(), now))
@@ -287,7 +287,7 @@ fn recovery_sources<'a>(
     slots: &'a Slots,
 ) -> RecoverySources<'a> {
     RecoverySources {
-        owner: &rotation.owner,
+        rotation_uid: &rotation.uid,
         status: &rotation.status,
         is_remote: rotation.is_remote(),
         hub: rotation.link().map(|link| link.hub.as_str()),

@@ -114,6 +114,11 @@ pub fn in_the_way(obstacle: &Obstacle, key: &ObjectKey) -> Problem {
                 some_of(servers)
             ));
             problem.with_hint(match obstacle.server_to_confirm() {
+                Some(server) if server.is_the_kubernetes_service() => format!(
+                    "that address leads each Pod to its own cluster. Only if the consumer runs in the token's \
+                     cluster, run {}",
+                    consent_command(key, None, Some(server))
+                ),
                 Some(server) => {
                     format!("if it leads to that cluster, run {}", consent_command(key, None, Some(server)))
                 }
@@ -125,6 +130,7 @@ pub fn in_the_way(obstacle: &Obstacle, key: &ObjectKey) -> Problem {
         Obstacle::Unreadable { key, flaw } => {
             let flaw = match flaw {
                 Flaw::NotAnObject => "is not a JSON object",
+                Flaw::NotUtf8 => "is not text in UTF-8",
                 Flaw::NotYaml => "cannot be read as one YAML document",
                 Flaw::TooLarge => "is over the limit of 256 KiB, or of 256 entries in a list",
                 Flaw::RepeatedName => "has two clusters, contexts or users of one name",
@@ -133,6 +139,11 @@ pub fn in_the_way(obstacle: &Obstacle, key: &ObjectKey) -> Problem {
         }
         Obstacle::SeveralKeys(keys) => ambiguous(format!("has kubeconfigs under the keys {}", some_of(keys)))
             .with_hint("name one in the target's key, or with `create --key`"),
+        Obstacle::OtherFormat { key, format } => {
+            let what = if *format == Format::ArgoCD { "a setting of Argo CD's" } else { "a kubeconfig" };
+            ambiguous(format!("has {what} under the key {key}, which the target's format would write over"))
+                .with_hint(format!("choose the format {format}, or another key"))
+        }
         Obstacle::NoUser(server) => ambiguous(format!("has a kubeconfig with no user for {server}"))
             .with_hint("add a context that names that cluster and one of the kubeconfig's users"),
         Obstacle::SeveralUsers(server) => {

@@ -110,6 +110,10 @@ impl TargetView {
             (Ok(Ownership::Consenting), _) => {
                 obstacle().map_or(Ok(Ownership::Consenting), |it| Err(refusals::in_the_way(&it, &self.key)))
             }
+            (Ok(Ownership::Own), Some(secret)) => {
+                let obstacle = self.spec.as_ref().and_then(|spec| existing::obstacle_in_own(spec, secret));
+                obstacle.map_or(Ok(Ownership::Own), |it| Err(refusals::in_the_way(&it, &self.key)))
+            }
             (Err(problem), Some(secret))
                 if problem.reason == Reason::TargetNoConsent
                     && target::has_no_marks(secret)

@@ -252,10 +252,9 @@ async fn read_candidates(
     let endpoints = cluster.map(|cluster| endpoints_of(&cluster.spec)).unwrap_or_default();
     let mut candidates = Candidates { named, endpoints, ..Candidates::default() };
     if candidates.named.is_some() && request.format.is_some_and(formats::has_address) {
-        if cluster.is_some() {
-            // This list only guards against a slip, so a caller who may not read it goes on without.
-            candidates.other_clusters = clusters::list(home).await.unwrap_or_default();
-        } else {
+        // This list only guards against a slip, so a caller who may not read it goes on without.
+        candidates.other_clusters = clusters::list(home).await.unwrap_or_default();
+        if cluster.is_none() {
             let resolved = PublicEndpoint::default().resolve(home.cluster).await;
             candidates.endpoints = resolved.map_err(home.cannot("find the cluster's address"))?;
         }

@@ -240,7 +240,8 @@ mod tests {
 
     #[test]
     fn the_server_of_a_secret_is_confirmed_unless_it_is_known_to_be_this_cluster_or_another() {
-        let question = |remote: Option<&str>, url: &str| {
+        let question_after = |confirmed: &str, remote: Option<&str>, url: &str| {
+            let annotations = [(annotation::ACCEPT_SERVER.to_owned(), confirmed.to_owned())].into();
             let request =
                 Request { remote: remote.map(str::to_owned), format: Some(Format::ArgoCD), ..request() };
             let data = [("server".to_owned(), Hidden::new(url))].into();
@@ -250,7 +251,7 @@ mod tests {
             let public = at("https://prod.example");
             let in_cluster = if remote.is_some() { public.clone() } else { at(formats::IN_CLUSTER_URL) };
             let candidates = Candidates {
-                named: Some(StoredSecret { is_opaque: true, data, ..StoredSecret::default() }),
+                named: Some(StoredSecret { is_opaque: true, data, annotations, ..StoredSecret::default() }),
                 endpoints: Endpoints { public, in_cluster, ..Endpoints::default() },
                 other_clusters: vec![other],
                 ..Candidates::default()
@@ -258,6 +259,7 @@ mod tests {
             Choice::make(&request, candidates, "the hub")
                 .map(|it| it.takeover.unwrap().action(&request, "the hub"))
         };
+        let question = |remote, url| question_after("", remote, url);
         for (remote, url, ending) in [
             (Some("prod"), "https://prod.example/?a=b", "in Secret ci/app-token on the hub"),
             (
@@ -275,8 +277,18 @@ mod tests {
             let question = question(remote, url).unwrap();
             assert!(question.ends_with(ending), "{question}");
         }
-        assert_refused(question(Some("prod"), "https://staging.example"), "is for the cluster staging");
-        assert_refused(question(Some("prod"), formats::IN_CLUSTER_URL), "is for the hub itself");
+        for (remote, url, expected) in [
+            (Some("prod"), "https://staging.example", "is for the cluster staging"),
+            (None, "https://staging.example", "pass --remote staging"),
+            (Some("prod"), formats::IN_CLUSTER_URL, "is for the hub itself"),
+            (Some("prod"), "https://kubernetes.default.svc.cluster.local:443", "is for the hub itself"),
+            (Some("prod"), "https://kubernetes.default", "is for the hub itself"),
+        ] {
+            assert_refused(question(remote, url), expected);
+            assert_refused(question_after(url, remote, url), expected);
+        }
+        let again = question_after("https://gw", Some("prod"), "https://gw").unwrap();
+        assert!(again.contains("confirm that its server https://gw leads"), "{again}");
     }
 
     #[test]
@@ -296,7 +308,19 @@ mod tests {
             missed.warnings(&request().account)[0].starts_with("the key jwt of Secret ci/app-token holds")
         );
         assert_eq!((missed.legacy_secret(), missed.legacy_secrets_in_use()), (None, vec![old.clone()]));
-        assert_eq!((found.legacy_secret(), found.warnings(&request().account)), (Some(old), vec![]));
+        assert_eq!((found.legacy_secret(), found.warnings(&request().account)), (Some(old.clone()), vec![]));
+
+        let jwt = stored.text("jwt").unwrap();
+        let shared = json!({
+            "clusters": [{"name": "c", "cluster": {"server": "https://gw"}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "a"}}],
+            "users": [{"name": "a", "user": {"token": jwt}}, {"name": "b", "user": {"token": jwt}}],
+        });
+        let data = [("value".into(), Hidden::new(shared.to_string()))].into();
+        let request = Request { format: Some(Format::Flux), ..request() };
+        let stored = StoredSecret { data, ..stored.clone() };
+        let shared = plan_with(&request, secrets(Some(stored))).unwrap().target.unwrap();
+        assert_eq!((shared.legacy_secret(), shared.legacy_secrets_in_use()), (None, vec![old]));
     }
 
     #[test]

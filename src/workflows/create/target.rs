@@ -43,7 +43,7 @@ pub struct Choice {
     pub takeover: Option<Takeover>,
     /// The tokens in the Secret that the rotation's first one replaces.
     replaced: Vec<Token>,
-    /// The tokens in the Secret's other keys, each with its key.
+    /// The tokens in the Secret's other keys, and further copies of a replaced one, each with its key.
     kept: Vec<(String, Token)>,
 }
 
@@ -101,7 +101,7 @@ impl Choice {
         let unusable = |cause: &str| {
             Err(Error::failed(format!("Secret {key} on {home} {cause}")).with_hint("pass another --secret"))
         };
-        let ownership = ownership(&Owner::new(request.key.clone(), ""), &key, Some(stored));
+        let ownership = ownership(&Owner::unapplied(request.key.clone()), &key, Some(stored));
         let needs_consent = match &ownership {
             Ok(_) => false,
             Err(Refusal::NoConsent | Refusal::Elsewhere) => true,
@@ -114,26 +114,32 @@ impl Choice {
             return unusable("is immutable");
         }
         let is_local = request.remote.is_none();
-        let (edit, mut server) = match ownership {
+        let (edit, unconfirmed) = match ownership {
             Ok(Ownership::Own) => (None, None),
             _ => self.plan_edit(stored, &candidates.endpoints)?,
         };
-        if let Some(server) = server.as_ref() {
+        let address = edit.as_ref().map(|edit| edit.address().clone());
+        let is_strange = |address: &Address| candidates.endpoints.at(address).is_none();
+        // A confirmation in a Secret that does not consent may have been given for another rotation's cluster.
+        // And the operator may know its own cluster by other addresses than the caller does.
+        let is_in_doubt =
+            |it: &Address| needs_consent && (is_strange(it) || (is_local && !it.is_in_cluster()));
+        let server = unconfirmed.or(address.clone().filter(is_in_doubt));
+        if let Some(server) = server.as_ref().filter(|server| is_strange(server)) {
             let is_there = |it: &&RemoteCluster| endpoints_of(&it.spec).at(server).is_some();
-            if let Some(other) = candidates.other_clusters.iter().find(is_there) {
-                return unusable(&format!("is for the cluster {}, at {server}", other.name_any()));
+            if let Some(other) = candidates.other_clusters.iter().find(is_there).map(ResourceExt::name_any) {
+                let cause = format!("Secret {key} on {home} is for the cluster {other}, at {server}");
+                return Err(
+                    Error::failed(cause).with_hint(format!("pass --remote {other}, or another --secret"))
+                );
             }
-            if server.is_in_cluster() {
+            if !is_local && server.is_the_kubernetes_service() {
                 return unusable(&format!("is for the hub itself, at {server}"));
             }
         }
-        let address = edit.as_ref().map(|edit| edit.address().clone());
         let address = address.or_else(|| Some(Address::of(&formats::server_in(&self.target, stored)?.url)));
         if is_local && address.as_ref().is_some_and(Address::is_in_cluster) {
             self.target.endpoint = Endpoint::InCluster;
-        } else if is_local && needs_consent && edit.is_some() {
-            // The operator may know its cluster by other addresses than the caller does.
-            server = address.filter(|address| existing::confirmed_server(stored).as_ref() != Some(address));
         }
 
         let written = edit.as_ref().map_or(formats::main_key(&self.target), |edit| &edit.key).to_owned();
@@ -145,10 +151,15 @@ impl Choice {
         });
         let (overwritten, kept): (Vec<_>, _) = tokens.partition(|(key, _)| *key == written);
         self.kept = kept;
-        self.replaced = match &edit {
-            Some(edit) => Vec::from_iter(edit.replaced_token()),
-            None => overwritten.into_iter().map(|(_, token)| token).collect(),
-        };
+        match &edit {
+            Some(edit) => {
+                self.replaced = Vec::from_iter(edit.replaced_token());
+                // Another user of the kubeconfig may have the same token, and keeps it.
+                let copies = overwritten.into_iter().filter(|(_, token)| self.replaced.contains(token));
+                self.kept.extend(copies.skip(1));
+            }
+            None => self.replaced = overwritten.into_iter().map(|(_, token)| token).collect(),
+        }
         let removed = edit.map(|edit| edit.other_credentials()).unwrap_or_default();
         if needs_consent || server.is_some() || !removed.is_empty() {
             let version = stored.version.clone();
@@ -185,7 +196,8 @@ impl Choice {
                 )
             },
         ));
-        warnings.extend(self.kept.first().map(|(entry, _)| {
+        let elsewhere = self.kept.iter().find(|(entry, _)| entry != formats::main_key(&self.target));
+        warnings.extend(elsewhere.map(|(entry, _)| {
             format!(
                 "the key {entry} of Secret {key} holds a token that the rotation does not replace: \
                  if it should, pass another --format or --key"

@@ -70,7 +70,7 @@ impl Ending {
             .iter()
             .filter(|record| !is_open(record) && record.evidence.marker_deleted_at.is_some());
         let mut ending = Self {
-            uid: rotation.owner.uid.clone(),
+            uid: rotation.uid.clone(),
             feeds_hub: rotation.status.feeds_hub,
             cluster_id: ledger.cluster_id().or(rotation.status.cluster_id.as_ref()).cloned(),
             settled: settled.cloned().collect(),
@@ -146,9 +146,7 @@ impl Tokens {
             let change = watch.next().await?.ok_or_else(|| Fault::unanswered("the watch has ended"))?;
             let is_gone = matches!(change, Change::Deleted(_));
             let (Change::Applied(rotation) | Change::Deleted(rotation)) = change;
-            if let Some(ending) =
-                self.rotations.get_mut(rotation.key()).filter(|it| it.uid == rotation.owner.uid)
-            {
+            if let Some(ending) = self.rotations.get_mut(rotation.key()).filter(|it| it.uid == rotation.uid) {
                 ending.see(&rotation);
                 ending.is_released |= is_gone;
             }

@@ -92,7 +92,7 @@ async fn check_all(
     checks.insert(0, objects::consent(manifest, stored)?);
     checks.extend(match spec.cluster {
         Some(_) => Some(rights::check_on_remote(cluster, manifest, operator).await?),
-        None => objects::address(cluster, spec).await?,
+        None => objects::address(cluster, manifest).await?,
     });
     let minted = if is_yet_to_be_applied {
         let message = format!("not checked, since ServiceAccount {account} does not exist yet");

@@ -1,5 +1,7 @@
 //! The checks of the objects that a rotation names.
 
+use std::collections::BTreeMap;
+
 use super::result::{Check, CheckResult};
 use crate::{
     api::{Binding, Slot, Target, names::ObjectKey},
@@ -39,11 +41,19 @@ pub fn consent(manifest: &Manifest, stored: Found<Account>) -> Result<CheckResul
 }
 
 /// The operator's flags are not known here, so this goes by an operator that has none.
-pub async fn address(cluster: &Cluster, spec: &ValidSpec) -> Result<Option<CheckResult>, Error> {
+pub async fn address(cluster: &Cluster, manifest: &Manifest) -> Result<Option<CheckResult>, Error> {
     let endpoints = PublicEndpoint::default().resolve(cluster).await?;
-    Ok(warnings::about_address(spec, &endpoints).map(|warning| CheckResult {
-        details: vec!["all is well if the operator already has --public-server".to_owned()],
-        ..CheckResult::warned(Check::Address, Grade::Warning, warning)
+    let (owner, mut theirs) = (manifest.owner(), BTreeMap::new());
+    for (key, _) in manifest.spec.targets.iter().filter(|_| endpoints.fallback.is_some()) {
+        // The target's own check reports a Secret that cannot be read.
+        let secret = cluster.read_secret(key).await.ok().flatten();
+        theirs.extend(secret.filter(|it| !owner.owns(it)).map(|it| (key.clone(), it)));
+    }
+    Ok(warnings::about_address(&manifest.spec, &endpoints, |key| theirs.get(key)).map(|warning| {
+        CheckResult {
+            details: vec!["all is well if the operator already has --public-server".to_owned()],
+            ..CheckResult::warned(Check::Address, Grade::Warning, warning)
+        }
     }))
 }
 

@@ -1,0 +1,40 @@
+//! Why no token is put in a Secret that consents.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    api::Format,
+    delivery::{Address, document::Flaw},
+};
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Obstacle {
+    /// Argo CD has taken its label off, which is how it deletes a cluster whose Secret it did not make.
+    Unregistered,
+    Unreadable {
+        key: String,
+        flaw: Flaw,
+    },
+    SeveralKeys(Vec<String>),
+    /// The target's format would write over what is there for this one.
+    OtherFormat {
+        key: String,
+        format: Format,
+    },
+    /// None of its servers is the cluster's, or confirmed.
+    UnknownServer(BTreeSet<Address>),
+    NoUser(Address),
+    SeveralUsers(Address),
+    /// The server's user also logs in at this other one.
+    SharedUser(Address),
+}
+
+impl Obstacle {
+    /// The server whose confirmation would remove it, if there is no other to choose.
+    pub fn server_to_confirm(&self) -> Option<&Address> {
+        match self {
+            Self::UnknownServer(servers) if servers.len() == 1 => servers.first(),
+            _ => None,
+        }
+    }
+}
