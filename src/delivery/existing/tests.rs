@@ -92,7 +92,7 @@ fn deliver_as(
     let delivery = Delivery {
         owner: &owner(),
         token: &token(number),
-        revision: 1,
+        revision: number.cast_signed(),
         expires_at: DateTime::UNIX_EPOCH,
         handover: number,
         endpoints,
