@@ -51,7 +51,7 @@ impl Cluster {
 
     /// A rotation that has taken the name since stays.
     pub async fn delete_rotation_by_uid(&self, rotation: &Rotation) -> Result<(), Fault> {
-        let preconditions = Preconditions { uid: Some(rotation.owner.uid.clone()), resource_version: None };
+        let preconditions = Preconditions { uid: Some(rotation.uid.clone()), resource_version: None };
         let options = DeleteParams::default().preconditions(preconditions);
         let call = self.call(Method::DELETE, path(rotation.key())).body("application/json", &options);
         call.send::<IgnoredAny>().await.map(drop)
