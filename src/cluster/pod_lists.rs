@@ -170,9 +170,10 @@ async fn list(cluster: &Cluster, namespace: &str, shared: &watch::Sender<Namespa
     let pods = match listed.await {
         Ok(()) => Ok(Some(pods)),
         // Going on without the list may cut a Pod off, and a gateway or a starting API server can send a 403 too.
+        // So ask about the right, where that question is allowed.
         Err(fault) if fault.is_forbidden() => {
             match cluster.may(&Subject::Caller, &rights::to_list_pods(namespace)).await {
-                Ok(Some(false)) => Ok(None),
+                Ok(Some(false) | None) => Ok(None),
                 _ => Err(fault),
             }
         }

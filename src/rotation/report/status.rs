@@ -59,10 +59,16 @@ fn target_status(target: &TargetView, targets: Targets<'_>) -> TargetStatus {
         TargetProgress::Failed(problem) | TargetProgress::NotPassedOn(problem) => {
             (TargetState::Failed, Some(problem.to_string()))
         }
-        TargetProgress::AwaitingPods => (
-            TargetState::AwaitingPods,
-            targets.awaited_pods(target).map(|wait| pods::awaited(wait, revision)),
-        ),
+        TargetProgress::AwaitingPods => {
+            let pods = targets.awaited_pods(target).map(|wait| pods::awaited(wait, revision));
+            let other = match targets.confirmation(target) {
+                TargetProgress::Awaiting(awaited) => {
+                    Some(awaited.describe(targets.rotation.key(), revision).1)
+                }
+                _ => None,
+            };
+            (TargetState::AwaitingPods, Some(Vec::from_iter(pods.into_iter().chain(other)).join("; ")))
+        }
         TargetProgress::Awaiting(awaited) => {
             let (state, message) = awaited.describe(targets.rotation.key(), revision);
             (state, Some(message))

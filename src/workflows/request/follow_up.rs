@@ -103,21 +103,33 @@ fn on_targets(rotation: &Rotation, dead: &[i64]) -> Vec<Detail> {
     let details = status.targets.iter().filter_map(|target| {
         let (secret, cause) = (key_of(target), target.message.as_deref().unwrap_or("it is not written yet"));
         let holds = format!("Secret {secret} holds revision {revision}");
+        let locked_out = || Detail::Warning(format!("{holds}, but its consumer may be locked out: {cause}"));
         Some(match target.state {
             _ if !holds_it(target) => {
                 Detail::Warning(format!("Secret {secret} has no working token: {cause}"))
             }
-            TargetState::AwaitingAck | TargetState::AwaitingPush => {
-                Detail::Warning(format!("{holds}, but its consumer may be locked out: {cause}"))
-            }
-            TargetState::AwaitingPods => Detail::Warning(format!("{holds}, but {cause}")),
+            TargetState::AwaitingAck | TargetState::AwaitingPush => locked_out(),
+            // That state hides the other two.
+            TargetState::AwaitingPods if wants_confirmation(rotation, &secret) => locked_out(),
             TargetState::Failed => Detail::Warning(format!("{holds}, which works, but {cause}")),
             _ if is_everywhere => return None,
             _ => Detail::Fact(holds),
         })
     });
     let summary = is_everywhere.then(|| Detail::Fact(format!("every target holds revision {revision}")));
-    summary.into_iter().chain(details).collect()
+    let pods = status
+        .targets
+        .iter()
+        .filter(|it| it.state == TargetState::AwaitingPods && !wants_confirmation(rotation, &key_of(it)));
+    let pods = pods.filter_map(|target| {
+        Some(Detail::Fact(format!("Secret {}: {}", key_of(target), target.message.as_ref()?)))
+    });
+    summary.into_iter().chain(details).chain(pods).collect()
+}
+
+fn wants_confirmation(rotation: &Rotation, secret: &ObjectKey) -> bool {
+    let mut targets = rotation.spec.iter().flat_map(|spec| &spec.targets);
+    targets.any(|(key, target)| key == secret && (target.await_ack || target.push_secret.is_some()))
 }
 
 /// The consumers that a new token in their target will not reach by itself.
