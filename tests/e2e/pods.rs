@@ -27,8 +27,8 @@ fn await_restarts(web: &Deployment, count: i64) {
 #[track_caller]
 fn assert_held(operator: &Operator, rotation: &Rotation) -> Value {
     operator.await_reconciles(1);
-    let status = rotation.status();
-    assert_eq!(status["targets"][0]["state"], "AwaitingPods");
+    let status =
+        rotation.until("the wait for Pods", |status| status["targets"][0]["state"] == "AwaitingPods");
     assert!(status["previous"].is_object() && status["previous"]["graceEndsAt"].is_null(), "{status}");
     status
 }

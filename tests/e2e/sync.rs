@@ -431,13 +431,18 @@ fn token_writes_each_shape_to_a_private_file_and_spares_someones_own_kubeconfig(
         lab.cli(&format!("token {NAME} -o {shape} --output-file {}", file.display()), "")
     };
     let file = lab.plane.file(&unique("written"));
-    let [token, kubeconfig, credential] = ["token", "kubeconfig", "exec-credential"].map(|shape| {
+    let [token, credential, kubeconfig] = ["token", "exec-credential", "kubeconfig"].map(|shape| {
         assert_eq!(write(shape, &file).ok(), "");
         assert_eq!(fs::metadata(&file).unwrap().mode() & 0o777, 0o600);
         fs::read_to_string(&file).unwrap()
     });
     assert!(token == lab.token() && credential == lab.cli("token deployer -o exec-credential", "").ok());
     assert_eq!(lab.kubectl_identity(&kubeconfig), lab.username());
+
+    assert_says(write("token", &file).failed(1), "holds a kubeconfig");
+    let in_use =
+        lab.cli_as(&file, &format!("token {NAME} -o kubeconfig --output-file {}", file.display()), "");
+    assert_says(in_use.failed(2), "is the kubeconfig in use");
 
     let own = lab.kubeconfig(&lab.plane.server.url, Identity::Token(&lab.operator_token));
     let before = fs::read(&own).unwrap();

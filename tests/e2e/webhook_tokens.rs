@@ -89,7 +89,8 @@ fn a_token_is_bound_attested_checked_and_verified_with_only_the_printed_rights()
 fn rbac_lets_the_service_account_attest_exactly_that_group() {
     let lab = Lab::without_rights(&SHARED);
     let objects = lab.grant_least(&manifest(&lab, VALIDATING, "apps"));
-    let [.., role, binding] = objects.as_slice() else { panic!("{objects:?}") };
+    let attests = |pair: &&[Value]| pair[0]["rules"][0]["verbs"][0] == "attest";
+    let Some([role, binding]) = objects.windows(2).find(attests) else { panic!("{objects:?}") };
     let rule = json!({"apiGroups": ["authentication.k8s.io"], "resources": ["admissionReviewAPIGroups"], "resourceNames": ["apps"], "verbs": ["attest"]});
     assert_eq!((text(&role["kind"]), &role["rules"]), ("ClusterRole", &json!([rule])));
     assert_eq!(
