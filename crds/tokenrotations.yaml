@@ -123,6 +123,18 @@ spec:
                     - message: "must be an object name: lowercase letters, digits, '-' and '.'"
                       rule: >-
                         self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  name:
+                    description: |-
+                      What that cluster knows the rotation as, in the names of markers and grants and in consent. The
+                      default is the rotation's name. Of two rotations in one namespace that have the same name on one
+                      cluster, the second stalls.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "must be an object name: lowercase letters, digits, '-' and '.'"
+                      rule: >-
+                        self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   namespace:
                     description: >-
                       The ServiceAccount's namespace in that cluster. The default has the name of the
@@ -503,6 +515,10 @@ spec:
                 description: The token that the targets should hold.
                 nullable: true
                 properties:
+                  cause:
+                    description: Why the previous token was replaced, such as Scheduled or SpecChanged.
+                    nullable: true
+                    type: string
                   credentialID:
                     description: Its name in the API server's audit log.
                     nullable: true
@@ -644,6 +660,10 @@ spec:
                 description: The token that was replaced and still works.
                 nullable: true
                 properties:
+                  cause:
+                    description: Why the previous token was replaced, such as Scheduled or SpecChanged.
+                    nullable: true
+                    type: string
                   credentialID:
                     description: Its name in the API server's audit log.
                     nullable: true

@@ -150,7 +150,7 @@ fn the_argo_cd_component_adds_to_its_settings_with_or_without_a_namespace() {
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"url": "a"}});
         let settings = built("config/argocd", &base, "ConfigMap");
         assert_eq!((&settings["metadata"], &settings["data"]["url"]), (&metadata, &json!("a")));
-        assert_eq!(settings["data"].as_object().unwrap().len(), 3);
+        assert_eq!(settings["data"].as_object().unwrap().len(), 4);
     }
 }
 
@@ -202,6 +202,33 @@ fn argo_cd_reads_the_health_of_a_rotation_from_its_real_status() {
     let orphan = lab.apply_named("orphan", json!({"serviceAccountName": "nobody"}));
     let stalled = orphan.reports("Stalled", "ServiceAccountNotFound");
     assert_eq!(argocd_health(&orphan.get().unwrap()), format!("Degraded: {}", text(&stalled["message"])));
+}
+
+#[test]
+fn argo_cd_reads_the_health_of_a_set_from_its_real_status() {
+    let hub = Hub::default();
+    let spec = json!({"clusterSelector": {}, "template": {"serviceAccountName": NAME}});
+    let (set, namespace) = (hub.lab.apply_set("app", spec), hub.lab.namespace.as_str());
+    let expect = |verdict: &str| assert_says(argocd_health(&set.get().unwrap()), verdict);
+    expect("Progressing: waiting for the operator");
+
+    let _operator = hub.start_operator(&["--check-interval=1s"]);
+    set.reports("Warning", "NoClusters");
+    expect("Healthy: no RemoteCluster matches");
+    let cluster = hub.join(json!({}));
+    set.reports("Stalled", "MissingPermission");
+    expect(&format!("Degraded: cluster {}: the operator may not", cluster.name));
+    cluster.admit((namespace, NAME), (namespace, "app"));
+    set.until("its rotation", |status| status["ready"] == 1 && status["failures"].is_null());
+    expect("Healthy: 1 of 1 cluster ready");
+
+    let stages = json!([{"selector": {}, "wait": "1h"}]);
+    set.change(json!({"stages": stages, "template": {"gracePeriod": "5m"}}));
+    set.reports("Reconciling", "RollingOut");
+    expect("Progressing: stage 1");
+    set.change(json!({"clusterSelector": {"matchLabels": {"absent": ""}}}));
+    set.reports("Warning", "Orphaned");
+    expect("Degraded: the set no longer selects");
 }
 
 #[test]

@@ -5,7 +5,7 @@ kind: Component
 # ConfigMap that is not applied.
 configMapGenerator:
   - name: tokenrotor-health
-    files: [health.lua, remote-cluster-health.lua]
+    files: [health.lua, remote-cluster-health.lua, set-health.lua]
     options:
       annotations:
         config.kubernetes.io/local-config: "true"
@@ -19,4 +19,9 @@ replacements:
     targets:
       - select: {kind: ConfigMap, name: argocd-cm}
         fieldPaths: ["data.[resource.customizations.health.tokenrotor.dev_RemoteCluster]"]
+        options: {create: true}
+  - source: {name: tokenrotor-health, fieldPath: "data.[set-health.lua]"}
+    targets:
+      - select: {kind: ConfigMap, name: argocd-cm}
+        fieldPaths: ["data.[resource.customizations.health.tokenrotor.dev_TokenRotationSet]"]
         options: {create: true}

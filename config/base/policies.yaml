@@ -11,7 +11,7 @@ spec:
     resourceRules:
       - apiGroups: [tokenrotor.dev]
         apiVersions: ["*"]
-        resources: [tokenrotations, remoteclusters]
+        resources: [tokenrotations, tokenrotationsets, remoteclusters]
         operations: [CREATE, UPDATE]
   matchConditions:
     # Requests, finalizers and suspending give nobody a token, so they need only the right to patch.
@@ -22,10 +22,11 @@ spec:
         || [dyn(object.spec), dyn(oldObject.spec)].exists(spec, spec.exists(field,
           field != 'suspend' && dyn(object.spec)[?field] != dyn(oldObject.spec)[?field]))
   variables:
+    # A set counts as a remote rotation. The operator is judged too, for each rotation that it makes for a set.
     - name: isRotation
-      expression: request.resource.resource == 'tokenrotations'
+      expression: request.resource.resource != 'remoteclusters'
     - name: isRemote
-      expression: has(object.spec.remote)
+      expression: request.resource.resource == 'tokenrotationsets' || has(object.spec.remote)
     # The operator's --credential-namespace, which by default is that of its Pod.
     - name: credentialNamespace
       expression: "'tokenrotor-system'"

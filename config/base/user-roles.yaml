@@ -1,4 +1,4 @@
-# Rotations for the built-in roles view, edit and admin. A rotation holds no token.
+# Rotations and sets for the built-in roles view, edit and admin. Neither holds a token.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [tokenrotor.dev]
-    resources: [tokenrotations]
+    resources: [tokenrotations, tokenrotationsets]
     verbs: [get, list, watch]
   # A RemoteCluster holds no credential. It has no namespace, so only a ClusterRoleBinding grants this.
   - apiGroups: [tokenrotor.dev]
@@ -24,7 +24,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [tokenrotor.dev]
-    resources: [tokenrotations]
+    resources: [tokenrotations, tokenrotationsets]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # Nobody may grant a right that they lack, and the output of `tokenrotor rbac` has these.
@@ -37,7 +37,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [tokenrotor.dev]
-    resources: [tokenrotations/status]
+    resources: [tokenrotations/status, tokenrotationsets/status]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]

@@ -1,4 +1,4 @@
-//! The `TokenRotation` and `RemoteCluster` custom resources.
+//! The `TokenRotation`, `TokenRotationSet` and `RemoteCluster` custom resources.
 //!
 //! Later releases add fields, so the types are `#[non_exhaustive]`: start from a constructor.
 //!
@@ -24,6 +24,7 @@ pub(crate) mod remote_cluster;
 mod requester;
 mod requests;
 pub(crate) mod rules;
+mod set;
 mod spec;
 mod status;
 
@@ -31,6 +32,10 @@ pub use duration::{Duration, ParseDurationError};
 pub use remote_cluster::{PublicServer, RemoteCluster, RemoteClusterSpec, RemoteClusterStatus};
 pub use requester::Requester;
 pub use requests::{RequestKind, RequestResult, RequestStatus, Requests};
+pub use set::{
+    ClusterFailure, RotationTemplate, Stage, StageStatus, TemplateRemote, TokenRotationSet,
+    TokenRotationSetSpec, TokenRotationSetStatus,
+};
 pub use spec::{
     Binding, Endpoint, Format, PushSecretRef, Remote, Target, TokenRotation, TokenRotationSpec, Verification,
     Webhook, WebhookKind, Window,

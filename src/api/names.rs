@@ -19,6 +19,15 @@ pub const FORCE_REMOVAL: &str = "tokenrotor.dev/force-removal";
 pub const FORMER_ACCOUNTS: &str = "tokenrotor.dev/former-accounts";
 /// On a RemoteCluster, and on each marker that was taken over: when `cluster adopt` ran.
 pub const ADOPTED_AT: &str = "tokenrotor.dev/adopted-at";
+pub const SET_KIND: &str = "TokenRotationSet";
+/// Holds a set until its rotations are gone.
+pub const SET_FINALIZER: &str = "tokenrotor.dev/delete-rotations";
+/// On a set's rotation: the set's name, as a [`label_value`].
+pub const SET_LABEL: &str = "tokenrotor.dev/set";
+/// On a set's rotation: the RemoteCluster's name, as a [`label_value`].
+pub const CLUSTER_LABEL: &str = "tokenrotor.dev/cluster";
+/// On a set's rotation, while the set does not select its cluster.
+pub const ORPHANED_LABEL: &str = "tokenrotor.dev/orphaned";
 /// Where the manifests install the operator.
 pub const OPERATOR_NAMESPACE: &str = "tokenrotor-system";
 /// On a remote cluster: the namespace with a ServiceAccount for each hub.
@@ -69,6 +78,11 @@ impl ObjectKey {
         self.sibling(with_suffix(&self.name, "-token"))
     }
 
+    /// The rotation that the set of this name has for a cluster.
+    pub fn rotation_for(&self, cluster: &str) -> Self {
+        self.sibling(shorten(&format!("{}-{cluster}", self.name), MAX_NAME_LENGTH))
+    }
+
     /// Reads `<namespace>/<name>` from an annotation.
     pub fn parse(text: &str) -> Option<Self> {
         let (namespace, name) = text.split_once('/')?;
@@ -94,32 +108,50 @@ pub struct RotationNames<'a> {
     pub hub: Option<&'a str>,
     /// That of the ServiceAccount.
     pub namespace: &'a str,
+    /// The rotation's own name, unless `spec.remote.name` gives another.
+    name: &'a str,
 }
 
 impl<'a> RotationNames<'a> {
     pub fn local(key: &'a ObjectKey) -> Self {
-        Self { key, hub: None, namespace: &key.namespace }
+        Self { key, hub: None, namespace: &key.namespace, name: &key.name }
     }
 
-    pub fn remote(key: &'a ObjectKey, hub: &'a str, namespace: &'a str) -> Self {
-        Self { key, hub: Some(hub), namespace }
+    /// `name` is `spec.remote.name`.
+    pub fn remote(key: &'a ObjectKey, hub: &'a str, namespace: &'a str, name: Option<&'a str>) -> Self {
+        Self { key, hub: Some(hub), namespace, name: name.unwrap_or(&key.name) }
+    }
+
+    /// What its grants in that cluster are named after.
+    pub fn known_as(self) -> ObjectKey {
+        self.key.sibling(self.name)
     }
 
     pub fn marker(self, slot: Slot) -> ObjectKey {
-        let ObjectKey { namespace, name } = self.key;
-        let name = self.hub.map_or_else(|| name.clone(), |hub| format!("{hub}.{namespace}.{name}"));
+        let (namespace, name) = (&self.key.namespace, self.name);
+        let name = self.hub.map_or_else(|| name.to_owned(), |hub| format!("{hub}.{namespace}.{name}"));
         ObjectKey::new(self.namespace, name).marker(slot)
     }
 
     /// The entry by which a ServiceAccount consents to it.
     pub fn consent(self) -> String {
-        self.hub.map_or_else(|| self.key.name.clone(), |hub| format!("{hub}/{}", self.key))
+        self.hub.map_or_else(|| self.name.to_owned(), |hub| format!("{hub}/{}", self.known_as()))
+    }
+
+    /// The value of [`HUB_ROTATION`] on its markers. It has the rotation's own name, which no other can share.
+    pub fn signature(self) -> Option<String> {
+        Some(format!("{}/{}", self.hub?, self.key))
     }
 }
 
 /// The name of the rotation that keeps the hub's credential for a cluster fresh.
 pub fn credential_rotation(cluster: &str) -> String {
     shorten(&format!("cluster-{cluster}"), MAX_NAME_LENGTH)
+}
+
+/// An object's name as the value of a label.
+pub fn label_value(name: &str) -> String {
+    shorten(name, 63)
 }
 
 pub fn with_suffix(name: &str, suffix: &str) -> String {
@@ -205,12 +237,19 @@ mod tests {
     #[test]
     fn a_remote_marker_is_in_the_accounts_namespace_and_keeps_its_prefix_however_long_its_name() {
         let rotation = ObjectKey::new("argocd", "prod");
-        let names = RotationNames::remote(&rotation, "ops", "kube-system");
+        let names = RotationNames::remote(&rotation, "ops", "kube-system", None);
         assert_eq!(names.marker(Slot::A).to_string(), "kube-system/ops.argocd.prod-slot-a");
         assert_eq!(names.consent(), "ops/argocd/prod");
 
+        let renamed = RotationNames::remote(&rotation, "ops", "kube-system", Some("fleet"));
+        assert_eq!(renamed.marker(Slot::A).name, "ops.argocd.fleet-slot-a");
+        assert_eq!(
+            (renamed.consent(), renamed.signature()),
+            ("ops/argocd/fleet".to_owned(), names.signature())
+        );
+
         let (hub, longest) = ("h".repeat(63), ObjectKey::new("n".repeat(63), "r".repeat(253)));
-        let marker = RotationNames::remote(&longest, &hub, "ci").marker(Slot::B);
+        let marker = RotationNames::remote(&longest, &hub, "ci", None).marker(Slot::B);
         assert!(marker.is_valid() && marker.name.starts_with(&format!("{hub}.{}.r", longest.namespace)));
     }
 

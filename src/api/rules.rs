@@ -12,6 +12,7 @@ pub const MAX_ANNOTATION_LENGTH: usize = 4096;
 pub const MAX_SERVER_LENGTH: usize = 2048;
 pub const MAX_CA_LENGTH: usize = 64 * 1024;
 pub const MAX_NAMESPACES: usize = 256;
+pub const MAX_STAGES: usize = 8;
 pub const MAX_WINDOWS: usize = 16;
 pub const MAX_CRON_LENGTH: usize = 256;
 /// The least that the TokenRequest API grants.
@@ -22,6 +23,9 @@ pub const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// The prefix of the labels and annotations that are the operator's own.
 pub const RESERVED_PREFIX: &str = "tokenrotor.dev/";
+
+/// Stands for a RemoteCluster's name in a set's template.
+pub const CLUSTER_PLACEHOLDER: &str = "{cluster}";
 
 /// What the operator says too, of an object that was stored without these rules.
 pub mod message {
@@ -40,6 +44,9 @@ pub mod message {
     pub const RESERVED_NAME: &str = "names that end in -slot-a, -slot-b or -ledger are the operator's own";
     pub const RESERVED_METADATA: &str =
         "tokenrotor.dev/* and app.kubernetes.io/managed-by are the operator's own";
+    pub const METADATA_KEY: &str = "must be a key such as team or example.com/team";
+    pub const TEMPLATE_TARGET: &str = "must contain {cluster}, so that each cluster has a Secret of its own";
+    pub const TEMPLATE_SUSPEND: &str = "a template cannot suspend: run `tokenrotor suspend --set NAME`";
     pub const KEY: &str = "must be a Secret key: letters, digits, '-', '_' and '.'";
     pub const KEY_FORMAT: &str = "key can be set only for the formats Token, Kubeconfig and Flux";
     pub const KEY_TAKEN: &str = "the format Token writes the keys ca.crt and namespace itself";
@@ -91,6 +98,29 @@ const REMOTE_IS_FIXED: &str = "cannot be changed: create another rotation for an
 
 pub(super) fn remote() -> Value {
     json!([rule("self == oldSelf", REMOTE_IS_FIXED)])
+}
+
+/// The rules of a set's template that replace those of a rotation, each with the place of its field in the schema.
+pub(super) fn template() -> [(&'static str, Value); 5] {
+    const IS_FIXED: &str = "cannot be changed: create another set";
+    let is_name = || rule("self.matches('^([-.a-z0-9]|[{]cluster[}])+$')", message::NAME);
+    let whole = json!([
+        rule("self.binding == 'Marker'", message::REMOTE_BINDING),
+        rule("!has(self.secrets) || self.secrets.all(s, s.endpoint == 'Public')", message::REMOTE_ENDPOINT),
+        rule("!self.suspend", message::TEMPLATE_SUSPEND),
+        rule(
+            "has(self.remote) ? has(oldSelf.remote) && self.remote == oldSelf.remote : !has(oldSelf.remote)",
+            format!("remote {IS_FIXED}"),
+        ),
+    ]);
+    let has_placeholder = rule(format!("self.contains('{CLUSTER_PLACEHOLDER}')"), message::TEMPLATE_TARGET);
+    [
+        ("", whole),
+        ("/properties/binding", json!([rule("self == oldSelf", IS_FIXED)])),
+        ("/properties/serviceAccountName", json!([name()[0], rule("self == oldSelf", IS_FIXED)])),
+        ("/properties/secrets/items/properties/name", json!([is_name(), has_placeholder])),
+        ("/properties/secrets/items/properties/pushSecret/properties/name", json!([is_name()])),
+    ]
 }
 
 pub(super) fn server() -> Value {

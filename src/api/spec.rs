@@ -163,12 +163,19 @@ pub struct Remote {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), extend("x-kubernetes-validations" = rules::namespace()))]
     pub namespace: Option<String>,
+
+    /// What that cluster knows the rotation as, in the names of markers and grants and in consent. The
+    /// default is the rotation's name. Of two rotations in one namespace that have the same name on one
+    /// cluster, the second stalls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = rules::name()))]
+    pub name: Option<String>,
 }
 
 impl Remote {
     /// The namespace of this cluster that has the name of the rotation's.
     pub fn new(cluster: impl Into<String>) -> Self {
-        Self { cluster: cluster.into(), namespace: None }
+        Self { cluster: cluster.into(), namespace: None, name: None }
     }
 }
 

@@ -138,6 +138,10 @@ pub struct TokenStatus {
     /// When the previous token's grace period ends. Absent while delivery is awaited. It never moves earlier.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_ends_at: Option<DateTime<Utc>>,
+    /// Why the previous token was replaced, such as Scheduled or SpecChanged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub cause: Option<Cause>,
 }
 
 /// One of the two places for a marker.

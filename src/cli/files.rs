@@ -17,7 +17,10 @@ use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Vis
 use serde_json::{Map, Value};
 use serde_saphyr::{Budget, DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy, budget::BudgetBreach};
 
-use crate::{api::annotation, text::read_as_utf8};
+use crate::{
+    api::{annotation, names::SET_KIND},
+    text::read_as_utf8,
+};
 
 /// The size of all files together, as UTF-8. The same limit holds for their keys and values with
 /// aliases expanded, and for what is kept of them.
@@ -29,12 +32,18 @@ const MAX_NODES: usize = 2_000_000;
 /// `List` is one document.
 const MAX_DOCUMENT_NODES: usize = 250_000;
 
-/// What is kept of a TokenRotation.
+/// What is kept of a TokenRotation or a TokenRotationSet.
 pub struct DeclaredRotation {
     pub api_version: String,
     pub metadata: Metadata,
     /// As JSON, which is far smaller than its tree.
     pub spec: Vec<u8>,
+}
+
+/// What is kept of a RemoteCluster.
+pub struct DeclaredCluster {
+    pub name: String,
+    pub hub: String,
 }
 
 /// What is kept of a ServiceAccount.
@@ -60,6 +69,8 @@ impl Metadata {
 #[derive(Default)]
 pub struct Objects {
     pub rotations: Vec<DeclaredRotation>,
+    pub sets: Vec<DeclaredRotation>,
+    pub clusters: Vec<DeclaredCluster>,
     pub accounts: Vec<DeclaredAccount>,
     /// The memory that these take, with those of earlier files.
     kept_bytes: usize,
@@ -76,12 +87,17 @@ impl Objects {
             name: text(&object["metadata"]["name"]),
         };
         match object["kind"].as_str() {
-            Some("TokenRotation") => {
+            Some(kind @ ("TokenRotation" | SET_KIND)) => {
                 let (api_version, spec) = (text(&object["apiVersion"]), self.encode(&object["spec"]));
                 let rotation = DeclaredRotation { api_version, metadata: metadata(), spec };
                 self.kept_bytes +=
                     size_of_val(&rotation) + rotation.api_version.len() + rotation.metadata.len();
-                self.rotations.push(rotation);
+                if kind == SET_KIND { &mut self.sets } else { &mut self.rotations }.push(rotation);
+            }
+            Some("RemoteCluster") => {
+                let cluster = DeclaredCluster { name: metadata().name, hub: text(&object["spec"]["hub"]) };
+                self.kept_bytes += size_of_val(&cluster) + cluster.name.len() + cluster.hub.len();
+                self.clusters.push(cluster);
             }
             Some("ServiceAccount") => {
                 let consent = text(&object["metadata"]["annotations"][annotation::ROTATIONS]);

@@ -9,6 +9,10 @@ pub struct FollowedArgs {
     #[arg(short = 'l', long, value_name = "SELECTOR", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     selector: Option<String>,
 
+    /// The rotations of this TokenRotationSet, as NAME or NAMESPACE/NAME
+    #[arg(long, value_name = "NAME", value_parser = super::session::parse_set_name)]
+    pub set: Option<String>,
+
     /// With --selector, look in every namespace
     #[arg(short = 'A', long, requires = "selector")]
     all_namespaces: bool,
@@ -25,8 +29,10 @@ impl FollowedArgs {
         session: &Session,
         names: impl IntoIterator<Item = &'a String>,
     ) -> Result<Followed, Error> {
-        if let Some(selector) = self.selector.clone() {
-            let namespace = (!self.all_namespaces).then(|| session.namespace.clone());
+        let (set, selector) = (self.set.as_deref(), self.selector.as_deref());
+        if let (namespace, Some(selector)) =
+            super::selection::scope(session, set, selector, self.all_namespaces)?
+        {
             return Ok(Followed::Matching { selector, namespace });
         }
         let keys: Result<std::collections::BTreeSet<_>, _> =

@@ -3,15 +3,18 @@
 use std::io::IsTerminal;
 
 use super::{output, session, setup::confirm};
-use crate::workflows::{
-    Error,
-    session::{Listed, Session},
+use crate::{
+    hub,
+    workflows::{
+        Error,
+        session::{Listed, Session},
+    },
 };
 
 #[derive(Debug, clap::Args)]
 pub struct Selection {
     /// The rotation, as NAME or NAMESPACE/NAME
-    #[arg(value_parser = session::parse_name, conflicts_with_all = ["selector", "all_namespaces", "remote"])]
+    #[arg(value_parser = session::parse_name, conflicts_with_all = ["selector", "all_namespaces", "remote", "set"])]
     pub name: Option<String>,
 
     /// The rotations with these labels, such as team=payments
@@ -25,24 +28,54 @@ pub struct Selection {
     /// The rotations for this RemoteCluster
     #[arg(long, value_name = "CLUSTER", value_parser = session::parse_cluster_name)]
     remote: Option<String>,
+
+    /// The rotations of this TokenRotationSet, as NAME or NAMESPACE/NAME
+    #[arg(long, value_name = "NAME", value_parser = session::parse_set_name)]
+    set: Option<String>,
+}
+
+/// The namespace to list, unless it is all of them, and the labels to look for.
+pub fn scope(
+    session: &Session,
+    set: Option<&str>,
+    selector: Option<&str>,
+    all_namespaces: bool,
+) -> Result<(Option<String>, Option<String>), Error> {
+    let key = set.map(|set| session.checked_key(set)).transpose()?;
+    let namespace = key.as_ref().map_or(&session.namespace, |key| &key.namespace).clone();
+    let is_named = set.is_some_and(|set| set.contains('/'));
+    let labels =
+        key.map(|key| hub::set::label_selector(&key.name)).into_iter().chain(selector.map(str::to_owned));
+    Ok((
+        (is_named || !all_namespaces).then_some(namespace),
+        labels.reduce(|one, other| format!("{one},{other}")),
+    ))
 }
 
 impl Selection {
     pub fn is_given(&self) -> bool {
-        self.name.is_some() || self.selector.is_some() || self.all_namespaces || self.remote.is_some()
+        self.name.is_some()
+            || self.selector.is_some()
+            || self.all_namespaces
+            || self.remote.is_some()
+            || self.set.is_some()
     }
 
     pub async fn fetch(&self, session: &Session) -> Result<Vec<Listed>, Error> {
         if let Some(name) = &self.name {
             return Ok(vec![session.get(name).await?]);
         }
-        let namespace = (!self.all_namespaces).then_some(session.namespace.as_str());
-        let mut listed = session.list(namespace, self.selector.as_deref()).await?;
+        let (namespace, selector) = self.scope(session)?;
+        let mut listed = session.list(namespace.as_deref(), selector.as_deref()).await?;
         listed.retain(|Listed { rotation, .. }| {
             self.remote.is_none()
                 || self.remote.as_ref() == rotation.named_remote().map(|remote| &remote.cluster)
         });
         Ok(listed)
+    }
+
+    fn scope(&self, session: &Session) -> Result<(Option<String>, Option<String>), Error> {
+        scope(session, self.set.as_deref(), self.selector.as_deref(), self.all_namespaces)
     }
 
     /// Like [`Self::fetch`], but it is no error if the named rotation is gone.
@@ -57,24 +90,24 @@ impl Selection {
         let matching =
             self.selector.as_ref().map(|selector| format!(" matching {selector}")).unwrap_or_default();
         let remote = self.remote.as_ref().map(|cluster| format!(" for {cluster}")).unwrap_or_default();
-        let place = if self.all_namespaces {
-            "any namespace"
-        } else {
-            &format!("the namespace {}", session.namespace)
+        let set = self.set.as_ref().map(|set| format!(" of the set {set}")).unwrap_or_default();
+        let place = match self.scope(session) {
+            Ok((Some(namespace), _)) => format!("the namespace {namespace}"),
+            _ => "any namespace".to_owned(),
         };
-        format!("there are no rotations{matching}{remote} in {place}")
+        format!("there are no rotations{set}{matching}{remote} in {place}")
     }
 }
 
 /// The rotations that a command changes. They must be given, and more than a name must be confirmed.
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("which").args(["name", "selector", "all_namespaces", "remote", "all"]).required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("which").args(["name", "selector", "all_namespaces", "remote", "set", "all"]).required(true).multiple(true))]
 pub struct Subjects {
     #[command(flatten)]
     pub selection: Selection,
 
     /// Every rotation in the namespace
-    #[arg(long, conflicts_with_all = ["name", "selector"])]
+    #[arg(long, conflicts_with_all = ["name", "selector", "set"])]
     all: bool,
 
     /// Do not ask before acting on many

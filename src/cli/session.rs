@@ -47,6 +47,13 @@ pub fn parse_name(text: &str) -> Result<String, &'static str> {
     parse_name_of(&["tokenrotation.tokenrotor.dev", "tokenrotations", "tokenrotation", "trot"], text)
 }
 
+pub fn parse_set_name(text: &str) -> Result<String, &'static str> {
+    parse_name_of(
+        &["tokenrotationset.tokenrotor.dev", "tokenrotationsets", "tokenrotationset", "trotset"],
+        text,
+    )
+}
+
 /// Reads `NAME`, `NAMESPACE/NAME` as we print it, or `KIND/NAME` as kubectl does, and drops the kind.
 pub fn parse_name_of(kinds: &[&str], text: &str) -> Result<String, &'static str> {
     let (namespace, name) = match text.trim().split_once('/') {

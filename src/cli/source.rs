@@ -1,4 +1,4 @@
-//! Rotations named on the command line, or read from files before they are applied.
+//! Rotations and sets named on the command line, or read from files before they are applied.
 
 use std::{
     collections::BTreeMap,
@@ -6,22 +6,26 @@ use std::{
     sync::Arc,
 };
 
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
 use super::{
     filenames,
-    files::{self, DeclaredAccount, DeclaredRotation, Metadata},
+    files::{self, DeclaredAccount, DeclaredCluster, DeclaredRotation, Metadata},
     session::{self, Globals},
 };
 use crate::{
     api::{
-        TokenRotationSpec,
-        names::{self, ObjectKey},
+        TokenRotationSetSpec, TokenRotationSpec,
+        names::{self, ObjectKey, SET_KIND},
         rules,
     },
     cluster::API_VERSION,
+    hub::set::ValidSet,
     json::without_nulls,
     rbac::Principal,
-    rotation::{Manifest, ValidSpec, checks::preflight::Account},
-    workflows::Error,
+    rotation::{Manifest, SetManifest, ValidSpec, checks::preflight::Account},
+    workflows::{Error, sets},
 };
 
 /// The targets of all rotations in the files together. `rbac` prints a role for each target's namespace,
@@ -36,7 +40,7 @@ pub struct Source {
     #[arg(value_parser = session::parse_name)]
     pub name: Option<String>,
 
-    /// A YAML or JSON file with rotations, a directory of such files, or - for standard input; other kinds
+    /// A YAML or JSON file with rotations or sets, a directory of such files, or - for standard input; other kinds
     /// are passed over. It can be repeated
     #[arg(short, long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -57,30 +61,53 @@ pub struct OperatorIdentity {
     pub remote_operator: Option<Principal>,
 }
 
+/// What a source holds.
+#[derive(Default)]
+pub struct Declared {
+    pub rotations: Vec<Manifest>,
+    pub sets: Vec<SetManifest>,
+    /// The hub's name on each RemoteCluster in the files.
+    pub hubs: BTreeMap<String, String>,
+}
+
 impl Source {
-    pub async fn read(&self, globals: &Globals) -> Result<Vec<Manifest>, Error> {
-        if let Some(name) = &self.name {
-            let rotation = globals.connect().await?.get(name).await?.rotation;
-            return Ok(vec![Manifest {
-                key: rotation.owner.key,
-                uid: Some(rotation.owner.uid),
-                status: rotation.status,
-                spec: rotation.spec?,
-                account: None,
-                hub: None,
-            }]);
+    /// `set` is the value of `--set`.
+    pub async fn read(&self, globals: &Globals, set: Option<&str>) -> Result<Declared, Error> {
+        if let Some(set) = set {
+            return Ok(Declared {
+                sets: vec![sets::get(&globals.connect().await?, set).await?],
+                ..Declared::default()
+            });
         }
-        let (mut reader, mut rotations, mut accounts) = (files::Reader::new(), Vec::new(), Vec::new());
-        let paths = filenames::expand(&self.files, self.recursive).map_err(Error::failed)?;
+        let Some(name) = &self.name else { return self.read_files(globals).await };
+        let rotation = globals.connect().await?.get(name).await?.rotation;
+        let manifest = Manifest {
+            key: rotation.owner.key,
+            uid: Some(rotation.owner.uid),
+            status: rotation.status,
+            spec: rotation.spec?,
+            account: None,
+            hub: None,
+        };
+        Ok(Declared { rotations: vec![manifest], ..Declared::default() })
+    }
+
+    async fn read_files(&self, globals: &Globals) -> Result<Declared, Error> {
+        let (mut reader, mut objects, mut accounts) = (files::Reader::new(), Vec::new(), Vec::new());
+        let (paths, mut declared) =
+            (filenames::expand(&self.files, self.recursive).map_err(Error::failed)?, Declared::default());
         for path in &paths {
             let found = reader.read(path).map_err(|cause| in_file(path, cause))?;
-            rotations.extend(found.rotations.into_iter().map(|rotation| (path, rotation)));
+            objects.extend(found.rotations.into_iter().map(|rotation| (path, "TokenRotation", rotation)));
+            objects.extend(found.sets.into_iter().map(|set| (path, SET_KIND, set)));
+            let with_a_hub = found.clusters.into_iter().filter(|cluster| names::is_namespace(&cluster.hub));
+            declared.hubs.extend(with_a_hub.map(|DeclaredCluster { name, hub }| (name, hub)));
             accounts.extend(found.accounts);
         }
-        if rotations.is_empty() {
+        if objects.is_empty() {
             let files: Vec<_> = self.files.iter().map(|path| label(path)).collect();
             return Err(Error::failed(format!(
-                "there is no object of kind TokenRotation in {}",
+                "there is no object of kind TokenRotation in {}, and no {SET_KIND}",
                 files.join(", ")
             )));
         }
@@ -88,7 +115,7 @@ impl Source {
         // A file that names its namespaces needs no cluster.
         let chosen = globals.namespace()?;
         let default = match chosen {
-            None if rotations.iter().any(|(_, rotation)| rotation.metadata.namespace.is_none()) => {
+            None if objects.iter().any(|(.., object)| object.metadata.namespace.is_none()) => {
                 globals.connect().await?.namespace
             }
             _ => chosen.unwrap_or_default().to_owned(),
@@ -99,22 +126,31 @@ impl Source {
             by_key.insert(key_of(&metadata, &default), Arc::new(Account { uid: None, consent }));
         }
 
-        let (mut manifests, mut targets) = (Vec::new(), 0);
-        for (path, rotation) in rotations {
-            let key = key_of(&rotation.metadata, &default);
+        let mut targets = 0;
+        for (path, kind, object) in objects {
+            let key = key_of(&object.metadata, &default);
             if chosen.is_some_and(|chosen| chosen != key.namespace) && names::is_namespace(&key.namespace) {
                 return Err(Error::wrong_call(format!("{key} is not in the namespace given with -n")));
             }
-            let spec = read_spec(&key, &rotation)
-                .map_err(|cause| in_file(path, format!("TokenRotation {key}: {cause}")))?;
-            targets += spec.targets.len();
+            let invalid = |cause| in_file(path, format!("{kind} {key}: {cause}"));
+            let spec = read_spec(&key, &object).map_err(invalid)?;
+            let account = |spec: &ValidSpec| by_key.get(&spec.service_account).cloned();
+            if kind == SET_KIND {
+                let mut set = read_set(&key, &spec).map_err(invalid)?;
+                set.sample.account = account(&set.sample.spec);
+                targets += set.sample.spec.targets.len();
+                declared.sets.push(set);
+            } else {
+                let spec = read_rotation(&key, spec).map_err(invalid)?;
+                targets += spec.targets.len();
+                let (account, status) = (account(&spec), Default::default());
+                declared.rotations.push(Manifest { key, uid: None, spec, account, hub: None, status });
+            }
             if targets > MAX_TARGETS {
                 return Err(in_file(path, files::over_the_limit(format!("{MAX_TARGETS} targets"))));
             }
-            let account = by_key.get(&spec.service_account).cloned();
-            manifests.push(Manifest { key, uid: None, spec, account, hub: None, status: Default::default() });
         }
-        Ok(manifests)
+        Ok(declared)
     }
 }
 
@@ -130,7 +166,7 @@ fn key_of(Metadata { namespace, name }: &Metadata, default_namespace: &str) -> O
     ObjectKey::new(namespace.as_deref().unwrap_or(default_namespace), name)
 }
 
-fn read_spec(key: &ObjectKey, rotation: &DeclaredRotation) -> Result<ValidSpec, String> {
+fn read_spec(key: &ObjectKey, rotation: &DeclaredRotation) -> Result<Value, String> {
     for (holds, field, rule) in [
         (rotation.api_version == API_VERSION, "apiVersion", &*format!("must be {API_VERSION}")),
         (names::is_name(&key.name), "metadata.name", rules::message::NAME),
@@ -141,14 +177,33 @@ fn read_spec(key: &ObjectKey, rotation: &DeclaredRotation) -> Result<ValidSpec, 
         }
     }
     // As the API server does with `lifetime:` and nothing after it.
-    let spec =
-        without_nulls(serde_json::from_slice(&rotation.spec).map_err(|error| format!("spec: {error}"))?);
+    Ok(without_nulls(serde_json::from_slice(&rotation.spec).map_err(|error| format!("spec: {error}"))?))
+}
+
+fn read_rotation(key: &ObjectKey, spec: Value) -> Result<ValidSpec, String> {
+    refuse_unknown_fields::<TokenRotationSpec>("spec", &spec)?;
+    ValidSpec::read(key, spec).map_err(|problem| problem.to_string())
+}
+
+fn read_set(key: &ObjectKey, spec: &Value) -> Result<SetManifest, String> {
+    refuse_unknown_fields::<TokenRotationSetSpec>("spec", spec)?;
+    // Within a set, serde does not tell which of a rotation's fields it passed over, or failed on.
+    if let Some(mut template) = spec["template"].as_object().cloned() {
+        template.remove("remote");
+        let template = Value::from(template);
+        refuse_unknown_fields::<TokenRotationSpec>("spec.template", &template)?;
+        serde_path_to_error::deserialize::<_, TokenRotationSpec>(template).map_err(|error| {
+            let field = format!("spec.template.{}", error.path());
+            format!("{}: {}", field.trim_end_matches('.'), names::shorten(&error.inner().to_string(), 320))
+        })?;
+    }
+    ValidSet::parse(key, &spec.to_string()).and_then(SetManifest::new)
+}
+
+fn refuse_unknown_fields<T: DeserializeOwned>(place: &str, value: &Value) -> Result<(), String> {
     let mut unknown = None;
-    let _: Result<TokenRotationSpec, _> = serde_ignored::deserialize(&spec, |field| {
+    let _: Result<T, _> = serde_ignored::deserialize(value, |field| {
         unknown.get_or_insert(field.to_string().replace(".?", ""));
     });
-    match unknown {
-        Some(field) => Err(format!("spec.{field}: there is no such field")),
-        None => ValidSpec::read(key, spec).map_err(|problem| problem.to_string()),
-    }
+    unknown.map_or(Ok(()), |field| Err(format!("{place}.{field}: there is no such field")))
 }

@@ -32,6 +32,7 @@ mod roles;
 mod rotations;
 mod secrets;
 mod server_time;
+mod sets;
 mod settings;
 mod steps;
 mod throttle;

@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub const API_VERSION: &str = "tokenrotor.dev/v1alpha1";
-const ROOT: &str = "/apis/tokenrotor.dev/v1alpha1";
+pub(super) const ROOT: &str = "/apis/tokenrotor.dev/v1alpha1";
 
 pub fn missing_crd(kind: &str) -> String {
     format!("the {kind} CRD is not installed")

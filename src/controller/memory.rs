@@ -39,6 +39,9 @@ pub struct StateError {
 pub struct Place {
     pub cluster: String,
     pub namespace: String,
+    /// The rotation's `spec.remote.name`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -107,6 +110,7 @@ impl Memories {
         let place = |remote: &RemoteRef| Place {
             cluster: remote.cluster.clone(),
             namespace: remote.namespace.clone(),
+            name: remote.name.clone(),
         };
         let seen = Remembered { remote: rotation.named_remote().map(place).map(Box::new), memory };
         let mut state = self.state();

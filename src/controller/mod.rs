@@ -3,7 +3,7 @@
 //! The [`watches`] report changes to the [`tracker`], which keeps the rotations in the [`store`] and wakes
 //! them in the [`scheduler`]. That shares the workers between tenants. A worker makes one [`reconcile`],
 //! whose [`reads`] go through the rotation's [`cache`]. Each of the [`remotes`] has a monitor beside the
-//! workers. With an [`election`], only the leader does any of that, and the others are on [`standby`]. Every
+//! workers, and the [`sets`] make rotations for them. With an [`election`], only the leader does any of that, and the others are on [`standby`]. Every
 //! replica serves [`http`], checks the [`policies`], and keeps a [`memory`] of what was revoked.
 
 mod audit;
@@ -23,6 +23,7 @@ pub mod reads;
 mod reconcile;
 mod remotes;
 mod scheduler;
+mod sets;
 mod standby;
 mod store;
 mod tenant;
@@ -134,6 +135,7 @@ async fn operate(
     let mut watches = JoinSet::new();
     watches::spawn(&mut watches, context, &options.scopes());
     watches.spawn(within(term.cloned(), remotes::run(context.clone())));
+    watches.spawn(within(term.cloned(), sets::run(context.clone(), options.scopes())));
     let mut publisher = JoinSet::new();
     let shared = context.clone();
     publisher.spawn(within(term.cloned(), async move {

@@ -150,6 +150,10 @@ impl Reconcile<'_> {
 
     async fn link(&mut self) -> Result<(), Interruption> {
         let Some(remote) = self.remote else { return Ok(()) };
+        if let Some(problem) = self.context.tracker.claim_name(&self.rotation) {
+            (self.rotation, self.issuer) = (Arc::new(self.rotation.unavailable_because(problem)), None);
+            return Ok(());
+        }
         let linked = self
             .call(true, remote.link(self.context, &self.rotation))
             .await

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     api::{RequestKind, names::ObjectKey},
-    rotation::{Rotation, RuntimeState},
+    rotation::{Problem, Rotation, RuntimeState},
 };
 
 /// More than a reconcile writes with 16 targets.
@@ -82,6 +82,9 @@ struct State {
     store: Store,
     tracked: BTreeMap<Key, Box<Tracked>>,
     live_watches: BTreeSet<(Dependency, Scope)>,
+    /// How often each scope was listed to its end.
+    lists: BTreeMap<Scope, u64>,
+    lists_under_way: BTreeSet<Scope>,
 }
 
 #[derive(Default)]
@@ -96,6 +99,8 @@ struct Tracked {
     is_revocation_served: bool,
     /// The operator has let the deleted rotation go, with a record for each token.
     is_released: bool,
+    /// A reconcile was told that it has its name on the remote cluster.
+    has_its_name: bool,
     running: Option<Running>,
 }
 
@@ -122,7 +127,35 @@ impl Tracker {
     }
 
     pub fn begin_list(&self, scope: &Scope) {
-        self.state().store.begin_list(scope);
+        let state = &mut *self.state();
+        state.store.begin_list(scope);
+        state.lists_under_way.insert(scope.clone());
+    }
+
+    /// The number of the scope's last list. Nothing before its first, or during another.
+    pub fn last_list(&self, scope: &Scope) -> Option<u64> {
+        let state = self.state();
+        state.lists.get(scope).copied().filter(|_| !state.lists_under_way.contains(scope))
+    }
+
+    /// Nothing while they are being listed.
+    pub fn rotations_in(&self, namespace: &str) -> Option<Vec<Arc<Rotation>>> {
+        let (state, scope) = (self.state(), Some(namespace.to_owned()));
+        let all = || state.store.within(&scope).map(|(_, rotation)| rotation.clone()).collect();
+        (!state.is_listing(namespace)).then(all)
+    }
+
+    /// Why a remote rotation may not use the slots of its name. One operator serves all rotations of a
+    /// namespace, so no other can decide otherwise.
+    pub fn claim_name(&self, rotation: &Rotation) -> Option<Problem> {
+        let aliases = self.remotes.aliases_of(&rotation.named_remote()?.cluster);
+        let State { store, tracked, .. } = &mut *self.state();
+        let keys = aliases.iter().flat_map(|cluster| store.rotations_of(cluster));
+        let others = keys.filter_map(|key| Some(&**store.get(key)?.1));
+        let problem =
+            rotation.outranked_among(others, |it| tracked.get(it.key()).is_some_and(|it| it.has_its_name));
+        tracked.get_mut(rotation.key()).into_iter().for_each(|own| own.has_its_name = problem.is_none());
+        problem
     }
 
     /// Takes in a copy from a list or a watch. Returns whether its resourceVersion went back.
@@ -184,6 +217,8 @@ impl Tracker {
     /// Forgets the rotations that the list did not show, wakes the others, and returns their number.
     pub fn end_list(&self, scope: &Scope) -> usize {
         let state = &mut *self.state();
+        state.lists_under_way.remove(scope);
+        *state.lists.entry(scope.clone()).or_default() += 1;
         state.store.unlisted(scope).iter().for_each(|key| self.forget(state, key));
         self.disturb_all(state, scope, |_| true)
     }
@@ -293,7 +328,15 @@ impl Tracker {
         if state.tracked.remove(key).is_some_and(|tracked| !tracked.is_released) {
             rotation.as_deref().inspect(|rotation| audit::log_abandoned(rotation));
         }
-        rotation.inspect(|rotation| self.recount(state, rotation));
+        let Some(rotation) = rotation else { return };
+        self.recount(state, &rotation);
+        // One of them may have been waiting for its name.
+        for key in rotation.named_remote().iter().flat_map(|remote| state.store.rotations_of(&remote.cluster))
+        {
+            if state.store.get(key).is_some_and(|(_, other)| rotation.is_rival_of(other)) {
+                self.wake(state, key, Priority::Normal);
+            }
+        }
     }
 
     /// Tells those who count a cluster's rotations that this one has come or gone.
@@ -320,6 +363,10 @@ impl Tracker {
         let (Some((key, rotation)), Some(tracked)) = (state.store.get(key), state.tracked.get(key)) else {
             return;
         };
+        // The rotation that has its name on the remote may be further down the list, whose end wakes both.
+        if rotation.is_remote() && !rotation.has_had_tokens() && state.is_listing(&key.namespace) {
+            return;
+        }
         let Some(tenant) = self.remotes.tenant_of(rotation) else { return };
         let is_urgent = rotation.is_urgent() && !tracked.is_revocation_served;
         self.scheduler.wake(tenant, key, if is_urgent { Priority::Revocation } else { priority });
@@ -331,6 +378,10 @@ impl Tracker {
 }
 
 impl State {
+    fn is_listing(&self, namespace: &str) -> bool {
+        self.lists_under_way.iter().any(|scope| scope.as_ref().is_none_or(|only| only == namespace))
+    }
+
     fn start(&mut self, key: &Key, priority: Priority) -> Option<(Job, Carryover)> {
         let is_watched = [Dependency::Secret, Dependency::ServiceAccount].into_iter().all(|kind| {
             [None, Some(key.namespace.clone())]

@@ -84,7 +84,7 @@ pub struct Owner {
     pub uid: String,
     /// Its Secrets get an ownerReference, so that the garbage collector takes them with it.
     pub is_referenced: bool,
-    /// The `<hub>/<namespace>/<name>` by which a remote cluster knows it.
+    /// The `<hub>/<namespace>/<name>` on its markers in a remote cluster.
     pub name_on_remote: Option<String>,
     /// For each Secret that is created for it.
     pub labels: BTreeMap<String, String>,

@@ -145,7 +145,10 @@ impl SlotState {
         let (is_annotated, is_anothers) = match &owner.name_on_remote {
             None => (owner.owns(&secret), is_owned_by(&secret, "ServiceAccount")),
             Some(name) => {
-                (secret.annotation(HUB_ROTATION) == Some(name), is_owned_by(&secret, "TokenRotation"))
+                let signature = secret.annotation(HUB_ROTATION);
+                // Two rotations of one namespace can ask for the same name on a remote.
+                let is_a_rivals = signature.is_some_and(|other| other != name && home(other) == home(name));
+                (signature == Some(name), is_a_rivals || is_owned_by(&secret, "TokenRotation"))
             }
         };
         let is_ours = is_known(&secret.uid) || (is_empty(&secret) && is_annotated);
@@ -272,6 +275,11 @@ impl IndexMut<Slot> for Slots {
     }
 }
 
+/// The `<hub>/<namespace>` of a marker's signature.
+fn home(signature: &str) -> Option<&str> {
+    Some(signature.rsplit_once('/')?.0)
+}
+
 fn is_empty(secret: &StoredSecret) -> bool {
     secret.is_opaque && secret.data.is_empty()
 }
@@ -331,6 +339,8 @@ mod tests {
             SlotState::Marked { uid: String::new(), note: Box::default() }
         );
         assert_eq!(seen_by(&local, &of_the_hub), SlotState::Foreign);
+        let of_a_rival = SecretPatch::remote_marker("ops/argocd/rival", "deployer", "account");
+        assert_eq!(seen_by(&hub, &of_a_rival), SlotState::Foreign);
         assert_eq!(seen_by(&hub, &SecretPatch::owned_by(&local, SecretRole::Marker)), SlotState::Foreign);
     }
 

@@ -56,7 +56,7 @@ impl HubAccount {
 
     /// The two markers of a rotation whose ServiceAccount is in `namespace` on the remote.
     pub fn markers_of(&self, rotation: &ObjectKey, namespace: &str) -> [ObjectKey; 2] {
-        let names = RotationNames::remote(rotation, self.name(), namespace);
+        let names = RotationNames::remote(rotation, self.name(), namespace, None);
         Slot::BOTH.map(|slot| names.marker(slot))
     }
 
@@ -96,7 +96,7 @@ impl HubAccount {
     /// The account, consenting to its credential rotation and to those that the stored one consents to.
     pub fn object(&self, renewal: &ObjectKey, stored: Option<&ServiceAccount>) -> ServiceAccount {
         let list = stored.map_or("", consent::of);
-        let entry = RotationNames::remote(renewal, self.name(), HUBS_NAMESPACE).consent();
+        let entry = RotationNames::remote(renewal, self.name(), HUBS_NAMESPACE, None).consent();
         let list = consent::with(list, &entry).unwrap_or_else(|| list.to_owned());
         let mut account = consent::account(&self.key, list);
         account.metadata.annotations.get_or_insert_default().insert(HUB_ID.to_owned(), self.hub_id.clone());

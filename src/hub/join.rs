@@ -162,7 +162,11 @@ pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
 /// The operator replaces its token sooner where the remote grants less than three days.
 fn renewal_spec(cluster: &str, account: &HubAccount, secret: &ObjectKey) -> TokenRotationSpec {
     TokenRotationSpec {
-        remote: Some(Remote { cluster: cluster.to_owned(), namespace: Some(HUBS_NAMESPACE.to_owned()) }),
+        remote: Some(Remote {
+            cluster: cluster.to_owned(),
+            namespace: Some(HUBS_NAMESPACE.to_owned()),
+            name: None,
+        }),
         lifetime: Some(LIFETIME),
         rotate_every: Some(Duration::from_secs(DAY)),
         secrets: Some(vec![Target { name: secret.name.clone(), ..Target::default() }]),
@@ -277,7 +281,7 @@ mod tests {
     }
 
     fn renewal(cluster: &str, suspend: bool) -> Option<StoredSpec> {
-        let remote = Remote { cluster: cluster.into(), namespace: Some(HUBS_NAMESPACE.into()) };
+        let remote = Remote { cluster: cluster.into(), namespace: Some(HUBS_NAMESPACE.into()), name: None };
         Some(StoredSpec {
             service_account_name: "ops".into(),
             remote: Some(remote),

@@ -8,6 +8,7 @@ pub mod join;
 pub mod leave;
 mod refusal;
 mod remote;
+pub mod set;
 #[cfg(test)]
 pub mod testing;
 

@@ -84,6 +84,25 @@ pub fn at_home<'a>(rotation: &ObjectKey, spec: impl Into<Requirements<'a>>) -> V
     needs.concat()
 }
 
+/// For a set and its rotations, in the cluster that holds them. No right on a Secret can be limited by name,
+/// since the names depend on clusters that are yet to come.
+pub fn for_set<'a>(set: &ObjectKey, spec: impl Into<Requirements<'a>>) -> Vec<Need> {
+    let namespace = Namespace(&set.namespace);
+    let of_the_rotations =
+        at_home(set, spec).into_iter().map(|(right, it)| (Right { name: None, ..right }, it));
+    let mut needs = [
+        need(Serve, "tokenrotor.dev", "tokenrotationsets", namespace, &["list", "watch"]),
+        need(Serve, "tokenrotor.dev", "tokenrotationsets", Object(set), &["patch"]),
+        need(Serve, "tokenrotor.dev", "tokenrotationsets/status", Object(set), &["patch"]),
+        need(Cycle, "tokenrotor.dev", "tokenrotations", namespace, &["create", "delete"]),
+        of_the_rotations.collect(),
+    ]
+    .concat();
+    let mut seen = BTreeSet::new();
+    needs.retain(|(right, _)| seen.insert(right.clone()));
+    needs
+}
+
 /// In the cluster that holds the ServiceAccount and the markers.
 pub fn at_issuer<'a>(rotation: RotationNames<'_>, spec: impl Into<Requirements<'a>>) -> Vec<Need> {
     let spec = spec.into();

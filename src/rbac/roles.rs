@@ -18,6 +18,8 @@ pub const RBAC: &str = "rbac.authorization.k8s.io";
 pub const HOME_PREFIX: &str = "tokenrotor";
 pub const ATTEST_PREFIX: &str = "tokenrotor-attest";
 pub const PODS_PREFIX: &str = "tokenrotor-pods";
+pub const SET_PREFIX: &str = "tokenrotor-set";
+pub const SET_PODS_PREFIX: &str = "tokenrotor-set-pods";
 
 pub fn remote_prefix(hub: &str) -> String {
     format!("tokenrotor-hub:{hub}")

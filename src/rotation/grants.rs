@@ -53,7 +53,7 @@ pub fn on_remote(manifest: &Manifest) -> Vec<Value> {
 
 pub fn on_remote_for(manifest: &Manifest, operator: &Principal) -> Vec<Value> {
     let Some(hub) = &manifest.hub else { return Vec::new() };
-    let name = role_name(&remote_prefix(hub), &manifest.key);
+    let name = role_name(&remote_prefix(hub), &manifest.names().known_as());
     grants(&name, rights::at_issuer(manifest.names(), &manifest.spec), operator)
 }
 

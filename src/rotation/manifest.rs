@@ -32,7 +32,12 @@ pub struct Manifest {
 impl Manifest {
     pub fn names(&self) -> RotationNames<'_> {
         match &self.hub {
-            Some(hub) => RotationNames::remote(&self.key, hub, &self.spec.service_account.namespace),
+            Some(hub) => RotationNames::remote(
+                &self.key,
+                hub,
+                &self.spec.service_account.namespace,
+                self.spec.remote_name.as_deref(),
+            ),
             None => RotationNames::local(&self.key),
         }
     }
@@ -46,7 +51,7 @@ impl Manifest {
     }
 
     pub fn owner(&self) -> Owner {
-        let name_on_remote = self.hub.as_ref().map(|_| self.names().consent());
+        let name_on_remote = self.names().signature();
         let labels = self.spec.secret_labels.clone();
         Owner {
             name_on_remote,

@@ -24,6 +24,8 @@ pub mod report;
 
 pub mod schedule;
 
+mod set_manifest;
+
 pub mod grants;
 
 mod manifest;
@@ -44,6 +46,7 @@ pub use manifest::Manifest;
 pub use plan::plan;
 pub use problem::{Problem, Reason, StateReason, Warning, WarningReason};
 pub use report::RotationEvent;
+pub use set_manifest::{SetManifest, consenting_accounts};
 pub use spec::{Rotation, ValidSpec};
 pub use state::{RuntimeState, SecretReads, Settings, State, TargetView};
 pub use step::{MintRequest, PodReply, PodStep, Reply, Step};

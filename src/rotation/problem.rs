@@ -28,6 +28,7 @@ pub enum Reason {
     WebhookBindingUnsupported,
     RemoteClusterNotFound,
     NamespaceNotAllowed,
+    RemoteNameTaken,
     Untrusted,
     Unauthorized,
     CredentialMissing,

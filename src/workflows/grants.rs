@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
@@ -14,14 +14,21 @@ use super::{
     session::Session,
 };
 use crate::{
-    api::{RemoteCluster, names::ObjectKey},
+    api::{
+        RemoteCluster,
+        names::{ObjectKey, SET_KIND},
+    },
     cluster::API_VERSION,
-    hub,
+    fault::Fault,
+    hub::{self, set::Set},
     rbac::{
         Principal, rights,
-        roles::{ATTEST_PREFIX, HOME_PREFIX, PODS_PREFIX, RBAC, home_of, remote_prefix, role_name},
+        roles::{
+            ATTEST_PREFIX, HOME_PREFIX, PODS_PREFIX, RBAC, SET_PODS_PREFIX, SET_PREFIX, home_of,
+            remote_prefix, role_name,
+        },
     },
-    rotation::{Manifest, grants},
+    rotation::{Manifest, Rotation, grants},
     text::some_of,
 };
 
@@ -46,19 +53,24 @@ pub struct StaleGrant {
     metadata: Metadata,
 }
 
-/// The grants whose rotation is gone, on `remote` or else at home. Each still gives its rights.
+/// The grants whose rotation or set is gone, on `remote` or else at home. Each still gives its rights.
 pub async fn stale(session: &Session, remote: Option<&CallersRemote>) -> Result<Vec<StaleGrant>, Error> {
     let (handle, prefixes) = match remote {
         Some(remote) => (
             ClusterHandle::remote(&remote.cluster, &*session.progress),
             prefixes_on(remote, session.handle()).await?,
         ),
-        None => (session.handle(), [HOME_PREFIX, ATTEST_PREFIX, PODS_PREFIX].map(str::to_owned).to_vec()),
+        None => (
+            session.handle(),
+            [HOME_PREFIX, ATTEST_PREFIX, PODS_PREFIX, SET_PREFIX, SET_PODS_PREFIX]
+                .map(str::to_owned)
+                .to_vec(),
+        ),
     };
     let scope = session.is_namespace_chosen.then_some(session.namespace.as_str());
     let kinds = ["RoleBinding", "Role", "ClusterRoleBinding", "ClusterRole"];
     let (api_version, mut stale) = (format!("{RBAC}/v1"), Vec::new());
-    let mut rotations: BTreeMap<String, BTreeSet<ObjectKey>> = BTreeMap::new();
+    let mut owners: BTreeMap<(&String, String), BTreeSet<ObjectKey>> = BTreeMap::new();
     for kind in kinds.into_iter().filter(|kind| scope.is_none() || !kind.starts_with("Cluster")) {
         for Object { metadata: Metadata { namespace, name } } in
             handle.list(&api_version, kind, scope).await?
@@ -68,10 +80,14 @@ pub async fn stale(session: &Session, remote: Option<&CallersRemote>) -> Result<
             else {
                 continue;
             };
-            if !rotations.contains_key(home) {
-                rotations.insert(home.to_owned(), rotations_in(session.handle(), home).await?);
+            let place = (prefix, home.to_owned());
+            if !owners.contains_key(&place) {
+                owners.insert(
+                    place.clone(),
+                    owners_in(session.handle(), home, prefix, remote.is_some()).await?,
+                );
             }
-            if rotations[home].iter().all(|key| role_name(prefix, key) != name) {
+            if owners[&place].iter().all(|key| role_name(prefix, key) != name) {
                 stale.push(StaleGrant {
                     api_version: api_version.clone(),
                     kind,
@@ -110,15 +126,40 @@ async fn prefixes_on(remote: &CallersRemote, hub: ClusterHandle<'_>) -> Result<V
     Ok(prefixes)
 }
 
-async fn rotations_in(home: ClusterHandle<'_>, namespace: &str) -> Result<BTreeSet<ObjectKey>, Error> {
-    match home.cluster.list_objects::<Object>(API_VERSION, "TokenRotation", Some(namespace)).await {
-        Ok(list) => {
-            Ok(list.into_iter().map(|object| ObjectKey::new(namespace, object.metadata.name)).collect())
-        }
-        Err(fault) if fault.is_not_found() && matches!(home.cluster.has_crd().await, Ok(false)) => {
-            Ok(BTreeSet::new())
-        }
-        Err(fault) => Err(home.cannot(format!("list the rotations of {namespace}"))(fault)),
+/// What the grants with this prefix are named after. On a remote, a set has its grant before any rotation.
+async fn owners_in(
+    home: ClusterHandle<'_>,
+    namespace: &str,
+    prefix: &str,
+    is_on_remote: bool,
+) -> Result<BTreeSet<ObjectKey>, Error> {
+    let (is_a_sets, mut names) = ([SET_PREFIX, SET_PODS_PREFIX].contains(&prefix), BTreeSet::new());
+    if is_a_sets || is_on_remote {
+        let sets: Vec<Set> =
+            list_if_served(home, (SET_KIND, "sets"), namespace, home.cluster.has_set_crd()).await?;
+        names.extend(sets.into_iter().map(|set| set.key));
+    }
+    if !is_a_sets {
+        let rotations: Vec<Rotation> =
+            list_if_served(home, ("TokenRotation", "rotations"), namespace, home.cluster.has_crd()).await?;
+        names.extend(rotations.iter().map(|rotation| {
+            let key = rotation.key();
+            key.sibling(rotation.remote_name().filter(|_| is_on_remote).unwrap_or(&key.name))
+        }));
+    }
+    Ok(names)
+}
+
+async fn list_if_served<T: DeserializeOwned + Send + 'static>(
+    home: ClusterHandle<'_>,
+    (kind, noun): (&str, &str),
+    namespace: &str,
+    is_served: impl Future<Output = Result<bool, Fault>>,
+) -> Result<Vec<T>, Error> {
+    match home.cluster.list_objects(API_VERSION, kind, Some(namespace)).await {
+        Ok(list) => Ok(list),
+        Err(fault) if fault.is_not_found() && is_served.await == Ok(false) => Ok(Vec::new()),
+        Err(fault) => Err(home.cannot(format!("list the {noun} of {namespace}"))(fault)),
     }
 }
 

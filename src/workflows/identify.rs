@@ -167,7 +167,15 @@ async fn candidates(session: &Session, tokens: &[Token]) -> Vec<Listed> {
             && rotations.iter().all(|listed| place(listed, token).is_none())
     };
     if tokens.iter().any(is_unplaced) {
-        rotations.extend(session.list(None, None).await.unwrap_or_default());
+        match session.list(None, None).await {
+            Ok(all) => rotations.extend(all),
+            // With `spec.remote.name`, a marker's name tells only the rotation's namespace.
+            Err(_) => {
+                for namespace in BTreeSet::from_iter(named.iter().map(|key| &key.namespace)) {
+                    rotations.extend(session.list(Some(namespace), None).await.unwrap_or_default());
+                }
+            }
+        }
     }
     rotations
 }

@@ -45,6 +45,7 @@ mod repair;
 mod requests;
 mod restores;
 mod schema;
+mod sets;
 mod signer;
 mod sync;
 mod watches;

@@ -1,7 +1,7 @@
 //! However a rotation is deleted, with the real garbage collector at work, its tokens die.
 
 use serde_json::json;
-use testbed::{ControlPlane, eventually};
+use testbed::{ControlPlane, eventually, hub::Hub};
 
 use crate::lab::*;
 
@@ -29,4 +29,32 @@ fn foreground_and_orphan_deletion_return_when_the_tokens_are_dead_and_leave_noth
             });
         }
     });
+}
+
+#[test]
+fn a_set_that_is_deleted_with_cascade_orphan_leaves_its_rotations_also_while_the_operator_is_down() {
+    let plane = ControlPlane::start(&[]);
+    let (_controllers, hub) = (plane.start_controller_manager(), Hub::on(&plane));
+    let (lab, cluster, operator) = (&hub.lab, hub.join(json!({})), hub.start_operator(&[]));
+    let [seen, unseen, foreground] = ["seen", "unseen", "foreground"].map(|name| {
+        cluster.admit((&lab.namespace, NAME), (&lab.namespace, name));
+        let set =
+            lab.apply_set(name, json!({"clusterSelector": {}, "template": {"serviceAccountName": NAME}}));
+        set.until("its rotation", |status| status["ready"] == 1);
+        (set, lab.rotation(&format!("{name}-{}", cluster.name)))
+    });
+    lab.kubectl(&["delete", "trotset", "seen", "--cascade=orphan", "--timeout=180s"], "").ok();
+    drop(operator);
+    lab.kubectl(&["delete", "trotset", "unseen", "--cascade=orphan", "--wait=false"], "").ok();
+    let is_collected =
+        || unseen.0.get().filter(|set| !set["metadata"]["finalizers"].to_string().contains("orphan"));
+    eventually("the garbage collector", is_collected);
+
+    let _operator = hub.start_operator(&[]);
+    unseen.0.await_gone();
+    lab.kubectl(&["delete", "trotset", "foreground", "--cascade=foreground", "--timeout=180s"], "").ok();
+    assert!(foreground.1.get().is_none());
+    for (_, rotation) in [seen, unseen] {
+        assert!(rotation.get().unwrap()["metadata"]["deletionTimestamp"].is_null());
+    }
 }

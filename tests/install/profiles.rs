@@ -23,7 +23,7 @@ fn the_cluster_wide_profile_does_the_whole_job_and_uses_every_right() {
     use_the_optional_features(&lab);
     restart_each_kind_of_workload(&installation.lab(), |_| ());
     std::thread::scope(|scope| {
-        scope.spawn(|| run_a_remote_life_cycle(&installation.lab()));
+        scope.spawn(|| run_a_remote_life_cycle(&installation.lab(), false));
         run_a_life_cycle(&lab, |_| ());
     });
 
@@ -54,7 +54,7 @@ fn the_least_privilege_profile_waits_for_a_grant_and_uses_every_right() {
     let _operator = start_healthy_operator(&installation);
     let lab = installation.lab();
     std::thread::scope(|scope| {
-        scope.spawn(|| run_a_remote_life_cycle(&installation.lab()));
+        scope.spawn(|| run_a_remote_life_cycle(&installation.lab(), true));
         run_a_life_cycle(&lab, |rotation| {
             assert_message(&rotation.reports("PreflightPassed", "MissingPermission"), "tokenrotor rbac");
             assert_eq!(lab.secret_names(), [""; 0]);
@@ -156,8 +156,8 @@ fn run_a_life_cycle(lab: &Lab<'_>, once_applied: impl FnOnce(&Rotation<'_>)) {
     );
 }
 
-/// A cluster is added, its token is issued and replaced with proof, and the cluster is removed.
-fn run_a_remote_life_cycle(lab: &Lab<'_>) {
+/// A cluster is added, its token is issued and replaced with proof, a set gets another, and the cluster is removed.
+fn run_a_remote_life_cycle(lab: &Lab<'_>, needs_a_grant: bool) {
     let remote = ControlPlane::without_crd(&[]);
     remote.kubectl(&["-n", "kube-system", "create", "serviceaccount", NAME], "").ok();
     let kubeconfig = admin_of_both(lab.plane, &remote, "prod");
@@ -180,8 +180,19 @@ fn run_a_remote_life_cycle(lab: &Lab<'_>) {
     let second = lab.token();
     assert!(!is_accepted(&first) && is_accepted(&second));
 
+    let template = json!({"serviceAccountName": "fleet", "remote": {"namespace": "kube-system"}});
+    let set = lab.apply_set("fleet", json!({"clusterSelector": {}, "template": template}));
+    let rbac = |flags: &str| tokenrotor(&format!("rbac -n {} --set fleet{flags}", lab.namespace));
+    remote.kubectl(&["apply", "--server-side", "-f", "-"], &rbac(" --on-remote")).ok();
+    if needs_a_grant {
+        lab.kubectl(&["apply", "-f", "-"], &rbac("")).ok();
+    }
+    set.until("its rotation", |status| status["ready"] == 1);
+    let third = lab.value("fleet-prod-token", "token").unwrap();
+    assert!(is_accepted(&third));
+
     tokenrotor("cluster remove prod --yes");
-    assert!(!is_accepted(&second));
+    assert!(!is_accepted(&second) && !is_accepted(&third));
     assert_eq!(lab.secret_names(), [""; 0]);
     assert_eq!(lab.kubectl(&["get", "remoteclusters", "--output=name"], "").ok(), "");
 }

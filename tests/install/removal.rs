@@ -14,7 +14,10 @@ fn uninstalling_the_chart_leaves_only_the_crds() {
                  validatingadmissionpolicies,validatingadmissionpolicybindings";
     let names = "--output=jsonpath={.items[*].metadata.name}";
     let left = plane.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/managed-by=Helm", names], "");
-    assert_eq!(left.ok(), "remoteclusters.tokenrotor.dev tokenrotations.tokenrotor.dev");
+    assert_eq!(
+        left.ok(),
+        "remoteclusters.tokenrotor.dev tokenrotations.tokenrotor.dev tokenrotationsets.tokenrotor.dev"
+    );
 }
 
 #[test]

@@ -7,8 +7,8 @@ use crate::{
     cli::{
         output::{BOLD, Output, Spinner, Styled},
         remote::RemoteAccess,
-        session::Globals,
-        source::{OperatorIdentity, Source},
+        session::{self, Globals},
+        source::{Declared, OperatorIdentity, Source},
     },
     workflows::{
         Error,
@@ -21,6 +21,10 @@ pub struct Args {
     #[command(flatten)]
     source: Source,
 
+    /// A TokenRotationSet in the cluster, as NAME or NAMESPACE/NAME
+    #[arg(long, value_name = "NAME", group = "source", value_parser = session::parse_set_name)]
+    set: Option<String>,
+
     #[command(flatten)]
     identity: OperatorIdentity,
 
@@ -31,8 +35,11 @@ pub struct Args {
     output: Output,
 }
 
-pub async fn run(globals: &Globals, Args { source, identity, access, output }: Args) -> Result<(), Error> {
-    let manifests = source.read(globals).await?;
+pub async fn run(
+    globals: &Globals,
+    Args { source, set, identity, access, output }: Args,
+) -> Result<(), Error> {
+    let Declared { rotations: mut manifests, sets, .. } = source.read(globals, set.as_deref()).await?;
     let (session, remote) = (globals.connect().await?, access.identify(globals).await?);
     let checks = Preflight {
         session: &session,
@@ -44,6 +51,11 @@ pub async fn run(globals: &Globals, Args { source, identity, access, output }: A
     // Ctrl-C takes effect between rotations, so that no test token's marker is left.
     let mut interrupts = signal(SignalKind::interrupt()).map_err(Error::failed)?;
     let mut sections = vec![preflight::cluster(&session.cluster).await?];
+    for set in &sets {
+        let (section, rotation) = checks.set(set).await?;
+        sections.push(section);
+        manifests.extend(rotation);
+    }
     for manifest in manifests {
         spinner.show(format!("checking {}", manifest.key));
         sections.push(checks.rotation(manifest).await?);

@@ -1,5 +1,7 @@
 //! `tokenrotor rbac`
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use crate::{
@@ -8,16 +10,18 @@ use crate::{
         output::{self, Encoding},
         remote::RemoteAccess,
         session::{self, Globals},
-        source::{OperatorIdentity, Source},
+        source::{Declared, OperatorIdentity, Source},
     },
+    hub::parse_hub_name,
     rbac::Principal,
-    rotation::grants,
+    rotation::{consenting_accounts, grants},
     workflows::{self, Error},
 };
 
 #[derive(Debug, clap::Args)]
 #[command(
     mut_arg("selector", |arg| arg.group("source").requires("reader")),
+    mut_arg("set", |arg| arg.group("source")),
     mut_arg("secrets", |arg| arg.requires("reader")),
 )]
 pub struct Args {
@@ -36,7 +40,7 @@ pub struct Args {
     #[command(flatten)]
     followed: FollowedArgs,
 
-    /// Print the grants in the cluster whose rotation is gone, for `kubectl delete -f -`; with -n, only
+    /// Print the grants in the cluster whose rotation or set is gone, for `kubectl delete -f -`; with -n, only
     /// those in that namespace
     #[arg(long, group = "source")]
     stale: bool,
@@ -48,6 +52,10 @@ pub struct Args {
     #[arg(long)]
     on_remote: bool,
 
+    /// The hub's name on the remote [default: that in the RemoteClusters, from the files or the hub]
+    #[arg(long, value_name = "NAME", requires = "on_remote", conflicts_with = "stale", value_parser = parse_hub_name)]
+    hub: Option<String>,
+
     #[command(flatten)]
     access: RemoteAccess,
 
@@ -57,8 +65,18 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
-    let Args { source, more_names, reader, followed, stale, identity, on_remote, access, output: encoding } =
-        args;
+    let Args {
+        source,
+        more_names,
+        reader,
+        followed,
+        stale,
+        identity,
+        on_remote,
+        hub,
+        access,
+        output: encoding,
+    } = args;
     if let Some(reader) = reader {
         let session = globals.connect().await?;
         let rotations = followed.resolve(&session, source.name.iter().chain(&more_names))?;
@@ -79,22 +97,79 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         }
         return print(encoding, || objects.iter());
     }
-    let mut manifests = source.read(globals).await?;
-    let has_remote = manifests.iter().any(|manifest| manifest.spec.cluster.is_some());
-    if on_remote && !has_remote {
-        return Err(Error::wrong_call("--on-remote needs a rotation with spec.remote"));
-    } else if on_remote {
-        let (session, remote) = (globals.connect().await?, access.identify(globals).await?);
-        workflows::grants::name_the_hub(&session, remote.as_ref(), &mut manifests).await?;
-    } else if has_remote {
-        output::note("a remote rotation also needs rights on its cluster, which --on-remote prints");
+    let mut declared = source.read(globals, followed.set.as_deref()).await?;
+    let has_remote =
+        !declared.sets.is_empty() || declared.rotations.iter().any(|it| it.spec.cluster.is_some());
+    if !on_remote {
+        if has_remote {
+            output::note("a remote rotation also needs rights on its cluster, which --on-remote prints");
+        }
+        let of_rotations =
+            || declared.rotations.iter().flat_map(|it| grants::at_home(it, &identity.operator));
+        let of_sets = || declared.sets.iter().flat_map(|set| set.grants_at_home(&identity.operator));
+        return print(encoding, || of_rotations().chain(of_sets()));
     }
-    let objects = |manifest| match (on_remote, &identity.remote_operator) {
-        (false, _) => grants::at_home(manifest, &identity.operator),
-        (true, None) => grants::on_remote(manifest),
-        (true, Some(operator)) => grants::on_remote_for(manifest, operator),
+    if !has_remote {
+        return Err(Error::wrong_call("--on-remote needs a rotation with spec.remote, or a set"));
+    }
+    name_the_hub(globals, &access, hub, &mut declared).await?;
+    let Declared { rotations, sets, .. } = &declared;
+    if !sets.is_empty() {
+        output::note(
+            "each ServiceAccount lists all that it consents to: with `kubectl apply --server-side`, a list that \
+             someone else wrote is not replaced",
+        );
+    }
+    let grants = |manifest| match &identity.remote_operator {
+        None => grants::on_remote(manifest),
+        Some(operator) => grants::on_remote_for(manifest, operator),
     };
-    print(encoding, || manifests.iter().flat_map(objects))
+    let manifests = || rotations.iter().chain(sets.iter().map(|set| &set.sample));
+    print(encoding, || consenting_accounts(sets, rotations).into_iter().chain(manifests().flat_map(grants)))
+}
+
+/// Asks the hub only for what neither `given` nor the files tell. It takes a remote's context to choose among
+/// the clusters of several rotations.
+async fn name_the_hub(
+    globals: &Globals,
+    access: &RemoteAccess,
+    given: Option<String>,
+    Declared { rotations, sets, hubs }: &mut Declared,
+) -> Result<(), Error> {
+    if given.is_some() && access.is_given() {
+        return Err(Error::wrong_call("--hub and a remote's context both choose the hub's name")
+            .with_hint("pass only one"));
+    }
+    let clusters: BTreeSet<String> = rotations.iter().filter_map(|it| it.spec.cluster.clone()).collect();
+    let connect = async || Ok::<_, Error>((globals.connect().await?, access.identify(globals).await?));
+    if let Some(cluster) = clusters.first() {
+        match given.as_ref().or(hubs.get(cluster)).filter(|_| clusters.len() == 1 && !access.is_given()) {
+            Some(hub) => {
+                let remote = rotations.iter_mut().filter(|it| it.spec.cluster.is_some());
+                remote.for_each(|rotation| rotation.hub = Some(hub.clone()));
+            }
+            None => {
+                let (session, remote) = connect().await?;
+                workflows::grants::name_the_hub(&session, remote.as_ref(), rotations).await?;
+            }
+        }
+    }
+    let hub = match given {
+        _ if sets.is_empty() => return Ok(()),
+        Some(hub) => hub,
+        None if !hubs.is_empty() && !access.is_given() => {
+            workflows::sets::only_hub(hubs.values().map(String::as_str))?
+        }
+        None => {
+            let named = async {
+                let (session, remote) = connect().await?;
+                workflows::sets::name_the_hub(&session, remote.as_ref(), sets).await
+            };
+            return named.await.map_err(|error| error.with_hint(workflows::sets::GIVE_THE_HUB));
+        }
+    };
+    sets.iter_mut().for_each(|set| set.sample.hub = Some(hub.clone()));
+    Ok(())
 }
 
 /// Builds each object only as it is encoded, since a tree is far larger than its text.

@@ -29,11 +29,11 @@ pub struct Args {
     request: RequestArgs,
 
     /// Kill the tokens in this text, such as a build log, whichever they are; - is standard input
-    #[arg(long, value_name = "FILE", group = "which", conflicts_with_all = ["name", "selector", "remote", "all", "no_wait"])]
+    #[arg(long, value_name = "FILE", group = "which", conflicts_with_all = ["name", "selector", "remote", "set", "all", "no_wait"])]
     found_in: Option<PathBuf>,
 
     /// Only show what would be done about those tokens
-    #[arg(long, requires = "found_in", conflicts_with_all = ["name", "selector", "remote", "all", "all_namespaces"])]
+    #[arg(long, requires = "found_in", conflicts_with_all = ["name", "selector", "remote", "set", "all", "all_namespaces"])]
     dry_run: bool,
 
     /// Delete the markers with your own rights, for when the operator is down

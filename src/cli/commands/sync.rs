@@ -23,9 +23,9 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 #[command(
-    group = ArgGroup::new("rotations").args(["names", "selector"]).requires("destination"),
+    group = ArgGroup::new("rotations").args(["names", "selector", "set"]).requires("destination"),
     group = ArgGroup::new("destination").args(["to", "exec"]).multiple(true).requires("rotations"),
-    group = ArgGroup::new("work").args(["names", "selector", "renew"]).multiple(true).required(true),
+    group = ArgGroup::new("work").args(["names", "selector", "set", "renew"]).multiple(true).required(true),
     mut_arg("encoding", |arg| arg.requires("once")),
 )]
 pub struct Args {

@@ -8,6 +8,7 @@
 mod check;
 mod contact;
 mod link;
+mod listing;
 mod monitor;
 mod remote;
 mod restore;

@@ -97,8 +97,8 @@ impl Search<'_> {
     fn witness(&self) -> Option<(ObjectKey, TokenStatus)> {
         let rotations = self.context.tracker.rotations_of(&self.remote.name);
         let tokens = rotations.iter().filter_map(|rotation| {
-            let (token, namespace) = (rotation.status.current.clone()?, &rotation.named_remote()?.namespace);
-            Some((RotationNames::remote(rotation.key(), self.hub, namespace).marker(token.slot?), token))
+            let token = rotation.status.current.clone()?;
+            Some((rotation.named_remote()?.names(rotation.key(), self.hub).marker(token.slot?), token))
         });
         tokens
             .filter(|(_, token)| Some(token.issued_at) < self.last_look)
@@ -112,9 +112,9 @@ impl Search<'_> {
         place: &Place,
     ) -> Result<Vec<(ObjectKey, StoredSecret)>, Fault> {
         let (memory, mut revived) = (self.context.memories.of(rotation), Vec::new());
-        for key in
-            Slot::BOTH.map(|slot| RotationNames::remote(rotation, self.hub, &place.namespace).marker(slot))
-        {
+        for key in Slot::BOTH.map(|slot| {
+            RotationNames::remote(rotation, self.hub, &place.namespace, place.name.as_deref()).marker(slot)
+        }) {
             match self.cluster.read_secret(&key).await {
                 Ok(Some(found)) if memory.has_revoked(&found.uid) && found.held_by.is_none() => {
                     revived.push((key, found))

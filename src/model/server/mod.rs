@@ -97,6 +97,8 @@ impl Server {
             issuer: Issuer::parse(&rotation_key(), &json!(spec).to_string()),
             version: "1".into(),
             generation: 1,
+            created_at: None,
+            membership: None,
             is_deleted: false,
             orphans_its_secrets: false,
             finalizers: Vec::new(),
@@ -125,7 +127,7 @@ impl Server {
 
     fn names<'a>(&self, key: &'a ObjectKey) -> RotationNames<'a> {
         match self.remote {
-            Some(_) => RotationNames::remote(key, super::remote::HUB, &key.namespace),
+            Some(_) => RotationNames::remote(key, super::remote::HUB, &key.namespace, None),
             None => RotationNames::local(key),
         }
     }

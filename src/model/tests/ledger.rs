@@ -37,7 +37,7 @@ fn fixture() -> Value {
 fn a_ledger_of_each_format_opens_with_every_field_understood() {
     let key = rotation_key();
     for (text, names) in
-        [(FORMAT_1, RotationNames::local(&key)), (FORMAT_2, RotationNames::remote(&key, "ops", "ci"))]
+        [(FORMAT_1, RotationNames::local(&key)), (FORMAT_2, RotationNames::remote(&key, "ops", "ci", None))]
     {
         let ledger = read(text).unwrap();
         let checks: Vec<_> = ledger.in_use().map(|issued| (issued.revision, issued.check)).collect();

@@ -53,12 +53,18 @@ impl Issued {
             issued_at: self.issued_at,
             expires_at: self.expires_at,
             grace_ends_at,
+            cause: None,
         }
     }
 
     /// Whether an entry of the status is about this token, whatever revision it gives.
     pub fn is_named_by(&self, named: &TokenStatus) -> bool {
-        *named == TokenStatus { revision: named.revision, ..self.status(named.grace_ends_at) }
+        *named
+            == TokenStatus {
+                revision: named.revision,
+                cause: named.cause.clone(),
+                ..self.status(named.grace_ends_at)
+            }
     }
 
     /// The token with the result of its check, or why it must not be delivered, in words that follow "it".

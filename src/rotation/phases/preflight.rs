@@ -15,7 +15,8 @@ pub fn next(rotation: &Rotation, done: Option<&Preflight>, backoffs: &Backoffs) 
 
 /// A rotation that has a ledger may have tokens, which its deletion must revoke.
 pub fn restore_finalizer(rotation: &Rotation, stored: &StoredLedger, backoffs: &Backoffs) -> Option<Step> {
-    add_finalizer(rotation, backoffs).filter(|_| stored.secret.is_intact())
+    add_finalizer(rotation, backoffs)
+        .filter(|_| stored.secret.is_intact() && rotation.why_it_has_no_slots().is_none())
 }
 
 pub fn add_finalizer(rotation: &Rotation, backoffs: &Backoffs) -> Option<Step> {

@@ -23,6 +23,13 @@ use crate::{
 /// Retires both tokens, and answers once no marker is left. Nothing is minted while the request is
 /// pending, so it cannot kill the replacement.
 pub fn serve(rotation: &Rotation, slots: &Slots, is_blind: bool, ledger: &mut Ledger, now: Time) {
+    if let Some(problem) = rotation.why_it_has_no_slots()
+        && ledger.is_pending(Revoke)
+        && ledger.in_use().next().is_none()
+        && ledger.unrevoked_until().is_none()
+    {
+        return ledger.answer(Revoke, Refused, format!("it has no token: {}", problem.cause));
+    }
     // Without its RemoteCluster, there is no telling whether its token is the hub's credential.
     let Some(names) = rotation.names().filter(|_| ledger.is_pending(Revoke)) else { return };
     if let Some(refusal) = rotation.why_not_to_revoke() {

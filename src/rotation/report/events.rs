@@ -225,7 +225,7 @@ pub fn unproven(token: &TokenStatus, cause: Cause) -> RetiredToken {
 }
 
 fn how_to_revoke(State { rotation, slots, .. }: &State) -> Option<String> {
-    let RemoteRef { cluster, namespace } = rotation.named_remote().filter(|_| !slots.are_cleared())?;
+    let RemoteRef { cluster, namespace, .. } = rotation.named_remote().filter(|_| !slots.are_cleared())?;
     let (a, b) = (rotation.marker(Slot::A)?.name, rotation.marker(Slot::B)?.name);
     Some(format!(
         "to revoke its tokens, run on {cluster}: kubectl -n {namespace} delete secret --ignore-not-found {a} {b}"

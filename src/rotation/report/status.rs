@@ -5,7 +5,7 @@ use super::{MAX_MESSAGE, conditions, in_whole_seconds, pods};
 use crate::{
     api::{
         Duration, RequestKind, RequestStatus, Requests, TargetState, TargetStatus, TokenRotationStatus,
-        names::shorten,
+        TokenStatus, names::shorten,
     },
     rotation::{
         ledger::{HISTORY_LENGTH, Ledger},
@@ -34,7 +34,10 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
             .map(|current| Duration::saturating_from(current.lifetime())),
         next_rotation_at: schedule::next_rotation_at(rotation, ledger, now),
         current: ledger.current.as_ref().map(|current| current.status(None)),
-        previous: ledger.previous.as_ref().map(|previous| previous.issued.status(previous.grace_ends_at)),
+        previous: ledger.previous.as_ref().map(|previous| TokenStatus {
+            cause: Some(previous.cause.clone()),
+            ..previous.issued.status(previous.grace_ends_at)
+        }),
         targets: match rotation.spec {
             Ok(_) => targets.listed().map(|target| target_status(target, targets)).collect(),
             Err(_) => rotation.status.targets.clone(),

@@ -4,7 +4,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::remote::Link;
 use crate::{
-    api::names::{self, ObjectKey},
+    api::names::{self, ObjectKey, RotationNames},
     rotation::problem::Problem,
 };
 
@@ -30,6 +30,8 @@ pub struct RemoteRef {
     pub cluster: String,
     /// That of the ServiceAccount and the markers.
     pub namespace: String,
+    /// What that cluster knows the rotation as, if not by its own name.
+    pub name: Option<String>,
 }
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -54,17 +56,21 @@ impl Issuer {
         struct Named {
             cluster: String,
             namespace: Option<String>,
+            name: Option<String>,
         }
         if !serde_json::from_str::<Spec<IgnoredAny>>(spec).is_ok_and(|spec| spec.remote.is_some()) {
             return Self::Local;
         }
         let is_valid = |named: &Named| {
-            names::is_name(&named.cluster) && named.namespace.as_deref().is_none_or(names::is_namespace)
+            names::is_name(&named.cluster)
+                && named.name.as_deref().is_none_or(names::is_name)
+                && named.namespace.as_deref().is_none_or(names::is_namespace)
         };
         let named = serde_json::from_str::<Spec<Named>>(spec).ok().and_then(|spec| spec.remote);
-        let wanted = named.filter(is_valid).map(|Named { cluster, namespace }| {
+        let wanted = named.filter(is_valid).map(|Named { cluster, namespace, name }| {
             Box::new(RemoteRef {
                 cluster,
+                name,
                 namespace: namespace.unwrap_or_else(|| rotation.namespace.clone()),
             })
         });
@@ -73,6 +79,10 @@ impl Issuer {
 }
 
 impl RemoteRef {
+    pub fn names<'a>(&'a self, rotation: &'a ObjectKey, hub: &'a str) -> RotationNames<'a> {
+        RotationNames::remote(rotation, hub, &self.namespace, self.name.as_deref())
+    }
+
     pub fn why_its_credential_is_spared(&self) -> String {
         let cluster = &self.cluster;
         format!(

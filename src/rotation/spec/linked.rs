@@ -6,7 +6,7 @@ use super::{
     rotation::Rotation,
 };
 use crate::{
-    api::names::{self, RotationNames},
+    api::names,
     evidence::is_open,
     rotation::{
         ledger::Origin,
@@ -32,13 +32,13 @@ impl Rotation {
 
         linked.spec.iter_mut().for_each(|spec| spec.feeds_hub = renews_credential);
         linked.owner.is_referenced = !renews_credential;
-        linked.owner.name_on_remote = Some(RotationNames::remote(key, &link.hub, &named.namespace).consent());
+        linked.owner.name_on_remote = named.names(key, &link.hub).signature();
         linked.issuer =
             Issuer::Remote(Box::new(RemoteIssuer { named, link, renews_credential, is_deletion_deferred }));
         linked
     }
 
-    /// The copy to work with while its RemoteCluster cannot be read.
+    /// The copy to work with while its RemoteCluster cannot be read, or another rotation has its slots.
     pub fn unavailable_because(&self, problem: Problem) -> Self {
         let wanted = self.named_remote().cloned().map(Box::new);
         Self { issuer: Issuer::Unavailable { wanted, problem: Some(Box::new(problem)) }, ..self.clone() }

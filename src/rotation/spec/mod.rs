@@ -1,6 +1,7 @@
 //! What a TokenRotation asks for: the parsed object, its valid spec, its windows and who made its requests.
 
 mod attribution;
+mod claim;
 pub mod issuer;
 mod linked;
 pub mod remote;

@@ -21,10 +21,12 @@ use crate::{
     delivery::Owner,
     evidence::Memory,
     fault::Found,
+    hub::set::{Membership, OwnerReference},
     rotation::{
         ledger::{ExpectedTokens, Ledger, published_targets},
         problem::{Problem, Reason},
     },
+    time::Time,
 };
 
 /// A longer request id is cut and given a hash, since the ledger remembers 160 of them.
@@ -40,6 +42,9 @@ pub struct Rotation {
     pub owner: Owner,
     pub version: String,
     pub generation: i64,
+    pub created_at: Option<Time>,
+    /// Present if a set owns it.
+    pub membership: Option<Box<Membership>>,
     pub is_deleted: bool,
     /// It was deleted with `--cascade=orphan`, so the garbage collector leaves its markers.
     pub orphans_its_secrets: bool,
@@ -72,6 +77,9 @@ struct Metadata {
     uid: String,
     resource_version: String,
     generation: i64,
+    creation_timestamp: Option<Time>,
+    labels: Option<BTreeMap<String, String>>,
+    owner_references: Option<Vec<OwnerReference>>,
     deletion_timestamp: Option<IgnoredAny>,
     finalizers: Option<Vec<String>>,
     annotations: Option<BTreeMap<String, String>>,
@@ -94,6 +102,11 @@ impl From<Stored> for Rotation {
         let runs = finalizers.chunk_by(|one, next| !is_ours(one) && !is_ours(next));
         let spec = spec.as_deref().map_or("null", RawValue::get);
         let issuer = Issuer::parse(&key, spec);
+        let membership = Membership::of(
+            metadata.owner_references.unwrap_or_default(),
+            &metadata.labels.unwrap_or_default(),
+            if spec.len() <= MAX_PART { spec } else { "null" },
+        );
         let spec = ValidSpec::parse(&key, spec);
         let labels = spec.as_ref().map(|spec| spec.secret_labels.clone()).unwrap_or_default();
         // One that cannot be used is rebuilt from the ledger.
@@ -101,6 +114,8 @@ impl From<Stored> for Rotation {
         Self {
             version: metadata.resource_version,
             generation: metadata.generation,
+            created_at: metadata.creation_timestamp,
+            membership: membership.map(Box::new),
             is_deleted: metadata.deletion_timestamp.is_some(),
             orphans_its_secrets: finalizers.iter().any(|finalizer| finalizer == "orphan"),
             finalizers: runs.map(|run| run.join(" ")).collect(),
@@ -185,9 +200,7 @@ impl Rotation {
     pub fn names(&self) -> Option<RotationNames<'_>> {
         match &self.issuer {
             Issuer::Local => Some(RotationNames::local(self.key())),
-            Issuer::Remote(remote) => {
-                Some(RotationNames::remote(self.key(), &remote.link.hub, &remote.named.namespace))
-            }
+            Issuer::Remote(remote) => Some(remote.named.names(self.key(), &remote.link.hub)),
             Issuer::Unavailable { .. } => None,
         }
     }

@@ -30,6 +30,8 @@ pub struct ValidSpec {
     pub service_account: ObjectKey,
     /// The RemoteCluster that has the ServiceAccount.
     pub cluster: Option<String>,
+    /// What that cluster knows the rotation as, if not by its own name.
+    pub remote_name: Option<String>,
     pub binding: Binding,
     pub asked: Asked,
     /// As it was asked for: see [`Self::interval_for`].
@@ -84,14 +86,16 @@ impl ValidSpec {
             targets.push((key, target));
         }
 
-        let (cluster, namespace) =
-            spec.remote.map_or((None, None), |remote| (Some(remote.cluster), remote.namespace));
+        let (cluster, namespace, remote_name) = spec
+            .remote
+            .map_or((None, None, None), |remote| (Some(remote.cluster), remote.namespace, remote.name));
         Ok(Self {
             service_account: ObjectKey::new(
                 namespace.as_ref().unwrap_or(&rotation.namespace),
                 spec.service_account_name,
             ),
             cluster,
+            remote_name,
             binding: spec.binding,
             asked: Asked {
                 audiences: spec.audiences.into_iter().collect(),
@@ -147,6 +151,7 @@ fn check_token_fields(spec: &TokenRotationSpec) -> Result<(), Problem> {
     require(names::is_name(&spec.service_account_name), "serviceAccountName", message::NAME)?;
     if let Some(remote) = &spec.remote {
         require(names::is_name(&remote.cluster), "remote.cluster", message::NAME)?;
+        require(remote.name.as_deref().is_none_or(names::is_name), "remote.name", message::NAME)?;
         let namespace = remote.namespace.as_deref();
         require(namespace.is_none_or(names::is_namespace), "remote.namespace", message::NAMESPACE)?;
         require(spec.binding == Binding::Marker, "binding", message::REMOTE_BINDING)?;
@@ -250,7 +255,7 @@ fn check_metadata(
     require(entries.len() <= most, field, &format!("must have at most {most} entries"))?;
     for (key, value) in entries {
         let field = format!("{field}[{:?}]", names::shorten(key, 320));
-        require(names::is_metadata_key(key), &field, "must be a key such as team or example.com/team")?;
+        require(names::is_metadata_key(key), &field, message::METADATA_KEY)?;
         require(
             !key.starts_with(rules::RESERVED_PREFIX) && key != MANAGED_BY.0,
             &field,

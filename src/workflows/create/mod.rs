@@ -20,6 +20,7 @@ use self::{
 use super::{
     ClusterHandle, Error, clusters,
     grants::PodGrants,
+    neighbours::Neighbours,
     new_rotation::{Manifests, rotation_ref},
     session::Session,
     wait::{Readiness, Waiter},
@@ -95,6 +96,14 @@ impl<'a> Create<'a> {
             cluster,
         };
         let plan = plan::plan(request, facts)?;
+        // Its grant on the remote would replace that of the rotation which has the name.
+        if plan.target.is_some() {
+            let new: Rotation =
+                serde::Deserialize::deserialize(&plan.rotation.object).map_err(Error::failed)?;
+            if let Some(cause) = Neighbours::default().why_without_slots(home.cluster, &new).await {
+                return Err(Error::failed(cause));
+            }
+        }
         if let Some(target) = plan.target.as_ref().filter(|target| target.is_argocds) {
             progress
                 .note(&format!("Argo CD has Secret {} for this server, so that is the target.", target.key));

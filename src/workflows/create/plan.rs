@@ -97,8 +97,8 @@ pub fn usable_cluster(request: &Request, name: &str, facts: ClusterFacts) -> Res
 pub fn plan(request: &Request, facts: Facts) -> Result<Plan, Error> {
     let (key, account, cluster) = (&request.key, &request.account, facts.cluster.as_ref());
     let hub_name = cluster.map(|cluster| &*cluster.spec.hub);
-    let names =
-        hub_name.map_or(RotationNames::local(key), |hub| RotationNames::remote(key, hub, &account.namespace));
+    let names = hub_name
+        .map_or(RotationNames::local(key), |hub| RotationNames::remote(key, hub, &account.namespace, None));
     let consent_entry = names.consent();
     let new_consent = match facts.issuer {
         Some(Issuer { account: Some(stored), .. }) => consent::with(consent::of(&stored), &consent_entry),

@@ -34,7 +34,7 @@ impl Request {
     pub(super) fn spec(&self, target: Target) -> TokenRotationSpec {
         let namespace = Some(self.account.namespace.clone());
         TokenRotationSpec {
-            remote: self.remote.clone().map(|cluster| Remote { cluster, namespace }),
+            remote: self.remote.clone().map(|cluster| Remote { cluster, namespace, name: None }),
             lifetime: self.lifetime,
             rotate_every: self.rotate_every,
             grace_period: self.grace_period,

@@ -16,13 +16,11 @@ use crate::{
     workflows::{ClusterHandle, Error},
 };
 
-/// The two markers of a remote rotation.
+/// The two markers of a remote rotation, unless they are another rotation's.
 pub fn of_rotation(account: &HubAccount, rotation: &Rotation) -> Vec<ObjectKey> {
-    rotation
-        .named_remote()
-        .into_iter()
-        .flat_map(|remote| account.markers_of(rotation.key(), &remote.namespace))
-        .collect()
+    let remote = rotation.named_remote().filter(|_| rotation.reported_without_slots().is_none());
+    let names = remote.map(|remote| remote.names(rotation.key(), account.name()));
+    names.into_iter().flat_map(|names| Slot::BOTH.map(|slot| names.marker(slot))).collect()
 }
 
 /// A hub's Secrets on a remote.

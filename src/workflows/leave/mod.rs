@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{
         Condition, RemoteCluster,
-        names::{FORCE_REMOVAL, ObjectKey},
+        names::{CLUSTER_FINALIZER, FORCE_REMOVAL, ObjectKey},
     },
     cluster::ObjectRef,
     hub::{
@@ -162,6 +162,11 @@ impl<'a> Leave<'a> {
 
     async fn remove_from_hub(&self, stored: &RemoteCluster) -> Result<(), Error> {
         let (hub, renewal) = (self.hub, self.request.renewal());
+        // A set would make its rotation again, unless the cluster is deleted. The rotations still hold it.
+        let is_held = stored.metadata.finalizers.iter().flatten().any(|it| it == CLUSTER_FINALIZER);
+        if is_held && self.rotations.iter().any(|listed| listed.rotation.membership.is_some()) {
+            hub.delete(&cluster_ref(&self.request.name)).await?;
+        }
         self.delete_rotations(&self.plan.consumers).await?;
         self.delete_rotations(&self.plan.renewal).await?;
 

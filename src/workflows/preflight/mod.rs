@@ -7,6 +7,7 @@ mod pods;
 mod remote;
 mod result;
 mod rights;
+mod set;
 mod windows;
 
 use serde_json::Value;
@@ -16,7 +17,7 @@ use super::{error::Error, grade::Grade, remote::CallersRemote, session::Session}
 use crate::{
     cluster::{Cluster, INSTALL_CRDS, missing_crd},
     rbac::Principal,
-    rotation::Manifest,
+    rotation::{Manifest, SetManifest},
 };
 
 const OLDEST_MINOR_VERSION: u32 = 30;
@@ -31,6 +32,11 @@ pub struct Preflight<'a> {
 }
 
 impl Preflight<'_> {
+    /// Also returns one of the set's rotations, to be checked like any other.
+    pub async fn set(&self, manifest: &SetManifest) -> Result<(Section, Option<Manifest>), Error> {
+        set::check(self.session, manifest, self.operator, self.remote).await
+    }
+
     /// Do not cancel this: the test mint would leave its marker.
     pub async fn rotation(&self, mut manifest: Manifest) -> Result<Section, Error> {
         let (home, operator) = (&self.session.cluster, self.operator);

@@ -11,7 +11,7 @@ use crate::{
         Principal,
         rights::{self, Need, Right},
     },
-    rotation::{Manifest, grants},
+    rotation::{Manifest, SetManifest, grants},
     text::some_of,
     workflows::{CONCURRENCY, Error, Grade},
 };
@@ -74,8 +74,25 @@ pub async fn check_at_home(
     manifest: &Manifest,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
+    check_with_pods(cluster, manifest.needs_at_home(), manifest, operator).await
+}
+
+pub async fn check_for_set(
+    cluster: &Cluster,
+    set: &SetManifest,
+    operator: &Principal,
+) -> Result<CheckResult, Error> {
+    check_with_pods(cluster, set.needs_at_home(), &set.sample, operator).await
+}
+
+async fn check_with_pods(
+    cluster: &Cluster,
+    needs: Vec<Need>,
+    manifest: &Manifest,
+    operator: &Principal,
+) -> Result<CheckResult, Error> {
     let (home, fix) = (&manifest.key.namespace, ("tokenrotor rbac", "--operator"));
-    let required = check(cluster, manifest.needs_at_home(), home, operator, fix).await?;
+    let required = check(cluster, needs, home, operator, fix).await?;
     let optional = grants::pod_namespaces(manifest).into_iter().flat_map(rights::for_pods).collect();
     let Answers { denied, .. } = review(cluster, &operator.subject(), home, optional, |right| right).await?;
     Ok(with_pod_rights(required, &denied))

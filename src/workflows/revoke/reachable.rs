@@ -7,6 +7,7 @@ use crate::{
     cluster::Cluster,
     rotation::Rotation,
     workflows::{
+        neighbours::Neighbours,
         remote::{self, CallersRemote},
         request::{RequestState, RotationResult},
     },
@@ -25,12 +26,16 @@ pub async fn sort_out(
     rotations: impl Iterator<Item = &Rotation>,
 ) -> (Reachable, Vec<RotationResult>) {
     let mut clusters: BTreeMap<&String, Result<RemoteCluster, String>> = BTreeMap::new();
-    let (mut linked, mut results) = (Vec::new(), Vec::new());
+    let (mut linked, mut results, mut neighbours) = (Vec::new(), Vec::new(), Neighbours::default());
     for rotation in rotations.filter(|rotation| rotation.is_remote()) {
         let Some(name) = rotation.named_remote().map(|remote| &remote.cluster) else {
             results.extend(rotation.cut_off_by().map(|problem| not_revoked(rotation, &problem)));
             continue;
         };
+        if let Some(cause) = neighbours.why_without_slots(home, rotation).await {
+            results.push(not_revoked(rotation, &cause));
+            continue;
+        }
         let is_reached = match remote {
             Some(remote) => {
                 remote.must_be(name, rotation.status.cluster_id.as_deref()).map_err(|error| error.to_string())

@@ -109,6 +109,38 @@ fn a_remote_rotation_takes_the_rights_to_get_and_create_secrets_and_not_that_to_
 }
 
 #[test]
+fn a_set_takes_the_rights_of_a_remote_rotation_and_its_schema_refuses_what_cannot_work() {
+    let lab = INSTALLED.lab();
+    let set = |template: Value| {
+        let spec = json!({"clusterSelector": {}, "template": template});
+        lab.object("tokenrotor.dev/v1alpha1", "TokenRotationSet", NAME, json!({"spec": spec}))
+    };
+    let [creator, reader, entitled] = [&["create"][..], &["get"], &["create", "get"]].map(|verbs| {
+        author(&lab, &[rule("tokenrotationsets", &["create", "patch"], &[]), rule("secrets", verbs, &[])])
+    });
+    let target = json!({"name": "to-{cluster}", "pushSecret": {"name": "{cluster}"}});
+    let valid = set(json!({"serviceAccountName": NAME, "remote": {"namespace": "a"}, "secrets": [target]}));
+    assert_refused(creator.create(&valid), "you need the right to get secrets in");
+    assert_refused(reader.create(&valid), "you need the right to create secrets in");
+    entitled.create(&valid).ok();
+
+    let path = path("tokenrotor.dev/v1alpha1", &lab.namespace, "tokenrotationsets", NAME);
+    assert_refused(creator.patch(&path, &json!({"spec": {"copyLabels": ["env"]}})), "to get secrets in");
+    creator.patch(&path, &json!({"metadata": {"finalizers": ["example.com/backup"]}})).ok();
+    for (template, message) in [
+        (json!({"serviceAccountName": "other"}), "cannot be changed: create another set"),
+        (json!({"remote": {"namespace": "b"}}), "remote cannot be changed"),
+        (json!({"remote": null}), "remote cannot be changed"),
+        (json!({"secrets": [{"name": "shared"}]}), "must contain {cluster}"),
+        (json!({"secrets": [{"name": "{cluster}-{name}"}]}), "must be an object name"),
+        (json!({"suspend": true}), "tokenrotor suspend --set"),
+        (json!({"lifetime": "1m"}), "must be between 10m"),
+    ] {
+        assert_message(&entitled.patch(&path, &json!({"spec": {"template": template}})).body, message);
+    }
+}
+
+#[test]
 fn writing_a_remote_cluster_takes_the_right_to_get_its_credential() {
     let lab = INSTALLED.lab();
     let (name, author) = (unique("prod"), cluster_author(&INSTALLED, "mine"));

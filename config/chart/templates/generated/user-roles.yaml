@@ -1,5 +1,5 @@
 {{/* Generated from config/base/user-roles.yaml by `make generate`. */}}
-# Rotations for the built-in roles view, edit and admin. A rotation holds no token.
+# Rotations and sets for the built-in roles view, edit and admin. Neither holds a token.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -9,7 +9,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [tokenrotor.dev]
-    resources: [tokenrotations]
+    resources: [tokenrotations, tokenrotationsets]
     verbs: [get, list, watch]
   # A RemoteCluster holds no credential. It has no namespace, so only a ClusterRoleBinding grants this.
   - apiGroups: [tokenrotor.dev]
@@ -25,7 +25,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [tokenrotor.dev]
-    resources: [tokenrotations]
+    resources: [tokenrotations, tokenrotationsets]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 # Nobody may grant a right that they lack, and the output of `tokenrotor rbac` has these.
@@ -38,7 +38,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [tokenrotor.dev]
-    resources: [tokenrotations/status]
+    resources: [tokenrotations/status, tokenrotationsets/status]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]

@@ -248,6 +248,16 @@ impl<'a> Lab<'a> {
         }
     }
 
+    /// Creates a TokenRotationSet. It is changed and waited on like a rotation.
+    #[track_caller]
+    pub fn apply_set(&self, name: &str, spec: Value) -> Rotation<'_> {
+        self.create("tokenrotor.dev/v1alpha1", "TokenRotationSet", name, json!({"spec": spec}));
+        Rotation {
+            admin: self.admin,
+            path: path("tokenrotor.dev/v1alpha1", &self.namespace, "tokenrotationsets", name),
+        }
+    }
+
     pub fn path(&self, resource: &str, name: &str) -> String {
         path("v1", &self.namespace, resource, name)
     }

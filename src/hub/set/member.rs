@@ -1,0 +1,120 @@
+//! What a set knows of a rotation, and whether that rotation has taken a change.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::api::{
+    Cause, Condition, ConditionStatus, Outcome, TargetState, TokenRotationSpec, TokenRotationStatus,
+    names::{CLUSTER_LABEL, ORPHANED_LABEL, SET_KIND, SET_LABEL, stable_hash},
+};
+
+/// The labels that a set keeps on its rotations.
+pub(super) const LABELS: [&str; 3] = [SET_LABEL, CLUSTER_LABEL, ORPHANED_LABEL];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct OwnerReference {
+    kind: String,
+    uid: String,
+}
+
+/// What is kept of a rotation that a set owns.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Membership {
+    pub(super) set_uid: String,
+    /// The values of [`LABELS`].
+    pub(super) labels: [Option<String>; 3],
+    /// Absent if the spec does not parse.
+    spec_hash: Option<u64>,
+    pub(super) is_suspended: bool,
+}
+
+impl Membership {
+    /// `spec` is JSON. Nothing unless a set is among the owners.
+    pub fn of(owners: Vec<OwnerReference>, labels: &BTreeMap<String, String>, spec: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Suspension {
+            suspend: bool,
+        }
+        Some(Self {
+            set_uid: owners.into_iter().find(|owner| owner.kind == SET_KIND)?.uid,
+            labels: LABELS.map(|key| labels.get(key).cloned()),
+            spec_hash: serde_json::from_str(spec).ok().as_ref().and_then(hash),
+            is_suspended: serde_json::from_str(spec).is_ok_and(|Suspension { suspend }| suspend),
+        })
+    }
+
+    /// Whether the rotation has this spec, apart from `suspend`.
+    pub(super) fn has(&self, spec: &TokenRotationSpec) -> bool {
+        self.spec_hash == hash(spec)
+    }
+}
+
+fn hash(spec: &TokenRotationSpec) -> Option<u64> {
+    let running = TokenRotationSpec { suspend: false, ..spec.clone() };
+    serde_json::to_string(&running).ok().as_deref().map(stable_hash)
+}
+
+/// A rotation in a set's namespace. It may be someone else's.
+#[derive(Clone, Copy, Debug)]
+pub struct Member<'a> {
+    pub name: &'a str,
+    pub version: &'a str,
+    pub generation: i64,
+    pub is_deleted: bool,
+    /// Absent for a local rotation.
+    pub cluster: Option<&'a str>,
+    pub membership: Option<&'a Membership>,
+    pub status: &'a TokenRotationStatus,
+}
+
+impl<'a> Member<'a> {
+    /// The condition, unless the status is about an earlier spec.
+    fn condition(&self, kind: &str) -> Option<&'a Condition> {
+        self.status.condition(kind).filter(|_| self.status.observed_generation == Some(self.generation))
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        !self.is_deleted
+            && self.condition(Condition::READY).is_some_and(|ready| ready.status == ConditionStatus::True)
+    }
+
+    pub(super) fn stalled(&self) -> Option<&'a Condition> {
+        self.condition(Condition::STALLED)
+    }
+
+    /// Why it is not ready, if the operator has said so.
+    pub(super) fn unready(&self) -> Option<&'a Condition> {
+        self.condition(Condition::READY).filter(|ready| ready.status != ConditionStatus::True)
+    }
+
+    /// Why a rotation that has the template has not taken it yet, as the end of a sentence.
+    pub(super) fn why_it_holds(&self) -> Option<String> {
+        let status = self.status;
+        if let Some(condition) = self.stalled().or(self.unready()) {
+            return Some(format!("is not ready ({})", condition.reason));
+        }
+        if !self.is_ready() {
+            return Some("is not ready".to_owned());
+        }
+        // A gate that its limit has ended keeps this state, until the consumer has followed.
+        if let Some(target) = status.targets.iter().find(|target| target.state != TargetState::Delivered) {
+            return Some(format!("has Secret {} in the state {}", target.name, target.state));
+        }
+        // Scheduled rotations go on during a wait, and their tokens say nothing about the change.
+        let is_of_a_change =
+            |cause: &Cause| matches!(cause, Cause::SpecChanged | Cause::RolledBack | Cause::Recovered);
+        if let Some(previous) =
+            status.previous.as_ref().filter(|it| it.cause.as_ref().is_none_or(is_of_a_change))
+        {
+            return Some(format!("has revision {} in its grace period", previous.revision));
+        }
+        let unproven = status.history.iter().find(|record| match record.outcome {
+            Outcome::Revoked | Outcome::Expired => false,
+            Outcome::StillAccepted => true,
+            _ => is_of_a_change(&record.cause),
+        })?;
+        Some(format!("has no proof that revision {} is dead ({})", unproven.revision, unproven.outcome))
+    }
+}

@@ -1,0 +1,192 @@
+//! A set as it is read, and the rotation that it asks for on one cluster.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+
+use crate::{
+    api::{
+        Remote, RemoteCluster, RotationTemplate, Target, TokenRotationSetSpec, TokenRotationSetStatus,
+        TokenRotationSpec,
+        names::{self, MANAGED_BY, ObjectKey, SET_LABEL},
+        rules::{self, CLUSTER_PLACEHOLDER, message},
+    },
+    hub::may_use,
+};
+
+/// The most JSON of a spec. The status holds a template for each stage, and must fit in etcd.
+const MAX_SPEC: usize = 64 * 1024;
+
+/// Its parts are read one by one, so that a set whose spec does not parse can still be reported and deleted.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Stored")]
+pub struct Set {
+    pub key: ObjectKey,
+    pub uid: String,
+    pub version: String,
+    pub generation: i64,
+    pub is_deleted: bool,
+    pub finalizers: Vec<String>,
+    pub spec: Result<ValidSet, String>,
+    pub status: TokenRotationSetStatus,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    metadata: Metadata,
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+    generation: i64,
+    deletion_timestamp: Option<IgnoredAny>,
+    finalizers: Option<Vec<String>>,
+}
+
+impl From<Stored> for Set {
+    fn from(Stored { metadata, spec, status }: Stored) -> Self {
+        let key = ObjectKey::new(metadata.namespace, metadata.name);
+        Self {
+            uid: metadata.uid,
+            version: metadata.resource_version,
+            generation: metadata.generation,
+            is_deleted: metadata.deletion_timestamp.is_some(),
+            finalizers: metadata.finalizers.unwrap_or_default(),
+            spec: ValidSet::parse(&key, spec.as_deref().map_or("null", RawValue::get)),
+            status: status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default(),
+            key,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ValidSet {
+    pub key: ObjectKey,
+    pub template: RotationTemplate,
+    selector: Selector,
+    copy_labels: Vec<String>,
+    /// The last one takes the clusters that are in no other.
+    pub(super) stages: Vec<Stage>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Stage {
+    pub selector: Option<Selector>,
+    pub wait: TimeDelta,
+}
+
+impl ValidSet {
+    /// Repeats the schema's rules, since the spec may come from a file. Those of a rotation are checked for each
+    /// cluster, since they depend on its name and labels.
+    pub fn parse(key: &ObjectKey, json: &str) -> Result<Self, String> {
+        let require = |holds: bool, field: &str, rule: &str| match holds {
+            true => Ok(()),
+            false => Err(format!("spec{field}: {rule}")),
+        };
+        require(json.len() <= MAX_SPEC, "", &format!("must take at most {} KiB as JSON", MAX_SPEC / 1024))?;
+        // By way of a value, so that an error names the field and no column.
+        let spec: serde_json::Value = serde_json::from_str(json).map_err(|error| format!("spec: {error}"))?;
+        let TokenRotationSetSpec { cluster_selector, copy_labels, template, stages } =
+            serde_path_to_error::deserialize(spec).map_err(|error| {
+                let field = format!("spec.{}", error.path());
+                format!(
+                    "{}: {}",
+                    field.trim_end_matches('.'),
+                    names::shorten(&error.inner().to_string(), 320)
+                )
+            })?;
+
+        require(!template.spec.suspend, ".template.suspend", message::TEMPLATE_SUSPEND)?;
+        for (index, target) in template.spec.secrets.iter().flatten().enumerate() {
+            let field = format!(".template.secrets[{index}].name");
+            require(target.name.contains(CLUSTER_PLACEHOLDER), &field, message::TEMPLATE_TARGET)?;
+        }
+        for (index, key) in copy_labels.iter().enumerate() {
+            let field = format!(".copyLabels[{index}]");
+            require(names::is_metadata_key(key), &field, message::METADATA_KEY)?;
+            let is_reserved = key.starts_with(rules::RESERVED_PREFIX) || key == MANAGED_BY.0;
+            require(!is_reserved, &field, message::RESERVED_METADATA)?;
+        }
+        let most = rules::MAX_STAGES;
+        require(stages.len() <= most, ".stages", &format!("must list at most {most} stages"))?;
+        let stages = stages.into_iter().enumerate().map(|(index, stage)| {
+            let selector = selector(&format!("stages[{index}].selector"), stage.selector)?;
+            Ok(Stage { selector: Some(selector), wait: stage.wait.map(TimeDelta::from).unwrap_or_default() })
+        });
+        let last = Stage { selector: None, wait: TimeDelta::zero() };
+        Ok(Self {
+            key: key.clone(),
+            template,
+            selector: selector("clusterSelector", cluster_selector)?,
+            copy_labels,
+            stages: stages.chain([Ok(last)]).collect::<Result<_, String>>()?,
+        })
+    }
+
+    /// Whether the cluster matches, and allows the set's namespace.
+    pub fn selects(&self, cluster: &RemoteCluster, credential_namespace: Option<&str>) -> bool {
+        self.selector.matches(cluster.labels())
+            && may_use(&cluster.spec.namespaces, credential_namespace, &self.key.namespace)
+    }
+
+    pub(super) fn stage_of(&self, cluster: &RemoteCluster) -> usize {
+        let takes_it = |stage: &Stage| stage.selector.as_ref().is_none_or(|it| it.matches(cluster.labels()));
+        self.stages.iter().position(takes_it).unwrap_or_default()
+    }
+
+    /// The spec of the rotation for the cluster with this name and these labels.
+    pub fn render(
+        &self,
+        template: &RotationTemplate,
+        cluster: &str,
+        labels: &BTreeMap<String, String>,
+    ) -> TokenRotationSpec {
+        let fill = |text: &mut String| *text = text.replace(CLUSTER_PLACEHOLDER, cluster);
+        let mut spec = template.spec.clone();
+        spec.remote = Some(Remote {
+            cluster: cluster.to_owned(),
+            namespace: template.remote.as_ref().and_then(|remote| remote.namespace.clone()),
+            name: Some(self.key.name.clone()),
+        });
+        spec.audiences.iter_mut().chain(spec.secret_labels.values_mut()).for_each(fill);
+
+        let copied: Vec<_> = self.copy_labels.iter().filter_map(|key| labels.get_key_value(key)).collect();
+        if !copied.is_empty() && spec.secrets.is_none() {
+            spec.secrets = Some(vec![Target::new(self.key.rotation_for(cluster).default_target().name)]);
+        }
+        for target in spec.secrets.iter_mut().flatten() {
+            let values = target.labels.values_mut().chain(target.annotations.values_mut());
+            let push_secret = target.push_secret.iter_mut().map(|push_secret| &mut push_secret.name);
+            values.chain(push_secret).chain([&mut target.name]).for_each(fill);
+            for &(key, value) in &copied {
+                target.labels.entry(key.clone()).or_insert_with(|| value.clone());
+            }
+        }
+        spec
+    }
+}
+
+fn selector(field: &str, selector: LabelSelector) -> Result<Selector, String> {
+    selector.try_into().map_err(|_| {
+        format!("spec.{field}: each operator must be In or NotIn with values, Exists or DoesNotExist")
+    })
+}
+
+/// Selects the rotations of the set with this name.
+pub fn label_selector(set: &str) -> String {
+    format!("{SET_LABEL}={}", names::label_value(set))
+}

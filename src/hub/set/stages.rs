@@ -1,0 +1,154 @@
+//! Which template each stage has. Only the newest template moves on: it may be the mend for the one before.
+
+use std::collections::BTreeMap;
+
+use chrono::SubsecRound;
+use kube::ResourceExt;
+
+use super::{
+    member::{Member, Membership},
+    spec::ValidSet,
+};
+use crate::{
+    api::{
+        Condition, ConditionStatus, RemoteCluster, RotationTemplate, StageStatus, TokenRotationSetStatus,
+        names::{shorten, stable_hash},
+    },
+    time::{Time, stamp},
+};
+
+/// A cluster that the set selects, or for which it has a rotation.
+pub(super) struct Place<'a> {
+    pub name: &'a str,
+    pub cluster: &'a RemoteCluster,
+    pub stage: usize,
+    pub is_selected: bool,
+    pub rotation: Option<(Member<'a>, &'a Membership)>,
+}
+
+pub(super) struct Rollout {
+    pub stages: Vec<StageStatus>,
+    /// As JSON, by their hashes.
+    pub templates: BTreeMap<String, String>,
+    /// Why some stage lacks the newest template.
+    pub hold: Option<Hold>,
+}
+
+#[derive(Debug)]
+pub(super) struct Hold {
+    pub cause: String,
+    /// When the wait ends, if only that is left.
+    pub until: Option<Time>,
+}
+
+impl Rollout {
+    /// Unless `sees_every_cluster`, a stage that looks empty may not be, so no later stage gets the template.
+    pub fn new(
+        set: &ValidSet,
+        before: &TokenRotationSetStatus,
+        places: &[Place<'_>],
+        sees_every_cluster: bool,
+        now: Time,
+    ) -> Self {
+        let json = serde_json::to_string(&set.template).unwrap_or_default();
+        let newest = format!("{:016x}", stable_hash(&json));
+        let is_newest = |stage: &StageStatus| stage.template.as_ref() == Some(&newest);
+
+        let (mut stages, mut hold) = (Vec::new(), None);
+        for (index, spec) in set.stages.iter().enumerate() {
+            let members: Vec<&Place<'_>> = places.iter().filter(|place| place.stage == index).collect();
+            let selector = spec.selector.as_ref().map(|selector| shorten(&selector.to_string(), 63));
+            let mut stage = remembered(before, selector);
+            // Without a record, as in a new set, the rotations tell.
+            let has_it_already = stage.template.is_none()
+                && sees_every_cluster
+                && members.iter().all(|place| place.rotation.is_none() || place.has_the_template(set));
+            if !is_newest(&stage) && (hold.is_none() || has_it_already) {
+                (stage.template, stage.waiting_since) = (Some(newest.clone()), None);
+            }
+            if is_newest(&stage) && spec.selector.is_some() {
+                let cause = match sees_every_cluster {
+                    true => why_it_holds(set, &members),
+                    false => Some("not every RemoteCluster is listed".to_owned()),
+                };
+                let is_broken = members.iter().any(|place| !place.is_skipped() && place.is_stalled());
+                // The gates of a scheduled rotation do not start the wait again.
+                stage.waiting_since = match &cause {
+                    _ if members.is_empty() || is_broken => None,
+                    None => stage.waiting_since.or(Some(now.trunc_subsecs(0))),
+                    Some(_) => stage.waiting_since,
+                };
+                let until = stage.waiting_since.map(|since| since + spec.wait).filter(|&end| now < end);
+                let own = match (cause, until) {
+                    (Some(cause), _) => Some(Hold { cause, until: None }),
+                    (None, Some(end)) => {
+                        Some(Hold { cause: format!("its wait ends at {}", stamp(end)), until })
+                    }
+                    (None, None) => None,
+                };
+                let name = format!("stage {} ({})", index + 1, stage.selector.as_deref().unwrap_or_default());
+                hold = hold
+                    .or(own.map(|it| Hold { cause: format!("{name} has not passed: {}", it.cause), ..it }));
+            }
+            stages.push(stage);
+        }
+
+        if stages.iter().all(is_newest) {
+            stages.iter_mut().for_each(|stage| stage.waiting_since = None);
+            hold = None;
+        }
+        let mut templates = before.templates.clone();
+        templates.insert(newest, json);
+        templates.retain(|hash, _| stages.iter().any(|stage| stage.template.as_ref() == Some(hash)));
+        Self { stages, templates, hold }
+    }
+
+    /// For each stage. A template is absent if it was lost with the status.
+    pub fn parsed_templates(&self) -> Vec<Option<RotationTemplate>> {
+        let parse =
+            |stage: &StageStatus| serde_json::from_str(self.templates.get(stage.template.as_ref()?)?).ok();
+        self.stages.iter().map(parse).collect()
+    }
+}
+
+/// A stage is known by its selector. A new one starts with the template of the last, which is the oldest.
+fn remembered(before: &TokenRotationSetStatus, selector: Option<String>) -> StageStatus {
+    before.stages.iter().find(|stage| stage.selector == selector).cloned().unwrap_or_else(|| StageStatus {
+        selector,
+        template: before.stages.last().and_then(|last| last.template.clone()),
+        waiting_since: None,
+    })
+}
+
+fn why_it_holds(set: &ValidSet, members: &[&Place<'_>]) -> Option<String> {
+    let mut judged = members.iter().filter(|place| !place.is_skipped()).peekable();
+    if judged.peek().is_none() && !members.is_empty() {
+        return Some("each of its rotations is suspended or orphaned, or its cluster is away".to_owned());
+    }
+    judged.find_map(|place| match &place.rotation {
+        None => Some(format!("cluster {} has no rotation", place.name)),
+        Some((rotation, _)) if !place.has_the_template(set) => {
+            Some(format!("rotation {} does not have the template", rotation.name))
+        }
+        Some((rotation, _)) => Some(format!("rotation {} {}", rotation.name, rotation.why_it_holds()?)),
+    })
+}
+
+impl Place<'_> {
+    fn has_the_template(&self, set: &ValidSet) -> bool {
+        self.rotation.is_some_and(|(_, membership)| {
+            membership.has(&set.render(&set.template, self.name, self.cluster.labels()))
+        })
+    }
+
+    fn is_skipped(&self) -> bool {
+        let ready = self.cluster.status.as_ref().and_then(|status| status.condition(Condition::READY));
+        !self.is_selected
+            || ready.is_none_or(|ready| ready.status != ConditionStatus::True)
+            || self.rotation.is_some_and(|(_, membership)| membership.is_suspended)
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.rotation.is_some_and(|(rotation, _)| rotation.stalled().is_some())
+    }
+}
