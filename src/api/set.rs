@@ -213,6 +213,9 @@ pub struct StageStatus {
     /// The hash of its template. Absent if that was lost with the status.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,
+    /// When it got the newest template. Present only while a later stage waits for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reached_at: Option<DateTime<Utc>>,
     /// When its wait began. Present only while a later stage waits for the template.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<DateTime<Utc>>,

@@ -230,6 +230,9 @@ pub struct RetiredToken {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Evidence {
+    /// When the wait for its consumers reached its limit, if that retired it. A consumer may have been cut off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_timed_out_at: Option<DateTime<Utc>>,
     /// When its marker was seen deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub marker_deleted_at: Option<DateTime<Utc>>,

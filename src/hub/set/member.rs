@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::api::{
-    Cause, Condition, ConditionStatus, Outcome, TargetState, TokenRotationSpec, TokenRotationStatus,
-    names::{CLUSTER_LABEL, ORPHANED_LABEL, SET_KIND, SET_LABEL, stable_hash},
+use crate::{
+    api::{
+        Cause, Condition, ConditionStatus, Outcome, RetiredToken, TargetState, TokenRotationSpec,
+        TokenRotationStatus,
+        names::{CLUSTER_LABEL, ORPHANED_LABEL, SET_KIND, SET_LABEL, stable_hash},
+    },
+    time::Time,
 };
 
 /// The labels that a set keeps on its rotations.
@@ -89,16 +93,24 @@ impl<'a> Member<'a> {
         self.condition(Condition::READY).filter(|ready| ready.status != ConditionStatus::True)
     }
 
-    /// Why a rotation that has the template has not taken it yet, as the end of a sentence.
-    pub(super) fn why_it_holds(&self) -> Option<String> {
+    /// Why a rotation that has the template has not taken it yet, as the end of a sentence. `since` is when its
+    /// stage got the template.
+    pub(super) fn why_it_holds(&self, since: Time) -> Option<String> {
         let status = self.status;
+        // A container that its dead token has crashed starts again with the new one, which is no pass.
+        let is_cut_short = |record: &&RetiredToken| record.evidence.wait_timed_out_at >= Some(since);
+        if let Some(RetiredToken { revision, .. }) = status.history.iter().find(is_cut_short) {
+            return Some(format!(
+                "retired revision {revision} before its consumers had the next token: change the template again, \
+                 or suspend that rotation to skip it"
+            ));
+        }
         if let Some(condition) = self.stalled().or(self.unready()) {
             return Some(format!("is not ready ({})", condition.reason));
         }
         if !self.is_ready() {
             return Some("is not ready".to_owned());
         }
-        // A gate that its limit has ended keeps this state, until the consumer has followed.
         if let Some(target) = status.targets.iter().find(|target| target.state != TargetState::Delivered) {
             return Some(format!("has Secret {} in the state {}", target.name, target.state));
         }

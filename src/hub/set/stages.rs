@@ -64,11 +64,16 @@ impl Rollout {
                 && sees_every_cluster
                 && members.iter().all(|place| place.rotation.is_none() || place.has_the_template(set));
             if !is_newest(&stage) && (hold.is_none() || has_it_already) {
-                (stage.template, stage.waiting_since) = (Some(newest.clone()), None);
+                stage = StageStatus {
+                    selector: stage.selector,
+                    template: Some(newest.clone()),
+                    ..StageStatus::default()
+                };
             }
             if is_newest(&stage) && spec.selector.is_some() {
+                let reached_at = *stage.reached_at.get_or_insert(now.trunc_subsecs(0));
                 let cause = match sees_every_cluster {
-                    true => why_it_holds(set, &members),
+                    true => why_it_holds(set, &members, reached_at),
                     false => Some("not every RemoteCluster is listed".to_owned()),
                 };
                 let is_broken = members.iter().any(|place| !place.is_skipped() && place.is_stalled());
@@ -94,7 +99,7 @@ impl Rollout {
         }
 
         if stages.iter().all(is_newest) {
-            stages.iter_mut().for_each(|stage| stage.waiting_since = None);
+            stages.iter_mut().for_each(|stage| (stage.reached_at, stage.waiting_since) = (None, None));
             hold = None;
         }
         let mut templates = before.templates.clone();
@@ -116,11 +121,11 @@ fn remembered(before: &TokenRotationSetStatus, selector: Option<String>) -> Stag
     before.stages.iter().find(|stage| stage.selector == selector).cloned().unwrap_or_else(|| StageStatus {
         selector,
         template: before.stages.last().and_then(|last| last.template.clone()),
-        waiting_since: None,
+        ..StageStatus::default()
     })
 }
 
-fn why_it_holds(set: &ValidSet, members: &[&Place<'_>]) -> Option<String> {
+fn why_it_holds(set: &ValidSet, members: &[&Place<'_>], since: Time) -> Option<String> {
     let mut judged = members.iter().filter(|place| !place.is_skipped()).peekable();
     if judged.peek().is_none() && !members.is_empty() {
         return Some("each of its rotations is suspended or orphaned, or its cluster is away".to_owned());
@@ -130,7 +135,7 @@ fn why_it_holds(set: &ValidSet, members: &[&Place<'_>]) -> Option<String> {
         Some((rotation, _)) if !place.has_the_template(set) => {
             Some(format!("rotation {} does not have the template", rotation.name))
         }
-        Some((rotation, _)) => Some(format!("rotation {} {}", rotation.name, rotation.why_it_holds()?)),
+        Some((rotation, _)) => Some(format!("rotation {} {}", rotation.name, rotation.why_it_holds(since)?)),
     })
 }
 

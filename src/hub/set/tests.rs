@@ -316,8 +316,13 @@ fn a_stage_passes_only_when_each_rotation_that_counts_has_taken_the_change() {
         world.rotation(cluster)["status"]["conditions"][0]["status"] = json!("Unknown");
     }
     let passed = "";
-    let cases: [(Edit, &str); 17] = [
+    let cases: [(Edit, &str); 19] = [
         (|_| (), passed),
+        (
+            |it| status(it)["history"][0]["waitTimedOutAt"] = json!(TIME),
+            "before its consumers had the next token",
+        ),
+        (|it| status(it)["history"][0]["waitTimedOutAt"] = json!("2029-12-31T00:00:00Z"), passed),
         (|it| status(it)["targets"][0]["state"] = json!("AwaitingAck"), "in the state AwaitingAck"),
         (|it| status(it)["targets"][0]["state"] = json!("AwaitingPush"), "in the state AwaitingPush"),
         (|it| status(it)["targets"][0]["state"] = json!("AwaitingPods"), "in the state AwaitingPods"),

@@ -147,7 +147,12 @@ impl Retired {
             requester,
             ..
         } = &self.record;
-        let seen = [evidence.marker_deleted_at, evidence.last_accepted_at, evidence.rejected_at];
+        let seen = [
+            evidence.wait_timed_out_at,
+            evidence.marker_deleted_at,
+            evidence.last_accepted_at,
+            evidence.rejected_at,
+        ];
         let probed = self.proof.iter().flat_map(|proof| [proof.last_probe_at, proof.first_rejected_at]);
         seen.into_iter().chain(probed).flatten().chain([*issued_at, *expires_at]).all(is_time)
             && credential_id.iter().chain(marker_uid).all(is_short)

@@ -1,6 +1,6 @@
 //! The end of the previous token: the wait for delivery, then the grace period.
 
-use chrono::TimeDelta;
+use chrono::{SubsecRound, TimeDelta};
 
 use super::revoke;
 use crate::{
@@ -32,6 +32,9 @@ pub fn advance(rotation: &Rotation, targets: Targets<'_>, delay: TimeDelta, ledg
     };
     if is_over {
         ledger.retire_previous(None);
+        if let Some(retired) = ledger.retired.first_mut().filter(|_| !is_released) {
+            retired.record.evidence.wait_timed_out_at = Some(now.trunc_subsecs(0));
+        }
     } else if let Some(previous) = &mut ledger.previous {
         previous.grace_ends_at = end;
     }
