@@ -24,6 +24,10 @@ rules:
   - apiGroups: [tokenrotor.dev]
     resources: [remoteclusters/status]
     verbs: [patch]
+  # To delete a set's rotations, and to end a deleted RemoteCluster after its forgetAfter.
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations]
+    verbs: [delete]
   # To serve sets. A set deletes a rotation for a RemoteCluster only after it has read that cluster by name.
   - apiGroups: [tokenrotor.dev]
     resources: [tokenrotationsets]
@@ -33,7 +37,7 @@ rules:
     verbs: [patch]
   - apiGroups: [tokenrotor.dev]
     resources: [tokenrotations]
-    verbs: [create, delete]
+    verbs: [create]
   - apiGroups: [tokenrotor.dev]
     resources: [remoteclusters]
     verbs: [get]

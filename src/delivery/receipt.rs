@@ -40,6 +40,8 @@ pub struct RemoteAddress {
     pub url: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy_url: Option<String>,
 }
 
 /// Where in a kubeconfig or in Argo CD's `config` a token was put.

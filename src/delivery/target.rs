@@ -178,8 +178,12 @@ impl Delivery<'_> {
     }
 
     fn remote_address(&self, target: &Target) -> Option<RemoteAddress> {
-        let Server { url, tls_name, .. } = self.endpoints.server_for(target.endpoint, None);
-        (self.cluster.is_some() && target.format == Format::Token).then_some(RemoteAddress { url, tls_name })
+        let Server { url, tls_name, proxy_url, .. } = self.endpoints.server_for(target.endpoint, None);
+        (self.cluster.is_some() && target.format == Format::Token).then_some(RemoteAddress {
+            url,
+            tls_name,
+            proxy_url,
+        })
     }
 
     /// All of the format's keys.

@@ -97,7 +97,12 @@ impl Fetched {
             false => Receipt::of(secret)
                 .and_then(|receipt| receipt.address)
                 .filter(|it| is_plain_https(&it.url))
-                .map(|RemoteAddress { url, tls_name }| Server { url, tls_name, ca: ca.clone() }),
+                .map(|RemoteAddress { url, tls_name, proxy_url }| Server {
+                    url,
+                    tls_name,
+                    proxy_url,
+                    ca: ca.clone(),
+                }),
         };
         Ok(Self {
             rotation: rotation.key().clone(),

@@ -177,7 +177,7 @@ mod tests {
     use super::*;
 
     fn entry(url: &str) -> Entry {
-        let server = Server { url: url.into(), ca: Some("PEM".into()), tls_name: None };
+        let server = Server { url: url.into(), ca: Some("PEM".into()), ..Server::default() };
         Entry::new(&Token::with_claims(&json!({"sub": "s"})), &server, &Route::default())
     }
 

@@ -40,7 +40,7 @@ pub async fn run(
     Args { source, set, identity, access, output }: Args,
 ) -> Result<(), Error> {
     let Declared { rotations: mut manifests, sets, .. } = source.read(globals, set.as_deref()).await?;
-    let (session, remote) = (globals.connect().await?, access.identify(globals).await?);
+    let (session, remote) = (globals.connect().await?, access.identify_for_setup(globals).await?);
     let checks = Preflight {
         session: &session,
         operator: &identity.operator,

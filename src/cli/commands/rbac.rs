@@ -141,7 +141,8 @@ async fn name_the_hub(
             .with_hint("pass only one"));
     }
     let clusters: BTreeSet<String> = rotations.iter().filter_map(|it| it.spec.cluster.clone()).collect();
-    let connect = async || Ok::<_, Error>((globals.connect().await?, access.identify(globals).await?));
+    let connect =
+        async || Ok::<_, Error>((globals.connect().await?, access.identify_for_setup(globals).await?));
     if let Some(cluster) = clusters.first() {
         match given.as_ref().or(hubs.get(cluster)).filter(|_| clusters.len() == 1 && !access.is_given()) {
             Some(hub) => {

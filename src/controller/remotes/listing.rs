@@ -33,5 +33,5 @@ impl Remotes {
 fn objects<'a>(
     remotes: impl IntoIterator<Item = &'a Arc<Remote>>,
 ) -> impl Iterator<Item = Arc<RemoteCluster>> {
-    remotes.into_iter().map(|remote| remote.object())
+    remotes.into_iter().filter_map(|remote| remote.object().whole().cloned())
 }

@@ -57,6 +57,8 @@ pub struct Rotation {
     pub requesters: BTreeMap<RequestKind, Box<Requester>>,
     pub spec: Result<ValidSpec, Problem>,
     pub issuer: Issuer,
+    /// The TokenRotationSet that its label names.
+    pub set: Option<String>,
     pub status: TokenRotationStatus,
 }
 
@@ -102,9 +104,10 @@ impl From<Stored> for Rotation {
         let runs = finalizers.chunk_by(|one, next| !is_ours(one) && !is_ours(next));
         let spec = spec.as_deref().map_or("null", RawValue::get);
         let issuer = Issuer::parse(&key, spec);
+        let own_labels = metadata.labels.unwrap_or_default();
         let membership = Membership::of(
             metadata.owner_references.unwrap_or_default(),
-            &metadata.labels.unwrap_or_default(),
+            &own_labels,
             if spec.len() <= MAX_PART { spec } else { "null" },
         );
         let spec = ValidSpec::parse(&key, spec);
@@ -124,6 +127,7 @@ impl From<Stored> for Rotation {
             spec,
             status,
             issuer,
+            set: own_labels.get(names::SET_LABEL).cloned(),
             owner: Owner { labels, ..Owner::new(key, metadata.uid) },
         }
     }

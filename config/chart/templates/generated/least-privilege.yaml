@@ -27,6 +27,10 @@ rules:
   - apiGroups: [tokenrotor.dev]
     resources: [remoteclusters/status]
     verbs: [patch]
+  # To delete a set's rotations, and to end a deleted RemoteCluster after its forgetAfter.
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations]
+    verbs: [delete]
   # To serve sets. A set deletes a rotation for a RemoteCluster only after it has read that cluster by name.
   - apiGroups: [tokenrotor.dev]
     resources: [tokenrotationsets]
@@ -34,9 +38,6 @@ rules:
   - apiGroups: [tokenrotor.dev]
     resources: [tokenrotationsets/status]
     verbs: [patch]
-  - apiGroups: [tokenrotor.dev]
-    resources: [tokenrotations]
-    verbs: [delete]
   - apiGroups: [tokenrotor.dev]
     resources: [remoteclusters]
     verbs: [get]
