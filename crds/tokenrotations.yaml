@@ -635,6 +635,13 @@ spec:
                       description: The token's number within the rotation.
                       format: int64
                       type: integer
+                    waitTimedOutAt:
+                      description: >-
+                        When the wait for its consumers reached its limit, if that retired it. A
+                        consumer may have been cut off.
+                      format: date-time
+                      nullable: true
+                      type: string
                   required:
                   - cause
                   - expiresAt

@@ -591,6 +591,13 @@ spec:
                 items:
                   description: How far a change got with one stage.
                   properties:
+                    reachedAt:
+                      description: >-
+                        When it got the newest template. Present only while a later stage waits for
+                        that.
+                      format: date-time
+                      nullable: true
+                      type: string
                     selector:
                       description: The stage's selector. Absent for the clusters in no stage.
                       nullable: true

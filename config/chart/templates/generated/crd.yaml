@@ -638,6 +638,13 @@ spec:
                       description: The token's number within the rotation.
                       format: int64
                       type: integer
+                    waitTimedOutAt:
+                      description: >-
+                        When the wait for its consumers reached its limit, if that retired it. A
+                        consumer may have been cut off.
+                      format: date-time
+                      nullable: true
+                      type: string
                   required:
                   - cause
                   - expiresAt
@@ -1922,6 +1929,13 @@ spec:
                 items:
                   description: How far a change got with one stage.
                   properties:
+                    reachedAt:
+                      description: >-
+                        When it got the newest template. Present only while a later stage waits for
+                        that.
+                      format: date-time
+                      nullable: true
+                      type: string
                     selector:
                       description: The stage's selector. Absent for the clusters in no stage.
                       nullable: true
