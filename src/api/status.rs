@@ -138,6 +138,10 @@ pub struct TokenStatus {
     /// When the previous token's grace period ends. Absent while delivery is awaited. It never moves earlier.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_ends_at: Option<DateTime<Utc>>,
+    /// Why the previous token was replaced, such as Scheduled or SpecChanged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub cause: Option<Cause>,
 }
 
 /// One of the two places for a marker.
@@ -226,6 +230,9 @@ pub struct RetiredToken {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Evidence {
+    /// When the wait for its consumers reached its limit, if that retired it. A consumer may have been cut off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_timed_out_at: Option<DateTime<Utc>>,
     /// When its marker was seen deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub marker_deleted_at: Option<DateTime<Utc>>,

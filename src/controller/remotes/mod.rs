@@ -9,6 +9,7 @@ mod check;
 mod contact;
 mod forget;
 mod link;
+mod listing;
 mod monitor;
 mod object;
 mod remote;

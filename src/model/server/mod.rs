@@ -99,6 +99,8 @@ impl Server {
             set: None,
             version: "1".into(),
             generation: 1,
+            created_at: None,
+            membership: None,
             is_deleted: false,
             orphans_its_secrets: false,
             finalizers: Vec::new(),
@@ -127,7 +129,7 @@ impl Server {
 
     fn names<'a>(&self, key: &'a ObjectKey) -> RotationNames<'a> {
         match self.remote {
-            Some(_) => RotationNames::remote(key, super::remote::HUB, &key.namespace),
+            Some(_) => RotationNames::remote(key, super::remote::HUB, &key.namespace, None),
             None => RotationNames::local(key),
         }
     }

@@ -21,10 +21,12 @@ use crate::{
     delivery::Owner,
     evidence::Memory,
     fault::Found,
+    hub::set::{Membership, OwnerReference},
     rotation::{
         ledger::{ExpectedTokens, Ledger, published_targets},
         problem::{Problem, Reason},
     },
+    time::Time,
 };
 
 /// A longer request id is cut and given a hash, since the ledger remembers 160 of them.
@@ -41,6 +43,9 @@ pub struct Rotation {
     pub uid: String,
     pub version: String,
     pub generation: i64,
+    pub created_at: Option<Time>,
+    /// Present if a set owns it.
+    pub membership: Option<Box<Membership>>,
     pub is_deleted: bool,
     /// It was deleted with `--cascade=orphan`, so the garbage collector leaves its markers.
     pub orphans_its_secrets: bool,
@@ -75,16 +80,12 @@ struct Metadata {
     uid: String,
     resource_version: String,
     generation: i64,
+    creation_timestamp: Option<Time>,
+    labels: Option<BTreeMap<String, String>>,
+    owner_references: Option<Vec<OwnerReference>>,
     deletion_timestamp: Option<IgnoredAny>,
     finalizers: Option<Vec<String>>,
     annotations: Option<BTreeMap<String, String>>,
-    labels: Option<Labels>,
-}
-
-#[derive(Deserialize)]
-struct Labels {
-    #[serde(rename = "tokenrotor.dev/set")]
-    set: Option<String>,
 }
 
 impl From<Stored> for Rotation {
@@ -104,6 +105,12 @@ impl From<Stored> for Rotation {
         let runs = finalizers.chunk_by(|one, next| !is_ours(one) && !is_ours(next));
         let spec = spec.as_deref().map_or("null", RawValue::get);
         let issuer = Issuer::parse(&key, spec);
+        let own_labels = metadata.labels.unwrap_or_default();
+        let membership = Membership::of(
+            metadata.owner_references.unwrap_or_default(),
+            &own_labels,
+            if spec.len() <= MAX_PART { spec } else { "null" },
+        );
         let spec = ValidSpec::parse(&key, spec);
         let labels = spec.as_ref().map(|spec| spec.secret_labels.clone()).unwrap_or_default();
         // One that cannot be used is rebuilt from the ledger.
@@ -111,6 +118,8 @@ impl From<Stored> for Rotation {
         Self {
             version: metadata.resource_version,
             generation: metadata.generation,
+            created_at: metadata.creation_timestamp,
+            membership: membership.map(Box::new),
             is_deleted: metadata.deletion_timestamp.is_some(),
             orphans_its_secrets: finalizers.iter().any(|finalizer| finalizer == "orphan"),
             finalizers: runs.map(|run| run.join(" ")).collect(),
@@ -119,7 +128,7 @@ impl From<Stored> for Rotation {
             spec,
             status,
             issuer,
-            set: metadata.labels.and_then(|labels| labels.set),
+            set: own_labels.get(names::SET_LABEL).cloned(),
             owner: Owner { labels, ..Owner::new(key, &metadata.uid) },
             uid: metadata.uid,
         }
@@ -197,9 +206,7 @@ impl Rotation {
     pub fn names(&self) -> Option<RotationNames<'_>> {
         match &self.issuer {
             Issuer::Local => Some(RotationNames::local(self.key())),
-            Issuer::Remote(remote) => {
-                Some(RotationNames::remote(self.key(), &remote.link.hub, &remote.named.namespace))
-            }
+            Issuer::Remote(remote) => Some(remote.named.names(self.key(), &remote.link.hub)),
             Issuer::Unavailable { .. } => None,
         }
     }

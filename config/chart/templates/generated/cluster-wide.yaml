@@ -26,10 +26,23 @@ rules:
   - apiGroups: [tokenrotor.dev]
     resources: [remoteclusters/status]
     verbs: [patch]
-  # To end a deleted RemoteCluster after its forgetAfter.
+  # To delete a set's rotations, and to end a deleted RemoteCluster after its forgetAfter.
   - apiGroups: [tokenrotor.dev]
     resources: [tokenrotations]
     verbs: [delete]
+  # To serve sets. A set deletes a rotation for a RemoteCluster only after it has read that cluster by name.
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotationsets]
+    verbs: [list, watch, patch]
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotationsets/status]
+    verbs: [patch]
+  - apiGroups: [tokenrotor.dev]
+    resources: [tokenrotations]
+    verbs: [create]
+  - apiGroups: [tokenrotor.dev]
+    resources: [remoteclusters]
+    verbs: [get]
   # Its UID tells this hub from a restored clone.
   - apiGroups: [""]
     resources: [namespaces]
