@@ -19,6 +19,8 @@ pub const FORCE_REMOVAL: &str = "tokenrotor.dev/force-removal";
 pub const FORMER_ACCOUNTS: &str = "tokenrotor.dev/former-accounts";
 /// On a RemoteCluster, and on each marker that was taken over: when `cluster adopt` ran.
 pub const ADOPTED_AT: &str = "tokenrotor.dev/adopted-at";
+/// On a Secret that `cluster import` took over: the remote's Secret of the legacy token that it held, until that is retired.
+pub const REPLACED_LEGACY_TOKEN: &str = "tokenrotor.dev/replaced-legacy-token";
 /// Where the manifests install the operator.
 pub const OPERATOR_NAMESPACE: &str = "tokenrotor-system";
 /// On a remote cluster: the namespace with a ServiceAccount for each hub.

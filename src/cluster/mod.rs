@@ -34,6 +34,7 @@ mod secrets;
 mod server_time;
 mod settings;
 mod steps;
+mod stored_login;
 mod throttle;
 mod watch;
 mod webhooks;

@@ -195,6 +195,22 @@ impl Document {
         self.setting(connection.user.as_ref()?, self.kind.fields().token)?.as_str()
     }
 
+    /// The certificate and its key in base64, each if it is written inline.
+    pub fn client_certificate(&self, connection: &Connection) -> [Option<&str>; 2] {
+        let names = match self.kind {
+            Kind::ArgoCD => ["certData", "keyData"],
+            Kind::Kubeconfig => ["client-certificate-data", "client-key-data"],
+        };
+        names.map(|name| self.login_objects(connection).find_map(|at| self.setting(at, name)?.as_str()))
+    }
+
+    pub fn has_proxy(&self, connection: &Connection) -> bool {
+        match self.kind {
+            Kind::ArgoCD => self.setting("", "proxyUrl").is_some(),
+            Kind::Kubeconfig => self.setting(&connection.tls, "proxy-url").is_some(),
+        }
+    }
+
     pub fn other_credentials(&self, connection: &Connection) -> Vec<OtherCredential> {
         let is_set = |name: &&str| self.login_objects(connection).any(|at| self.setting(at, name).is_some());
         OtherCredential::ALL.into_iter().filter(|other| other.fields().iter().any(is_set)).collect()

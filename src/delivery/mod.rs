@@ -7,6 +7,7 @@
 mod document;
 pub mod existing;
 pub mod formats;
+pub mod login;
 mod receipt;
 mod secret;
 mod server;

@@ -18,6 +18,8 @@ const MARKS: [(&str, &str); 10] = [
     ("objectset.rio.cattle.io/hash", "Rancher"),
 ];
 
+const ARGOCD_MANAGER: &str = "the account that `argocd cluster add` makes";
+
 #[derive(Clone, Debug, Eq, PartialEq, serde::Serialize)]
 pub struct Creator {
     /// A tool's name, or an owner's kind.
@@ -27,23 +29,31 @@ pub struct Creator {
 }
 
 impl Creator {
+    /// `value` gives an object's annotation or label.
+    pub fn by_mark<'a>(value: impl Fn(&str) -> Option<&'a String>) -> Option<Self> {
+        MARKS.iter().find_map(|(key, tool)| {
+            Some(Self { tool: (*tool).to_owned(), sign: format!("{key}={}", value(key)?) })
+        })
+    }
+
+    /// That command makes the Secret once, and nothing makes it again.
+    pub fn is_argocd_cluster_add(&self) -> bool {
+        self.sign == ARGOCD_MANAGER
+    }
+
     pub(super) fn of(secret: &Secret, account: &str) -> Option<Self> {
         let creator = |tool: &str, sign: String| Self { tool: tool.to_owned(), sign };
         let value = |key: &str| secret.annotations().get(key).or_else(|| secret.labels().get(key));
-        let by_mark =
-            MARKS.iter().find_map(|(key, tool)| Some(creator(tool, format!("{key}={}", value(key)?))));
         // A ServiceAccount as the owner only takes the Secret with it.
         let owner = secret.owner_references().iter().find(|owner| owner.kind != "ServiceAccount");
         let by_owner =
             owner.map(|owner| creator(&owner.kind, format!("its owner {} {}", owner.kind, owner.name)));
-        by_mark.or(by_owner).or_else(|| {
+        Self::by_mark(value).or(by_owner).or_else(|| {
             let (tool, sign) = match () {
                 () if secret.name_any().ends_with("-istio-remote-secret-token") => {
                     ("Istio", "the name that `istioctl create-remote-secret` gives")
                 }
-                () if account == "argocd-manager" => {
-                    ("Argo CD", "the account that `argocd cluster add` makes")
-                }
+                () if account == "argocd-manager" => ("Argo CD", ARGOCD_MANAGER),
                 () if value("app.kubernetes.io/managed-by").is_some_and(|tool| tool == "Helm") => {
                     ("Helm", "app.kubernetes.io/managed-by=Helm")
                 }

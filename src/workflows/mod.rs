@@ -12,6 +12,7 @@ pub mod grants;
 mod handle;
 mod hubs;
 pub mod identify;
+pub mod import;
 pub mod join;
 pub mod leave;
 pub mod legacy;

@@ -1,6 +1,11 @@
-//! Argo CD's controller and repo server, with one Application that deploys a ConfigMap.
+//! Argo CD's controller and repo server, with an Application for each remote that deploys a ConfigMap.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs,
+    path::PathBuf,
+    process::Command,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use serde_json::{Value, json};
 use testbed::{ControlPlane, Process, eventually, lab::unique, path, run};
@@ -12,20 +17,26 @@ pub const PROJECT: &str = "fleet";
 const API: &str = "argoproj.io/v1alpha1";
 const REDIS: &str = "--redis=127.0.0.1:6379";
 
+/// Argo CD's ports are fixed, so the tests that run it take turns.
+pub fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub struct ArgoCd<'a> {
     hub: &'a ControlPlane,
-    remote: &'a ControlPlane,
+    remotes: Vec<&'a ControlPlane>,
     repository: PathBuf,
     processes: [Process; 3],
     pub syncs: u32,
 }
 
 impl<'a> ArgoCd<'a> {
-    /// The namespace and the remote's cluster Secret must exist.
-    pub fn start(hub: &'a ControlPlane, remote: &'a ControlPlane) -> Self {
+    /// The namespace and each remote's cluster Secret must exist.
+    pub fn start(hub: &'a ControlPlane, remotes: &[&'a ControlPlane]) -> Self {
         let repository = hub.file("repository");
         fs::create_dir(&repository).unwrap();
-        install(hub, &format!("file://{}", repository.display()), &remote.server.url);
+        install(hub, &format!("file://{}", repository.display()), remotes);
 
         let mut redis = program("redis-server");
         redis.args(["--bind", "127.0.0.1", "--save", ""]);
@@ -39,12 +50,12 @@ impl<'a> ArgoCd<'a> {
                     crate::start_server(&mut command, &hub.file(&format!("argocd-{name}.log")), port)
                 });
 
-        let argo_cd = Self { hub, remote, repository, processes, syncs: 0 };
+        let argo_cd = Self { hub, remotes: remotes.to_vec(), repository, processes, syncs: 0 };
         argo_cd.git(&["init"]);
         argo_cd
     }
 
-    /// Commits a change, syncs it with no retry, and finds it on the remote.
+    /// Commits a change, syncs it with no retry, and finds it on each remote.
     #[track_caller]
     pub fn sync(&mut self) {
         self.syncs += 1;
@@ -56,20 +67,28 @@ impl<'a> ArgoCd<'a> {
         self.git(&["commit", "--message=Release"]);
         let commit = self.git(&["rev-parse", "HEAD"]).trim().to_owned();
 
-        let application = path(API, NAMESPACE, "applications", "shop");
-        self.hub.admin.patch(&application, &json!({"operation": {"sync": {"revision": commit}}})).ok();
-        let state = eventually("the sync to end", || {
-            self.processes.iter_mut().for_each(Process::assert_running);
-            let mut application = self.hub.admin.get(&application)?;
-            let state = application["status"]["operationState"].take();
-            (application["operation"].is_null() && state["operation"]["sync"]["revision"] == commit)
-                .then_some(state)
-        });
-        assert_eq!(state["phase"], "Succeeded", "sync {}: {}", self.syncs, state["message"]);
-        assert_eq!(
-            self.remote.admin.get(&path("v1", "default", "configmaps", "shop")).unwrap()["data"],
-            data
-        );
+        let application = |index| path(API, NAMESPACE, "applications", &format!("shop-{index}"));
+        for index in 0..self.remotes.len() {
+            self.hub
+                .admin
+                .patch(&application(index), &json!({"operation": {"sync": {"revision": commit}}}))
+                .ok();
+        }
+        for (index, remote) in self.remotes.iter().enumerate() {
+            let state = eventually("the sync to end", || {
+                self.processes.iter_mut().for_each(Process::assert_running);
+                let mut application = self.hub.admin.get(&application(index))?;
+                let state = application["status"]["operationState"].take();
+                (application["operation"].is_null() && state["operation"]["sync"]["revision"] == commit)
+                    .then_some(state)
+            });
+            assert_eq!(
+                state["phase"], "Succeeded",
+                "sync {} of shop-{index}: {}",
+                self.syncs, state["message"]
+            );
+            assert_eq!(remote.admin.get(&path("v1", "default", "configmaps", "shop")).unwrap()["data"], data);
+        }
     }
 
     fn git(&self, args: &[&str]) -> String {
@@ -89,7 +108,7 @@ fn component(hub: &ControlPlane, name: &str) -> Command {
     command
 }
 
-fn install(hub: &ControlPlane, repository: &str, server: &str) {
+fn install(hub: &ControlPlane, repository: &str, remotes: &[&ControlPlane]) {
     let create = |api_version: &str, kind: &str, name: &str, mut object: Value| {
         (object["apiVersion"], object["kind"]) = (json!(api_version), json!(kind));
         object["metadata"] =
@@ -107,12 +126,14 @@ fn install(hub: &ControlPlane, repository: &str, server: &str) {
 
     // The project lists no destination: it has the remote only as long as the cluster Secret names it.
     create(API, "AppProject", PROJECT, json!({"spec": {"sourceRepos": [repository]}}));
-    let spec = json!({
-        "project": PROJECT,
-        "source": {"repoURL": repository, "path": "."},
-        "destination": {"server": server, "namespace": "default"},
-    });
-    create(API, "Application", "shop", json!({"spec": spec}));
+    for (index, remote) in remotes.iter().enumerate() {
+        let spec = json!({
+            "project": PROJECT,
+            "source": {"repoURL": repository, "path": "."},
+            "destination": {"server": remote.server.url, "namespace": "default"},
+        });
+        create(API, "Application", &format!("shop-{index}"), json!({"spec": spec}));
+    }
 }
 
 fn schemaless_crd(kind: &str) -> Value {

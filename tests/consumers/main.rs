@@ -2,15 +2,16 @@
 //! `make test-consumers` installs them, and runs this in a network namespace of its own.
 
 mod argo_cd;
+mod import;
 mod prometheus;
 mod vault;
 
 use std::{fs, net::TcpStream, path::Path, process::Command};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use testbed::{
-    ControlPlane, Process, admin_of_both, eventually, installation::Installation, lab::*, run, throughout,
+    ControlPlane, Process, admin_of_both, argocd, eventually, installation::Installation, lab::*, run,
+    throughout,
 };
 
 use crate::{argo_cd::ArgoCd, prometheus::Prometheus};
@@ -24,10 +25,11 @@ const PROMETHEUS_AGENT: &str = "Prometheus/";
 #[test]
 fn argo_cd_and_prometheus_go_from_a_legacy_token_through_several_rotations_without_a_failure() {
     assert_only_loopback();
+    let _turn = argo_cd::take_turn();
     let (installation, remote) = (Installation::kustomized("default"), ControlPlane::without_crd(&[]));
     let (hub, _operator) = (&installation.plane, installation.start_operator());
     let legacy_token = register_as_argo_cd_does(hub, &remote);
-    let mut argo_cd = ArgoCd::start(hub, &remote);
+    let mut argo_cd = ArgoCd::start(hub, &[&remote]);
     argo_cd.sync();
 
     hub.kubectl(&["create", "namespace", prometheus::NAMESPACE], "").ok();
@@ -124,17 +126,15 @@ fn register_as_argo_cd_does(hub: &ControlPlane, remote: &ControlPlane) -> String
         eventually("the legacy token", || remote.admin.secret_value("kube-system", LEGACY_SECRET, "token"));
     assert_eq!(claims(&token)["iss"], "kubernetes/serviceaccount");
 
-    let tls = json!({"insecure": false, "caData": BASE64_STANDARD.encode(remote.authority.pem())});
-    let config = json!({"bearerToken": token, "tlsClientConfig": tls}).to_string();
-    let labels = json!({"argocd.argoproj.io/secret-type": "cluster"});
-    let cluster = json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": CLUSTER_SECRET, "namespace": argo_cd::NAMESPACE, "labels": labels},
-        "stringData": {"name": "production", "server": remote.server.url, "project": argo_cd::PROJECT, "config": config},
-    });
     hub.kubectl(&["create", "namespace", argo_cd::NAMESPACE], "").ok();
-    hub.admin.create(&cluster).ok();
+    let entries = json!({"name": "production", "server": remote.server.url, "project": argo_cd::PROJECT});
+    let secret = argocd::cluster_secret(
+        argo_cd::NAMESPACE,
+        CLUSTER_SECRET,
+        entries,
+        &argocd::with_token(remote, &token),
+    );
+    hub.admin.create(&secret).ok();
     token
 }
 

@@ -10,6 +10,7 @@ mod cli_input;
 mod cli_preflight;
 mod cli_requests;
 mod cluster_commands;
+mod cluster_import;
 mod cluster_removal;
 mod cluster_replacement;
 mod confirmation;

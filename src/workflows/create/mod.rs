@@ -12,11 +12,11 @@ use std::collections::BTreeMap;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-pub use self::request::Request;
 use self::{
     plan::{ClusterFacts, Existing, Facts, Issuer, Plan},
     target::{Candidates, Choice, Takeover},
 };
+pub use self::{request::Request, target::legacy_secret_of};
 use super::{
     ClusterHandle, Error, clusters,
     grants::PodGrants,

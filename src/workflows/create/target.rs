@@ -206,7 +206,7 @@ impl Choice {
     }
 }
 
-fn legacy_secret_of(token: &Token) -> Option<ObjectKey> {
+pub fn legacy_secret_of(token: &Token) -> Option<ObjectKey> {
     let (namespace, _) = token.claims().account()?;
     // People paste it into a shell, and anyone who can edit the Secret can write such claims.
     Some(ObjectKey::new(namespace, token.claims().legacy_secret.as_ref()?)).filter(ObjectKey::is_valid)

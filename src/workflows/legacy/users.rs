@@ -102,7 +102,7 @@ impl Search {
 }
 
 /// In the whole cluster, or if the caller may not, in the tokens' own namespaces.
-async fn add_copies(
+pub async fn add_copies(
     cluster: &Cluster,
     secrets: &[LegacySecret],
     users: &mut [Users],

@@ -12,7 +12,7 @@ use crate::{
 pub const NOT_FINAL: &str = "a retired token is dead while its tombstone, the empty Secret under its name, stands: do \
                          not delete that. Only deleting and recreating the ServiceAccount is final";
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct SecretResult {
     #[serde(flatten)]
     pub secret: ObjectKey,

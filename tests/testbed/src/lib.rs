@@ -7,6 +7,7 @@
 //! interface as users do and share no types with the product.
 
 mod api;
+pub mod argocd;
 mod contexts;
 mod control_plane;
 pub mod deployment;

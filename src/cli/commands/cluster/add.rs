@@ -202,7 +202,7 @@ fn screen(joined: &Joined, access: &str, kubectl_flags: &str) -> Styled {
 }
 
 /// Ctrl-C or SIGTERM.
-async fn interruption() {
+pub(super) async fn interruption() {
     use tokio::signal::unix::{SignalKind, signal};
     match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
         (Ok(mut interrupt), Ok(mut terminate)) => tokio::select! {

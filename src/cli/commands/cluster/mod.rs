@@ -2,6 +2,7 @@
 
 mod add;
 mod address;
+mod import;
 mod list;
 mod remove;
 mod shared;
@@ -24,6 +25,14 @@ Examples:
   tokenrotor cluster adopt prod --remote-context prod --hub ops   the RemoteCluster is lost too")]
     Adopt(Box<add::JoinArgs>),
 
+    /// Join each cluster that Argo CD stores a credential for, and give it a rotating token
+    #[command(after_help = "\
+Examples:
+  tokenrotor cluster import -n argocd --dry-run
+  tokenrotor cluster import -n argocd -l env=staging
+  tokenrotor cluster import -n argocd --retire                    also end the legacy tokens")]
+    Import(import::Args),
+
     /// Show the remote clusters, and whether the operator reaches them
     #[command(after_help = "Examples:\n  tokenrotor cluster list\n  tokenrotor cluster list -o json")]
     List(list::Args),
@@ -40,6 +49,7 @@ pub async fn run(globals: &Globals, command: Command) -> Result<(), Error> {
     match command {
         Command::Add(args) => add::run(globals, *args).await,
         Command::Adopt(args) => add::adopt(globals, *args).await,
+        Command::Import(args) => import::run(globals, args).await,
         Command::List(args) => list::run(globals, args).await,
         Command::Remove(args) => remove::run(globals, args).await,
     }

@@ -5,7 +5,7 @@ mod disable;
 mod list;
 mod migrate;
 mod plan;
-mod retire;
+pub(super) mod retire;
 mod selection;
 
 use crate::{

@@ -64,7 +64,7 @@ pub async fn run(
     Error::unless(results.iter().all(SecretResult::is_done))
 }
 
-fn render(results: &[SecretResult]) -> Styled {
+pub fn render(results: &[SecretResult]) -> Styled {
     results.iter().map(render_one).collect::<Styled>() + caveats(results)
 }
 
@@ -82,7 +82,7 @@ fn render_one(result: &SecretResult) -> Styled {
         + Styled::table(rows).indented()
 }
 
-fn caveats(results: &[SecretResult]) -> Styled {
+pub fn caveats(results: &[SecretResult]) -> Styled {
     let has_retired = results.iter().any(|result| result.retirement.is_some());
     let has_proof = results.iter().any(SecretResult::is_done);
     let caveats = [has_proof.then_some(NOT_FINAL), has_retired.then_some(OPEN_WATCHES)];
