@@ -89,7 +89,7 @@ fn rotation_of<'a>(key: &ObjectKey, rotations: &'a [Rotation]) -> Option<&'a Rot
 }
 
 fn usable_login(key: &ObjectKey, secret: &StoredSecret) -> Result<StoredLogin, Obstacle> {
-    let is_in_cluster = secret.text("server").is_some_and(|url| Address::of(url).is_in_cluster());
+    let is_in_cluster = secret.text("server").is_some_and(|url| Address::of(url).is_the_kubernetes_service());
     let (cause, hint) = match StoredLogin::of_argocd(secret) {
         Err(why @ (NoLogin::NoCredential | NoLogin::Plugin)) => return Err(Obstacle::NothingStored(why)),
         _ if is_in_cluster => (

@@ -169,7 +169,7 @@ fn a_secret_that_is_not_imported_says_why_and_its_credential_is_tried_only_if_it
             it.set("server", "https://kubernetes.default.svc");
             it.set("config", json!({"tlsClientConfig": {"insecure": false}}));
         }),
-        (Failed, false, "is for the hub itself", |it| it.set("server", "https://kubernetes.default.svc:443")),
+        (Failed, false, "is for the hub itself", |it| it.set("server", "https://kubernetes.default:443")),
         (Failed, false, "and remove insecure", |it| {
             it.set("config", json!({"bearerToken": "t", "tlsClientConfig": {"insecure": true}}));
         }),
