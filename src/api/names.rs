@@ -30,6 +30,8 @@ pub const SET_LABEL: &str = "tokenrotor.dev/set";
 pub const CLUSTER_LABEL: &str = "tokenrotor.dev/cluster";
 /// On a set's rotation, while the set does not select its cluster.
 pub const ORPHANED_LABEL: &str = "tokenrotor.dev/orphaned";
+/// On a Secret that `cluster import` took over: the remote's Secret of the legacy token that it held, until that is retired.
+pub const REPLACED_LEGACY_TOKEN: &str = "tokenrotor.dev/replaced-legacy-token";
 /// Where the manifests install the operator.
 pub const OPERATOR_NAMESPACE: &str = "tokenrotor-system";
 /// On a remote cluster: the namespace with a ServiceAccount for each hub.

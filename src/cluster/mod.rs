@@ -35,6 +35,7 @@ mod server_time;
 mod sets;
 mod settings;
 mod steps;
+mod stored_login;
 mod throttle;
 mod watch;
 mod webhooks;

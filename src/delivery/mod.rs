@@ -8,6 +8,7 @@ mod argocd;
 mod document;
 pub mod existing;
 pub mod formats;
+pub mod login;
 mod ownership;
 mod receipt;
 mod secret;
