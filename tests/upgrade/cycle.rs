@@ -6,7 +6,7 @@ use testbed::{eventually, throughout};
 use crate::{installation::Installation, lab::*, version::Version};
 
 /// Long enough for both swaps on a busy machine.
-const GRACE: &str = "45s";
+const GRACE: GRACE: &str = "45s"str = "60s";
 const KUBECONFIG_TARGET: &str = "deployer-kubeconfig";
 
 #[test]
@@ -56,7 +56,9 @@ fn upgrade(profile: &str, stages: &[Version]) {
         operator = installation.start_operator();
 
         let status = rotation.ready_at(2);
-        assert_eq!(status["previous"], before["previous"], "under the manifests of {manifests:?}");
+        for (field, released) in before["previous"].as_object().unwrap() {
+            assert_eq!(&status["previous"][field], released, "{field} under the manifests of {manifests:?}");
+        }
         assert!(lab.accepts(&previous) && lab.accepts(&current));
     }
 

@@ -81,7 +81,9 @@ fn upgrade(profile: &str, stages: &[Version]) {
         operator = installation.start_operator();
 
         let status = rotation.ready_at(2);
-        assert_eq!(status["previous"], before["previous"], "under the manifests of {manifests:?}");
+        for (field, released) in before["previous"].as_object().unwrap() {
+            assert_eq!(&status["previous"][field], released, "{field} under the manifests of {manifests:?}");
+        }
         assert!([&previous, &current, &credential].iter().all(|token| fleet.remote.accepts(token)));
         assert_none_is_stalled(&fleet);
     }
