@@ -11,13 +11,16 @@ spec:
     resourceRules:
       - apiGroups: [tokenrotor.dev]
         apiVersions: ["*"]
-        resources: [tokenrotations, tokenrotationsets, remoteclusters]
+        resources: [tokenrotations, tokenrotationsets, tokenrotationsets/status, remoteclusters]
         operations: [CREATE, UPDATE]
   matchConditions:
     # Requests, finalizers and suspending give nobody a token, so they need only the right to patch.
+    # A set's status holds the templates of its stages, and so counts as its spec.
     - name: asks-for-something-new
       expression: >-
         oldObject == null
+        || (has(request.subResource) && request.subResource == 'status'
+          && request.userInfo.username != 'system:serviceaccount:' + 'tokenrotor-system' + ':tokenrotor')
         || (oldObject.spec.?suspend.orValue(false) && !object.spec.suspend)
         || [dyn(object.spec), dyn(oldObject.spec)].exists(spec, spec.exists(field,
           field != 'suspend' && dyn(object.spec)[?field] != dyn(oldObject.spec)[?field]))

@@ -64,9 +64,9 @@ fn a_deployment_goes_through_five_rotations_and_a_rollback_with_one_rollout_each
     assert_says(text(&lab.await_event("Restarted")["message"]), "Deployment web in");
 
     drop(operator);
-    let operator = lab.start_operator();
+    let _operator = lab.start_operator();
     rotation.ask("finalize", "Done");
-    operator.await_reconciles(1);
+    rotation.outcome(6, "Revoked");
     assert_eq!((web.restarts(), rotation.status()["current"]["revision"].take()), (6, json!(5)));
 }
 

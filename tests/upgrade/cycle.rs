@@ -6,7 +6,7 @@ use testbed::{eventually, throughout};
 use crate::{installation::Installation, lab::*, version::Version};
 
 /// Long enough for both swaps on a busy machine.
-const GRACE: GRACE: &str = "45s"str = "60s";
+const GRACE: &str = "60s";
 const KUBECONFIG_TARGET: &str = "deployer-kubeconfig";
 
 #[test]

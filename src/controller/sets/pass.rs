@@ -205,6 +205,12 @@ impl<'a> Pass<'a> {
             Action::Delete { version } => home.delete_unchanged_rotation(rotation, version).await,
             Action::DeleteWithItsCluster { version } => {
                 let found: Option<PartialObjectMeta> = home.read_object(&cluster_ref(cluster)).await?;
+                // A server that does not serve the CRD answers 404 too.
+                if found.is_none() && !home.serves_remote_clusters().await? {
+                    return Err(Fault::unanswered(
+                        "the API server does not serve RemoteClusters, so the rotation stays",
+                    ));
+                }
                 if found.is_some_and(|found| found.metadata.deletion_timestamp.is_none()) {
                     return Err(Fault::unanswered(format!(
                         "RemoteCluster {cluster} is missing from the operator's list, but exists, so the rotation stays"

@@ -239,6 +239,9 @@ impl<'a> Planner<'a> {
         cluster: &RemoteCluster,
     ) -> Result<TokenRotationSpec, Obstacle> {
         let Facts { check, credential_namespace, .. } = *self.facts;
+        if serde_json::to_vec(&spec).is_ok_and(|json| json.len() > super::spec::MAX_SPEC) {
+            return Err(Reason::InvalidSpec.because("the template gives a rotation of over 64 KiB as JSON"));
+        }
         check(key, &spec).map_err(|cause| {
             Reason::InvalidSpec.because(format!("the template gives an invalid rotation: {cause}"))
         })?;

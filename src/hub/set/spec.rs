@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The most JSON of a spec. The status holds a template for each stage, and must fit in etcd.
-const MAX_SPEC: usize = 64 * 1024;
+pub(super) const MAX_SPEC: usize = 64 * 1024;
 
 /// Its parts are read one by one, so that a set whose spec does not parse can still be reported and deleted.
 #[derive(Clone, Debug, Deserialize)]

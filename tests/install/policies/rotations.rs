@@ -127,6 +127,14 @@ fn a_set_takes_the_rights_of_a_remote_rotation_and_its_schema_refuses_what_canno
     let path = path("tokenrotor.dev/v1alpha1", &lab.namespace, "tokenrotationsets", NAME);
     assert_refused(creator.patch(&path, &json!({"spec": {"copyLabels": ["env"]}})), "to get secrets in");
     creator.patch(&path, &json!({"metadata": {"finalizers": ["example.com/backup"]}})).ok();
+    let forger = author(
+        &lab,
+        &[rule("tokenrotationsets", &["get"], &[]), rule("tokenrotationsets/status", &["patch"], &[])],
+    );
+    assert_refused(
+        forger.patch(&format!("{path}/status"), &json!({"status": {"ready": 1}})),
+        "to get secrets in",
+    );
     for (template, message) in [
         (json!({"serviceAccountName": "other"}), "cannot be changed: create another set"),
         (json!({"remote": {"namespace": "b"}}), "remote cannot be changed"),
