@@ -30,7 +30,7 @@ fn type_in(lab: &Lab, commands: &str) -> String {
 fn the_guide_works_as_typed_and_the_consumer_never_gets_a_401() {
     let installation = Installation::kustomized("default");
     let _processes = (installation.start_operator(), installation.plane.start_token_controller());
-    let [list, migrate, disable, enable, retire, in_bulk, for_a_hub] = &guide()[..] else {
+    let [list, everywhere, migrate, disable, enable, retire, in_bulk, for_a_hub] = &guide()[..] else {
         panic!("the guide has changed")
     };
     installation.plane.kubectl(&["create", "namespace", "ci"], "").ok();
@@ -51,6 +51,7 @@ fn the_guide_works_as_typed_and_the_consumer_never_gets_a_401() {
             throughout("the guide to end", || is_over.load(SeqCst), || assert!(lab.accepts(&mounted())))
         });
         assert_says(type_in(&lab, list), "tokenrotor legacy migrate -n ci deployer-token");
+        assert_says(type_in(&lab, everywhere), "deployer-token");
         let advice = type_in(&lab, migrate);
         assert_says(&advice, "Its token is in Secret ci/deployer-rotated-token");
         assert_eq!(listed(&lab, "deployer-token")["next"], "switch");
