@@ -23,19 +23,19 @@ impl Bench<'_> {
         const NAMESPACE: &str = "shared";
         let operator = self.start_operator(&[NO_CHECKS, "--namespace", NAMESPACE]);
         let (fleet, total) = (&self.fleet, scaled(40));
-        let targets = fleet.fill(NAMESPACE, total);
+        let targets = fill(fleet, NAMESPACE, total);
         let spec = pod_spec("r0", token_in_env(targets.iter().map(String::as_str)));
         let web = Deployment::create(fleet.admin(), NAMESPACE, "web", spec);
         web.consent();
         let old = web.run_pod();
 
-        fleet.rotate_all(NAMESPACE, total);
-        fleet.await_all(NAMESPACE, |status| {
+        rotate_all(fleet, NAMESPACE, total);
+        await_all(fleet, NAMESPACE, |status| {
             status["targets"][0]["message"].to_string().contains("(restarting)")
         });
         web.run_pod();
         fleet.admin().delete(&old).ok();
-        fleet.await_all(NAMESPACE, |status| status["previous"]["graceEndsAt"].is_string());
+        await_all(fleet, NAMESPACE, |status| status["previous"]["graceEndsAt"].is_string());
         let measure = format!("Rollouts of a workload whose {total} targets rotate together");
         self.report.add(&measure, web.restarts() as f64, AtMost(1.0), "");
         drop(operator);
@@ -46,8 +46,8 @@ impl Bench<'_> {
         let (rotations, pods) = (scaled(200), scaled(5000));
         let [empty, crowded] = [("empty", 0), ("crowded", pods)].map(|(namespace, pods)| {
             let operator = self.start_operator(&[NO_CHECKS, "--namespace", namespace]);
-            let targets = self.fleet.fill(namespace, rotations);
-            self.fleet.run_pods(namespace, &targets, pods);
+            let targets = fill(&self.fleet, namespace, rotations);
+            run_pods(&self.fleet, namespace, &targets, pods);
             self.peak_of_a_rotation(&operator, namespace, rotations, pods > 0)
         });
         let measure = format!("Memory that {pods} Pods add to {rotations} rotations of their namespace, MiB");
@@ -66,8 +66,8 @@ impl Bench<'_> {
         total: usize,
         has_pods: bool,
     ) -> f64 {
-        self.fleet.rotate_all(namespace, total);
-        self.fleet.await_all(namespace, |status| match has_pods {
+        rotate_all(&self.fleet, namespace, total);
+        await_all(&self.fleet, namespace, |status| match has_pods {
             true => status["targets"][0]["message"].to_string().contains("are left in"),
             false => status["previous"]["graceEndsAt"].is_string(),
         });
@@ -80,51 +80,49 @@ impl Bench<'_> {
     }
 }
 
-impl Fleet {
-    /// Makes a namespace with this many rotations, and returns their targets once they are delivered.
-    fn fill(&self, namespace: &str, total: usize) -> Vec<String> {
-        let create = |kind: &str, metadata: Value| {
-            self.admin().create(&json!({"apiVersion": "v1", "kind": kind, "metadata": metadata})).ok();
-        };
-        create("Namespace", json!({"name": namespace}));
-        side_by_side("", 0..total, |Member { name, .. }| {
-            create(
-                "ServiceAccount",
-                json!({"namespace": namespace, "name": name, "annotations": {"tokenrotor.dev/rotations": name}}),
-            );
-            self.create_rotation(&Member { namespace: namespace.to_owned(), name: name.clone() }, json!({}));
-        });
-        self.await_all(namespace, |status| status["targets"][0]["state"] == "Delivered");
-        (0..total).map(|index| format!("r{index}-token")).collect()
-    }
+/// Makes a namespace with this many rotations, and returns their targets once they are delivered.
+fn fill(fleet: &Fleet, namespace: &str, total: usize) -> Vec<String> {
+    let create = |kind: &str, metadata: Value| {
+        fleet.admin().create(&json!({"apiVersion": "v1", "kind": kind, "metadata": metadata})).ok();
+    };
+    create("Namespace", json!({"name": namespace}));
+    side_by_side("", 0..total, |Member { name, .. }| {
+        create(
+            "ServiceAccount",
+            json!({"namespace": namespace, "name": name, "annotations": {"tokenrotor.dev/rotations": name}}),
+        );
+        fleet.create_rotation(&Member { namespace: namespace.to_owned(), name: name.clone() }, json!({}));
+    });
+    await_all(fleet, namespace, |status| status["targets"][0]["state"] == "Delivered");
+    (0..total).map(|index| format!("r{index}-token")).collect()
+}
 
-    /// Each is about 5 kB of JSON, as a real Pod is.
-    fn run_pods(&self, namespace: &str, targets: &[String], total: usize) {
-        side_by_side("", 0..total, |Member { name, .. }| {
-            let index = name[1..].parse::<usize>().unwrap() % targets.len();
-            let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": format!("w{index}"), "uid": "1", "controller": true});
-            let metadata =
-                json!({"name": name, "ownerReferences": [owner], "annotations": {"note": "x".repeat(2500)}});
-            run_pod(
-                self.admin(),
-                namespace,
-                &metadata,
-                &pod_spec("r0", token_in_env([targets[index].as_str()])),
-            );
-        });
-    }
+/// Each is about 5 kB of JSON, as a real Pod is.
+fn run_pods(fleet: &Fleet, namespace: &str, targets: &[String], total: usize) {
+    side_by_side("", 0..total, |Member { name, .. }| {
+        let index = name[1..].parse::<usize>().unwrap() % targets.len();
+        let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": format!("w{index}"), "uid": "1", "controller": true});
+        let metadata =
+            json!({"name": name, "ownerReferences": [owner], "annotations": {"note": "x".repeat(2500)}});
+        run_pod(
+            fleet.admin(),
+            namespace,
+            &metadata,
+            &pod_spec("r0", token_in_env([targets[index].as_str()])),
+        );
+    });
+}
 
-    fn rotate_all(&self, namespace: &str, total: usize) {
-        side_by_side("", 0..total, |Member { name, .. }| {
-            self.request(&Member { namespace: namespace.to_owned(), name: name.clone() }, "rotate");
-        });
-    }
+fn rotate_all(fleet: &Fleet, namespace: &str, total: usize) {
+    side_by_side("", 0..total, |Member { name, .. }| {
+        fleet.request(&Member { namespace: namespace.to_owned(), name: name.clone() }, "rotate");
+    });
+}
 
-    fn await_all(&self, namespace: &str, holds: impl Fn(&Value) -> bool) {
-        eventually("every rotation of the namespace", || {
-            let list =
-                self.admin().get(&testbed::path(crate::fleet::API, namespace, "tokenrotations", "")).unwrap();
-            list["items"].as_array().unwrap().iter().all(|rotation| holds(&rotation["status"])).then_some(())
-        });
-    }
+fn await_all(fleet: &Fleet, namespace: &str, holds: impl Fn(&Value) -> bool) {
+    eventually("every rotation of the namespace", || {
+        let list =
+            fleet.admin().get(&testbed::path(crate::fleet::API, namespace, "tokenrotations", "")).unwrap();
+        list["items"].as_array().unwrap().iter().all(|rotation| holds(&rotation["status"])).then_some(())
+    });
 }
