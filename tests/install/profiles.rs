@@ -197,7 +197,9 @@ fn run_a_remote_life_cycle(lab: &Lab<'_>, needs_a_grant: bool) {
     assert_eq!(lab.secret_names(), [""; 0]);
     assert_eq!(lab.kubectl(&["get", "remoteclusters", "--output=name"], "").ok(), "");
 
-    tokenrotor("cluster add prod");
+    // Only the set deletes this rotation. Above, `cluster remove` may be the first to.
+    tokenrotor(&format!("cluster add prod --allow-namespace {}", lab.namespace));
+    eventually("the set's rotation", || lab.rotation("fleet-prod").get());
     let gone = Proxy::start_https(&remote.server.anonymous, &remote.authority);
     gone.refuse_connections();
     let destroyed = json!({"spec": {"server": gone.url, "forgetAfter": "1s"}});
