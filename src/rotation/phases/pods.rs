@@ -67,7 +67,7 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
     restart.or_else(read).or_else(list).map(Step::Pods)
 }
 
-/// Takes in a reply. A failed list backs off like any other step, and does not come here.
+/// Takes in a reply. A failed list changes nothing here: it backs off like any other step.
 pub fn apply(state: &mut State, step: &PodStep, result: Result<PodReply, &Fault>, now: Time) {
     match (step, result) {
         (PodStep::List { namespace, secrets, .. }, Ok(PodReply::Listed(list))) => {
