@@ -34,6 +34,7 @@ controller-manager:
 
 test-faults: ## Break the calls of six scenarios in turn, with the faults that suit each call; `make test` tries a sample
 	ALL_FAULTS=1 cargo test --locked --test faults -- --include-ignored --nocapture
+	cargo test --locked --test e2e -- --ignored sources::
 
 test-consumers: ## Run the real Argo CD, Prometheus and Vault against a remote cluster while their tokens rotate
 	@hack/consumer-tools.sh >/dev/null

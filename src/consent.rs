@@ -39,12 +39,19 @@ pub fn with(list: &str, entry: &str) -> Option<String> {
     (!covers(list, entry)).then(|| [entries(list), vec![entry]].concat().join(","))
 }
 
+/// The list without this entry, if it has it.
+pub fn without(list: &str, entry: &str) -> Option<String> {
+    without_each(list, |listed| listed == entry)
+}
+
 /// The list without a hub's entries, if it has any.
 pub fn without_hub(list: &str, hub: &str) -> Option<String> {
-    let (theirs, others): (Vec<_>, Vec<_>) = entries(list)
-        .into_iter()
-        .partition(|entry| entry.split_once('/').is_some_and(|(name, _)| name == hub));
-    (!theirs.is_empty()).then(|| others.join(","))
+    without_each(list, |entry| entry.split_once('/').is_some_and(|(name, _)| name == hub))
+}
+
+fn without_each(list: &str, is_dropped: impl Fn(&str) -> bool) -> Option<String> {
+    let (dropped, kept): (Vec<_>, Vec<_>) = entries(list).into_iter().partition(|entry| is_dropped(entry));
+    (!dropped.is_empty()).then(|| kept.join(","))
 }
 
 #[cfg(test)]

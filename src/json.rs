@@ -1,7 +1,9 @@
 //! JSON as the API server reads it.
 
-use serde::{Serialize, Serializer, ser::Error};
+use serde::{Serialize, Serializer, de::DeserializeOwned, ser::Error};
 use serde_json::Value;
+
+use crate::api::names::shorten;
 
 /// One step of a JSON patch.
 #[derive(Serialize)]
@@ -15,6 +17,14 @@ pub enum PatchOperation<'a, T> {
 /// Writes the keys in alphabetical order at any depth, as kubectl does.
 pub fn serialize_sorted<S: Serializer>(value: impl Serialize, serializer: S) -> Result<S::Ok, S::Error> {
     serde_json::to_value(value).map_err(S::Error::custom)?.serialize(serializer)
+}
+
+/// Parses the value of the field `place`. An error names the field inside it that is wrong.
+pub fn parse_field<T: DeserializeOwned>(place: &str, value: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let field = format!("{place}.{}", error.path());
+        format!("{}: {}", field.trim_end_matches('.'), shorten(&error.inner().to_string(), 320))
+    })
 }
 
 /// Leaves out each field that is null, at any depth.

@@ -1,7 +1,7 @@
 //! Files that are generated from the source must match it. `make generate` writes them again.
 
 use kube::CustomResourceExt;
-use tokenrotor::api::{RemoteCluster, TokenRotation, TokenRotationSet};
+use tokenrotor::api::{ClusterSource, RemoteCluster, TokenRotation, TokenRotationSet};
 
 fn assert_generated(file: &str, content: &str) {
     let path = testbed::repository(file);
@@ -13,7 +13,7 @@ fn assert_generated(file: &str, content: &str) {
 
 #[test]
 fn the_committed_crds_are_those_of_the_types() {
-    for crd in [TokenRotation::crd(), RemoteCluster::crd(), TokenRotationSet::crd()] {
+    for crd in [TokenRotation::crd(), RemoteCluster::crd(), TokenRotationSet::crd(), ClusterSource::crd()] {
         let (file, yaml) =
             (format!("crds/{}.yaml", crd.spec.names.plural), serde_saphyr::to_string(&crd).unwrap());
         assert_generated(&file, &format!("# Generated from src/api by `make generate`.\n{yaml}"));
@@ -56,10 +56,12 @@ fn the_charts_monitoring_is_that_of_the_component() {
 /// A template, because Helm never upgrades what is in a chart's `crds` directory.
 #[test]
 fn the_charts_crds_are_those_of_the_types_and_outlive_their_release() {
-    let crds = [TokenRotation::crd(), RemoteCluster::crd(), TokenRotationSet::crd()].map(|mut crd| {
-        crd.metadata.annotations = Some([("helm.sh/resource-policy".to_owned(), "keep".to_owned())].into());
-        as_template(&serde_saphyr::to_string(&crd).unwrap())
-    });
+    let crds = [TokenRotation::crd(), RemoteCluster::crd(), TokenRotationSet::crd(), ClusterSource::crd()]
+        .map(|mut crd| {
+            crd.metadata.annotations =
+                Some([("helm.sh/resource-policy".to_owned(), "keep".to_owned())].into());
+            as_template(&serde_saphyr::to_string(&crd).unwrap())
+        });
     assert_template("crd", "src/api", Some(".Values.crd.enabled"), &crds.join("---\n"));
 }
 

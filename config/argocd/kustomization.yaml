@@ -5,7 +5,7 @@ kind: Component
 # ConfigMap that is not applied.
 configMapGenerator:
   - name: tokenrotor-health
-    files: [health.lua, remote-cluster-health.lua, set-health.lua]
+    files: [health.lua, remote-cluster-health.lua, fleet-health.lua]
     options:
       annotations:
         config.kubernetes.io/local-config: "true"
@@ -20,8 +20,10 @@ replacements:
       - select: {kind: ConfigMap, name: argocd-cm}
         fieldPaths: ["data.[resource.customizations.health.tokenrotor.dev_RemoteCluster]"]
         options: {create: true}
-  - source: {name: tokenrotor-health, fieldPath: "data.[set-health.lua]"}
+  - source: {name: tokenrotor-health, fieldPath: "data.[fleet-health.lua]"}
     targets:
       - select: {kind: ConfigMap, name: argocd-cm}
-        fieldPaths: ["data.[resource.customizations.health.tokenrotor.dev_TokenRotationSet]"]
+        fieldPaths:
+          - data.[resource.customizations.health.tokenrotor.dev_TokenRotationSet]
+          - data.[resource.customizations.health.tokenrotor.dev_ClusterSource]
         options: {create: true}

@@ -10,9 +10,9 @@ rules:
   - apiGroups: [tokenrotor.dev]
     resources: [tokenrotations, tokenrotationsets]
     verbs: [get, list, watch]
-  # A RemoteCluster holds no credential. It has no namespace, so only a ClusterRoleBinding grants this.
+  # Neither holds a credential. They have no namespace, so only a ClusterRoleBinding grants this.
   - apiGroups: [tokenrotor.dev]
-    resources: [remoteclusters]
+    resources: [remoteclusters, clustersources]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,4 @@
-//! The `TokenRotation`, `TokenRotationSet` and `RemoteCluster` custom resources.
+//! The `TokenRotation`, `TokenRotationSet`, `RemoteCluster` and `ClusterSource` custom resources.
 //!
 //! Later releases add fields, so the types are `#[non_exhaustive]`: start from a constructor.
 //!
@@ -25,6 +25,7 @@ mod requester;
 mod requests;
 pub(crate) mod rules;
 mod set;
+mod source;
 mod spec;
 mod status;
 
@@ -36,6 +37,7 @@ pub use set::{
     ClusterFailure, RotationTemplate, Stage, StageStatus, TemplateRemote, TokenRotationSet,
     TokenRotationSetSpec, TokenRotationSetStatus,
 };
+pub use source::{ClusterSource, ClusterSourceSpec, ClusterSourceStatus, Grant, KubeconfigSecrets};
 pub use spec::{
     Binding, Endpoint, Format, PushSecretRef, Remote, Target, TokenRotation, TokenRotationSpec, Verification,
     Webhook, WebhookKind, Window,

@@ -19,7 +19,7 @@ pub const FORGOTTEN: &str = "forgetAfter";
 /// On a RemoteCluster: the UIDs of the hub's accounts in clusters that it named before, separated by commas.
 /// Their tokens may still work there, so they are never sent to this one.
 pub const FORMER_ACCOUNTS: &str = "tokenrotor.dev/former-accounts";
-/// On a RemoteCluster, and on each marker that was taken over: when `cluster adopt` ran.
+/// On a RemoteCluster or a source, and on each marker that was taken over: when `cluster adopt` ran.
 pub const ADOPTED_AT: &str = "tokenrotor.dev/adopted-at";
 pub const SET_KIND: &str = "TokenRotationSet";
 /// Holds a set until its rotations are gone.
@@ -30,6 +30,15 @@ pub const SET_LABEL: &str = "tokenrotor.dev/set";
 pub const CLUSTER_LABEL: &str = "tokenrotor.dev/cluster";
 /// On a set's rotation, while the set does not select its cluster.
 pub const ORPHANED_LABEL: &str = "tokenrotor.dev/orphaned";
+pub const SOURCE_KIND: &str = "ClusterSource";
+/// On a RemoteCluster that a source made: the source's name, as a [`label_value`].
+pub const SOURCE_LABEL: &str = "tokenrotor.dev/source";
+/// On such a RemoteCluster: what the source has applied.
+pub const SOURCE_RECORD: &str = "tokenrotor.dev/applied";
+/// On such a RemoteCluster, while its Secret is gone. The time in which it is unreachable then counts.
+pub const SECRET_GONE: &str = "tokenrotor.dev/secret-gone";
+/// The `spec.remote.name` of the credential rotation of each cluster that a source has joined.
+pub const HUB_CREDENTIAL: &str = "hub-credential";
 /// On a Secret that `cluster import` took over: the remote's Secret of the legacy token that it held, until that is retired.
 pub const REPLACED_LEGACY_TOKEN: &str = "tokenrotor.dev/replaced-legacy-token";
 /// Where the manifests install the operator.

@@ -12,6 +12,7 @@ pub const MAX_ANNOTATION_LENGTH: usize = 4096;
 pub const MAX_SERVER_LENGTH: usize = 2048;
 pub const MAX_CA_LENGTH: usize = 64 * 1024;
 pub const MAX_NAMESPACES: usize = 256;
+pub const MAX_GRANTS: usize = 32;
 pub const MAX_STAGES: usize = 8;
 pub const MAX_WINDOWS: usize = 16;
 pub const MAX_CRON_LENGTH: usize = 256;
@@ -32,6 +33,9 @@ pub const CLUSTER_PLACEHOLDER: &str = "{cluster}";
 pub mod message {
     pub const NAME: &str = "must be an object name: lowercase letters, digits, '-' and '.'";
     pub const NAMESPACE: &str = "must be a namespace name: lowercase letters, digits and '-'";
+    pub const NAMESPACED_NAME: &str = "must be NAMESPACE/NAME, such as argocd/argocd";
+    pub const SELECTOR: &str = "each operator must be In or NotIn with values, Exists or DoesNotExist";
+    pub const LABEL_VALUE: &str = "each value must be at most 63 letters, digits, '-', '_' and '.'";
     pub const API_GROUP: &str = "must be an API group such as apps, or \"*\", which the core group needs";
     pub const WEBHOOK: &str = "set webhook together with binding: Webhook, or neither";
     pub const WEBHOOK_DERIVES: &str =
@@ -172,6 +176,10 @@ pub(super) fn name() -> Value {
 
 pub(super) fn namespace() -> Value {
     json!([rule(format!("self.matches('^{LABEL}$')"), message::NAMESPACE)])
+}
+
+pub(super) fn namespaced_name() -> Value {
+    json!([rule(format!("self.matches('^{LABEL}/{LABEL}([.]{LABEL})*$')"), message::NAMESPACED_NAME)])
 }
 
 pub(super) fn api_group() -> Value {

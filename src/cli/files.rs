@@ -18,7 +18,10 @@ use serde_json::{Map, Value};
 use serde_saphyr::{Budget, DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy, budget::BudgetBreach};
 
 use crate::{
-    api::{annotation, names::SET_KIND},
+    api::{
+        annotation,
+        names::{SET_KIND, SOURCE_KIND},
+    },
     text::read_as_utf8,
 };
 
@@ -32,18 +35,14 @@ const MAX_NODES: usize = 2_000_000;
 /// `List` is one document.
 const MAX_DOCUMENT_NODES: usize = 250_000;
 
-/// What is kept of a TokenRotation or a TokenRotationSet.
-pub struct DeclaredRotation {
+/// What is kept of an object of one of our kinds.
+pub struct DeclaredObject {
     pub api_version: String,
     pub metadata: Metadata,
     /// As JSON, which is far smaller than its tree.
     pub spec: Vec<u8>,
-}
-
-/// What is kept of a RemoteCluster.
-pub struct DeclaredCluster {
-    pub name: String,
-    pub hub: String,
+    /// As JSON too. Empty, but for a RemoteCluster.
+    pub labels: Vec<u8>,
 }
 
 /// What is kept of a ServiceAccount.
@@ -68,9 +67,10 @@ impl Metadata {
 /// The objects of one file that matter, in their order.
 #[derive(Default)]
 pub struct Objects {
-    pub rotations: Vec<DeclaredRotation>,
-    pub sets: Vec<DeclaredRotation>,
-    pub clusters: Vec<DeclaredCluster>,
+    pub rotations: Vec<DeclaredObject>,
+    pub sets: Vec<DeclaredObject>,
+    pub sources: Vec<DeclaredObject>,
+    pub clusters: Vec<DeclaredObject>,
     pub accounts: Vec<DeclaredAccount>,
     /// The memory that these take, with those of earlier files.
     kept_bytes: usize,
@@ -87,17 +87,20 @@ impl Objects {
             name: text(&object["metadata"]["name"]),
         };
         match object["kind"].as_str() {
-            Some(kind @ ("TokenRotation" | SET_KIND)) => {
+            Some(kind @ ("TokenRotation" | "RemoteCluster" | SET_KIND | SOURCE_KIND)) => {
                 let (api_version, spec) = (text(&object["apiVersion"]), self.encode(&object["spec"]));
-                let rotation = DeclaredRotation { api_version, metadata: metadata(), spec };
-                self.kept_bytes +=
-                    size_of_val(&rotation) + rotation.api_version.len() + rotation.metadata.len();
-                if kind == SET_KIND { &mut self.sets } else { &mut self.rotations }.push(rotation);
-            }
-            Some("RemoteCluster") => {
-                let cluster = DeclaredCluster { name: metadata().name, hub: text(&object["spec"]["hub"]) };
-                self.kept_bytes += size_of_val(&cluster) + cluster.name.len() + cluster.hub.len();
-                self.clusters.push(cluster);
+                let labels = match kind {
+                    "RemoteCluster" => self.encode(&object["metadata"]["labels"]),
+                    _ => Vec::new(),
+                };
+                let kept = DeclaredObject { api_version, metadata: metadata(), spec, labels };
+                self.kept_bytes += size_of_val(&kept) + kept.api_version.len() + kept.metadata.len();
+                match kind {
+                    "RemoteCluster" => self.clusters.push(kept),
+                    SET_KIND => self.sets.push(kept),
+                    SOURCE_KIND => self.sources.push(kept),
+                    _ => self.rotations.push(kept),
+                }
             }
             Some("ServiceAccount") => {
                 let consent = text(&object["metadata"]["annotations"][annotation::ROTATIONS]);

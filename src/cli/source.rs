@@ -1,4 +1,4 @@
-//! Rotations and sets named on the command line, or read from files before they are applied.
+//! The objects that are named on the command line, or read from files before they are applied.
 
 use std::{
     collections::BTreeMap,
@@ -11,18 +11,18 @@ use serde_json::Value;
 
 use super::{
     filenames,
-    files::{self, DeclaredAccount, DeclaredCluster, DeclaredRotation, Metadata},
+    files::{self, DeclaredAccount, DeclaredObject, Metadata},
     session::{self, Globals},
 };
 use crate::{
     api::{
-        TokenRotationSetSpec, TokenRotationSpec,
-        names::{self, ObjectKey, SET_KIND},
+        ClusterSourceSpec, RemoteCluster, RemoteClusterSpec, TokenRotationSetSpec, TokenRotationSpec,
+        names::{self, ObjectKey, SET_KIND, SOURCE_KIND},
         rules,
     },
     cluster::API_VERSION,
-    hub::set::ValidSet,
-    json::without_nulls,
+    hub::{parse_hub_name, set::ValidSet, source::ValidSource},
+    json::{parse_field, without_nulls},
     rbac::Principal,
     rotation::{Manifest, SetManifest, ValidSpec, checks::preflight::Account},
     workflows::{Error, sets},
@@ -40,7 +40,7 @@ pub struct Source {
     #[arg(value_parser = session::parse_name)]
     pub name: Option<String>,
 
-    /// A YAML or JSON file with rotations or sets, a directory of such files, or - for standard input; other kinds
+    /// A YAML or JSON file with rotations, sets, sources or RemoteClusters, a directory of such files, or - for standard input; other kinds
     /// are passed over. It can be repeated
     #[arg(short, long = "filename", value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -59,6 +59,10 @@ pub struct OperatorIdentity {
     /// Who the operator is on a remote cluster, in the same form [default: tokenrotor-hubs/<hub>]
     #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
     pub remote_operator: Option<Principal>,
+
+    /// For a ClusterSource: where the operator keeps its credentials [default: its ServiceAccount's namespace]
+    #[arg(long, value_name = "NAME", value_parser = names::parse_namespace)]
+    credential_namespace: Option<String>,
 }
 
 /// What a source holds.
@@ -66,8 +70,28 @@ pub struct OperatorIdentity {
 pub struct Declared {
     pub rotations: Vec<Manifest>,
     pub sets: Vec<SetManifest>,
+    pub sources: Vec<ValidSource>,
+    /// By name. One that is invalid matters only to a command that checks it.
+    pub clusters: BTreeMap<String, Result<RemoteCluster, String>>,
+}
+
+impl Declared {
     /// The hub's name on each RemoteCluster in the files.
-    pub hubs: BTreeMap<String, String>,
+    pub fn hubs(&self) -> BTreeMap<String, String> {
+        let valid = self.clusters.iter().filter_map(|(name, cluster)| Some((name, cluster.as_ref().ok()?)));
+        valid.map(|(name, cluster)| (name.clone(), cluster.spec.hub.clone())).collect()
+    }
+}
+
+impl OperatorIdentity {
+    pub fn credential_namespace(&self) -> &str {
+        match (&self.credential_namespace, &self.operator) {
+            (Some(namespace), _) | (None, Principal::ServiceAccount(ObjectKey { namespace, .. })) => {
+                namespace
+            }
+            (None, Principal::User(_)) => names::OPERATOR_NAMESPACE,
+        }
+    }
 }
 
 impl Source {
@@ -100,14 +124,20 @@ impl Source {
             let found = reader.read(path).map_err(|cause| in_file(path, cause))?;
             objects.extend(found.rotations.into_iter().map(|rotation| (path, "TokenRotation", rotation)));
             objects.extend(found.sets.into_iter().map(|set| (path, SET_KIND, set)));
-            let with_a_hub = found.clusters.into_iter().filter(|cluster| names::is_namespace(&cluster.hub));
-            declared.hubs.extend(with_a_hub.map(|DeclaredCluster { name, hub }| (name, hub)));
+            declared
+                .clusters
+                .extend(found.clusters.iter().map(|it| (it.metadata.name.clone(), read_cluster(it))));
+            for source in &found.sources {
+                let invalid =
+                    |cause| in_file(path, format!("{SOURCE_KIND} {}: {cause}", source.metadata.name));
+                declared.sources.push(read_source(source).map_err(invalid)?);
+            }
             accounts.extend(found.accounts);
         }
-        if objects.is_empty() {
+        if objects.is_empty() && declared.sources.is_empty() && declared.clusters.is_empty() {
             let files: Vec<_> = self.files.iter().map(|path| label(path)).collect();
             return Err(Error::failed(format!(
-                "there is no object of kind TokenRotation in {}, and no {SET_KIND}",
+                "there is no object of kind TokenRotation in {}, and no {SET_KIND}, {SOURCE_KIND} or RemoteCluster",
                 files.join(", ")
             )));
         }
@@ -133,7 +163,7 @@ impl Source {
                 return Err(Error::wrong_call(format!("{key} is not in the namespace given with -n")));
             }
             let invalid = |cause| in_file(path, format!("{kind} {key}: {cause}"));
-            let spec = read_spec(&key, &object).map_err(invalid)?;
+            let spec = read_spec(&object, Some(&key.namespace)).map_err(invalid)?;
             let account = |spec: &ValidSpec| by_key.get(&spec.service_account).cloned();
             if kind == SET_KIND {
                 let mut set = read_set(&key, &spec).map_err(invalid)?;
@@ -166,18 +196,18 @@ fn key_of(Metadata { namespace, name }: &Metadata, default_namespace: &str) -> O
     ObjectKey::new(namespace.as_deref().unwrap_or(default_namespace), name)
 }
 
-fn read_spec(key: &ObjectKey, rotation: &DeclaredRotation) -> Result<Value, String> {
+fn read_spec(object: &DeclaredObject, namespace: Option<&str>) -> Result<Value, String> {
     for (holds, field, rule) in [
-        (rotation.api_version == API_VERSION, "apiVersion", &*format!("must be {API_VERSION}")),
-        (names::is_name(&key.name), "metadata.name", rules::message::NAME),
-        (names::is_namespace(&key.namespace), "metadata.namespace", rules::message::NAMESPACE),
+        (object.api_version == API_VERSION, "apiVersion", &*format!("must be {API_VERSION}")),
+        (names::is_name(&object.metadata.name), "metadata.name", rules::message::NAME),
+        (namespace.is_none_or(names::is_namespace), "metadata.namespace", rules::message::NAMESPACE),
     ] {
         if !holds {
             return Err(format!("{field}: {rule}"));
         }
     }
     // As the API server does with `lifetime:` and nothing after it.
-    Ok(without_nulls(serde_json::from_slice(&rotation.spec).map_err(|error| format!("spec: {error}"))?))
+    Ok(without_nulls(serde_json::from_slice(&object.spec).map_err(|error| format!("spec: {error}"))?))
 }
 
 fn read_rotation(key: &ObjectKey, spec: Value) -> Result<ValidSpec, String> {
@@ -192,12 +222,25 @@ fn read_set(key: &ObjectKey, spec: &Value) -> Result<SetManifest, String> {
         template.remove("remote");
         let template = Value::from(template);
         refuse_unknown_fields::<TokenRotationSpec>("spec.template", &template)?;
-        serde_path_to_error::deserialize::<_, TokenRotationSpec>(template).map_err(|error| {
-            let field = format!("spec.template.{}", error.path());
-            format!("{}: {}", field.trim_end_matches('.'), names::shorten(&error.inner().to_string(), 320))
-        })?;
+        parse_field::<TokenRotationSpec>("spec.template", &template)?;
     }
     ValidSet::parse(key, &spec.to_string()).and_then(SetManifest::new)
+}
+
+fn read_source(object: &DeclaredObject) -> Result<ValidSource, String> {
+    let spec = read_spec(object, None)?;
+    refuse_unknown_fields::<ClusterSourceSpec>("spec", &spec)?;
+    ValidSource::parse(&object.metadata.name, &spec)
+}
+
+fn read_cluster(object: &DeclaredObject) -> Result<RemoteCluster, String> {
+    let spec = read_spec(object, None)?;
+    refuse_unknown_fields::<RemoteClusterSpec>("spec", &spec)?;
+    let mut cluster = RemoteCluster::new(&object.metadata.name, parse_field("spec", &spec)?);
+    parse_hub_name(&cluster.spec.hub).map_err(|rule| format!("spec.hub: {rule}"))?;
+    let labels = serde_json::from_slice(&object.labels);
+    cluster.metadata.labels = labels.map_err(|_| "metadata.labels: each value must be text")?;
+    Ok(cluster)
 }
 
 fn refuse_unknown_fields<T: DeserializeOwned>(place: &str, value: &Value) -> Result<(), String> {

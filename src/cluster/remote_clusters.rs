@@ -1,10 +1,26 @@
-//! The operator's writes to a RemoteCluster. Each is conditional, and returns the object as it then is.
+//! The operator's writes to a RemoteCluster or a ClusterSource. Each is conditional.
 
-use kube::core::ObjectMeta;
+use http::Method;
+use kube::{
+    api::{DeleteParams, Preconditions},
+    core::ObjectMeta,
+};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::Cluster;
-use crate::{api::RemoteClusterStatus, fault::Fault};
+use super::{Cluster, rotations::ROOT};
+use crate::{
+    api::{
+        ClusterSourceStatus, RemoteCluster, RemoteClusterStatus,
+        names::{FORCE_REMOVAL, FORGOTTEN},
+    },
+    fault::Fault,
+    hub::source::Source,
+    json::PatchOperation,
+};
+
+/// An older CRD would silently drop a field.
+const WRITE: &str = "fieldManager=tokenrotor&fieldValidation=Strict";
 
 impl Cluster {
     pub async fn write_cluster_status(
@@ -33,9 +49,54 @@ impl Cluster {
         let metadata = json!({"resourceVersion": cluster.resource_version, "annotations": {key: value}});
         self.merge_patch(path(cluster), &json!({"metadata": metadata})).send().await
     }
+
+    pub async fn create_cluster(&self, cluster: &RemoteCluster) -> Result<(), Fault> {
+        self.post(format!("{ROOT}/remoteclusters?{WRITE}"), cluster).send::<IgnoredAny>().await.map(drop)
+    }
+
+    /// Stores its labels, annotations and spec.
+    pub async fn update_cluster(&self, cluster: &RemoteCluster) -> Result<RemoteCluster, Fault> {
+        let RemoteCluster { metadata, spec, .. } = cluster;
+        let patch = (
+            PatchOperation::Replace { path: "/metadata/resourceVersion", value: &metadata.resource_version },
+            PatchOperation::Add { path: "/metadata/labels", value: &metadata.labels },
+            PatchOperation::Add { path: "/metadata/annotations", value: &metadata.annotations },
+            PatchOperation::Replace { path: "/spec", value: spec },
+        );
+        let call = self.call(Method::PATCH, format!("{}?{WRITE}", path(metadata)));
+        call.body("application/json-patch+json", &patch).send().await
+    }
+
+    /// Deletes it, and then marks it as forgotten. The mark alone would let later deletions leave live tokens.
+    pub async fn forget_cluster(&self, cluster: &ObjectMeta) -> Result<(), Fault> {
+        let preconditions = Preconditions { resource_version: cluster.resource_version.clone(), uid: None };
+        let options = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
+        self.call(Method::DELETE, path(cluster))
+            .body("application/json", &options)
+            .send::<IgnoredAny>()
+            .await?;
+        let mark = json!({"metadata": {"uid": cluster.uid, "annotations": {FORCE_REMOVAL: FORGOTTEN}}});
+        match self.merge_patch(path(cluster), &mark).send::<IgnoredAny>().await {
+            Err(fault) if !fault.is_not_found() => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn has_source_crd(&self) -> Result<bool, Fault> {
+        self.serves(super::API_VERSION, "clustersources").await
+    }
+
+    pub async fn write_source_status(
+        &self,
+        source: &Source,
+        status: &ClusterSourceStatus,
+    ) -> Result<(), Fault> {
+        let path = format!("{ROOT}/clustersources/{}", source.name);
+        self.replace_status::<IgnoredAny>(path, Some(&source.version), status).await.map(drop)
+    }
 }
 
 fn path(cluster: &ObjectMeta) -> String {
     let name = cluster.name.as_deref().unwrap_or_default();
-    format!("/apis/tokenrotor.dev/v1alpha1/remoteclusters/{name}")
+    format!("{ROOT}/remoteclusters/{name}")
 }

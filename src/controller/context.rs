@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Options, events::Events, health::Health, memory::Memories, metrics::Metrics, remotes::Remotes,
-    tracker::Tracker,
+    sources::Sources, tracker::Tracker,
 };
 use crate::{
     api::names::ObjectKey,
@@ -22,6 +22,7 @@ pub struct Context {
     /// For the rotations whose tokens are the home cluster's.
     pub local_issuer: Issuer,
     pub remotes: Arc<Remotes>,
+    pub sources: Arc<Sources>,
     pub settings: Settings,
     /// Kept up to date by [`super::policies`], for [`Settings::checks_requesters`].
     pub checks_requesters: AtomicBool,
@@ -41,7 +42,9 @@ impl Context {
         let remotes = Arc::new(Remotes::new(options.credential_namespace(&cluster), options.scopes()));
         let tracker = Arc::new(Tracker::new(options.concurrency.get().into(), remotes.clone()));
         let health = Arc::new(Health::new(options.scopes()));
-        let metrics = Arc::new(Metrics::new(tracker.clone(), remotes.clone(), health.clone(), lease));
+        let sources = Arc::<Sources>::default();
+        let metrics =
+            Arc::new(Metrics::new(tracker.clone(), remotes.clone(), sources.clone(), health.clone(), lease));
         let observer = metrics.clone();
         let cluster = cluster.observed_by(move |method, status| observer.called(method, status));
         let settings = options.settings();
@@ -51,6 +54,7 @@ impl Context {
             local_issuer: Issuer::new(cluster.clone()),
             home: Home::new(cluster, options.public.clone(), settings.check_interval.to_std()?),
             remotes,
+            sources,
             settings,
             checks_requesters: AtomicBool::new(false),
             tracker,

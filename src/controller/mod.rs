@@ -3,8 +3,9 @@
 //! The [`watches`] report changes to the [`tracker`], which keeps the rotations in the [`store`] and wakes
 //! them in the [`scheduler`]. That shares the workers between tenants. A worker makes one [`reconcile`],
 //! whose [`reads`] go through the rotation's [`cache`]. Each of the [`remotes`] has a monitor beside the
-//! workers, and the [`sets`] make rotations for them. With an [`election`], only the leader does any of that, and the others are on [`standby`]. Every
-//! replica serves [`http`], checks the [`policies`], and keeps a [`memory`] of what was revoked.
+//! workers. The [`sources`] join clusters, and the [`sets`] make rotations for them. With an [`election`], only the
+//! leader does any of that, and the others are on [`standby`]. Every replica serves [`http`], checks the
+//! [`policies`], and keeps a [`memory`] of what was revoked.
 
 mod audit;
 pub mod cache;
@@ -17,6 +18,7 @@ mod http;
 mod logging;
 mod memory;
 mod metrics;
+mod mirror;
 mod options;
 mod policies;
 pub mod reads;
@@ -24,6 +26,7 @@ mod reconcile;
 mod remotes;
 mod scheduler;
 mod sets;
+mod sources;
 mod standby;
 mod store;
 mod tenant;
@@ -136,6 +139,7 @@ async fn operate(
     watches::spawn(&mut watches, context, &options.scopes());
     watches.spawn(within(term.cloned(), remotes::run(context.clone())));
     watches.spawn(within(term.cloned(), sets::run(context.clone(), options.scopes())));
+    watches.spawn(within(term.cloned(), sources::run(context.clone())));
     let mut publisher = JoinSet::new();
     let shared = context.clone();
     publisher.spawn(within(term.cloned(), async move {

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::{Address, Hidden, Server, StoredSecret};
 use crate::{
     api::{Format, names::shorten, rules::MAX_SERVER_LENGTH},
+    json::items,
     url::ProxyUrl,
 };
 
@@ -177,6 +178,35 @@ impl Document {
 
     pub fn current_context(&self) -> Option<&str> {
         self.tree["current-context"].as_str()
+    }
+
+    /// That of a kubeconfig's current context, or without one its only connection.
+    pub fn current_connection(&self) -> Option<&Connection> {
+        let first = self.connections.first()?;
+        let Some(current) = self.current_context().filter(|name| !name.is_empty()) else {
+            return (self.connections.len() == 1).then_some(first);
+        };
+        let context = items(&self.tree["contexts"]).find(|context| context["name"] == current)?;
+        let cluster = self.tree.pointer(first.tls.strip_suffix("/cluster")?)?;
+        (cluster["name"] == context["context"]["cluster"]).then_some(first)
+    }
+
+    /// The first setting of a kubeconfig that runs a program, reads a file, or changes who talks to whom.
+    pub fn unusable_setting(&self, connection: &Connection) -> Option<&'static str> {
+        const OF_USER: [&str; 8] = [
+            "exec",
+            "auth-provider",
+            "tokenFile",
+            "client-certificate",
+            "client-key",
+            "username",
+            "password",
+            "as",
+        ];
+        const OF_CLUSTER: [&str; 3] = ["certificate-authority", "proxy-url", "insecure-skip-tls-verify"];
+        let of_user = connection.user.iter().flat_map(|at| OF_USER.map(|name| (at, name)));
+        let mut all = of_user.chain(OF_CLUSTER.map(|name| (&connection.tls, name)));
+        all.find(|(at, name)| self.setting(at, name).is_some()).map(|(_, name)| name)
     }
 
     pub fn server(&self, connection: &Connection) -> Server {

@@ -40,6 +40,12 @@ pub enum NoLogin {
     Unreadable,
     #[error("has a client certificate or a key that is missing, or not in base64")]
     BrokenCertificate,
+    #[error(
+        "has a kubeconfig with {0}, and only an inline CA with an inline token or client certificate is used"
+    )]
+    Setting(&'static str),
+    #[error("has a kubeconfig whose current-context names none of its clusters")]
+    NoContext,
     #[error("has no https server")]
     NotHttps,
     #[error("skips the verification of its server, and a credential is sent to no such server")]
@@ -53,6 +59,16 @@ impl StoredLogin {
     pub fn of_argocd(secret: &StoredSecret) -> Result<Self, NoLogin> {
         let document = Document::read(Kind::ArgoCD, secret, "config").map_err(|_| NoLogin::Unreadable)?;
         Self::of(&document.ok_or(NoLogin::NoCredential)?)
+    }
+
+    /// From a kubeconfig's current context, or its only one. Its other contexts are never used.
+    pub fn of_kubeconfig(secret: &StoredSecret, key: &str) -> Result<Self, NoLogin> {
+        let document = Document::read(Kind::Kubeconfig, secret, key).map_err(|_| NoLogin::Unreadable)?;
+        let document = document.ok_or(NoLogin::NotHttps)?;
+        match document.unusable_setting(document.current_connection().ok_or(NoLogin::NoContext)?) {
+            Some(setting) => Err(NoLogin::Setting(setting)),
+            None => Self::of(&document),
+        }
     }
 
     /// From the document's first connection, which in a kubeconfig is the current context's.

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::identity::is_same_cluster;
 use crate::{
     api::{
-        RemoteCluster, Slot,
+        RemoteCluster,
         names::{HUB_ID, HUBS_NAMESPACE, ObjectKey, RotationNames, is_namespace},
     },
     consent,
@@ -65,10 +65,12 @@ impl HubAccount {
         &self.key.name
     }
 
-    /// The two markers of a rotation whose ServiceAccount is in `namespace` on the remote.
-    pub fn markers_of(&self, rotation: &ObjectKey, namespace: &str) -> [ObjectKey; 2] {
-        let names = RotationNames::remote(rotation, self.name(), namespace, None);
-        Slot::BOTH.map(|slot| names.marker(slot))
+    pub fn hub_id(&self) -> &str {
+        &self.hub_id
+    }
+
+    pub fn principal(&self) -> Principal {
+        Principal::ServiceAccount(self.key.clone())
     }
 
     /// The Secret that the first token is bound to. Both slots may be in use, and they are the operator's.
@@ -104,7 +106,8 @@ impl HubAccount {
         Namespace { metadata, ..Namespace::default() }
     }
 
-    /// The account, consenting to its credential rotation and to those that the stored one consents to.
+    /// The account, consenting to its credential rotation and to those that the stored one consents to. `renewal` is
+    /// what that rotation is known as on the remote.
     pub fn object(&self, renewal: &ObjectKey, stored: Option<&ServiceAccount>) -> ServiceAccount {
         let list = stored.map_or("", consent::of);
         let entry = RotationNames::remote(renewal, self.name(), HUBS_NAMESPACE, None).consent();
@@ -116,10 +119,9 @@ impl HubAccount {
 
     /// The right to read the cluster's ID.
     pub fn grant(&self) -> [Value; 2] {
-        let account = Principal::ServiceAccount(self.key.clone());
         let name = Some("kube-system".to_owned());
         let right = Right { namespace: None, group: "", resource: "namespaces", name, verb: "get" };
-        roles::grant(&roles::remote_prefix(self.name()), None, &[right], &account)
+        roles::grant(&roles::remote_prefix(self.name()), None, &[right], &self.principal())
     }
 
     /// Whether a role or a binding is the account's own, or that of one of its rotations.

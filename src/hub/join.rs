@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::ResourceExt;
 use serde::Deserialize;
 
 use super::{
@@ -11,12 +12,14 @@ use super::{
     identity::is_same_cluster,
     refusal::{Purpose, Refusal},
     remote::ReachedRemote,
+    source::Grant,
 };
 use crate::{
     api::{
         Duration, Remote, RemoteCluster, RemoteClusterSpec, Target, TokenRotationSpec,
-        names::{self, HUBS_NAMESPACE, ObjectKey},
+        names::{self, HUB_CREDENTIAL, HUB_ID, HUBS_NAMESPACE, ObjectKey},
     },
+    consent,
     delivery::StoredSecret,
 };
 
@@ -80,6 +83,7 @@ pub struct Facts {
     /// The names of the hubs that have an account on the remote. Only an adoption needs them.
     pub hubs: Vec<String>,
     pub has_admission_policies: bool,
+    pub is_for_a_source: bool,
 }
 
 /// Part of the spec of the rotation that has the credential rotation's name. The rest may be invalid.
@@ -101,6 +105,8 @@ pub struct Plan {
     pub account: HubAccount,
     pub service_account: ServiceAccount,
     pub is_account_stored: bool,
+    /// The account has it, or is about to be made with it.
+    pub is_hub_id_recorded: bool,
     pub cluster: RemoteCluster,
     /// The RemoteCluster records the ID of another cluster.
     pub has_changed: bool,
@@ -115,10 +121,11 @@ pub struct Plan {
 pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
     let (stored, account) = (facts.stored.as_ref(), &facts.account);
     let (renewal, secret) = (request.renewal(), request.secret(stored));
+    let name_on_remote = has_fixed_name(facts, &renewal).then_some(HUB_CREDENTIAL);
     let stored_labels = facts.stored_renewal.iter().flat_map(|stored| stored.secret_labels.clone());
     let renewal_spec = TokenRotationSpec {
         secret_labels: stored_labels.chain(request.secret_labels.clone()).collect(),
-        ..renewal_spec(&request.name, account, &secret)
+        ..renewal_spec(&request.name, account, &secret, name_on_remote)
     };
     check_cluster(request, facts)?;
     check_account(request, facts)?;
@@ -146,8 +153,10 @@ pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
         name: request.name.clone(),
         mode: request.mode,
         account: account.clone(),
-        service_account: account.object(&renewal, kept_account),
+        service_account: account
+            .object(&renewal.sibling(name_on_remote.unwrap_or(&renewal.name)), kept_account),
         is_account_stored: facts.stored_account.is_some(),
+        is_hub_id_recorded: facts.stored_account.iter().all(|it| it.annotations().contains_key(HUB_ID)),
         cluster: RemoteCluster::new(&request.name, spec),
         has_changed: facts.remote.must_be(stored, Purpose::Join).is_err(),
         secret,
@@ -161,13 +170,31 @@ pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
     })
 }
 
+/// A source gives the credential rotation the same name on every remote. A later `cluster add` keeps that name,
+/// and so the markers, also if this hub has lost the rotation.
+fn has_fixed_name(facts: &Facts, renewal: &ObjectKey) -> bool {
+    let entry = Grant::for_credential(&facts.account, &renewal.namespace).consent(&facts.account);
+    match &facts.stored_renewal {
+        Some(stored) => stored.remote.iter().any(|remote| remote.name.as_deref() == Some(HUB_CREDENTIAL)),
+        None => {
+            facts.is_for_a_source
+                || facts.stored_account.iter().any(|it| consent::covers(consent::of(it), &entry))
+        }
+    }
+}
+
 /// The operator replaces its token sooner where the remote grants less than three days.
-fn renewal_spec(cluster: &str, account: &HubAccount, secret: &ObjectKey) -> TokenRotationSpec {
+fn renewal_spec(
+    cluster: &str,
+    account: &HubAccount,
+    secret: &ObjectKey,
+    name: Option<&str>,
+) -> TokenRotationSpec {
     TokenRotationSpec {
         remote: Some(Remote {
             cluster: cluster.to_owned(),
             namespace: Some(HUBS_NAMESPACE.to_owned()),
-            name: None,
+            name: name.map(str::to_owned),
         }),
         lifetime: Some(LIFETIME),
         rotate_every: Some(Duration::from_secs(DAY)),
@@ -280,6 +307,7 @@ mod tests {
             stored_account: Some(account_of("hub-id")),
             hubs: vec!["east".into()],
             has_admission_policies: true,
+            is_for_a_source: false,
         };
         change(&mut request, &mut facts);
         plan(&request, &facts)

@@ -10,6 +10,8 @@ pub mod leave;
 mod refusal;
 mod remote;
 pub mod set;
+pub mod source;
+mod summary;
 #[cfg(test)]
 pub mod testing;
 

@@ -12,6 +12,8 @@ pub enum Refusal {
     NoSuchCluster { hub: String, name: String },
     #[error("RemoteCluster {name} is being deleted")]
     BeingDeleted { name: String },
+    #[error("ClusterSource {source_name} would join {name} again")]
+    Declared { name: String, source_name: String, secret: ObjectKey },
     #[error("this hub is called {hub_name} on {name}, which cannot be changed")]
     HubRenamed { name: String, hub_name: String },
     #[error(
@@ -77,6 +79,7 @@ impl Refusal {
             Self::NoAdmissionPolicies { .. } | Self::ReservedSecret { .. } => return None,
             Self::NoSuchCluster { .. } => "`tokenrotor cluster list` lists them".into(),
             Self::BeingDeleted { name } => format!("finish that with `tokenrotor cluster remove {name}`"),
+            Self::Declared { secret, .. } => format!("first delete Secret {secret}, or have the source's selector leave it out"),
             Self::HubRenamed { .. } => "leave out --hub, or remove the cluster first".into(),
             Self::OtherCluster { purpose: Purpose::Join, name, .. } => format!(
                 "check --remote-context, or if the cluster was rebuilt, run `tokenrotor cluster add {name} --replace`"

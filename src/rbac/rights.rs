@@ -103,6 +103,28 @@ pub fn for_set<'a>(set: &ObjectKey, spec: impl Into<Requirements<'a>>) -> Vec<Ne
     needs
 }
 
+/// For a source whose Secrets are in `secrets`, and for the credential rotations of its clusters. As for a set, no
+/// right on a Secret can be limited by name.
+pub fn for_source(secrets: &str, credential_namespace: &str) -> Vec<Need> {
+    let credentials = Namespace(credential_namespace);
+    [
+        need(Cycle, "", "secrets", Namespace(secrets), &["get", "list", "watch"]),
+        need(Cycle, "", "secrets", credentials, OWN_SECRET),
+        need(Cycle, "tokenrotor.dev", "tokenrotations", credentials, &["get", "create"]),
+        need(Cycle, "tokenrotor.dev", "remoteclusters", Cluster(None), &["create", "delete"]),
+    ]
+    .concat()
+}
+
+/// For a hub that joins with a token of its own account: to record its ID, and to mint its first token.
+pub fn to_join_unaided(account: &ObjectKey, first_marker: &ObjectKey) -> Vec<Right> {
+    let needs = [
+        need(Cycle, "", "serviceaccounts", Object(account), &["patch"]),
+        need(Cycle, "", "secrets", Object(first_marker), OWN_SECRET),
+    ];
+    needs.concat().into_iter().map(|(right, _)| right).collect()
+}
+
 /// In the cluster that holds the ServiceAccount and the markers.
 pub fn at_issuer<'a>(rotation: RotationNames<'_>, spec: impl Into<Requirements<'a>>) -> Vec<Need> {
     let spec = spec.into();
@@ -125,7 +147,7 @@ pub fn at_issuer<'a>(rotation: RotationNames<'_>, spec: impl Into<Requirements<'
         ));
     }
     if spec.has_own_audience {
-        needs.push(need(Review, "authentication.k8s.io", "tokenreviews", Cluster(None), &["create"]));
+        needs.push(vec![(to_review_tokens(), Review)]);
     }
     needs.concat()
 }
@@ -170,6 +192,16 @@ enum Scope<'a> {
 
 pub fn to_list_pods(namespace: &str) -> Right {
     Right { namespace: Some(namespace.to_owned()), group: "", resource: "pods", name: None, verb: "list" }
+}
+
+pub fn to_review_tokens() -> Right {
+    Right {
+        namespace: None,
+        group: "authentication.k8s.io",
+        resource: "tokenreviews",
+        name: None,
+        verb: "create",
+    }
 }
 
 pub fn on_secret(verb: &'static str, ObjectKey { namespace, name }: ObjectKey) -> Right {

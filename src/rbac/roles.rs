@@ -19,6 +19,7 @@ pub const HOME_PREFIX: &str = "tokenrotor";
 pub const ATTEST_PREFIX: &str = "tokenrotor-attest";
 pub const PODS_PREFIX: &str = "tokenrotor-pods";
 pub const SET_PREFIX: &str = "tokenrotor-set";
+pub const SOURCE_PREFIX: &str = "tokenrotor-source";
 pub const SET_PODS_PREFIX: &str = "tokenrotor-set-pods";
 
 pub fn remote_prefix(hub: &str) -> String {
@@ -59,16 +60,7 @@ pub fn grant(name: &str, namespace: Option<&str>, rights: &[Right], to: &Princip
         kind: kind.to_owned(),
         name: name.to_owned(),
     };
-    let (kind, api_group, namespace_of_subject, subject) = match to {
-        Principal::ServiceAccount(key) => ("ServiceAccount", None, Some(key.namespace.clone()), &key.name),
-        Principal::User(name) => ("User", Some(RBAC.to_owned()), None, name),
-    };
-    let subjects = Some(vec![Subject {
-        kind: kind.to_owned(),
-        api_group,
-        namespace: namespace_of_subject,
-        name: subject.clone(),
-    }]);
+    let subjects = Some(vec![subject(to)]);
     let rules = Some(rules(rights));
     match namespace {
         Some(_) => [
@@ -80,6 +72,14 @@ pub fn grant(name: &str, namespace: Option<&str>, rights: &[Right], to: &Princip
             json!(ClusterRoleBinding { metadata: metadata(), role_ref: role_ref("ClusterRole"), subjects }),
         ],
     }
+}
+
+pub fn subject(principal: &Principal) -> Subject {
+    let (kind, api_group, namespace, name) = match principal {
+        Principal::ServiceAccount(key) => ("ServiceAccount", None, Some(key.namespace.clone()), &key.name),
+        Principal::User(name) => ("User", Some(RBAC.to_owned()), None, name),
+    };
+    Subject { kind: kind.to_owned(), api_group, namespace, name: name.clone() }
 }
 
 /// One rule for all the objects of a resource that need the same verbs.

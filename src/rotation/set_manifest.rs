@@ -60,17 +60,26 @@ fn manifest(
     Ok(Manifest { key, uid: None, spec, account: None, hub: None, status: Default::default() })
 }
 
-/// The sets' ServiceAccounts on a remote. Each also consents to the `rotations` that share it, and to what it
-/// consents to in the files, since the annotation is applied whole.
-pub fn consenting_accounts(sets: &[SetManifest], rotations: &[Manifest]) -> Vec<Value> {
-    let samples = || sets.iter().map(|set| &set.sample);
-    let declared =
-        |sample: &Manifest| sample.account.as_ref().map(|it| it.consent.clone()).unwrap_or_default();
+/// The ServiceAccounts on a remote of a source's `granted` consents and of the sets. Each also consents to the
+/// `rotations` that share it, and to what it consents to in the files, since the annotation is applied whole.
+pub fn consenting_accounts(
+    granted: &[(ObjectKey, String)],
+    sets: &[SetManifest],
+    rotations: &[Manifest],
+) -> Vec<Value> {
+    let manifests = || sets.iter().map(|set| &set.sample).chain(rotations);
+    let accounts =
+        granted.iter().map(|(key, _)| key).chain(sets.iter().map(|set| &set.sample.spec.service_account));
+    let declared = |key: &ObjectKey| {
+        manifests().filter(|it| it.spec.service_account == *key).find_map(|it| it.account.as_ref())
+    };
     let mut lists: BTreeMap<&ObjectKey, String> =
-        samples().map(|sample| (&sample.spec.service_account, declared(sample))).collect();
-    for manifest in samples().chain(rotations).filter(|manifest| manifest.hub.is_some()) {
-        if let Some(list) = lists.get_mut(&manifest.spec.service_account)
-            && let Some(longer) = consent::with(list, &manifest.names().consent())
+        accounts.map(|key| (key, declared(key).map(|it| it.consent.clone()).unwrap_or_default())).collect();
+    let of_manifests = manifests().filter(|it| it.hub.is_some());
+    let of_manifests = of_manifests.map(|it| (it.spec.service_account.clone(), it.names().consent()));
+    for (account, entry) in granted.iter().cloned().chain(of_manifests) {
+        if let Some(list) = lists.get_mut(&account)
+            && let Some(longer) = consent::with(list, &entry)
         {
             *list = longer;
         }

@@ -1,7 +1,8 @@
 //! Reads and changes with the caller's rights. Each change is reported with the cluster that it was made in,
 //! since a workflow may work on two.
 
-use serde::de::DeserializeOwned;
+use futures::future::try_join_all;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::{error::Error, progress::Progress};
@@ -81,6 +82,17 @@ impl<'a> ClusterHandle<'a> {
     pub async fn apply_all(self, objects: &[Value]) -> Result<(), Error> {
         for object in objects {
             self.apply(object).await?;
+        }
+        Ok(())
+    }
+
+    /// Applies those of the objects that do not exist, in their order.
+    pub async fn create_missing(self, objects: &[Value]) -> Result<(), Error> {
+        let names = Vec::from_iter(objects.iter().map(ObjectRef::of));
+        let stored = try_join_all(names.iter().map(|name| self.read::<IgnoredAny>(name))).await?;
+        for ((object, name), _) in objects.iter().zip(&names).zip(stored).filter(|(_, it)| it.is_none()) {
+            self.cluster.apply_object(object).await.map_err(self.cannot(format!("create {name}")))?;
+            self.did(format!("created {name}"));
         }
         Ok(())
     }

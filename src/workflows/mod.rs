@@ -28,6 +28,7 @@ pub mod retire;
 pub mod revoke;
 pub mod session;
 pub mod sets;
+pub mod source;
 pub mod status;
 pub mod stored_tokens;
 pub mod sync;

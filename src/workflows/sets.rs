@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 
 use super::{clusters, error::Error, remote::CallersRemote, session::Session};
 use crate::{
-    api::{RemoteCluster, names::SET_KIND},
-    cluster::{INSTALL_CRDS, missing_crd},
+    api::{
+        RemoteCluster,
+        names::{ObjectKey, SET_KIND},
+    },
+    cluster::{Cluster, INSTALL_CRDS, missing_crd},
     hub,
     rotation::SetManifest,
     text::some_of,
@@ -14,14 +17,15 @@ use crate::{
 pub const GIVE_THE_HUB: &str = "give the hub's name on the remote with --hub";
 
 pub async fn get(session: &Session, name: &str) -> Result<SetManifest, Error> {
-    let key = session.checked_key(name)?;
+    read(&session.cluster, &session.checked_key(name)?).await
+}
+
+pub async fn read(home: &Cluster, key: &ObjectKey) -> Result<SetManifest, Error> {
     let invalid = |cause| Error::failed(format!("{SET_KIND} {key}: {cause}"));
-    match session.cluster.read_set(&key).await? {
+    match home.read_set(key).await? {
         Some(set) => set.spec.and_then(SetManifest::new).map_err(invalid),
-        None if session.cluster.has_set_crd().await? => {
-            Err(Error::failed(format!("there is no {SET_KIND} {key}"))
-                .with_hint("`kubectl get tokenrotationsets -A` lists them"))
-        }
+        None if home.has_set_crd().await? => Err(Error::failed(format!("there is no {SET_KIND} {key}"))
+            .with_hint("`kubectl get tokenrotationsets -A` lists them")),
         None => Err(Error::failed(missing_crd(SET_KIND)).with_hint(INSTALL_CRDS)),
     }
 }

@@ -50,6 +50,7 @@ mod restores;
 mod schema;
 mod sets;
 mod signer;
+mod sources;
 mod sync;
 mod watches;
 mod webhook_callers;

@@ -16,7 +16,7 @@ fn uninstalling_the_chart_leaves_only_the_crds() {
     let left = plane.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/managed-by=Helm", names], "");
     assert_eq!(
         left.ok(),
-        "remoteclusters.tokenrotor.dev tokenrotations.tokenrotor.dev tokenrotationsets.tokenrotor.dev"
+        "clustersources.tokenrotor.dev remoteclusters.tokenrotor.dev tokenrotations.tokenrotor.dev tokenrotationsets.tokenrotor.dev"
     );
 }
 

@@ -322,3 +322,16 @@ tests:
     exp_alerts:
     - exp_labels: {severity: info, policy: tokenrotor-rotations}
       exp_annotations: {summary: The operator cannot tell whether the admission policy tokenrotor-rotations is in force.}
+
+- name: a source alerts only once it stays stalled
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_source_stalled{source="main"}', values: 1x30}
+  - {series: 'tokenrotor_source_stalled{source="edge"}', values: 0x30}
+  alert_rule_test:
+  - {alertname: TokenrotorSourceStalled, eval_time: 14m}
+  - alertname: TokenrotorSourceStalled
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {severity: warning, source: main}
+      exp_annotations: {summary: The ClusterSource main needs a person. Its status says why.}

@@ -131,6 +131,14 @@ spec:
         severity: critical
       annotations:
         summary: The credential for the remote cluster {{ $labels.cluster }} was not replaced, and the hub is locked out when it expires.
+    # A cluster that cannot join has no RemoteCluster, so no other alert tells of it.
+    - alert: TokenrotorSourceStalled
+      expr: max by (source) (tokenrotor_source_stalled) == 1
+      for: 15m
+      labels:
+        severity: warning
+      annotations:
+        summary: The ClusterSource {{ $labels.source }} needs a person. Its status says why.
     # Joined by Pod, since a standby that could not take over is no outage yet.
     - alert: TokenrotorWatchStale
       expr: group by (lease) (tokenrotor_leader == 1 and ignoring (lease) tokenrotor_watch_staleness_seconds > 60)

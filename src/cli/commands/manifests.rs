@@ -3,10 +3,11 @@
 use crate::{cli::output, workflows::Error};
 
 const NAMESPACE: &str = include_str!("../../../config/base/namespace.yaml");
-const CRDS: [&str; 3] = [
+const CRDS: [&str; 4] = [
     include_str!("../../../crds/tokenrotations.yaml"),
     include_str!("../../../crds/remoteclusters.yaml"),
     include_str!("../../../crds/tokenrotationsets.yaml"),
+    include_str!("../../../crds/clustersources.yaml"),
 ];
 const POLICIES: &str = include_str!("../../../config/base/policies.yaml");
 const USER_ROLES: &str = include_str!("../../../config/base/user-roles.yaml");

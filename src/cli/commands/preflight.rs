@@ -39,18 +39,27 @@ pub async fn run(
     globals: &Globals,
     Args { source, set, identity, access, output }: Args,
 ) -> Result<(), Error> {
-    let Declared { rotations: mut manifests, sets, .. } = source.read(globals, set.as_deref()).await?;
+    let Declared { rotations: mut manifests, sets, sources, clusters } =
+        source.read(globals, set.as_deref()).await?;
     let (session, remote) = (globals.connect().await?, access.identify_for_setup(globals).await?);
     let checks = Preflight {
         session: &session,
         operator: &identity.operator,
         remote_operator: identity.remote_operator.as_ref(),
         remote: remote.as_ref(),
+        credential_namespace: identity.credential_namespace(),
+        declared_clusters: &clusters,
     };
     let spinner = Spinner::start();
     // Ctrl-C takes effect between rotations, so that no test token's marker is left.
     let mut interrupts = signal(SignalKind::interrupt()).map_err(Error::failed)?;
     let mut sections = vec![preflight::cluster(&session.cluster).await?];
+    for (name, cluster) in &clusters {
+        sections.push(checks.remote_cluster(name, cluster.as_ref()).await?);
+    }
+    for source in &sources {
+        sections.push(checks.source(source, &sets).await?);
+    }
     for set in &sets {
         let (section, rotation) = checks.set(set).await?;
         sections.push(section);

@@ -12,10 +12,13 @@ use crate::{
         session::{self, Globals},
         source::{Declared, OperatorIdentity, Source},
     },
-    hub::parse_hub_name,
+    hub::{parse_hub_name, source::ValidSource},
     rbac::Principal,
-    rotation::{consenting_accounts, grants},
-    workflows::{self, Error},
+    rotation::{SetManifest, consenting_accounts, grants},
+    workflows::{
+        self, Error,
+        source::manifests::{self, Bundle},
+    },
 };
 
 #[derive(Debug, clap::Args)]
@@ -98,23 +101,34 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         return print(encoding, || objects.iter());
     }
     let mut declared = source.read(globals, followed.set.as_deref()).await?;
-    let has_remote =
-        !declared.sets.is_empty() || declared.rotations.iter().any(|it| it.spec.cluster.is_some());
+    let credentials = identity.credential_namespace();
+    let has_remote = !declared.sources.is_empty()
+        || !declared.sets.is_empty()
+        || declared.rotations.iter().any(|it| it.spec.cluster.is_some());
     if !on_remote {
-        if has_remote {
+        let Declared { rotations, sets, sources, .. } = &declared;
+        if has_remote && sources.is_empty() {
             output::note("a remote rotation also needs rights on its cluster, which --on-remote prints");
+        } else if !has_remote && rotations.is_empty() {
+            output::note("a RemoteCluster by itself needs no grant");
         }
-        let of_rotations =
-            || declared.rotations.iter().flat_map(|it| grants::at_home(it, &identity.operator));
-        let of_sets = || declared.sets.iter().flat_map(|set| set.grants_at_home(&identity.operator));
-        return print(encoding, || of_rotations().chain(of_sets()));
+        let of_rotations = || rotations.iter().flat_map(|it| grants::at_home(it, &identity.operator));
+        let of_sets = || sets.iter().flat_map(|set| set.grants_at_home(&identity.operator));
+        let of_sources =
+            || sources.iter().flat_map(|it| manifests::grants_at_home(it, credentials, &identity.operator));
+        return print(encoding, || of_rotations().chain(of_sets()).chain(of_sources()));
     }
     if !has_remote {
-        return Err(Error::wrong_call("--on-remote needs a rotation with spec.remote, or a set"));
+        return Err(Error::wrong_call("--on-remote needs a rotation with spec.remote, a set or a source"));
     }
+    let (bundle, hub) = match only_source(&mut declared, hub.is_some() || access.is_given())? {
+        Some(source) => (Bundle::of(&source, credentials)?, Some(source.hub)),
+        None => (Bundle::default(), hub),
+    };
     name_the_hub(globals, &access, hub, &mut declared).await?;
     let Declared { rotations, sets, .. } = &declared;
-    if !sets.is_empty() {
+    let accounts = consenting_accounts(&bundle.consents, sets, rotations);
+    if !accounts.is_empty() {
         output::note(
             "each ServiceAccount lists all that it consents to: with `kubectl apply --server-side`, a list that \
              someone else wrote is not replaced",
@@ -125,7 +139,35 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         Some(operator) => grants::on_remote_for(manifest, operator),
     };
     let manifests = || rotations.iter().chain(sets.iter().map(|set| &set.sample));
-    print(encoding, || consenting_accounts(sets, rotations).into_iter().chain(manifests().flat_map(grants)))
+    let ready_made =
+        || [&bundle.for_the_hub, &accounts, &bundle.for_the_grants].into_iter().flatten().cloned();
+    print(encoding, || ready_made().chain(manifests().flat_map(grants)))
+}
+
+/// Takes the source out of the files, and with it the sets: a source's clusters give a set only what a grant names.
+fn only_source(declared: &mut Declared, is_hub_chosen: bool) -> Result<Option<ValidSource>, Error> {
+    let Some(source) = declared.sources.pop() else { return Ok(None) };
+    if !declared.sources.is_empty() {
+        return Err(
+            Error::wrong_call("each ClusterSource has a bundle of its own").with_hint("pass one at a time")
+        );
+    }
+    if is_hub_chosen {
+        return Err(Error::wrong_call(
+            "the ClusterSource has the hub's name, and its bundle fits every remote",
+        )
+        .with_hint("leave out --hub and the remote's context"));
+    }
+    for SetManifest { set, sample } in std::mem::take(&mut declared.sets) {
+        let asked = &sample.spec.service_account;
+        if !source.grants.iter().any(|grant| grant.set == set.key && grant.service_account == *asked) {
+            output::warn(&format!(
+                "no grant gives the set {} its ServiceAccount {asked}, so the bundle does not",
+                set.key
+            ));
+        }
+    }
+    Ok(Some(source))
 }
 
 /// Asks the hub only for what neither `given` nor the files tell. It takes a remote's context to choose among
@@ -134,8 +176,9 @@ async fn name_the_hub(
     globals: &Globals,
     access: &RemoteAccess,
     given: Option<String>,
-    Declared { rotations, sets, hubs }: &mut Declared,
+    declared: &mut Declared,
 ) -> Result<(), Error> {
+    let (hubs, Declared { rotations, sets, .. }) = (declared.hubs(), declared);
     if given.is_some() && access.is_given() {
         return Err(Error::wrong_call("--hub and a remote's context both choose the hub's name")
             .with_hint("pass only one"));

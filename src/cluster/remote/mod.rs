@@ -8,11 +8,14 @@ mod transport;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tokio::time::timeout;
+use tower::ServiceExt;
+
 pub use credential::HubCredential;
 pub(super) use transport::MAX_IDLE_CONNECTIONS;
 
 use self::transport::{Address, Transport};
-use super::{Cluster, Issuer};
+use super::{Cluster, Issuer, client::DEADLINE};
 use crate::{api::RemoteClusterSpec, fault::Fault, url::ProxyUrl};
 
 pub struct RemoteServer {
@@ -20,6 +23,7 @@ pub struct RemoteServer {
     /// the revocation of the one that it began with.
     pub issuer: Issuer,
     anonymous: Transport,
+    proxy: Option<ProxyUrl>,
     in_use: Arc<Mutex<Option<Login>>>,
 }
 
@@ -39,7 +43,8 @@ impl RemoteServer {
             spec.tls_server_name.as_deref(),
         )?;
         let proxy = spec.proxy_url.as_deref().map(ProxyUrl::parse).transpose();
-        let address = address.through(proxy.map_err(|rule| format!("spec.proxyURL {rule}"))?);
+        let proxy = proxy.map_err(|rule| format!("spec.proxyURL {rule}"))?;
+        let address = address.through(proxy.clone());
         let uri = address.uri();
         let anonymous = Transport::anonymous(address).map_err(|error| error.to_string())?;
         let in_use = Arc::<Mutex<Option<Login>>>::default();
@@ -48,7 +53,13 @@ impl RemoteServer {
             lock(&login).as_ref().map_or(&nobody, |login| &login.transport).clone()
         });
         let cluster = Cluster::new(kube::Config::new(uri), own, client_of(&anonymous));
-        Ok(Self { issuer: Issuer::new(cluster), anonymous, in_use })
+        Ok(Self { issuer: Issuer::new(cluster), anonymous, proxy, in_use })
+    }
+
+    /// Whether it is behind a proxy that takes no connection.
+    pub async fn is_proxy_down(&self) -> bool {
+        let Some(proxy) = &self.proxy else { return false };
+        !matches!(timeout(DEADLINE, dial::dialer(None).oneshot(proxy.uri())).await, Ok(Ok(_)))
     }
 
     pub fn in_use(&self) -> Option<Login> {

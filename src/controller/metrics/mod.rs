@@ -17,7 +17,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::{health::Health, remotes::Remotes, tracker::Tracker};
+use super::{health::Health, remotes::Remotes, sources::Sources, tracker::Tracker};
 use crate::{
     api::{Outcome, names::ObjectKey},
     rotation::RotationEvent,
@@ -55,6 +55,7 @@ impl Metrics {
     pub fn new(
         tracker: Arc<Tracker>,
         remotes: Arc<Remotes>,
+        sources: Arc<Sources>,
         health: Arc<Health>,
         lease: Option<&ObjectKey>,
     ) -> Self {
@@ -108,7 +109,7 @@ impl Metrics {
             metrics.policies.clone(),
         );
         let lease = lease.map(ToString::to_string).unwrap_or_default();
-        exported.register_collector(Box::new(state::State { tracker, remotes, health, lease }));
+        exported.register_collector(Box::new(state::State { tracker, remotes, sources, health, lease }));
         metrics
     }
 

@@ -11,11 +11,14 @@ use std::{
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
 use crate::{
-    api::TargetState,
-    api::{Condition, ConditionStatus, Outcome, TokenRotationStatus, names::ObjectKey},
+    api::{
+        ClusterSourceStatus, Condition, ConditionStatus, Outcome, TargetState, TokenRotationStatus,
+        names::ObjectKey,
+    },
     controller::{
         health::Health,
         remotes::{Observation, Remote, Remotes},
+        sources::Sources,
         tracker::Tracker,
     },
     rotation::{Rotation, WarningReason, schedule::Schedule},
@@ -137,9 +140,29 @@ const CLUSTER_GAUGES: [ClusterGauge; 3] = [
     },
 ];
 
+struct SourceGauge {
+    name: &'static str,
+    help: &'static str,
+    value: fn(&ClusterSourceStatus) -> i64,
+}
+
+const SOURCE_GAUGES: [SourceGauge; 2] = [
+    SourceGauge {
+        name: "source_clusters_not_ready",
+        help: "Clusters of the source that have not joined, are out of reach, or lack a grant.",
+        value: |status| status.clusters - status.ready,
+    },
+    SourceGauge {
+        name: "source_stalled",
+        help: "Whether a person has to act for the source or for one of its clusters.",
+        value: |status| status.condition(Condition::STALLED).is_some().into(),
+    },
+];
+
 pub struct State {
     pub tracker: Arc<Tracker>,
     pub remotes: Arc<Remotes>,
+    pub sources: Arc<Sources>,
     pub health: Arc<Health>,
     /// Empty without an election.
     pub lease: String,
@@ -198,6 +221,12 @@ impl Collector for State {
                 if let Some(value) = remote.observation().and_then(|seen| value(&seen, renewal)) {
                     gauge.encode_family(&[("cluster", &remote.name)])?.encode_gauge(&value)?;
                 }
+            }
+        }
+        for SourceGauge { name, help, value } in SOURCE_GAUGES {
+            let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for source in self.sources.all() {
+                gauge.encode_family(&[("source", &source.name)])?.encode_gauge(&value(&source.status))?;
             }
         }
         Ok(())

@@ -43,13 +43,11 @@ pub(super) async fn identify(
             )));
     }
     let Some(joined_hub) = joined_hub.map_err(|fault| explain(&name, &fault))? else { return Ok(id) };
-    let own =
-        context.remotes.hub_id.get_or_try_init(|| context.home.cluster.id()).await.map_err(|fault| {
-            let message =
-                format!("cannot tell whether this is the hub that cluster {name} has joined: {fault}");
-            Reason::of_unread(&fault).because(message)
-        })?;
-    if joined_hub == *own {
+    let own = context.remotes.hub_id(&context.home.cluster).await.map_err(|fault| {
+        let message = format!("cannot tell whether this is the hub that cluster {name} has joined: {fault}");
+        Reason::of_unread(&fault).because(message)
+    })?;
+    if joined_hub == own {
         return Ok(id);
     }
     Err(Reason::HubChanged

@@ -12,7 +12,7 @@ use futures::future::join_all;
 
 use super::{Remote, object::ClusterObject};
 use crate::{
-    api,
+    api::{self, names::SECRET_GONE},
     controller::Context,
     hub::forget::{Absence, Finding},
     rotation::Reason,
@@ -52,10 +52,12 @@ impl Countdown {
     }
 
     /// Takes in the cluster's latest check.
-    pub fn advance(&mut self, context: &Context, remote: &Remote) -> Option<Write> {
+    pub async fn advance(&mut self, context: &Context, remote: &Remote) -> Option<Write> {
         let (object, (finding, _)) = (remote.object(), remote.last_check()?);
         self.0 = match forget_after(&object) {
             Some(_) => {
+                let finding =
+                    if finding == Finding::Unreachable { look_closer(remote).await } else { finding };
                 let all = context.remotes.all();
                 let others = all.iter().filter(|other| other.name != remote.name);
                 self.0.after(finding, others.map(|other| other.last_check()), Instant::now())
@@ -69,20 +71,36 @@ impl Countdown {
         let limit = forget_after(object);
         if object.is_forgotten() {
             return None;
-        } else if limit.is_some_and(|limit| self.0.has_lasted(limit)) {
+        } else if object.is_deleted() && limit.is_some_and(|limit| self.0.has_lasted(limit)) {
             return Some(Write::Forgotten);
         }
         let saved = object.status().and_then(|status| status.unreachable_for).map(to_std).unwrap_or_default();
-        let step = (limit.unwrap_or_default() / SAVES).max(Duration::from_secs(1));
-        let seconds = u32::try_from(self.0.counted().as_secs()).unwrap_or(u32::MAX);
-        (self.0.counted() < saved || self.0.counted() >= saved + step)
+        let limit = limit.unwrap_or_default();
+        let (counted, step) = (self.0.counted().min(limit), (limit / SAVES).max(Duration::from_secs(1)));
+        let seconds = u32::try_from(counted.as_secs()).unwrap_or(u32::MAX);
+        (counted < saved || counted > saved && counted >= limit.min(saved + step))
             .then(|| Write::UnreachableFor((seconds > 0).then_some(api::Duration::from_secs(seconds))))
     }
 }
 
-/// Only a RemoteCluster that has been deleted is ever forgotten.
+/// A cluster is also `Unreachable` while its API server answers with errors, or while its proxy is down. Neither
+/// says that the cluster is gone.
+async fn look_closer(remote: &Remote) -> Finding {
+    let Ok(server) = &remote.server else { return Finding::NotAsked };
+    match tokio::join!(server.issuer.cluster.id(), server.is_proxy_down()) {
+        (_, true) => Finding::NotAsked,
+        (Err(fault), false) if fault.status.is_none_or(|status| (300..400).contains(&status)) => {
+            Finding::Unreachable
+        }
+        _ => Finding::Answered,
+    }
+}
+
+/// Time counts only for a RemoteCluster that has been deleted, or whose source has found its Secret gone. The
+/// source deletes the second kind, once a read has shown that the Secret is still gone.
 fn forget_after(object: &ClusterObject) -> Option<Duration> {
-    object.spec()?.forget_after.filter(|_| object.is_deleted()).map(to_std)
+    let counts = object.is_deleted() || object.annotation(SECRET_GONE).is_some();
+    object.spec()?.forget_after.filter(|_| counts).map(to_std)
 }
 
 fn to_std(duration: api::Duration) -> Duration {
@@ -139,5 +157,10 @@ mod tests {
             write_after(Unreachable, 40, |it| it["metadata"]["deletionTimestamp"] = Value::Null),
             Some(Write::Forgotten)
         );
+        let of_a_source = |it: &mut Value| {
+            it["metadata"]["deletionTimestamp"] = Value::Null;
+            it["metadata"]["annotations"] = json!({SECRET_GONE: "true"});
+        };
+        assert_eq!(write_after(Unreachable, 45, of_a_source), saved(240));
     }
 }

@@ -35,7 +35,9 @@ use crate::{
         RemoteCluster,
         names::{ObjectKey, credential_rotation},
     },
+    cluster::Cluster,
     delivery::StoredSecret,
+    fault::Fault,
     hub,
     rotation::{Problem, Rotation},
 };
@@ -48,7 +50,6 @@ pub struct Remotes {
     /// The namespaces that this operator serves.
     scopes: BTreeSet<Scope>,
     registry: Mutex<Registry>,
-    /// The ID of the home cluster.
     hub_id: OnceCell<String>,
     home_calls: Semaphore,
 }
@@ -91,7 +92,17 @@ impl Remotes {
 
     /// Whether this operator writes the RemoteClusters' status and finalizer.
     fn is_keeper(&self) -> bool {
-        !self.is_shard() || self.scopes.contains(&Some(self.credential_namespace.clone()))
+        self.keepers_scope().is_some()
+    }
+
+    /// The scope that has the credentials' namespace, if this operator serves it.
+    pub fn keepers_scope(&self) -> Option<Scope> {
+        [None, Some(self.credential_namespace.clone())].into_iter().find(|scope| self.scopes.contains(scope))
+    }
+
+    /// The ID of the home cluster.
+    pub async fn hub_id(&self, home: &Cluster) -> Result<&str, Fault> {
+        self.hub_id.get_or_try_init(|| home.id()).await.map(String::as_str)
     }
 
     pub fn look_up(&self, cluster: &str) -> Lookup {

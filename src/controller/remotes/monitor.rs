@@ -184,7 +184,7 @@ impl Monitor<'_> {
     /// A write that fails is made again after the next check.
     async fn count_down(&mut self) {
         let (Context { home, remotes, .. }, object) = (self.context, self.remote.object());
-        match self.countdown.advance(self.context, self.remote) {
+        match self.countdown.advance(self.context, self.remote).await {
             None => {}
             Some(Write::UnreachableFor(unreachable_for)) => {
                 let status =

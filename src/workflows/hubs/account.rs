@@ -2,9 +2,10 @@
 
 use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::Subject};
 use kube::core::ObjectMeta;
+use serde_json::json;
 
 use crate::{
-    api::names::{HUBS_NAMESPACE, ObjectKey},
+    api::names::{HUB_ID, HUBS_NAMESPACE, ObjectKey},
     cluster::ObjectRef,
     consent,
     hub::HubAccount,
@@ -27,6 +28,16 @@ impl HubAccount {
 
     pub async fn read(&self, remote: ClusterHandle<'_>) -> Result<Option<ServiceAccount>, Error> {
         remote.read(&self.object_ref()).await
+    }
+
+    /// Says on the remote that the account is this hub's.
+    pub async fn record_hub_id(&self, remote: ClusterHandle<'_>) -> Result<(), Error> {
+        let (object, patch) =
+            (self.object_ref(), json!({"metadata": {"annotations": {HUB_ID: self.hub_id()}}}));
+        let patched = remote.cluster.patch_object(&object, &patch).await;
+        patched.map_err(remote.cannot(format!("record the hub's ID in {object}")))?;
+        remote.did(format!("recorded the hub's ID in {object}"));
+        Ok(())
     }
 
     /// Deletes the grants that the commands made for it. They are found by their names, since their

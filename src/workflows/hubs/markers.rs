@@ -23,6 +23,28 @@ pub fn of_rotation(account: &HubAccount, rotation: &Rotation) -> Vec<ObjectKey> 
     names.into_iter().flat_map(|names| Slot::BOTH.map(|slot| names.marker(slot))).collect()
 }
 
+/// The same, each with the rotation's key.
+pub fn slots_of(account: &HubAccount, rotation: &Rotation) -> Vec<(ObjectKey, ObjectKey)> {
+    of_rotation(account, rotation).into_iter().map(|marker| (marker, rotation.key().clone())).collect()
+}
+
+/// For a caller with only the hub's own rights, which lists nothing. A marker that it may not read is left out.
+pub async fn read_each(
+    remote: ClusterHandle<'_>,
+    account: &HubAccount,
+    keys: impl Iterator<Item = &ObjectKey>,
+) -> Result<Vec<(ObjectKey, StoredSecret)>, Error> {
+    let mut markers = Vec::new();
+    for key in keys {
+        let found = match remote.cluster.read_secret(key).await {
+            Err(fault) if fault.is_forbidden() => None,
+            found => found.map_err(remote.cannot(format!("read the marker {key}")))?,
+        };
+        markers.extend(found.filter(|it| account.is_marker(key, it)).map(|it| (key.clone(), it)));
+    }
+    Ok(markers)
+}
+
 /// A hub's Secrets on a remote.
 #[derive(Default)]
 pub struct HubSecrets {

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::{
-    api::names::HUBS_NAMESPACE,
+    api::names::{FINALIZER, HUBS_NAMESPACE, ObjectKey},
     cluster::ObjectRef,
     hub::HubAccount,
     workflows::{
@@ -33,9 +33,28 @@ pub async fn is_supported(remote: ClusterHandle<'_>) -> Result<bool, Error> {
 /// Applies it, and waits until it acts: a new policy takes a moment, and a credential must not be older.
 pub async fn install(remote: ClusterHandle<'_>, waiter: Waiter<'_>) -> Result<(), Error> {
     remote.apply_all(&objects()?).await?;
-    let (namespace, name) = (Some(HUBS_NAMESPACE.to_owned()), Some("policy-check".to_owned()));
-    let metadata = ObjectMeta { namespace, name, ..ObjectMeta::default() };
-    let forbidden = &json!(Secret { metadata, ..Secret::default() });
+    await_as_administrator(remote, waiter).await
+}
+
+pub async fn await_as_administrator(remote: ClusterHandle<'_>, waiter: Waiter<'_>) -> Result<(), Error> {
+    await_refusal(remote, ObjectKey::new(HUBS_NAMESPACE, "policy-check"), waiter).await
+}
+
+/// RBAC answers before admission does, so a hub tries the one Secret that it may write.
+pub async fn await_as_hub(
+    remote: ClusterHandle<'_>,
+    hub: &HubAccount,
+    waiter: Waiter<'_>,
+) -> Result<(), Error> {
+    await_refusal(remote, hub.first_marker(), waiter).await
+}
+
+async fn await_refusal(remote: ClusterHandle<'_>, key: ObjectKey, waiter: Waiter<'_>) -> Result<(), Error> {
+    // The policy forbids the finalizer, also on a Secret that is left from an earlier try.
+    let (namespace, name, finalizers) =
+        (Some(key.namespace), Some(key.name), Some(vec![FINALIZER.to_owned()]));
+    let metadata = ObjectMeta { namespace, name, finalizers, ..ObjectMeta::default() };
+    let forbidden = &json!(Secret { metadata, immutable: Some(true), ..Secret::default() });
     let acts = move || async move {
         match remote.cluster.try_object(forbidden).await {
             Err(fault) if fault.message.contains(NAME_IN_REFUSALS) => Ok(Readiness::Done),

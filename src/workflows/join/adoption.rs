@@ -3,25 +3,33 @@
 //! `cluster adopt` only marks them. The operator then gives each token a grace period and a record, also when
 //! its rotation is applied later.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::prepare::Join;
+use super::prepare::{Join, read_ledger};
 use crate::{
     api::{
-        Condition,
+        Condition, Slot,
         names::{ADOPTED_AT, ObjectKey},
     },
     cluster::ObjectRef,
+    delivery::StoredSecret,
     evidence::Note,
+    hub::HubAccount,
     rotation::{Ledger, Rotation},
     time::stamp,
     workflows::{
-        Error, clusters::rotations_of, hubs::markers, new_rotation::rotation_ref, session::Listed,
-        wait::Readiness,
+        ClusterHandle, Error,
+        clusters::rotations_of,
+        hubs::markers,
+        new_rotation::rotation_ref,
+        wait::{Readiness, Waiter},
     },
 };
+
+/// The rotation that each marker's name belongs to.
+pub type Slots = BTreeMap<ObjectKey, ObjectKey>;
 
 #[derive(Default)]
 pub struct Strays(Vec<Stray>);
@@ -34,6 +42,28 @@ struct Stray {
 }
 
 impl Strays {
+    /// The markers are read before the ledgers, so that a sealed one of this hub is always in its ledger.
+    pub async fn among(
+        markers: Vec<(ObjectKey, StoredSecret)>,
+        slots: &Slots,
+        account: &HubAccount,
+        hub: ClusterHandle<'_>,
+    ) -> Result<Self, Error> {
+        let mut strays = Vec::new();
+        for (marker, secret) in markers {
+            let rotation = slots.get(&marker).cloned();
+            let is_known = match &rotation {
+                Some(_) if Note::of(&secret).pending_version.is_some() => true,
+                Some(rotation) => read_ledger(hub, rotation).await?.is_some_and(|it| names(&it, &secret.uid)),
+                None => marker == account.first_marker(),
+            };
+            if !is_known && secret.held_by.is_none() {
+                strays.push(Stray { marker, uid: secret.uid, rotation });
+            }
+        }
+        Ok(Self(strays))
+    }
+
     pub fn without_rotation(&self) -> Vec<ObjectKey> {
         self.0.iter().filter(|stray| stray.rotation.is_none()).map(|stray| stray.marker.clone()).collect()
     }
@@ -41,65 +71,33 @@ impl Strays {
     pub fn rotations(&self) -> Vec<ObjectKey> {
         Vec::from_iter(BTreeSet::from_iter(self.0.iter().filter_map(|stray| stray.rotation.clone())))
     }
-}
 
-fn names(ledger: &Ledger, uid: &str) -> bool {
-    ledger.markers().any(|marker| marker.has_uid(uid))
-        || ledger.history().any(|it| it.marker_uid.as_deref() == Some(uid))
-}
-
-impl Join<'_> {
-    /// The markers are read before the ledgers, so that a sealed one of this hub is always in its ledger.
-    pub(super) async fn find_strays(&self) -> Result<Strays, Error> {
-        let found = markers::list(self.remote, &self.plan.account).await?.markers;
-        let rotations = rotations_of(self.hub, &self.plan.name).await?;
-        let mut slots: Vec<(ObjectKey, &ObjectKey)> = Vec::new();
-        for Listed { rotation, .. } in &rotations {
-            slots.extend(
-                markers::of_rotation(&self.plan.account, rotation)
-                    .into_iter()
-                    .map(|slot| (slot, rotation.key())),
-            );
-        }
-        let renewal = self.plan.account.markers_of(&self.plan.renewal, &self.plan.account.key.namespace);
-        slots.extend(renewal.map(|slot| (slot, &self.plan.renewal)));
-
-        let mut strays = Vec::new();
-        for (marker, secret) in found {
-            let rotation =
-                slots.iter().find(|(slot, _)| *slot == marker).map(|(_, rotation)| (*rotation).clone());
-            let is_known = match &rotation {
-                Some(_) if Note::of(&secret).pending_version.is_some() => true,
-                Some(rotation) => self.read_ledger(rotation).await?.is_some_and(|it| names(&it, &secret.uid)),
-                None => marker == self.plan.account.first_marker(),
-            };
-            if !is_known && secret.held_by.is_none() {
-                strays.push(Stray { marker, uid: secret.uid, rotation });
-            }
-        }
-        Ok(Strays(strays))
+    /// For a rotation that was expected, and that nobody makes.
+    pub fn lose(&mut self, rotation: &ObjectKey) {
+        self.0.iter_mut().for_each(|stray| _ = stray.rotation.take_if(|its| its == rotation));
     }
 
-    pub(super) async fn mark_adopted(&self, strays: &Strays) -> Result<(), Error> {
-        for Stray { marker, uid, .. } in &strays.0 {
+    pub async fn mark_adopted(&self, remote: ClusterHandle<'_>) -> Result<(), Error> {
+        for Stray { marker, uid, .. } in &self.0 {
             // With the UID, it fails if another marker has taken the slot.
-            let patch = json!({"metadata": {"uid": uid, "annotations": {ADOPTED_AT: stamp(self.remote.cluster.now())}}});
-            let marked = self.remote.cluster.patch_object(&ObjectRef::core("Secret", marker), &patch).await;
-            marked.map_err(self.remote.cannot(format!("mark {marker} as adopted")))?;
-            self.remote.did(format!("adopted the marker {marker}"));
+            let patch =
+                json!({"metadata": {"uid": uid, "annotations": {ADOPTED_AT: stamp(remote.cluster.now())}}});
+            let marked = remote.cluster.patch_object(&ObjectRef::core("Secret", marker), &patch).await;
+            marked.map_err(remote.cannot(format!("mark {marker} as adopted")))?;
+            remote.did(format!("adopted the marker {marker}"));
         }
         Ok(())
     }
 
     /// Waits until each rotation has taken its tokens in, and delivered one of its own.
-    pub(super) async fn await_adoption(&self, strays: &Strays) -> Result<(), Error> {
-        for Stray { uid, rotation, marker } in &strays.0 {
+    pub async fn await_adoption(&self, hub: ClusterHandle<'_>, waiter: Waiter<'_>) -> Result<(), Error> {
+        for Stray { uid, rotation, marker } in &self.0 {
             let Some(key) = rotation else { continue };
             let progress = move || async move {
-                let Some(rotation) = self.hub.read::<Rotation>(&rotation_ref(key)).await? else {
+                let Some(rotation) = hub.read::<Rotation>(&rotation_ref(key)).await? else {
                     return Ok(Readiness::Done);
                 };
-                let ledger = self.read_ledger(key).await?.unwrap_or_default();
+                let ledger = read_ledger(hub, key).await?.unwrap_or_default();
                 let stalled = rotation.status.condition(Condition::STALLED);
                 let revisions = ledger.in_use().map(|issued| issued.revision);
                 let published =
@@ -116,9 +114,26 @@ impl Join<'_> {
                 };
                 Ok(progress.stuck_if(stalled.is_some()))
             };
-            self.waiter.until(progress).await?;
+            waiter.until(progress).await?;
         }
         Ok(())
+    }
+}
+
+fn names(ledger: &Ledger, uid: &str) -> bool {
+    ledger.markers().any(|marker| marker.has_uid(uid))
+        || ledger.history().any(|it| it.marker_uid.as_deref() == Some(uid))
+}
+
+impl Join<'_> {
+    pub(super) async fn find_strays(&self) -> Result<Strays, Error> {
+        let (account, renewal) = (&self.plan.account, &self.renewal.manifest);
+        let found = markers::list(self.remote, account).await?.markers;
+        let rotations = rotations_of(self.hub, &self.plan.name).await?;
+        let mut slots: Slots =
+            rotations.iter().flat_map(|it| markers::slots_of(account, &it.rotation)).collect();
+        slots.extend(Slot::BOTH.map(|slot| (renewal.names().marker(slot), renewal.key.clone())));
+        Strays::among(found, &slots, account, self.hub).await
     }
 
     /// For a join that adopts nothing, and that has succeeded whatever this finds.

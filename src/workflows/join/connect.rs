@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::{credential, gateway, prepare::Join};
+use super::{
+    credential, gateway,
+    prepare::{Join, read_ledger},
+};
 use crate::{
     api::{
         Condition, RemoteCluster, RequestKind,
@@ -26,13 +29,8 @@ impl Join<'_> {
     /// Hands out a first token unless the hub has a credential that works, and waits until the operator has
     /// replaced it.
     pub(super) async fn connect(&self) -> Result<(), Error> {
-        let (hub, remote, account) = (self.hub, self.remote, &self.plan.account);
-        let labels = &self.plan.renewal_spec.secret_labels;
-        let (token, is_working) = match self.stored_token().await?.filter(|_| self.plan.is_renewal_stored) {
-            Some(stored) if credential::works(remote, account, stored.clone()).await? => (stored, true),
-            _ => (credential::mint(remote, account, labels).await?, false),
-        };
-        gateway::try_token(remote.cluster, &self.plan.cluster.spec, &token).await?;
+        let (hub, labels) = (self.hub, &self.plan.renewal_spec.secret_labels);
+        let (token, is_working) = self.token_to_start_with().await?;
         // The address changes before the credential, so that a first token never goes to the old address. The
         // same write keeps the old credential from going to the new one.
         let mut cluster = self.plan.cluster.clone();
@@ -73,14 +71,28 @@ impl Join<'_> {
         if is_working {
             return self.waiter.until(|| self.readiness(None)).await;
         }
-
-        credential::store(hub, &self.plan.secret, &self.renewal.manifest.owner(), &token).await?;
-        if self.plan.is_renewal_stored {
-            self.request(RequestKind::Rotate, &self.plan.renewal).await?;
-        } else {
-            hub.apply(&self.renewal.object).await?;
-        }
+        self.hand_over(&token).await?;
         self.waiter.until(|| self.readiness(Some(&token))).await
+    }
+
+    /// The hub's credential if that works, and otherwise a first token. Also says which of the two it is.
+    pub(super) async fn token_to_start_with(&self) -> Result<(Token, bool), Error> {
+        let (remote, account) = (self.remote, &self.plan.account);
+        let (token, is_working) = match self.stored_token().await?.filter(|_| self.plan.is_renewal_stored) {
+            Some(stored) if credential::works(remote, account, stored.clone()).await? => (stored, true),
+            _ => (credential::mint(remote, account, &self.plan.renewal_spec.secret_labels).await?, false),
+        };
+        gateway::try_token(remote.cluster, &self.plan.cluster.spec, &token).await?;
+        Ok((token, is_working))
+    }
+
+    /// Gives the operator a first token, and has the credential rotation replace it.
+    pub(super) async fn hand_over(&self, first: &Token) -> Result<(), Error> {
+        credential::store(self.hub, &self.plan.secret, &self.renewal.manifest.owner(), first).await?;
+        match self.plan.is_renewal_stored {
+            true => self.request(RequestKind::Rotate, &self.plan.renewal).await,
+            false => self.hub.apply(&self.renewal.object).await.map(drop),
+        }
     }
 
     /// The operator watches nothing on a remote, and would notice the deleted markers only at its next check.
@@ -100,9 +112,10 @@ impl Join<'_> {
     }
 
     /// The accounts of the credentials that the operator has, other than the one on this remote.
-    async fn former_accounts(&self) -> Result<Option<String>, Error> {
+    pub(super) async fn former_accounts(&self) -> Result<Option<String>, Error> {
         let own = self.plan.account.read(self.remote).await?.and_then(|account| account.metadata.uid);
-        let in_ledger = self.read_ledger(&self.plan.renewal).await?.and_then(|ledger| ledger.current?.token);
+        let in_ledger =
+            read_ledger(self.hub, &self.plan.renewal).await?.and_then(|ledger| ledger.current?.token);
         let tokens = self.stored_token().await?.into_iter().chain(in_ledger);
         let uids =
             tokens.filter_map(|token| Some(token.claims().kubernetes.serviceaccount.as_ref()?.uid.clone()));
@@ -121,11 +134,11 @@ impl Join<'_> {
         Ok(())
     }
 
-    async fn stored_token(&self) -> Result<Option<Token>, Error> {
+    pub(super) async fn stored_token(&self) -> Result<Option<Token>, Error> {
         Ok(self.hub.read_secret(&self.plan.secret).await?.as_ref().and_then(credential::token_in))
     }
 
-    async fn readiness(&self, first: Option<&Token>) -> Result<Readiness, Error> {
+    pub(super) async fn readiness(&self, first: Option<&Token>) -> Result<Readiness, Error> {
         let (name, renewal) = (cluster_ref(&self.plan.name), rotation_ref(&self.plan.renewal));
         let cluster: Option<RemoteCluster> = self.hub.read(&name).await?;
         let (Some(cluster), Some(rotation)) = (cluster, self.hub.read::<Rotation>(&renewal).await?) else {

@@ -63,10 +63,24 @@ impl<'a> Join<'a> {
     pub(super) fn grants_on_remote(&self) -> Vec<Value> {
         [self.plan.account.grant().to_vec(), grants::on_remote(&self.renewal.manifest)].concat()
     }
+}
 
-    pub(super) async fn read_ledger(&self, rotation: &ObjectKey) -> Result<Option<Ledger>, Error> {
-        Ok(self.hub.read_secret(&rotation.ledger()).await?.and_then(|secret| Ledger::read(&secret).ok()))
+pub(super) async fn read_ledger(
+    hub: ClusterHandle<'_>,
+    rotation: &ObjectKey,
+) -> Result<Option<Ledger>, Error> {
+    Ok(hub.read_secret(&rotation.ledger()).await?.and_then(|secret| Ledger::read(&secret).ok()))
+}
+
+pub(super) async fn read_renewal(
+    hub: ClusterHandle<'_>,
+    key: &ObjectKey,
+) -> Result<Option<StoredSpec>, Error> {
+    #[derive(Deserialize)]
+    struct Stored {
+        spec: StoredSpec,
     }
+    Ok(hub.read::<Stored>(&rotation_ref(key)).await?.map(|stored| stored.spec))
 }
 
 async fn gather(
@@ -74,10 +88,6 @@ async fn gather(
     hub: ClusterHandle<'_>,
     remote: ClusterHandle<'_>,
 ) -> Result<Facts, Error> {
-    #[derive(Deserialize)]
-    struct Stored {
-        spec: StoredSpec,
-    }
     let (stored, other_clusters) = clusters::find_with_others(hub, &request.name).await?;
     let account = HubAccount::of(stored.as_ref(), request.hub_name.as_deref(), hub.id().await?);
     let namespace = ObjectRef::new("v1", "Namespace", None, &request.credential_namespace);
@@ -85,12 +95,13 @@ async fn gather(
         hub: hub.to_string(),
         has_credential_namespace: hub.read::<IgnoredAny>(&namespace).await?.is_some(),
         stored_secret: hub.read_secret(&request.secret(stored.as_ref())).await?,
-        stored_renewal: hub.read::<Stored>(&rotation_ref(&request.renewal())).await?.map(|it| it.spec),
+        stored_renewal: read_renewal(hub, &request.renewal()).await?,
         remote: clusters::identify(remote).await?,
         route: route_of(remote.cluster).await?,
         stored_account: account.read(remote).await?,
         hubs: if request.mode == Mode::Adopt { HubAccount::all_names(remote).await? } else { Vec::new() },
         has_admission_policies: policy::is_supported(remote).await?,
+        is_for_a_source: false,
         stored,
         other_clusters,
         account,

@@ -61,9 +61,9 @@ impl Join<'_> {
             Mode::Adopt => {
                 // The marks come first, since the credential rotation may have no free slot without them.
                 let strays = self.find_strays().await?;
-                self.mark_adopted(&strays).await?;
+                strays.mark_adopted(self.remote).await?;
                 self.set_up(interruption).await?;
-                self.await_adoption(&strays).await?;
+                strays.await_adoption(self.hub, self.waiter).await?;
                 (JoinOutcome::Adopted, strays)
             }
             Mode::Replace => {

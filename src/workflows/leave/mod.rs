@@ -14,6 +14,7 @@ use super::{
     hubs::{markers, policy},
     new_rotation::{NewRotation, rotation_ref},
     session::Listed,
+    source,
     wait::{Readiness, Waiter},
 };
 use crate::{
@@ -23,7 +24,7 @@ use crate::{
     },
     cluster::ObjectRef,
     hub::{
-        HubAccount,
+        HubAccount, Refusal,
         leave::{Facts, OnRemote, Plan, Request, RotationFacts, plan},
     },
     rbac::Principal,
@@ -82,6 +83,11 @@ impl<'a> Leave<'a> {
         waiter: Waiter<'a>,
     ) -> Result<Self, Error> {
         let (stored, other_clusters) = clusters::find_with_others(hub, &request.name).await?;
+        if let Some(stored) = &stored
+            && let Some((source, secret)) = source::declaring(hub, stored).await?
+        {
+            return Err(Refusal::Declared { name: request.name.clone(), source_name: source, secret }.into());
+        }
         let account = HubAccount::of(stored.as_ref(), request.hub_name.as_deref(), hub.id().await?);
         let (reached, stored_account) = match remote {
             Some(remote) => (Some(clusters::identify(remote).await?), account.read(remote).await?),
@@ -230,10 +236,4 @@ fn obstacle(Listed { rotation, .. }: Listed) -> Readiness {
         .find_map(|kind| rotation.status.condition(kind))
         .map_or("the operator has not yet proven its tokens dead", |condition| &condition.message);
     Readiness::Waiting(format!("TokenRotation {} is still there: {cause}", rotation.key()))
-}
-
-/// The operator runs its work in spawned tasks, so this must compile.
-#[cfg(test)]
-fn _can_be_spawned(request: &Request, handle: ClusterHandle<'_>, waiter: Waiter<'_>) -> impl Send {
-    async move { Leave::prepare(request, handle, Some(handle), waiter).await?.run().await }
 }

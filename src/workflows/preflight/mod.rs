@@ -8,13 +8,17 @@ mod remote;
 mod result;
 mod rights;
 mod set;
+mod source;
 mod windows;
+
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 pub use self::result::{Check, CheckResult, Section};
 use super::{error::Error, grade::Grade, remote::CallersRemote, session::Session};
 use crate::{
+    api::RemoteCluster,
     cluster::{Cluster, INSTALL_CRDS, missing_crd},
     rbac::Principal,
     rotation::{Manifest, SetManifest},
@@ -29,12 +33,15 @@ pub struct Preflight<'a> {
     /// Absent if it is the account that `cluster add` made.
     pub remote_operator: Option<&'a Principal>,
     pub remote: Option<&'a CallersRemote>,
+    pub credential_namespace: &'a str,
+    /// The RemoteClusters in the files. Each is judged as it will be once it is applied.
+    pub declared_clusters: &'a BTreeMap<String, Result<RemoteCluster, String>>,
 }
 
 impl Preflight<'_> {
     /// Also returns one of the set's rotations, to be checked like any other.
     pub async fn set(&self, manifest: &SetManifest) -> Result<(Section, Option<Manifest>), Error> {
-        set::check(self.session, manifest, self.operator, self.remote).await
+        set::check(self, manifest).await
     }
 
     /// Do not cancel this: the test mint would leave its marker.
@@ -43,8 +50,7 @@ impl Preflight<'_> {
         let checks = match manifest.spec.cluster.clone() {
             None => check_all(home, &manifest, operator, Some((home, operator))).await?,
             Some(name) => {
-                let (mut checks, issuer) =
-                    remote::check(self.session, &name, &mut manifest, operator, self.remote).await;
+                let (mut checks, issuer) = remote::check(self, &name, &mut manifest).await;
                 let on_remote = self.remote_operator.cloned().or_else(|| manifest.hub_account());
                 checks.extend(check_all(home, &manifest, operator, issuer.zip(on_remote.as_ref())).await?);
                 checks

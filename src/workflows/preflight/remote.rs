@@ -1,31 +1,87 @@
 //! Whether a remote rotation may use its cluster, and whether the caller can look at that cluster.
 
-use super::result::{Check, CheckResult};
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+
+use super::{
+    Preflight,
+    result::{Check, CheckResult, Section},
+};
 use crate::{
     api::{
         Condition, ConditionStatus, RemoteCluster,
         names::{OPERATOR_NAMESPACE, ObjectKey},
     },
-    cluster::Cluster,
+    cluster::{Cluster, HubCredential, RemoteServer},
     hub,
     rbac::Principal,
     rotation::{Manifest, Reason, spec::remote::Link},
-    workflows::{
-        Grade,
-        remote::{self, CallersRemote},
-        session::Session,
-    },
+    workflows::{Error, Grade, clusters, remote, session::Session},
 };
+
+impl Preflight<'_> {
+    /// Checks a RemoteCluster of the files.
+    pub async fn remote_cluster(
+        &self,
+        name: &str,
+        declared: Result<&RemoteCluster, &String>,
+    ) -> Result<Section, Error> {
+        let valid = declared.map_err(Clone::clone).and_then(|it| RemoteServer::new(&it.spec).map(|_| it));
+        let checks = match valid {
+            Err(cause) => vec![CheckResult::new(Check::Cluster, Grade::Failed, cause)],
+            Ok(declared) => match self.read_cluster(name).await {
+                Ok(cluster) => vec![check_reach(name, &cluster), self.check_credential(declared).await?],
+                Err(error) => vec![CheckResult::failed(Check::Cluster, error)],
+            },
+        };
+        Ok(Section { subject: format!("RemoteCluster {name}"), checks })
+    }
+
+    /// The stored RemoteClusters, once the files are applied.
+    pub(super) fn as_declared(&self, stored: Vec<RemoteCluster>) -> impl Iterator<Item = RemoteCluster> {
+        let mut all = BTreeMap::from_iter(stored.into_iter().map(|cluster| (cluster.name_any(), cluster)));
+        for declared in self.declared_clusters.values().flatten() {
+            let cluster = all.entry(declared.name_any()).or_insert_with(|| declared.clone());
+            cluster.spec = declared.spec.clone();
+            cluster.labels_mut().extend(declared.labels().clone());
+        }
+        all.into_values()
+    }
+
+    async fn read_cluster(&self, name: &str) -> Result<RemoteCluster, Error> {
+        let Some(Ok(declared)) = self.declared_clusters.get(name) else {
+            return remote::read_cluster(&self.session.cluster, name).await;
+        };
+        let stored = clusters::find(self.session.handle(), name).await?;
+        Ok(RemoteCluster { spec: declared.spec.clone(), ..stored.unwrap_or_else(|| declared.clone()) })
+    }
+
+    async fn check_credential(&self, cluster: &RemoteCluster) -> Result<CheckResult, Error> {
+        let key = ObjectKey::new(self.credential_namespace, &cluster.spec.credential_secret_name);
+        let flaw = match self.session.cluster.read_secret(&key).await {
+            Ok(secret) => secret.as_ref().ok_or("does not exist").and_then(HubCredential::read).err(),
+            Err(fault) => return CheckResult::not_made(Check::Credential, fault),
+        };
+        Ok(match flaw {
+            None => CheckResult::new(Check::Credential, Grade::Passed, format!("Secret {key} holds one")),
+            Some(flaw) => {
+                CheckResult::new(Check::Credential, Grade::Warning, format!("Secret {key} {flaw}")).with_hint(
+                    format!("`tokenrotor cluster add {}` hands out the first token", cluster.name_any()),
+                )
+            }
+        })
+    }
+}
 
 /// Gives the manifest its hub. Returns the caller's remote too, if that is the rotation's.
 pub async fn check<'a>(
-    session: &Session,
+    preflight: &Preflight<'a>,
     name: &str,
     manifest: &mut Manifest,
-    operator: &Principal,
-    remote: Option<&'a CallersRemote>,
 ) -> (Vec<CheckResult>, Option<&'a Cluster>) {
-    let cluster = match remote::read_cluster(&session.cluster, name).await {
+    let Preflight { session, operator, remote, .. } = *preflight;
+    let cluster = match preflight.read_cluster(name).await {
         Ok(cluster) => cluster,
         Err(error) => return (vec![CheckResult::failed(Check::Cluster, error)], None),
     };
@@ -36,6 +92,8 @@ pub async fn check<'a>(
     let unchecked = format!("the consent, the rights and a test token on {name} are not checked");
     checks.push(match remote.map(|remote| (remote, remote.must_be(name, cluster.recorded_id()))) {
         Some((remote, Ok(()))) => return (checks, Some(&remote.cluster)),
+        Some(_) if cluster.uid().is_none() => CheckResult::new(Check::Remote, Grade::Warning, unchecked)
+            .with_hint("apply the RemoteCluster first, so that the operator records which cluster it is"),
         Some((_, Err(error))) => CheckResult::failed(Check::Remote, error.context(unchecked)),
         None => CheckResult::new(Check::Remote, Grade::Warning, unchecked).with_hint("pass --remote-context"),
     });
@@ -49,6 +107,9 @@ fn check_reach(name: &str, cluster: &RemoteCluster) -> CheckResult {
             (Grade::Passed, format!("the operator reaches {name}"))
         }
         Some(ready) => (Grade::Failed, format!("the operator cannot use {name}: {}", ready.message)),
+        None if cluster.uid().is_none() => {
+            (Grade::Warning, format!("RemoteCluster {name} is not applied yet"))
+        }
         None => (Grade::Warning, format!("the operator has not seen {name} yet: is it running?")),
     };
     CheckResult::new(Check::Cluster, grade, message)

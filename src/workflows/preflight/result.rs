@@ -19,6 +19,9 @@ pub enum Check {
     #[serde(rename = "CRD")]
     Crd,
     Cluster,
+    Credential,
+    Kubeconfigs,
+    Grant,
     Namespace,
     Remote,
     Consent,

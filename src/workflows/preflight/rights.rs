@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::result::{Check, CheckResult};
 use crate::{
     cluster::{Cluster, Subject},
+    hub::source::ValidSource,
     rbac::{
         Principal,
         rights::{self, Need, Right},
@@ -83,6 +84,16 @@ pub async fn check_for_set(
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
     check_with_pods(cluster, set.needs_at_home(), &set.sample, operator).await
+}
+
+pub async fn check_for_source(
+    cluster: &Cluster,
+    source: &ValidSource,
+    credential_namespace: &str,
+    operator: &Principal,
+) -> Result<CheckResult, Error> {
+    let needs = rights::for_source(&source.namespace, credential_namespace);
+    check(cluster, needs, credential_namespace, operator, ("tokenrotor rbac", "--operator")).await
 }
 
 async fn check_with_pods(

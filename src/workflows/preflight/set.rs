@@ -3,6 +3,7 @@
 use kube::ResourceExt;
 
 use super::{
+    Preflight,
     result::{Check, CheckResult, Section},
     rights,
 };
@@ -10,19 +11,17 @@ use crate::{
     api::{RemoteCluster, names::SET_KIND},
     cluster::{INSTALL_CRDS, missing_crd},
     hub,
-    rbac::Principal,
     rotation::{Manifest, SetManifest},
     text::{count, some_of},
-    workflows::{Error, Grade, clusters, remote::CallersRemote, session::Session},
+    workflows::{Error, Grade, clusters},
 };
 
 /// Also returns the rotation to check: the one for `remote`, or else the first.
 pub async fn check(
-    session: &Session,
+    preflight: &Preflight<'_>,
     manifest: &SetManifest,
-    operator: &Principal,
-    remote: Option<&CallersRemote>,
 ) -> Result<(Section, Option<Manifest>), Error> {
+    let Preflight { session, operator, remote, credential_namespace, .. } = *preflight;
     let (home, set) = (&session.cluster, &manifest.set);
     let mut checks = vec![match home.has_set_crd().await? {
         true => CheckResult::new(Check::Crd, Grade::Passed, "installed"),
@@ -30,14 +29,12 @@ pub async fn check(
     }];
     checks.push(rights::check_for_set(home, manifest, operator).await?);
 
-    let credential_namespace = match operator {
-        Principal::ServiceAccount(key) => Some(key.namespace.as_str()),
-        Principal::User(_) => None,
-    };
     let mut selected: Vec<RemoteCluster> = Vec::new();
     match clusters::list(session.handle()).await {
         Ok(all) => {
-            selected.extend(all.into_iter().filter(|cluster| set.selects(cluster, credential_namespace)));
+            selected.extend(
+                preflight.as_declared(all).filter(|cluster| set.selects(cluster, Some(credential_namespace))),
+            );
             checks.push(selection(&selected, &set.key.namespace));
         }
         Err(error) => checks.push(CheckResult::failed(Check::Cluster, error)),

@@ -101,7 +101,7 @@ impl ControlPlane {
 
     pub(crate) fn start_on(port: Port, flags: &[&str]) -> Self {
         let plane = Self::new(port, flags);
-        for resource in ["tokenrotations", "remoteclusters", "tokenrotationsets"] {
+        for resource in ["tokenrotations", "remoteclusters", "tokenrotationsets", "clustersources"] {
             // Not by kubectl, which would make the server build its whole OpenAPI document first.
             let crd = fs::read_to_string(repository(&format!("crds/{resource}.yaml"))).unwrap();
             plane.admin.create(&serde_saphyr::from_str(&crd).unwrap()).ok();

@@ -8,6 +8,7 @@
 
 mod api;
 pub mod argocd;
+pub mod cluster_api;
 mod contexts;
 mod control_plane;
 pub mod deployment;

@@ -41,6 +41,13 @@ rules:
   - apiGroups: [tokenrotor.dev]
     resources: [remoteclusters]
     verbs: [get]
+  # To serve ClusterSources.
+  - apiGroups: [tokenrotor.dev]
+    resources: [clustersources]
+    verbs: [list, watch]
+  - apiGroups: [tokenrotor.dev]
+    resources: [clustersources/status]
+    verbs: [patch]
   # Its UID tells this hub from a restored clone.
   - apiGroups: [""]
     resources: [namespaces]

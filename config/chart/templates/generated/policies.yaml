@@ -13,7 +13,7 @@ spec:
     resourceRules:
       - apiGroups: [tokenrotor.dev]
         apiVersions: ["*"]
-        resources: [tokenrotations, tokenrotationsets, tokenrotationsets/status, remoteclusters]
+        resources: [tokenrotations, tokenrotationsets, tokenrotationsets/status, remoteclusters, clustersources]
         operations: [CREATE, UPDATE]
   matchConditions:
     # Requests, finalizers and suspending give nobody a token, so they need only the right to patch.
@@ -29,7 +29,7 @@ spec:
   variables:
     # A set counts as a remote rotation. The operator is judged too, for each rotation that it makes for a set.
     - name: isRotation
-      expression: request.resource.resource != 'remoteclusters'
+      expression: request.resource.resource.startsWith('tokenrotation')
     - name: isRemote
       expression: request.resource.resource == 'tokenrotationsets' || has(object.spec.remote)
     # The operator's --credential-namespace, which by default is that of its Pod.
@@ -59,12 +59,21 @@ spec:
       reason: Forbidden
     # The operator sends that Secret's credential to the address that the author chose.
     - expression: >-
-        variables.isRotation
+        request.resource.resource != 'remoteclusters'
         || authorizer.group('').resource('secrets').namespace(variables.credentialNamespace)
         .name(object.spec.credentialSecretName).check('get').allowed()
       messageExpression: >-
         'to create or change this RemoteCluster you need the right to get the secret '
         + variables.credentialNamespace + '/' + object.spec.credentialSecretName
+      reason: Forbidden
+    # The operator acts with each kubeconfig in the first namespace, and keeps the credentials in the second.
+    - expression: >-
+        request.resource.resource != 'clustersources'
+        || [object.spec.secrets.namespace, variables.credentialNamespace].all(place,
+          authorizer.group('').resource('secrets').namespace(place).check('list').allowed())
+      messageExpression: >-
+        'to create or change this ClusterSource you need the right to list secrets in '
+        + object.spec.secrets.namespace + ' and in ' + variables.credentialNamespace
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,4 +1,4 @@
-//! `tokenrotor cluster add` and `cluster adopt`
+//! `tokenrotor cluster add`, and `cluster adopt` with a remote's context
 
 use std::io::{self, IsTerminal};
 
@@ -33,6 +33,10 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("document").args(["part", "encoding"]))]
 pub struct Args {
+    /// The cluster's name on this hub
+    #[arg(value_parser = parse_cluster_name)]
+    name: String,
+
     /// First revoke the hub's credential and every token minted with it, as after a theft; also to accept
     /// another cluster under this name
     #[arg(long, conflicts_with = "part")]
@@ -51,10 +55,6 @@ pub struct Args {
 
 #[derive(Debug, clap::Args)]
 pub struct JoinArgs {
-    /// The cluster's name on this hub
-    #[arg(value_parser = parse_cluster_name)]
-    name: String,
-
     /// A namespace whose rotations may use the cluster, or '*'; those allowed before stay
     #[arg(long = "allow-namespace", value_name = "NAME", value_delimiter = ',', value_parser = parse_allowed)]
     allowed_namespaces: Vec<String>,
@@ -72,40 +72,50 @@ pub struct JoinArgs {
     labels: Vec<(String, String)>,
 
     #[command(flatten)]
-    install: CredentialNamespace,
+    pub install: CredentialNamespace,
 
     /// The operator's ServiceAccount as NAMESPACE/NAME, or its user name [default: tokenrotor in its namespace]
     #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
     operator: Option<Principal>,
 
     #[command(flatten)]
-    wait: WaitArgs,
+    pub wait: WaitArgs,
 
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
 
     #[command(flatten)]
-    remote: RemoteAccess,
+    pub remote: RemoteAccess,
 
     #[command(flatten)]
     address: Address,
+}
+
+impl JoinArgs {
+    pub fn describes_the_cluster(&self) -> bool {
+        !self.allowed_namespaces.is_empty()
+            || !self.labels.is_empty()
+            || self.hub.is_some()
+            || self.auth_cache_ttl.is_some()
+            || self.address != Address::default()
+    }
 }
 
 fn parse_allowed(text: &str) -> Result<String, &'static str> {
     if text.trim() == "*" { Ok("*".to_owned()) } else { names::parse_namespace(text) }
 }
 
-pub async fn run(globals: &Globals, Args { replace, yes, export, join: args }: Args) -> Result<(), Error> {
-    let must_ask = replace && !yes && io::stdin().is_terminal();
-    join(globals, args, if replace { Mode::Replace } else { Mode::Add }, export.part, must_ask).await
-}
-
-pub async fn adopt(globals: &Globals, args: JoinArgs) -> Result<(), Error> {
-    join(globals, args, Mode::Adopt, None, false).await
-}
-
-async fn join(
+pub async fn run(
     globals: &Globals,
+    Args { name, replace, yes, export, join: args }: Args,
+) -> Result<(), Error> {
+    let must_ask = replace && !yes && io::stdin().is_terminal();
+    join(globals, name, args, if replace { Mode::Replace } else { Mode::Add }, export.part, must_ask).await
+}
+
+pub async fn join(
+    globals: &Globals,
+    name: String,
     args: JoinArgs,
     mode: Mode,
     export: Option<Part>,
@@ -117,7 +127,7 @@ async fn join(
     let (hub, progress) = (globals.connect().await?.cluster, progress::for_output(&args.output));
     let (hub, remote) = (ClusterHandle::hub(&hub, &*progress), ClusterHandle::remote(&remote, &*progress));
     let request = Request {
-        name: args.name,
+        name,
         mode,
         hub_name: args.hub,
         allowed_namespaces: args.allowed_namespaces,

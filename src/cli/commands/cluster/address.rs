@@ -11,7 +11,7 @@ use crate::{
     workflows::Error,
 };
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Address")]
 pub struct Address {
     /// Where the hub reaches the remote [default: as in your kubeconfig]

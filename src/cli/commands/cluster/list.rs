@@ -5,14 +5,15 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    api::{ConditionStatus, RemoteCluster},
+    api::{Condition, ConditionStatus, RemoteCluster, names::SOURCE_KIND},
     cli::{
         commands::status::coloured,
         output::{self, Grade, List, Output, Styled, Terminal, cell, header, relative, some_of},
         session::Globals,
     },
+    hub::source::Source,
     time::Time,
-    workflows::{ClusterHandle, Error, clusters},
+    workflows::{ClusterHandle, Error, clusters, source},
 };
 
 #[derive(Debug, clap::Args)]
@@ -33,14 +34,22 @@ pub async fn run(globals: &Globals, Args { check, output }: Args) -> Result<(), 
     }
     let clusters =
         items.iter().map(RemoteCluster::deserialize).collect::<Result<Vec<_>, _>>().map_err(Error::failed)?;
+    let sources = match source::list(ClusterHandle::hub(&hub, &Terminal)).await {
+        Err(error) if !check => {
+            output::warn(&error.to_string());
+            Vec::new()
+        }
+        sources => sources?,
+    };
+    let troubles = troubles(&clusters, &sources, hub.now());
     output.print(&List::of(&items), || {
         if clusters.is_empty() {
-            output::note("there are no remote clusters: `tokenrotor cluster add` adds one");
-            return Styled::default();
+            output::note(
+                "there are no remote clusters: `tokenrotor cluster add` or a ClusterSource adds one",
+            );
         }
-        overview(&clusters, hub.now())
+        overview(&clusters, &troubles, hub.now())
     })?;
-    let troubles = Vec::from_iter(clusters.iter().filter_map(|cluster| trouble(cluster, hub.now())));
     if check && output.encoding.is_some() {
         troubles.iter().for_each(|(_, trouble)| output::warn(trouble));
     }
@@ -58,6 +67,22 @@ fn readiness(cluster: &RemoteCluster, now: Time) -> ConditionStatus {
 
 fn expired_at(cluster: &RemoteCluster, now: Time) -> Option<Time> {
     cluster.status.as_ref()?.credential_expires_at.filter(|expiry| *expiry <= now)
+}
+
+/// A cluster that a source cannot join has no RemoteCluster, so only that source tells of it.
+fn troubles(clusters: &[RemoteCluster], sources: &[Source], now: Time) -> Vec<(Grade, String)> {
+    let of_a_source = |Source { name, status, .. }: &Source| {
+        let (grade, fault) = match status.condition(Condition::STALLED) {
+            Some(stalled) => (Grade::Failed, stalled),
+            None => (
+                Grade::Warning,
+                status.condition(Condition::READY).filter(|it| it.status != ConditionStatus::True)?,
+            ),
+        };
+        Some((grade, format!("{SOURCE_KIND} {name}: {}: {}", fault.reason, fault.message)))
+    };
+    let of_clusters = clusters.iter().filter_map(|cluster| trouble(cluster, now));
+    of_clusters.chain(sources.iter().filter_map(of_a_source)).collect()
 }
 
 /// Why a cluster needs a person.
@@ -89,7 +114,7 @@ fn trouble(cluster: &RemoteCluster, now: Time) -> Option<(Grade, String)> {
     Some((grade, format!("{name}: {text}")))
 }
 
-fn overview(clusters: &[RemoteCluster], now: Time) -> Styled {
+fn overview(clusters: &[RemoteCluster], troubles: &[(Grade, String)], now: Time) -> Styled {
     let titles = header(["NAME", "READY", "SERVER", "VERSION", "CREDENTIAL EXPIRES", "HUB", "NAMESPACES"]);
     let row = |cluster: &RemoteCluster| {
         let (spec, status) = (&cluster.spec, cluster.status.clone().unwrap_or_default());
@@ -104,9 +129,12 @@ fn overview(clusters: &[RemoteCluster], now: Time) -> Styled {
         ]
     };
     let table = Styled::table([titles].into_iter().chain(clusters.iter().map(row)));
-    let troubles = clusters.iter().filter_map(|cluster| trouble(cluster, now));
-    let notes: Styled = troubles.map(|(grade, trouble)| grade.line(&trouble)).collect();
-    if notes.is_empty() { table } else { table + Styled::line("") + notes }
+    let notes: Styled = troubles.iter().map(|(grade, trouble)| grade.line(trouble)).collect();
+    match (clusters.is_empty(), notes.is_empty()) {
+        (true, _) => notes,
+        (false, true) => table,
+        (false, false) => table + Styled::line("") + notes,
+    }
 }
 
 #[cfg(test)]
@@ -144,7 +172,8 @@ mod tests {
             deleted(cluster("pruned", 1, "True", "2030-01-31T00:00:00Z"), None),
             deleted(cluster("gone", 1, "False", "2030-01-31T00:00:00Z"), "3h".parse().ok()),
         ];
-        let screen = overview(&clusters, "2030-01-02T00:00:00Z".parse().unwrap()).to_string();
+        let now = "2030-01-02T00:00:00Z".parse().unwrap();
+        let screen = overview(&clusters, &troubles(&clusters, &[], now), now).to_string();
         insta::assert_snapshot!(anstream::adapter::strip_str(&screen));
     }
 }

@@ -2,6 +2,7 @@
 
 mod add;
 mod address;
+mod adopt;
 mod import;
 mod list;
 mod remove;
@@ -21,9 +22,10 @@ Examples:
     /// Take a cluster over after this hub was restored or rebuilt, and cut off no consumer
     #[command(after_help = "\
 Examples:
+  tokenrotor cluster adopt --all                                  the clusters of the ClusterSources
   tokenrotor cluster adopt prod --remote-context prod
   tokenrotor cluster adopt prod --remote-context prod --hub ops   the RemoteCluster is lost too")]
-    Adopt(Box<add::JoinArgs>),
+    Adopt(Box<adopt::Args>),
 
     /// Join each cluster that Argo CD stores a credential for, and give it a rotating token
     #[command(after_help = "\
@@ -50,7 +52,7 @@ Examples:
 pub async fn run(globals: &Globals, command: Command) -> Result<(), Error> {
     match command {
         Command::Add(args) => add::run(globals, *args).await,
-        Command::Adopt(args) => add::adopt(globals, *args).await,
+        Command::Adopt(args) => adopt::run(globals, *args).await,
         Command::Import(args) => import::run(globals, args).await,
         Command::List(args) => list::run(globals, args).await,
         Command::Remove(args) => remove::run(globals, args).await,

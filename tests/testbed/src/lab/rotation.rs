@@ -6,7 +6,7 @@ use super::{condition, retired, unique};
 use crate::{Api, eventually};
 
 pub struct Rotation<'a> {
-    pub(super) admin: &'a Api,
+    pub admin: &'a Api,
     pub path: String,
 }
 

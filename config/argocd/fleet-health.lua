@@ -1,4 +1,4 @@
--- The health of a TokenRotationSet, for Argo CD.
+-- The health of a TokenRotationSet or a ClusterSource, for Argo CD.
 local status = obj.status or {}
 if status.observedGeneration ~= obj.metadata.generation then
   return { status = "Progressing", message = "waiting for the operator" }

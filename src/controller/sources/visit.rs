@@ -1,0 +1,112 @@
+//! What the visits of all sources share: their turns, and the clusters that are being worked on.
+
+use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+
+use chrono::TimeDelta;
+use tokio::sync::Semaphore;
+
+use super::lock;
+use crate::{
+    api::RemoteCluster,
+    cluster::Cluster,
+    controller::Context,
+    hub::{
+        HubAccount,
+        source::{Obstacle, Reason, Source},
+    },
+    workflows::{
+        Progress,
+        source::{Fleet, Visit},
+    },
+};
+
+/// A join mostly waits for its remote. More of them would only crowd the hub's API server, and delay a `revoke`.
+pub const AT_ONCE: usize = 48;
+
+/// The longest pause between two tries, and the least silence after which a cluster's name can pass to another.
+pub fn patience(context: &Context) -> Duration {
+    const LONGEST: Duration = Duration::from_secs(60);
+    context.settings.check_interval.to_std().map_or(LONGEST, |interval| interval.min(LONGEST))
+}
+
+pub struct Visits<'a> {
+    context: &'a Context,
+    turns: Semaphore,
+    /// By cluster. One that is joining has the hub's name and the cluster's ID.
+    under_way: Mutex<BTreeMap<String, Option<(String, String)>>>,
+}
+
+impl<'a> Visits<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        Self { context, turns: Semaphore::new(AT_ONCE), under_way: Mutex::default() }
+    }
+
+    pub async fn make(&self, source: &Source, name: &str) -> Result<(), Obstacle> {
+        let Context { home, remotes, .. } = self.context;
+        let source = source.spec.as_ref().map_err(|cause| Reason::InvalidSpec.because(cause))?;
+        let _turn = self.turns.acquire().await;
+        let hub_id = remotes.hub_id(&home.cluster).await;
+        let hub_id = hub_id.map_err(|fault| Obstacle::of_call("read the hub's own kube-system", &fault))?;
+        if lock(&self.under_way).contains_key(name) {
+            return Err(Reason::JoinFailed.because("another source has a cluster of this name"));
+        }
+        lock(&self.under_way).insert(name.to_owned(), None);
+        let visit = Visit {
+            source,
+            name,
+            home: &home.cluster,
+            account: HubAccount::new(Some(&source.hub), hub_id.to_owned()),
+            credential_namespace: remotes.credential_namespace(),
+            least_silence: TimeDelta::from_std(patience(self.context)).unwrap_or_default(),
+            fleet: self,
+            progress: &Log { source: &source.name, cluster: name },
+        };
+        // Boxed, so that a visit which waits for its turn takes no room.
+        let result = Box::pin(visit.run()).await;
+        lock(&self.under_way).remove(name);
+        result
+    }
+}
+
+impl Fleet for Visits<'_> {
+    fn aliases(&self, name: &str, id: &str) -> Vec<RemoteCluster> {
+        let all = self.context.remotes.listed().into_iter().flatten().flatten();
+        let aliases =
+            all.filter(|it| it.recorded_id() == Some(id) && it.metadata.name.as_deref() != Some(name));
+        aliases.map(|alias| RemoteCluster::clone(&alias)).collect()
+    }
+
+    fn reserve(&self, name: &str, hub: &str, id: &str) -> Result<(), String> {
+        let (mut under_way, account) = (lock(&self.under_way), Some((hub.to_owned(), id.to_owned())));
+        if let Some((other, _)) = under_way.iter().find(|(other, its)| *other != name && **its == account) {
+            return Err(other.clone());
+        }
+        under_way.insert(name.to_owned(), account);
+        Ok(())
+    }
+
+    fn connection(&self, name: &str) -> Option<Cluster> {
+        self.context.remotes.look_up(name).issuer().map(|issuer| issuer.cluster.clone())
+    }
+}
+
+struct Log<'a> {
+    source: &'a str,
+    cluster: &'a str,
+}
+
+impl Progress for Log<'_> {
+    fn did(&self, place: &str, what: &str) {
+        self.note(&format!("on {place}: {what}"));
+    }
+
+    fn warn(&self, text: &str) {
+        tracing::warn!(source = self.source, cluster = self.cluster, "{text}");
+    }
+
+    fn note(&self, text: &str) {
+        tracing::info!(source = self.source, cluster = self.cluster, "{text}");
+    }
+
+    fn waiting(&self, _: Option<&str>) {}
+}

@@ -1,0 +1,198 @@
+//! The join that the operator makes for a ClusterSource. It has the plan and the first token of `cluster add`, and
+//! applies only what is missing. Once a cluster has a RemoteCluster, the hub's account and its rights are never put
+//! back: to delete them is how the remote's owner shuts the hub out.
+
+use serde_json::json;
+use tokio::try_join;
+
+use super::{
+    credential,
+    prepare::{Join, read_renewal},
+};
+use crate::{
+    api::{RemoteCluster, names::FORMER_ACCOUNTS},
+    cluster::ObjectRef,
+    consent,
+    hub::{
+        HubAccount, ReachedRemote, Refusal,
+        address::{CallersRoute, Overrides},
+        join::{Facts, Mode, Request, plan},
+        source::{Grant, Obstacle, Reason, for_own_audiences},
+    },
+    token::Token,
+    workflows::{
+        ClusterHandle, Error,
+        hubs::policy,
+        new_rotation::NewRotation,
+        wait::{Readiness, Waiter},
+    },
+};
+
+/// A cluster of a source, and what the operator knows of it without a list.
+pub struct Declared<'a> {
+    pub name: &'a str,
+    pub id: &'a str,
+    pub route: CallersRoute,
+    pub account: &'a HubAccount,
+    /// The kubeconfig has only a token of `account`, so a provisioner has set the remote up.
+    pub is_provisioned: bool,
+    pub stored: Option<&'a RemoteCluster>,
+    /// The other RemoteClusters that have this ID.
+    pub aliases: Vec<RemoteCluster>,
+    pub credential_namespace: &'a str,
+}
+
+impl<'a> Join<'a> {
+    pub async fn prepare_for_source(
+        declared: Declared<'_>,
+        hub: ClusterHandle<'a>,
+        remote: ClusterHandle<'a>,
+        waiter: Waiter<'a>,
+    ) -> Result<Self, Obstacle> {
+        let Declared { name, id, route, account, is_provisioned, stored, aliases, credential_namespace } =
+            declared;
+        let request = Request {
+            name: name.to_owned(),
+            mode: Mode::Add,
+            hub_name: Some(account.name().to_owned()),
+            allowed_namespaces: Vec::new(),
+            auth_cache_ttl: None,
+            credential_namespace: credential_namespace.to_owned(),
+            secret_labels: Default::default(),
+            address: Overrides::default(),
+        };
+        let (secret, renewal) = (request.secret(stored), request.renewal());
+        let has_policies = async { Ok(is_provisioned || policy::is_supported(remote).await?) };
+        let (stored_secret, stored_renewal, stored_account, has_admission_policies) = try_join!(
+            hub.read_secret(&secret),
+            read_renewal(hub, &renewal),
+            account.read(remote),
+            has_policies
+        )?;
+
+        let entry = Grant::for_credential(account, credential_namespace).consent(account);
+        let consents = stored_account.as_ref().is_some_and(|it| consent::covers(consent::of(it), &entry));
+        if !consents && (stored.is_some() || is_provisioned) {
+            return Err(Reason::ConsentWithdrawn.because(format!(
+                "on {remote}, {} is gone or does not consent to {entry}: if the hub is to have that cluster, apply \
+                 the output of `tokenrotor rbac --on-remote` there",
+                account.object_ref(),
+            )));
+        }
+        let facts = Facts {
+            hub: hub.to_string(),
+            stored: stored.cloned(),
+            other_clusters: aliases,
+            has_credential_namespace: true,
+            stored_secret,
+            stored_renewal,
+            remote: ReachedRemote { id: id.to_owned(), label: remote.to_string() },
+            route,
+            account: account.clone(),
+            stored_account,
+            hubs: Vec::new(),
+            has_admission_policies,
+            is_for_a_source: true,
+        };
+        let plan = plan(&request, &facts).map_err(|refusal| explain(name, &refusal))?;
+        let renewal = NewRotation::of_spec(plan.renewal.clone(), &plan.renewal_spec, Some(account.name()))?;
+        Ok(Self { plan, hub, remote, waiter, renewal, grant_on_hub: Vec::new() })
+    }
+
+    /// `new` is the RemoteCluster to create, unless the cluster has one. Until it is created, a run that was cut
+    /// short is repeated because it is missing. After that, its record must say that a join is under way.
+    pub async fn run_for_source(
+        &self,
+        new: Option<RemoteCluster>,
+        is_provisioned: bool,
+    ) -> Result<(), Obstacle> {
+        let (remote, account) = (self.remote, &self.plan.account);
+        if let Some(new) = &new {
+            let admitted = self.hub.cluster.try_object(&json!(new)).await;
+            admitted.map_err(self.hub.cannot(format!("create RemoteCluster {}", self.plan.name)))?;
+        }
+        if is_provisioned {
+            policy::await_as_hub(remote, account, self.waiter).await?;
+        } else {
+            self.set_up_missing(new.is_some()).await?;
+        }
+        if !self.plan.is_hub_id_recorded {
+            account.record_hub_id(remote).await?;
+        }
+        let joined = self.connect_for_source(new).await;
+        let deleted = remote.delete(&ObjectRef::core("Secret", &account.first_marker())).await;
+        Ok(joined.and(deleted)?)
+    }
+
+    async fn set_up_missing(&self, is_new: bool) -> Result<(), Error> {
+        let (remote, account) = (self.remote, &self.plan.account);
+        if is_new {
+            remote.create_missing(&[json!(HubAccount::namespace())]).await?;
+            remote.apply(&json!(self.plan.service_account)).await?;
+        }
+        remote.create_missing(&policy::objects()?).await?;
+        if is_new {
+            remote
+                .create_missing(&[self.grants_on_remote(), for_own_audiences(account).to_vec()].concat())
+                .await?;
+        }
+        policy::await_as_administrator(remote, self.waiter).await
+    }
+
+    async fn connect_for_source(&self, new: Option<RemoteCluster>) -> Result<(), Error> {
+        let (token, is_working) = self.token_to_start_with().await?;
+        if let Some(mut new) = new {
+            if let Some(former) = self.former_accounts().await? {
+                new.metadata.annotations.get_or_insert_default().insert(FORMER_ACCOUNTS.to_owned(), former);
+            }
+            let created = self.hub.cluster.create_cluster(&new).await;
+            created.map_err(self.hub.cannot(format!("create RemoteCluster {}", self.plan.name)))?;
+            self.hub.did(format!("created RemoteCluster {}", self.plan.name));
+        }
+        if is_working {
+            return Ok(());
+        }
+        self.hand_over(&token).await?;
+        // One read for each look, since a whole fleet may be joining. The statuses only explain a failure.
+        let Err(error) = self.waiter.until(|| self.replacement_of(&token)).await else { return Ok(()) };
+        match self.readiness(Some(&token)).await? {
+            Readiness::Waiting(cause) | Readiness::Stuck(cause) => Err(Error::failed(cause)),
+            Readiness::Done => Err(error),
+        }
+    }
+
+    async fn replacement_of(&self, first: &Token) -> Result<Readiness, Error> {
+        Ok(match self.stored_token().await?.filter(|stored| stored != first) {
+            Some(own) if credential::works(self.remote, &self.plan.account, own.clone()).await? => {
+                Readiness::Done
+            }
+            _ => Readiness::Waiting(format!(
+                "the operator has no token of its own in Secret {}",
+                self.plan.secret
+            )),
+        })
+    }
+}
+
+/// The hints of a [`Refusal`] name the flags of `cluster add`, which a source does not have.
+fn explain(name: &str, refusal: &Refusal) -> Obstacle {
+    match refusal {
+        Refusal::OtherHub { .. } => Reason::HubChanged.because(format!(
+            "{refusal}: if this hub was rebuilt and takes its place, run `tokenrotor cluster adopt --all`"
+        )),
+        Refusal::AlreadyAdded { .. } => {
+            Reason::AlreadyJoined.because(format!("{refusal}: leave the Secret of {name} out of the source"))
+        }
+        Refusal::SecretTaken { .. } | Refusal::RotationTaken { .. } | Refusal::ReservedSecret { .. } => {
+            Reason::NameTaken.because(refusal)
+        }
+        _ => Reason::JoinFailed.because(refusal),
+    }
+}
+
+/// For the same reason, the hint is left out.
+impl From<Error> for Obstacle {
+    fn from(error: Error) -> Self {
+        Reason::JoinFailed.because(error.cause)
+    }
+}
