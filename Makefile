@@ -9,7 +9,7 @@ demo: ## Watch a real token be issued, replaced, revoked and proven dead
 	@cargo build --locked --bin tokenrotor --example demo
 	@cargo run --locked --quiet --example demo
 
-demo-fleet: ## Join a second cluster to a hub, then rotate and revoke its token from there
+demo-fleet: ## Have a second cluster join a hub by declaration, then rotate and revoke its token from there
 	@cargo build --locked --bin tokenrotor --example demo
 	@cargo run --locked --quiet --example demo -- --fleet
 

@@ -1,44 +1,40 @@
-//! `make demo-fleet`: the demo's cluster becomes a hub, and rotates a token of a second cluster.
+//! `make demo-fleet`: the demo's cluster becomes a hub, and two objects give Argo CD a token of a second cluster.
 
-use std::{ffi::OsString, process::Command};
+use std::process::Command;
 
 use serde_json::Value;
-use testbed::{ControlPlane, admin_of_both, eventually, path};
+use testbed::{ControlPlane, cluster_api, eventually, path, repository};
 
 use crate::{Demo, binary, text};
+
+const EXAMPLE: &str = "examples/fleet.yaml";
 
 struct Fleet<'a> {
     demo: &'a Demo,
     remote: ControlPlane,
-    kubeconfig: OsString,
 }
 
 pub fn tell_the_story(demo: &Demo) {
-    let remote = ControlPlane::without_crd(&[]);
-    demo.plane.make_admin("tokenrotor-system", "tokenrotor");
-    for namespace in ["tokenrotor-system", "argocd"] {
+    for namespace in ["tokenrotor-system", "argocd", cluster_api::NAMESPACE] {
         demo.plane.kubectl(&["create", "namespace", namespace], "").ok();
     }
-    remote.kubectl(&["create", "namespace", "ci"], "").ok();
-    remote.kubectl(&["-n", "ci", "create", "serviceaccount", "argocd-manager"], "").ok();
-    demo.say(
-        "a second cluster, prod, is up, with the ServiceAccount argocd-manager and nothing of tokenrotor",
-    );
-    let fleet = Fleet { demo, kubeconfig: admin_of_both(&demo.plane, &remote, "prod"), remote };
+    let manifest = std::fs::read_to_string(repository(EXAMPLE)).unwrap();
+    println!("\n$ cat {EXAMPLE}\n{manifest}\n$ kubectl apply -f {EXAMPLE}");
+    print!("{}", demo.plane.kubectl(&["apply", "-f", "-"], &manifest).ok());
 
-    fleet.tokenrotor("cluster add prod --remote-context prod --allow-namespace argocd");
-    fleet.tokenrotor(
-        "create prod -n argocd --remote prod --remote-context prod \
-         --service-account ci/argocd-manager --secret cluster-prod --format ArgoCD",
-    );
+    let fleet = Fleet { demo, remote: ControlPlane::without_crd(&[]) };
+    demo.say("a second cluster, prod, is up, with nothing of tokenrotor");
+    let secret = cluster_api::kubeconfig_secret("prod", &cluster_api::with_certificate(&fleet.remote));
+    demo.plane.admin.create(&secret).ok();
+    demo.say("its kubeconfig appears in the Secret clusters/prod-kubeconfig, as Cluster API writes it");
     let first = fleet.delivered_token(1);
     fleet.expect(&[(1, &first, 200)]);
 
-    fleet.tokenrotor("rotate prod -n argocd");
+    fleet.tokenrotor("rotate -n argocd --set argocd --yes");
     let second = fleet.delivered_token(2);
     fleet.expect(&[(1, &first, 200), (2, &second, 200)]);
 
-    fleet.tokenrotor("revoke prod -n argocd");
+    fleet.tokenrotor("revoke -n argocd --set argocd --yes");
     let third = fleet.delivered_token(3);
     fleet.expect(&[(1, &first, 401), (2, &second, 401), (3, &third, 200)]);
 
@@ -48,8 +44,8 @@ pub fn tell_the_story(demo: &Demo) {
 impl Fleet<'_> {
     fn tokenrotor(&self, words: &str) {
         println!("\n$ tokenrotor {words}");
-        let status =
-            Command::new(binary()).env("KUBECONFIG", &self.kubeconfig).args(words.split(' ')).status();
+        let kubeconfig = self.demo.plane.admin_kubeconfig();
+        let status = Command::new(binary()).env("KUBECONFIG", kubeconfig).args(words.split(' ')).status();
         assert!(status.unwrap().success(), "the command failed");
     }
 

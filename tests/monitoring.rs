@@ -49,12 +49,14 @@ static METRICS: LazyLock<String> = LazyLock::new(|| {
     awaiting.ready_at(1);
     awaiting.request("rotate");
     hub.join(json!({})).rotate_credential("1h");
+    declare_a_source(&hub);
     front.set_rule(|_| Action::Disconnect);
     remote_rotation.ask("revoke", "Pending");
     eventually("every metric to have a sample", || {
         let late = [
             "token_expiration_timestamp_seconds{",
             "policy_state{",
+            "source_stalled{",
             "wait_limit_timestamp_seconds{",
             "revocation_pending{",
             "credential_next_rotation_timestamp_seconds{",
@@ -62,6 +64,16 @@ static METRICS: LazyLock<String> = LazyLock::new(|| {
         Some(endpoints.metrics()).filter(|metrics| late.iter().all(|name| metrics.contains(name)))
     })
 });
+
+/// Its Secrets are in the lab's namespace.
+fn declare_a_source<'a>(hub: &'a Hub<'_>) -> Rotation<'a> {
+    let (name, spec) = (unique("source"), json!({"hub": "ops", "secrets": {"namespace": hub.lab.namespace}}));
+    let group = "tokenrotor.dev/v1alpha1";
+    let source =
+        json!({"apiVersion": group, "kind": "ClusterSource", "metadata": {"name": name}, "spec": spec});
+    hub.lab.admin.create(&source).ok();
+    Rotation { admin: hub.lab.admin, path: testbed::path(group, "", "clustersources", &name) }
+}
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty())
@@ -266,6 +278,21 @@ fn argo_cd_reads_the_health_of_a_set_from_its_real_status() {
     set.change(json!({"clusterSelector": {"matchLabels": {"absent": ""}}}));
     set.reports("Warning", "Orphaned");
     expect("Degraded: the set no longer selects");
+}
+
+#[test]
+fn argo_cd_reads_the_health_of_a_source_from_its_real_status() {
+    let plane = testbed::ControlPlane::start(&[]);
+    let hub = Hub::on(&plane);
+    let source = declare_a_source(&hub);
+    let expect = |verdict: &str| assert_says(argocd_health(&source.get().unwrap()), verdict);
+    expect("Progressing: waiting for the operator");
+    let _operator = hub.start_operator(&[]);
+    source.reports("Warning", "NoClusters");
+    expect("Healthy: the namespace");
+    hub.lab.create("v1", "Secret", "prod-kubeconfig", json!({}));
+    source.reports("Stalled", "InvalidKubeconfig");
+    expect("Degraded: cluster prod: Secret");
 }
 
 #[test]

@@ -55,6 +55,12 @@ impl<'a> ArgoCd<'a> {
         argo_cd
     }
 
+    /// For cluster Secrets that name no project.
+    pub fn allow_every_destination(&self) {
+        let spec = json!({"destinations": [{"server": "*", "namespace": "*"}]});
+        self.hub.admin.patch(&path(API, NAMESPACE, "appprojects", PROJECT), &json!({"spec": spec})).ok();
+    }
+
     /// Commits a change, syncs it with no retry, and finds it on each remote.
     #[track_caller]
     pub fn sync(&mut self) {

@@ -2,6 +2,7 @@
 //! `make test-consumers` installs them, and runs this in a network namespace of its own.
 
 mod argo_cd;
+mod fleet;
 mod import;
 mod prometheus;
 mod vault;

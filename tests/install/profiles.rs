@@ -1,7 +1,7 @@
 //! Each way to install gives an operator that can do its whole job, and has no right to spare.
 
 use serde_json::{Value, json};
-use testbed::{ControlPlane, Proxy, admin_of_both, eventually, path, run};
+use testbed::{ControlPlane, Proxy, admin_of_both, cluster_api, eventually, path, run};
 
 use crate::{installation::*, lab::*, rights, scrape::Endpoints};
 
@@ -157,7 +157,7 @@ fn run_a_life_cycle(lab: &Lab<'_>, once_applied: impl FnOnce(&Rotation<'_>)) {
 }
 
 /// A cluster is added, its token is issued and replaced with proof, a set gets another, and the cluster is
-/// removed. Then it is added again, destroyed and forgotten.
+/// removed. Then a source joins it again, and it is destroyed and forgotten.
 fn run_a_remote_life_cycle(lab: &Lab<'_>, needs_a_grant: bool) {
     let remote = ControlPlane::without_crd(&[]);
     remote.kubectl(&["-n", "kube-system", "create", "serviceaccount", NAME], "").ok();
@@ -198,13 +198,23 @@ fn run_a_remote_life_cycle(lab: &Lab<'_>, needs_a_grant: bool) {
     assert_eq!(lab.kubectl(&["get", "remoteclusters", "--output=name"], "").ok(), "");
 
     // Only the set deletes this rotation. Above, `cluster remove` may be the first to.
-    tokenrotor(&format!("cluster add prod --allow-namespace {}", lab.namespace));
-    eventually("the set's rotation", || lab.rotation("fleet-prod").get());
-    let gone = Proxy::start_https(&remote.server.anonymous, &remote.authority);
-    gone.refuse_connections();
-    let destroyed = json!({"spec": {"server": gone.url, "forgetAfter": "1s"}});
-    lab.admin.patch(&path("tokenrotor.dev/v1alpha1", "", "remoteclusters", "prod"), &destroyed).ok();
-    lab.kubectl(&["delete", "remotecluster", "prod", "--timeout=180s"], "").ok();
+    let front = Proxy::start_https(&remote.server.anonymous, &remote.authority);
+    let grant = json!({"set": format!("{}/fleet", lab.namespace), "serviceAccount": "kube-system/fleet"});
+    let secrets = json!({"namespace": cluster_api::NAMESPACE});
+    let spec = json!({"hub": "ops", "secrets": secrets, "grants": [grant], "forgetAfter": "1s"});
+    let source =
+        lab.object("tokenrotor.dev/v1alpha1", "ClusterSource", "main", json!({"spec": spec})).to_string();
+    lab.kubectl(&["create", "namespace", cluster_api::NAMESPACE], "").ok();
+    if needs_a_grant {
+        lab.plane.kubectl(&["apply", "-f", "-"], &run(binary().args(["rbac", "-f", "-"]), &source).ok()).ok();
+    }
+    lab.plane.kubectl(&["apply", "-f", "-"], &source).ok();
+    lab.admin.create(&cluster_api::kubeconfig_secret("prod", &cluster_api::at(&remote, &front.url))).ok();
+    eventually("the set's token", || lab.value("fleet-prod-token", "token"));
+    front.refuse_connections();
+    lab.admin.delete(&path("v1", cluster_api::NAMESPACE, "secrets", "prod-kubeconfig")).ok();
+    let cluster = path("tokenrotor.dev/v1alpha1", "", "remoteclusters", "prod");
+    eventually("the cluster to be forgotten", || lab.admin.get(&cluster).is_none().then_some(()));
 }
 
 /// Own audiences, a PushSecret and both kinds of webhook configuration, in a namespace of their own.

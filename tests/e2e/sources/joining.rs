@@ -106,7 +106,7 @@ fn a_secret_that_appears_gives_argo_cd_a_token_and_no_kubeconfig_runs_or_reads_a
 
     // `cluster add` keeps the source's names on the remote, and `cluster remove` would be undone.
     hub.add("").ok();
-    hub.cli("rotate --set argocd").ok();
+    hub.cli("rotate --set argocd --yes").ok();
     assert!(hub.working_token("prod", &REMOTE) != first && hub.is_accepted(&first));
     assert_says(
         hub.cli("cluster remove prod --yes").failed(1),

@@ -142,7 +142,7 @@ fn a_hub_that_was_down_past_its_credentials_expiry_joins_again() {
 
     let _operator = hub.start_operator();
     eventually("a new credential", || Some(hub.credential()).filter(|it| hub.is_accepted(it)));
-    hub.cli("rotate --set argocd").ok();
+    hub.cli("rotate --set argocd --yes").ok();
     hub.await_ready(1);
     hub.await_no_first_token();
     assert!(hub.working_token("prod", &REMOTE) != token && hub.is_accepted(&token));

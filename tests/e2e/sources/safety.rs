@@ -78,13 +78,16 @@ fn no_restart_slip_or_wrong_list_revokes_anything() {
         (steps.is_stopped, steps.of_this_run) = (false, Vec::new());
         assert!(steps.made.len() < 60, "the join does not end: {:?}", steps.made);
     };
-    [&home, &front].map(Proxy::clear_rule);
+    home.clear_rule();
+    front.clear_rule();
     assert!(steps.lock().unwrap().made.len() > 15);
     hub.await_no_first_token();
     let token = hub.working_token("prod", &REMOTE);
     let (markers, cluster) = (hub.marker_uids(), hub.remote_cluster("prod").unwrap());
     let nothing_is_revoked = |operator: &Operator| {
-        operator.await_reconciles(4);
+        let checks = || operator.0.log().matches(r#""path":"/api/v1/namespaces/kube-system""#).count();
+        let before = checks();
+        eventually("more checks of the cluster", || (checks() > before + 5).then_some(()));
         let now = hub.remote_cluster("prod").unwrap();
         assert_eq!(
             (&now["metadata"]["uid"], &now["metadata"]["deletionTimestamp"]),

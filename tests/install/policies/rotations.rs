@@ -1,7 +1,7 @@
-//! Who may write a rotation or a RemoteCluster: the policy tokenrotor-rotations.
+//! Who may write a rotation, a set, a source or a RemoteCluster: the policy tokenrotor-rotations.
 
 use serde_json::{Value, json};
-use testbed::{Api, eventually, path};
+use testbed::{Api, Reply, eventually, path};
 
 use super::{INSTALLED, annotated, assert_refused, operator, rule};
 use crate::{installation::*, lab::*};
@@ -146,6 +146,34 @@ fn a_set_takes_the_rights_of_a_remote_rotation_and_its_schema_refuses_what_canno
     ] {
         assert_message(&entitled.patch(&path, &json!({"spec": {"template": template}})).body, message);
     }
+}
+
+#[test]
+fn a_source_takes_the_right_to_list_the_kubeconfigs_and_the_credentials() {
+    let (lab, author) = (INSTALLED.lab(), Lab::without_rights(&INSTALLED.plane));
+    author.grant(None, &json!([rule("clustersources", &["create", "patch"], &[])]));
+    let (api, name) = (operator(&author), unique("source"));
+    let spec = json!({"hub": "ops", "secrets": {"namespace": lab.namespace}});
+    let source = json!({"apiVersion": "tokenrotor.dev/v1alpha1", "kind": "ClusterSource", "metadata": {"name": name}, "spec": spec});
+    let refusal = format!("you need the right to list secrets in {} and in {NAMESPACE}", lab.namespace);
+    let is_refused = |reply: Reply| (reply.status == 403 && says(&reply.body, &refusal)).then_some(());
+    let to_list = json!([rule("secrets", &["list"], &[])]);
+    let for_credentials = author.grant(Some(NAMESPACE), &to_list);
+    eventually("the refusal", || is_refused(api.create(&source)));
+    author.grant(Some(&lab.namespace), &to_list);
+    eventually("the source to be admitted", || (api.create(&source).status == 201).then_some(()));
+
+    let path = path("tokenrotor.dev/v1alpha1", "", "clustersources", &name);
+    assert_refused(
+        api.patch(&path, &json!({"spec": {"secrets": {"namespace": "kube-system"}}})),
+        "in kube-system and",
+    );
+    assert_message(&api.patch(&path, &json!({"spec": {"hub": "other"}})).body, "cannot be changed");
+    let grants = json!([{"set": "argocd", "serviceAccount": "a/b"}]);
+    assert_message(&api.patch(&path, &json!({"spec": {"grants": grants}})).body, "must be NAMESPACE/NAME");
+    lab.admin.delete(&for_credentials).ok();
+    let relabel = || api.patch(&path, &json!({"spec": {"labels": {"fleet": unique("fleet")}}}));
+    eventually("the refusal", || is_refused(relabel()));
 }
 
 #[test]

@@ -69,7 +69,7 @@ spec:
     # The operator acts with each kubeconfig in the first namespace, and keeps the credentials in the second.
     - expression: >-
         request.resource.resource != 'clustersources'
-        || [object.spec.secrets.namespace, variables.credentialNamespace].all(place,
+        || [string(object.spec.secrets.namespace), variables.credentialNamespace].all(place,
           authorizer.group('').resource('secrets').namespace(place).check('list').allowed())
       messageExpression: >-
         'to create or change this ClusterSource you need the right to list secrets in '

@@ -252,6 +252,10 @@ impl<'a> Lab<'a> {
     #[track_caller]
     pub fn apply_set(&self, name: &str, spec: Value) -> Rotation<'_> {
         self.create("tokenrotor.dev/v1alpha1", "TokenRotationSet", name, json!({"spec": spec}));
+        self.set(name)
+    }
+
+    pub fn set(&self, name: &str) -> Rotation<'_> {
         Rotation {
             admin: self.admin,
             path: path("tokenrotor.dev/v1alpha1", &self.namespace, "tokenrotationsets", name),
