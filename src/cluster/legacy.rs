@@ -17,11 +17,13 @@ use crate::{
     api::names::{ObjectKey, TOMBSTONE_LABEL},
     delivery::StoredSecret,
     fault::{Fault, Found},
-    legacy::{LegacySecret, Occupant, Tombstone},
+    legacy::{LegacyAccount, LegacySecret, Occupant, PullSecret, Tombstone},
 };
 
 const SECRETS: Query<'_> = Query { root: "/api/v1", resource: "secrets", labels: None, fields: None };
 const LEGACY: Query<'_> = Query { fields: Some("type=kubernetes.io/service-account-token"), ..SECRETS };
+const PULL_SECRETS: Query<'_> = Query { fields: Some("type=kubernetes.io/dockercfg"), ..SECRETS };
+const ACCOUNTS: Query<'_> = Query { resource: "serviceaccounts", ..SECRETS };
 const TRACKING: &str =
     "/api/v1/namespaces/kube-system/configmaps/kube-apiserver-legacy-service-account-token-tracking";
 /// For Secrets of any type, each of which may hold a mebibyte.
@@ -48,6 +50,26 @@ impl Cluster {
 
     pub async fn list_legacy_secrets_in(&self, namespaces: &BTreeSet<&str>) -> Listing<LegacySecret> {
         self.list_in(LEGACY, namespaces).await
+    }
+
+    pub async fn list_pull_secrets_in(&self, namespaces: &BTreeSet<&str>) -> Listing<PullSecret> {
+        self.list_in(PULL_SECRETS, namespaces).await
+    }
+
+    /// Those that `keep` picks. Without a namespace, in the whole cluster.
+    pub async fn list_legacy_accounts(
+        &self,
+        namespace: Option<&str>,
+        keep: impl Fn(&LegacyAccount) -> bool,
+    ) -> Result<Vec<LegacyAccount>, Fault> {
+        let mut accounts = Vec::new();
+        let take = |account: LegacyAccount| accounts.extend(Some(account).filter(&keep));
+        self.list_each(&Collection::matching(ACCOUNTS, namespace), take).await?;
+        Ok(accounts)
+    }
+
+    pub async fn read_legacy_account(&self, key: &ObjectKey) -> Found<LegacyAccount> {
+        self.get(path("/api/v1", "serviceaccounts", key)).await
     }
 
     pub async fn list_tombstones(&self, namespace: Option<&str>) -> Result<Vec<Tombstone>, Fault> {

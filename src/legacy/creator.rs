@@ -18,6 +18,9 @@ const MARKS: [(&str, &str); 10] = [
     ("objectset.rio.cattle.io/hash", "Rancher"),
 ];
 
+/// These make a missing object again by themselves. The others wait for a person's next command.
+const RECONCILERS: [&str; 3] = ["Flux", "Argo CD", "Rancher"];
+
 const ARGOCD_MANAGER: &str = "the account that `argocd cluster add` makes";
 
 #[derive(Clone, Debug, Eq, PartialEq, serde::Serialize)]
@@ -26,13 +29,21 @@ pub struct Creator {
     pub tool: String,
     /// What shows it.
     pub sign: String,
+    /// It makes a deleted Secret again without being asked to.
+    #[serde(skip)]
+    pub reconciles: bool,
 }
 
 impl Creator {
+    pub(super) fn new(tool: impl ToString, sign: String) -> Self {
+        Self { tool: tool.to_string(), sign, reconciles: false }
+    }
+
     /// `value` gives an object's annotation or label.
     pub fn by_mark<'a>(value: impl Fn(&str) -> Option<&'a String>) -> Option<Self> {
         MARKS.iter().find_map(|(key, tool)| {
-            Some(Self { tool: (*tool).to_owned(), sign: format!("{key}={}", value(key)?) })
+            let creator = Self::new(tool, format!("{key}={}", value(key)?));
+            Some(Self { reconciles: RECONCILERS.contains(tool), ..creator })
         })
     }
 
@@ -42,12 +53,13 @@ impl Creator {
     }
 
     pub(super) fn of(secret: &Secret, account: &str) -> Option<Self> {
-        let creator = |tool: &str, sign: String| Self { tool: tool.to_owned(), sign };
         let value = |key: &str| secret.annotations().get(key).or_else(|| secret.labels().get(key));
         // A ServiceAccount as the owner only takes the Secret with it.
         let owner = secret.owner_references().iter().find(|owner| owner.kind != "ServiceAccount");
-        let by_owner =
-            owner.map(|owner| creator(&owner.kind, format!("its owner {} {}", owner.kind, owner.name)));
+        let by_owner = owner.map(|owner| Self {
+            reconciles: true,
+            ..Self::new(&owner.kind, format!("its owner {} {}", owner.kind, owner.name))
+        });
         Self::by_mark(value).or(by_owner).or_else(|| {
             let (tool, sign) = match () {
                 () if secret.name_any().ends_with("-istio-remote-secret-token") => {
@@ -59,9 +71,21 @@ impl Creator {
                 }
                 () => return None,
             };
-            Some(creator(tool, sign.to_owned()))
+            Some(Self::new(tool, sign.to_owned()))
         })
     }
+}
+
+/// Whether Helm made it, also as Flux's tool.
+pub(super) fn is_helms(secret: &Secret, creator: Option<&Creator>) -> bool {
+    secret.annotations().contains_key("meta.helm.sh/release-name")
+        || creator.is_some_and(|it| it.tool == "Helm")
+}
+
+/// Whether it is for Linkerd's service mirror, whichever tool has installed that.
+pub(super) fn is_linkerds(secret: &Secret, account: &str) -> bool {
+    account.starts_with("linkerd-service-mirror-remote-access")
+        || secret.labels().keys().chain(secret.annotations().keys()).any(|key| key.starts_with("linkerd.io/"))
 }
 
 #[cfg(test)]

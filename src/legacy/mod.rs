@@ -3,18 +3,24 @@
 //! The API server accepts a legacy token while the Secret that it names holds the same bytes. Those bytes
 //! follow from the names and the account's UID, so a Secret that is made again revives the token.
 
+mod account;
+pub mod caveats;
 mod creator;
+mod inherited;
 mod next_step;
+mod platform;
 mod retirement;
 mod secret;
 mod tombstone;
 
+pub use account::LegacyAccount;
 pub use creator::Creator;
 use k8s_openapi::api::core::v1::Secret;
 pub use next_step::{NextStep, recent_use};
+pub use platform::{Platform, PullSecret, RANCHER_USERS_NAMESPACE};
 pub use retirement::TOKEN_LOST;
 pub use secret::{LastUse, LegacySecret};
-pub use tombstone::{Retirement, Tombstone};
+pub use tombstone::{Remains, Retirement, Tombstone};
 
 use crate::api::names::LEGACY_TOKEN_TYPE;
 

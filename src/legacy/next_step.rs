@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde::Serialize;
 
-use super::secret::{LastUse, LegacySecret};
+use super::{LastUse, LegacySecret, Platform};
 use crate::time::Time;
 
 /// A token that was used within this time probably has a user who will miss it.
@@ -17,6 +17,10 @@ pub enum NextStep {
     Switch,
     Disable,
     Retire,
+    /// Retire it, so that its platform makes a better credential.
+    Replace,
+    /// Its platform would only make another legacy token.
+    Keep,
 }
 
 impl NextStep {
@@ -30,6 +34,9 @@ impl NextStep {
     ) -> Self {
         let was_used_lately = matches!(last_use, LastUse::On(_)) && !last_use.is_longer_ago(LATELY, now);
         match () {
+            () if secret.retired_at().is_some() => Self::Retire,
+            () if secret.platform == Some(Platform::Rancher) && !secret.is_disabled => Self::Keep,
+            () if secret.platform.is_some() => Self::Replace,
             () if secret.was_tried && secret.is_disabled => Self::Enable,
             () if is_named && has_rotation => Self::Switch,
             () if is_named => Self::Migrate,

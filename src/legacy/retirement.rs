@@ -2,7 +2,7 @@
 
 use chrono::SubsecRound;
 
-use super::tombstone::Retirement;
+use super::{Remains, Retirement};
 use crate::api::{Outcome, RetiredToken};
 
 /// What a retirement without a token to probe says of its proof.
@@ -30,14 +30,25 @@ impl Retirement {
     /// `obstacle` is why the token was not judged.
     pub fn describe(&self, obstacle: Option<&str>) -> String {
         let outcome = &self.outcome;
-        match (self.is_proven(), self.last_accepted_at) {
-            (true, _) => "its token is retired, and the proof is in".to_owned(),
-            (false, Some(_)) if *outcome == Outcome::StillAccepted => format!(
-                "{outcome}: its tombstone stands, but the token still worked. An API server with \
+        let (proven, done) = match self.remains {
+            Remains::Tombstone => ("its token is retired, and the proof is in", "its tombstone stands"),
+            Remains::Nothing => ("its token is dead, and the proof is in", "it is deleted"),
+            Remains::DisabledSecret => {
+                ("its token was seen rejected, but is only disabled", "it is disabled")
+            }
+        };
+        let was_accepted = *outcome == Outcome::StillAccepted && self.last_accepted_at.is_some();
+        match () {
+            () if self.is_proven() => proven.to_owned(),
+            () if was_accepted && self.remains == Remains::DisabledSecret => {
+                format!("{outcome}: {done}, but the token still worked, as it does on an old API server")
+            }
+            () if was_accepted => format!(
+                "{outcome}: {done}, but the token still worked. An API server with \
                  --service-account-lookup=false never looks at the Secret: only a new signing key ends the token there"
             ),
-            (false, _) => format!(
-                "{outcome}: its tombstone stands, but there is no proof, since {}",
+            () => format!(
+                "{outcome}: {done}, but there is no proof, since {}",
                 obstacle.unwrap_or("the token was not seen rejected in time")
             ),
         }

@@ -7,7 +7,12 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::Creator;
+use super::{
+    Creator, LegacyAccount, Platform,
+    creator::{is_helms, is_linkerds},
+    inherited::Inherited,
+    platform::RANCHER_SECRET_REF,
+};
 use crate::{
     api::names::ObjectKey,
     time::Time,
@@ -18,10 +23,12 @@ const ACCOUNT: &str = "kubernetes.io/service-account.name";
 /// The API server sets this label to the UTC date at each use, also at one that it refuses.
 const LAST_USED: &str = "kubernetes.io/legacy-token-last-used";
 /// While this label has a value, the API server refuses the token.
-const INVALID_SINCE: &str = "kubernetes.io/legacy-token-invalid-since";
+pub(super) const INVALID_SINCE: &str = "kubernetes.io/legacy-token-invalid-since";
 /// A date cannot tell a try from a use earlier on the same day. So disabling moves the last use from its label
 /// to this annotation, and any label after that is a try.
 const USED_BEFORE: &str = "tokenrotor.dev/last-used-before-disabling";
+/// By default, Kubernetes' cleaner disables a generated token that has been idle for this long.
+const CLEAN_UP_PERIOD: TimeDelta = TimeDelta::days(365);
 
 #[derive(Clone, Debug, serde::Deserialize)]
 #[serde(from = "Secret")]
@@ -39,9 +46,22 @@ pub struct LegacySecret {
     pub disabled_since: Option<NaiveDate>,
     /// Someone has sent the token since it was disabled.
     pub was_tried: bool,
+    was_disabled_by_us: bool,
     pub creator: Option<Creator>,
+    pub platform: Option<Platform>,
+    pub is_helms: bool,
+    pub is_linkerds: bool,
+    pub(super) inherited: Inherited,
+    /// Absent until [`Self::consult`] has been called.
+    account_says: Option<AccountSays>,
     /// Absent until the token controller has filled it in.
     pub token: Option<Token>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct AccountSays {
+    is_generated: bool,
+    retired_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -61,9 +81,13 @@ impl From<Secret> for LegacySecret {
             [labels.get(LAST_USED), labels.get(INVALID_SINCE), annotations.get(USED_BEFORE)]
                 .map(|text| text?.parse::<NaiveDate>().ok());
         let is_disabled = labels.get(INVALID_SINCE).is_some_and(|value| !value.is_empty());
-        let was_tried = labelled.zip(disabled_since).is_some_and(|(used, disabled)| {
-            used > disabled || used == disabled && annotations.contains_key(USED_BEFORE)
-        });
+        let was_disabled_by_us = annotations.contains_key(USED_BEFORE);
+        let was_tried = labelled
+            .zip(disabled_since)
+            .is_some_and(|(used, disabled)| used > disabled || used == disabled && was_disabled_by_us);
+        let platform = Platform::of(&secret);
+        let by_platform = platform.clone().map(|(platform, sign)| Creator::new(platform, sign));
+        let creator = by_platform.or_else(|| Creator::of(&secret, &account.name));
         let created = secret.creation_timestamp().map(|time| time.0.as_second());
         let token = secret.data.as_ref().and_then(|data| str::from_utf8(&data.get("token")?.0).ok());
         Self {
@@ -72,11 +96,17 @@ impl From<Secret> for LegacySecret {
             created_at: created.and_then(|seconds| Time::from_timestamp(seconds, 0)).unwrap_or_default(),
             is_deleted: secret.metadata.deletion_timestamp.is_some(),
             last_used: labelled.max(used_before),
-            creator: Creator::of(&secret, &account.name),
+            platform: platform.map(|(platform, _)| platform),
+            is_helms: is_helms(&secret, creator.as_ref()),
+            is_linkerds: is_linkerds(&secret, &account.name),
+            inherited: Inherited::of(&secret),
+            account_says: None,
             token: token.and_then(|text| Token::parse(text.trim()).ok()),
             is_disabled,
             disabled_since,
             was_tried,
+            was_disabled_by_us,
+            creator,
             account,
             key,
         }
@@ -86,6 +116,40 @@ impl From<Secret> for LegacySecret {
 impl LegacySecret {
     pub fn username(&self) -> String {
         token::username(&self.account.namespace, &self.account.name)
+    }
+
+    /// Takes in what its ServiceAccount says of it. `account` is absent if there is none.
+    pub fn consult(&mut self, account: Option<&LegacyAccount>) {
+        let says = account.map(|account| AccountSays {
+            is_generated: account.listed_secrets.contains(&self.key.name),
+            retired_at: self.token.as_ref().and_then(|token| account.retired_at(token)),
+        });
+        self.account_says = Some(says.unwrap_or_default());
+        if self.platform.is_none() && account.is_some_and(|it| it.rancher_secret.as_ref() == Some(&self.key))
+        {
+            let sign = format!("{RANCHER_SECRET_REF} on its ServiceAccount");
+            self.platform = Some(Platform::Rancher);
+            self.creator = Some(Creator::new(Platform::Rancher, sign));
+        }
+    }
+
+    /// When this very token was retired, as far as its ServiceAccount was read and says so.
+    pub fn retired_at(&self) -> Option<Time> {
+        self.account_says?.retired_at
+    }
+
+    /// Whether the token was retired, and works again. Absent if its ServiceAccount was not read.
+    pub fn is_revived(&self) -> Option<bool> {
+        Some(self.account_says?.retired_at.is_some() && !self.is_disabled)
+    }
+
+    /// Whether Kubernetes' cleaner may disable the token again as soon as it is enabled.
+    pub fn is_due_for_cleaning(&self, now: Time) -> bool {
+        let idle_since = self.last_used.unwrap_or(self.created_at.date_naive());
+        // A cluster may have a shorter period than the default. Its cleaner has then set the label.
+        let was_cleaned = self.disabled_since.is_some() && !self.was_disabled_by_us && !self.was_tried;
+        self.account_says.is_none_or(|it| it.is_generated)
+            && (was_cleaned || LastUse::On(idle_since).is_longer_ago(CLEAN_UP_PERIOD, now))
     }
 
     /// `tracked_since` is when the API server began to record uses. A Secret that is younger may have had
@@ -190,6 +254,28 @@ mod tests {
         };
         assert!(was_tried("2026-04-02", json!({})) && was_tried("2026-04-01", json!({USED_BEFORE: ""})));
         assert!(!was_tried("2026-04-01", json!({})) && !was_tried("2026-03-01", json!({USED_BEFORE: ""})));
+    }
+
+    #[test]
+    fn only_a_token_that_its_account_lists_and_that_has_long_been_idle_is_due_for_cleaning() {
+        let (now, ours) = ("2026-04-02T12:00:00Z".parse().unwrap(), |used: &str| json!({USED_BEFORE: used}));
+        for (listed, tried, annotations, expected) in [
+            ("old", None, ours("2025-03-02"), true),
+            ("old", None, ours(""), true),
+            ("old", None, ours("2026-01-01"), false),
+            ("old", Some("2026-04-02"), ours("2025-03-02"), false),
+            ("old", Some("2026-01-01"), json!({}), true),
+            ("other", None, ours("2025-03-02"), false),
+        ] {
+            let mut labels = json!({INVALID_SINCE: "2026-04-01"});
+            if let Some(day) = tried {
+                labels[LAST_USED] = json!(day);
+            }
+            let mut secret = secret(labels, annotations);
+            let account = json!({"metadata": {}, "secrets": [{"name": listed}]});
+            secret.consult(Some(&serde_json::from_value(account).unwrap()));
+            assert_eq!(secret.is_due_for_cleaning(now), expected, "{secret:?}");
+        }
     }
 
     #[test]

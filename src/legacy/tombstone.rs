@@ -1,11 +1,13 @@
 //! The empty Secret that takes a retired token's name, so that no manifest can bring the token back.
 
-use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::{api::core::v1, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use std::collections::BTreeMap;
+
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::{LegacySecret, inherited::Inherited};
 use crate::{
     api::{
         Outcome,
@@ -18,6 +20,13 @@ use crate::{
 const RECORD: &str = "tokenrotor.dev/retirement";
 const DESCRIPTION: &str = "Keeps a retired legacy token dead. If this Secret is deleted, making the old one \
                            again brings the same token back.";
+/// Helm knows its objects by name, and Argo CD may by the label `app.kubernetes.io/instance`, which is inherited.
+const KEEP: [(&str, &str); 4] = [
+    ("helm.sh/resource-policy", "keep"),
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    ("argocd.argoproj.io/compare-options", "IgnoreExtraneous"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+];
 
 #[derive(Clone, Debug)]
 pub struct Tombstone {
@@ -33,11 +42,22 @@ pub struct Retirement {
     /// Absent if the Secret was gone already.
     pub service_account: Option<String>,
     pub outcome: Outcome,
-    /// When the tombstone was made.
+    #[serde(default)]
+    pub remains: Remains,
+    /// When the tombstone was made, or else when the Secret was deleted or disabled.
     pub retired_at: Time,
     pub last_accepted_at: Option<Time>,
     pub rejected_at: Option<Time>,
     pub probes: Option<i32>,
+}
+
+/// What a retirement leaves under the Secret's name.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub enum Remains {
+    #[default]
+    Tombstone,
+    Nothing,
+    DisabledSecret,
 }
 
 impl Retirement {
@@ -45,6 +65,7 @@ impl Retirement {
         Self {
             service_account,
             outcome: Outcome::Revoking,
+            remains: Remains::Tombstone,
             retired_at: now,
             last_accepted_at: None,
             rejected_at: None,
@@ -58,26 +79,36 @@ impl Retirement {
 }
 
 impl Tombstone {
-    /// A tool that made the old Secret must not prune it. So it has none of that one's labels, by which Argo CD
-    /// and Flux know theirs, and it tells Helm, which goes by the name, to keep it.
-    pub fn manifest(ObjectKey { namespace, name }: &ObjectKey, retirement: &Retirement) -> Value {
-        let annotations = [
-            ("kubernetes.io/description", DESCRIPTION.to_owned()),
-            ("helm.sh/resource-policy", "keep".to_owned()),
-            (RECORD, json!(retirement).to_string()),
-        ];
+    /// The forms to offer to admission, in order: with the labels of the `secret` that it replaces, with its
+    /// annotations too, and with neither.
+    pub fn manifests(key: &ObjectKey, secret: Option<&LegacySecret>, now: Time) -> Vec<Value> {
+        let retirement = Retirement::begin(secret.map(|it| it.account.name.clone()), now);
+        let all = secret.map(|it| it.inherited.clone()).unwrap_or_default();
+        let labels = Inherited { labels: all.labels.clone(), annotations: BTreeMap::new() };
+        let mut manifests =
+            Vec::from([labels, all, Inherited::default()].map(|it| Self::manifest(key, &retirement, it)));
+        manifests.dedup();
+        manifests
+    }
+
+    fn manifest(key: &ObjectKey, retirement: &Retirement, inherited: Inherited) -> Value {
+        let (Inherited { mut labels, mut annotations }, record) = (inherited, json!(retirement).to_string());
+        let own =
+            KEEP.into_iter().chain([("kubernetes.io/description", DESCRIPTION), (RECORD, record.as_str())]);
+        annotations.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        labels.insert(TOMBSTONE_LABEL.to_owned(), "true".to_owned());
         let metadata = ObjectMeta {
-            namespace: Some(namespace.clone()),
-            name: Some(name.clone()),
-            labels: Some([(TOMBSTONE_LABEL.to_owned(), "true".to_owned())].into()),
-            annotations: Some(annotations.map(|(key, value)| (key.to_owned(), value)).into()),
+            namespace: Some(key.namespace.clone()),
+            name: Some(key.name.clone()),
+            labels: Some(labels),
+            annotations: Some(annotations),
             ..ObjectMeta::default()
         };
-        json!(v1::Secret {
+        json!(Secret {
             metadata,
             type_: Some("Opaque".to_owned()),
             immutable: Some(true),
-            ..v1::Secret::default()
+            ..Secret::default()
         })
     }
 
@@ -96,5 +127,22 @@ impl Tombstone {
     /// Stores the retirement as it is now. It fails on another Secret of the same name.
     pub fn patch(&self) -> Value {
         json!({"metadata": {"uid": self.uid, "annotations": {RECORD: json!(self.retirement).to_string()}}})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tombstone_of_the_first_release_is_read() {
+        let record = json!({
+            "serviceAccount": "deployer", "outcome": "Revoked", "retiredAt": "2030-01-01T08:00:00Z",
+            "lastAcceptedAt": null, "rejectedAt": "2030-01-01T08:00:12Z", "probes": 1,
+        });
+        let metadata = json!({"namespace": "ci", "name": "old", "uid": "u", "annotations": {RECORD: record.to_string()}});
+        let secret = serde_json::from_value(json!({"metadata": metadata, "immutable": true})).unwrap();
+        let retirement = Tombstone::read(&secret).unwrap().retirement;
+        assert!(retirement.is_proven() && retirement.remains == Remains::Tombstone);
     }
 }

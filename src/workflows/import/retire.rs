@@ -79,6 +79,7 @@ impl Context<'_> {
                     server: entry.server.as_ref().map(ToString::to_string).unwrap_or_default(),
                     result: RequestState::Failed,
                     message: error.context("it was not retired").to_string(),
+                    warnings: Vec::new(),
                     retirement: None,
                 });
                 if result.is_done() {

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     api::names::ObjectKey,
     cluster::{Cluster, Connection},
-    fault::Fault,
+    fault::{Fault, Found},
+    legacy::{LegacyAccount, LegacySecret},
     text::{some_of, with_hint},
 };
 
@@ -54,6 +55,16 @@ impl LegacyTokens {
     pub fn warning(&self, account: &ObjectKey) -> Option<String> {
         self.cause_and_hint(account).map(|(cause, hint)| with_hint(&cause, Some(&hint)))
     }
+}
+
+/// Reads the Secret's ServiceAccount, and lets the Secret take in what that says of it.
+pub async fn consult_account(cluster: &Cluster, secret: &mut LegacySecret) -> Found<LegacyAccount> {
+    let account = match secret.account.is_valid() {
+        true => cluster.read_legacy_account(&secret.account).await?.filter(|account| !account.is_deleted),
+        false => None,
+    };
+    secret.consult(account.as_ref());
+    Ok(account)
 }
 
 /// A command to be pasted, such as `tokenrotor legacy retire -n ci jenkins --context prod`.

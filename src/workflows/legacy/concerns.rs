@@ -1,8 +1,11 @@
 //! What `disable` and `retire` check and say before they change anything.
 
+use std::collections::BTreeMap;
+
 use futures::{StreamExt, stream};
 
 use super::{
+    consult_account,
     selection::Chosen,
     users::{Search, Users},
 };
@@ -10,8 +13,8 @@ use crate::{
     api::names::ObjectKey,
     cluster::Cluster,
     evidence::Identity,
-    legacy::{LegacySecret, recent_use},
-    text::some_of,
+    legacy::{LegacySecret, Platform, recent_use},
+    text::{count, some_of},
     workflows::{CONCURRENCY, ClusterHandle, Error},
 };
 
@@ -23,9 +26,18 @@ pub struct Item {
     pub key: ObjectKey,
     pub state: String,
     pub concerns: Vec<String>,
+    /// Why the change may not last. That is no reason to leave the token alive.
+    pub limit: Option<String>,
+}
+
+impl Item {
+    pub fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.concerns.iter().chain(&self.limit)
+    }
 }
 
 /// Takes out the tokens that must be left alone. It is an error if one of them was asked for by name.
+/// A platform's token is taken out only if it was not.
 pub async fn spare(
     ClusterHandle { cluster, progress, .. }: ClusterHandle<'_>,
     are_named: bool,
@@ -33,9 +45,14 @@ pub async fn spare(
 ) -> Result<(), Error> {
     let caller = cluster.caller().await.ok();
     let judged = stream::iter(std::mem::take(secrets))
-        .map(async |secret| (objection(cluster, caller.as_ref(), &secret).await, secret))
+        .map(async |mut secret| (objection(cluster, caller.as_ref(), &mut secret).await, secret))
         .buffered(CONCURRENCY);
+    let mut of_platforms: BTreeMap<Platform, Vec<ObjectKey>> = BTreeMap::new();
     for (objection, secret) in judged.collect::<Vec<_>>().await {
+        if let Some(platform) = secret.platform.filter(|_| !are_named) {
+            of_platforms.entry(platform).or_default().push(secret.key);
+            continue;
+        }
         match objection {
             None => secrets.push(secret),
             Some((cause, hint)) if are_named => {
@@ -46,14 +63,18 @@ pub async fn spare(
             }
         }
     }
+    for (platform, keys) in of_platforms {
+        let (secrets, names) = (count(keys.len(), "Secret"), some_of(keys));
+        progress.warn(&format!("skipped {secrets} that {platform} uses, which only a name selects: {names}"));
+    }
     Ok(())
 }
 
 /// Why the token must be left alone, completing "the Secret", and what to do.
-pub async fn objection(
+async fn objection(
     cluster: &Cluster,
     caller: Option<&Identity>,
-    secret: &LegacySecret,
+    secret: &mut LegacySecret,
 ) -> Option<(&'static str, &'static str)> {
     if caller.is_some_and(|it| it.username == secret.username() && !it.extra.contains_key(CREDENTIAL_ID)) {
         return Some((
@@ -61,9 +82,7 @@ pub async fn objection(
             "sign in as someone else",
         ));
     }
-    let account =
-        if secret.account.is_valid() { cluster.read_account(&secret.account).await } else { Ok(None) };
-    let Ok(account) = account else {
+    let Ok(account) = consult_account(cluster, secret).await else {
         return Some((
             "may hold another cluster's token",
             "to tell, you need to read its ServiceAccount, and that failed",
@@ -90,6 +109,7 @@ pub async fn items(
             key: secret.key.clone(),
             state: format!("the token of {}; last used: {last_use}", secret.account.name),
             concerns: [recent, named, users.doubt()].into_iter().flatten().collect(),
+            limit: None,
         }
     };
     secrets.iter().zip(users).map(item).collect()

@@ -1,6 +1,9 @@
 //! The legacy tokens of a cluster, the riskiest first. It changes nothing.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use chrono::NaiveDate;
 use serde::Serialize;
@@ -13,7 +16,7 @@ use super::{
 use crate::{
     api::names::ObjectKey,
     json::serialize_sorted,
-    legacy::{Creator, LastUse, LegacySecret, NextStep},
+    legacy::{Creator, LastUse, LegacyAccount, LegacySecret, NextStep},
     rbac::privilege::{Privilege, Rights},
     text::some_of,
     time::Time,
@@ -32,15 +35,19 @@ pub async fn run(session: &Session, filter: &Filter, search: Search) -> Result<V
     let (cluster, progress) = (&session.cluster, &*session.progress);
     let Chosen { secrets, tracked_since, .. } = filter.fetch(session).await?;
     let accounts: BTreeSet<ObjectKey> = secrets.iter().map(|secret| secret.account.clone()).collect();
-    let (rights, users, rotated) = tokio::join!(
+    let (rights, users, rotated, stored) = tokio::join!(
         rights::review(cluster, accounts.iter().collect(), progress),
         search.run(cluster, &secrets, progress),
         rotated_accounts(session, filter.namespace(session)),
+        read_accounts(session, filter.namespace(session), &accounts),
     );
     progress.waiting(None);
 
     let now = cluster.now();
-    let entry = |(secret, users): (LegacySecret, Users)| {
+    let entry = |(mut secret, users): (LegacySecret, Users)| {
+        if let Some(stored) = &stored {
+            secret.consult(stored.get(&secret.account));
+        }
         let (account, last_use) = (&secret.account, secret.last_use(tracked_since));
         let next = NextStep::of(&secret, last_use, !users.names().is_empty(), rotated.contains(account), now);
         Entry { rights: rights.get(account).copied().unwrap_or_default(), secret, last_use, users, next }
@@ -48,6 +55,20 @@ pub async fn run(session: &Session, filter: &Filter, search: Search) -> Result<V
     let mut entries: Vec<Entry> = secrets.into_iter().zip(users).map(entry).collect();
     entries.sort_by_key(Entry::urgency);
     Ok(entries)
+}
+
+/// Absent if they could not be listed.
+async fn read_accounts(
+    session: &Session,
+    namespace: Option<&str>,
+    keys: &BTreeSet<ObjectKey>,
+) -> Option<BTreeMap<ObjectKey, LegacyAccount>> {
+    if keys.is_empty() {
+        return Some(BTreeMap::new());
+    }
+    let is_wanted = |account: &LegacyAccount| !account.is_deleted && keys.contains(&account.key);
+    let accounts = session.cluster.list_legacy_accounts(namespace, is_wanted).await.ok()?;
+    Some(accounts.into_iter().map(|account| (account.key.clone(), account)).collect())
 }
 
 /// Empty without the CRD, or without the right to see rotations.
@@ -67,19 +88,25 @@ pub fn doubts(entries: &[Entry]) -> Vec<String> {
     let uses = entries.iter().any(|entry| entry.last_use == LastUse::Unknown);
     let users = (!unlisted.is_empty())
         .then(|| format!("some users are unknown, since these could not be listed: {}", some_of(unlisted)));
+    let revivals = entries.iter().any(|entry| entry.secret.is_revived().is_none()).then(|| {
+        "it is unknown whether a retired token has come back: it takes the right to list ServiceAccounts"
+            .to_owned()
+    });
     rights
         .into_iter()
         .chain(uses.then(|| format!("some last uses are unknown: {UNKNOWN_USE}")))
         .chain(users)
+        .chain(revivals)
         .collect()
 }
 
 impl Entry {
-    /// Tokens that work, before disabled ones; then by rights, where unknown ones may be the most.
-    pub fn urgency(&self) -> (bool, Reverse<(Privilege, bool)>, Reverse<LastUse>) {
+    /// Revived tokens, then others that work, then disabled ones; each by rights, where unknown ones may be the most.
+    pub fn urgency(&self) -> impl Ord + use<> {
         let privilege = self.rights.privilege.unwrap_or(Privilege::Writes);
         let is_quiet = self.secret.is_disabled && !self.secret.was_tried;
-        (is_quiet, Reverse((privilege, !self.rights.is_exact)), Reverse(self.last_use))
+        let is_revived = self.secret.is_revived() == Some(true);
+        (!is_revived, is_quiet, Reverse((privilege, !self.rights.is_exact)), Reverse(self.last_use))
     }
 }
 
@@ -96,6 +123,8 @@ struct EntryOutput<'a> {
     disabled: bool,
     disabled_since: Option<NaiveDate>,
     tried: bool,
+    revived: Option<bool>,
+    retired_at: Option<Time>,
     cluster_admin: Option<bool>,
     rights: Option<Privilege>,
     may_have_more_rights: bool,
@@ -118,6 +147,8 @@ impl Serialize for Entry {
             disabled: secret.is_disabled,
             disabled_since: secret.disabled_since,
             tried: secret.was_tried,
+            revived: secret.is_revived(),
+            retired_at: secret.retired_at(),
             cluster_admin: rights.is_cluster_admin,
             rights: rights.privilege,
             may_have_more_rights: !rights.is_exact,

@@ -7,17 +7,19 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
+    consult_account,
     selection::fetch_named,
     users::{Search, User, Users},
 };
 use crate::{
     api::{
-        Format,
+        Condition, Format,
         names::{self, ObjectKey},
     },
     json::{PatchOperation, serialize_sorted},
-    legacy::LegacySecret,
+    legacy::{LegacySecret, Platform},
     rotation::{Rotation, ValidSpec},
+    text::some_of,
     workflows::{ClusterHandle, Error, session::Session},
     workload::{Workload, WorkloadKind, WorkloadName},
 };
@@ -30,6 +32,7 @@ pub struct Migration {
     /// The target that can stand in for the legacy Secret, if there is one.
     pub target: Option<String>,
     pub users: Users,
+    pub platform: Option<Platform>,
 }
 
 /// How a workload moves to the target.
@@ -56,16 +59,20 @@ pub async fn read_secret(issuer: ClusterHandle<'_>, key: &ObjectKey) -> Result<L
     let mut chosen = fetch_named(issuer, vec![key.clone()]).await?;
     chosen.must_exist(issuer)?;
     let secret = chosen.secrets.pop().filter(|secret| secret.account.is_valid());
-    secret.ok_or_else(|| Error::failed(format!("Secret {key} names no valid ServiceAccount")))
+    let mut secret =
+        secret.ok_or_else(|| Error::failed(format!("Secret {key} names no valid ServiceAccount")))?;
+    // `create` reports an account that cannot be read.
+    _ = consult_account(issuer.cluster, &mut secret).await;
+    Ok(secret)
 }
 
-/// The name of a rotation that the account has, or else the first whose default target is free too. The
-/// legacy Secret itself often has the name of that target.
+/// The name of a rotation that the account has, and that writes the `chosen` target if there is one. Otherwise the
+/// first name whose default target is free too: the legacy Secret itself often has the name of that target.
 pub async fn rotation_name(
     session: &Session,
     account: &ObjectKey,
     remote: Option<&str>,
-    has_chosen_target: bool,
+    chosen: Option<&ObjectKey>,
 ) -> Result<String, Error> {
     let rotations = session.list(Some(&session.namespace), None).await?;
     let is_the_accounts = |rotation: &Rotation| {
@@ -74,10 +81,12 @@ pub async fn rotation_name(
                 spec.service_account == *account
                     && spec.cluster.as_deref() == remote
                     && !spec.has_own_audience()
+                    && chosen.is_none_or(|chosen| writes(spec, chosen))
             })
     };
     let rotations = || rotations.iter().map(|listed| &listed.rotation);
-    if let Some(rotation) = rotations().find(|rotation| is_the_accounts(rotation)) {
+    let is_stalled = |rotation: &&Rotation| rotation.status.condition(Condition::STALLED).is_some();
+    if let Some(rotation) = rotations().filter(|rotation| is_the_accounts(rotation)).min_by_key(is_stalled) {
         session.progress.note(&format!(
             "TokenRotation {} has this account already; --name makes another.",
             rotation.key()
@@ -96,25 +105,39 @@ pub async fn rotation_name(
             .read_secret(&target)
             .await
             .map_err(handle.cannot(format!("read Secret {target}")));
-        if rotations().all(|rotation| *rotation.key() != key) && (has_chosen_target || read?.is_none()) {
+        if rotations().all(|rotation| *rotation.key() != key) && (chosen.is_some() || read?.is_none()) {
             return Ok(key.name);
         }
     }
     Err(Error::failed(format!("every name like {stem} is taken")).with_hint("pass --name"))
 }
 
+fn writes(spec: &ValidSpec, target: &ObjectKey) -> bool {
+    spec.targets.iter().any(|(key, _)| key == target)
+}
+
 impl Migration {
+    /// `chosen` is the target that the caller has asked for.
     pub async fn find(
         issuer: ClusterHandle<'_>,
         secret: LegacySecret,
         rotation: &Rotation,
+        chosen: Option<&ObjectKey>,
         search: Search,
     ) -> Self {
+        let spec = rotation.spec.as_ref().ok();
+        if let Some((spec, chosen)) = spec.zip(chosen).filter(|(spec, chosen)| !writes(spec, chosen)) {
+            let targets = some_of(spec.targets.iter().map(|(key, _)| key));
+            issuer
+                .progress
+                .warn(&format!("Secret {chosen} is not written: the rotation's target is {targets}"));
+        }
         let users = search.run(issuer.cluster, std::slice::from_ref(&secret), issuer.progress).await;
         Self {
-            target: rotation.spec.as_ref().ok().and_then(|spec| stand_in(&secret.key, spec)),
+            target: spec.and_then(|spec| stand_in(&secret.key, spec, chosen)),
             rotation: rotation.key().clone(),
             users: users.into_iter().next().unwrap_or_default(),
+            platform: secret.platform,
             secret: secret.key,
             account: secret.account,
         }
@@ -160,15 +183,15 @@ struct MigrationOutput<'a> {
 struct UserToMove<'a> {
     #[serde(flatten)]
     user: User<'a>,
-    /// Absent for a copy.
+    /// Absent for a Secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     change: Option<Change<'a>>,
 }
 
 impl Serialize for Migration {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { secret, account, rotation, target, users } = self;
-        // The workloads come before the copies.
+        let Self { secret, account, rotation, target, users, .. } = self;
+        // The workloads come before the Secrets.
         let mut changes = users.workloads.iter().map(|(kind, workload)| self.change(*kind, workload));
         let with_change = |user| UserToMove { user, change: changes.next() };
         let output = MigrationOutput {
@@ -185,10 +208,11 @@ impl Serialize for Migration {
 }
 
 /// Only this kind of target has the keys of a legacy Secret, within reach of the same Pods.
-fn stand_in(secret: &ObjectKey, spec: &ValidSpec) -> Option<String> {
-    let (key, _) = spec.targets.iter().find(|(key, target)| {
+fn stand_in(secret: &ObjectKey, spec: &ValidSpec, chosen: Option<&ObjectKey>) -> Option<String> {
+    let fitting = spec.targets.iter().filter(|(key, target)| {
         key.namespace == secret.namespace && target.format == Format::Token && target.key.is_none()
-    })?;
+    });
+    let (key, _) = fitting.min_by_key(|(key, _)| Some(key) != chosen)?;
     (spec.cluster.is_none() && !spec.has_own_audience()).then(|| key.name.clone())
 }
 
@@ -211,7 +235,15 @@ mod tests {
         ] {
             spec["serviceAccountName"] = json!("deployer");
             let valid = ValidSpec::read(&key, spec.clone()).unwrap();
-            assert_eq!(stand_in(&key.sibling("old"), &valid).as_deref(), expected, "{spec}");
+            assert_eq!(stand_in(&key.sibling("old"), &valid, None).as_deref(), expected, "{spec}");
         }
+    }
+
+    #[test]
+    fn the_target_that_was_asked_for_stands_in_before_the_others() {
+        let key = ObjectKey::new("ci", "deployer");
+        let spec = json!({"serviceAccountName": "deployer", "secrets": [{"name": "a"}, {"name": "b"}]});
+        let (valid, chosen) = (ValidSpec::read(&key, spec).unwrap(), key.sibling("b"));
+        assert_eq!(stand_in(&key.sibling("old"), &valid, Some(&chosen)).as_deref(), Some("b"));
     }
 }

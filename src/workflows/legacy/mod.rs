@@ -11,4 +11,4 @@ mod rights;
 pub mod selection;
 pub mod users;
 
-pub use accounts::{LegacyTokens, command};
+pub use accounts::{LegacyTokens, command, consult_account};

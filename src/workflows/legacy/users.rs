@@ -1,6 +1,9 @@
 //! Who uses a legacy token, as far as its own cluster shows.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
+};
 
 use serde::Serialize;
 
@@ -8,7 +11,7 @@ use crate::{
     api::names::ObjectKey,
     cluster::Cluster,
     delivery::StoredSecret,
-    legacy::LegacySecret,
+    legacy::{LegacySecret, Platform, PullSecret},
     text::some_of,
     token::Token,
     workflows::{
@@ -30,10 +33,25 @@ pub enum Search {
 pub struct Users {
     /// Each has only its references to the token's Secret. What one of them controls is left out.
     pub workloads: Vec<(WorkloadKind, Workload)>,
-    /// Other Secrets that hold the token.
-    pub copies: Vec<ObjectKey>,
+    /// OpenShift's Secrets that have the token as their password.
+    pub pull_secrets: Vec<ObjectKey>,
+    pub copies: Vec<Holder>,
     /// The kinds of object that could not be listed.
     pub unknown: Vec<String>,
+}
+
+/// Another Secret that holds the token.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Holder {
+    pub key: ObjectKey,
+    /// No other type of Secret can be a target.
+    pub is_opaque: bool,
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.key.fmt(f)
+    }
 }
 
 /// One user, as `-o json` prints it.
@@ -41,17 +59,18 @@ pub struct Users {
 #[serde(untagged)]
 pub enum User<'a> {
     Workload { kind: WorkloadKind, namespace: &'a str, name: &'a str, via: BTreeSet<Via> },
-    Copy { kind: &'static str, namespace: &'a str, name: &'a str, via: [&'static str; 1] },
+    Secret { kind: &'static str, namespace: &'a str, name: &'a str, via: [&'static str; 1] },
 }
 
 impl Users {
     /// Such as `Deployment runner`, and `Secret argocd/prod` for a copy.
     pub fn names(&self) -> Vec<String> {
         let workloads = self.workloads.iter().map(|(kind, workload)| format!("{kind} {}", workload.key.name));
-        workloads.chain(self.copies.iter().map(|key| format!("Secret {key}"))).collect()
+        let pull_secrets = self.pull_secrets.iter().map(|key| format!("pull Secret {}", key.name));
+        workloads.chain(pull_secrets).chain(self.copies.iter().map(|copy| format!("Secret {copy}"))).collect()
     }
 
-    /// The workloads, and then the copies. Absent if none was found, but some are unknown.
+    /// The workloads, and then the Secrets. Absent if none was found, but some are unknown.
     pub fn each(&self) -> Option<Vec<User<'_>>> {
         let workloads = self.workloads.iter().map(|(kind, workload)| User::Workload {
             kind: *kind,
@@ -59,13 +78,16 @@ impl Users {
             name: &workload.key.name,
             via: workload.references.iter().map(|reference| reference.via).collect(),
         });
-        let copies = self.copies.iter().map(|ObjectKey { namespace, name }| User::Copy {
-            kind: "Secret",
-            namespace,
-            name,
-            via: ["copy"],
-        });
-        let used_by: Vec<_> = workloads.chain(copies).collect();
+        let pull_secrets = self.pull_secrets.iter().map(|key| (key, "pullSecret"));
+        let secrets = pull_secrets.chain(self.copies.iter().map(|copy| (&copy.key, "copy"))).map(
+            |(ObjectKey { namespace, name }, via)| User::Secret {
+                kind: "Secret",
+                namespace,
+                name,
+                via: [via],
+            },
+        );
+        let used_by: Vec<_> = workloads.chain(secrets).collect();
         (!used_by.is_empty() || self.unknown.is_empty()).then_some(used_by)
     }
 
@@ -89,15 +111,33 @@ impl Search {
             workloads::using(cluster, &Vec::from_iter(secrets.iter().map(|secret| &secret.key))).await;
         let users = found.into_iter().map(|Workloads { found, unlisted }| Users {
             workloads: found,
-            copies: Vec::new(),
             unknown: unlisted.into_iter().map(|(kind, _)| format!("{kind}s")).collect(),
+            ..Users::default()
         });
         let mut users = Vec::from_iter(users);
+        add_pull_secrets(cluster, secrets, &mut users).await;
         if self == Self::WorkloadsAndCopies && !secrets.is_empty() {
             add_copies(cluster, secrets, &mut users, progress).await;
             progress.waiting(None);
         }
         users
+    }
+}
+
+async fn add_pull_secrets(cluster: &Cluster, secrets: &[LegacySecret], users: &mut [Users]) {
+    let is_openshifts = |secret: &LegacySecret| secret.platform == Some(Platform::OpenShift);
+    let namespaces = secrets.iter().filter(|it| is_openshifts(it)).map(|it| &*it.key.namespace).collect();
+    let listing = cluster.list_pull_secrets_in(&namespaces).await;
+    let mut by_namespace: BTreeMap<&str, Vec<&PullSecret>> = BTreeMap::new();
+    for pull_secret in &listing.items {
+        by_namespace.entry(&pull_secret.key.namespace).or_default().push(pull_secret);
+    }
+    for (secret, users) in secrets.iter().zip(users).filter(|(secret, _)| is_openshifts(secret)) {
+        let near = by_namespace.get(&*secret.key.namespace).into_iter().flatten();
+        users.pull_secrets = near.filter(|it| it.is_made_from(secret)).map(|it| it.key.clone()).collect();
+        if listing.unlisted.contains_key(&secret.key.namespace) {
+            users.unknown.push("pull Secrets".to_owned());
+        }
     }
 }
 
@@ -108,12 +148,13 @@ pub async fn add_copies(
     users: &mut [Users],
     progress: &dyn Progress,
 ) {
-    let mut copies: HashMap<Token, BTreeSet<ObjectKey>> =
+    let mut copies: HashMap<Token, BTreeSet<Holder>> =
         secrets.iter().filter_map(|secret| Some((secret.token.clone()?, BTreeSet::new()))).collect();
     let mut read = 0;
     let mut visit = |key: ObjectKey, secret: StoredSecret| {
         for token in secret.data.values().flat_map(|value| Token::find_all(value.expose())) {
-            copies.entry(token).and_modify(|holders| _ = holders.insert(key.clone()));
+            let holder = || Holder { key: key.clone(), is_opaque: secret.is_opaque };
+            copies.entry(token).and_modify(|holders| _ = holders.insert(holder()));
         }
         read += 1;
         progress.waiting(Some(&format!("looking for copies in Secrets: {read}")));
@@ -129,7 +170,8 @@ pub async fn add_copies(
     }
     for (secret, users) in secrets.iter().zip(users) {
         let holders = secret.token.as_ref().and_then(|token| copies.get(token)).into_iter().flatten();
-        users.copies = holders.filter(|holder| **holder != secret.key).cloned().collect();
+        let is_a_copy = |it: &&Holder| it.key != secret.key && !users.pull_secrets.contains(&it.key);
+        users.copies = holders.filter(is_a_copy).cloned().collect();
         users.unknown.extend(unknown.map(str::to_owned));
     }
 }

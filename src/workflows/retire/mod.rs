@@ -1,8 +1,9 @@
-//! Ends legacy tokens: for a while by disabling them, or for good with a tombstone and a proof.
+//! Ends legacy tokens: for a while by disabling them, or for good, with a proof and where possible a tombstone.
 //!
 //! A retired token is kept only in memory, so a run that is interrupted after the deletion loses it. The next run
 //! still makes the tombstone, and says `Unconfirmed`.
 
+mod kill;
 mod plan;
 mod replace;
 mod result;
@@ -10,6 +11,6 @@ mod run;
 mod switch;
 
 pub use plan::{Plan, check_one};
-pub use result::{NOT_FINAL, SecretResult};
-pub use run::retire_one;
+pub use result::SecretResult;
+pub use run::{Retired, retire_one};
 pub use switch::Switch;

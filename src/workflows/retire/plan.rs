@@ -1,14 +1,16 @@
 //! Which tokens a retirement ends, and what speaks against each.
 
+use futures::{StreamExt, stream};
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
 
+use super::replace::foreseen_refusal;
 use crate::{
     api::names::ObjectKey,
     cluster::{Cluster, Subject},
     leak::RetireCheck,
-    legacy::{Creator, LegacySecret},
+    legacy::{Creator, LegacySecret, caveats},
     workflows::{
-        ClusterHandle, Error,
+        CONCURRENCY, ClusterHandle, Error,
         legacy::{
             concerns::{self, Item},
             selection::Chosen,
@@ -21,7 +23,7 @@ pub const CONTROL_TRIES: usize = 3;
 
 pub struct Plan {
     pub chosen: Chosen,
-    /// One for each name that gets a tombstone.
+    /// One for each token, and for each name that only gets a tombstone.
     pub items: Vec<Item>,
 }
 
@@ -47,7 +49,7 @@ impl Plan {
     }
 
     pub fn has_concerns(&self) -> bool {
-        self.items.iter().any(|item| !item.concerns.is_empty())
+        self.items.iter().any(|item| item.warnings().next().is_some())
     }
 }
 
@@ -55,7 +57,7 @@ pub async fn check_one(handle: ClusterHandle<'_>, secret: &LegacySecret) -> Reti
     let tracked_since = handle.cluster.read_tracking_start().await.ok().flatten();
     let chosen = Chosen { secrets: vec![secret.clone()], tracked_since, ..Chosen::default() };
     let plan = Plan::for_named(handle, chosen).await.map_err(|error| error.to_string())?;
-    Ok(plan.items.into_iter().flat_map(|item| item.concerns).collect())
+    Ok(plan.items.iter().flat_map(Item::warnings).cloned().collect())
 }
 
 pub async fn may_review(cluster: &Cluster) -> bool {
@@ -69,12 +71,17 @@ async fn items(handle: ClusterHandle<'_>, chosen: &Chosen) -> Vec<Item> {
         can_be_proven =
             can_be_proven || may(cluster, "", "serviceaccounts", "token", Some(&secret.account)).await;
     }
-    for (Item { concerns, .. }, secret) in items.iter_mut().zip(&chosen.secrets) {
-        concerns.extend(secret.creator.as_ref().map(|Creator { tool, sign }| {
-            format!(
+    let limits = stream::iter(&chosen.secrets).map(|secret| limit(cluster, secret)).buffered(CONCURRENCY);
+    let limits: Vec<_> = limits.collect().await;
+    for ((item, secret), limit) in items.iter_mut().zip(&chosen.secrets).zip(limits) {
+        item.limit = limit;
+        let concerns = &mut item.concerns;
+        concerns.extend(secret.creator.as_ref().map(|Creator { tool, sign, .. }| match secret.platform {
+            Some(platform) => format!("{tool} made it, going by {sign}. {}", platform.if_retired()),
+            None => format!(
                 "{tool} made it, going by {sign}. Remove it there first, without letting it be pruned: {tool} will fail to make it again, or if \
                  it replaces Secrets by force, bring the token back"
-            )
+            ),
         }));
         if !can_be_proven {
             concerns.push(
@@ -89,8 +96,22 @@ async fn items(handle: ClusterHandle<'_>, chosen: &Chosen) -> Vec<Item> {
                 "if it was a legacy token's, a tombstone keeps that from coming back; else check the name"
                     .to_owned(),
             ],
+        limit: None,
     }));
     items
+}
+
+/// Why the token may not stay dead.
+async fn limit(cluster: &Cluster, secret: &LegacySecret) -> Option<String> {
+    if secret.platform.is_some() {
+        return None;
+    }
+    match foreseen_refusal(cluster, secret).await {
+        Some(fault) => {
+            Some(format!("it can be killed, but may come back, since its tombstone is refused: {fault}"))
+        }
+        None => secret.is_helms.then(|| caveats::HELM.to_owned()),
+    }
 }
 
 /// Whether the caller may create this.

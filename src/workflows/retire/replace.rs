@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use chrono::SubsecRound;
+use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     api::names::ObjectKey,
     cluster::Cluster,
-    fault::Fault,
-    legacy::{LegacySecret, Occupant, Retirement, Tombstone},
-    workflows::{Error, prover::Prover},
+    fault::{Fault, Found},
+    legacy::{LegacySecret, Occupant, Tombstone},
+    workflows::prover::Prover,
 };
 
 /// The longest that one name is fought over, so that it does not hold up the others.
@@ -22,58 +23,48 @@ const RETRIES: ConstantBuilder =
 
 /// Why one try left no tombstone.
 enum Setback {
-    Final(Error),
+    Final(String),
     /// Another try may get past it.
     Obstacle(String),
 }
 
-/// Without a `secret`, there was none under that name.
+/// Without a `secret`, there was none under that name. The error says why there is no tombstone, and the Secret
+/// may be deleted by then.
 pub async fn with_tombstone(
     prover: &Prover<'_>,
     key: &ObjectKey,
     secret: Option<&LegacySecret>,
-) -> Result<Tombstone, Error> {
-    let cluster = prover.cluster;
-    let account = secret.map(|secret| secret.account.name.clone());
-    let manifest =
-        || Tombstone::manifest(key, &Retirement::begin(account.clone(), cluster.now().trunc_subsecs(0)));
-    if let Err(fault) = cluster.create_tombstone(key, &manifest(), true).await
-        && !fault.is_conflict()
-    {
-        return Err(Error::failed(format!(
-            "it was left as it is, since its tombstone could not be made: {fault}"
-        )));
-    }
-
+) -> Result<Tombstone, String> {
+    let manifests = || Tombstone::manifests(key, secret, prover.cluster.now().trunc_subsecs(0));
     let give_up_at = Instant::now() + prover.timeout().min(MAX_TIME_LIMIT);
     let in_the_way = Mutex::new(secret.map(|secret| secret.uid.clone()));
-    let attempt = || async { swap(prover, key, manifest, &mut *in_the_way.lock().await).await };
+    let attempt = || async { swap(prover, key, manifests, &mut *in_the_way.lock().await).await };
     let is_worth_retrying =
         |setback: &Setback| matches!(setback, Setback::Obstacle(_)) && Instant::now() < give_up_at;
-    attempt.retry(RETRIES).when(is_worth_retrying).await.map_err(|setback| match setback {
-        Setback::Final(error) => error,
-        Setback::Obstacle(obstacle) => {
-            Error::failed(format!("it has no tombstone, so its token may work, now or again: {obstacle}"))
-                .with_hint("mend that, and run this again with its name")
-        }
-    })
+    let swapped = attempt.retry(RETRIES).when(is_worth_retrying).await;
+    swapped.map_err(|(Setback::Final(cause) | Setback::Obstacle(cause))| cause)
+}
+
+/// Why the Secret's tombstone would be refused, by a dry run.
+pub async fn foreseen_refusal(cluster: &Cluster, secret: &LegacySecret) -> Option<Fault> {
+    let manifests = Tombstone::manifests(&secret.key, Some(secret), cluster.now());
+    create(cluster, &secret.key, &manifests, true).await.err().filter(is_lasting)
 }
 
 /// `in_the_way` is the UID of the legacy Secret that was last seen under the name.
 async fn swap(
     prover: &Prover<'_>,
     key: &ObjectKey,
-    manifest: impl Fn() -> serde_json::Value,
+    manifests: impl Fn() -> Vec<Value>,
     in_the_way: &mut Option<String>,
 ) -> Result<Tombstone, Setback> {
     if let Some(uid) = in_the_way
         && let Err(fault) = prover.delete(key, uid).await
         && fault.is_refusal()
     {
-        let cause = format!("its token may still work, since it could not be deleted: {fault}");
-        return Err(Setback::Final(Error::failed(cause)));
+        return Err(Setback::Final(format!("it could not be deleted: {fault}")));
     }
-    match create_or_read(prover.cluster, key, &manifest()).await {
+    match create_or_read(prover.cluster, key, &manifests()).await {
         Ok(Some(Occupant::Tombstone(tombstone))) => Ok(tombstone),
         Ok(Some(Occupant::Legacy(latest))) => {
             let cause = match () {
@@ -84,22 +75,49 @@ async fn swap(
             *in_the_way = Some(latest.uid);
             Err(Setback::Obstacle(cause.to_owned()))
         }
-        Ok(Some(Occupant::Other(kind))) => Err(Setback::Final(Error::failed(format!(
-            "someone has made a Secret of type {kind} under its name, which was left alone. There is no \
-             proof, and the token comes back if the old Secret does"
-        )))),
+        Ok(Some(Occupant::Other(kind))) => Err(Setback::Final(format!(
+            "someone has made a Secret of type {kind} under its name, which was left alone"
+        ))),
         Ok(None) => Err(Setback::Obstacle("someone keeps making and deleting it".to_owned())),
-        Err(fault) => Err(Setback::Obstacle(fault.to_string())),
+        Err(fault) if is_lasting(&fault) => {
+            Err(Setback::Final(format!("the tombstone was refused: {fault}")))
+        }
+        Err(fault) => Err(Setback::Obstacle(format!("the tombstone could not be made: {fault}"))),
     }
 }
 
-async fn create_or_read(
+async fn create_or_read(cluster: &Cluster, key: &ObjectKey, manifests: &[Value]) -> Found<Occupant> {
+    match create(cluster, key, manifests, false).await {
+        Err(fault) if fault.is_conflict() => cluster.read_occupant(key).await,
+        // A full quota answers before the server looks whether the name is taken.
+        Err(fault) if is_over_quota(&fault) => cluster.read_occupant(key).await?.ok_or(fault).map(Some),
+        created => created,
+    }
+}
+
+/// Creates the first of the manifests that admission lets through. If there is none, the fault is the first one's.
+async fn create(
     cluster: &Cluster,
     key: &ObjectKey,
-    manifest: &serde_json::Value,
-) -> Result<Option<Occupant>, Fault> {
-    match cluster.create_tombstone(key, manifest, false).await {
-        Err(fault) if fault.is_conflict() => cluster.read_occupant(key).await,
-        created => created.map(Some),
+    manifests: &[Value],
+    is_dry_run: bool,
+) -> Found<Occupant> {
+    let mut refusal = None;
+    for manifest in manifests {
+        match cluster.create_tombstone(key, manifest, is_dry_run).await {
+            Err(fault) if is_lasting(&fault) => refusal = refusal.or(Some(fault)),
+            created => return created.map(Some),
+        }
     }
+    refusal.map_or(Ok(None), Err)
+}
+
+/// A quota's refusal need not last: it has room a moment after the old Secret is deleted.
+fn is_lasting(fault: &Fault) -> bool {
+    fault.is_refusal() && !is_over_quota(fault)
+}
+
+/// Only its words tell this refusal from a policy's.
+fn is_over_quota(fault: &Fault) -> bool {
+    fault.is_forbidden() && fault.message.contains("exceeded quota")
 }

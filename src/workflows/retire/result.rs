@@ -2,15 +2,13 @@
 
 use serde::Serialize;
 
+use super::kill::Killed;
 use crate::{
     api::names::ObjectKey,
     cluster::Cluster,
-    legacy::{Retirement, Tombstone},
+    legacy::{Remains, Retirement},
     workflows::{Error, request::RequestState},
 };
-
-pub const NOT_FINAL: &str = "a retired token is dead while its tombstone, the empty Secret under its name, stands: do \
-                         not delete that. Only deleting and recreating the ServiceAccount is final";
 
 #[derive(Clone, Serialize)]
 pub struct SecretResult {
@@ -19,7 +17,10 @@ pub struct SecretResult {
     pub server: String,
     pub result: RequestState,
     pub message: String,
-    /// Absent if there is no tombstone.
+    /// What can undo the change, and what is left to do.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// Absent if the token was not killed.
     #[serde(flatten)]
     pub retirement: Option<Retirement>,
 }
@@ -30,18 +31,30 @@ impl SecretResult {
             Ok(done) => (RequestState::Done, done),
             Err(error) => (RequestState::Failed, error.to_string()),
         };
-        Self { secret: secret.clone(), server: cluster.url(), result, message, retirement: None }
+        Self {
+            secret: secret.clone(),
+            server: cluster.url(),
+            result,
+            message,
+            warnings: Vec::new(),
+            retirement: None,
+        }
     }
 
     /// `obstacle` is why the token was not judged.
-    pub fn retired(
+    pub(super) fn retired(
         cluster: &Cluster,
-        Tombstone { key, retirement, .. }: Tombstone,
+        Killed { key, retirement, warnings, .. }: Killed,
         obstacle: Option<&str>,
     ) -> Self {
         let message = retirement.describe(obstacle);
-        let outcome = if retirement.is_proven() { Ok(message) } else { Err(Error::failed(message)) };
-        Self { retirement: Some(retirement), ..Self::new(cluster, &key, outcome) }
+        let is_done = retirement.is_proven() && retirement.remains != Remains::DisabledSecret;
+        let outcome = if is_done { Ok(message) } else { Err(Error::failed(message)) };
+        Self { retirement: Some(retirement), warnings, ..Self::new(cluster, &key, outcome) }
+    }
+
+    pub fn has_tombstone(&self) -> bool {
+        self.retirement.as_ref().is_some_and(|it| it.remains == Remains::Tombstone)
     }
 
     pub fn is_done(&self) -> bool {

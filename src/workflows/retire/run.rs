@@ -1,32 +1,27 @@
-//! Carries a retirement out: the tombstones, then the proofs, then the records.
+//! Carries a retirement out: the kills, then the proofs, then the records.
 
-use std::time::Duration;
-
-use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, future::join_all, stream};
 
 use super::{
+    kill::{Killed, kill, take_name},
     plan::{CONTROL_TRIES, Plan, may_review},
-    replace,
     result::SecretResult,
 };
 use crate::{
     api::{self, names::ObjectKey},
     cluster::{Cluster, ObjectRef},
     evidence::{Control, Credential},
-    legacy::{LegacySecret, Occupant, Retirement, TOKEN_LOST, Tombstone},
+    legacy::{LegacySecret, Retirement, TOKEN_LOST, Tombstone, caveats},
     rotation::MintRequest,
     time::Time,
     token::{BoundObject, Token},
     workflows::{
-        CONCURRENCY, Error, Progress,
+        CONCURRENCY, Progress,
         legacy::selection::Chosen,
         prover::{Loss, Prover},
     },
 };
 
-const READ_RETRIES: ConstantBuilder =
-    ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(5);
 /// The least that the API server grants.
 const CONTROL_LIFETIME: api::Duration = api::Duration::from_secs(600);
 
@@ -36,15 +31,31 @@ impl Plan {
     }
 }
 
-/// Returns when the token was seen rejected, or why there is no proof.
-pub async fn retire_one(
-    prover: &Prover<'_>,
-    progress: &dyn Progress,
-    secret: &LegacySecret,
-) -> Result<Time, String> {
+/// What came of [`retire_one`].
+pub struct Retired {
+    /// When the token was seen rejected, or why there is no proof.
+    pub rejection: Result<Time, String>,
+    /// What can bring the token back, and what is left to do.
+    pub warnings: Vec<String>,
+}
+
+impl Retired {
+    pub fn not(cause: String) -> Self {
+        Self { rejection: Err(cause), warnings: Vec::new() }
+    }
+}
+
+pub async fn retire_one(prover: &Prover<'_>, progress: &dyn Progress, secret: &LegacySecret) -> Retired {
     let chosen = Chosen { secrets: vec![secret.clone()], ..Chosen::default() };
-    let result = retire(prover, progress, chosen).await.pop().ok_or("it was not retired")?;
-    result.retirement.filter(Retirement::is_proven).and_then(|it| it.rejected_at).ok_or(result.message)
+    let Some(result) = retire(prover, progress, chosen).await.pop() else {
+        return Retired::not("it was not retired".to_owned());
+    };
+    let not_final = (result.is_done() && result.has_tombstone()).then(|| caveats::NOT_FINAL.to_owned());
+    let rejected_at = result.retirement.filter(Retirement::is_proven).and_then(|it| it.rejected_at);
+    Retired {
+        rejection: rejected_at.ok_or(result.message),
+        warnings: result.warnings.into_iter().chain(not_final).collect(),
+    }
 }
 
 async fn retire(
@@ -59,38 +70,41 @@ async fn retire(
     progress.waiting(Some("replacing the Secrets"));
     let names = secrets.iter().map(|it| (&it.key, Some(it))).chain(absent.iter().map(|key| (key, None)));
     let replace = async |(key, secret): (&ObjectKey, Option<&LegacySecret>)| {
-        let replaced = replace::with_tombstone(prover, key, secret).await;
-        let tombstone = replaced.map_err(|error| SecretResult::new(cluster, key, Err(error)))?;
-        // Until the tombstone stands, someone could have brought the token back.
+        let killed = match secret {
+            Some(secret) => kill(prover, secret.clone()).await,
+            None => take_name(prover, key).await,
+        };
+        let killed = killed.map_err(|error| SecretResult::new(cluster, key, Err(error)))?;
+        // Until now, someone could have brought the token back.
         let loss = Loss { at: Some(prover.now()), ..Loss::default() };
-        Ok((tombstone, loss, secret.and_then(|it| it.token.clone())))
+        Ok((killed, loss, secret.and_then(|it| it.token.clone())))
     };
     let replaced: Vec<_> = stream::iter(names).map(replace).buffered(CONCURRENCY).collect().await;
 
     progress.waiting(Some("waiting for the proof"));
-    let lost = |tombstone| (tombstone, Some(TOKEN_LOST.to_owned()));
-    let prove = async |replaced: Result<(Tombstone, Loss, Option<Token>), SecretResult>| {
-        let (mut tombstone, loss, token) = replaced?;
-        let Some(token) = token else { return Ok(lost(tombstone)) };
+    let lost = |killed| (killed, Some(TOKEN_LOST.to_owned()));
+    let prove = async |replaced: Result<(Killed, Loss, Option<Token>), SecretResult>| {
+        let (mut killed, loss, token) = replaced?;
+        let Some(token) = token else { return Ok(lost(killed)) };
         let proven = prover
             .prove(loss, Some(&Credential { control: control.clone(), ..Credential::new(token) }))
             .await;
-        tombstone.retirement.take_proof(proven.record);
-        Ok((tombstone, proven.obstacle))
+        killed.retirement.take_proof(proven.record);
+        Ok((killed, proven.obstacle))
     };
     let proven: Vec<Result<_, SecretResult>> = join_all(replaced.into_iter().map(prove)).await;
 
     let (unfinished, finished): (Vec<_>, Vec<_>) =
-        tombstones.into_iter().partition(|it| it.retirement.is_unfinished());
+        tombstones.into_iter().map(Killed::from).partition(|it| it.retirement.is_unfinished());
     let open = proven.into_iter().chain(unfinished.into_iter().map(lost).map(Ok));
     let conclusions = stream::iter(open).map(async |proven| match proven {
-        Ok((tombstone, obstacle)) => conclude(cluster, progress, tombstone, obstacle).await,
+        Ok((killed, obstacle)) => conclude(cluster, progress, killed, obstacle).await,
         Err(failure) => failure,
     });
     let mut results: Vec<SecretResult> = conclusions.buffered(CONCURRENCY).collect().await;
     progress.waiting(None);
-    results.extend(finished.into_iter().map(|tombstone| {
-        let result = SecretResult::retired(cluster, tombstone, Some(TOKEN_LOST));
+    results.extend(finished.into_iter().map(|killed| {
+        let result = SecretResult::retired(cluster, killed, Some(TOKEN_LOST));
         SecretResult { message: format!("as its tombstone records: {}", result.message), ..result }
     }));
     results
@@ -116,27 +130,23 @@ async fn find_control(cluster: &Cluster, secrets: &[LegacySecret]) -> bool {
     false
 }
 
-/// Checks that the tombstone still stands, and keeps the outcome on it.
+/// Checks that the kill still holds, and keeps the outcome on the tombstone.
 async fn conclude(
     cluster: &Cluster,
     progress: &dyn Progress,
-    mut tombstone: Tombstone,
+    mut killed: Killed,
     obstacle: Option<String>,
 ) -> SecretResult {
-    let key = tombstone.key.clone();
-    // The token is lost after this run, so one failed read must not cost the proof.
-    let stands = match (|| cluster.read_occupant(&key)).retry(READ_RETRIES).await {
-        Ok(Some(Occupant::Tombstone(latest))) if latest.uid == tombstone.uid => Ok(()),
-        Ok(_) => Err(Error::failed("someone has removed its tombstone, so the token may work again")
-            .with_hint("stop whatever makes this Secret, and run this again with its name")),
-        Err(fault) => Err(Error::failed(format!("cannot tell whether its tombstone stands: {fault}"))),
-    };
-    if let Err(error) = stands {
-        return SecretResult::new(cluster, &key, Err(error));
+    let key = killed.key.clone();
+    if let Err(error) = killed.confirm(cluster).await {
+        return SecretResult { warnings: killed.warnings, ..SecretResult::new(cluster, &key, Err(error)) };
     }
-    tombstone.retirement.finish();
-    if let Err(fault) = cluster.patch_object(&ObjectRef::core("Secret", &key), &tombstone.patch()).await {
-        progress.warn(&format!("the outcome is not kept on Secret {key}, so keep this output: {fault}"));
+    killed.retirement.finish();
+    if let Some(uid) = killed.tombstone_uid.clone() {
+        let patch = Tombstone { key: key.clone(), uid, retirement: killed.retirement.clone() }.patch();
+        if let Err(fault) = cluster.patch_object(&ObjectRef::core("Secret", &key), &patch).await {
+            progress.warn(&format!("the outcome is not kept on Secret {key}, so keep this output: {fault}"));
+        }
     }
-    SecretResult::retired(cluster, tombstone, obstacle.as_deref())
+    SecretResult::retired(cluster, killed, obstacle.as_deref())
 }

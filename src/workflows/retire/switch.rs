@@ -6,11 +6,13 @@ use super::result::SecretResult;
 use crate::{
     cluster::{Cluster, ObjectRef},
     fault::Fault,
-    legacy::{LegacySecret, Occupant},
+    legacy::{LegacySecret, Occupant, caveats},
+    time::stamp,
     workflows::{
         CONCURRENCY, ClusterHandle, Error,
         legacy::{
             concerns::{self, Item},
+            consult_account,
             selection::Chosen,
         },
     },
@@ -30,6 +32,8 @@ pub struct SwitchPlan {
     secrets: Vec<LegacySecret>,
     /// One for each token that changes.
     pub items: Vec<Item>,
+    /// One of the tokens is a platform's or was retired, so naming it is not consent enough.
+    pub is_risky: bool,
     /// For the named tokens that are as they should be.
     pub unchanged: Vec<SecretResult>,
 }
@@ -42,7 +46,10 @@ impl SwitchPlan {
                 Ok(()) => Ok(format!("{verb}d the token of Secret {key}")),
                 Err(fault) => Err(Error::from(fault).context(format!("cannot {verb} Secret {key}"))),
             };
-            SecretResult::new(cluster, key, outcome)
+            let is_due =
+                self.switch == Switch::Enable && outcome.is_ok() && secret.is_due_for_cleaning(cluster.now());
+            let warnings = Vec::from_iter(is_due.then(|| caveats::CLEANER.to_owned()));
+            SecretResult { warnings, ..SecretResult::new(cluster, key, outcome) }
         });
         changes.buffered(CONCURRENCY).collect().await
     }
@@ -69,25 +76,36 @@ impl Switch {
         };
         let unchanged = chosen.secrets.extract_if(.., |secret| self.holds_for(secret));
         let unchanged = unchanged.filter(|_| are_named).map(already).collect();
-        let items = if self == Self::Disable {
+        let mut items = if self == Self::Disable {
             concerns::spare(handle, are_named, &mut chosen.secrets).await?;
             concerns::items(handle, &chosen).await
         } else {
-            let item = |LegacySecret { key, account, .. }: &LegacySecret| Item {
-                key: key.clone(),
-                state: format!("the token of {}", account.name),
-                concerns: Vec::new(),
-            };
-            chosen.secrets.iter().map(item).collect()
+            items_to_enable(handle, are_named, &mut chosen.secrets).await
         };
-        Ok(SwitchPlan { switch: self, secrets: chosen.secrets, items, unchanged })
+        let risks = Vec::from_iter(chosen.secrets.iter().map(|secret| self.risk(secret)));
+        let is_risky = risks.iter().any(Option::is_some);
+        for (item, risk) in items.iter_mut().zip(risks) {
+            item.concerns.extend(risk);
+        }
+        Ok(SwitchPlan { switch: self, secrets: chosen.secrets, items, is_risky, unchanged })
+    }
+
+    fn risk(self, secret: &LegacySecret) -> Option<String> {
+        match self {
+            Self::Disable => {
+                secret.platform.map(|it| format!("{}. `legacy retire` has it replaced", it.if_disabled()))
+            }
+            Self::Enable => secret
+                .retired_at()
+                .map(|time| format!("it was retired at {}, perhaps for a leak", stamp(time))),
+        }
     }
 
     fn holds_for(self, secret: &LegacySecret) -> bool {
         secret.is_disabled == (self == Self::Disable)
     }
 
-    async fn set(self, cluster: &Cluster, mut secret: LegacySecret) -> Result<(), Fault> {
+    pub(super) async fn set(self, cluster: &Cluster, mut secret: LegacySecret) -> Result<(), Fault> {
         let (object, mut attempts) = (ObjectRef::core("Secret", &secret.key), 1..ATTEMPTS);
         while !self.holds_for(&secret) {
             let patch = match self {
@@ -105,4 +123,24 @@ impl Switch {
         }
         Ok(())
     }
+}
+
+/// Takes out the tokens that a retirement has left disabled, unless they were asked for by name.
+async fn items_to_enable(
+    handle: ClusterHandle<'_>,
+    are_named: bool,
+    secrets: &mut Vec<LegacySecret>,
+) -> Vec<Item> {
+    let reads = stream::iter(secrets.iter_mut()).map(|secret| consult_account(handle.cluster, secret));
+    reads.buffer_unordered(CONCURRENCY).count().await;
+    for LegacySecret { key, .. } in secrets.extract_if(.., |it| !are_named && it.retired_at().is_some()) {
+        handle.progress.warn(&format!("skipped Secret {key}, whose token was retired: name it to enable it"));
+    }
+    let item = |LegacySecret { key, account, .. }: &LegacySecret| Item {
+        key: key.clone(),
+        state: format!("the token of {}", account.name),
+        concerns: Vec::new(),
+        limit: None,
+    };
+    secrets.iter().map(item).collect()
 }

@@ -18,7 +18,7 @@ use crate::{
         identify::Clusters,
         prover::{Loss, ProofLimits, Prover},
         request::{Batch, RotationResult},
-        retire,
+        retire::{self, Retired},
         session::{Listed, Session},
     },
 };
@@ -86,10 +86,13 @@ impl<'a> Plan<'a> {
         let (session, steps) = (&self.clusters.session, &self.steps[..]);
         let provers = Provers { plan: self, limits, local: OnceCell::new(), remote: OnceCell::new() };
         let by_hand = stream::iter(steps).map(async |(found, action)| match action {
-            Action::DeleteMarker => Some(provers.delete_marker(found).await),
-            Action::Retire(_) => Some(provers.retire(found).await),
-            Action::Prove => Some(provers.prove_ended(found).await),
-            Action::Request(_) | Action::Inspect | Action::Nothing(_) => None,
+            Action::DeleteMarker => (Some(provers.delete_marker(found).await), Vec::new()),
+            Action::Retire(_) => {
+                let Retired { rejection, warnings } = provers.retire(found).await;
+                (Some(rejection), warnings)
+            }
+            Action::Prove => (Some(provers.prove_ended(found).await), Vec::new()),
+            Action::Request(_) | Action::Inspect | Action::Nothing(_) => (None, Vec::new()),
         });
         let (endings, answers, inspections) = tokio::join!(
             by_hand.buffered(PROOFS_AT_ONCE).collect::<Vec<_>>(),
@@ -97,24 +100,28 @@ impl<'a> Plan<'a> {
             inspect(session, requester, steps, limits.timeout)
         );
 
-        let conclude = async |((found, action), ending): (&Step, Option<Ending>)| {
-            let answers = match action {
-                Action::Request(_) => &answers[..],
-                Action::Inspect => &inspections,
-                _ => &[],
+        let conclude =
+            async |((found, action), (ending, warnings)): (&Step, (Option<Ending>, Vec<String>))| {
+                let answers = match action {
+                    Action::Request(_) => &answers[..],
+                    Action::Inspect => &inspections,
+                    _ => &[],
+                };
+                let answer = answers
+                    .iter()
+                    .find(|it| found.place.iter().any(|place| it.rotation == *place.rotation.key()));
+                let ending = match (answer.map(|answer| by_the_operator(found, answer)), action) {
+                    // The operator keeps no token once it is proven dead, so it cannot probe one that came back.
+                    (Some(Err(_)), Action::Inspect) if found.can_be_judged() => {
+                        Some(provers.prove_ended(found).await)
+                    }
+                    (by_the_operator, _) => ending.or(by_the_operator),
+                };
+                let request = answer.filter(|_| *action != Action::Inspect).cloned();
+                let mut result = TokenResult::done(found, action, ending, request);
+                result.warnings.extend(warnings);
+                result
             };
-            let answer = answers
-                .iter()
-                .find(|it| found.place.iter().any(|place| it.rotation == *place.rotation.key()));
-            let ending = match (answer.map(|answer| by_the_operator(found, answer)), action) {
-                // The operator keeps no token once it is proven dead, so it cannot probe one that came back.
-                (Some(Err(_)), Action::Inspect) if found.can_be_judged() => {
-                    Some(provers.prove_ended(found).await)
-                }
-                (by_the_operator, _) => ending.or(by_the_operator),
-            };
-            TokenResult::done(found, action, ending, answer.filter(|_| *action != Action::Inspect).cloned())
-        };
         let results = join_all(steps.iter().zip(endings).map(conclude)).await;
         (results, answers)
     }
@@ -151,10 +158,12 @@ impl<'a> Provers<'a> {
         }
     }
 
-    async fn retire(&self, found: &FoundToken) -> Ending {
-        let Presence::Legacy(secret) = &found.binding else { return Err(found.description()) };
-        let prover = self.of(found).await.map_err(|cause| format!("nothing was retired: {cause}"))?;
-        retire::retire_one(prover, &*self.plan.clusters.session.progress, secret).await
+    async fn retire(&self, found: &FoundToken) -> Retired {
+        let Presence::Legacy(secret) = &found.binding else { return Retired::not(found.description()) };
+        match self.of(found).await {
+            Ok(prover) => retire::retire_one(prover, &*self.plan.clusters.session.progress, secret).await,
+            Err(cause) => Retired::not(format!("nothing was retired: {cause}")),
+        }
     }
 
     async fn delete_marker(&self, found: &FoundToken) -> Ending {

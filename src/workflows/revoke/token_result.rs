@@ -7,7 +7,7 @@ use crate::{
     api::names::ObjectKey,
     leak::{Action, FoundToken, claimed, claimed_account},
     time::Time,
-    workflows::{request::RotationResult, retire},
+    workflows::request::RotationResult,
 };
 
 /// When the token was seen rejected, or why there is no proof.
@@ -62,7 +62,6 @@ impl TokenResult {
             Action::DeleteMarker => {
                 Some("the operator notices the deletion when it next runs, and replaces a current token")
             }
-            Action::Retire(_) => Some(retire::NOT_FINAL),
             _ => None,
         };
         result.warnings.extend(caveat.filter(|_| result.dead).map(str::to_owned));

@@ -130,7 +130,7 @@ fn what_the_caller_may_not_read_is_unknown_and_not_none() {
     let reader =
         lab.user_with(url, json!([{"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]}]));
     let entry = &parse(&lab.cli_as(&reader, "legacy list --copies -o json", "").ok())[0];
-    for key in ["clusterAdmin", "rights", "usedBy", "lastUsed", "notUsedSince"] {
+    for key in ["clusterAdmin", "rights", "usedBy", "lastUsed", "notUsedSince", "revived"] {
         assert_eq!(entry[key], Value::Null, "{key}");
     }
     assert_says(entry["usedByUnknown"].to_string(), r#""Pods","other namespaces' Secrets""#);

@@ -5,7 +5,9 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use testbed::{admin_of_both, eventually, installation::Installation, path, repository, run, throughout};
+use testbed::{
+    admin_of_both, argocd, eventually, installation::Installation, path, repository, run, throughout,
+};
 
 use super::*;
 
@@ -77,6 +79,8 @@ fn the_guide_works_as_typed_and_the_consumer_never_gets_a_401() {
     });
     assert!(!lab.accepts(&legacy));
     says_what_has_taken_a_targets_name(&lab);
+    writes_the_secret_that_was_asked_for(&lab);
+    says_that_linkerds_secret_cannot_be_a_target(&lab);
 
     let stale = issue(&lab, "stale", NAME, used_on("2020-01-01"));
     in_bulk.lines().for_each(|command| drop(type_in(&lab, command)));
@@ -84,6 +88,48 @@ fn the_guide_works_as_typed_and_the_consumer_never_gets_a_401() {
     assert!(record.len() == 1 && record[0]["outcome"] == "Revoked" && !lab.accepts(&stale));
 
     moves_argo_cd_to_a_hub_rotation(&lab, for_a_hub);
+    imports_and_retires_at_a_full_quota(&lab);
+}
+
+/// The account has a rotation by now.
+fn writes_the_secret_that_was_asked_for(lab: &Lab) {
+    let migrate = || -> Value {
+        lab.cli("legacy migrate second-token --secret chosen -o json", "").ok().parse().unwrap()
+    };
+    let (first, again) = (migrate(), migrate());
+    assert_eq!((&first["target"], &first["rotation"]), (&json!("chosen"), &again["rotation"]));
+    assert!(lab.accepts(&lab.value("chosen", "token").unwrap()));
+    let other = lab.cli("legacy migrate second-token --secret other --name deployer-rotated", "");
+    assert_says(other.failed(1), "differs in --secret");
+}
+
+fn says_that_linkerds_secret_cannot_be_a_target(lab: &Lab) {
+    let marks = json!({
+        "labels": {"linkerd.io/extension": "multicluster"}, "annotations": {"meta.helm.sh/release-name": "linkerd"},
+    });
+    let kubeconfig = format!("token: {}", issue(lab, "mirror", NAME, marks));
+    let link =
+        json!({"type": "mirror.linkerd.io/remote-kubeconfig", "stringData": {"kubeconfig": kubeconfig}});
+    lab.create("v1", "Secret", "link", link);
+    let said = lab.cli("legacy migrate mirror --copies", "");
+    assert_says(
+        &said.stderr,
+        "mirror.linkerd.io/remote-kubeconfig on the linked cluster, and that Secret cannot",
+    );
+    assert_says(said.ok(), "Secret ci/link holds a copy of it, and cannot be a target");
+}
+
+fn imports_and_retires_at_a_full_quota(lab: &Lab) {
+    let remote = super::lab();
+    remote.grant_the_account(None, json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]));
+    let legacy = issue(&remote, "old", NAME, json!({"labels": {"team": "a"}}));
+    // One more is for the rotation's marker.
+    admission::limit_secrets(&remote, 2);
+    let entries = json!({"name": "prod", "server": remote.plane.server.url});
+    let config = argocd::with_token(remote.plane, &legacy);
+    lab.admin.create(&argocd::cluster_secret("ci", "imported", entries, &config)).ok();
+    assert_says(lab.cli("cluster import --retire --retire-after 0s --yes", "").ok(), "the proof is in");
+    assert!(is_tombstone(&remote, "old") && !remote.accepts(&legacy));
 }
 
 fn says_what_has_taken_a_targets_name(lab: &Lab) {

@@ -1,8 +1,11 @@
 //! `tokenrotor legacy`, against the real token controller.
 
+mod admission;
 mod list;
 mod migrate;
+mod platforms;
 mod retire;
+mod revival;
 mod trial;
 
 use std::sync::LazyLock;
@@ -17,7 +20,7 @@ const LAST_USED: &str = "kubernetes.io/legacy-token-last-used";
 /// It has no CRD and no operator.
 static CLUSTER: LazyLock<(ControlPlane, Process)> = LazyLock::new(|| {
     let plane = ControlPlane::without_crd(&[]).with_rsa_signing_key();
-    let controller = plane.start_token_controller();
+    let controller = plane.start_controllers("serviceaccount-token,resourcequota");
     (plane, controller)
 });
 
@@ -49,6 +52,14 @@ fn used_on(day: &str) -> Value {
 fn last_used(lab: &Lab, name: &str) -> Value {
     lab.secret(name).unwrap()["metadata"]["labels"][LAST_USED].take()
 }
+
+fn is_tombstone(lab: &Lab, name: &str) -> bool {
+    lab.secret(name)
+        .is_some_and(|it| it["type"] == "Opaque" && it["immutable"] == true && it["data"].is_null())
+}
+
+/// For tokens that no cache holds, so that the proof takes 2 s.
+const AT_ONCE: &str = "--yes --auth-cache-ttl 0s";
 
 fn parse(json: &str) -> Vec<Value> {
     serde_json::from_str(json).unwrap()

@@ -1,14 +1,9 @@
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use testbed::{Action, ControlPlane, Process, Proxy, eventually};
 
 use super::*;
-
-fn is_tombstone(lab: &Lab, name: &str) -> bool {
-    lab.secret(name)
-        .is_some_and(|it| it["type"] == "Opaque" && it["immutable"] == true && it["data"].is_null())
-}
 
 fn is_creation(call: &testbed::Call) -> bool {
     call.is("POST", "/secrets") && !call.query().contains("dryRun")
@@ -148,23 +143,52 @@ fn there_is_no_proof_behind_a_gateway_or_once_the_tombstone_is_gone() {
         Action::Forward
     };
     assert_says(retire("pruned", Box::new(prune)), "someone has removed its tombstone");
+
+    // Right after the proof, as `kubectl apply --force` would.
+    let (admin, tombstone) = (lab.admin.clone(), lab.path("secrets", "forced"));
+    let (again, is_probed) = (manifest(&lab, "forced", NAME, json!({})), AtomicBool::new(false));
+    let force = move |call: &testbed::Call| {
+        if call.bearer().is_some_and(|token| claims(token)["iss"] == "kubernetes/serviceaccount") {
+            is_probed.store(true, SeqCst);
+        } else if call.is("GET", "/forced") && is_probed.swap(false, SeqCst) {
+            admin.delete(&tombstone).ok();
+            admin.create(&again).ok();
+        }
+        Action::Forward
+    };
+    assert_says(retire("forced", Box::new(force)), "brought its token back, which is now only disabled");
+    assert_eq!(listed(&lab, "forced")["disabled"], true);
 }
 
 #[test]
-fn a_secret_stays_if_no_tombstone_can_follow_and_one_that_is_held_is_not_called_dead() {
+fn a_caller_with_few_rights_gets_as_far_as_those_allow_and_is_told_what_remains() {
     let lab = lab();
-    issue(&lab, "old", NAME, json!({"finalizers": ["example.com/hold"]}));
-    let retire_with = |resources: &[&str]| {
-        let rules = json!([{"apiGroups": [""], "resources": resources, "verbs": ["delete", "get"]}]);
-        lab.cli_as(&lab.user_with(&lab.plane.server.url, rules), "legacy retire old --yes", "").failed(1)
+    let retire_with = |name: &str, resources: &[&str], verbs: &[&str]| {
+        let rules = json!([{"apiGroups": [""], "resources": resources, "verbs": verbs}]);
+        let user = lab.user_with(&lab.plane.server.url, rules);
+        lab.cli_as(&user, &format!("legacy retire {name} {AT_ONCE}"), "").failed(1)
     };
-    assert_says(retire_with(&["secrets"]), "may hold another cluster's token");
-    let said = retire_with(&["secrets", "serviceaccounts"]);
-    assert_says(&said, "there will be no proof");
-    assert_says(&said, "it was left as it is");
-    assert_eq!(lab.secret("old").unwrap()["metadata"]["deletionTimestamp"], Value::Null);
+    let (both, token) = (["secrets", "serviceaccounts"], issue(&lab, "old", NAME, json!({})));
+    assert_says(retire_with("old", &["secrets"], &["get", "delete"]), "may hold another cluster's token");
+    assert_says(retire_with("old", &both, &["get"]), "its token may still work");
+    assert_eq!(listed(&lab, "old")["disabled"], false);
 
-    assert_says(lab.cli("legacy retire old --yes --timeout 1s", "").failed(1), "a finalizer holds it");
+    assert_says(
+        retire_with("old", &both, &["get", "patch"]),
+        "is still there, since it could not be deleted",
+    );
+    assert!(listed(&lab, "old")["disabled"] == true && !lab.accepts(&token));
+
+    let said = retire_with("old", &both, &["get", "delete"]);
+    assert_says(&said, "there will be no proof");
+    assert_says(&said, "it has no tombstone, since the tombstone was refused");
+    assert_says(&said, "`legacy list` cannot tell");
+    assert!(lab.secret("old").is_none());
+
+    let held = issue(&lab, "held", NAME, json!({"finalizers": ["example.com/hold"]}));
+    let said = lab.cli(&format!("legacy retire held {AT_ONCE} --timeout 1s"), "").failed(1);
+    assert_says(said, "it has no tombstone, since a finalizer holds it");
+    assert!(!lab.accepts(&held));
 }
 
 #[test]

@@ -32,6 +32,21 @@ fn a_disabled_token_is_refused_shows_a_try_on_the_same_day_and_works_again_when_
 }
 
 #[test]
+fn enable_says_that_the_cleaner_disables_a_generated_token_again_if_it_has_long_been_idle() {
+    let lab = lab();
+    for (name, metadata) in
+        [("idle", used_on("2020-01-01")), ("new", json!({})), ("manual", used_on("2020-01-01"))]
+    {
+        issue(&lab, name, NAME, metadata);
+    }
+    let generated = json!({"secrets": [{"name": "idle"}, {"name": "new"}]});
+    lab.admin.patch(&lab.path("serviceaccounts", NAME), &generated).ok();
+    lab.cli("legacy disable --all --yes", "").ok();
+    assert_says(lab.cli("legacy enable idle", "").ok(), "again within a day");
+    assert!(!lab.cli("legacy enable new manual", "").ok().contains("cleaner"));
+}
+
+#[test]
 fn many_tokens_are_chosen_by_label_or_by_disuse_and_are_listed_before_the_question() {
     let lab = lab();
     issue(&lab, "stale", NAME, used_on("2020-01-01"));

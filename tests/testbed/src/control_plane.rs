@@ -219,7 +219,7 @@ impl ControlPlane {
     }
 
     /// The envtest archives lack this program.
-    fn start_controllers(&self, names: &str) -> Process {
+    pub fn start_controllers(&self, names: &str) -> Process {
         let mut command = Command::new(PROGRAMS.join("kube-controller-manager"));
         command.current_dir(&self.directory).arg("--kubeconfig").arg(self.admin_kubeconfig()).args([
             &format!("--controllers={names}"),

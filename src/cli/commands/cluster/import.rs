@@ -204,6 +204,7 @@ mod tests {
                 server: "https://prod".into(),
                 result: RequestState::Done,
                 message: retirement.describe(None),
+                warnings: Vec::new(),
                 retirement: Some(retirement.clone()),
             });
         }

@@ -29,7 +29,7 @@ pub async fn run(globals: &Globals, switch: Switch, Args { subjects, output }: A
     if !planned.items.is_empty() {
         plan::show(&planned.items);
         let action = format!("{verb} {} on {handle}", count(planned.items.len(), "legacy token"));
-        confirm(&action, subjects.yes || are_named)?;
+        confirm(&action, subjects.yes || are_named && !planned.is_risky)?;
     } else if !are_named {
         output::note(format!("There is no legacy token to {verb} {}.", subjects.filter().describe(&session)));
     }
@@ -44,6 +44,7 @@ fn render(results: &[SecretResult]) -> Styled {
     let line = |result: &SecretResult| {
         let grade = if result.is_done() { Grade::Passed } else { Grade::Failed };
         grade.line(&format!("on the cluster {}: {}", result.server, result.message))
+            + super::retire::warnings(result)
     };
     results.iter().map(line).collect()
 }
@@ -74,6 +75,7 @@ mod tests {
             secret: ObjectKey::new("ci", name),
             server: "https://k8s.example.com".to_owned(),
             message: message.to_owned(),
+            warnings: Vec::new(),
             retirement: None,
             result,
         });

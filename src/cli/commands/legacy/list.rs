@@ -13,7 +13,7 @@ use crate::{
     cluster::Connection,
     legacy::NextStep,
     rbac::privilege::Privilege,
-    time::Time,
+    time::{Time, stamp},
     workflows::{
         Error,
         legacy::{
@@ -118,7 +118,7 @@ fn render(entries: &[Entry], scope: &str, connection: &Connection, now: Time) ->
     }
 }
 
-fn row(Entry { secret, last_use, rights, users, next }: &Entry, now: Time) -> Vec<Styled> {
+fn row(entry @ Entry { secret, last_use, rights, users, .. }: &Entry, now: Time) -> Vec<Styled> {
     let rights = match rights.privilege {
         Some(Privilege::ClusterAdmin) => Styled::new(BAD, rights),
         Some(Privilege::ReadsOnly) => rights.to_string().into(),
@@ -127,6 +127,7 @@ fn row(Entry { secret, last_use, rights, users, next }: &Entry, now: Time) -> Ve
     let last_use = match (secret.is_disabled, secret.was_tried) {
         (true, true) => Styled::new(WARN, format!("disabled, tried {last_use}")),
         (true, false) => format!("{last_use}, disabled").into(),
+        (false, _) if secret.is_revived() == Some(true) => Styled::new(BAD, format!("{last_use}, revived")),
         (false, _) => last_use.to_string().into(),
     };
     let used_by = match (users.names().as_slice(), users.unknown.is_empty()) {
@@ -143,7 +144,7 @@ fn row(Entry { secret, last_use, rights, users, next }: &Entry, now: Time) -> Ve
         last_use,
         cell(used_by),
         cell(secret.creator.as_ref().map(|creator| &creator.tool)),
-        explain(*next).0.into(),
+        explain(entry).0.into(),
     ]
 }
 
@@ -171,20 +172,27 @@ fn summary(entries: &[(&Entry, Connection)], scope: &str, doubts: Styled) -> Sty
     }
 
     let mut seen = BTreeSet::new();
-    let steps = entries.iter().filter(|(entry, _)| seen.insert(entry.next)).map(|(entry, connection)| {
-        let (name, verb, why) = explain(entry.next);
+    let steps = entries.iter().filter(|(entry, _)| seen.insert(explain(entry))).map(|(entry, connection)| {
+        let (name, verb, why) = explain(entry);
         let command = legacy::command(verb, &entry.secret.key, connection);
         Styled::line(format!("{name}: {why}:")) + Styled::line(format!("  {command}"))
     });
     let caveat = Styled::line(
         "They never expire. USED BY cannot show users outside the cluster, but LAST USED counts them.",
     );
-    stake + caveat + doubts + Styled::line("") + steps.collect::<Styled>()
+    let revivals = entries.iter().filter_map(|(Entry { secret, .. }, _)| {
+        let retired_at = stamp(secret.retired_at().filter(|_| !secret.is_disabled)?);
+        Some(Grade::Failed.line(&format!(
+            "the token of Secret {} was retired at {retired_at}, and works again",
+            secret.key
+        )))
+    });
+    stake + caveat + revivals.collect::<Styled>() + doubts + Styled::line("") + steps.collect::<Styled>()
 }
 
 /// Its name, its command, and why.
-fn explain(step: NextStep) -> (&'static str, &'static str, &'static str) {
-    match step {
+fn explain(entry: &Entry) -> (&'static str, &'static str, &'static str) {
+    match entry.next {
         NextStep::Enable => {
             ("enable", "enable", "Someone still tries it. Find out who, or let it work again")
         }
@@ -193,7 +201,18 @@ fn explain(step: NextStep) -> (&'static str, &'static str, &'static str) {
             ("switch", "migrate", "Its account has a rotation. See what its users must change")
         }
         NextStep::Disable => ("disable", "disable", "Once its users have moved, try life without it"),
+        NextStep::Retire if entry.secret.retired_at().is_some() => {
+            ("retire", "retire", "It was retired before. Stop whatever keeps its Secret, and kill it again")
+        }
         NextStep::Retire => ("retire", "retire", "When it has gone untried for long enough, kill it"),
+        NextStep::Replace => (
+            "replace",
+            "retire",
+            "Its platform uses it. Do not disable it, but have the platform make another",
+        ),
+        NextStep::Keep => {
+            ("keep", "retire", "Rancher uses it, and would make another legacy token. Only if it has leaked")
+        }
     }
 }
 
@@ -212,9 +231,13 @@ mod tests {
     use super::*;
     use crate::{
         api::names::ObjectKey,
-        legacy::LastUse,
+        legacy::{LastUse, LegacyAccount, LegacySecret, Platform},
         rbac::privilege::Rights,
-        workflows::legacy::{contexts::Found, users::Users},
+        token::Token,
+        workflows::legacy::{
+            contexts::Found,
+            users::{Holder, Users},
+        },
     };
 
     fn now() -> Time {
@@ -226,16 +249,13 @@ mod tests {
             let annotations = json!({"kubernetes.io/service-account.name": name});
             let metadata = json!({"namespace": "ci", "name": format!("{name}-token"), "annotations": annotations, "creationTimestamp": "2028-01-01T00:00:00Z"});
             let rights = Rights { privilege, is_exact: Option::is_some(&privilege), is_cluster_admin: None };
-            Entry {
-                secret: serde_json::from_value(json!({"metadata": metadata})).unwrap(),
-                last_use,
-                rights,
-                users,
-                next,
-            }
+            let mut secret: LegacySecret = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+            secret.consult(None);
+            Entry { secret, last_use, rights, users, next }
         };
         let day = "2029-12-30".parse().unwrap();
-        let copied = Users { copies: vec![ObjectKey::new("argocd", "prod")], ..Users::default() };
+        let copy = Holder { key: ObjectKey::new("argocd", "prod"), is_opaque: true };
+        let copied = Users { copies: vec![copy], ..Users::default() };
         let unknown = Users { unknown: vec!["Pods".to_owned()], ..Users::default() };
         [
             entry(
@@ -260,6 +280,24 @@ mod tests {
     fn the_list_ends_with_a_command_for_each_next_step() {
         insta::assert_snapshot!(
             render(&entries(), "in the namespace ci", &Connection::default(), now()).unstyled()
+        );
+    }
+
+    #[test]
+    fn a_revived_token_and_those_of_platforms_have_their_own_advice() {
+        let token = Token::with_claims(&json!({"sub": "system:serviceaccount:ci:argocd-manager"}));
+        let account = serde_json::from_value(LegacyAccount::retirement_patch(&token, now())).unwrap();
+        let [mut revived, mut of_openshift, mut of_rancher] = entries();
+        revived.secret.token = Some(token);
+        revived.secret.consult(Some(&account));
+        of_openshift.secret.platform = Some(Platform::OpenShift);
+        of_rancher.secret.platform = Some(Platform::Rancher);
+        let entries = [revived, of_openshift, of_rancher].map(|entry| Entry {
+            next: NextStep::of(&entry.secret, entry.last_use, false, false, now()),
+            ..entry
+        });
+        insta::assert_snapshot!(
+            render(&entries, "in the namespace ci", &Connection::default(), now()).unstyled()
         );
     }
 

@@ -12,6 +12,7 @@ use crate::{
         session::{self, Globals},
     },
     cluster::Connection,
+    legacy::caveats,
     text::shell_word,
     workflows::{
         ClusterHandle, Error,
@@ -71,22 +72,21 @@ pub async fn run(
             (None, _) => (ClusterHandle::local(&session.cluster, &Terminal), globals.connection.clone()),
         };
     let secret = migrate::read_secret(handle, &key).await?;
+    if secret.is_linkerds {
+        handle.progress.warn(caveats::LINKERD);
+    }
+    let chosen = options.secret.as_ref().map(|name| session.key(name));
     let name = match name {
         Some(name) => name,
         None => {
-            migrate::rotation_name(
-                &session,
-                &secret.account,
-                options.remote.as_deref(),
-                options.secret.is_some(),
-            )
-            .await?
+            migrate::rotation_name(&session, &secret.account, options.remote.as_deref(), chosen.as_ref())
+                .await?
         }
     };
     let created =
         create::create(&session, remote.as_ref(), session.key(&name), &secret.account, &options).await?;
     let Some(create::Created { rotation, .. }) = created else { return Ok(()) };
-    let migration = Migration::find(handle, secret, &rotation, search.search()).await;
+    let migration = Migration::find(handle, secret, &rotation, chosen.as_ref(), search.search()).await;
     output.print(&migration, || render(&migration, &connection))
 }
 
@@ -101,18 +101,24 @@ fn render(migration: &Migration, connection: &Connection) -> Styled {
         lines.extend(change_of(migration, *kind, workload, connection));
     }
     lines.push(String::new());
-    lines.extend(users.copies.iter().map(|copy| {
-        format!("Secret {copy} holds a copy of it: make that Secret a target, or move its readers to one.")
+    lines.extend(users.copies.iter().map(|copy| match copy.is_opaque {
+        true => format!("Secret {copy} holds a copy of it: make that Secret a target, or move its readers to one."),
+        false => format!(
+            "Secret {copy} holds a copy of it, and cannot be a target, since its type is not Opaque: move its \
+             readers to one, or keep it current with `tokenrotor sync --exec`."
+        ),
     }));
     lines.push(
         "A user outside the cluster must fetch the new token from a target at each rotation.".to_owned(),
     );
     let doubt: Styled = users.doubt().iter().map(|doubt| Grade::Warning.line(doubt)).collect();
-    let next = [
-        "",
-        "Then see whether anyone misses it:",
-        &format!("  {}", legacy::command("disable", secret, connection)),
-    ];
+    let (advice, verb) = match migration.platform {
+        Some(platform) => {
+            (format!("{platform} uses it too, so do not disable it. Then have it replaced:"), "retire")
+        }
+        None => ("Then see whether anyone misses it:".to_owned(), "disable"),
+    };
+    let next = ["", &advice, &format!("  {}", legacy::command(verb, secret, connection))];
     lines.into_iter().map(Styled::line).collect::<Styled>()
         + doubt
         + next.into_iter().map(Styled::line).collect::<Styled>()
@@ -175,7 +181,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::workflows::legacy::users::Users;
+    use crate::workflows::legacy::users::{Holder, Users};
 
     #[test]
     fn each_user_is_shown_with_the_change_that_it_needs() {
@@ -188,12 +194,15 @@ mod tests {
             (WorkloadKind::Deployment, workload("web", json!({"template": {"spec": pod}}))),
             (WorkloadKind::Pod, workload("once", pod)),
         ];
+        let copy = |namespace, is_opaque| Holder { key: ObjectKey::new(namespace, "prod"), is_opaque };
+        let copies = vec![copy("argocd", true), copy("linkerd", false)];
         let migration = Migration {
             secret: ObjectKey::new("ci", "old"),
             account: ObjectKey::new("ci", "deployer"),
             rotation: ObjectKey::new("ci", "deployer"),
             target: Some("deployer-token".to_owned()),
-            users: Users { workloads, copies: vec![ObjectKey::new("argocd", "prod")], unknown: Vec::new() },
+            users: Users { workloads, copies, ..Users::default() },
+            platform: None,
         };
         insta::assert_snapshot!("screen", render(&migration, &Connection::default()).unstyled());
         insta::assert_snapshot!("json", serde_json::to_string_pretty(&migration).unwrap());

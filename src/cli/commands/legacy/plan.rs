@@ -7,8 +7,8 @@ use crate::{
 
 /// To standard error, since it is not the result.
 pub fn show(items: &[Item]) {
-    let lines = items.iter().map(|Item { key, state, concerns }| {
-        let concerns: Styled = concerns.iter().map(|concern| Grade::Warning.line(concern)).collect();
+    let lines = items.iter().map(|item @ Item { key, state, .. }| {
+        let concerns: Styled = item.warnings().map(|concern| Grade::Warning.line(concern)).collect();
         Styled::line(format!("Secret {key}: {state}")) + concerns.indented()
     });
     output::prompt(lines.collect::<Styled>());

@@ -8,12 +8,13 @@ use crate::{
         session::Globals,
         setup::confirm,
     },
+    legacy::{Remains, caveats::NOT_FINAL},
     time::stamp,
     workflows::{
         Error,
         prover::{ProofLimits, Prover},
         request::OPEN_WATCHES,
-        retire::{NOT_FINAL, Plan, SecretResult},
+        retire::{Plan, SecretResult},
     },
 };
 
@@ -71,20 +72,26 @@ pub fn render(results: &[SecretResult]) -> Styled {
 fn render_one(result: &SecretResult) -> Styled {
     let grade = if result.is_done() { Grade::Passed } else { Grade::Failed };
     let evidence = result.retirement.iter().flat_map(|it| {
-        [
-            ("tombstone made", Some(it.retired_at)),
-            ("last accepted", it.last_accepted_at),
-            ("rejected", it.rejected_at),
-        ]
+        let done = match it.remains {
+            Remains::Tombstone => "tombstone made",
+            Remains::Nothing => "deleted",
+            Remains::DisabledSecret => "disabled",
+        };
+        [(done, Some(it.retired_at)), ("last accepted", it.last_accepted_at), ("rejected", it.rejected_at)]
     });
     let rows = evidence.filter_map(|(label, time)| Some(vec![label.into(), stamp(time?).into()]));
     grade.line(&format!("Secret {} on the cluster {}: {}", result.secret, result.server, result.message))
         + Styled::table(rows).indented()
+        + warnings(result)
+}
+
+pub(super) fn warnings(result: &SecretResult) -> Styled {
+    result.warnings.iter().map(|warning| Grade::Warning.line(warning)).collect::<Styled>().indented()
 }
 
 pub fn caveats(results: &[SecretResult]) -> Styled {
     let has_retired = results.iter().any(|result| result.retirement.is_some());
-    let has_proof = results.iter().any(SecretResult::is_done);
+    let has_proof = results.iter().any(|result| result.is_done() && result.has_tombstone());
     let caveats = [has_proof.then_some(NOT_FINAL), has_retired.then_some(OPEN_WATCHES)];
     caveats.into_iter().flatten().map(|caveat| Grade::Warning.line(caveat)).collect()
 }
@@ -94,24 +101,42 @@ mod tests {
     use super::*;
     use crate::{
         api::{Outcome, names::ObjectKey},
-        legacy::Retirement,
+        legacy::{Retirement, caveats},
         workflows::request::RequestState,
     };
 
-    #[test]
-    fn a_retirement_is_shown_with_its_evidence_and_its_limits() {
+    fn proven(remains: Remains, result: RequestState, warnings: Vec<String>) -> SecretResult {
         let retirement = Retirement {
+            remains,
             outcome: Outcome::Revoked,
             rejected_at: "2030-01-01T08:00:12Z".parse().ok(),
             ..Retirement::begin(None, "2030-01-01T08:00:00Z".parse().unwrap())
         };
-        let result = SecretResult {
+        SecretResult {
             secret: ObjectKey::new("ci", "old"),
             server: "https://k8s.example.com".to_owned(),
-            result: RequestState::Done,
             message: retirement.describe(None),
             retirement: Some(retirement),
-        };
+            result,
+            warnings,
+        }
+    }
+
+    #[test]
+    fn a_retirement_is_shown_with_its_evidence_and_its_limits() {
+        let result = proven(Remains::Tombstone, RequestState::Done, Vec::new());
         insta::assert_snapshot!(anstream::adapter::strip_str(&render(&[result]).to_string()));
+    }
+
+    #[test]
+    fn without_a_tombstone_it_says_what_brings_the_token_back() {
+        let secret = serde_json::from_str(r#"{"metadata": {"namespace": "ci", "name": "old"}}"#).unwrap();
+        let deleted = caveats::no_tombstone(&secret, "the tombstone was refused: exceeded quota");
+        let disabled = caveats::only_disabled("it could not be deleted: forbidden");
+        let results = [
+            proven(Remains::Nothing, RequestState::Done, vec![deleted]),
+            proven(Remains::DisabledSecret, RequestState::Failed, vec![disabled]),
+        ];
+        insta::assert_snapshot!(render(&results).unstyled());
     }
 }
