@@ -38,10 +38,10 @@ impl From<Tombstone> for Killed {
     }
 }
 
-pub async fn kill(prover: &Prover<'_>, mut secret: LegacySecret) -> Result<Killed, Error> {
+pub async fn kill(prover: &Prover<'_>, secret: &LegacySecret) -> Result<Killed, Error> {
     let cluster = prover.cluster;
-    let (disabled, _) =
-        tokio::join!(Switch::Disable.set(cluster, secret.clone()), consult_account(cluster, &mut secret));
+    let (disabled, secret) =
+        tokio::join!(Switch::Disable.set(cluster, secret.clone()), with_its_account(cluster, secret));
     let secret = &secret;
     let mut killed = match secret.platform {
         Some(platform) => leave_to(platform, prover, secret).await?,
@@ -72,6 +72,15 @@ pub async fn take_name(prover: &Prover<'_>, key: &ObjectKey) -> Result<Killed, E
         Error::failed(format!("it has no tombstone, so its token may work, now or again: {cause}"))
             .with_hint("mend that, and run this again with its name")
     })
+}
+
+/// Only its ServiceAccount may show that a Secret is Rancher's. If that cannot be read, the token must still die.
+async fn with_its_account(cluster: &Cluster, secret: &LegacySecret) -> LegacySecret {
+    let consult = || async {
+        let mut consulted = secret.clone();
+        consult_account(cluster, &mut consulted).await.map(|_| consulted)
+    };
+    consult.retry(RETRIES).when(|fault| !fault.is_refusal()).await.unwrap_or_else(|_| secret.clone())
 }
 
 async fn bury(prover: &Prover<'_>, secret: &LegacySecret, is_disabled: bool) -> Result<Killed, Error> {

@@ -71,7 +71,7 @@ async fn retire(
     let names = secrets.iter().map(|it| (&it.key, Some(it))).chain(absent.iter().map(|key| (key, None)));
     let replace = async |(key, secret): (&ObjectKey, Option<&LegacySecret>)| {
         let killed = match secret {
-            Some(secret) => kill(prover, secret.clone()).await,
+            Some(secret) => kill(prover, secret).await,
             None => take_name(prover, key).await,
         };
         let killed = killed.map_err(|error| SecretResult::new(cluster, key, Err(error)))?;

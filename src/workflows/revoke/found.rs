@@ -100,28 +100,27 @@ impl<'a> Plan<'a> {
             inspect(session, requester, steps, limits.timeout)
         );
 
-        let conclude =
-            async |((found, action), (ending, warnings)): (&Step, (Option<Ending>, Vec<String>))| {
-                let answers = match action {
-                    Action::Request(_) => &answers[..],
-                    Action::Inspect => &inspections,
-                    _ => &[],
-                };
-                let answer = answers
-                    .iter()
-                    .find(|it| found.place.iter().any(|place| it.rotation == *place.rotation.key()));
-                let ending = match (answer.map(|answer| by_the_operator(found, answer)), action) {
-                    // The operator keeps no token once it is proven dead, so it cannot probe one that came back.
-                    (Some(Err(_)), Action::Inspect) if found.can_be_judged() => {
-                        Some(provers.prove_ended(found).await)
-                    }
-                    (by_the_operator, _) => ending.or(by_the_operator),
-                };
-                let request = answer.filter(|_| *action != Action::Inspect).cloned();
-                let mut result = TokenResult::done(found, action, ending, request);
-                result.warnings.extend(warnings);
-                result
+        let conclude = async |((found, action), (ending, warnings)): (&Step, (Option<Ending>, Vec<_>))| {
+            let answers = match action {
+                Action::Request(_) => &answers[..],
+                Action::Inspect => &inspections,
+                _ => &[],
             };
+            let answer = answers
+                .iter()
+                .find(|it| found.place.iter().any(|place| it.rotation == *place.rotation.key()));
+            let ending = match (answer.map(|answer| by_the_operator(found, answer)), action) {
+                // The operator keeps no token once it is proven dead, so it cannot probe one that came back.
+                (Some(Err(_)), Action::Inspect) if found.can_be_judged() => {
+                    Some(provers.prove_ended(found).await)
+                }
+                (by_the_operator, _) => ending.or(by_the_operator),
+            };
+            let request = answer.filter(|_| *action != Action::Inspect).cloned();
+            let mut result = TokenResult::done(found, action, ending, request);
+            result.warnings.extend(warnings);
+            result
+        };
         let results = join_all(steps.iter().zip(endings).map(conclude)).await;
         (results, answers)
     }
