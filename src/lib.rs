@@ -65,6 +65,9 @@ mod consent;
 mod token;
 
 #[cfg(feature = "operator")]
+mod unpack;
+
+#[cfg(feature = "operator")]
 mod text;
 
 #[cfg(feature = "operator")]
