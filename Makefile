@@ -55,7 +55,7 @@ test-upgrade: ## Upgrade from the last release in the middle of a cycle, and che
 bench: ## Measure speed, calls and memory, up to 10,000 rotations and logs of 1 GB; about 45 minutes
 	cargo bench --locked --bench scale --bench legacy --bench logs
 
-soak: ## Rotate 200 tokens every 30 s for 15 minutes, while replicas are killed
+soak: ## Rotate 222 tokens in three clusters every 30 s for 15 minutes, while replicas are killed
 	cargo bench --locked --bench soak
 
 model-check: ## Search every history of the planner with DEPTH (default 1) more events than the tests do
