@@ -47,6 +47,8 @@ pub const OPERATOR_NAMESPACE: &str = "tokenrotor-system";
 pub const HUBS_NAMESPACE: &str = "tokenrotor-hubs";
 /// On such a ServiceAccount: the UID of its hub's kube-system.
 pub const HUB_ID: &str = "tokenrotor.dev/hub-id";
+/// On the same ServiceAccount: the grants that a source has applied, for a hub that has lost its own record.
+pub const GRANTED: &str = "tokenrotor.dev/granted";
 /// On a remote cluster's marker: the `<hub>/<namespace>/<name>` of its rotation.
 pub const HUB_ROTATION: &str = "tokenrotor.dev/hub-rotation";
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "tokenrotor");
@@ -216,6 +218,10 @@ pub fn is_metadata_key(text: &str) -> bool {
 
 pub fn is_label_value(text: &str) -> bool {
     text.is_empty() || text.len() <= 63 && is_word(text, "-_.")
+}
+
+pub fn is_role_name(text: &str) -> bool {
+    text.len() <= MAX_NAME_LENGTH && is_word(text, "-_.:")
 }
 
 pub fn is_secret_key(text: &str) -> bool {

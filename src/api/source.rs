@@ -143,7 +143,7 @@ pub struct Grant {
 
     /// A ClusterRole to bind the ServiceAccount to.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 253), pattern(r"^[^/%\s]+$"))]
+    #[schemars(length(min = 1, max = 253), pattern(r"^[a-zA-Z0-9][-._:a-zA-Z0-9]*$"))]
     pub cluster_role: Option<String>,
 }
 

@@ -31,6 +31,8 @@ struct State {
     object: ClusterObject,
     observation: Option<Observation>,
     last_check: Witness,
+    /// Since when this operator has found it out of reach.
+    away_since: Option<Instant>,
     is_restore_suspected: bool,
 }
 
@@ -58,6 +60,7 @@ impl Remote {
                 object,
                 observation: None,
                 last_check: None,
+                away_since: None,
                 is_restore_suspected: false,
             }),
             rechecks: Notify::new(),
@@ -83,6 +86,10 @@ impl Remote {
 
     pub(super) fn checked(&self, finding: Finding, started_at: Instant) {
         self.state().last_check = Some((finding, started_at));
+    }
+
+    pub fn away_since(&self) -> Option<Instant> {
+        self.state().away_since
     }
 
     pub fn observation(&self) -> Option<Observation> {
@@ -129,7 +136,9 @@ impl Remote {
 
     /// Returns whether the reach has changed.
     pub(super) fn observe(&self, observation: Option<Observation>) -> bool {
-        let known = &mut self.state().observation;
+        let State { observation: known, away_since, .. } = &mut *self.state();
+        let is_away = observation.as_ref().is_some_and(|seen| seen.problem.is_some());
+        *away_since = is_away.then(|| away_since.unwrap_or_else(Instant::now));
         let is_news =
             known.as_ref().map(|seen| &seen.problem) != observation.as_ref().map(|seen| &seen.problem);
         *known = observation;

@@ -29,6 +29,7 @@ struct Item {
     /// As they were when the last visit began.
     visited: Option<Versions>,
     is_under_way: bool,
+    has_result: bool,
     failure: Option<Failure>,
 }
 
@@ -65,7 +66,8 @@ impl Agenda {
             match self.clusters.get_mut(name) {
                 Some(item) => item.latest = latest,
                 None => {
-                    let item = Item { latest, visited: None, is_under_way: false, failure: None };
+                    let item =
+                        Item { latest, visited: None, is_under_way: false, has_result: false, failure: None };
                     self.clusters.insert(name.to_owned(), item);
                 }
             }
@@ -90,7 +92,8 @@ impl Agenda {
     /// Returns an obstacle that the last visit did not have.
     pub fn end(&mut self, name: &str, result: Result<(), Obstacle>, now: Instant) -> Option<&Obstacle> {
         let item = self.clusters.get_mut(name)?;
-        let (before, _) = (item.failure.take(), std::mem::take(&mut item.is_under_way));
+        (item.is_under_way, item.has_result) = (false, true);
+        let before = item.failure.take();
         let mut obstacle = result.err()?;
         let tries = before.as_ref().map_or(0, |before| before.tries).saturating_add(1);
         let is_repeated = before.as_ref().is_some_and(|before| before.obstacle.reason == obstacle.reason);
@@ -107,6 +110,10 @@ impl Agenda {
     /// What stopped the last visit, and how many have failed in a row.
     pub fn obstacle(&self, name: &str) -> Option<(&Obstacle, u32)> {
         self.clusters.get(name)?.failure.as_ref().map(|failure| (&failure.obstacle, failure.tries))
+    }
+
+    pub fn has_seen_all(&self) -> bool {
+        self.clusters.values().all(|item| item.has_result)
     }
 
     /// Whether a visit is under way, or waits for its turn.

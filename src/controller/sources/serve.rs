@@ -30,6 +30,10 @@ use crate::{
 /// How often the status is worked out. A burst of joins then costs one write in this time.
 const STATUS_EVERY: Duration = Duration::from_secs(1);
 
+/// How long the first status waits for every cluster's first visit. Without them, it would drop the failures that
+/// the last operator found.
+const FIRST_LOOK: Duration = Duration::from_secs(15);
+
 /// Ends when the source is gone, or needs the Secrets of another namespace. Visits that are under way end first,
 /// since one may have a first token to revoke.
 pub async fn run(context: &Context, visits: &Visits<'_>, first: &Source) {
@@ -55,6 +59,7 @@ fn namespace_of(source: &Source) -> Option<&str> {
 async fn work(context: &Context, visits: &Visits<'_>, first: &Source, secrets: &Mirror<SecretName>) {
     let (mut agenda, mut under_way) = (Agenda::new(visit::patience(context)), FuturesUnordered::new());
     let (mut ticks, mut status_due_at) = (interval(TICK), Instant::now());
+    let first_look_ends_at = Instant::now() + FIRST_LOOK;
     let mut writing = std::pin::pin!(Fuse::terminated());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -85,7 +90,10 @@ async fn work(context: &Context, visits: &Visits<'_>, first: &Source, secrets: &
                 (name, result)
             });
         }
-        if now >= status_due_at && writing.is_terminated() {
+        if now >= status_due_at
+            && (now >= first_look_ends_at || agenda.has_seen_all())
+            && writing.is_terminated()
+        {
             status_due_at = now + STATUS_EVERY;
             let status = view.status(context, &source, &agenda, now);
             if status != source.status {
@@ -176,7 +184,7 @@ impl View {
                     .tracker
                     .get(&context.remotes.credential_rotation(name))
                     .and_then(|it| stalled(&it)),
-                grant_fault: lost_consent(context, spec, name),
+                grant_fault: lost_grant(context, spec, name),
             })
         });
         status(source, &Vec::from_iter(members), self.obstacle.clone(), context.home.cluster.now())
@@ -184,14 +192,18 @@ impl View {
 }
 
 /// The rotations of another shard's namespace are not seen here. Their set reports them.
-fn lost_consent(context: &Context, source: &ValidSource, cluster: &str) -> Option<Condition> {
-    use rotation::Reason::{NoConsent, ServiceAccountNotFound};
+fn lost_grant(context: &Context, source: &ValidSource, cluster: &str) -> Option<Condition> {
+    use rotation::Reason::{MissingPermission, NoConsent, ServiceAccountNotFound};
     source.grants.iter().find_map(|grant| {
         let rotation = context.tracker.get(&grant.set.rotation_for(cluster))?;
         let is_granted =
             rotation.spec.as_ref().is_ok_and(|spec| spec.service_account == grant.service_account);
-        stalled(&rotation)
-            .filter(|it| is_granted && (it.reason == NoConsent || it.reason == ServiceAccountNotFound))
+        stalled(&rotation).filter(|it| {
+            is_granted
+                && [MissingPermission, NoConsent, ServiceAccountNotFound]
+                    .iter()
+                    .any(|reason| it.reason == *reason)
+        })
     })
 }
 

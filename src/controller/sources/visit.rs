@@ -2,17 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Mutex, time::Duration};
 
-use chrono::TimeDelta;
 use tokio::sync::Semaphore;
 
 use super::lock;
 use crate::{
-    api::RemoteCluster,
+    api::{RemoteCluster, RemoteClusterStatus},
     cluster::Cluster,
-    controller::Context,
+    controller::{Context, remotes::Lookup},
     hub::{
         HubAccount,
-        source::{Obstacle, Reason, Source},
+        source::{Obstacle, Reason, Record, Source},
     },
     workflows::{
         Progress,
@@ -57,7 +56,6 @@ impl<'a> Visits<'a> {
             home: &home.cluster,
             account: HubAccount::new(Some(&source.hub), hub_id.to_owned()),
             credential_namespace: remotes.credential_namespace(),
-            least_silence: TimeDelta::from_std(patience(self.context)).unwrap_or_default(),
             fleet: self,
             progress: &Log { source: &source.name, cluster: name },
         };
@@ -71,9 +69,20 @@ impl<'a> Visits<'a> {
 impl Fleet for Visits<'_> {
     fn aliases(&self, name: &str, id: &str) -> Vec<RemoteCluster> {
         let all = self.context.remotes.listed().into_iter().flatten().flatten();
-        let aliases =
-            all.filter(|it| it.recorded_id() == Some(id) && it.metadata.name.as_deref() != Some(name));
-        aliases.map(|alias| RemoteCluster::clone(&alias)).collect()
+        let has_it = |it: &RemoteCluster| {
+            it.recorded_id().map_or_else(|| Record::id_of(it).as_deref() == Some(id), |own| own == id)
+        };
+        let status =
+            RemoteClusterStatus { cluster_id: Some(id.to_owned()), ..RemoteClusterStatus::default() };
+        let aliases = all.filter(|it| has_it(it) && it.metadata.name.as_deref() != Some(name));
+        aliases
+            .map(|alias| RemoteCluster { status: Some(status.clone()), ..RemoteCluster::clone(&alias) })
+            .collect()
+    }
+
+    fn is_long_away(&self, name: &str) -> bool {
+        let Lookup::Found(remote, _) = self.context.remotes.look_up(name) else { return false };
+        remote.away_since().is_some_and(|since| since.elapsed() >= patience(self.context))
     }
 
     fn reserve(&self, name: &str, hub: &str, id: &str) -> Result<(), String> {

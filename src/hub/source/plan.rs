@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use chrono::TimeDelta;
 use kube::ResourceExt;
 
 use super::{
@@ -17,7 +16,6 @@ use crate::{
         names::{self, FORCE_REMOVAL, SECRET_GONE, SOURCE_KIND, SOURCE_LABEL, SOURCE_RECORD},
     },
     delivery::{Address, Server},
-    time::Time,
 };
 
 pub struct Facts<'a> {
@@ -26,9 +24,8 @@ pub struct Facts<'a> {
     pub cluster: Option<&'a RemoteCluster>,
     pub secret: &'a SourceSecret,
     pub done: &'a Done,
-    /// How long a cluster must be silent before one at another address may take its name.
-    pub least_silence: TimeDelta,
-    pub now: Time,
+    /// This operator has found the cluster out of reach for long enough that it is no hiccup.
+    pub is_long_away: bool,
 }
 
 /// The cluster's Secret, as a read by name found it.
@@ -67,6 +64,10 @@ impl SourceSecret {
 }
 
 impl Kubeconfig {
+    fn ca_hash(&self) -> String {
+        format!("{:016x}", names::stable_hash(self.server.ca.as_deref().unwrap_or_default()))
+    }
+
     /// A proxy may choose the server by its TLS name, so that name is part of the address.
     pub fn has_address_of(&self, spec: &RemoteClusterSpec) -> bool {
         Address::of(&self.server.url) == Address::of(&spec.server)
@@ -159,6 +160,8 @@ pub fn new_cluster(
         is_provisioned: kubeconfig.is_the_hubs,
         is_joining: true,
         labels: labels.keys().cloned().collect(),
+        forget_after: source.forget_after,
+        ca: kubeconfig.ca_hash(),
         grants: Vec::new(),
     };
     record.start_over(&source.grants);
@@ -230,16 +233,24 @@ impl<'a> Planner<'a> {
 
     /// The kubeconfig is used only for a change or a repair.
     fn needs_the_kubeconfig(&self) -> bool {
-        let SourceSecret::Selected { uid, kubeconfig: Ok(kubeconfig), .. } = self.facts.secret else {
-            return false;
-        };
-        self.record.is_joining
-            || self.record.has_open_grants()
-            || self.is_locked_out()
-            || self.has_fault(&["ClusterChanged"])
-            || *uid != self.record.secret_uid
-            || !kubeconfig.has_address_of(&self.cluster.spec)
-            || kubeconfig.server.ca != self.cluster.spec.certificate_authority
+        let has_work = self.record.is_joining || self.record.has_open_grants() || self.is_locked_out();
+        self.facts.secret.kubeconfig().is_some()
+            && (has_work || self.has_fault(&["ClusterChanged"]) || self.has_another_kubeconfig())
+    }
+
+    /// Whether the Secret may lead elsewhere than it did.
+    fn has_another_kubeconfig(&self) -> bool {
+        let SourceSecret::Selected { uid, kubeconfig, .. } = self.facts.secret else { return false };
+        *uid != self.record.secret_uid
+            || kubeconfig
+                .as_ref()
+                .is_ok_and(|it| !it.has_address_of(&self.cluster.spec) || self.has_a_new_ca(it))
+    }
+
+    fn has_a_new_ca(&self, kubeconfig: &Kubeconfig) -> bool {
+        kubeconfig.ca_hash() != self.record.ca
+            || self.has_fault(&["Untrusted"])
+                && kubeconfig.server.ca != self.cluster.spec.certificate_authority
     }
 
     fn cause_to_forget(&self, lead: &Lead<'_>) -> Option<Forgetting> {
@@ -250,8 +261,9 @@ impl<'a> Planner<'a> {
                 (self.has_fault(&["Unreachable"]) && counted >= limit).then_some(Forgetting::Destroyed)
             }
             (SourceSecret::Selected { uid, .. }, Lead::Elsewhere(kubeconfig)) => {
-                (*uid != self.record.secret_uid && self.no_longer_answers(kubeconfig))
-                    .then_some(Forgetting::Replaced)
+                let has_its_name = self.facts.source.secret_of(self.facts.name) == self.record.secret;
+                let was_made_again = has_its_name && *uid != self.record.secret_uid;
+                (was_made_again && self.no_longer_answers(kubeconfig)).then_some(Forgetting::Replaced)
             }
             _ => None,
         }
@@ -259,18 +271,17 @@ impl<'a> Planner<'a> {
 
     /// `other` leads to another cluster. If it has this cluster's address, it shows who answers there now.
     fn no_longer_answers(&self, other: &Kubeconfig) -> bool {
-        let Some(fault) = self.cluster.ready().filter(|ready| ready.status == ConditionStatus::False) else {
-            return false;
-        };
-        other.has_address_of(&self.cluster.spec)
-            || self.has_fault(&["Unreachable", "Untrusted", "ClusterChanged"])
-                && fault.last_transition_time + self.facts.least_silence <= self.facts.now
+        let is_silent = self.has_fault(&["Unreachable", "Untrusted", "ClusterChanged"]);
+        match other.has_address_of(&self.cluster.spec) {
+            true => is_silent || self.has_fault(&["Unauthorized", "CredentialMissing"]),
+            false => is_silent && self.facts.is_long_away,
+        }
     }
 
-    /// The RemoteCluster as it should be stored now, and its record.
-    fn wanted(&self, lead: &Lead<'_>) -> (RemoteCluster, Record) {
+    /// The record as it should be stored now, but for what [`Self::wanted`] adds.
+    fn progress(&self, lead: &Lead<'_>) -> Record {
         let Facts { source, name, secret, done, .. } = *self.facts;
-        let (mut cluster, mut record) = (self.cluster.clone(), self.record.clone());
+        let mut record = self.record.clone();
         // `cluster add --replace` has accepted another cluster.
         if record.cluster_id != self.cluster_id() {
             record.cluster_id = self.cluster_id().to_owned();
@@ -280,34 +291,44 @@ impl<'a> Planner<'a> {
             record.grants.clone_from(grants);
         }
         record.declare(&source.grants);
-        if let (Lead::Here(kubeconfig), SourceSecret::Selected { uid, .. }) = (lead, secret) {
+        if let (Lead::Here(_), SourceSecret::Selected { uid, .. }) = (lead, secret) {
             (record.secret, record.secret_uid) = (source.secret_of(name), uid.clone());
-            cluster.spec.certificate_authority.clone_from(&kubeconfig.server.ca);
             record.is_joining |= self.is_locked_out() && done.join.is_none();
+            record.is_provisioned &= !(is_an_administrators(lead) && record.has_open_grants());
         }
         // One write then ends the join and lets the sets in.
         if done.join == Some(Ok(())) && !self.can_work_on_grants(&record, lead) {
             record.is_joining = false;
         }
+        record
+    }
 
-        // Labels and namespaces that someone else has added stay.
-        let labels = match secret {
-            SourceSecret::Selected { labels, .. } => source.labels(labels),
-            _ => source.labels(self.cluster.labels()),
-        };
+    /// The RemoteCluster as it should be stored now, and its record. What someone else has added stays.
+    fn wanted(&self, lead: &Lead<'_>) -> (RemoteCluster, Record) {
+        let (source, mut cluster, mut record) =
+            (self.facts.source, self.cluster.clone(), self.progress(lead));
+        let labels = source.labels(self.labels_to_copy(lead).unwrap_or(self.cluster.labels()));
         cluster.labels_mut().retain(|key, _| !record.labels.contains(key));
         record.labels = labels.keys().cloned().collect();
         cluster.labels_mut().extend(labels);
-        let (before, declared) =
-            (self.record.namespaces(GrantState::is_declared), record.namespaces(GrantState::is_declared));
+
+        let [before, declared] = [&self.record, &record].map(|it| it.namespaces(GrantState::is_declared));
         let namespaces = &mut cluster.spec.namespaces;
         namespaces.retain(|namespace| declared.contains(namespace) || !before.contains(namespace));
         let mut missing = record.namespaces(GrantState::lets_the_set_in);
         missing.retain(|namespace| !namespaces.contains(namespace));
         namespaces.extend(missing);
 
-        cluster.spec.forget_after = source.forget_after;
-        match secret {
+        if let Lead::Here(kubeconfig) = lead
+            && self.has_a_new_ca(kubeconfig)
+        {
+            (cluster.spec.certificate_authority, record.ca) =
+                (kubeconfig.server.ca.clone(), kubeconfig.ca_hash());
+        }
+        if record.forget_after != source.forget_after {
+            (cluster.spec.forget_after, record.forget_after) = (source.forget_after, source.forget_after);
+        }
+        match self.facts.secret {
             SourceSecret::Gone => {
                 _ = cluster.annotations_mut().insert(SECRET_GONE.to_owned(), "true".to_owned())
             }
@@ -316,6 +337,17 @@ impl<'a> Planner<'a> {
         }
         record.store_in(&mut cluster);
         (cluster, record)
+    }
+
+    /// A Secret that may stand for another cluster must not move this one to another stage.
+    fn labels_to_copy(&self, lead: &Lead<'_>) -> Option<&'a BTreeMap<String, String>> {
+        let SourceSecret::Selected { labels, .. } = self.facts.secret else { return None };
+        let is_this_clusters = match lead {
+            Lead::Elsewhere(_) => false,
+            Lead::Here(_) => true,
+            _ => !self.has_another_kubeconfig(),
+        };
+        is_this_clusters.then_some(labels)
     }
 
     fn can_work_on_grants(&self, record: &Record, lead: &Lead<'_>) -> bool {
@@ -346,6 +378,10 @@ impl<'a> Planner<'a> {
             Some(Ok(())) if self.is_locked_out() => {
                 Some(Reason::JoinFailed.because("the hub has a new credential, but the cluster is not ready"))
             }
+            None if self.record.is_joining && self.is_ready() => Some(Reason::JoinFailed.because(format!(
+                "a join was cut short, and its first token may work for up to an hour: to end the join, put a working \
+                 kubeconfig in Secret {secret}"
+            ))),
             join => join.clone().and_then(Result::err),
         };
         of_the_join.or(of_the_kubeconfig).or(done.grants.as_ref().and_then(|(_, obstacle)| obstacle.clone()))

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::grant::Grant;
 use crate::api::{
-    RemoteCluster,
-    names::{ObjectKey, SOURCE_RECORD},
+    Duration, RemoteCluster,
+    names::{self, ObjectKey, SOURCE_RECORD},
 };
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -32,6 +32,12 @@ pub struct Record {
     pub is_joining: bool,
     /// The keys of the labels that the source has set.
     pub labels: BTreeSet<String>,
+    /// What the source last set. Someone else's value stays until the source's own changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forget_after: Option<Duration>,
+    /// The same, as a hash.
+    #[serde(rename = "certificateAuthority")]
+    pub ca: String,
     pub grants: Vec<Entry>,
 }
 
@@ -74,7 +80,15 @@ impl Record {
         let record: Self = serde_json::from_str(cluster.annotations().get(SOURCE_RECORD)?).ok()?;
         let grants =
             record.grants.iter().flat_map(|Entry { grant, .. }| [&grant.set, &grant.service_account]);
-        grants.chain([&record.secret]).all(ObjectKey::is_valid).then(|| record.clone())
+        let mut roles = record.grants.iter().flat_map(|entry| &entry.grant.cluster_role);
+        let is_valid = grants.chain([&record.secret]).all(ObjectKey::is_valid)
+            && roles.all(|it| names::is_role_name(it));
+        is_valid.then_some(record)
+    }
+
+    /// The ID of a RemoteCluster's cluster, also if its status is lost or not written yet.
+    pub fn id_of(cluster: &RemoteCluster) -> Option<String> {
+        cluster.recorded_id().map(str::to_owned).or_else(|| Some(Self::of(cluster)?.cluster_id))
     }
 
     pub(super) fn store_in(&self, cluster: &mut RemoteCluster) {

@@ -124,10 +124,14 @@ impl ValidSource {
     }
 
     /// The cluster that a Secret in the source's namespace stands for, if the source selects that Secret. A
-    /// rotation's own target never counts, although it may hold a kubeconfig under such a name.
+    /// rotation's own target never counts, and nor does the kubeconfig for people that Cluster API's EKS and GKE
+    /// providers write beside the cluster's own.
     pub fn cluster_of<'a>(&self, secret: &'a str, labels: &BTreeMap<String, String>) -> Option<&'a str> {
-        let is_selected = self.selector.matches(labels) && !labels.contains_key(ROLE_LABEL);
-        secret.strip_suffix(&self.suffix).filter(|cluster| is_selected && names::is_name(cluster))
+        let cluster = secret.strip_suffix(&self.suffix).filter(|cluster| names::is_name(cluster))?;
+        let owner = labels.get("cluster.x-k8s.io/cluster-name");
+        let is_for_people = owner.is_some_and(|owner| cluster.strip_suffix("-user") == Some(owner));
+        (self.selector.matches(labels) && !labels.contains_key(ROLE_LABEL) && !is_for_people)
+            .then_some(cluster)
     }
 
     /// Why the source has no cluster.
@@ -162,10 +166,8 @@ fn parse_grant((index, grant): (usize, crate::api::Grant)) -> Result<Grant, Stri
     let (set, service_account) = (key("set", &grant.set)?, key("serviceAccount", &grant.service_account)?);
     let rule = format!("the accounts in {HUBS_NAMESPACE} are the hubs' own");
     require(service_account.namespace != HUBS_NAMESPACE, &field("serviceAccount"), &rule)?;
-    let is_role =
-        |name: &String| !name.is_empty() && !name.contains(|c: char| "/%".contains(c) || c.is_whitespace());
     require(
-        grant.cluster_role.iter().all(is_role),
+        grant.cluster_role.iter().all(|it| names::is_role_name(it)),
         &field("clusterRole"),
         "must be the name of a ClusterRole",
     )?;

@@ -23,7 +23,7 @@ pub struct Member<'a> {
     pub is_pending: bool,
     /// The condition `Stalled` of the rotation that renews the hub's credential.
     pub renewal_fault: Option<Condition>,
-    /// The same, of a granted set's rotation that lacks the remote's consent.
+    /// The same, of a granted set's rotation that lacks a consent or a right.
     pub grant_fault: Option<Condition>,
 }
 
@@ -88,7 +88,9 @@ impl Member<'_> {
         } else if let Some(Condition { reason, message, .. }) = cut_off {
             (!self.is_pending && !["Unreachable", "Throttled"].contains(&&**reason), reason.clone(), message)
         } else if let Some(fault) = &self.grant_fault {
-            (true, Reason::ConsentWithdrawn.to_string(), &fault.message)
+            let is_a_right = fault.reason == Reason::MissingPermission.to_string();
+            let reason = if is_a_right { Reason::MissingPermission } else { Reason::ConsentWithdrawn };
+            (!self.is_pending, reason.to_string(), &fault.message)
         } else if let Some(fault) = &self.renewal_fault {
             (!self.is_pending, fault.reason.clone(), &fault.message)
         } else {

@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 
-use chrono::TimeDelta;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -77,9 +76,8 @@ impl World {
         let (mut done, mut steps) = (Done::default(), Vec::new());
         loop {
             let (source, secret, cluster) = (&self.source, &self.secret, self.cluster.as_ref());
-            let (least_silence, now) =
-                (TimeDelta::seconds(60), Time::UNIX_EPOCH + TimeDelta::seconds(self.seconds));
-            match next(&Facts { source, name: "prod", cluster, secret, done: &done, least_silence, now }) {
+            let is_long_away = self.seconds >= 60;
+            match next(&Facts { source, name: "prod", cluster, secret, done: &done, is_long_away }) {
                 Step::Identify => {
                     steps.push("Identify".to_owned());
                     done.id = Some(Ok(self.id.to_owned()));
@@ -193,6 +191,48 @@ fn another_cluster_takes_the_name_only_with_a_new_secret_and_once_the_old_one_is
         world.report(reason, None);
         assert_eq!(world.visit(), ["Identify", last], "{uid} Secret for {url}, {reason} for {seconds} s");
     }
+}
+
+#[test]
+fn a_secret_of_another_cluster_or_from_another_place_changes_nothing() {
+    let mut world = World {
+        secret: secret("second", "https://other.example"),
+        id: "new",
+        seconds: 60,
+        ..World::joined()
+    };
+    let SourceSecret::Selected { labels, .. } = &mut world.secret else { unreachable!() };
+    labels.insert("env".to_owned(), "prod".to_owned());
+    world.declare("secrets", json!({"namespace": "typo"}));
+    world.report("Unreachable", None);
+    assert_eq!(world.visit(), ["Identify", "ClusterChanged"]);
+}
+
+#[test]
+fn a_persons_ca_and_forget_after_stay_until_the_sources_own_change() {
+    let mut world = World::joined();
+    let spec = &mut world.cluster.as_mut().unwrap().spec;
+    (spec.certificate_authority, spec.forget_after) = (Some("old and new".to_owned()), "5m".parse().ok());
+    assert_eq!(world.visit(), [""; 0]);
+    world.declare("forgetAfter", json!("2h"));
+    world.report("Untrusted", None);
+    assert_eq!(world.visit(), ["Update", "Identify", "Update"]);
+    let spec = world.cluster.unwrap().spec;
+    assert_eq!((spec.certificate_authority, spec.forget_after), (None, "2h".parse().ok()));
+}
+
+#[test]
+fn only_a_clusters_own_kubeconfig_is_selected() {
+    let source = ValidSource::parse("main", &spec()).unwrap();
+    let cluster_of = |secret, (key, value): (&str, &str)| {
+        source.cluster_of(secret, &[(key.to_owned(), value.to_owned())].into())
+    };
+    let of = |cluster| ("cluster.x-k8s.io/cluster-name", cluster);
+    assert_eq!(cluster_of("prod-kubeconfig", of("prod")), Some("prod"));
+    assert_eq!(cluster_of("end-user-kubeconfig", of("end-user")), Some("end-user"));
+    assert_eq!(cluster_of("prod-user-kubeconfig", of("prod")), None);
+    assert_eq!(cluster_of("prod-ca", of("prod")), None);
+    assert_eq!(cluster_of("prod-kubeconfig", ("tokenrotor.dev/role", "target")), None);
 }
 
 #[test]

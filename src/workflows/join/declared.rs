@@ -2,6 +2,8 @@
 //! applies only what is missing. Once a cluster has a RemoteCluster, the hub's account and its rights are never put
 //! back: to delete them is how the remote's owner shuts the hub out.
 
+use std::time::Duration;
+
 use serde_json::json;
 use tokio::try_join;
 
@@ -73,11 +75,8 @@ impl<'a> Join<'a> {
         let entry = Grant::for_credential(account, credential_namespace).consent(account);
         let consents = stored_account.as_ref().is_some_and(|it| consent::covers(consent::of(it), &entry));
         if !consents && (stored.is_some() || is_provisioned) {
-            return Err(Reason::ConsentWithdrawn.because(format!(
-                "on {remote}, {} is gone or does not consent to {entry}: if the hub is to have that cluster, apply \
-                 the output of `tokenrotor rbac --on-remote` there",
-                account.object_ref(),
-            )));
+            let cause = format!("{} is gone or does not consent to {entry}", account.object_ref());
+            return Err(withdrawn(remote, &cause));
         }
         let facts = Facts {
             hub: hub.to_string(),
@@ -121,7 +120,7 @@ impl<'a> Join<'a> {
         }
         let joined = self.connect_for_source(new).await;
         let deleted = remote.delete(&ObjectRef::core("Secret", &account.first_marker())).await;
-        Ok(joined.and(deleted)?)
+        joined.and(deleted.map_err(Obstacle::from))
     }
 
     async fn set_up_missing(&self, is_new: bool) -> Result<(), Error> {
@@ -139,7 +138,7 @@ impl<'a> Join<'a> {
         policy::await_as_administrator(remote, self.waiter).await
     }
 
-    async fn connect_for_source(&self, new: Option<RemoteCluster>) -> Result<(), Error> {
+    async fn connect_for_source(&self, new: Option<RemoteCluster>) -> Result<(), Obstacle> {
         let (token, is_working) = self.token_to_start_with().await?;
         if let Some(mut new) = new {
             if let Some(former) = self.former_accounts().await? {
@@ -150,14 +149,24 @@ impl<'a> Join<'a> {
             self.hub.did(format!("created RemoteCluster {}", self.plan.name));
         }
         if is_working {
-            return Ok(());
+            return self.check_rights(&token).await;
         }
         self.hand_over(&token).await?;
         // One read for each look, since a whole fleet may be joining. The statuses only explain a failure.
         let Err(error) = self.waiter.until(|| self.replacement_of(&token)).await else { return Ok(()) };
         match self.readiness(Some(&token)).await? {
-            Readiness::Waiting(cause) | Readiness::Stuck(cause) => Err(Error::failed(cause)),
-            Readiness::Done => Err(error),
+            Readiness::Waiting(cause) | Readiness::Stuck(cause) => Err(Reason::JoinFailed.because(cause)),
+            Readiness::Done => Err(error.into()),
+        }
+    }
+
+    /// A new token does not help a hub whose rights were taken away.
+    async fn check_rights(&self, credential: &Token) -> Result<(), Obstacle> {
+        match self.remote.cluster.try_id_with(credential, Duration::from_secs(10)).await {
+            Err(fault) if fault.is_forbidden() => {
+                Err(withdrawn(self.remote, "the hub may no longer read kube-system"))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -172,6 +181,12 @@ impl<'a> Join<'a> {
             )),
         })
     }
+}
+
+fn withdrawn(remote: ClusterHandle<'_>, cause: &str) -> Obstacle {
+    Reason::ConsentWithdrawn.because(format!(
+        "on {remote}, {cause}: if the hub is to have that cluster, apply the output of `tokenrotor rbac --on-remote` there"
+    ))
 }
 
 /// The hints of a [`Refusal`] name the flags of `cluster add`, which a source does not have.

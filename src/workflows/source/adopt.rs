@@ -19,7 +19,7 @@ use crate::{
     },
     cluster::{API_VERSION, ObjectRef},
     hub::{
-        HubAccount, Purpose, ReachedRemote,
+        HubAccount,
         source::{Grant, Kubeconfig, Record, Source, ValidSource},
     },
     rotation::Rotation,
@@ -135,9 +135,11 @@ impl<'a> Adoption<'a> {
         let id = secret::identify(&client, &source.secret_of(name))
             .await
             .map_err(|it| Error::failed(it.message))?;
-        ReachedRemote { id, label: remote.to_string() }
-            .must_be(stored, Purpose::Use)
-            .map_err(|it| Error::failed(it.to_string()))?;
+        if let Some(recorded) = stored.and_then(Record::id_of).filter(|recorded| *recorded != id) {
+            return Err(Error::failed(format!(
+                "{remote} has the ID {id}, and the cluster that joined has {recorded}"
+            )));
+        }
         let Some(stored_account) = account.read(remote).await? else { return Ok(Strays::default()) };
 
         let slots = self.slots(source, &account, name);

@@ -1,10 +1,12 @@
 //! Brings one cluster's grants from what its record says to what the source declares.
 
 use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::ClusterRoleBinding};
+use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::{
+    api::names::GRANTED,
     cluster::ObjectRef,
     consent,
     hub::{
@@ -52,9 +54,8 @@ impl Grants<'_> {
 
     async fn apply(&self, grant: &Grant, state: GrantState) -> Advanced {
         let applied = match state {
-            GrantState::Initial | GrantState::Added => {
-                self.give(grant, state).await.map(|()| GrantState::Binding)
-            }
+            GrantState::Initial => self.take_over(grant).await,
+            GrantState::Added => self.give(grant).await.map(|()| GrantState::Binding),
             GrantState::Binding | GrantState::Applied => self.bind(grant).await.map(|()| GrantState::Applied),
             GrantState::Removing => self.withdraw(grant).await.map(|()| GrantState::Removed),
             GrantState::Removed => return self.delete_roles(grant).await.map(|()| None),
@@ -62,13 +63,30 @@ impl Grants<'_> {
         applied.map(Some).map_err(|error| stopped(grant, state, &error.cause))
     }
 
-    /// The Role is made after the consent. So if a new cluster has the Role and no consent, an earlier hub gave
-    /// the consent and someone took it away.
-    async fn give(&self, grant: &Grant, state: GrantState) -> Result<(), Error> {
+    /// What an earlier hub has applied is not applied again, since the cluster's owner may have taken it away.
+    async fn take_over(&self, grant: &Grant) -> Result<GrantState, Error> {
+        let account = self.account.read(self.remote).await?.unwrap_or_default();
+        let receipts = consent::entries(account.annotations().get(GRANTED).map_or("", String::as_str));
+        Ok(match receipts.iter().find(|it| it.starts_with(&grant.receipt_of_any_role())) {
+            Some(receipt) if *receipt == grant.receipt() => GrantState::Applied,
+            Some(_) => GrantState::Binding,
+            None => GrantState::Added,
+        })
+    }
+
+    /// Puts `receipt` in the place of the grant's present one.
+    async fn note(&self, grant: &Grant, receipt: Option<String>) -> Result<(), Error> {
+        let change = |list: &str| {
+            let mut receipts = consent::entries(list);
+            receipts.retain(|it| !it.starts_with(&grant.receipt_of_any_role()));
+            receipts.extend(receipt.as_deref());
+            Some(receipts.join(",")).filter(|changed| changed != list)
+        };
+        self.remote.edit_list(&self.account.key, GRANTED, change).await.map(drop)
+    }
+
+    async fn give(&self, grant: &Grant) -> Result<(), Error> {
         let (remote, roles) = (self.remote, grant.roles(self.account));
-        if state == GrantState::Initial && self.has_role(grant).await? {
-            return remote.create_missing(&roles).await;
-        }
         let (key, entry) = (&grant.service_account, grant.consent(self.account));
         if remote.read::<IgnoredAny>(&ObjectRef::core("ServiceAccount", key)).await?.is_some() {
             remote.edit_consent(key, |list| consent::with(list, &entry)).await?;
@@ -80,18 +98,24 @@ impl Grants<'_> {
         remote.apply_all(&roles).await
     }
 
-    /// A binding's role cannot be changed, so another role takes another binding.
+    /// A binding's role cannot be changed, so another role takes another binding. The API server would also bind a
+    /// role that does not exist, and a slip would then cut off every consumer.
     async fn bind(&self, grant: &Grant) -> Result<(), Error> {
-        let (object, wanted) = (self.binding_of(grant), grant.binding(self.account));
-        let stored: Option<ClusterRoleBinding> = self.remote.read(&object).await?;
+        let (remote, object, wanted) = (self.remote, self.binding_of(grant), grant.binding(self.account));
+        let stored: Option<ClusterRoleBinding> = remote.read(&object).await?;
         let content = |it: &ClusterRoleBinding| (it.role_ref.name.clone(), it.subjects.clone());
-        if stored.as_ref().map(content) == wanted.as_ref().map(content) {
-            return Ok(());
+        if stored.as_ref().map(content) != wanted.as_ref().map(content) {
+            if let Some(role) = grant.cluster_role.as_ref().map(|name| cluster_wide("ClusterRole", name))
+                && remote.read::<IgnoredAny>(&role).await?.is_none()
+            {
+                return Err(Error::failed(format!("{remote} has no {role}")));
+            }
+            if stored.is_some() {
+                remote.delete(&object).await?;
+            }
+            remote.create_missing(&Vec::from_iter(wanted.map(|binding| json!(binding)))).await?;
         }
-        if stored.is_some() {
-            self.remote.delete(&object).await?;
-        }
-        self.remote.create_missing(&Vec::from_iter(wanted.map(|binding| json!(binding)))).await
+        self.note(grant, Some(grant.receipt())).await
     }
 
     async fn withdraw(&self, grant: &Grant) -> Result<(), Error> {
@@ -101,7 +125,7 @@ impl Grants<'_> {
         if self.successor_of(grant).is_none() {
             self.remote.delete(&self.binding_of(grant)).await?;
         }
-        Ok(())
+        self.note(grant, None).await
     }
 
     async fn delete_roles(&self, grant: &Grant) -> Result<(), Obstacle> {
@@ -165,20 +189,18 @@ impl Grants<'_> {
         }
     }
 
-    async fn has_role(&self, grant: &Grant) -> Result<bool, Error> {
-        let namespace = Some(grant.service_account.namespace.as_str());
-        let role = ObjectRef::new(&format!("{RBAC}/v1"), "Role", namespace, &grant.name(self.account));
-        Ok(self.remote.read::<IgnoredAny>(&role).await?.is_some())
-    }
-
     fn binding_of(&self, grant: &Grant) -> ObjectRef {
-        ObjectRef::new(&format!("{RBAC}/v1"), "ClusterRoleBinding", None, &grant.name(self.account))
+        cluster_wide("ClusterRoleBinding", &grant.name(self.account))
     }
 
     fn successor_of(&self, grant: &Grant) -> Option<&Grant> {
         let mut declared = self.record.grants.iter().filter(|it| it.state.is_declared()).map(|it| &it.grant);
         declared.find(|other| other.set == grant.set)
     }
+}
+
+fn cluster_wide(kind: &str, name: &str) -> ObjectRef {
+    ObjectRef::new(&format!("{RBAC}/v1"), kind, None, name)
 }
 
 fn stopped(Grant { set, .. }: &Grant, state: GrantState, cause: &str) -> Obstacle {

@@ -15,6 +15,7 @@ use crate::{
     delivery::{StoredSecret, login::StoredLogin},
     fault::{Fault, FaultKind},
     hub::source::{Kubeconfig, Obstacle, Reason, Record, Source, SourceSecret, ValidSource, maker_of},
+    text::with_hint,
     workflows::{ClusterHandle, Error},
 };
 
@@ -145,6 +146,12 @@ pub(super) async fn identify(client: &Cluster, secret: &ObjectKey) -> Result<Str
             _ if fault.kind == FaultKind::Untrusted => Reason::Untrusted,
             _ => Reason::Unreachable,
         };
-        reason.because(format!("with the kubeconfig in Secret {secret}: {fault}"))
+        // k3s and kind write such an address.
+        let is_local = ["https://127.", "https://localhost", "https://0.0.0.0"]
+            .iter()
+            .any(|it| client.url().starts_with(it));
+        let hint = (is_local && reason == Reason::Unreachable)
+            .then_some("that address leads the operator to its own Pod");
+        reason.because(with_hint(&format!("with the kubeconfig in Secret {secret}: {fault}"), hint))
     })
 }

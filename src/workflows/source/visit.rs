@@ -1,8 +1,6 @@
 //! One round of work on one cluster of a source. It reads the Secret and the RemoteCluster by name, so no list can
 //! mislead it, and takes the steps that [`next`] gives.
 
-use chrono::TimeDelta;
-
 use super::{grants::Grants, secret};
 use crate::{
     api::{self, RemoteCluster},
@@ -33,6 +31,9 @@ pub trait Fleet: Sync {
     /// The other RemoteClusters that have this ID.
     fn aliases(&self, name: &str, id: &str) -> Vec<RemoteCluster>;
 
+    /// See [`Facts::is_long_away`].
+    fn is_long_away(&self, name: &str) -> bool;
+
     /// Reserves the hub's account in the cluster with this ID until the visit ends. Fails with the name of another
     /// cluster that is joining with it.
     fn reserve(&self, name: &str, hub: &str, id: &str) -> Result<(), String>;
@@ -47,22 +48,21 @@ pub struct Visit<'a> {
     pub home: &'a Cluster,
     pub account: HubAccount,
     pub credential_namespace: &'a str,
-    pub least_silence: TimeDelta,
     pub fleet: &'a dyn Fleet,
     pub progress: &'a dyn Progress,
 }
 
 impl Visit<'_> {
     pub async fn run(&self) -> Result<(), Obstacle> {
-        let Self { source, name, home, least_silence, .. } = *self;
+        let Self { source, name, home, .. } = *self;
         let mut stored = self.read_cluster().await?;
         let record = stored.as_ref().and_then(Record::of);
         let (secret, client) = secret::read(home, source, name, record.as_ref()).await;
         let mut done = Done::default();
         for _ in 0..MAX_STEPS {
-            let (cluster, now) = (stored.as_ref(), home.now());
+            let (cluster, is_long_away) = (stored.as_ref(), self.fleet.is_long_away(name));
             match (
-                next(&Facts { source, name, cluster, secret: &secret, done: &done, least_silence, now }),
+                next(&Facts { source, name, cluster, secret: &secret, done: &done, is_long_away }),
                 &client,
             ) {
                 (Step::Stop(obstacle), _) => return obstacle.map_or(Ok(()), Err),

@@ -39,6 +39,12 @@ fn grants_follow_the_source_and_what_the_remote_takes_away_is_not_put_back() {
         (None, json!("granter/granter/argocd"))
     );
 
+    grant("cluster-admn");
+    assert_message(&hub.await_failure("prod", "GrantNotApplied"), "has no ClusterRole cluster-admn");
+    assert_eq!(bound_role().unwrap(), "cluster-admin");
+    grant("cluster-admin");
+    hub.await_ready(1);
+
     // Without the kubeconfig, the source says what it could not do.
     hub.delete_secret("prod");
     grant("view");
@@ -56,6 +62,19 @@ fn grants_follow_the_source_and_what_the_remote_takes_away_is_not_put_back() {
     set_consent("granter/granter/argocd,other");
     hub.await_ready(1);
 
+    // A hub that has lost its record learns from the remote what was applied.
+    REMOTE.admin.delete(&path(RBAC, "", "clusterrolebindings", name)).ok();
+    let (cluster, key) = (path(GROUP, "", "remoteclusters", "prod"), "tokenrotor.dev/applied");
+    let record = || text(&hub.remote_cluster("prod").unwrap()["metadata"]["annotations"][key]).to_owned();
+    plane
+        .admin
+        .patch(&cluster, &json!({"metadata": {"annotations": {key: record().replace("Applied", "Initial")}}}))
+        .ok();
+    eventually("the grant to be taken over", || record().contains("Applied").then_some(()));
+    assert_eq!(bound_role(), None);
+    grant("view");
+    eventually("the new role", bound_role);
+
     hub.source().change(json!({"grants": []}));
     assert_message(&hub.await_failure("prod", "GrantNotRemoved"), "delete the set's rotation");
     let role = || REMOTE.admin.get(&path(RBAC, "granter-access", "roles", name));
@@ -65,12 +84,12 @@ fn grants_follow_the_source_and_what_the_remote_takes_away_is_not_put_back() {
     hub.await_ready(1);
     assert!(role().is_none() && !hub.is_accepted(&token));
 
-    // To delete the hub's account shuts the hub out, although it has an administrator's kubeconfig.
+    // To delete the hub's rights or its account shuts it out, although it has an administrator's kubeconfig.
+    REMOTE.admin.delete(&path(RBAC, "", "clusterrolebindings", "tokenrotor-hub:granter")).ok();
+    assert_message(&hub.await_failure("prod", "ConsentWithdrawn"), "may no longer read kube-system");
     let account = path("v1", HUBS, "serviceaccounts", "granter");
     REMOTE.admin.delete(&account).ok();
-    assert_message(
-        &hub.await_failure("prod", "ConsentWithdrawn"),
-        "ServiceAccount tokenrotor-hubs/granter is gone",
-    );
+    hub.source()
+        .until("the account to be missed", |it| says(&it["failures"][0], "tokenrotor-hubs/granter is gone"));
     assert_eq!(REMOTE.admin.get(&account), None);
 }
