@@ -68,6 +68,9 @@ mod token;
 mod unpack;
 
 #[cfg(feature = "operator")]
+mod stored;
+
+#[cfg(feature = "operator")]
 mod text;
 
 #[cfg(feature = "operator")]

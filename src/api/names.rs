@@ -24,6 +24,8 @@ pub const ADOPTED_AT: &str = "tokenrotor.dev/adopted-at";
 pub const SET_KIND: &str = "TokenRotationSet";
 /// Holds a set until its rotations are gone.
 pub const SET_FINALIZER: &str = "tokenrotor.dev/delete-rotations";
+/// On a set's rotation: the set's `<namespace>/<name>`. Unlike an ownerReference, it survives a restore from backup.
+pub const MADE_BY_SET: &str = "tokenrotor.dev/made-by-set";
 /// On a set's rotation: the set's name, as a [`label_value`].
 pub const SET_LABEL: &str = "tokenrotor.dev/set";
 /// On a set's rotation: the RemoteCluster's name, as a [`label_value`].
@@ -94,6 +96,11 @@ impl ObjectKey {
     /// The rotation that the set of this name has for a cluster.
     pub fn rotation_for(&self, cluster: &str) -> Self {
         self.sibling(shorten(&format!("{}-{cluster}", self.name), MAX_NAME_LENGTH))
+    }
+
+    /// The empty Secret that the set of this name owns.
+    pub fn anchor(&self) -> Self {
+        self.sibling(with_suffix(&self.name, "-set-anchor"))
     }
 
     /// Reads `<namespace>/<name>` from an annotation.

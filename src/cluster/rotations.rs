@@ -28,10 +28,6 @@ impl Cluster {
         self.serves(API_VERSION, "tokenrotations").await
     }
 
-    pub async fn serves_remote_clusters(&self) -> Result<bool, Fault> {
-        self.serves(API_VERSION, "remoteclusters").await
-    }
-
     pub async fn read_rotation(&self, key: &ObjectKey) -> Found<Value> {
         self.get(path(key)).await
     }

@@ -101,8 +101,8 @@ fn a_set_follows_its_clusters_and_only_a_deletion_revokes() {
     set.change(json!({"clusterSelector": {"matchLabels": {"fleet": "main"}}}));
     hub.proxy.show_only_clusters("labelSelector=none");
     let operator = hub.start_operator(&[]);
-    let status = set.until("both reads by name", |status| items(&status["failures"]).len() == 2);
-    assert_message(&status["failures"][0], "is missing from the operator's list, but exists");
+    let status = set.until("both to be missed", |status| items(&status["failures"]).len() == 2);
+    assert_message(&status["failures"][0], "its RemoteCluster is not listed");
     drop(operator);
     hub.proxy.show_only_clusters(&format!("labelSelector=credentials={}", lab.namespace));
     hub.proxy.set_rule(|call| match call.path().contains("/remoteclusters") {
@@ -140,7 +140,7 @@ fn a_set_follows_its_clusters_and_only_a_deletion_revokes() {
         (&kept["spec"], &kept["metadata"]["labels"]),
         (&foreign["spec"], &foreign["metadata"]["labels"])
     );
-    assert!(kept["metadata"]["ownerReferences"].is_null());
+    eventually("the anchor to go", || lab.secret(&format!("{SET}-set-anchor")).is_none().then_some(()));
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! anyway. Twice a second their versions are compared, and a set for which any has changed gets a [`pass`]: so a
 //! burst of changes costs one plan and one write of the status. Sets use none of the rotations' workers.
 
+mod anchor;
 mod pass;
 mod shared;
 mod watch;

@@ -8,18 +8,17 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use kube::core::PartialObjectMeta;
 use tokio::time::Instant;
 
-use super::shared::Sets;
+use super::{anchor, shared::Sets};
 use crate::{
-    api::{RemoteCluster, TokenRotationSetStatus, TokenRotationSpec, names::ObjectKey},
+    api::{RemoteCluster, TokenRotation, TokenRotationSetStatus, TokenRotationSpec, names::ObjectKey},
+    cluster::Collection,
     controller::Context,
     fault::Fault,
-    hub::set::{Action, Change, Facts, Member, Obstacle, Plan, Reason, Set, plan},
+    hub::set::{Action, Anchor, Change, Digests, Facts, Member, Obstacle, Plan, Reason, Set, plan},
     rotation::{Problem, Rotation, ValidSpec},
     text::with_hint,
-    workflows::clusters::cluster_ref,
 };
 
 /// The most changes in one pass. The namespace's other sets then have their turn.
@@ -52,6 +51,9 @@ pub struct Memory {
     fingerprint: Option<u64>,
     due_at: Option<Instant>,
     generation: i64,
+    /// What was last found, and when to look again.
+    anchor: Option<(Result<Anchor, Obstacle>, Retry)>,
+    digests: Digests,
     /// By cluster, as are the retries.
     failed: BTreeMap<String, Obstacle>,
     retries: BTreeMap<String, Retry>,
@@ -100,39 +102,102 @@ impl<'a> Pass<'a> {
 
     /// Does nothing unless something has changed or fallen due.
     pub async fn run(&self, set: Arc<Set>, memory: &mut Memory) {
+        // A deletion is a new generation too.
         if memory.generation != set.generation {
             *memory = Memory { generation: set.generation, ..Memory::default() };
         }
-        let (read, started_at) = (Some(fingerprint([(self.fingerprint, &set.version)])), Instant::now());
-        let is_due = memory.fingerprint != read || memory.due_at.is_some_and(|time| time <= started_at);
-        if !is_due || memory.own_retry.is_some_and(|retry| started_at < retry.at) {
+        let (read, now) = (Some(fingerprint([(self.fingerprint, &set.version)])), Instant::now());
+        let is_due = memory.fingerprint != read || memory.due_at.is_some_and(|time| time <= now);
+        if !is_due || memory.own_retry.is_some_and(|retry| now < retry.at) {
             return;
         }
+        if let Err(fault) = self.work(&set, read, memory).await {
+            if !fault.is_conflict() && !fault.is_not_found() {
+                tracing::warn!(set = %set.key, %fault, "cannot serve a TokenRotationSet");
+                memory.own_retry = Some(Retry::after(memory.own_retry.as_ref()));
+            }
+            memory.fingerprint = None;
+        }
+    }
+
+    /// `read` is the fingerprint of what this pass goes by.
+    async fn work(&self, set: &Arc<Set>, read: Option<u64>, memory: &mut Memory) -> Result<(), Fault> {
+        let (anchor, look) = match memory.anchor.clone() {
+            Some(known) if Instant::now() < known.1.at => known,
+            known => self.look_at_anchor(set, known.filter(|it| it.0.is_err()).map(|it| it.1)).await?,
+        };
+        memory.anchor = Some((anchor.clone(), look));
         // A plan for a large fleet takes milliseconds, and other namespaces share this task.
         tokio::task::yield_now().await;
-        let now = self.context.home.cluster.now();
-        let Plan { finalizers, status, changes, due_at } = plan(&Facts {
-            set: &set,
+        let (now, started_at) = (self.context.home.cluster.now(), Instant::now());
+        let facts = Facts {
+            set,
+            anchor: anchor.as_ref().copied(),
             clusters: self.clusters.listed.as_deref(),
             rotations: &Vec::from_iter(self.rotations.iter().map(|rotation| member(rotation))),
             credential_namespace: self.context.remotes.credential_namespace(),
             failed: &memory.failed,
             check,
             now,
-        });
-        if let Err(fault) = self.write_set(set.clone(), finalizers, status).await {
-            if !fault.is_conflict() && !fault.is_not_found() {
-                tracing::warn!(set = %set.key, %fault, "cannot write a TokenRotationSet");
-                memory.own_retry = Some(Retry::after(memory.own_retry.as_ref()));
-            }
-            memory.fingerprint = None;
-            return;
+        };
+        let Plan { finalizers, status, changes, due_at } = plan(&facts, &mut memory.digests);
+        let is_let_go = set.is_deleted && finalizers.is_some();
+        if is_let_go {
+            self.sets.in_turn(self.confirm_rotations(&set.key)).await?;
+        }
+        self.write_set(set.clone(), finalizers, status).await?;
+        if is_let_go {
+            // Not before: a set without its anchor is taken for one that was deleted in the foreground.
+            _ = self.sets.in_turn(anchor::delete(&self.context.home.cluster, set)).await;
         }
         let has_tried = self.make_changes(&set.key, changes, memory).await;
         let wait_ends_at = due_at.map(|time| started_at + (time - now).to_std().unwrap_or_default());
-        memory.due_at = memory.retries.values().map(|retry| retry.at).chain(wait_ends_at).min();
+        memory.due_at =
+            memory.retries.values().chain([&look]).map(|retry| retry.at).chain(wait_ends_at).min();
         // The next pass reports what failed, and goes on with the next batch.
         (memory.fingerprint, memory.own_retry) = (read.filter(|_| !has_tried), None);
+        Ok(())
+    }
+
+    /// Returns what it found, and when to look again. `last` is of a look that failed.
+    async fn look_at_anchor(
+        &self,
+        set: &Set,
+        last: Option<Retry>,
+    ) -> Result<(Result<Anchor, Obstacle>, Retry), Fault> {
+        let found = match self.sets.in_turn(anchor::keep(&self.context.home.cluster, set)).await {
+            Err(fault) if fault.is_refusal() => {
+                Err(explain(&set.key, &format!("keep Secret {}", set.key.anchor()), &fault))
+            }
+            found => found?,
+        };
+        let pause = self.context.settings.check_interval.to_std().unwrap_or(LONGEST_PAUSE);
+        let look = match found {
+            Ok(_) => Retry { at: Instant::now() + pause, pause },
+            Err(_) => Retry::after(last.as_ref()),
+        };
+        Ok((found, look))
+    }
+
+    /// Fails if the set has a rotation that the watch has yet to bring. Once the set is gone, nothing would delete it.
+    async fn confirm_rotations(&self, set: &ObjectKey) -> Result<(), Fault> {
+        let known = BTreeSet::from_iter(self.rotations.iter().map(|rotation| &rotation.uid));
+        let mut unknown = None;
+        let take = |rotation: Rotation| {
+            if rotation.membership.as_ref().is_some_and(|it| it.set == set.name)
+                && !known.contains(&rotation.uid)
+            {
+                unknown = Some(rotation.key().clone());
+            }
+        };
+        self.context
+            .home
+            .cluster
+            .list_each(&Collection::of::<TokenRotation>(Some(&set.namespace)), take)
+            .await?;
+        unknown.map_or(Ok(()), |key| {
+            Err(Fault::unanswered(format!("the watch has not reported TokenRotation {key} yet")))
+        })
     }
 
     async fn write_set(
@@ -161,12 +226,7 @@ impl<'a> Pass<'a> {
             (Instant::now(), |it: &Change| memory.retries.get(&it.cluster).map(|retry| retry.at));
         changes.retain(|change| retry_at(change).is_none_or(|time| time <= now));
         // A deletion revokes, so it goes first. What has failed before goes last.
-        changes.sort_by_key(|change| {
-            (
-                retry_at(change),
-                !matches!(change.action, Action::Delete { .. } | Action::DeleteWithItsCluster { .. }),
-            )
-        });
+        changes.sort_by_key(|change| (retry_at(change), !matches!(change.action, Action::Delete { .. })));
         changes.truncate(BATCH);
 
         let attempt = |change: Change| async move { (self.sets.in_turn(self.make(&change)).await, change) };
@@ -196,28 +256,15 @@ impl<'a> Pass<'a> {
         has_tried
     }
 
-    async fn make(&self, Change { cluster, rotation, action }: &Change) -> Result<(), Fault> {
+    async fn make(&self, Change { rotation, action, .. }: &Change) -> Result<(), Fault> {
         let home = &self.context.home.cluster;
         match action {
-            Action::Create(object) => home.create_rotation(&rotation.namespace, object).await,
-            Action::SetSpec { version, spec } => home.replace_rotation_spec(rotation, version, spec).await,
+            Action::Create(draft) => home.create_rotation(&rotation.namespace, &draft.rotation()).await,
+            Action::SetSpec { version, draft, suspend } => {
+                home.replace_rotation_spec(rotation, version, &draft.spec(*suspend)).await
+            }
             Action::SetLabels { version, labels } => home.label_rotation(rotation, version, labels).await,
             Action::Delete { version } => home.delete_unchanged_rotation(rotation, version).await,
-            Action::DeleteWithItsCluster { version } => {
-                let found: Option<PartialObjectMeta> = home.read_object(&cluster_ref(cluster)).await?;
-                // A server that does not serve the CRD answers 404 too.
-                if found.is_none() && !home.serves_remote_clusters().await? {
-                    return Err(Fault::unanswered(
-                        "the API server does not serve RemoteClusters, so the rotation stays",
-                    ));
-                }
-                if found.is_some_and(|found| found.metadata.deletion_timestamp.is_none()) {
-                    return Err(Fault::unanswered(format!(
-                        "RemoteCluster {cluster} is missing from the operator's list, but exists, so the rotation stays"
-                    )));
-                }
-                home.delete_unchanged_rotation(rotation, version).await
-            }
         }
     }
 }
@@ -244,7 +291,6 @@ fn words(action: &Action) -> (&'static str, &'static str) {
         Action::SetSpec { .. } => ("change", "changed"),
         Action::SetLabels { .. } => ("label", "labelled"),
         Action::Delete { .. } => ("delete", "deleted"),
-        Action::DeleteWithItsCluster { .. } => ("clean up", "cleaned up"),
     }
 }
 

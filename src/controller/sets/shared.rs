@@ -38,10 +38,14 @@ impl Sets {
     }
 
     /// Takes a copy, unless a later one is known.
-    pub fn put(&self, set: Arc<Set>) {
+    pub fn put(&self, mut set: Set) {
         let mut known = self.known();
-        if known.get(&set.key).is_none_or(|known| !is_before(&set.version, &known.version)) {
-            known.insert(set.key.clone(), set);
+        let before = known.get(&set.key);
+        // The garbage collector takes its finalizer `orphan` off at once, so only one copy shows it.
+        set.orphans_its_rotations |=
+            before.is_some_and(|it| it.uid == set.uid && it.is_deleted && it.orphans_its_rotations);
+        if before.is_none_or(|before| !is_before(&set.version, &before.version)) {
+            known.insert(set.key.clone(), Arc::new(set));
         }
     }
 

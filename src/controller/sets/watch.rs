@@ -1,6 +1,6 @@
 //! Follows the sets. An operator without their CRD, or without the rights on it, goes on without them.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -59,7 +59,7 @@ async fn list_and_watch(
         }
         while let Some(change) = watch.next().await? {
             match change {
-                Change::Applied(set) => sets.put(Arc::new(set)),
+                Change::Applied(set) => sets.put(set),
                 Change::Deleted(set) => _ = sets.known().remove(&set.key),
             }
         }

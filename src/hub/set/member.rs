@@ -1,32 +1,30 @@
 //! What a set knows of a rotation, and whether that rotation has taken a change.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 
 use crate::{
     api::{
-        Cause, Condition, ConditionStatus, Outcome, RetiredToken, TargetState, TokenRotationSpec,
+        Cause, Condition, ConditionStatus, Outcome, Remote, RetiredToken, TargetState, TokenRotationSpec,
         TokenRotationStatus,
-        names::{CLUSTER_LABEL, ORPHANED_LABEL, SET_KIND, SET_LABEL, stable_hash},
+        names::{CLUSTER_LABEL, MADE_BY_SET, ORPHANED_LABEL, ObjectKey, SET_LABEL, label_value, stable_hash},
     },
+    stored::Metadata,
     time::Time,
 };
 
 /// The labels that a set keeps on its rotations.
 pub(super) const LABELS: [&str; 3] = [SET_LABEL, CLUSTER_LABEL, ORPHANED_LABEL];
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct OwnerReference {
-    kind: String,
-    uid: String,
+/// The values of [`LABELS`].
+pub(super) fn labels(set: &ObjectKey, cluster: &str, is_selected: bool) -> [Option<String>; 3] {
+    [Some(label_value(&set.name)), Some(label_value(cluster)), (!is_selected).then(|| "true".to_owned())]
 }
 
-/// What is kept of a rotation that a set owns.
+/// What is kept of a rotation that a set made.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Membership {
-    pub(super) set_uid: String,
+    /// The set's name.
+    pub set: String,
     /// The values of [`LABELS`].
     pub(super) labels: [Option<String>; 3],
     /// Absent if the spec does not parse.
@@ -35,29 +33,37 @@ pub struct Membership {
 }
 
 impl Membership {
-    /// `spec` is JSON. Nothing unless a set is among the owners.
-    pub fn of(owners: Vec<OwnerReference>, labels: &BTreeMap<String, String>, spec: &str) -> Option<Self> {
+    /// `spec` is JSON. A copy of a set's rotation has the annotation too, so the namespace, the name and the name on
+    /// the remote must also be those that the set gives.
+    pub fn of(metadata: &Metadata, spec: &str) -> Option<Self> {
         #[derive(Deserialize)]
-        struct Suspension {
+        struct Outline {
+            remote: Remote,
+            #[serde(default)]
             suspend: bool,
         }
-        Some(Self {
-            set_uid: owners.into_iter().find(|owner| owner.kind == SET_KIND)?.uid,
-            labels: LABELS.map(|key| labels.get(key).cloned()),
-            spec_hash: serde_json::from_str(spec).ok().as_ref().and_then(hash),
-            is_suspended: serde_json::from_str(spec).is_ok_and(|Suspension { suspend }| suspend),
+        let set = ObjectKey::parse(metadata.annotations.as_ref()?.get(MADE_BY_SET)?)?;
+        let Outline { remote, suspend } = serde_json::from_str(spec).ok()?;
+        let is_the_sets = set.rotation_for(&remote.cluster)
+            == ObjectKey::new(&metadata.namespace, &metadata.name)
+            && remote.name.as_ref() == Some(&set.name);
+        is_the_sets.then(|| Self {
+            set: set.name,
+            labels: LABELS.map(|key| metadata.labels.as_ref()?.get(key).cloned()),
+            spec_hash: serde_json::from_str(spec).ok().and_then(hash),
+            is_suspended: suspend,
         })
     }
 
-    /// Whether the rotation has this spec, apart from `suspend`.
-    pub(super) fn has(&self, spec: &TokenRotationSpec) -> bool {
-        self.spec_hash == hash(spec)
+    /// Whether the rotation has the spec with this [`hash`].
+    pub(super) fn has(&self, hash: Option<u64>) -> bool {
+        self.spec_hash == hash
     }
 }
 
-fn hash(spec: &TokenRotationSpec) -> Option<u64> {
-    let running = TokenRotationSpec { suspend: false, ..spec.clone() };
-    serde_json::to_string(&running).ok().as_deref().map(stable_hash)
+/// Of all but `suspend`.
+pub(super) fn hash(spec: TokenRotationSpec) -> Option<u64> {
+    serde_json::to_string(&TokenRotationSpec { suspend: false, ..spec }).ok().as_deref().map(stable_hash)
 }
 
 /// A rotation in a set's namespace. It may be someone else's.

@@ -5,26 +5,26 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::{Resource, ResourceExt};
-
 use super::{
-    member::{LABELS, Member, Membership},
-    spec::{Set, ValidSet},
+    anchor::Anchor,
+    draft::{Check, Digest, Digests, Draft, Template},
+    member::{self, LABELS, Member, Membership},
+    spec::Set,
     stages::{Place, Rollout},
     status::{Obstacle, Reason, Tally},
 };
 use crate::{
     api::{
-        RemoteCluster, RotationTemplate, TokenRotation, TokenRotationSet, TokenRotationSetStatus,
-        TokenRotationSpec,
-        names::{self, ObjectKey, SET_FINALIZER, SET_KIND},
+        RemoteCluster, TokenRotationSetStatus,
+        names::{ObjectKey, SET_FINALIZER},
     },
     time::Time,
 };
 
 pub struct Facts<'a> {
     pub set: &'a Set,
+    /// That of a set which is not deleted is `Owned`, unless something keeps it from being made.
+    pub anchor: Result<Anchor, &'a Obstacle>,
     /// As they were listed, or why they cannot be.
     pub clusters: Result<&'a [Arc<RemoteCluster>], &'a Obstacle>,
     /// Every rotation in the set's namespace.
@@ -32,8 +32,7 @@ pub struct Facts<'a> {
     pub credential_namespace: &'a str,
     /// Why the last change failed, by cluster.
     pub failed: &'a BTreeMap<String, Obstacle>,
-    /// Says why a rotation's spec is invalid.
-    pub check: fn(&ObjectKey, &TokenRotationSpec) -> Result<(), String>,
+    pub check: Check,
     pub now: Time,
 }
 
@@ -59,10 +58,11 @@ pub struct Change {
 /// Each `version` is that of the rotation that was judged, and a condition of the write.
 #[derive(Debug)]
 pub enum Action {
-    Create(Box<TokenRotation>),
+    Create(Draft),
     SetSpec {
         version: String,
-        spec: Box<TokenRotationSpec>,
+        draft: Draft,
+        suspend: bool,
     },
     /// A label without a value is removed.
     SetLabels {
@@ -72,27 +72,23 @@ pub enum Action {
     Delete {
         version: String,
     },
-    /// Only if a read by name finds the RemoteCluster deleted, since a list can be wrong.
-    DeleteWithItsCluster {
-        version: String,
-    },
 }
 
-pub fn plan(facts: &Facts<'_>) -> Plan {
-    let set = facts.set;
+pub fn plan(facts: &Facts<'_>, digests: &mut Digests) -> Plan {
     let own = facts.rotations.iter().filter_map(|&rotation| {
         let (cluster, membership) = rotation.cluster.zip(rotation.membership)?;
-        // A copy under another name has the owner too.
-        let is_own = membership.set_uid == set.uid && rotation.name == set.key.rotation_for(cluster).name;
-        is_own.then_some((cluster, (rotation, membership)))
+        (membership.set == facts.set.key.name).then_some((cluster, (rotation, membership)))
     });
-    let planner = Planner { facts, own: own.collect(), tally: Tally::default(), changes: Vec::new() };
-    if set.is_deleted { planner.take_down() } else { planner.keep_up() }
+    digests.begin_plan();
+    let planner =
+        Planner { facts, digests, own: own.collect(), tally: Tally::default(), changes: Vec::new() };
+    if facts.set.is_deleted { planner.take_down() } else { planner.keep_up() }
 }
 
 struct Planner<'a> {
     facts: &'a Facts<'a>,
-    /// The rotations that the set made, by cluster.
+    digests: &'a mut Digests,
+    /// The rotations that a set of this name made, by cluster.
     own: BTreeMap<&'a str, (Member<'a>, &'a Membership)>,
     tally: Tally,
     changes: Vec<Change>,
@@ -100,19 +96,27 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn take_down(mut self) -> Plan {
-        let Facts { set, now, .. } = *self.facts;
-        // After `--cascade=orphan`, the garbage collector takes the owner off the rotations before it takes this off.
-        let keeps_its_rotations = set.finalizers.iter().any(|finalizer| finalizer == "orphan");
-        if keeps_its_rotations || self.own.is_empty() {
-            let others: Vec<_> = set.finalizers.iter().filter(|it| *it != SET_FINALIZER).cloned().collect();
-            let finalizers = (others != set.finalizers).then_some(others);
-            return Plan { finalizers, status: None, changes: Vec::new(), due_at: None };
+        let Facts { set, anchor, now, .. } = *self.facts;
+        let others: Vec<_> = set.finalizers.iter().filter(|it| *it != SET_FINALIZER).cloned().collect();
+        let is_held = others != set.finalizers;
+        let leaves_its_rotations = set.orphans_its_rotations
+            || anchor == Ok(Anchor::Released)
+            // No operator has served this set, as after a restore. So it had no anchor that could tell.
+            || (anchor == Ok(Anchor::Missing) && set.status.stages.is_empty());
+        if !is_held || leaves_its_rotations || self.own.is_empty() {
+            return Plan {
+                finalizers: is_held.then_some(others),
+                status: None,
+                changes: Vec::new(),
+                due_at: None,
+            };
         }
         for (cluster, (rotation, _)) in std::mem::take(&mut self.own) {
             self.tally.remaining += 1;
-            match rotation.is_deleted {
-                true => self.tally.note_problem_of(cluster, &rotation),
-                false => _ = self.change(cluster, Action::Delete { version: rotation.version.to_owned() }),
+            match anchor {
+                _ if rotation.is_deleted => self.tally.note_problem_of(cluster, &rotation),
+                Ok(_) => _ = self.change(cluster, Action::Delete { version: rotation.version.to_owned() }),
+                Err(obstacle) => self.tally.obstacle = Some(obstacle.clone()),
             }
         }
         let status = Some(self.tally.into_status(set, now));
@@ -143,17 +147,11 @@ impl<'a> Planner<'a> {
     }
 
     fn serve(&mut self, listed: &'a [Arc<RemoteCluster>]) -> Result<Rollout, Obstacle> {
-        let Facts { set, credential_namespace, now, .. } = *self.facts;
-        let standing = listed.iter().filter(|cluster| cluster.metadata.deletion_timestamp.is_none());
-        let clusters: BTreeMap<&str, &RemoteCluster> =
-            standing.filter_map(|cluster| Some((cluster.metadata.name.as_deref()?, &**cluster))).collect();
-        let mut sees_every_cluster = true;
-        for (cluster, (rotation, _)) in self.own.clone() {
-            if !clusters.contains_key(cluster) && !rotation.is_deleted {
-                sees_every_cluster = false;
-                self.change(cluster, Action::DeleteWithItsCluster { version: rotation.version.to_owned() });
-            }
-        }
+        let Facts { set, anchor, credential_namespace, now, .. } = *self.facts;
+        let mut clusters: BTreeMap<&str, &Arc<RemoteCluster>> =
+            listed.iter().filter_map(|cluster| Some((cluster.metadata.name.as_deref()?, cluster))).collect();
+        let sees_every_cluster = self.follow_deletions(&clusters);
+        clusters.retain(|_, cluster| cluster.metadata.deletion_timestamp.is_none());
 
         let spec = set.spec.as_ref().map_err(|cause| Reason::InvalidSpec.because(cause))?;
         let places = clusters.into_iter().filter_map(|(name, cluster)| {
@@ -169,12 +167,25 @@ impl<'a> Planner<'a> {
             })
         });
         let places: Vec<Place<'a>> = places.collect();
-        let rollout = Rollout::new(spec, &set.status, &places, sees_every_cluster, now);
-        let templates = rollout.parsed_templates();
+        if !places.is_empty() {
+            anchor.map_err(Clone::clone)?;
+        }
+        let newest = Template::new(spec, spec.template.clone());
+        let has_the_template = |place: &Place<'_>| {
+            place
+                .rotation
+                .is_some_and(|(_, it)| it.has(self.digest(&Draft::new(&newest, place.cluster)).hash))
+        };
+        let rollout = Rollout::new(spec, &set.status, &places, sees_every_cluster, has_the_template, now);
+        let templates = rollout.parsed_templates(spec);
         let names: BTreeSet<&str> = self.facts.rotations.iter().map(|it| it.name).collect();
         for place in &places {
-            let is_taken = names.contains(&*set.key.rotation_for(place.name).name);
-            let is_failure_noted = match self.action(spec, place, templates[place.stage].as_ref(), is_taken) {
+            let template = templates[place.stage].as_ref();
+            let action = match place.rotation {
+                None => self.create(place, template.unwrap_or(&newest), &names).map(Some),
+                Some((rotation, membership)) => self.put_back(place, rotation, membership, template),
+            };
+            let is_failure_noted = match action {
                 Ok(None) => false,
                 Ok(Some(action)) => self.change(place.name, action),
                 Err(obstacle) => {
@@ -193,91 +204,72 @@ impl<'a> Planner<'a> {
         Ok(rollout)
     }
 
-    /// `template` is that of the cluster's stage, unless it was lost. `is_taken` is about the rotation's name.
-    fn action(
-        &self,
-        set: &ValidSet,
-        place: &Place<'_>,
-        template: Option<&RotationTemplate>,
-        is_taken: bool,
-    ) -> Result<Option<Action>, Obstacle> {
-        let key = set.key.rotation_for(place.name);
-        let labels = [
-            Some(names::label_value(&set.key.name)),
-            Some(names::label_value(place.name)),
-            (!place.is_selected).then(|| "true".to_owned()),
-        ];
-        let render = |template| set.render(template, place.name, place.cluster.labels());
-        let Some((rotation, membership)) = place.rotation else {
-            if is_taken {
-                return Err(Reason::NameTaken.because(format!(
-                    "TokenRotation {key} exists, and this set did not make it: delete it, which revokes its tokens"
-                )));
+    /// A deleted RemoteCluster is listed until its rotations are gone. One that is not listed may be yet to come, as
+    /// during a restore, so its rotation stays. Returns whether each rotation's cluster is listed.
+    fn follow_deletions(&mut self, clusters: &BTreeMap<&str, &Arc<RemoteCluster>>) -> bool {
+        let mut sees_every_cluster = true;
+        for (name, (rotation, _)) in self.own.clone().into_iter().filter(|(_, (it, _))| !it.is_deleted) {
+            match clusters.get(name) {
+                Some(cluster) if cluster.metadata.deletion_timestamp.is_none() => {}
+                Some(_) => _ = self.change(name, Action::Delete { version: rotation.version.to_owned() }),
+                None => {
+                    sees_every_cluster = false;
+                    let message = format!(
+                        "its RemoteCluster is not listed: add the cluster again, or delete TokenRotation {}",
+                        self.facts.set.key.rotation_for(name)
+                    );
+                    self.tally.note_obstacle(name, &Reason::RemoteClusterNotFound.because(message));
+                }
             }
-            let spec = self.checked(&key, render(template.unwrap_or(&set.template)), place.cluster)?;
-            return Ok(Some(Action::Create(Box::new(self.new_rotation(key, spec, labels)))));
-        };
-        let version = rotation.version.to_owned();
+        }
+        sees_every_cluster
+    }
+
+    /// `taken` has the names of all rotations.
+    fn create(
+        &mut self,
+        place: &Place<'_>,
+        template: &Arc<Template>,
+        taken: &BTreeSet<&str>,
+    ) -> Result<Action, Obstacle> {
+        let key = self.facts.set.key.rotation_for(place.name);
+        if taken.contains(&*key.name) {
+            return Err(Reason::NameTaken.because(format!(
+                "TokenRotation {key} exists, and this set did not make it: delete it, which revokes its tokens"
+            )));
+        }
+        let draft = Draft::new(template, place.cluster);
+        self.digest(&draft).verdict.clone().map(|()| Action::Create(draft))
+    }
+
+    /// `template` is that of the cluster's stage, unless it was lost.
+    fn put_back(
+        &mut self,
+        place: &Place<'_>,
+        rotation: Member<'_>,
+        membership: &Membership,
+        template: Option<&Arc<Template>>,
+    ) -> Result<Option<Action>, Obstacle> {
         // One that was deleted by hand is made again once its tokens are revoked.
         if rotation.is_deleted {
             return Ok(None);
         }
+        let version = rotation.version.to_owned();
+        let labels = member::labels(&self.facts.set.key, place.name, place.is_selected);
         if membership.labels != labels {
             return Ok(Some(Action::SetLabels { version, labels: LABELS.into_iter().zip(labels).collect() }));
         }
-        let wanted = template.filter(|_| place.is_selected).map(render);
-        let Some(spec) = wanted.filter(|spec| !membership.has(spec)) else { return Ok(None) };
-        let spec = TokenRotationSpec { suspend: membership.is_suspended, ..spec };
-        Ok(Some(Action::SetSpec { version, spec: Box::new(self.checked(&key, spec, place.cluster)?) }))
+        let Some(template) = template.filter(|_| place.is_selected) else { return Ok(None) };
+        let draft = Draft::new(template, place.cluster);
+        let Digest { hash, verdict } = self.digest(&draft);
+        if membership.has(*hash) {
+            return Ok(None);
+        }
+        verdict.clone().map(|()| Some(Action::SetSpec { version, draft, suspend: membership.is_suspended }))
     }
 
-    /// A rotation with an invalid spec would stop rotating, so it keeps the spec that it has.
-    fn checked(
-        &self,
-        key: &ObjectKey,
-        spec: TokenRotationSpec,
-        cluster: &RemoteCluster,
-    ) -> Result<TokenRotationSpec, Obstacle> {
-        let Facts { check, credential_namespace, .. } = *self.facts;
-        if serde_json::to_vec(&spec).is_ok_and(|json| json.len() > super::spec::MAX_SPEC) {
-            return Err(Reason::InvalidSpec.because("the template gives a rotation of over 64 KiB as JSON"));
-        }
-        check(key, &spec).map_err(|cause| {
-            Reason::InvalidSpec.because(format!("the template gives an invalid rotation: {cause}"))
-        })?;
-        let (name, credential) = (cluster.name_any(), &cluster.spec.credential_secret_name);
-        let mut targets = spec.secrets.iter().flatten();
-        if key.namespace == credential_namespace
-            && (key.name == names::credential_rotation(&name) || targets.any(|it| it.name == *credential))
-        {
-            return Err(Reason::NameTaken.because(format!(
-                "TokenRotation {key} would take the place of the hub's own credential for {name}: give the set and \
-                 its targets other names"
-            )));
-        }
-        Ok(spec)
-    }
-
-    fn new_rotation(
-        &self,
-        key: ObjectKey,
-        spec: TokenRotationSpec,
-        labels: [Option<String>; 3],
-    ) -> TokenRotation {
-        let set = self.facts.set;
-        let mut rotation = TokenRotation::new(&key.name, spec);
-        let labels = LABELS.into_iter().zip(labels).filter_map(|(key, value)| Some((key.to_owned(), value?)));
-        rotation.metadata.labels = Some(labels.collect());
-        rotation.metadata.namespace = Some(key.namespace);
-        rotation.metadata.owner_references = Some(vec![OwnerReference {
-            api_version: TokenRotationSet::api_version(&()).into_owned(),
-            kind: SET_KIND.to_owned(),
-            name: set.key.name.clone(),
-            uid: set.uid.clone(),
-            controller: Some(true),
-            block_owner_deletion: None,
-        }]);
-        rotation
+    fn digest(&mut self, draft: &Draft) -> &Digest {
+        self.digests.of(draft, self.facts.check, self.facts.credential_namespace)
     }
 
     /// Returns whether the cluster's last change failed.

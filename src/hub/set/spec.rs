@@ -8,7 +8,7 @@ use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
 };
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{
@@ -19,12 +19,12 @@ use crate::{
         rules::{self, CLUSTER_PLACEHOLDER, message},
     },
     hub::may_use,
+    stored::{Stored, parse_spec},
 };
 
 /// The most JSON of a spec. The status holds a template for each stage, and must fit in etcd.
 pub(super) const MAX_SPEC: usize = 64 * 1024;
 
-/// Its parts are read one by one, so that a set whose spec does not parse can still be reported and deleted.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Stored")]
 pub struct Set {
@@ -33,34 +33,19 @@ pub struct Set {
     pub version: String,
     pub generation: i64,
     pub is_deleted: bool,
+    /// It was deleted with `--cascade=orphan`. If this is false, only its anchor tells.
+    pub orphans_its_rotations: bool,
     pub finalizers: Vec<String>,
     pub spec: Result<ValidSet, String>,
     pub status: TokenRotationSetStatus,
 }
 
-#[derive(Deserialize)]
-struct Stored {
-    metadata: Metadata,
-    spec: Option<Box<RawValue>>,
-    status: Option<Box<RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    namespace: String,
-    name: String,
-    uid: String,
-    resource_version: String,
-    generation: i64,
-    deletion_timestamp: Option<IgnoredAny>,
-    finalizers: Option<Vec<String>>,
-}
-
 impl From<Stored> for Set {
     fn from(Stored { metadata, spec, status }: Stored) -> Self {
+        let orphans_its_rotations = metadata.orphans_its_dependents();
         let key = ObjectKey::new(metadata.namespace, metadata.name);
         Self {
+            orphans_its_rotations,
             uid: metadata.uid,
             version: metadata.resource_version,
             generation: metadata.generation,
@@ -98,17 +83,7 @@ impl ValidSet {
             false => Err(format!("spec{field}: {rule}")),
         };
         require(json.len() <= MAX_SPEC, "", &format!("must take at most {} KiB as JSON", MAX_SPEC / 1024))?;
-        // By way of a value, so that an error names the field and no column.
-        let spec: serde_json::Value = serde_json::from_str(json).map_err(|error| format!("spec: {error}"))?;
-        let TokenRotationSetSpec { cluster_selector, copy_labels, template, stages } =
-            serde_path_to_error::deserialize(spec).map_err(|error| {
-                let field = format!("spec.{}", error.path());
-                format!(
-                    "{}: {}",
-                    field.trim_end_matches('.'),
-                    names::shorten(&error.inner().to_string(), 320)
-                )
-            })?;
+        let TokenRotationSetSpec { cluster_selector, copy_labels, template, stages } = parse_spec(json)?;
 
         require(!template.spec.suspend, ".template.suspend", message::TEMPLATE_SUSPEND)?;
         for (index, target) in template.spec.secrets.iter().flatten().enumerate() {
@@ -148,6 +123,14 @@ impl ValidSet {
         self.stages.iter().position(takes_it).unwrap_or_default()
     }
 
+    /// Those of a cluster's labels that go on its targets.
+    pub(super) fn copied<'a>(
+        &self,
+        labels: &'a BTreeMap<String, String>,
+    ) -> impl Iterator<Item = (&'a String, &'a String)> {
+        self.copy_labels.iter().filter_map(|key| labels.get_key_value(key))
+    }
+
     /// The spec of the rotation for the cluster with this name and these labels.
     pub fn render(
         &self,
@@ -164,7 +147,7 @@ impl ValidSet {
         });
         spec.audiences.iter_mut().chain(spec.secret_labels.values_mut()).for_each(fill);
 
-        let copied: Vec<_> = self.copy_labels.iter().filter_map(|key| labels.get_key_value(key)).collect();
+        let copied = Vec::from_iter(self.copied(labels));
         if !copied.is_empty() && spec.secrets.is_none() {
             spec.secrets = Some(vec![Target::new(self.key.rotation_for(cluster).default_target().name)]);
         }

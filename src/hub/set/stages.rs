@@ -1,17 +1,17 @@
 //! Which template each stage has. Only the newest template moves on: it may be the mend for the one before.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::SubsecRound;
-use kube::ResourceExt;
 
 use super::{
+    draft::Template,
     member::{Member, Membership},
     spec::ValidSet,
 };
 use crate::{
     api::{
-        Condition, ConditionStatus, RemoteCluster, RotationTemplate, StageStatus, TokenRotationSetStatus,
+        Condition, ConditionStatus, RemoteCluster, StageStatus, TokenRotationSetStatus,
         names::{shorten, stable_hash},
     },
     time::{Time, stamp},
@@ -20,7 +20,7 @@ use crate::{
 /// A cluster that the set selects, or for which it has a rotation.
 pub(super) struct Place<'a> {
     pub name: &'a str,
-    pub cluster: &'a RemoteCluster,
+    pub cluster: &'a Arc<RemoteCluster>,
     pub stage: usize,
     pub is_selected: bool,
     pub rotation: Option<(Member<'a>, &'a Membership)>,
@@ -43,11 +43,13 @@ pub(super) struct Hold {
 
 impl Rollout {
     /// Unless `sees_every_cluster`, a stage that looks empty may not be, so no later stage gets the template.
+    /// `has_the_template` tells whether a cluster's rotation has the newest.
     pub fn new(
         set: &ValidSet,
         before: &TokenRotationSetStatus,
         places: &[Place<'_>],
         sees_every_cluster: bool,
+        mut has_the_template: impl FnMut(&Place<'_>) -> bool,
         now: Time,
     ) -> Self {
         let json = serde_json::to_string(&set.template).unwrap_or_default();
@@ -60,10 +62,12 @@ impl Rollout {
             let selector = spec.selector.as_ref().map(|selector| shorten(&selector.to_string(), 63));
             let mut stage = remembered(before, selector);
             // Without a record, as in a new set, the rotations tell.
-            let has_it_already = stage.template.is_none()
-                && sees_every_cluster
-                && members.iter().all(|place| place.rotation.is_none() || place.has_the_template(set));
-            if !is_newest(&stage) && (hold.is_none() || has_it_already) {
+            let mut has_it_already = || {
+                stage.template.is_none()
+                    && sees_every_cluster
+                    && members.iter().all(|place| place.rotation.is_none() || has_the_template(place))
+            };
+            if !is_newest(&stage) && (hold.is_none() || has_it_already()) {
                 stage = StageStatus {
                     selector: stage.selector,
                     template: Some(newest.clone()),
@@ -73,7 +77,7 @@ impl Rollout {
             if is_newest(&stage) && spec.selector.is_some() {
                 let reached_at = *stage.reached_at.get_or_insert(now.trunc_subsecs(0));
                 let cause = match sees_every_cluster {
-                    true => why_it_holds(set, &members, reached_at),
+                    true => why_it_holds(&members, &mut has_the_template, reached_at),
                     false => Some("not every RemoteCluster is listed".to_owned()),
                 };
                 let is_broken = members.iter().any(|place| !place.is_skipped() && place.is_stalled());
@@ -109,9 +113,11 @@ impl Rollout {
     }
 
     /// For each stage. A template is absent if it was lost with the status.
-    pub fn parsed_templates(&self) -> Vec<Option<RotationTemplate>> {
-        let parse =
-            |stage: &StageStatus| serde_json::from_str(self.templates.get(stage.template.as_ref()?)?).ok();
+    pub fn parsed_templates(&self, set: &ValidSet) -> Vec<Option<Arc<Template>>> {
+        let parse = |stage: &StageStatus| {
+            let json = self.templates.get(stage.template.as_ref()?)?;
+            Some(Template::new(set, serde_json::from_str(json).ok()?))
+        };
         self.stages.iter().map(parse).collect()
     }
 }
@@ -125,14 +131,18 @@ fn remembered(before: &TokenRotationSetStatus, selector: Option<String>) -> Stag
     })
 }
 
-fn why_it_holds(set: &ValidSet, members: &[&Place<'_>], since: Time) -> Option<String> {
+fn why_it_holds(
+    members: &[&Place<'_>],
+    mut has_the_template: impl FnMut(&Place<'_>) -> bool,
+    since: Time,
+) -> Option<String> {
     let mut judged = members.iter().filter(|place| !place.is_skipped()).peekable();
     if judged.peek().is_none() && !members.is_empty() {
         return Some("each of its rotations is suspended or orphaned, or its cluster is away".to_owned());
     }
     judged.find_map(|place| match &place.rotation {
         None => Some(format!("cluster {} has no rotation", place.name)),
-        Some((rotation, _)) if !place.has_the_template(set) => {
+        Some((rotation, _)) if !has_the_template(place) => {
             Some(format!("rotation {} does not have the template", rotation.name))
         }
         Some((rotation, _)) => Some(format!("rotation {} {}", rotation.name, rotation.why_it_holds(since)?)),
@@ -140,12 +150,6 @@ fn why_it_holds(set: &ValidSet, members: &[&Place<'_>], since: Time) -> Option<S
 }
 
 impl Place<'_> {
-    fn has_the_template(&self, set: &ValidSet) -> bool {
-        self.rotation.is_some_and(|(_, membership)| {
-            membership.has(&set.render(&set.template, self.name, self.cluster.labels()))
-        })
-    }
-
     fn is_skipped(&self) -> bool {
         let ready = self.cluster.status.as_ref().and_then(|status| status.condition(Condition::READY));
         !self.is_selected

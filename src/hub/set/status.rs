@@ -28,6 +28,7 @@ pub enum Reason {
     InvalidSpec,
     NameTaken,
     MissingPermission,
+    RemoteClusterNotFound,
     /// By the schema or by admission.
     Refused,
     ApiError,

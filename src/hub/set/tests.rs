@@ -1,6 +1,10 @@
 //! The plan, against a hub in memory that carries each plan out.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    sync::Arc,
+};
 
 use chrono::TimeDelta;
 use serde_json::{Value, json};
@@ -8,8 +12,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     api::{
-        Condition, RemoteCluster, TokenRotationSetStatus, TokenRotationStatus,
-        names::{self, ObjectKey, SET_FINALIZER},
+        Condition, RemoteCluster, TokenRotationSetStatus, TokenRotationSpec, TokenRotationStatus,
+        names::{self, MADE_BY_SET, ObjectKey, SET_FINALIZER},
     },
     time::Time,
 };
@@ -18,12 +22,23 @@ const TIME: &str = "2030-01-01T00:00:00Z";
 
 struct World {
     set: Value,
+    anchor: Result<Anchor, Obstacle>,
+    digests: RefCell<Digests>,
     clusters: BTreeMap<String, Value>,
     /// By name.
     rotations: BTreeMap<String, Value>,
     unlistable: Option<Obstacle>,
     failed: BTreeMap<String, Obstacle>,
     now: Time,
+}
+
+thread_local! {
+    static CHECKS: Cell<usize> = const { Cell::new(0) };
+}
+
+fn check(_: &ObjectKey, spec: &TokenRotationSpec) -> Result<(), String> {
+    CHECKS.set(CHECKS.get() + 1);
+    if spec.audiences == ["wrong"] { Err("spec.audiences".into()) } else { Ok(()) }
 }
 
 fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
@@ -48,6 +63,8 @@ impl World {
                 "metadata": {"namespace": "ci", "name": "app", "uid": "set", "generation": 1},
                 "spec": {"clusterSelector": {"matchLabels": {"fleet": "main"}}, "template": template, "stages": stages},
             }),
+            anchor: Ok(Anchor::Owned),
+            digests: RefCell::default(),
             clusters: BTreeMap::new(),
             rotations: BTreeMap::new(),
             unlistable: None,
@@ -86,11 +103,10 @@ impl World {
         }
         let clusters: Vec<Arc<RemoteCluster>> =
             self.clusters.values().map(|it| serde_json::from_value(it.clone()).unwrap()).collect();
-        let parts = self.rotations.values().map(|it| {
-            let (owners, labels) =
-                (read(&it["metadata"]["ownerReferences"]), read(&it["metadata"]["labels"]));
-            (Membership::of(owners, &labels, &it["spec"].to_string()), read(&it["status"]))
-        });
+        let parts = self
+            .rotations
+            .values()
+            .map(|it| (Membership::of(&read(&it["metadata"]), &it["spec"].to_string()), read(&it["status"])));
         let parts: Vec<(Option<Membership>, TokenRotationStatus)> = parts.collect();
         let rotations = self.rotations.iter().zip(&parts).map(|((name, it), (membership, status))| Member {
             name,
@@ -101,15 +117,17 @@ impl World {
             membership: membership.as_ref(),
             status,
         });
-        plan(&Facts {
+        let facts = Facts {
+            anchor: self.anchor.as_ref().copied(),
             set: &serde_json::from_value(self.set.clone()).unwrap(),
             clusters: self.unlistable.as_ref().map_or(Ok(&clusters), Err),
             rotations: &rotations.collect::<Vec<_>>(),
             credential_namespace: "system",
             failed: &self.failed,
-            check: |_, spec| if spec.audiences == ["wrong"] { Err("spec.audiences".into()) } else { Ok(()) },
+            check,
             now: self.now,
-        })
+        };
+        plan(&facts, &mut self.digests.borrow_mut())
     }
 
     /// Carries out one plan, apart from its deletions, and names its changes.
@@ -122,13 +140,14 @@ impl World {
             let stored = self.rotations.entry(rotation.name).or_default();
             let generation = stored["metadata"]["generation"].as_i64().unwrap_or_default() + 1;
             let verb = match action {
-                Action::Create(object) => {
-                    *stored = json!(object);
+                Action::Create(draft) => {
+                    *stored = json!(draft.rotation());
                     stored["metadata"]["generation"] = json!(generation);
                     "create"
                 }
-                Action::SetSpec { spec, .. } => {
-                    (stored["spec"], stored["metadata"]["generation"]) = (json!(spec), json!(generation));
+                Action::SetSpec { draft, suspend, .. } => {
+                    (stored["spec"], stored["metadata"]["generation"]) =
+                        (json!(draft.spec(suspend)), json!(generation));
                     "change"
                 }
                 Action::SetLabels { labels, .. } => {
@@ -136,7 +155,6 @@ impl World {
                     "label"
                 }
                 Action::Delete { .. } => "delete",
-                Action::DeleteWithItsCluster { .. } => "ask-about",
             };
             words.push(format!("{verb} {cluster}"));
         }
@@ -191,13 +209,18 @@ fn each_cluster_that_matches_and_allows_the_namespace_gets_a_rotation_and_then_n
     world.cluster("other")["metadata"]["labels"]["fleet"] = json!("other");
     world.cluster("deleted")["metadata"]["deletionTimestamp"] = json!(TIME);
     world.set["spec"]["copyLabels"] = json!(["env", "absent"]);
+    world.set["metadata"]["labels"] = json!({"app.kubernetes.io/instance": "fleet"});
+    world.set["metadata"]["annotations"] = json!({"argocd.argoproj.io/tracking-id": "fleet"});
     assert_eq!(world.step(), "create prod");
 
     let rotation = world.rotation("prod").clone();
-    assert_eq!(
-        rotation["metadata"]["labels"],
-        json!({"tokenrotor.dev/set": "app", "tokenrotor.dev/cluster": "prod"})
-    );
+    // Nothing by which the garbage collector or a GitOps tool would delete it.
+    let metadata = json!({
+        "namespace": "ci", "name": "app-prod", "generation": 1,
+        "labels": {"tokenrotor.dev/set": "app", "tokenrotor.dev/cluster": "prod"},
+        "annotations": {"tokenrotor.dev/made-by-set": "ci/app"},
+    });
+    assert_eq!(rotation["metadata"], metadata);
     assert_eq!(rotation["spec"]["remote"], json!({"cluster": "prod", "name": "app"}));
     let target = &rotation["spec"]["secrets"][0];
     assert_eq!((&target["name"], &target["labels"]), (&json!("to-prod"), &json!({"env": "prod"})));
@@ -224,8 +247,8 @@ fn only_the_deletion_of_the_set_or_of_a_cluster_deletes_and_other_edits_are_put_
         (|it| it.set["spec"] = json!(7), ""),
         (|it| it.cluster("a")["spec"]["namespaces"] = json!([]), "label a"),
         (|it| it.unlistable = Some(Reason::MissingPermission.because("")), ""),
-        (|it| it.clusters.clear(), "ask-about a, ask-about b"),
-        (|it| it.cluster("a")["metadata"]["deletionTimestamp"] = json!(TIME), "ask-about a"),
+        (|it| it.clusters.clear(), ""),
+        (|it| it.cluster("a")["metadata"]["deletionTimestamp"] = json!(TIME), "delete a"),
         (|it| it.set["metadata"]["deletionTimestamp"] = json!(TIME), "delete a, delete b"),
         (|it| it.rotation("a")["metadata"]["deletionTimestamp"] = json!(TIME), ""),
         (|it| _ = it.rotations.remove("app-a"), "create a"),
@@ -261,9 +284,11 @@ fn an_orphan_keeps_its_spec_until_it_matches_again_and_a_suspended_rotation_stay
 
 #[test]
 fn a_rotation_that_the_set_did_not_make_is_neither_changed_nor_deleted() {
-    let cases: [Edit; 3] = [
-        |it| it.rotation("a")["metadata"]["ownerReferences"] = json!([]),
-        |it| it.rotation("a")["metadata"]["ownerReferences"][0]["uid"] = json!("an earlier set"),
+    let cases: [Edit; 5] = [
+        |it| it.rotation("a")["metadata"]["annotations"] = json!({}),
+        |it| it.rotation("a")["metadata"]["annotations"][MADE_BY_SET] = json!("cd/app"),
+        |it| it.rotation("a")["metadata"]["annotations"][MADE_BY_SET] = json!("ci/other"),
+        |it| it.rotation("a")["spec"]["remote"]["name"] = Value::Null,
         // The set `app` and the cluster `a` do not have that name to themselves.
         |it| it.rotation("a")["spec"]["remote"]["cluster"] = json!("elsewhere"),
     ];
@@ -281,17 +306,72 @@ fn a_rotation_that_the_set_did_not_make_is_neither_changed_nor_deleted() {
 }
 
 #[test]
-fn a_deleted_set_waits_for_its_rotations_unless_they_are_to_be_orphaned() {
+fn a_set_with_a_new_uid_takes_up_its_rotations_and_waits_for_their_clusters() {
     let mut world = World::new("a", json!([]));
-    world.set["metadata"]["deletionTimestamp"] = json!(TIME);
-    world.rotation("a")["metadata"]["deletionTimestamp"] = json!(TIME);
-    world.step();
-    assert_eq!(world.set["metadata"]["finalizers"], json!([SET_FINALIZER]));
-    assert_eq!(world.says(Condition::READY), "Deleting: waiting for the deletion of 1 rotation");
+    (world.set["metadata"]["uid"], world.set["status"]) = (json!("restored"), Value::Null);
+    world.clusters.clear();
+    assert_eq!(world.step(), "");
+    assert!(world.says(Condition::STALLED).starts_with("RemoteClusterNotFound: cluster a: "));
+    world.add_cluster("a");
+    assert_eq!((world.step(), world.says(Condition::STALLED)), Default::default());
+    world.ask_for("2h");
+    assert_eq!(world.settle(), "2h");
+}
 
-    world.rotation("a")["metadata"]["deletionTimestamp"] = Value::Null;
-    world.set["metadata"]["finalizers"] = json!([SET_FINALIZER, "orphan"]);
-    assert_eq!((world.step(), &world.set["metadata"]["finalizers"]), (String::new(), &json!(["orphan"])));
+#[test]
+fn a_deleted_set_deletes_its_rotations_only_if_it_can_tell_that_they_were_not_orphaned() {
+    let (deletes, leaves, waits) = (("delete a", true), ("", false), ("", true));
+    let cases: [(Edit, _); 8] = [
+        (|_| (), deletes),
+        (|it| it.anchor = Ok(Anchor::Missing), deletes),
+        (|it| it.set["metadata"]["finalizers"] = json!([SET_FINALIZER, "orphan"]), leaves),
+        (|it| it.anchor = Ok(Anchor::Released), leaves),
+        (|it| (it.anchor, it.set["status"]) = (Ok(Anchor::Missing), json!({})), leaves),
+        // It was let go, and its anchor was deleted.
+        (|it| (it.anchor, it.set["metadata"]["finalizers"]) = (Ok(Anchor::Missing), json!(["a/b"])), leaves),
+        (|it| it.anchor = Err(Reason::MissingPermission.because("")), waits),
+        (|it| it.rotation("a")["metadata"]["deletionTimestamp"] = json!(TIME), waits),
+    ];
+    for (index, (edit, expected)) in cases.into_iter().enumerate() {
+        let mut world = World::new("a", json!([]));
+        world.set["metadata"]["deletionTimestamp"] = json!(TIME);
+        edit(&mut world);
+        let changes = world.step();
+        let is_held = world.set["metadata"]["finalizers"][0] == SET_FINALIZER;
+        assert_eq!((&*changes, is_held), expected, "case {index}");
+        assert_eq!(
+            world.says(Condition::READY) == "Deleting: waiting for the deletion of 1 rotation",
+            is_held
+        );
+    }
+}
+
+#[test]
+fn a_set_without_its_anchor_makes_no_rotation() {
+    let mut world = World::new("", json!([]));
+    world.anchor = Err(Reason::Refused.because("quota"));
+    assert_eq!((world.step(), world.says(Condition::STALLED)), Default::default());
+    world.add_cluster("a");
+    assert_eq!((world.step(), world.says(Condition::STALLED)), (String::new(), "Refused: quota".to_owned()));
+}
+
+#[test]
+fn a_plan_renders_only_the_specs_that_are_new() {
+    let mut world = World::new("test prod-1 prod-2", json!([stage("test", "1h")]));
+    let edits: [(Edit, usize); 5] = [
+        (|it| it.cluster("test")["metadata"]["labels"]["team"] = json!("a"), 0),
+        (|it| it.add_cluster("prod-3"), 1),
+        (|it| it.ask_for("2h"), 1),
+        (|it| it.set["spec"]["copyLabels"] = json!(["team"]), 1),
+        (|it| it.now += TimeDelta::hours(1), 3),
+    ];
+    for (index, (edit, expected)) in edits.into_iter().enumerate() {
+        CHECKS.set(0);
+        edit(&mut world);
+        world.settle();
+        assert_eq!(CHECKS.get(), expected, "edit {index}");
+    }
+    assert_eq!(world.rotation("test")["spec"]["secrets"][0]["labels"], json!({"team": "a"}));
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
@@ -21,11 +21,12 @@ use crate::{
     delivery::Owner,
     evidence::Memory,
     fault::Found,
-    hub::set::{Membership, OwnerReference},
+    hub::set::Membership,
     rotation::{
         ledger::{ExpectedTokens, Ledger, published_targets},
         problem::{Problem, Reason},
     },
+    stored::{Stored, parse_spec},
     time::Time,
 };
 
@@ -44,7 +45,7 @@ pub struct Rotation {
     pub version: String,
     pub generation: i64,
     pub created_at: Option<Time>,
-    /// Present if a set owns it.
+    /// Present if a set made it.
     pub membership: Option<Box<Membership>>,
     pub is_deleted: bool,
     /// It was deleted with `--cascade=orphan`, so the garbage collector leaves its markers.
@@ -63,33 +64,11 @@ pub struct Rotation {
     pub status: TokenRotationStatus,
 }
 
-/// The parts that are kept. The rest is skipped while parsing, since a parsed tree of small values takes
-/// a hundred times their size.
-#[derive(Deserialize)]
-struct Stored {
-    metadata: Metadata,
-    spec: Option<Box<RawValue>>,
-    status: Option<Box<RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    namespace: String,
-    name: String,
-    uid: String,
-    resource_version: String,
-    generation: i64,
-    creation_timestamp: Option<Time>,
-    labels: Option<BTreeMap<String, String>>,
-    owner_references: Option<Vec<OwnerReference>>,
-    deletion_timestamp: Option<IgnoredAny>,
-    finalizers: Option<Vec<String>>,
-    annotations: Option<BTreeMap<String, String>>,
-}
-
 impl From<Stored> for Rotation {
     fn from(Stored { metadata, spec, status }: Stored) -> Self {
+        let spec = spec.as_deref().map_or("null", RawValue::get);
+        let membership = Membership::of(&metadata, if spec.len() <= MAX_PART { spec } else { "null" });
+        let orphans_its_secrets = metadata.orphans_its_dependents();
         let key = ObjectKey::new(metadata.namespace, metadata.name);
         let annotations = metadata.annotations.unwrap_or_default();
         let request = |kind: RequestKind| {
@@ -103,14 +82,7 @@ impl From<Stored> for Rotation {
         };
         let finalizers = metadata.finalizers.unwrap_or_default();
         let runs = finalizers.chunk_by(|one, next| !is_ours(one) && !is_ours(next));
-        let spec = spec.as_deref().map_or("null", RawValue::get);
         let issuer = Issuer::parse(&key, spec);
-        let own_labels = metadata.labels.unwrap_or_default();
-        let membership = Membership::of(
-            metadata.owner_references.unwrap_or_default(),
-            &own_labels,
-            if spec.len() <= MAX_PART { spec } else { "null" },
-        );
         let spec = ValidSpec::parse(&key, spec);
         let labels = spec.as_ref().map(|spec| spec.secret_labels.clone()).unwrap_or_default();
         // One that cannot be used is rebuilt from the ledger.
@@ -121,14 +93,14 @@ impl From<Stored> for Rotation {
             created_at: metadata.creation_timestamp,
             membership: membership.map(Box::new),
             is_deleted: metadata.deletion_timestamp.is_some(),
-            orphans_its_secrets: finalizers.iter().any(|finalizer| finalizer == "orphan"),
+            orphans_its_secrets,
             finalizers: runs.map(|run| run.join(" ")).collect(),
             requests: RequestKind::ALL.into_iter().filter_map(request).collect(),
             requesters: RequestKind::ALL.into_iter().filter_map(requester).collect(),
             spec,
             status,
             issuer,
-            set: own_labels.get(names::SET_LABEL).cloned(),
+            set: metadata.labels.and_then(|mut labels| labels.remove(names::SET_LABEL)),
             owner: Owner { labels, ..Owner::new(key, &metadata.uid) },
             uid: metadata.uid,
         }
@@ -165,14 +137,7 @@ impl ValidSpec {
             ))
             .with_hint("shorten the targets' annotations"));
         }
-        // By way of a value, so that an error names the field and no column.
-        let spec: Value = serde_json::from_str(json).map_err(|error| invalid(format!("spec: {error}")))?;
-        let spec = serde_path_to_error::deserialize(spec).map_err(|error| {
-            let field = format!("spec.{}", error.path());
-            let cause = names::shorten(&error.inner().to_string(), 320);
-            invalid(format!("{}: {cause}", field.trim_end_matches('.')))
-        })?;
-        Self::new(key, spec)
+        Self::new(key, parse_spec(json).map_err(invalid)?)
     }
 }
 

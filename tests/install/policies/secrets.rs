@@ -87,6 +87,19 @@ fn the_operator_deletes_an_unmarked_secret_only_if_it_has_the_name_and_shape_of_
 }
 
 #[test]
+fn the_operator_keeps_a_sets_anchor_only_if_that_can_hold_nothing() {
+    let lab = INSTALLED.lab();
+    let create = |secret| operator(&lab).create(&lab.object("v1", "Secret", "app-set-anchor", secret));
+    for secret in [json!({}), json!({"immutable": true, "stringData": {"key": "value"}})] {
+        assert_refused(create(secret), "belong to a rotation in their namespace");
+    }
+    create(json!({"immutable": true})).ok();
+    let anchor = lab.path("secrets", "app-set-anchor");
+    operator(&lab).patch(&anchor, &owned_by_another(&lab)).ok();
+    operator(&lab).delete(&anchor).ok();
+}
+
+#[test]
 fn the_operator_writes_to_a_consenting_secret_but_cannot_take_or_delete_it() {
     let lab = INSTALLED.lab();
     let (operator, consent) = (operator(&lab), annotated("accept-from", "ci/deployer"));

@@ -113,12 +113,16 @@ spec:
       expression: variables.secret.metadata.?annotations[?'tokenrotor.dev/rotation'].orValue('')
     - name: owners
       expression: variables.secret.metadata.?ownerReferences.orValue([])
+    - name: isASetsAnchor
+      expression: >-
+        variables.secret.metadata.name.endsWith('-set-anchor')
+        && variables.secret.?immutable.orValue(false) && size(variables.secret.?data.orValue({})) == 0
     # A copy in another namespace keeps its original's annotation, and is not the operator's.
     - name: isOwn
       expression: >-
         variables.rotation.contains('/')
         ? variables.rotation.split('/')[0].trim() == request.namespace
-        : variables.owners.exists(owner,
+        : variables.isASetsAnchor || variables.owners.exists(owner,
           owner.kind == 'TokenRotation' && owner.apiVersion.startsWith('tokenrotor.dev/'))
     # Others can strip a marker's metadata, but not change its name, type or content.
     - name: looksLikeAMarker

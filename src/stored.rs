@@ -1,0 +1,53 @@
+//! One of our objects as the API server sends it. Its parts are read one by one, so that an object whose spec does
+//! not parse can still be reported and deleted.
+
+use std::collections::BTreeMap;
+
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, value::RawValue};
+
+use crate::{api::names::shorten, time::Time};
+
+/// The parts that are kept. The rest is skipped while parsing, since a parsed tree of small values takes
+/// a hundred times their size.
+#[derive(Deserialize)]
+pub struct Stored {
+    pub metadata: Metadata,
+    pub spec: Option<Box<RawValue>>,
+    pub status: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub creation_timestamp: Option<Time>,
+    pub labels: Option<BTreeMap<String, String>>,
+    pub deletion_timestamp: Option<IgnoredAny>,
+    pub finalizers: Option<Vec<String>>,
+    pub annotations: Option<BTreeMap<String, String>>,
+}
+
+impl Metadata {
+    /// Whether it is being deleted with `--cascade=orphan`. The garbage collector takes this mark off at once.
+    pub fn orphans_its_dependents(&self) -> bool {
+        self.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan")
+    }
+}
+
+/// An error names the field.
+pub fn parse_spec<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    // By way of a value, so that an error names no column.
+    let spec: Value = serde_json::from_str(json).map_err(|error| format!("spec: {error}"))?;
+    serde_path_to_error::deserialize(spec).map_err(|error| {
+        let field = format!("spec.{}", error.path());
+        format!("{}: {}", field.trim_end_matches('.'), shorten(&error.inner().to_string(), 320))
+    })
+}
