@@ -7,7 +7,7 @@ use std::{
 
 use chrono::{SecondsFormat, SubsecRound};
 use futures::{StreamExt, stream};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     follow_up::add_follow_up,
@@ -27,6 +27,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(200);
+const LONGEST_POLL: Duration = Duration::from_secs(5);
 /// After this long without an answer, the operator is probably down: it answers within a second.
 const SILENCE: Duration = Duration::from_secs(5);
 
@@ -87,7 +88,7 @@ impl<'a> Batch<'a> {
                 cluster.patch_rotation(rotation.key(), &requester::request_patch(kind, &id, requester)).await;
             (result, kind, id, rotation)
         };
-        let mut made = stream::iter(requests).map(annotate).buffered(CONCURRENCY);
+        let mut made = stream::iter(requests).map(annotate).buffer_unordered(CONCURRENCY);
         let mut batch = Self { session, remote: None, open: BTreeMap::new(), results: BTreeMap::new() };
         while let Some((result, kind, id, rotation)) = made.next().await {
             let key = rotation.key();
@@ -208,8 +209,9 @@ impl<'a> Batch<'a> {
                 open.keys().for_each(|key| _ = results.get_mut(key).map(RotationResult::time_out));
                 break;
             }
-            // Wait at least as long as the list took, so that polling a long list does not load the server.
-            sleep(POLL.max(asked_at.elapsed())).await;
+            // A long list takes the server's time from the revocations, so most of the time goes by without one.
+            let pause = (4 * asked_at.elapsed()).clamp(POLL, LONGEST_POLL);
+            sleep_until(deadline.min(Instant::now() + pause)).await;
         }
         progress.waiting(None);
         last_seen
