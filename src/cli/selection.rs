@@ -4,10 +4,11 @@ use std::io::IsTerminal;
 
 use super::{output, session, setup::confirm};
 use crate::{
-    hub,
+    hub::{self, set::Set},
     workflows::{
         Error,
         session::{Listed, Session},
+        status::list_sets,
     },
 };
 
@@ -54,11 +55,12 @@ pub fn scope(
 
 impl Selection {
     pub fn is_given(&self) -> bool {
-        self.name.is_some()
-            || self.selector.is_some()
-            || self.all_namespaces
-            || self.remote.is_some()
-            || self.set.is_some()
+        self.name.is_some() || self.all_namespaces || self.is_narrowed()
+    }
+
+    /// Whether it takes only some of the rotations that it lists.
+    pub fn is_narrowed(&self) -> bool {
+        self.selector.is_some() || self.remote.is_some() || self.set.is_some()
     }
 
     pub async fn fetch(&self, session: &Session) -> Result<Vec<Listed>, Error> {
@@ -72,6 +74,17 @@ impl Selection {
                 || self.remote.as_ref() == rotation.named_remote().map(|remote| &remote.cluster)
         });
         Ok(listed)
+    }
+
+    /// The sets all of whose rotations it takes.
+    pub async fn fetch_sets(&self, session: &Session) -> Result<Vec<Set>, Error> {
+        if self.name.is_some() || self.selector.is_some() || self.remote.is_some() {
+            return Ok(Vec::new());
+        }
+        let named = self.set.as_deref().map(|set| session.checked_key(set)).transpose()?;
+        let mut sets = list_sets(&session.cluster, self.scope(session)?.0.as_deref()).await?;
+        sets.retain(|set| named.as_ref().is_none_or(|named| named.name == set.key.name));
+        Ok(sets)
     }
 
     fn scope(&self, session: &Session) -> Result<(Option<String>, Option<String>), Error> {

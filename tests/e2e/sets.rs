@@ -233,6 +233,9 @@ fn under_least_privilege_a_set_needs_its_crd_its_grants_and_a_cluster_that_allow
     let stranger = Lab::without_rights(&plane);
     let (set, others) = (hub.tenant.apply_set(SET, asked.clone()), stranger.apply_set(SET, asked.clone()));
     assert_message(&set.reports("Stalled", "MissingPermission"), "tokenrotor rbac -n sets --set app");
+    let checked = hub.cli("status --set app --check");
+    assert_eq!(checked.code, Some(1));
+    assert_says(checked.stdout, "set sets/app: cannot keep Secret");
     let file = hub
         .write_file(&hub.tenant.object(GROUP, "TokenRotationSet", SET, json!({"spec": asked})).to_string());
     let without_a_cluster = |flags: &[&str]| {
@@ -249,7 +252,8 @@ fn under_least_privilege_a_set_needs_its_crd_its_grants_and_a_cluster_that_allow
     let token = hub.token("prod");
     assert!(hub.is_accepted(&token));
     assert_says(preflight().ok(), "it selects 1 cluster: prod");
-    assert_says(hub.cli("status --set app").ok(), "app-prod");
+    assert_says(hub.cli("status --set app --check").ok(), "app-prod");
+    assert_says(hub.cli("status --set ap --check").failed(1), "nothing was checked");
     assert_says(hub.cli("suspend --set ap --yes").failed(1), "there are no rotations of the set ap");
     for stale in [hub.cli("rbac --stale"), hub.cli_on_both("rbac --stale --on-remote")] {
         assert_eq!(stale.ok(), "");

@@ -53,7 +53,7 @@ impl Reason {
         Obstacle { reason: self, message: message.into() }
     }
 
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         format!("{self:?}")
     }
 }

@@ -1,8 +1,12 @@
 //! What a rotation's status means, and what speaks against it now.
 
+mod sets;
 mod survey;
 
-pub use self::survey::{Survey, Trouble};
+pub use self::{
+    sets::list_sets,
+    survey::{Survey, Trouble},
+};
 use super::{
     grade::Grade,
     legacy::LegacyTokens,

@@ -3,9 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{needs_a_person, problems, readiness};
+use super::{needs_a_person, problems, readiness, sets};
 use crate::{
     api::{ConditionStatus, names::ObjectKey},
+    hub::set::Set,
     rotation::{Reason, Rotation},
     time::Time,
     workflows::Grade,
@@ -25,16 +26,21 @@ const OF_THE_CLUSTER: [Reason; 8] = [
 
 #[derive(Default)]
 pub struct Survey<'a> {
-    /// Those of whole clusters come first.
+    /// Those of sets come first, and then those of whole clusters.
     pub troubles: Vec<Trouble<'a>>,
     pub rotations: usize,
     pub ready: usize,
     pub needing_a_person: usize,
     pub clusters: BTreeSet<&'a str>,
     pub faulty_clusters: usize,
+    pub sets_needing_a_person: usize,
 }
 
 pub enum Trouble<'a> {
+    Set {
+        key: &'a ObjectKey,
+        message: &'a str,
+    },
     Cluster {
         name: &'a str,
         rotations: usize,
@@ -78,6 +84,15 @@ impl<'a> Survey<'a> {
         });
         survey.troubles = of_clusters.chain(own).collect();
         survey
+    }
+
+    pub fn with_sets(mut self, sets: &'a [Set], rotations: &[&Rotation]) -> Self {
+        let trouble =
+            |set: &'a Set| Some(Trouble::Set { key: &set.key, message: sets::problem_of(set, rotations)? });
+        let troubles = Vec::from_iter(sets.iter().filter_map(trouble));
+        self.sets_needing_a_person = troubles.len();
+        self.troubles.splice(..0, troubles);
+        self
     }
 }
 

@@ -8,7 +8,7 @@ pub(super) use self::overview::coloured;
 use crate::{
     api::ConditionStatus,
     cli::{
-        output::{self, List, Output, Styled},
+        output::{self, List, Output},
         remote::RemoteAccess,
         selection::Selection,
         session::Globals,
@@ -58,20 +58,25 @@ pub async fn run(globals: &Globals, Args { selection, check, access, output }: A
     }
     let items: Vec<_> = listed.iter().map(|listed| &listed.object).collect();
     let rotations = Vec::from_iter(listed.iter().map(|listed| &listed.rotation));
-    let survey = Survey::of(&rotations, now);
+    let sets = selection.fetch_sets(&session).await?;
+    let survey = Survey::of(&rotations, now).with_sets(&sets, &rotations);
     output.print(&List::of(&items), || {
         if listed.is_empty() {
             output::note(selection.nothing_found(&session));
-            return Styled::default();
+            return overview::troubles(&survey);
         }
         overview::render(&rotations, &survey, selection.all_namespaces, now)
     })?;
+    // A typo must not pass for a healthy fleet.
+    if check && listed.is_empty() && sets.is_empty() && selection.is_narrowed() {
+        return Err(Error::failed("nothing was checked").with_hint("check -l, --remote and --set"));
+    }
     Error::unless(conclude(&survey, check, &output))
 }
 
 /// Whether the command succeeds. A document does not say why a check fails, so standard error does.
 fn conclude(survey: &Survey<'_>, check: bool, output: &Output) -> bool {
-    let has_passed = !check || survey.needing_a_person == 0;
+    let has_passed = !check || survey.needing_a_person + survey.sets_needing_a_person == 0;
     if !has_passed && output.encoding.is_some() {
         survey.troubles.iter().for_each(|trouble| output::warn(&overview::describe(trouble).1));
     }
@@ -142,6 +147,29 @@ mod tests {
             let conditions = &rotation.status.conditions;
             assert_eq!(survey.needing_a_person == 1, needs_one, "{hours_later} h, {conditions:?}");
             assert!(!needs_one || !survey.troubles.is_empty(), "{hours_later} h, {conditions:?}");
+        }
+    }
+
+    #[test]
+    fn a_sets_own_trouble_is_shown_and_one_that_it_repeats_from_a_rotation_is_not() {
+        let stalled = with(on("edge", "app-edge"), Condition::STALLED, "True", "NoConsent", "annotate");
+        for (kind, reason, is_shown) in [
+            (Condition::STALLED, "NameTaken", true),
+            (Condition::STALLED, "NoConsent", false),
+            (Condition::WARNING, "Orphaned", true),
+            (Condition::WARNING, "NoClusters", false),
+        ] {
+            let condition = json!({"type": kind, "status": "True", "reason": reason, "message": "mend it", "lastTransitionTime": now()});
+            let failure = json!({"cluster": "edge", "reason": reason, "message": ""});
+            let status = json!({"observedGeneration": 1, "conditions": [condition], "failures": [failure]});
+            let set =
+                json!({"metadata": {"namespace": "ci", "name": "app", "generation": 1}, "status": status});
+            let (sets, rotations) = ([serde_json::from_value(set).unwrap()], [&stalled]);
+            let survey = Survey::of(&rotations, now()).with_sets(&sets, &rotations);
+            let shown = overview::render(&rotations, &survey, true, now()).unstyled().to_string();
+            for text in ["set ci/app: mend it", "1 set needs a person."] {
+                assert_eq!(shown.contains(text), is_shown, "{reason}: {shown}");
+            }
         }
     }
 

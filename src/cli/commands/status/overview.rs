@@ -32,12 +32,16 @@ pub fn render(rotations: &[&Rotation], survey: &Survey<'_>, shows_namespace: boo
         ]
     });
     let table = Styled::table([titles].into_iter().chain(rows).map(|row| row[columns.clone()].to_vec()));
-    let troubles = survey.troubles.iter().map(describe).map(|(grade, text)| grade.line(&text));
-    table + Styled::line("") + troubles.collect::<Styled>() + Styled::line(summary(survey))
+    table + Styled::line("") + troubles(survey) + Styled::line(summary(survey))
+}
+
+pub fn troubles(survey: &Survey<'_>) -> Styled {
+    survey.troubles.iter().map(describe).map(|(grade, text)| grade.line(&text)).collect()
 }
 
 pub fn describe(trouble: &Trouble<'_>) -> (Grade, String) {
     match trouble {
+        Trouble::Set { key, message } => (Grade::Failed, format!("set {key}: {message}")),
         Trouble::Cluster { name, rotations, message } => {
             (Grade::Failed, format!("cluster {name}, with {}: {message}", count(rotations, "rotation")))
         }
@@ -45,20 +49,24 @@ pub fn describe(trouble: &Trouble<'_>) -> (Grade, String) {
     }
 }
 
-fn summary(
-    Survey { rotations, ready, needing_a_person, clusters, faulty_clusters, .. }: &Survey<'_>,
-) -> String {
-    let needy = match needing_a_person {
+fn summary(survey: &Survey<'_>) -> String {
+    let Survey { rotations, ready, clusters, faulty_clusters, .. } = survey;
+    let needy = match survey.needing_a_person {
         0 => "none needs".to_owned(),
         1 => "1 needs".to_owned(),
         many => format!("{many} need"),
+    };
+    let sets = match survey.sets_needing_a_person {
+        0 => String::new(),
+        1 => " 1 set needs a person.".to_owned(),
+        many => format!(" {many} sets need a person."),
     };
     let clusters = match (clusters.len(), faulty_clusters) {
         (0, _) => String::new(),
         (all, 0) => format!(" {}.", count(all, "remote cluster")),
         (all, faulty) => format!(" {}: {faulty} cannot be used.", count(all, "remote cluster")),
     };
-    format!("{}: {ready} ready, {needy} a person.{clusters}", count(rotations, "rotation"))
+    format!("{}: {ready} ready, {needy} a person.{clusters}{sets}", count(rotations, "rotation"))
 }
 
 pub fn coloured(status: ConditionStatus) -> Styled {
