@@ -28,6 +28,7 @@ async fn connect(StoredLogin { server, credential }: &StoredLogin) -> Result<Clu
         config.root_cert = Some(certificates.ok_or("its CA has no PEM certificate")?);
     }
     config.tls_server_name.clone_from(&server.tls_name);
+    config.proxy_url = server.proxy_url.as_deref().map(str::parse).transpose()?;
     let user = &mut config.auth_info;
     match credential {
         StoredCredential::Token(token) => user.token = Some(str::from_utf8(token.expose())?.into()),

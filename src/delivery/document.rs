@@ -88,7 +88,7 @@ pub enum Flaw {
 
 /// It holds credentials, and so cannot be printed.
 pub struct Document {
-    kind: Kind,
+    pub kind: Kind,
     text: String,
     tree: Value,
     /// The current context's is first.

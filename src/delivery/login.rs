@@ -1,5 +1,5 @@
 //! A way into a cluster that someone has stored in a Secret. It holds only what is written there: no program to
-//! run, no file to read, and no server but its own.
+//! run, no file to read, and no server or proxy but its own.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
@@ -52,6 +52,8 @@ pub enum NoLogin {
     Unverified,
     #[error("reaches its server through a proxy")]
     Proxied,
+    #[error("has a proxyUrl with a login, or of a kind other than http and socks5")]
+    UnusableProxy,
 }
 
 impl StoredLogin {
@@ -98,8 +100,12 @@ impl StoredLogin {
         if !document.takes_a_ca(connection) {
             return Err(NoLogin::Unverified);
         }
-        if document.has_proxy(connection) {
-            return Err(NoLogin::Proxied);
+        match document.kind {
+            _ if !document.has_proxy(connection) => {}
+            // Argo CD runs beside the hub, so its way there is the hub's too. A kubeconfig's may be anyone's.
+            Kind::ArgoCD if server.proxy_url.is_some() => {}
+            Kind::ArgoCD => return Err(NoLogin::UnusableProxy),
+            Kind::Kubeconfig => return Err(NoLogin::Proxied),
         }
         Ok(Self { server, credential })
     }
@@ -139,6 +145,9 @@ mod tests {
         );
         assert_eq!(credential, StoredCredential::Token(Hidden::new("t")));
 
+        let proxied = read("https://prod", &json!({"bearerToken": "t", "proxyUrl": "socks5://proxy:1080/"}));
+        assert_eq!(proxied.unwrap().server.proxy_url.as_deref(), Some("socks5://proxy:1080"));
+
         let both =
             json!({"bearerToken": "t", "tlsClientConfig": {"certData": "Q0VS\nVA==", "keyData": "S0VZ"}});
         assert_eq!(
@@ -160,7 +169,7 @@ mod tests {
             (json!({"tlsClientConfig": {"certData": "Q0E="}}), BrokenCertificate),
             (json!({"tlsClientConfig": {"certData": "Q0E=", "keyData": "-----BEGIN"}}), BrokenCertificate),
             (json!({"bearerToken": "t", "tlsClientConfig": {"insecure": true}}), Unverified),
-            (json!({"bearerToken": "t", "proxyUrl": "http://u:p@proxy"}), Proxied),
+            (json!({"bearerToken": "t", "proxyUrl": "http://u:p@proxy"}), UnusableProxy),
         ] {
             assert_eq!(read("https://prod", &config), Err(expected), "{config}");
         }

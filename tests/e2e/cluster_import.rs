@@ -1,9 +1,9 @@
 //! `tokenrotor cluster import` without Argo CD. `tests/consumers` has Argo CD itself, and legacy tokens.
 
 use serde_json::{Value, json};
-use testbed::{ControlPlane, Output, Proxy, argocd};
+use testbed::{ControlPlane, Output, Proxy, Remote, argocd};
 
-use crate::{fleet::*, lab::*};
+use crate::{fleet::*, kubeconfigs::tunnel::Tunnel, lab::*};
 
 /// Each Secret's name with its outcome, and all that was said of them.
 fn outcomes(output: &Output) -> (Vec<String>, String) {
@@ -80,4 +80,39 @@ fn import_goes_past_clusters_that_fail_and_a_second_run_finishes_what_the_first_
 
     assert_says(hub.cli("cluster import -l tokenrotor.dev/role=target --retire").ok(), "Rotating");
     assert_says(hub.cli("cluster import -n default").failed(1), "name Argo CD's namespace with -n");
+}
+
+#[test]
+fn import_goes_through_argo_cds_proxy_and_keeps_a_credential_that_was_made_by_hand() {
+    let (plane, remote) = (ControlPlane::start(&[]), ControlPlane::without_crd(&[]));
+    let hub = Hub::install(&plane, &REMOTE, "importer");
+    let _operator = hub.start_operator();
+    let closed = Proxy::start_https(&REMOTE.server.anonymous, &REMOTE.authority);
+    closed.refuse_connections();
+    let proxy = format!("http://{}", Tunnel::to(&REMOTE.server.url).address);
+    let mut proxied = argocd::with_certificate(&REMOTE, "importer");
+    proxied["proxyUrl"] = json!(proxy);
+    let edge = Remote::join(&plane, &remote, "edge", SYSTEM, &json!({"hub": "other", "namespaces": ["ci"]}));
+    edge.await_reason(None);
+    let credential = || plane.admin.secret_value(SYSTEM, &edge.credential_name(), "token");
+    let before = credential();
+    for (name, server, config) in [
+        ("far", &closed.url, proxied),
+        ("known", &remote.server.url, argocd::with_certificate(&remote, "founder")),
+    ] {
+        plane
+            .admin
+            .create(&argocd::cluster_secret("importer", name, json!({"server": server}), &config))
+            .ok();
+    }
+
+    let (rows, said) = outcomes(&hub.cli("cluster import --yes --hub importer -o json"));
+    assert_eq!(rows, ["far Imported", "known Imported"], "{said}");
+    let specs =
+        Vec::from_iter(list(&plane.admin, GROUP, "", "remoteclusters").iter().map(|it| it["spec"].clone()));
+    assert_eq!((&specs[0]["namespaces"], &specs[1]["proxyURL"]), (&json!(["ci", "importer"]), &json!(proxy)));
+    let config = |name| hub.tenant.value(name, "config").unwrap().parse::<Value>().unwrap();
+    assert!(config("far")["proxyUrl"] == proxy && hub.is_accepted(text(&config("far")["bearerToken"])));
+    assert_eq!(remote.server.anonymous.bearer(text(&config("known")["bearerToken"])).knock(), 200);
+    assert!(credential() == before);
 }

@@ -6,6 +6,7 @@
 
 mod account;
 mod gather;
+mod hand_made;
 mod naming;
 mod plan;
 mod result;

@@ -15,7 +15,7 @@ use crate::{
         names::{self, ObjectKey, REPLACED_LEGACY_TOKEN},
     },
     delivery::{
-        Address, StoredSecret,
+        Address, Server, StoredSecret,
         existing::OtherCredential,
         login::{NoLogin, StoredCredential, StoredLogin},
     },
@@ -99,7 +99,7 @@ fn usable_login(key: &ObjectKey, secret: &StoredSecret) -> Result<StoredLogin, O
         Err(why @ NoLogin::Unverified) => {
             (why.to_string(), "put the CA in tlsClientConfig.caData, and remove insecure".to_owned())
         }
-        Err(why @ (NoLogin::Proxied | NoLogin::OtherCredential)) => {
+        Err(why @ (NoLogin::UnusableProxy | NoLogin::OtherCredential)) => {
             (why.to_string(), by_hand(key, &naming::of(key, secret)))
         }
         Err(why) => (why.to_string(), "mend its server and config".to_owned()),
@@ -137,7 +137,7 @@ struct Planner<'a> {
 struct Joined {
     name: String,
     id: String,
-    address: Address,
+    server: Server,
 }
 
 impl Planner<'_> {
@@ -167,13 +167,13 @@ impl Planner<'_> {
         let reached = self.facts.reached.get(key).cloned();
         let reached = reached.unwrap_or_else(|| Err(Error::failed("its cluster was not tried")));
         let reached = reached.map_err(|error| error.context(format!("Secret {key}")))?;
-        let (name, address) = (naming::of(key, secret), login.address());
+        let name = naming::of(key, secret);
         let Reached::AsAdmin { remote, does_manager_suffice } = reached else {
             let cause =
                 format!("the credential in Secret {key} is no administrator's, and cannot join its cluster");
             return Err(Error::failed(cause).with_hint(by_hand(key, &name)));
         };
-        let cluster = self.cluster_name(key, &name, &address, &remote)?;
+        let cluster = self.cluster_name(key, &name, &login, &remote)?;
         let token = login.token();
         let own = token.as_ref().and_then(|token| token.claims().account());
         let (account, new_account) = match own.map(|(namespace, name)| ObjectKey::new(namespace, name)) {
@@ -182,35 +182,45 @@ impl Planner<'_> {
         };
         let rotation = self.rotation_key(key, secret, &cluster, &name)?;
         self.rotations.insert(rotation.clone());
-        self.joined.push(Joined { name: cluster.clone(), id: remote.id, address });
+        self.joined.push(Joined { name: cluster.clone(), id: remote.id, server: login.server.clone() });
         let legacy_token = token.as_ref().and_then(create::legacy_secret_of);
         Ok(Takeover { login, cluster, rotation, account, new_account, legacy_token })
     }
 
-    /// A cluster that has a name keeps it. That takes its address as well as its ID, since any server can repeat
-    /// an ID.
+    /// A cluster that has a name keeps it. That takes its address and its proxy as well as its ID, since any
+    /// server can repeat an ID, and behind two proxies one address may be two clusters.
     fn cluster_name(
         &self,
         key: &ObjectKey,
         name: &str,
-        address: &Address,
+        login: &StoredLogin,
         remote: &ReachedRemote,
     ) -> Result<String, Error> {
         let (stored, planned) = (&self.facts.clusters, &self.joined);
         let has_id = |it: &&RemoteCluster| is_same_cluster(it.recorded_id(), &remote.id);
-        let here = || stored.iter().filter(|it| endpoints_of(&it.spec).at(address).is_some());
+        let is_here = |other: &Server| {
+            Address::of(&other.url) == login.address() && other.proxy_url == login.server.proxy_url
+        };
+        let here = || {
+            stored.iter().filter(|it| {
+                let endpoints = endpoints_of(&it.spec);
+                is_here(&endpoints.direct) || is_here(&endpoints.public)
+            })
+        };
         if let Some(known) = here().find(has_id).or_else(|| here().next()) {
             remote.must_be(Some(known), Purpose::Join)?;
             return Ok(known.name_any());
         }
         let twin = planned.iter().find(|it| it.id == remote.id);
-        if let Some(twin) = twin.filter(|twin| twin.address == *address) {
+        if let Some(twin) = twin.filter(|twin| is_here(&twin.server)) {
             return Ok(twin.name.clone());
         }
         if let Some(other) =
             stored.iter().find(has_id).map(ResourceExt::name_any).or(twin.map(|it| it.name.clone()))
         {
-            let cause = format!("Secret {key} has another address than the cluster {other}, and the same ID");
+            let cause = format!(
+                "Secret {key} has another address or proxy than the cluster {other}, and the same ID"
+            );
             return Err(
                 Error::failed(cause).with_hint(format!("if it is that cluster, {}", by_hand(key, &other)))
             );

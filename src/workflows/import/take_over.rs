@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::{Context, gather::log_in, plan::Takeover, unless_interrupted};
+use super::{Context, gather::log_in, hand_made, plan::Takeover, unless_interrupted};
 use crate::{
     api::{
         Format,
@@ -16,7 +16,9 @@ use crate::{
         address::Overrides,
         join::{self, Mode},
     },
+    rbac::Principal,
     text::some_of,
+    url::ProxyUrl,
     workflows::{
         ClusterHandle, Error,
         create::{self, Create},
@@ -35,6 +37,7 @@ impl Context<'_> {
     ) -> Result<Vec<String>, Error> {
         let cluster = log_in(&takeover.login).await?;
         let remote = ClusterHandle::remote(&cluster, self.hub.progress);
+        let proxy = takeover.login.server.proxy_url.as_deref().map(|url| ProxyUrl::parse(url).ok());
         let request = join::Request {
             name: takeover.cluster.clone(),
             mode: Mode::Add,
@@ -43,18 +46,23 @@ impl Context<'_> {
             auth_cache_ttl: None,
             credential_namespace: self.request.credential_namespace.clone(),
             secret_labels: BTreeMap::new(),
-            address: Overrides::default(),
+            address: Overrides { proxy, ..Overrides::default() },
         };
-        let prepared = Join::prepare(&request, &self.request.operator, self.hub, remote, self.waiter);
-        unless_interrupted(interruption.clone(), prepared).await?.run(interruption.clone()).await?;
-        unless_interrupted(interruption, self.create(secret, takeover, remote)).await
+        let holder = unless_interrupted(interruption.clone(), hand_made::admit(self.hub, &request)).await?;
+        if holder.is_none() {
+            let prepared = Join::prepare(&request, &self.request.operator, self.hub, remote, self.waiter);
+            unless_interrupted(interruption.clone(), prepared).await?.run(interruption.clone()).await?;
+        }
+        unless_interrupted(interruption, self.create(secret, takeover, remote, holder)).await
     }
 
+    /// `holder` is who the hub is on the remote, unless that is its usual account.
     async fn create(
         self,
         secret: &ObjectKey,
         takeover: &Takeover,
         remote: ClusterHandle<'_>,
+        holder: Option<Principal>,
     ) -> Result<Vec<String>, Error> {
         let Takeover { account, legacy_token, .. } = takeover;
         if let Some(scope) = &takeover.new_account {
@@ -78,7 +86,7 @@ impl Context<'_> {
             grace_period: None,
             windows: Vec::new(),
             operator: self.request.operator.clone(),
-            remote_operator: None,
+            remote_operator: holder,
             remote_flags: None,
         };
         let create = Create::prepare(&request, self.session, Some(remote.cluster)).await?;

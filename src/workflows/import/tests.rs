@@ -160,6 +160,23 @@ fn what_the_hub_has_is_used_if_it_is_for_this_cluster_and_is_otherwise_left_alon
 }
 
 #[test]
+fn an_address_names_a_known_cluster_only_behind_the_same_proxy() {
+    for (proxy, id, expected) in [
+        ("http://near:1", "abc", "east east"),
+        ("http://far:1", "other", "prod prod"),
+        ("http://far:1", "abc", "Failed"),
+        ("", "abc", "Failed"),
+    ] {
+        let (mut facts, mut config) = (Facts::of(&[("prod", "https://stored.example", id)]), legacy());
+        config["proxyUrl"] = json!(proxy);
+        facts.set("config", config);
+        facts.clusters.push(cluster("east", Some("abc")));
+        facts.clusters[0].spec.proxy_url = Some("http://near:1".into());
+        assert_eq!(facts.names(), [expected], "{proxy} {id}");
+    }
+}
+
+#[test]
 fn a_secret_that_is_not_imported_says_why_and_its_credential_is_tried_only_if_it_could_be() {
     use Outcome::{Failed, Skipped};
     type Change = fn(&mut Facts);
@@ -173,7 +190,7 @@ fn a_secret_that_is_not_imported_says_why_and_its_credential_is_tried_only_if_it
         (Failed, false, "and remove insecure", |it| {
             it.set("config", json!({"bearerToken": "t", "tlsClientConfig": {"insecure": true}}));
         }),
-        (Failed, false, "through a proxy", |it| {
+        (Failed, false, "has a proxyUrl with a login", |it| {
             it.set("config", json!({"bearerToken": "t", "proxyUrl": "http://u:p@proxy"}));
         }),
         (Failed, false, "is immutable", |it| it.secrets[0].1.is_immutable = true),
@@ -186,7 +203,7 @@ fn a_secret_that_is_not_imported_says_why_and_its_credential_is_tried_only_if_it
         (Failed, true, "cannot join its cluster: with an", |it| {
             _ = it.reached.insert(key("s0"), Ok(Reached::AsTenant))
         }),
-        (Failed, true, "another address than the cluster east", |it| {
+        (Failed, true, "another address or proxy than the cluster east", |it| {
             it.clusters.push(cluster("east", Some("id")))
         }),
         (Failed, true, "`tokenrotor cluster add east --replace`", |it| {

@@ -4,13 +4,10 @@ use std::io::{self, IsTerminal};
 
 use super::{
     address::Address,
-    shared::{CredentialNamespace, commands_to_delete},
+    shared::{Install, commands_to_delete},
 };
 use crate::{
-    api::{
-        Duration,
-        names::{self, ObjectKey},
-    },
+    api::{Duration, names},
     cli::{
         output::{self, Output, Styled, count, some_of},
         progress,
@@ -23,7 +20,6 @@ use crate::{
         join::{Mode, Request},
         parse_hub_name,
     },
-    rbac::Principal,
     workflows::{
         ClusterHandle, Error,
         join::{Join, JoinOutcome, Joined},
@@ -72,11 +68,7 @@ pub struct JoinArgs {
     labels: Vec<(String, String)>,
 
     #[command(flatten)]
-    pub install: CredentialNamespace,
-
-    /// The operator's ServiceAccount as NAMESPACE/NAME, or its user name [default: tokenrotor in its namespace]
-    #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
-    operator: Option<Principal>,
+    pub install: Install,
 
     #[command(flatten)]
     pub wait: WaitArgs,
@@ -132,12 +124,11 @@ pub async fn join(
         hub_name: args.hub,
         allowed_namespaces: args.allowed_namespaces,
         auth_cache_ttl: args.auth_cache_ttl,
-        credential_namespace: args.install.credential_namespace,
+        credential_namespace: args.install.credential_namespace(),
         secret_labels: args.labels.into_iter().collect(),
         address: args.address.read().await?,
     };
-    let usual_operator = ObjectKey::new(&request.credential_namespace, "tokenrotor");
-    let operator = args.operator.unwrap_or(Principal::ServiceAccount(usual_operator));
+    let operator = args.install.operator();
     let join = Join::prepare(&request, &operator, hub, remote, args.wait.waiter()).await?;
     if let Some(part) = export {
         let manifests = join.manifests()?;
@@ -226,6 +217,7 @@ pub(super) async fn interruption() {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::names::ObjectKey;
 
     fn joined(outcome: JoinOutcome) -> Joined {
         Joined {

@@ -45,7 +45,7 @@ pub async fn run(globals: &Globals, Args { name, all, join: args }: Args) -> Res
         ));
     }
     let (hub, progress) = (globals.connect().await?.cluster, progress::for_output(&args.output));
-    let (hub, namespace) = (ClusterHandle::hub(&hub, &*progress), &args.install.credential_namespace);
+    let (hub, namespace) = (ClusterHandle::hub(&hub, &*progress), &args.install.credential_namespace());
     let adoption = Adoption::prepare(name.as_deref(), namespace, hub, args.wait.waiter()).await?;
     let left_out = adoption.left_out();
     if all && !left_out.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{add::interruption, shared::CredentialNamespace};
+use super::{add::interruption, shared::Install};
 use crate::{
     api::{Duration, names::ObjectKey},
     cli::{
@@ -14,7 +14,6 @@ use crate::{
         wait::WaitArgs,
     },
     hub::parse_hub_name,
-    rbac::Principal,
     workflows::{
         Error,
         import::{Entry, Import, Outcome, Replaced, Request},
@@ -50,11 +49,7 @@ pub struct Args {
     hub: Option<String>,
 
     #[command(flatten)]
-    install: CredentialNamespace,
-
-    /// The operator's ServiceAccount as NAMESPACE/NAME, or its user name [default: tokenrotor in its namespace]
-    #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
-    operator: Option<Principal>,
+    install: Install,
 
     #[command(flatten)]
     wait: WaitArgs,
@@ -65,12 +60,11 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let session = Session { progress: progress::for_output(&args.output), ..globals.connect().await? };
-    let usual_operator = ObjectKey::new(&args.install.credential_namespace, "tokenrotor");
     let request = Request {
         selector: args.selector,
         hub_name: args.hub,
-        credential_namespace: args.install.credential_namespace,
-        operator: args.operator.unwrap_or(Principal::ServiceAccount(usual_operator)),
+        credential_namespace: args.install.credential_namespace(),
+        operator: args.install.operator(),
         retire_after: args.retire.then_some(args.retire_after),
     };
     let import = Import::prepare(&request, &session, args.wait.waiter()).await?;
