@@ -4,9 +4,11 @@
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use testbed::{Api, Identity, path};
-
-use crate::fleet::{Fleet, Member, side_by_side};
+use testbed::{
+    Api, Identity,
+    fleet::{Fleet, Member, side_by_side},
+    path,
+};
 
 const SCRIPTED: usize = 20;
 

@@ -9,6 +9,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::Utc;
 use serde_json::{Value, json};
+use testbed::fleet::{Fleet, Member, side_by_side};
 use testbed::{
     ControlPlane,
     hub::{Hub, REMOTE},
@@ -18,7 +19,6 @@ use testbed::{
 use crate::{
     Bench, NO_CHECKS,
     audit::{Audit, Call},
-    fleet::{Fleet, Member, side_by_side},
     percentile,
     report::{Report, Target::AtMost},
     scaled, since,

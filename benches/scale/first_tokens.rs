@@ -1,12 +1,12 @@
 //! A thousand first tokens, and then the same rotations at rest.
 
 use std::{collections::BTreeMap, time::Duration};
+use testbed::fleet::is_true;
 
 use crate::{
     Bench, Cost, GROUP, NO_CHECKS,
     audit::Call,
     baselines, count,
-    fleet::is_true,
     report::Target::{AtLeast, AtMost},
     scaled,
 };

@@ -8,14 +8,9 @@ use std::{
 };
 
 use serde_json::{Value, json};
+use testbed::fleet::{Member, mebibytes};
 
-use crate::{
-    Bench, GROUP, NO_CHECKS,
-    audit::Call,
-    fleet::{Member, mebibytes},
-    report::Target::AtMost,
-    scaled,
-};
+use crate::{Bench, GROUP, NO_CHECKS, audit::Call, report::Target::AtMost, scaled};
 
 /// A quarter of the limit in the manifests.
 const MOST_MEBIBYTES: f64 = 64.0;

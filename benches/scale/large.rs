@@ -2,13 +2,13 @@
 
 use chrono::Utc;
 use serde_json::{Value, json};
+use testbed::fleet::{Member, PER_NAMESPACE, side_by_side};
 
 use crate::{
     Bench, GROUP, NO_CHECKS,
     audit::Call,
     count,
     fairness::{BYSTANDERS, Waits},
-    fleet::{Member, PER_NAMESPACE, side_by_side},
     report::Target::AtMost,
     scaled, since,
 };

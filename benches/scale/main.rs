@@ -2,10 +2,13 @@
 //!
 //! `BENCH=revoke,fairness` runs only those sections, and `BENCH_SCALE=0.1` shrinks every count and wait.
 
+mod aliases;
 mod audit;
 mod baselines;
+mod distant;
 mod fairness;
 mod first_tokens;
+mod fleet;
 mod inputs;
 mod large;
 mod outage;
@@ -20,7 +23,7 @@ use std::{ops::Range, sync::LazyLock};
 
 use chrono::{DateTime, Utc};
 use serde_json::json;
-use testbed::fleet::{self, Fleet, MeasuredOperator, side_by_side};
+use testbed::fleet::{Fleet, MeasuredOperator, side_by_side};
 
 use crate::{
     audit::{Audit, Call},
@@ -35,7 +38,7 @@ const NO_CHECKS: &str = "--check-interval=24h";
 type Section = (&'static str, fn(&mut Bench));
 
 /// Each has a control plane of its own.
-const SECTIONS: [Section; 10] = [
+const SECTIONS: [Section; 11] = [
     ("single", |bench| bench.single()),
     ("first", |bench| bench.first_tokens()),
     ("revoke", |bench| bench.revoke_all()),
@@ -46,6 +49,7 @@ const SECTIONS: [Section; 10] = [
     ("pods", |bench| bench.pods()),
     ("large", |bench| bench.large()),
     ("remotes", |bench| bench.remotes()),
+    ("fleet", |bench| bench.declared_fleet()),
 ];
 /// This one mostly waits, so the others run meanwhile.
 const OUTAGE: &str = "outage";

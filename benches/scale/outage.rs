@@ -6,12 +6,14 @@ use std::{
 };
 
 use serde_json::json;
-use testbed::Proxy;
+use testbed::{
+    Proxy,
+    fleet::{Fleet, MeasuredOperator, Member},
+};
 
 use crate::{
     Bench, GROUP, NO_CHECKS,
     audit::{Audit, Call},
-    fleet::{Fleet, MeasuredOperator, Member},
     report::{Report, Target::AtMost},
     scaled, since,
 };

@@ -1,17 +1,13 @@
 //! What it costs to wait for Pods, and to restart their workloads.
 
 use serde_json::{Value, json};
+use testbed::fleet::{Fleet, MeasuredOperator, Member, side_by_side};
 use testbed::{
     deployment::{Deployment, pod_spec, run_pod, token_in_env},
     eventually,
 };
 
-use crate::{
-    Bench, NO_CHECKS,
-    fleet::{Fleet, MeasuredOperator, Member, side_by_side},
-    report::Target::AtMost,
-    scaled,
-};
+use crate::{Bench, NO_CHECKS, report::Target::AtMost, scaled};
 
 impl Bench<'_> {
     pub fn pods(&mut self) {
@@ -122,7 +118,7 @@ fn rotate_all(fleet: &Fleet, namespace: &str, total: usize) {
 fn await_all(fleet: &Fleet, namespace: &str, holds: impl Fn(&Value) -> bool) {
     eventually("every rotation of the namespace", || {
         let list =
-            fleet.admin().get(&testbed::path(crate::fleet::API, namespace, "tokenrotations", "")).unwrap();
+            fleet.admin().get(&testbed::path(testbed::fleet::API, namespace, "tokenrotations", "")).unwrap();
         list["items"].as_array().unwrap().iter().all(|rotation| holds(&rotation["status"])).then_some(())
     });
 }

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use chrono::Utc;
+use testbed::fleet::is_true;
 
-use crate::{
-    Bench, GROUP, NO_CHECKS, audit::Call, baselines, count, fleet::is_true, report::Target::AtMost, scaled,
-    since,
-};
+use crate::{Bench, GROUP, NO_CHECKS, audit::Call, baselines, count, report::Target::AtMost, scaled, since};
 
 /// Bare deletes, and right after them the command.
 struct Round {

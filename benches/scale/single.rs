@@ -2,11 +2,9 @@
 
 use chrono::Utc;
 use serde_json::json;
+use testbed::fleet::Member;
 
-use crate::{
-    Bench, NO_CHECKS, audit::Call, baselines, fleet::Member, percentile, report::Target::AtMost, scaled,
-    since,
-};
+use crate::{Bench, NO_CHECKS, audit::Call, baselines, percentile, report::Target::AtMost, scaled, since};
 
 impl Bench<'_> {
     pub fn single(&mut self) {

@@ -339,7 +339,7 @@ fn write_signing_key(directory: &Path, key: &KeyPair) {
     fs::write(directory.join("signing.pub"), key.public_key_pem()).unwrap();
 }
 
-fn kubeconfig(url: &str, ca: &str, identity: Identity<'_>) -> String {
+pub fn kubeconfig(url: &str, ca: &str, identity: Identity<'_>) -> String {
     let user = match identity {
         Identity::Anonymous => json!({}),
         Identity::Token(token) => json!({"token": token}),

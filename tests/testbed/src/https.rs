@@ -54,7 +54,8 @@ pub fn serve_https(
     url
 }
 
-pub(crate) fn acceptor(authority: &Authority) -> TlsAcceptor {
+/// For a server on loopback.
+pub fn acceptor(authority: &Authority) -> TlsAcceptor {
     let identity = authority.issue("server");
     let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap()];
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();

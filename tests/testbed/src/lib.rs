@@ -29,8 +29,8 @@ use std::{path::Path, sync::LazyLock};
 
 pub use api::{Api, Reply, path};
 pub use contexts::admin_of_both;
-pub use control_plane::{ApiServer, ControlPlane, Identity};
-pub use https::serve_https;
+pub use control_plane::{ApiServer, ControlPlane, Identity, kubeconfig};
+pub use https::{acceptor, serve_https};
 pub use measure::{Run, measure};
 pub use pki::{Authority, KeyAndCertificate};
 pub use process::{Output, Process, run};
