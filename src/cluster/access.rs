@@ -174,7 +174,7 @@ impl Access {
     /// Those of `needs` that the caller lacks.
     pub async fn missing(&self, cluster: &Cluster, needs: Vec<Need>) -> Result<Vec<Need>, Fault> {
         // More at once would open connections only to close them again.
-        let questions: Vec<_> = needs.iter().map(|(right, _)| self.allows(cluster, right)).collect();
+        let questions = (0..needs.len()).map(|index| self.allows(cluster, &needs[index].0));
         let allowed: Vec<bool> = stream::iter(questions).buffered(MAX_IDLE_CONNECTIONS).try_collect().await?;
         Ok(needs
             .into_iter()

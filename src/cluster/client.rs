@@ -21,6 +21,7 @@ use super::{
     errors::{certificate_error, printable, root_cause},
     kubeconfig,
     reply::{self, Subject},
+    sender::Sender,
     settings::without_credentials,
     throttle::{self, Reach, Throttle},
 };
@@ -37,9 +38,9 @@ type Observer = dyn Fn(&Method, Option<u16>) + Send + Sync;
 
 #[derive(Clone)]
 pub struct Cluster {
-    own: Client,
+    own: Sender,
     /// Has no credentials. A client certificate would beat the bearer token that is being reviewed.
-    anonymous: Client,
+    anonymous: Sender,
     pub(super) config: Arc<Config>,
     /// Present if a kubeconfig led here.
     pub route: Option<Route>,
@@ -61,10 +62,10 @@ pub struct Call<'a> {
 
 impl Cluster {
     /// `config` only describes the server: the clients hold the connections.
-    pub(super) fn new(config: Config, own: Client, anonymous: Client) -> Self {
+    pub(super) fn new(config: Config, own: impl Into<Sender>, anonymous: impl Into<Sender>) -> Self {
         Self {
-            own,
-            anonymous,
+            own: own.into(),
+            anonymous: anonymous.into(),
             config: Arc::new(without_credentials(config)),
             route: None,
             server_clock: Arc::default(),
@@ -78,8 +79,8 @@ impl Cluster {
     }
 
     /// The same server and clock, as someone else.
-    pub(super) fn with_own_client(&self, own: Client) -> Self {
-        Self { own, ..self.clone() }
+    pub(super) fn with_own_client(&self, own: impl Into<Sender>) -> Self {
+        Self { own: own.into(), ..self.clone() }
     }
 
     /// Present if the process talks to the cluster with its Pod's identity.
@@ -94,7 +95,7 @@ impl Cluster {
 
     /// For calls that hold no token and lead to no conclusion about one.
     pub fn kube_client(&self) -> Client {
-        self.own.clone()
+        self.own.client()
     }
 
     pub fn call(&self, method: Method, path: impl Into<String>) -> Call<'_> {
@@ -301,7 +302,7 @@ impl<'a> Call<'a> {
         let request = self.request().map_err(|error| self.unreachable(&*error))?;
         let client = if self.bearer.is_some() { &self.cluster.anonymous } else { &self.cluster.own };
         let sent_at = std::time::Instant::now();
-        let response = client.send(request).await.map_err(|error| self.unreachable(&error))?;
+        let response = client.send(request).await.map_err(|error| self.unreachable(&*error))?;
         self.cluster.server_clock.see(response.headers(), sent_at);
         Ok(response)
     }

@@ -187,7 +187,7 @@ async fn open_context(files: &Kubeconfig, context: &str, prefix: &str) -> Result
 
 fn in_pod() -> Result<Cluster, BoxError> {
     let config = with_our_settings(Config::incluster()?);
-    Ok(Cluster::new(config.clone(), config.clone().try_into()?, anonymous(config)?))
+    Ok(Cluster::new(config.clone(), Client::try_from(config.clone())?, anonymous(config)?))
 }
 
 fn anonymous(config: Config) -> Result<Client, kube::Error> {

@@ -31,6 +31,7 @@ mod reviewer;
 mod roles;
 mod rotations;
 mod secrets;
+mod sender;
 mod server_time;
 mod sets;
 mod settings;

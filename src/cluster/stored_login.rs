@@ -2,7 +2,7 @@
 //! file or proxy of the caller's comes into it.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kube::Config;
+use kube::{Client, Config};
 use tower::BoxError;
 
 use super::{
@@ -38,5 +38,5 @@ async fn connect(StoredLogin { server, credential }: &StoredLogin) -> Result<Clu
         }
     }
     let own = kubeconfig::log_in(config.clone()).await?;
-    Ok(Cluster::new(config.clone(), own, without_credentials(config).try_into()?))
+    Ok(Cluster::new(config.clone(), own, Client::try_from(without_credentials(config))?))
 }

@@ -12,10 +12,10 @@ use tokio::time::timeout;
 use tower::ServiceExt;
 
 pub use credential::HubCredential;
-pub(super) use transport::MAX_IDLE_CONNECTIONS;
+pub(super) use transport::{MAX_IDLE_CONNECTIONS, Transport};
 
-use self::transport::{Address, Transport};
-use super::{Cluster, Issuer, client::DEADLINE};
+use self::transport::Address;
+use super::{Cluster, Issuer, client::DEADLINE, sender::Sender};
 use crate::{api::RemoteClusterSpec, fault::Fault, url::ProxyUrl};
 
 pub struct RemoteServer {
@@ -49,10 +49,10 @@ impl RemoteServer {
         let anonymous = Transport::anonymous(address).map_err(|error| error.to_string())?;
         let in_use = Arc::<Mutex<Option<Login>>>::default();
         let (login, nobody) = (in_use.clone(), anonymous.clone());
-        let own = Transport::client(move || {
+        let own = Sender::Remote(Arc::new(move || {
             lock(&login).as_ref().map_or(&nobody, |login| &login.transport).clone()
-        });
-        let cluster = Cluster::new(kube::Config::new(uri), own, client_of(&anonymous));
+        }));
+        let cluster = Cluster::new(kube::Config::new(uri), own, anonymous.clone());
         Ok(Self { issuer: Issuer::new(cluster), anonymous, proxy, in_use })
     }
 
@@ -77,7 +77,7 @@ impl RemoteServer {
 
     /// The cluster as this login sees it, to try a credential before the reconciles get it.
     pub fn trying(&self, login: &Login) -> Cluster {
-        self.issuer.cluster.with_own_client(client_of(&login.transport))
+        self.issuer.cluster.with_own_client(login.transport.clone())
     }
 
     /// Puts `login` to use, unless someone has replaced `before` meanwhile: that one is newer.
@@ -91,11 +91,6 @@ impl RemoteServer {
     pub fn put_to_use(&self, login: Login) {
         *lock(&self.in_use) = Some(login);
     }
-}
-
-fn client_of(transport: &Transport) -> kube::Client {
-    let transport = transport.clone();
-    Transport::client(move || transport.clone())
 }
 
 fn lock(in_use: &Mutex<Option<Login>>) -> MutexGuard<'_, Option<Login>> {

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderValue, Request, Uri, header};
+use http::{HeaderValue, Request, Response, Uri, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_timeout::TimeoutConnector;
@@ -17,6 +17,7 @@ use hyper_util::{
 use kube::client::Body;
 use rustls::{
     ClientConfig, RootCertStore,
+    client::Resumption,
     crypto::aws_lc_rs,
     pki_types::{CertificateDer, ServerName, pem::PemObject},
     sign::SingleCertAndKey,
@@ -36,8 +37,9 @@ use crate::{
 const MAX_REPLY: usize = 512 * 1024;
 const MAX_HEADERS: usize = 32 * 1024;
 pub(in crate::cluster) const MAX_IDLE_CONNECTIONS: usize = 4;
-/// Short, so that a large fleet at rest has few connections, and none that a firewall has forgotten.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Short, since a connection takes about 35 KiB, and a large fleet's would be most of the operator's memory. It
+/// outlasts the pause between two checks of a failing cluster.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 static PUBLIC_ROOTS: LazyLock<Arc<RootCertStore>> =
     LazyLock::new(|| Arc::new(RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() }));
@@ -94,10 +96,12 @@ impl Address {
         let tls = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(self.roots.clone());
-        let tls = match certificate {
+        let mut tls = match certificate {
             Some(certificate) => tls.with_client_cert_resolver(Arc::new(certificate)),
             None => tls.with_no_client_auth(),
         };
+        // Its cache would take 14 KiB for each cluster, and with TLS 1.3 saves no round trip.
+        tls.resumption = Resumption::disabled();
         let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only();
         if let Some(name) = &self.tls_name {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
@@ -140,19 +144,14 @@ impl Transport {
         })
     }
 
-    /// Each request goes through the transport that `current` gives at that moment.
-    pub fn client(current: impl Fn() -> Self + Send + 'static) -> kube::Client {
-        let send = move |mut request: Request<Body>| {
-            let Self { address, pool, authorization } = current();
-            async move {
-                *request.uri_mut() = format!("{}{}", address.url, request.uri()).parse()?;
-                request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-                request.headers_mut().extend(authorization.map(|value| (header::AUTHORIZATION, value)));
-                let response = pool.request(request).await?;
-                Ok::<_, BoxError>(response.map(|body| Limited::new(body, MAX_REPLY).map_err(explain)))
-            }
-        };
-        kube::Client::new(tower::service_fn(send), "")
+    /// Reads the whole reply. Nothing on a remote cluster is watched.
+    pub async fn send(self, mut request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        *request.uri_mut() = format!("{}{}", self.address.url, request.uri()).parse()?;
+        request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        request.headers_mut().extend(self.authorization.map(|value| (header::AUTHORIZATION, value)));
+        let (head, body) = self.pool.request(request).await?.into_parts();
+        let body = Limited::new(body, MAX_REPLY).collect().await.map_err(explain)?;
+        Ok(Response::from_parts(head, body.to_bytes().into()))
     }
 }
 
