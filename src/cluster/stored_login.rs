@@ -2,7 +2,7 @@
 //! file or proxy of the caller's comes into it.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kube::Config;
+use kube::{Client, Config};
 use tower::BoxError;
 
 use super::{
@@ -28,6 +28,7 @@ async fn connect(StoredLogin { server, credential }: &StoredLogin) -> Result<Clu
         config.root_cert = Some(certificates.ok_or("its CA has no PEM certificate")?);
     }
     config.tls_server_name.clone_from(&server.tls_name);
+    config.proxy_url = server.proxy_url.as_deref().map(str::parse).transpose()?;
     let user = &mut config.auth_info;
     match credential {
         StoredCredential::Token(token) => user.token = Some(str::from_utf8(token.expose())?.into()),
@@ -37,5 +38,5 @@ async fn connect(StoredLogin { server, credential }: &StoredLogin) -> Result<Clu
         }
     }
     let own = kubeconfig::log_in(config.clone()).await?;
-    Ok(Cluster::new(config.clone(), own, without_credentials(config).try_into()?))
+    Ok(Cluster::new(config.clone(), own, Client::try_from(without_credentials(config))?))
 }

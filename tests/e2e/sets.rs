@@ -101,8 +101,8 @@ fn a_set_follows_its_clusters_and_only_a_deletion_revokes() {
     set.change(json!({"clusterSelector": {"matchLabels": {"fleet": "main"}}}));
     hub.proxy.show_only_clusters("labelSelector=none");
     let operator = hub.start_operator(&[]);
-    let status = set.until("both reads by name", |status| items(&status["failures"]).len() == 2);
-    assert_message(&status["failures"][0], "is missing from the operator's list, but exists");
+    let status = set.until("both to be missed", |status| items(&status["failures"]).len() == 2);
+    assert_message(&status["failures"][0], "its RemoteCluster is not listed");
     drop(operator);
     hub.proxy.show_only_clusters(&format!("labelSelector=credentials={}", lab.namespace));
     hub.proxy.set_rule(|call| match call.path().contains("/remoteclusters") {
@@ -140,7 +140,7 @@ fn a_set_follows_its_clusters_and_only_a_deletion_revokes() {
         (&kept["spec"], &kept["metadata"]["labels"]),
         (&foreign["spec"], &foreign["metadata"]["labels"])
     );
-    assert!(kept["metadata"]["ownerReferences"].is_null());
+    eventually("the anchor to go", || lab.secret(&format!("{SET}-set-anchor")).is_none().then_some(()));
 }
 
 #[test]
@@ -233,6 +233,9 @@ fn under_least_privilege_a_set_needs_its_crd_its_grants_and_a_cluster_that_allow
     let stranger = Lab::without_rights(&plane);
     let (set, others) = (hub.tenant.apply_set(SET, asked.clone()), stranger.apply_set(SET, asked.clone()));
     assert_message(&set.reports("Stalled", "MissingPermission"), "tokenrotor rbac -n sets --set app");
+    let checked = hub.cli("status --set app --check");
+    assert_eq!(checked.code, Some(1));
+    assert_says(checked.stdout, "set sets/app: cannot keep Secret");
     let file = hub
         .write_file(&hub.tenant.object(GROUP, "TokenRotationSet", SET, json!({"spec": asked})).to_string());
     let without_a_cluster = |flags: &[&str]| {
@@ -249,7 +252,8 @@ fn under_least_privilege_a_set_needs_its_crd_its_grants_and_a_cluster_that_allow
     let token = hub.token("prod");
     assert!(hub.is_accepted(&token));
     assert_says(preflight().ok(), "it selects 1 cluster: prod");
-    assert_says(hub.cli("status --set app").ok(), "app-prod");
+    assert_says(hub.cli("status --set app --check").ok(), "app-prod");
+    assert_says(hub.cli("status --set ap --check").failed(1), "nothing was checked");
     assert_says(hub.cli("suspend --set ap --yes").failed(1), "there are no rotations of the set ap");
     for stale in [hub.cli("rbac --stale"), hub.cli_on_both("rbac --stale --on-remote")] {
         assert_eq!(stale.ok(), "");

@@ -28,6 +28,7 @@ pub enum Reason {
     InvalidSpec,
     NameTaken,
     MissingPermission,
+    RemoteClusterNotFound,
     /// By the schema or by admission.
     Refused,
     ApiError,
@@ -52,7 +53,7 @@ impl Reason {
         Obstacle { reason: self, message: message.into() }
     }
 
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         format!("{self:?}")
     }
 }
