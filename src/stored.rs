@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
-use crate::{api::names::shorten, time::Time};
+use crate::{json::parse_field, time::Time};
 
 /// The parts that are kept. The rest is skipped while parsing, since a parsed tree of small values takes
 /// a hundred times their size.
@@ -46,8 +46,5 @@ impl Metadata {
 pub fn parse_spec<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     // By way of a value, so that an error names no column.
     let spec: Value = serde_json::from_str(json).map_err(|error| format!("spec: {error}"))?;
-    serde_path_to_error::deserialize(spec).map_err(|error| {
-        let field = format!("spec.{}", error.path());
-        format!("{}: {}", field.trim_end_matches('.'), shorten(&error.inner().to_string(), 320))
-    })
+    parse_field("spec", &spec)
 }

@@ -230,7 +230,7 @@ fn read_set(key: &ObjectKey, spec: &Value) -> Result<SetManifest, String> {
 fn read_source(object: &DeclaredObject) -> Result<ValidSource, String> {
     let spec = read_spec(object, None)?;
     refuse_unknown_fields::<ClusterSourceSpec>("spec", &spec)?;
-    ValidSource::parse(&object.metadata.name, &spec)
+    ValidSource::parse(&object.metadata.name, &spec.to_string())
 }
 
 fn read_cluster(object: &DeclaredObject) -> Result<RemoteCluster, String> {

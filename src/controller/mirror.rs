@@ -1,5 +1,5 @@
-//! A copy of a collection, kept up to date by a watch. An operator without the kind's CRD, or without the rights on
-//! it, goes on without the copy.
+//! Follows a collection other than the rotations. An operator without the kind's CRD, or without the rights on it,
+//! goes on without that collection.
 
 use std::{
     collections::BTreeMap,
@@ -14,22 +14,82 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Context, store::Scope, watches::RETRY};
 use crate::{
-    cluster::{Change, Collection},
+    cluster::{Change, Cluster, Collection},
     fault::Fault,
 };
 
 /// How long it may take to notice that the CRD or the rights have come.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
+pub enum News<T> {
+    Listed(Vec<T>),
+    Changed(Change<T>),
+    /// What came before may be outdated from now on.
+    Failed(Fault),
+}
+
+/// Lists the collection whenever the rotations of `scope` have been listed. They come first, since one may be waiting
+/// for its `revoke`, and their watch is the one that notices a restore of etcd.
+pub async fn follow<T: DeserializeOwned + Send + 'static>(
+    context: &Context,
+    collection: &Collection,
+    scope: &Scope,
+    mut take: impl FnMut(News<T>),
+) -> Infallible {
+    // A server that has just started refuses everyone for a moment, so the first pauses are short.
+    let pauses = ExponentialBuilder::new().with_factor(4.0).with_max_delay(LONGEST_PAUSE).without_max_times();
+    let mut after_refusals = pauses.build();
+    loop {
+        let Some(list) = context.tracker.last_list(scope) else {
+            sleep(RETRY / 10).await;
+            continue;
+        };
+        let is_current = || context.tracker.last_list(scope) == Some(list);
+        let take_and_reset = |news| {
+            after_refusals = pauses.build();
+            take(news);
+        };
+        let Err(fault) = list_and_watch(&context.home.cluster, collection, is_current, take_and_reset).await;
+        tracing::debug!(namespace = scope, error = %fault, "cannot watch {}", collection.resource);
+        let pause = if fault.is_refusal() { after_refusals.next().unwrap_or(LONGEST_PAUSE) } else { RETRY };
+        take(News::Failed(fault));
+        sleep(pause).await;
+    }
+}
+
+async fn list_and_watch<T: DeserializeOwned + Send + 'static>(
+    home: &Cluster,
+    collection: &Collection,
+    is_current: impl Fn() -> bool,
+    mut take: impl FnMut(News<T>),
+) -> Result<Infallible, Fault> {
+    let mut listed = Vec::new();
+    let mut version = home.list_each(collection, |object| listed.push(object)).await?;
+    let mut listed = Some(listed);
+    while is_current() {
+        let opened_at = Instant::now();
+        let mut watch = home.watch::<T>(collection, &version).await?;
+        // A list is used only with a watch, or the copy would never change.
+        listed.take().into_iter().for_each(|listed| take(News::Listed(listed)));
+        while let Some(change) = watch.next().await? {
+            take(News::Changed(change));
+        }
+        version = watch.version;
+        sleep_until(opened_at + RETRY).await;
+    }
+    Err(Fault::unanswered("the rotations were listed again"))
+}
+
 /// The objects by their names, or why they cannot be listed.
 pub type Listed<T> = Result<BTreeMap<String, Arc<T>>, Fault>;
 
+/// A copy of a collection.
 pub struct Mirror<T> {
     listed: Mutex<Option<Listed<T>>>,
     name: fn(&T) -> &str,
 }
 
-impl<T: DeserializeOwned + Send + 'static> Mirror<T> {
+impl<T> Mirror<T> {
     pub fn new(name: fn(&T) -> &str) -> Self {
         Self { listed: Mutex::default(), name }
     }
@@ -39,57 +99,14 @@ impl<T: DeserializeOwned + Send + 'static> Mirror<T> {
         self.listed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// It lists whenever the rotations of `scope` have been listed. They come first, since one may be waiting for
-    /// its `revoke`, and their watch is the one that notices a restore of etcd.
-    pub async fn follow(&self, context: &Context, collection: &Collection, scope: &Scope) -> Infallible {
-        // A server that has just started refuses everyone for a moment, so the first pauses are short.
-        let pauses =
-            ExponentialBuilder::new().with_factor(4.0).with_max_delay(LONGEST_PAUSE).without_max_times();
-        let mut after_refusals = pauses.build();
-        loop {
-            let Some(list) = context.tracker.last_list(scope) else {
-                sleep(RETRY / 10).await;
-                continue;
-            };
-            let is_current = || context.tracker.last_list(scope) == Some(list);
-            let Err(fault) = self.list_and_watch(context, collection, is_current).await else { continue };
-            tracing::debug!(error = %fault, "cannot watch {}", collection.resource);
-            let before = self.listed().replace(Err(fault.clone()));
-            if before.is_some_and(|before| before.is_ok()) {
-                after_refusals = pauses.build();
-            }
-            sleep(if fault.is_refusal() { after_refusals.next().unwrap_or(LONGEST_PAUSE) } else { RETRY })
-                .await;
+    pub fn take(&self, news: News<T>) {
+        let entry = |object: T| ((self.name)(&object).to_owned(), Arc::new(object));
+        match (news, &mut *self.listed()) {
+            (News::Listed(all), listed) => *listed = Some(Ok(all.into_iter().map(entry).collect())),
+            (News::Failed(fault), listed) => *listed = Some(Err(fault)),
+            (News::Changed(Change::Applied(object)), Some(Ok(all))) => all.extend([entry(object)]),
+            (News::Changed(Change::Deleted(object)), Some(Ok(all))) => _ = all.remove((self.name)(&object)),
+            (News::Changed(_), _) => {}
         }
-    }
-
-    async fn list_and_watch(
-        &self,
-        context: &Context,
-        collection: &Collection,
-        is_current: impl Fn() -> bool,
-    ) -> Result<(), Fault> {
-        let (home, mut listed) = (&context.home.cluster, BTreeMap::new());
-        let put = |all: &mut BTreeMap<_, _>, it: T| _ = all.insert((self.name)(&it).to_owned(), Arc::new(it));
-        let mut version = home.list_each(collection, |object| put(&mut listed, object)).await?;
-        let mut listed = Some(listed);
-        while is_current() {
-            let opened_at = Instant::now();
-            let mut watch = home.watch::<T>(collection, &version).await?;
-            // A list is used only with a watch, or the copy would never change.
-            if let Some(listed) = listed.take() {
-                *self.listed() = Some(Ok(listed));
-            }
-            while let Some(change) = watch.next().await? {
-                match (change, &mut *self.listed()) {
-                    (Change::Applied(object), Some(Ok(all))) => put(all, object),
-                    (Change::Deleted(object), Some(Ok(all))) => _ = all.remove((self.name)(&object)),
-                    _ => {}
-                }
-            }
-            version = watch.version;
-            sleep_until(opened_at + RETRY).await;
-        }
-        Ok(())
     }
 }

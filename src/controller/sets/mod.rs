@@ -1,13 +1,12 @@
 //! The TokenRotationSets.
 //!
-//! The [`watch`] keeps a copy of each set. The rotations and the RemoteClusters are those that the operator has
+//! A watch keeps a copy of each set. The rotations and the RemoteClusters are those that the operator has
 //! anyway. Twice a second their versions are compared, and a set for which any has changed gets a [`pass`]: so a
 //! burst of changes costs one plan and one write of the status. Sets use none of the rotations' workers.
 
 mod anchor;
 mod pass;
 mod shared;
-mod watch;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,7 +21,16 @@ use self::{
     pass::{Clusters, Memory, Pass},
     shared::Sets,
 };
-use super::{Context, store::Scope};
+use super::{
+    Context,
+    mirror::{self, News},
+    store::Scope,
+};
+use crate::{
+    api::TokenRotationSet,
+    cluster::{Change, Collection},
+    hub::set::Set,
+};
 
 const TICK: Duration = Duration::from_millis(500);
 
@@ -31,8 +39,19 @@ type Memories = BTreeMap<String, Memory>;
 
 pub async fn run(context: Arc<Context>, scopes: BTreeSet<Scope>) {
     let sets = Sets::new();
-    let watches = join_all(scopes.iter().map(|scope| watch::run(&context, &sets, scope)));
+    let watches = join_all(scopes.iter().map(|scope| watch(&context, &sets, scope)));
     tokio::join!(watches, work(&context, &sets));
+}
+
+async fn watch(context: &Context, sets: &Sets, scope: &Scope) {
+    let take = |news: News<Set>| match news {
+        News::Listed(listed) => sets.replace(scope, listed),
+        News::Changed(Change::Applied(set)) => sets.put(set),
+        News::Changed(Change::Deleted(set)) => _ = sets.known().remove(&set.key),
+        // An outdated set would put its rotations back to an outdated template.
+        News::Failed(_) => sets.replace(scope, Vec::new()),
+    };
+    mirror::follow(context, &Collection::of::<TokenRotationSet>(scope.as_deref()), scope, take).await;
 }
 
 /// Namespaces are served side by side, and the sets of one namespace in turn. So a tenant gains nothing by

@@ -17,7 +17,10 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{MissedTickBehavior, interval};
 
 use self::visit::Visits;
-use super::{Context, mirror::Mirror};
+use super::{
+    Context,
+    mirror::{self, Mirror},
+};
 use crate::{api::ClusterSource, cluster::Collection, hub::source::Source};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -48,7 +51,10 @@ struct Unlisted;
 pub async fn run(context: Arc<Context>) {
     let Some(scope) = context.remotes.keepers_scope() else { return std::future::pending().await };
     let collection = Collection::of::<ClusterSource>(None);
-    tokio::join!(context.sources.0.follow(&context, &collection, &scope), serve_each(&context));
+    tokio::join!(
+        mirror::follow(&context, &collection, &scope, |news| context.sources.0.take(news)),
+        serve_each(&context)
+    );
 }
 
 async fn serve_each(context: &Context) {

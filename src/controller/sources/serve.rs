@@ -21,7 +21,10 @@ use super::{
 };
 use crate::{
     api::{ClusterSourceStatus, Condition, RemoteCluster},
-    controller::{Context, mirror::Mirror},
+    controller::{
+        Context,
+        mirror::{self, Mirror},
+    },
     hub::source::{Member, Obstacle, Reason, Source, ValidSource, status},
     rotation::{self, Rotation},
     workflows::source::SecretName,
@@ -41,7 +44,8 @@ pub async fn run(context: &Context, visits: &Visits<'_>, first: &Source) {
     let follow = async {
         match namespace.zip(context.remotes.keepers_scope()) {
             Some((namespace, scope)) => {
-                secrets.follow(context, &SecretName::collection(namespace), &scope).await
+                mirror::follow(context, &SecretName::collection(namespace), &scope, |news| secrets.take(news))
+                    .await
             }
             None => std::future::pending().await,
         }

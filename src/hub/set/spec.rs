@@ -164,9 +164,7 @@ impl ValidSet {
 }
 
 fn selector(field: &str, selector: LabelSelector) -> Result<Selector, String> {
-    selector.try_into().map_err(|_| {
-        format!("spec.{field}: each operator must be In or NotIn with values, Exists or DoesNotExist")
-    })
+    selector.try_into().map_err(|_| format!("spec.{field}: {}", message::SELECTOR))
 }
 
 /// Selects the rotations of the set with this name.

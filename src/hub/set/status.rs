@@ -1,26 +1,15 @@
 //! A set's status. No text in it depends on the time, so a set at rest is not written.
 
-use chrono::SubsecRound;
-
 use super::{
     member::Member,
     spec::{Set, label_selector},
 };
 use crate::{
-    api::{
-        ClusterFailure, Condition,
-        ConditionStatus::{self, False, True},
-        TokenRotationSetStatus,
-        names::{ORPHANED_LABEL, shorten},
-    },
+    api::{Condition, TokenRotationSetStatus, names::ORPHANED_LABEL},
+    hub::summary::{Failures, Verdict, Verdicts},
     text::count,
     time::Time,
 };
-
-/// These three keep the status under 8 KiB, unless its templates are large.
-const MAX_FAILURES: usize = 10;
-const MAX_FAILURE_MESSAGE: usize = 300;
-const MAX_CONDITION_MESSAGE: usize = 400;
 
 /// The reasons of a set's own. It also repeats those of its rotations. Each is written as its name here.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -58,11 +47,6 @@ impl Reason {
     }
 }
 
-struct Failure {
-    needs_a_person: bool,
-    entry: ClusterFailure,
-}
-
 /// What a plan has found.
 #[derive(Default)]
 pub(super) struct Tally {
@@ -77,12 +61,12 @@ pub(super) struct Tally {
     pub hold: Option<String>,
     /// Some rotation is yet to be made or changed.
     pub has_changes: bool,
-    failures: Vec<Failure>,
+    failures: Failures,
 }
 
 impl Tally {
     pub fn note_obstacle(&mut self, cluster: &str, Obstacle { reason, message }: &Obstacle) {
-        self.note(cluster, *reason != Reason::ApiError, reason.name(), message);
+        self.failures.note(cluster, *reason != Reason::ApiError, reason.name(), message);
     }
 
     /// A rotation that is on its way to a token has not failed.
@@ -90,60 +74,34 @@ impl Tally {
         let is_on_its_way =
             |ready: &&Condition| ["NoToken", "Outdated", "NotDelivered"].contains(&&*ready.reason);
         if let Some(it) = rotation.stalled().or(rotation.unready().filter(|ready| !is_on_its_way(ready))) {
-            self.note(cluster, rotation.stalled().is_some(), it.reason.clone(), &it.message);
+            self.failures.note(cluster, rotation.stalled().is_some(), it.reason.clone(), &it.message);
         }
     }
 
-    fn note(&mut self, cluster: &str, needs_a_person: bool, reason: String, message: &str) {
-        let message = shorten(message, MAX_FAILURE_MESSAGE);
-        let entry = ClusterFailure { cluster: cluster.to_owned(), reason, message };
-        self.failures.push(Failure { needs_a_person, entry });
-    }
-
     /// With the stages and the templates of the set's present status.
-    pub fn into_status(mut self, set: &Set, now: Time) -> TokenRotationSetStatus {
-        self.failures.sort_by(|one, other| {
-            (!one.needs_a_person, &one.entry.cluster).cmp(&(!other.needs_a_person, &other.entry.cluster))
-        });
-        let stalled = self.stalled();
-        let reconciling = self.reconciling(set);
-        let (holds, ready) = self.ready(set);
-        let conditions = [
-            (Condition::READY, holds, Some(ready)),
-            (Condition::RECONCILING, True, reconciling),
-            (Condition::STALLED, True, stalled),
-            (Condition::WARNING, True, self.warning(set)),
-        ];
-        let condition = |(kind, status, verdict): (&str, ConditionStatus, Option<Verdict>)| {
-            let (reason, message) = verdict?;
-            let unchanged = set.status.condition(kind).filter(|before| before.status == status);
-            Some(Condition {
-                kind: kind.to_owned(),
-                status,
-                reason,
-                message: shorten(&message, MAX_CONDITION_MESSAGE),
-                observed_generation: set.generation,
-                last_transition_time: unchanged.map_or(now.trunc_subsecs(0), |it| it.last_transition_time),
-            })
-        };
+    pub fn into_status(self, set: &Set, now: Time) -> TokenRotationSetStatus {
+        let (is_ready, ready) = self.ready(set);
+        let obstacle = self.obstacle.as_ref().map(|it| (it.reason.name(), it.message.clone()));
+        let (reconciling, stalled) = (self.reconciling(set), obstacle.or_else(|| self.failures.stalled()));
+        let verdicts = Verdicts { is_ready, ready, reconciling, stalled, warning: self.warning(set) };
         TokenRotationSetStatus {
             observed_generation: Some(set.generation),
             clusters: self.clusters,
             ready: self.ready,
             orphaned: self.orphaned,
-            conditions: conditions.into_iter().filter_map(condition).collect(),
-            failures: self.failures.into_iter().take(MAX_FAILURES).map(|failure| failure.entry).collect(),
+            conditions: verdicts.into_conditions(&set.status.conditions, set.generation, now),
+            failures: self.failures.into_list(),
             ..set.status.clone()
         }
     }
 
-    fn ready(&self, set: &Set) -> (ConditionStatus, Verdict) {
+    fn ready(&self, set: &Set) -> (bool, Verdict) {
         let summary = format!("{} of {} ready", self.ready, count(self.clusters, "cluster"));
         match &self.obstacle {
-            _ if set.is_deleted => (False, self.deleting()),
-            Some(Obstacle { reason, message }) => (False, (reason.name(), message.clone())),
-            None if self.ready < self.clusters => (False, (Reason::RotationsNotReady.name(), summary)),
-            None => (True, (Reason::RotationsReady.name(), summary)),
+            _ if set.is_deleted => (false, self.deleting()),
+            Some(Obstacle { reason, message }) => (false, (reason.name(), message.clone())),
+            None if self.ready < self.clusters => (false, (Reason::RotationsNotReady.name(), summary)),
+            None => (true, (Reason::RotationsReady.name(), summary)),
         }
     }
 
@@ -165,19 +123,6 @@ impl Tally {
         }
     }
 
-    fn stalled(&self) -> Option<Verdict> {
-        if let Some(Obstacle { reason, message }) = &self.obstacle {
-            return Some((reason.name(), message.clone()));
-        }
-        let mut stalled = self.failures.iter().filter(|failure| failure.needs_a_person);
-        let ClusterFailure { cluster, reason, message } = &stalled.next()?.entry;
-        let others = match stalled.count() {
-            0 => String::new(),
-            more => format!(" and {more} more"),
-        };
-        Some((reason.clone(), format!("cluster {cluster}{others}: {message}")))
-    }
-
     fn warning(&self, set: &Set) -> Option<Verdict> {
         let namespace = &set.key.namespace;
         if set.is_deleted || self.obstacle.is_some() {
@@ -195,9 +140,6 @@ impl Tally {
         }
     }
 }
-
-/// A condition's reason and message.
-type Verdict = (String, String);
 
 pub fn no_clusters(namespace: &str) -> String {
     format!("no RemoteCluster matches the selector and allows the namespace {namespace}")

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{
     ResourceExt,
-    core::{ObjectMeta, Selector, SelectorExt},
+    core::{Selector, SelectorExt},
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::grant::Grant;
 use crate::{
@@ -17,9 +17,9 @@ use crate::{
         rules::{self, message},
     },
     hub::parse_hub_name,
+    stored::{Stored, parse_spec},
 };
 
-/// Its parts are read one by one, so that a source whose spec does not parse can still be reported on.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Stored")]
 pub struct Source {
@@ -33,26 +33,16 @@ pub struct Source {
     pub status: ClusterSourceStatus,
 }
 
-#[derive(Deserialize)]
-struct Stored {
-    metadata: ObjectMeta,
-    #[serde(default)]
-    spec: Value,
-    #[serde(default)]
-    status: Value,
-}
-
 impl From<Stored> for Source {
     fn from(Stored { metadata, spec, status }: Stored) -> Self {
-        let name = metadata.name.unwrap_or_default();
         Self {
-            uid: metadata.uid.unwrap_or_default(),
-            version: metadata.resource_version.unwrap_or_default(),
-            generation: metadata.generation.unwrap_or_default(),
+            spec: ValidSource::parse(&metadata.name, spec.as_deref().map_or("null", RawValue::get)),
+            status: status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default(),
             adopted_at: metadata.annotations.and_then(|mut all| all.remove(ADOPTED_AT)),
-            spec: ValidSource::parse(&name, &spec),
-            status: serde_json::from_value(status).unwrap_or_default(),
-            name,
+            name: metadata.name,
+            uid: metadata.uid,
+            version: metadata.resource_version,
+            generation: metadata.generation,
         }
     }
 }
@@ -75,9 +65,8 @@ pub struct ValidSource {
 
 impl ValidSource {
     /// Repeats the schema's rules, since the spec may come from a file.
-    pub fn parse(name: &str, spec: &Value) -> Result<Self, String> {
-        let ClusterSourceSpec { hub, secrets, labels, copy_labels, grants, forget_after } =
-            crate::json::parse_field("spec", spec)?;
+    pub fn parse(name: &str, json: &str) -> Result<Self, String> {
+        let ClusterSourceSpec { hub, secrets, labels, copy_labels, grants, forget_after } = parse_spec(json)?;
         let hub = parse_hub_name(&hub).map_err(|rule| format!("spec.hub: {rule}"))?;
         require(names::is_namespace(&secrets.namespace), "secrets.namespace", message::NAMESPACE)?;
         require(names::is_name(&format!("a{}", secrets.name_suffix)), "secrets.nameSuffix", message::NAME)?;

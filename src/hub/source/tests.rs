@@ -44,7 +44,7 @@ struct World {
 
 impl World {
     fn joined() -> Self {
-        let source = ValidSource::parse("main", &spec()).unwrap();
+        let source = ValidSource::parse("main", &spec().to_string()).unwrap();
         let mut world =
             Self { source, cluster: None, secret: secret("first", ADDRESS), id: "old", seconds: 0 };
         assert_eq!(world.visit(), ["Identify", "Join", "Grant Initial", "Update"]);
@@ -54,7 +54,7 @@ impl World {
     fn declare(&mut self, field: &str, value: Value) {
         let mut spec = spec();
         spec[field] = value;
-        self.source = ValidSource::parse("main", &spec).unwrap();
+        self.source = ValidSource::parse("main", &spec.to_string()).unwrap();
     }
 
     fn report(&mut self, reason: &str, unreachable_for: Option<&str>) {
@@ -151,7 +151,8 @@ fn labels_and_namespaces_of_others_stay() {
     cluster.spec.namespaces.push("web".to_owned());
     let mut spec = spec();
     (spec["labels"], spec["grants"]) = (json!({"region": "eu"}), json!([]));
-    (world.source, world.secret) = (ValidSource::parse("main", &spec).unwrap(), SourceSecret::Gone);
+    (world.source, world.secret) =
+        (ValidSource::parse("main", &spec.to_string()).unwrap(), SourceSecret::Gone);
     world.visit();
     let cluster = world.cluster.unwrap();
     assert_eq!(Vec::from_iter(cluster.labels().keys()), ["env", "region", "team", "tokenrotor.dev/source"]);
@@ -223,7 +224,7 @@ fn a_persons_ca_and_forget_after_stay_until_the_sources_own_change() {
 
 #[test]
 fn only_a_clusters_own_kubeconfig_is_selected() {
-    let source = ValidSource::parse("main", &spec()).unwrap();
+    let source = ValidSource::parse("main", &spec().to_string()).unwrap();
     let cluster_of = |secret, (key, value): (&str, &str)| {
         source.cluster_of(secret, &[(key.to_owned(), value.to_owned())].into())
     };
@@ -257,7 +258,7 @@ fn a_spec_from_a_file_is_refused_with_its_field() {
     ] {
         let mut spec = spec();
         spec[field] = value;
-        let refusal = ValidSource::parse("main", &spec).unwrap_err();
+        let refusal = ValidSource::parse("main", &spec.to_string()).unwrap_err();
         assert!(refusal.starts_with(message), "{refusal}");
     }
 }
