@@ -25,7 +25,10 @@ const ANYWHERE: [(&str, Format); 9] = [
     (r"\x1f\x8b\x08[\x00-\x1f].{4}[\x00\x02\x04][\x00-\x13\xff]", Format::Compressed(Gzip)),
     (r"\xfd7zXZ\x00\x00", Format::Compressed(Xz)),
     (r"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", Format::Compressed(Bzip2)),
-    (r"\x28\xb5\x2f\xfd", Format::Compressed(Zstd)),
+    (
+        r"\x28\xb5\x2f\xfd[\x00-\x07\x20-\x27\x40-\x47\x60-\x67\x80-\x87\xa0-\xa7\xc0-\xc7\xe0-\xe7]",
+        Format::Compressed(Zstd),
+    ),
     (r"PK\x03\x04[\x00-\x3f][\x00-\x13]..[\x00-\x63]\x00", Format::Zip),
     (r"7z\xbc\xaf\x27\x1c", Format::Unsupported("a 7z archive")),
     (r"Rar!\x1a\x07", Format::Unsupported("a RAR archive")),

@@ -12,13 +12,19 @@ pub struct Input<'a> {
     /// The bytes that are not consumed yet.
     start: usize,
     end: usize,
+    position: u64,
     /// How the source ended. An error is held back until the bytes before it are consumed.
     ending: Option<io::Result<()>>,
 }
 
 impl<'a> Input<'a> {
     pub fn new(source: &'a mut dyn Read) -> Self {
-        Self { source, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0, ending: None }
+        Self { source, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0, position: 0, ending: None }
+    }
+
+    /// How many bytes are consumed.
+    pub fn position(&self) -> u64 {
+        self.position
     }
 
     /// The next bytes: enough to tell their format, or all that are left.
@@ -68,6 +74,7 @@ impl BufRead for Input<'_> {
 
     fn consume(&mut self, amount: usize) {
         self.start += amount;
+        self.position += amount as u64;
     }
 }
 

@@ -36,6 +36,9 @@ pub struct Depth {
 }
 
 impl Depth {
+    /// The file around it may hold the largest window already.
+    pub const EMBEDDED: Self = Self { layers: 0, windows: 1 };
+
     /// The largest window that the next layer may have. The second layer's is still enough for `xz -6`,
     /// the default, and `zstd -19`.
     pub fn window_bytes(self) -> u32 {
@@ -92,11 +95,13 @@ impl Budget {
     fn spend(&self, spent: u64) -> io::Result<()> {
         let Some(left) = self.left.get().checked_sub(spent) else {
             self.is_exceeded.set(true);
-            let Limits { bytes, ratio, .. } = self.limits;
-            return Err(io::Error::other(format!(
-                "the file unpacks to more than {} plus {ratio} times its size, which is the limit",
-                HumanBytes(bytes)
-            )));
+            let bytes = HumanBytes(self.limits.bytes);
+            return Err(io::Error::other(match self.limits.ratio {
+                0 => format!("all such data unpacks to more than {bytes}, which is the limit"),
+                ratio => format!(
+                    "the file unpacks to more than {bytes} plus {ratio} times its size, which is the limit"
+                ),
+            }));
         };
         self.left.set(left);
         Ok(())

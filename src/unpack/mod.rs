@@ -28,6 +28,8 @@ use self::{
     limits::{Budget, Depth},
 };
 pub use self::{
+    files::name,
+    format::find_start,
     limits::Limits,
     not_read::{NotRead, Unread},
 };
@@ -67,6 +69,29 @@ pub fn read_bytes(
     not_read
 }
 
+/// Unpacks what a reader has found inside its texts, such as gzip in base64. All of it shares one limit.
+pub struct Embedded(Budget);
+
+impl Default for Embedded {
+    fn default() -> Self {
+        Self(Budget::new(Limits { ratio: 0, ..Limits::DEFAULT }))
+    }
+}
+
+impl Embedded {
+    /// As [`read_bytes`], with names that begin at the first member's.
+    pub fn read(
+        &self,
+        mut bytes: &[u8],
+        mut visit: impl FnMut(&str, &mut dyn Read) -> ControlFlow<()>,
+    ) -> NotRead {
+        let mut not_read = NotRead::default();
+        let mut unpacker = Unpacker { budget: &self.0, visit: &mut visit, not_read: &mut not_read };
+        _ = unpacker.stream("", &mut bytes, Depth::EMBEDDED);
+        not_read
+    }
+}
+
 /// Takes one file apart.
 struct Unpacker<'a> {
     budget: &'a Budget,
@@ -86,23 +111,36 @@ impl Unpacker<'_> {
     /// Reads each part of a stream. It has several parts if files were joined with `cat`.
     fn stream(&mut self, name: &str, source: &mut dyn Read, depth: Depth) -> Result<(), Stop> {
         let mut input = Input::new(source);
-        self.part(name, &mut input, depth)?;
+        let mut has_text = self.part(name, &mut input, depth)?.is_none();
         for number in 2u64.. {
             if !input.has_more_than_padding().map_err(|error| self.fault(name, None, &error))? {
                 break;
             }
-            self.part(&format!("{name}, part {number}"), &mut input, depth)?;
+            let position = input.position();
+            match self.part(&format!("{name}, part {number}"), &mut input, depth) {
+                Ok(format) => has_text |= format.is_none(),
+                // A program or a core dump may have a signature among its data, and more text behind it.
+                Err(Stop::Fault)
+                    if has_text
+                        && !self.budget.is_exceeded()
+                        && input.peek().is_ok_and(|rest| !rest.is_empty()) =>
+                {
+                    input.consume(usize::from(input.position() == position));
+                }
+                Err(stop) => return Err(stop),
+            }
         }
         Ok(())
     }
 
-    fn part(&mut self, name: &str, input: &mut Input, depth: Depth) -> Result<(), Stop> {
+    /// Returns the part's format.
+    fn part(&mut self, name: &str, input: &mut Input, depth: Depth) -> Result<Option<Format>, Stop> {
         let start = self.budget.spend_on_part().and_then(|()| input.peek());
         let Some(format) = Format::of(start.map_err(|error| self.fault(name, None, &error))?) else {
-            return self.text(name, input);
+            return self.text(name, input).map(|()| None);
         };
         let inner = self.budget.enter(format, depth).map_err(|error| self.fault(name, None, &error))?;
-        match format {
+        let result = match format {
             Format::Compressed(compression) => {
                 let bytes = Decompressed::new(compression, input, depth.window_bytes());
                 let bytes = bytes.map_err(|error| self.fault(name, None, &error))?;
@@ -114,7 +152,8 @@ impl Unpacker<'_> {
                 let cause = format!("it is {kind}, which tokenrotor does not open");
                 Err(self.fault(name, None, &io::Error::other(cause)))
             }
-        }
+        };
+        result.map(|()| Some(format))
     }
 
     fn text(&mut self, name: &str, input: &mut Input) -> Result<(), Stop> {

@@ -170,6 +170,13 @@ fn a_member_that_cannot_be_read_is_named_and_the_others_are_read() {
 }
 
 #[test]
+fn the_text_behind_a_signature_that_stands_in_other_data_by_chance_is_read() {
+    let (texts, faults) = read_file(b"one Rar!\x1a\x07 two", Limits::DEFAULT);
+    assert_eq!(texts, ["f=one ", "f, part 3=ar!\x1a\x07 two"]);
+    assert_eq!(faults, ["cannot read f, part 2: it is a RAR archive, which tokenrotor does not open"]);
+}
+
+#[test]
 fn an_archive_that_nests_or_expands_past_a_limit_is_refused_once() {
     let nested = |layers| (0..layers).fold(b"a".to_vec(), |bytes, _| gzip(bytes));
     assert_eq!(texts(&nested(8)), ["f=a"]);
