@@ -1,4 +1,4 @@
-//! `revoke --found-in`, `usage` and `report` on 1 GB each. docs/performance.md has the method.
+//! `usage` and `report` on 1 GB each. docs/performance.md has the method.
 
 use std::{
     fs::{self, File},
@@ -48,14 +48,6 @@ fn main() {
         println!("| `{name}` | {:.1} | {:.0} | {detail} |", run.seconds, run.mebibytes)
     };
     println!("| Command, on 1 GB | Seconds | Peak memory, MiB (target ≤ 50) | Detail |\n|---|---|---|---|");
-
-    fill(&log, |line| {
-        format!("\x1b[32m{line:>12}\x1b[0m Compiling module {line} of the build, sha256:{line:064x}\r")
-    });
-    writeln!(File::options().append(true).open(&log).unwrap(), "Authorization: Bearer {token}").unwrap();
-    let found = ours(&["revoke", "--found-in", path]);
-    assert_says(&found.output, "1 of 1 token proven dead");
-    print("revoke --found-in", &found, "the token is on the last line".to_owned());
 
     let lines = fill(&log, audit_events(&lab));
     let usage = ours(&["usage", "--credential-id", &id, "--audit-log", path, "-o", "json"]);

@@ -1,6 +1,7 @@
 //! The command line. Each command is in [`commands`]; the modules beside it are what they share.
 
 mod commands;
+mod credential_id;
 mod filenames;
 mod files;
 mod followed;
@@ -92,6 +93,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   tokenrotor revoke --found-in build.log --reason 'printed by job 4711'
+  tokenrotor revoke --credential-id JTI=7f3c0c1e-5b1a-4c55-9d0e-2a6f0b9e4d21
   tokenrotor revoke -n ci deployer
   tokenrotor revoke -A -l team=payments --yes
   tokenrotor revoke -n ci deployer --direct     when the operator is down")]
@@ -181,7 +183,7 @@ Examples:
 
     /// Say whose a token is, whether it works, and what would kill it
     #[command(
-        after_help = "Examples:\n  tokenrotor inspect < found.txt\n  pbpaste | tokenrotor inspect --offline"
+        after_help = "Examples:\n  tokenrotor inspect build.log logs.zip artifacts/\n  pbpaste | tokenrotor inspect --offline"
     )]
     Inspect(inspect::Args),
 

@@ -4,7 +4,7 @@ use super::{
     bound::{self, BoundKind, BoundTo, Presence},
     class::TokenClass,
     found::{FoundToken, Probe},
-    place::{self, Place, Role},
+    place::{self, Role},
 };
 use crate::{
     api::{
@@ -33,7 +33,7 @@ impl FoundToken {
     /// What the token is.
     pub fn description(&self) -> String {
         let cluster = &self.cluster().name;
-        let place = self.place.as_ref().map(|place| self.place_in_words(place));
+        let place = self.place.as_ref().map(|place| place.in_words(&self.home.name));
         let whose = place.clone().unwrap_or_else(|| format!("a token of {cluster}"));
         match &self.class {
             TokenClass::Current | TokenClass::Previous => format!("it is {whose}"),
@@ -63,13 +63,11 @@ impl FoundToken {
         }
     }
 
-    /// What kills a rotation's current or previous token. A rollback that is still open would go before a
-    /// `finalize`, and swap the two.
+    /// What kills a rotation's current or previous token.
     pub fn request(&self) -> RequestKind {
-        let may_roll_back = |place: &Place| place.rotation.awaits(RequestKind::Rollback);
-        match self.class == TokenClass::Previous && !self.place.as_ref().is_some_and(may_roll_back) {
-            true => RequestKind::Finalize,
-            false => RequestKind::Revoke,
+        match (&self.class, &self.place) {
+            (TokenClass::Previous, Some(place)) => place.request_for_previous(),
+            _ => RequestKind::Revoke,
         }
     }
 
@@ -179,22 +177,6 @@ impl FoundToken {
                 "cannot tell: to ask for its audiences, you need the right to create tokenreviews".to_owned(),
             ),
         }
-    }
-
-    fn place_in_words(&self, Place { rotation, revision, role, .. }: &Place) -> String {
-        let role = match role {
-            Role::Current { .. } => ", the current token,",
-            Role::Previous { .. } => ", the previous token,",
-            Role::Retired(_) => "",
-        };
-        let remote =
-            rotation.named_remote().into_iter().map(|remote| format!(", for the cluster {}", remote.cluster));
-        format!(
-            "revision {revision}{role} of rotation {} on {}{}",
-            rotation.key(),
-            self.home.name,
-            remote.collect::<String>()
-        )
     }
 
     fn bound_object(&self) -> String {

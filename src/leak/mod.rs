@@ -8,6 +8,7 @@ mod advice;
 mod bound;
 mod class;
 mod found;
+mod named;
 mod place;
 
 pub use action::{Action, RetireCheck};
@@ -15,4 +16,5 @@ pub use advice::{claimed, claimed_account};
 pub use bound::{BoundKind, BoundTo, Presence, account, account_uid, has_valid_names};
 pub use class::{Facts, TokenClass};
 pub use found::{ClusterRef, FoundToken, Probe, Side};
+pub use named::NamedToken;
 pub use place::{Place, Role, named_by_marker};

@@ -1,7 +1,7 @@
 //! Which of a rotation's tokens a found one claims to be.
 
 use crate::{
-    api::{Cause, RetiredToken, Slot, TokenStatus, names::ObjectKey},
+    api::{Cause, RequestKind, RetiredToken, Slot, TokenStatus, names::ObjectKey},
     hub,
     rotation::Rotation,
     time::Time,
@@ -26,37 +26,55 @@ pub enum Role {
 impl Place {
     /// `created_at` is when the TokenRotation was made.
     pub fn find(rotation: &Rotation, created_at: Option<Time>, token: &Token) -> Option<Self> {
-        let (status, claims) = (&rotation.status, token.claims());
-        let (id, expiry) = (claims.credential_id()?, token.expires_at()?);
-        let is_it =
-            |named: &&TokenStatus| named.credential_id.as_ref() == Some(&id) && named.expires_at == expiry;
-        let current = status
-            .current
-            .iter()
-            .find(is_it)
-            .map(|it| (it.revision, Role::Current { has_marker: it.slot.is_some() }));
-        let previous = status
-            .previous
-            .iter()
-            .find(is_it)
-            .map(|it| (it.revision, Role::Previous { has_marker: it.slot.is_some() }));
-        let retired = status
-            .history
-            .iter()
-            .find(|record| record.credential_id.as_ref() == Some(&id) && record.expires_at == expiry);
-        let (revision, role) =
-            current.or(previous).or(retired.map(|it| (it.revision, Role::Retired(Box::new(it.clone())))))?;
-
+        let claims = token.claims();
         let mut accounts = rotation.spec.iter().map(|spec| &spec.service_account);
+        let place = Self::search(rotation, created_at, &claims.credential_id()?, Some(token.expires_at()?))?;
         if accounts.any(|account| token::username(&account.namespace, &account.name) != claims.sub) {
             return None;
         }
-        Some(Self {
-            rotation: rotation.clone(),
-            revision,
-            role,
-            is_inherited: token.issued_at() < created_at,
-        })
+        Some(Self { is_inherited: token.issued_at() < created_at, ..place })
+    }
+
+    /// For a token that is not at hand.
+    pub fn of_id(rotation: &Rotation, created_at: Option<Time>, id: &str) -> Option<Self> {
+        Self::search(rotation, created_at, id, None)
+    }
+
+    fn search(rotation: &Rotation, created_at: Option<Time>, id: &str, expiry: Option<Time>) -> Option<Self> {
+        let status = &rotation.status;
+        let is_it = |its_id: &Option<String>, expires_at: Time| {
+            its_id.as_deref() == Some(id) && expiry.is_none_or(|expiry| expiry == expires_at)
+        };
+        let in_use = |token: &Option<TokenStatus>, role: fn(bool) -> Role| {
+            let token = token.as_ref().filter(|it| is_it(&it.credential_id, it.expires_at))?;
+            Some((token.revision, token.issued_at, role(token.slot.is_some())))
+        };
+        let retired = || {
+            let record = status.history.iter().find(|it| is_it(&it.credential_id, it.expires_at))?;
+            Some((record.revision, record.issued_at, Role::Retired(Box::new(record.clone()))))
+        };
+        let (revision, issued_at, role) = in_use(&status.current, |has_marker| Role::Current { has_marker })
+            .or_else(|| in_use(&status.previous, |has_marker| Role::Previous { has_marker }))
+            .or_else(retired)?;
+        Some(Self { rotation: rotation.clone(), revision, role, is_inherited: Some(issued_at) < created_at })
+    }
+
+    /// What kills the rotation's previous token. A rollback that is still open would go before a `finalize`, and
+    /// swap the two tokens.
+    pub fn request_for_previous(&self) -> RequestKind {
+        if self.rotation.awaits(RequestKind::Rollback) { RequestKind::Revoke } else { RequestKind::Finalize }
+    }
+
+    /// `home` names the cluster of the rotation.
+    pub fn in_words(&self, home: &str) -> String {
+        let Self { rotation, revision, role, .. } = self;
+        let role = match role {
+            Role::Current { .. } => ", the current token,",
+            Role::Previous { .. } => ", the previous token,",
+            Role::Retired(_) => "",
+        };
+        let remote = self.remote().map(|cluster| format!(", for the cluster {cluster}")).unwrap_or_default();
+        format!("revision {revision}{role} of rotation {} on {home}{remote}", rotation.key())
     }
 
     /// Whether the rotation got the token from this cluster. `remote_id` is absent for the rotation's own cluster.

@@ -148,9 +148,8 @@ fn describe(side: Side, handle: ClusterHandle<'_>, connection: &Connection) -> C
     ClusterRef { side, name: handle.to_string(), url: handle.cluster.url(), flags, remote_flags }
 }
 
-fn place(Listed { rotation, object }: &Listed, token: &Token) -> Option<Place> {
-    let created_at = object["metadata"]["creationTimestamp"].as_str().and_then(|text| text.parse().ok());
-    Place::find(rotation, created_at, token)
+fn place(listed: &Listed, token: &Token) -> Option<Place> {
+    Place::find(&listed.rotation, listed.created_at(), token)
 }
 
 /// The rotations that the tokens may be from, as far as the caller may read them. A marker's name mostly says

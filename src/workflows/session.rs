@@ -12,6 +12,7 @@ use crate::{
     fault::Fault,
     rotation::Rotation,
     text::some_of,
+    time::Time,
 };
 
 pub struct Session {
@@ -125,6 +126,10 @@ pub fn wrong_selector(fault: &Fault) -> Error {
 }
 
 impl Listed {
+    pub fn created_at(&self) -> Option<Time> {
+        self.object["metadata"]["creationTimestamp"].as_str()?.parse().ok()
+    }
+
     fn new(mut object: Value) -> Result<Self, Error> {
         if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata.remove("managedFields");

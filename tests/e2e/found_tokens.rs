@@ -366,3 +366,34 @@ fn a_caller_who_may_not_read_the_remote_cluster_must_say_how_long_it_caches() {
     assert_says(revoke("--auth-cache-ttl 10s").ok(), "Action:  delete its marker");
     assert!(!hub.is_accepted(&token));
 }
+
+#[test]
+fn a_credential_id_kills_its_token_and_no_other() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    let [current, previous] = ["current", "previous"].map(|name| {
+        lab.cli(&format!("create {name} --service-account {NAME}"), "").ok();
+        lab.value(&format!("{name}-token"), "token").unwrap()
+    });
+    lab.cli("rotate previous", "").ok();
+    let successor = lab.value("previous-token", "token").unwrap();
+    let id = |token: &str| text(&claims(token)["jti"]).to_owned();
+    let both = format!("revoke --credential-id JTI={} {}", id(&current), id(&previous).to_uppercase());
+
+    assert_says(lab.cli(&format!("{both} --dry-run"), "").failed(1), "To do:  finalize");
+    assert_says(lab.cli(&both, "").failed(2), "this would kill 2 tokens: pass --yes");
+    assert!(lab.accepts(&current) && lab.accepts(&previous));
+
+    let unmanaged = lab.admin.mint(&lab.namespace, NAME);
+    let output = lab.cli(&format!("{both} --credential-id {} --yes -o json", id(&unmanaged)), "");
+    let found = reports(&output);
+    for (token, action) in [(&current, Some("revoke")), (&previous, Some("finalize")), (&unmanaged, None)] {
+        let report = report_on(&found, token);
+        assert_eq!([&report["action"], &report["dead"]], [&json!(action), &json!(action.is_some())]);
+        assert_eq!(lab.accepts(token), action.is_none());
+    }
+    assert_says(output.failed(1), "It may still work");
+
+    assert_says(lab.cli(&both, "").ok(), "2 of 2 tokens proven dead");
+    assert!(lab.accepts(&successor) && lab.accepts(&lab.value("current-token", "token").unwrap()));
+}

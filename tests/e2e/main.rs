@@ -34,6 +34,7 @@ mod hub_recovery;
 mod interference;
 mod joining;
 mod kubeconfigs;
+mod leaked_files;
 mod logs;
 mod manifests;
 mod pods;

@@ -4,6 +4,7 @@
 mod artifacts;
 mod cascade;
 mod clock;
+mod helm_release;
 mod legacy;
 mod markers;
 mod namespace_deletion;

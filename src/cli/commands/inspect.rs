@@ -1,11 +1,13 @@
 //! `tokenrotor inspect`
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 
 use crate::{
     api::names::ObjectKey,
     cli::{
-        found_in,
+        found_in::{self, Finds, MAX_TOKENS},
         output::{self, Encoding, Output, Styled, relative},
         remote::RemoteAccess,
         session::Globals,
@@ -18,6 +20,14 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Files, archives or directories to search; - is standard input
+    #[arg(value_name = "PATH", default_value = "-")]
+    paths: Vec<PathBuf>,
+
+    /// Exit 0 if there is no token, provided that everything was read
+    #[arg(long)]
+    allow_none: bool,
+
     /// Read the claims alone, and send the token nowhere
     #[arg(long)]
     offline: bool,
@@ -68,13 +78,19 @@ struct BoundTo {
     name: String,
 }
 
-pub async fn run(globals: &Globals, Args { offline, probe, output, access }: Args) -> Result<(), Error> {
-    let tokens = found_in::find_tokens("-".as_ref())?.tokens;
+pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
+    let Args { paths, allow_none, offline, probe, output, access } = args;
+    let finds = Finds::search(&paths, if offline { usize::MAX } else { MAX_TOKENS }, allow_none)?;
+    let tokens = &finds.tokens;
+    if tokens.is_empty() {
+        output::note(found_in::NONE_FOUND);
+        return Ok(());
+    }
     let (inspections, now): (Vec<Inspection>, Time) = if offline {
         (tokens.iter().map(Inspection::offline).collect(), chrono::Utc::now())
     } else {
         let clusters = found_in::connect(globals, &access).await?;
-        let found = clusters.inspect(&tokens, probe).await?;
+        let found = clusters.inspect(tokens, probe).await?;
         (found.iter().map(Inspection::of).collect(), clusters.session.cluster.now())
     };
     // A document for each token, so that the output for one token is the same alone and among others.
@@ -86,7 +102,7 @@ pub async fn run(globals: &Globals, Args { offline, probe, output, access }: Arg
         }
         output.print(inspection, || inspection.render(now))?;
     }
-    Ok(())
+    finds.check_complete()
 }
 
 impl Inspection {

@@ -1,11 +1,12 @@
-//! `tokenrotor revoke`: by request, with `--direct`, or of the tokens `--found-in` a text.
+//! `tokenrotor revoke`: by request, with `--direct`, or of single tokens, `--found-in` a text or by `--credential-id`.
 
-use std::path::{Path, PathBuf};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use crate::{
     api::{self, RequestKind},
     cli::{
-        found_in::{self, Finds},
+        credential_id,
+        found_in::{self, Finds, MAX_TOKENS},
         output::{self, Grade, Output, Styled, count},
         remote::RemoteAccess,
         request::RequestArgs,
@@ -18,22 +19,31 @@ use crate::{
         Error,
         prover::ProofLimits,
         request::{Batch, OPEN_WATCHES, RotationResult},
-        revoke::{TokenResult, direct, found::Plan},
+        revoke::{TokenResult, direct, found, named},
     },
 };
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("own_proof").args(["direct", "found_in"]).multiple(true))]
+#[command(group = clap::ArgGroup::new("single_tokens").args(["found_in", "credential_id"]))]
 pub struct Args {
     #[command(flatten)]
     request: RequestArgs,
 
-    /// Kill the tokens in this text, such as a build log, whichever they are; - is standard input
-    #[arg(long, value_name = "FILE", group = "which", conflicts_with_all = ["name", "selector", "remote", "set", "all", "no_wait"])]
-    found_in: Option<PathBuf>,
+    /// Kill the tokens in these files, archives or directories, whichever they are; - is standard input
+    #[arg(long, value_name = "PATH", num_args = 1.., group = "which", conflicts_with_all = ["name", "selector", "remote", "set", "all", "no_wait"])]
+    found_in: Vec<PathBuf>,
+
+    /// Exit 0 if they hold no token, provided that everything was read
+    #[arg(long, requires = "found_in", conflicts_with_all = ["name", "selector", "remote", "set", "all", "all_namespaces", "credential_id"])]
+    allow_none: bool,
+
+    /// Kill the token with this ID, whichever rotation has it
+    #[arg(long, value_name = "ID", num_args = 1.., group = "which", conflicts_with_all = ["name", "selector", "remote", "set", "all", "no_wait", "direct"])]
+    credential_id: Vec<String>,
 
     /// Only show what would be done about those tokens
-    #[arg(long, requires = "found_in", conflicts_with_all = ["name", "selector", "remote", "set", "all", "all_namespaces"])]
+    #[arg(long, requires = "single_tokens", conflicts_with_all = ["name", "selector", "remote", "set", "all", "all_namespaces"])]
     dry_run: bool,
 
     /// Delete the markers with your own rights, for when the operator is down
@@ -53,10 +63,11 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         output::warn("the reason is not recorded, since --direct makes no request");
     }
     let limits = ProofLimits { cache_ttl: args.auth_cache_ttl, timeout: args.request.timeout };
-    let revoked = match &args.found_in {
-        Some(path) => return revoke_found(globals, path, &args, limits).await,
-        None if args.direct => revoke_directly(globals, &args, limits).await?,
-        None => request(globals, &args).await?,
+    let revoked = match () {
+        () if !args.found_in.is_empty() => return revoke_found(globals, &args, limits).await,
+        () if !args.credential_id.is_empty() => return revoke_named(globals, &args).await,
+        () if args.direct => revoke_directly(globals, &args, limits).await?,
+        () => request(globals, &args).await?,
     };
     results::print_revocations(&args.request.output, &revoked)
 }
@@ -89,23 +100,50 @@ async fn revoke_directly(
     Ok(direct::revoke(&session, remote.as_ref(), &listed, limits, !request.no_wait, fetch).await)
 }
 
-async fn revoke_found(globals: &Globals, path: &Path, args: &Args, limits: ProofLimits) -> Result<(), Error> {
+async fn revoke_found(globals: &Globals, args: &Args, limits: ProofLimits) -> Result<(), Error> {
+    let output = &args.request.output;
     let clusters = found_in::connect(globals, &args.access).await?;
     let requester = args.request.reason.requester(&clusters.session.cluster).await?;
-    let Finds { tokens, are_all } = found_in::find_tokens(path)?;
-    let mut plan = Plan::make(&clusters, &tokens, args.direct).await;
-    if args.dry_run {
-        return print(&args.request.output, &plan.preview(), &[]).and(Error::unless(are_all));
-    }
-    if plan.changes() > 0 {
-        output::prompt(render_tokens(&plan.preview()));
-        if !args.request.subjects.yes {
-            confirm_after_input(&format!("kill {}", count(plan.changes(), "token")))?;
+    let finds = Finds::search(&args.found_in, MAX_TOKENS, args.allow_none)?;
+    let mut plan = found::Plan::make(&clusters, &finds.tokens, args.direct).await;
+    let printed = if args.dry_run {
+        print(output, &plan.preview(), &[])
+    } else {
+        if ask(args, &plan.preview(), plan.changes())? {
             plan = plan.renew().await?;
         }
+        let (tokens, requests) = plan.apply(&requester, limits).await;
+        print(output, &tokens, &requests)
+    };
+    finds.check_complete().and(printed)
+}
+
+async fn revoke_named(globals: &Globals, args: &Args) -> Result<(), Error> {
+    let ids: BTreeSet<String> =
+        args.credential_id.iter().map(|id| credential_id::parse(id)).collect::<Result<_, _>>()?;
+    let session = globals.connect().await?;
+    let requester = args.request.reason.requester(&session.cluster).await?;
+    let mut plan = named::Plan::make(&session, &ids).await?;
+    if args.dry_run {
+        return print(&args.request.output, &plan.preview(), &[]);
     }
-    let (tokens, requests) = plan.apply(&requester, limits).await;
-    print(&args.request.output, &tokens, &requests).and(Error::unless(are_all))
+    if ask(args, &plan.preview(), plan.changes())? {
+        plan = plan.renew().await?;
+    }
+    let (tokens, requests) = plan.apply(&requester, args.request.timeout).await;
+    print(&args.request.output, &tokens, &requests)
+}
+
+/// Shows a plan that kills tokens. Returns whether the user was asked, and fails unless they agreed.
+fn ask(args: &Args, preview: &[TokenResult], changes: usize) -> Result<bool, Error> {
+    if changes == 0 {
+        return Ok(false);
+    }
+    output::prompt(render_tokens(preview));
+    if !args.request.subjects.yes {
+        confirm_after_input(&format!("kill {}", count(changes, "token")))?;
+    }
+    Ok(!args.request.subjects.yes)
 }
 
 /// Fails unless every token is proven dead.
@@ -118,6 +156,9 @@ fn print(output: &Output, tokens: &[TokenResult], requests: &[RotationResult]) -
 }
 
 fn render(tokens: &[TokenResult], requests: &[RotationResult]) -> Styled {
+    if tokens.is_empty() {
+        return Styled::line(found_in::NONE_FOUND);
+    }
     let dead = tokens.iter().filter(|token| token.dead).count();
     let grade = if dead == tokens.len() { Grade::Passed } else { Grade::Failed };
     let total = grade.line(&format!("{dead} of {} proven dead", count(tokens.len(), "token")));
@@ -143,8 +184,9 @@ fn render_token(token: &TokenResult) -> Styled {
     let rows =
         rows.into_iter().filter_map(|(label, value)| Some(vec![format!("{label}:").into(), value?.into()]));
     let warnings: Styled = token.warnings.iter().map(|warning| Grade::Warning.line(warning)).collect();
-    grade.line(&format!("a token of {}: {verdict}", token.service_account))
-        + (Styled::table(rows) + warnings).indented()
+    let whose =
+        token.service_account.as_ref().map_or("an unknown ServiceAccount".to_owned(), ToString::to_string);
+    grade.line(&format!("a token of {whose}: {verdict}")) + (Styled::table(rows) + warnings).indented()
 }
 
 #[cfg(test)]

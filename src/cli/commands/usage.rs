@@ -42,7 +42,7 @@ pub async fn run(
     Args { selection, audit_log, credential_id, output }: Args,
 ) -> Result<(), Error> {
     let asked: Vec<String> =
-        credential_id.iter().map(|id| parse_credential_id(id)).collect::<Result<_, _>>()?;
+        credential_id.iter().map(|id| crate::cli::credential_id::parse(id)).collect::<Result<_, _>>()?;
     let mut rotations = Vec::new();
     if asked.is_empty() || selection.is_given() {
         let session = globals.connect().await?;
@@ -62,16 +62,6 @@ pub async fn run(
     output.print(&report, || render(&report))?;
     report.warnings.iter().for_each(|warning| output::warn(warning));
     Ok(())
-}
-
-fn parse_credential_id(text: &str) -> Result<String, Error> {
-    let id = text.trim().trim_matches(['"', '\'']).to_lowercase();
-    let id = id.strip_prefix("jti=").unwrap_or(&id);
-    let is_uuid = id.len() == 36 && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-    is_uuid.then(|| format!("JTI={id}")).ok_or_else(|| {
-        Error::wrong_call("--credential-id takes JTI= and a UUID")
-            .with_hint("`tokenrotor inspect` prints a token's")
-    })
 }
 
 fn render(report: &UsageReport) -> Styled {

@@ -1,31 +1,31 @@
 //! Kills the tokens that were found in a text: a plan with an action for each, and then the proofs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use futures::{StreamExt, future::join_all, stream};
 use tokio::sync::OnceCell;
 
-use super::token_result::{Ending, TokenResult};
+use super::{
+    requests::{self, Answers, NOT_REACHED},
+    token_result::{Ending, TokenResult},
+};
 use crate::{
-    api::{self, Cause, Requester, names::ObjectKey},
-    evidence::{Control, Credential, is_open, is_proven, marker_uid},
+    api::Requester,
+    evidence::{Control, Credential, marker_uid},
     leak::{self, Action, BoundTo, FoundToken, Presence, Side, TokenClass},
-    rotation::report::describe,
     text::count,
     token::Token,
     workflows::{
         ClusterHandle, Error,
         identify::Clusters,
         prover::{Loss, ProofLimits, Prover},
-        request::{Batch, RotationResult},
+        request::RotationResult,
         retire::{self, Retired},
-        session::{Listed, Session},
     },
 };
 
 /// Each mostly waits, for 12 s.
 const PROOFS_AT_ONCE: usize = 256;
-const NOT_REACHED: &str = "to probe it, pass --remote-context for its cluster";
 
 type Step = (FoundToken, Action);
 
@@ -66,15 +66,11 @@ impl<'a> Plan<'a> {
         self.actions().filter(|action| action.is_a_change()).count()
     }
 
-    /// Looks again after a question. A rotation may have moved on, and `finalize` would then end another token.
+    /// Looks again after a question.
     pub async fn renew(self) -> Result<Self, Error> {
         let tokens: Vec<Token> = self.steps.iter().map(|(found, _)| found.token.clone()).collect();
         let latest = Self::make(self.clusters, &tokens, self.is_direct).await;
-        if !latest.actions().eq(self.actions()) {
-            return Err(Error::failed("things have changed while you were asked, so nothing was done")
-                .with_hint("run this again"));
-        }
-        Ok(latest)
+        requests::check_unchanged(self.actions(), latest.actions()).map(|()| latest)
     }
 
     /// Returns what came of each token, and of each request to revoke or finalize.
@@ -94,22 +90,17 @@ impl<'a> Plan<'a> {
             Action::Prove => (Some(provers.prove_ended(found).await), Vec::new()),
             Action::Request(_) | Action::Inspect | Action::Nothing(_) => (None, Vec::new()),
         });
-        let (endings, answers, inspections) = tokio::join!(
+        let placed: Vec<_> =
+            steps.iter().filter_map(|(it, action)| Some((it.place.as_ref()?, action))).collect();
+        let (endings, answers) = tokio::join!(
             by_hand.buffered(PROOFS_AT_ONCE).collect::<Vec<_>>(),
-            request(session, requester, steps, limits.timeout),
-            inspect(session, requester, steps, limits.timeout)
+            Answers::get(session, requester, &placed, limits.timeout)
         );
 
         let conclude = async |((found, action), (ending, warnings)): (&Step, (Option<Ending>, Vec<_>))| {
-            let answers = match action {
-                Action::Request(_) => &answers[..],
-                Action::Inspect => &inspections,
-                _ => &[],
-            };
-            let answer = answers
-                .iter()
-                .find(|it| found.place.iter().any(|place| it.rotation == *place.rotation.key()));
-            let ending = match (answer.map(|answer| by_the_operator(found, answer)), action) {
+            let answer = answers.to(found.place.as_ref(), action);
+            let id = found.token.claims().credential_id();
+            let ending = match (answer.map(|answer| requests::ending(id.as_deref(), answer)), action) {
                 // The operator keeps no token once it is proven dead, so it cannot probe one that came back.
                 (Some(Err(_)), Action::Inspect) if found.can_be_judged() => {
                     Some(provers.prove_ended(found).await)
@@ -122,7 +113,7 @@ impl<'a> Plan<'a> {
             result
         };
         let results = join_all(steps.iter().zip(endings).map(conclude)).await;
-        (results, answers)
+        (results, answers.requests)
     }
 
     fn actions(&self) -> impl Iterator<Item = &Action> {
@@ -192,70 +183,4 @@ async fn prove(prover: &Prover<'_>, found: &FoundToken, loss: Loss) -> Ending {
     let probe = found.probe.as_ref().ok_or("it could not be probed")?;
     let control = if probe.review.is_control() { Control::Seen } else { Control::None };
     prover.prove(loss, Some(&Credential { control, ..probe.credential.clone() })).await.rejection()
-}
-
-/// One request for each rotation, whose answer covers all its retired tokens.
-async fn inspect(
-    session: &Session,
-    requester: &Requester,
-    steps: &[Step],
-    timeout: api::Duration,
-) -> Vec<RotationResult> {
-    let mut rotations = BTreeMap::new();
-    for place in steps
-        .iter()
-        .filter(|(_, action)| *action == Action::Inspect)
-        .filter_map(|(found, _)| found.place.as_ref())
-    {
-        let (_, revisions) =
-            rotations.entry(place.rotation.key()).or_insert((place.rotation.clone(), BTreeSet::new()));
-        revisions.insert(place.revision);
-    }
-    let keys: Vec<&ObjectKey> = rotations.keys().copied().collect();
-    let batch = Batch::inspect(session, requester, rotations.into_values().collect()).await;
-    batch.wait(timeout, async || read_all(session, &keys).await).await
-}
-
-async fn read_all(session: &Session, keys: &[&ObjectKey]) -> Result<Vec<Listed>, Error> {
-    let mut listed = Vec::new();
-    for key in keys {
-        listed.extend(session.read(key).await?);
-    }
-    Ok(listed)
-}
-
-/// One request for each rotation. A `revoke` ends the previous token too.
-async fn request(
-    session: &Session,
-    requester: &Requester,
-    steps: &[Step],
-    timeout: api::Duration,
-) -> Vec<RotationResult> {
-    let mut requests = BTreeMap::new();
-    for (found, action) in steps {
-        if let (Some(place), &Action::Request(kind)) = (&found.place, action) {
-            let (chosen, _) = requests.entry(place.rotation.key()).or_insert((kind, place.rotation.clone()));
-            *chosen = kind.min(*chosen);
-        }
-    }
-    let keys: Vec<&ObjectKey> = requests.keys().copied().collect();
-    let fetch = async || read_all(session, &keys).await;
-    Batch::make(session, requester, requests.into_values()).await.wait(timeout, fetch).await
-}
-
-/// Only the evidence for this very token counts.
-fn by_the_operator(found: &FoundToken, answer: &RotationResult) -> Ending {
-    let id = found.token.claims().credential_id();
-    let record = answer.proof.iter().find(|record| record.credential_id == id);
-    if let Some(rejected_at) =
-        record.filter(|record| is_proven(record)).and_then(|it| it.evidence.rejected_at)
-    {
-        return Ok(rejected_at);
-    }
-    match record {
-        Some(record) if record.cause == Cause::Revived && !is_open(record) => {
-            Err(format!("a restore of etcd brought it back, and {}: {NOT_REACHED}", describe(record)))
-        }
-        _ => Err(answer.message.clone()),
-    }
 }

@@ -2,7 +2,9 @@
 
 pub mod direct;
 pub mod found;
+pub mod named;
 mod reachable;
+mod requests;
 mod revocation;
 mod slots;
 mod token_result;

@@ -3,9 +3,10 @@
 use chrono::SubsecRound;
 use serde::Serialize;
 
+use super::requests;
 use crate::{
     api::names::ObjectKey,
-    leak::{Action, FoundToken, claimed, claimed_account},
+    leak::{Action, FoundToken, NamedToken, claimed, claimed_account},
     time::Time,
     workflows::request::RotationResult,
 };
@@ -16,10 +17,11 @@ pub type Ending = Result<Time, String>;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenResult {
-    pub service_account: ObjectKey,
+    /// This and the issuer may be absent for a token that is named by its ID.
+    pub service_account: Option<ObjectKey>,
     #[serde(rename = "credentialID")]
     pub credential_id: Option<String>,
-    issuer: String,
+    issuer: Option<String>,
     #[serde(rename = "standing")]
     class: &'static str,
     /// The token's own cluster, if it was reached.
@@ -43,8 +45,7 @@ pub struct TokenResult {
 
 impl TokenResult {
     pub fn planned(found: &FoundToken, action: &Action) -> Self {
-        let mut result =
-            Self { is_planned: true, ..Self::new(found, action, found.known_rejection().map(Ok)) };
+        let mut result = Self::new(found, action, found.known_rejection().map(Ok)).into_planned();
         if let Action::Retire(concerns) = action {
             result.warnings.extend_from_slice(concerns);
         }
@@ -68,6 +69,45 @@ impl TokenResult {
         result
     }
 
+    /// Before the operator has answered.
+    pub fn of_named(token: &NamedToken, action: &Action, home: &str) -> Self {
+        let rotation = token.place.as_ref().map(|place| &place.rotation);
+        Self {
+            service_account: rotation
+                .and_then(|it| it.spec.as_ref().ok())
+                .map(|spec| spec.service_account.clone()),
+            credential_id: Some(token.credential_id.clone()),
+            issuer: None,
+            class: token.class_name(),
+            server: None,
+            rotation: rotation.map(|rotation| rotation.key().clone()),
+            revision: token.place.as_ref().map(|place| place.revision),
+            message: token.description(home),
+            action: action.label(),
+            command: None,
+            dead: false,
+            rejected_at: None,
+            warnings: match action {
+                Action::Nothing(cause) => Vec::from_iter(cause.clone()),
+                _ => Vec::new(),
+            },
+            request: None,
+            is_planned: false,
+        }
+    }
+
+    pub fn into_planned(self) -> Self {
+        Self { is_planned: true, ..self }
+    }
+
+    pub fn answered(mut self, action: &Action, answer: &RotationResult) -> Self {
+        match requests::ending(self.credential_id.as_deref(), answer) {
+            Ok(time) => (self.dead, self.rejected_at) = (true, Some(time.trunc_subsecs(0))),
+            Err(obstacle) => self.warnings.push(format!("there is no proof: {obstacle}")),
+        }
+        Self { request: (*action != Action::Inspect).then(|| answer.clone()), ..self }
+    }
+
     fn new(found: &FoundToken, action: &Action, ending: Option<Ending>) -> Self {
         let (claims, rejected_at) = (found.token.claims(), ending.clone().and_then(Result::ok));
         let warning = match (action, ending) {
@@ -79,9 +119,9 @@ impl TokenResult {
             _ => None,
         };
         Self {
-            service_account: claimed_account(&found.token),
+            service_account: Some(claimed_account(&found.token)),
             credential_id: claims.credential_id().as_deref().map(claimed),
-            issuer: claimed(&claims.iss),
+            issuer: Some(claimed(&claims.iss)),
             class: found.class.name(),
             server: found.issuer.as_ref().map(|issuer| issuer.url.clone()),
             rotation: found.place.as_ref().map(|place| place.rotation.key().clone()),

@@ -31,7 +31,7 @@ pub use api::{Api, Reply, path};
 pub use contexts::admin_of_both;
 pub use control_plane::{ApiServer, ControlPlane, Identity, kubeconfig};
 pub use https::{acceptor, serve_https};
-pub use measure::{Run, measure};
+pub use measure::{Run, measure, measure_failure};
 pub use pki::{Authority, KeyAndCertificate};
 pub use process::{Output, Process, run};
 pub use proxy::{Action, Call, Proxy};

@@ -18,6 +18,15 @@ pub struct Run {
 
 /// The command must succeed. Its output goes to `file` meanwhile.
 pub fn measure(command: &mut Command, file: &Path) -> Run {
+    measure_until_exit(command, file, 0)
+}
+
+/// As [`measure`], for a command that must exit with 1.
+pub fn measure_failure(command: &mut Command, file: &Path) -> Run {
+    measure_until_exit(command, file, 1)
+}
+
+fn measure_until_exit(command: &mut Command, file: &Path, code: i32) -> Run {
     let (started_at, mut peak) = (Instant::now(), 0.0);
     let mut process = Process::start(command, file);
     while process.exit_status().is_none() {
@@ -26,9 +35,10 @@ pub fn measure(command: &mut Command, file: &Path) -> Run {
         sleep(Duration::from_millis(2));
     }
     let (seconds, output) = (started_at.elapsed().as_secs_f64(), process.log());
-    assert!(
-        process.wait().success(),
-        "{command:?} has failed: {}",
+    assert_eq!(
+        process.wait().code(),
+        Some(code),
+        "{command:?} has ended otherwise: {}",
         output.lines().last().unwrap_or_default()
     );
     std::fs::remove_file(file).unwrap();
