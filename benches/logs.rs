@@ -15,6 +15,7 @@ const BYTES: usize = 1_000_000_000;
 /// For 33 rotations that each get a token every 8 hours, this is a quarter.
 const TOKENS: usize = 9000;
 const ROTATIONS: usize = 33;
+const DAILY_ROTATIONS: usize = 10_000;
 
 /// What `usage` computes, in one pass and without its count of each request's stages.
 const JQ_FILTER: &str = r#"
@@ -66,11 +67,59 @@ fn main() {
         format!("{:.1} times as fast as jq's {:.0} s (target ≥ 5)", jq.seconds / usage.seconds, jq.seconds);
     print("usage", &usage, format!("{speed}; {requests} of {lines} events are the token's"));
 
+    let mut event = audit_events(&lab);
+    let lines = fill(&log, |line| {
+        let start = if line == 0 { r#"{"events": ["# } else { "," };
+        format!("{start}{:#}", json!({"logStreamName": "kube-apiserver-audit", "message": event(line)}))
+    });
+    writeln!(File::options().append(true).open(&log).unwrap(), "]}}").unwrap();
+    let usage = ours(&["usage", "--credential-id", &id, "--audit-log", path, "-o", "json"]);
+    assert_eq!(usage.output.parse::<Value>().unwrap()["tokens"][0]["requests"], lines.div_ceil(10));
+    print("usage", &usage, format!("one indented document, with {lines} events in strings"));
+
     let lines = fill(&log, operator_lines(&operator));
     let report = ours(&["report", "--log", path, "-o", "json"]);
     assert_eq!(report.output.parse::<Value>().unwrap()["summary"]["provenDead"], TOKENS);
     print("report", &report, format!("{TOKENS} tokens among {lines} lines"));
+
+    println!("\n| Command | Seconds | Peak memory, MiB | Detail |\n|---|---|---|---|");
+    for (days, target, formats) in [(20, 128, &["", "csv", "json", "yaml"][..]), (92, 512, &["csv"])] {
+        write_daily_tokens(&log, &operator, days);
+        for format in formats {
+            let flags = if format.is_empty() { &[][..] } else { &["-o", format] };
+            let report = ours(&[&["report", "--log", path], flags].concat());
+            let tokens = days * DAILY_ROTATIONS;
+            assert_eq!(report.output.matches("Revoked").count(), tokens);
+            let name = [&["report"], flags].concat().join(" ");
+            print(
+                &name,
+                &report,
+                format!("{tokens} tokens of {DAILY_ROTATIONS} rotations (target ≤ {target} MiB)"),
+            );
+        }
+    }
     fs::remove_file(log).unwrap();
+}
+
+/// The operator's real records of an issue and a retirement, for each rotation and day.
+fn write_daily_tokens(path: &Path, operator: &Operator, days: usize) {
+    let (mut file, mut pair) = (BufWriter::new(File::create(path).unwrap()), issue_and_retirement(operator));
+    for token in 0..days * DAILY_ROTATIONS {
+        let (day, name) = (token / DAILY_ROTATIONS, format!("rotation-{}", token % DAILY_ROTATIONS));
+        for record in &mut pair {
+            (record["rotation"], record["service_account"]) = (json!(name), json!(name));
+            record["credential_id"] = json!(format!("JTI={token:036}"));
+            record["issued_at"] = json!(DateTime::UNIX_EPOCH + TimeDelta::days(day as i64));
+            record["revision"] = json!(day + 1);
+            writeln!(file, "{record}").unwrap();
+        }
+    }
+    file.flush().unwrap();
+}
+
+fn issue_and_retirement(operator: &Operator) -> [Value; 2] {
+    let records = operator.audit_records();
+    ["issued", "retired"].map(|event| records.iter().find(|record| record["event"] == event).unwrap().clone())
 }
 
 /// Returns the number of lines.
@@ -108,9 +157,7 @@ fn audit_events(lab: &Lab) -> impl FnMut(usize) -> String {
 
 /// The operator's real lines in turn. Every hundredth is an issue or a retirement, until all tokens have both.
 fn operator_lines(operator: &Operator) -> impl FnMut(usize) -> String {
-    let records = operator.audit_records();
-    let pair = ["issued", "retired"]
-        .map(|event| records.iter().find(|record| record["event"] == event).unwrap().clone());
+    let pair = issue_and_retirement(operator);
     let others: Vec<String> = operator
         .0
         .log()

@@ -6,7 +6,7 @@ mod files;
 mod followed;
 mod found_in;
 mod help;
-mod lines;
+mod logs;
 mod output;
 mod pasted;
 mod progress;

@@ -62,8 +62,19 @@ fn usage_finds_the_consumer_that_still_has_the_previous_token() {
     let words = format!("usage --credential-id {} --audit-log -", text(&status["previous"]["credentialID"]));
     let output = lab.cli_as("/nonexistent".as_ref(), &words, archive.finish().unwrap());
     assert_says(&output.stderr, "of standard input is cut or unreadable");
-    assert_says(&output.stderr, "the log has no read by any ServiceAccount");
+    assert_says(&output.stderr, "the log has no get or list by any ServiceAccount");
     assert_says(output.ok(), "1 time between ");
+
+    // What is not read is never reported as absent.
+    let (cut, notes) = (lab.plane.file(&unique("cut.json")), lab.plane.file(&unique("notes.txt")));
+    let export = format!("{:#}", json!({"events": lab.plane.server.calls_by(&lab.username())}));
+    fs::write(&cut, export.trim_end_matches(['}', ']', '\n', ' '])).unwrap();
+    let said = usage(&format!("deployer --audit-log {}", cut.display()));
+    assert_says(&said, "revision 2 (Current): cannot tell\n  ! a part of the log was not read");
+    assert_says(&said, "2 times between ");
+    fs::write(&notes, "not a log\n").unwrap();
+    let refused = lab.cli(&format!("usage deployer --audit-log {} {}", log.display(), notes.display()), "");
+    assert_says(refused.failed(1), &format!("{} has no audit event", notes.display()));
 }
 
 #[test]
@@ -94,6 +105,7 @@ fn report_has_every_token_of_a_deleted_rotation_from_the_files_of_two_replicas()
     let prefixed =
         |line| format!("[pod/tokenrotor-1/operator] 2026-10-01T09:00:00.1Z {line}\nI1001 not ours\n");
     let late: String = second.0.log().lines().map(prefixed).collect();
+    let early = json!(Vec::from_iter(early.lines().map(|line| json!({"message": line})))).to_string();
     let [early, late] = [early, late].map(|log| {
         let file = lab.plane.file(&unique("replica.log"));
         fs::write(&file, log).unwrap();

@@ -28,16 +28,19 @@ fn a_revoked_token_is_revoked_again_by_the_restarted_leader_and_by_a_standby() {
     let labs = [(); 2].map(|()| Lab::without_rights(&plane));
     let states = [(); 3].map(|()| tempfile::tempdir().unwrap());
     labs.iter().for_each(Lab::grant_everything);
+    let mut log = String::new();
     let tokens = labs.each_ref().map(|lab| {
-        let _operator = lab.start_operator();
+        let operator = lab.start_operator();
         lab.apply(json!({})).ready_at(1);
+        eventually("its record", || operator.audit_records().pop());
+        log += &operator.0.log();
         lab.token()
     });
     plane.snapshot();
 
     let mut leaders = [0, 1].map(|index| start_replica(&labs[index], states[index].path()));
     leaders.iter().for_each(|leader| eventually("the election", || has_said(leader, "leading")));
-    let _standby = start_replica(&labs[1], states[2].path());
+    let standby = start_replica(&labs[1], states[2].path());
     for lab in &labs {
         lab.cli("revoke deployer", "").ok();
     }
@@ -51,13 +54,20 @@ fn a_revoked_token_is_revoked_again_by_the_restarted_leader_and_by_a_standby() {
         assert_eq!(leader.0.wait().code(), Some(1), "it exits for want of its Lease");
     }
     plane.restore();
-    let _restarted = start_replica(&labs[0], states[0].path());
+    let restarted = start_replica(&labs[0], states[0].path());
     for (lab, token) in labs.iter().zip(&tokens) {
         let status = lab.rotation(NAME).outcome(1, "Revoked");
         assert_eq!(retired(&lab.rotation(NAME).status(), 1)["cause"], "Revived", "{status}");
         lab.rotation(NAME).ready_at(3);
         assert!(!lab.accepts(token) && lab.accepts(&lab.token()));
     }
+
+    for operator in [&restarted, &standby] {
+        eventually("its record", || operator.audit_records().into_iter().find(|it| it["cause"] == "Revived"));
+    }
+    log.extend(leaders.iter().chain([&restarted, &standby]).map(|operator| operator.0.log()));
+    let report: serde_json::Value = labs[0].cli("report --log - -o json", log).ok().parse().unwrap();
+    assert_eq!((&report["summary"]["inUse"], &report["gaps"]), (&json!(1), &json!([])), "{report}");
 }
 
 #[test]

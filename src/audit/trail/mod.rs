@@ -1,11 +1,15 @@
 //! The life of each token, put together from the operator's records. A record may come twice, or never.
 
+mod gaps;
 pub mod period;
 pub mod report;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use serde::Serialize;
 
@@ -18,35 +22,49 @@ use crate::{
     time::Time,
 };
 
+/// A quarter can have a million tokens, so they share their names. An `Rc<str>` would take twice the room in each.
+type Word = Rc<String>;
+
 #[derive(Default)]
 pub struct Trail {
-    rotations: BTreeMap<RotationId, BTreeMap<TokenId, Life>>,
+    tokens: BTreeMap<TokenId, Box<Life>>,
     /// By kind and id.
     requests: BTreeMap<(ObjectKey, String, String), Request>,
+    /// The further revisions of tokens that have several: a restored ledger may give a token a new one.
+    other_revisions: BTreeMap<RotationId, BTreeSet<u32>>,
+    words: BTreeSet<Word>,
     pub span: Span,
 }
 
-#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 struct RotationId {
-    key: ObjectKey,
-    cluster: Option<String>,
+    namespace: Word,
+    name: Word,
+    cluster: Option<Word>,
 }
 
-/// A rotation that is deleted and made again counts from 1, so a revision alone names no token.
 #[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
 struct TokenId {
+    rotation: RotationId,
     issued_at: Time,
-    revision: u32,
-    credential_id: Option<String>,
+    name: Name,
+}
+
+/// A revision is used again after a restore or a deletion, so it names only a token that has no credential ID.
+#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+enum Name {
+    CredentialId(Box<str>),
+    Revision(u32),
 }
 
 #[derive(Debug, Default)]
 struct Life {
-    service_account: Option<String>,
-    service_account_namespace: Option<String>,
+    revision: u32,
+    service_account: Option<Word>,
+    service_account_namespace: Option<Word>,
     expires_at: Time,
     /// Absent if the record of its issue is.
-    check: Option<String>,
+    check: Option<Word>,
     rolled_back_at: Option<Time>,
     end: Option<End>,
     was_still_accepted: bool,
@@ -89,7 +107,10 @@ impl Trail {
         let key = ObjectKey::new(namespace, rotation);
         self.span.extend(timestamp);
         match event {
-            RecordEvent::Issued { token, check } => self.life(key, cluster, token).check = Some(check),
+            RecordEvent::Issued { token, check } => {
+                let check = self.word(check);
+                self.life(key, cluster, token).check = Some(check);
+            }
             RecordEvent::RolledBack(token) => {
                 let life = self.life(key, cluster, token);
                 life.rolled_back_at = life.rolled_back_at.max(Some(timestamp));
@@ -123,12 +144,33 @@ impl Trail {
             issued_at,
             expires_at,
         } = token;
-        let tokens = self.rotations.entry(RotationId { key, cluster }).or_default();
-        let life = tokens.entry(TokenId { issued_at, revision, credential_id }).or_default();
+        let rotation = RotationId {
+            namespace: self.word(key.namespace),
+            name: self.word(key.name),
+            cluster: cluster.map(|name| self.word(name)),
+        };
+        let [service_account, service_account_namespace] =
+            [service_account, service_account_namespace].map(|name| name.map(|name| self.word(name)));
+        let name = credential_id.map_or(Name::Revision(revision), |id| Name::CredentialId(id.into()));
+        let id = TokenId { rotation: rotation.clone(), issued_at, name };
+        let life = self.tokens.entry(id).or_insert_with(|| Box::new(Life { revision, ..Life::default() }));
+        if life.revision != revision {
+            // A new revision is a higher one.
+            self.other_revisions.entry(rotation).or_default().insert(revision.max(life.revision));
+            life.revision = revision.min(life.revision);
+        }
         life.service_account = life.service_account.take().or(service_account);
         life.service_account_namespace = life.service_account_namespace.take().or(service_account_namespace);
         life.expires_at = expires_at;
         life
+    }
+
+    fn word(&mut self, text: String) -> Word {
+        self.words.get(&text).cloned().unwrap_or_else(|| {
+            let word = Rc::new(text);
+            self.words.insert(Rc::clone(&word));
+            word
+        })
     }
 }
 

@@ -1,20 +1,25 @@
-//! What a trail shows for a period, and what it lacks.
+//! What a trail shows for a period.
+
+use std::iter;
 
 use chrono::SubsecRound;
 use serde::Serialize;
 
-use super::{End, Life, Request, RotationId, TokenId, Trail};
+use super::{
+    End, Life, Name, Request, TokenId, Trail,
+    gaps::{Gap, Sequence},
+};
 use crate::{
     api::{Cause, Outcome, Requester},
     audit::Span,
     time::{Time, stamp},
 };
 
+/// Its lists are worked out as they are read, one rotation at a time, so that none is in memory as a whole.
+#[derive(Clone, Copy)]
 pub struct PeriodRecord<'a> {
-    /// Those that were alive at some time in the period.
-    pub tokens: Vec<TokenLife<'a>>,
-    pub gaps: Vec<Gap<'a>>,
-    pub requests: Vec<&'a Request>,
+    pub(super) trail: &'a Trail,
+    pub(super) period: Span,
 }
 
 #[derive(Debug, Serialize)]
@@ -53,52 +58,50 @@ pub enum Fate<'a> {
     Retired(&'a Outcome),
 }
 
-/// Records that the revisions show to be missing.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Gap<'a> {
-    pub namespace: &'a str,
-    pub rotation: &'a str,
-    pub first_revision: u32,
-    pub last_revision: u32,
-    pub missing: Missing,
-    /// When to look for them in other logs.
-    pub after: Option<Time>,
-    pub before: Option<Time>,
-}
-
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
-pub enum Missing {
-    Tokens,
-    Issue,
-    Retirement,
-}
-
 impl Trail {
     /// An open end of the period has no time.
     pub fn in_period(&self, period: Span) -> PeriodRecord<'_> {
-        let (mut tokens, mut gaps) = (Vec::new(), Vec::new());
-        for (rotation, lives) in &self.rotations {
-            let lives: Vec<_> = lives.iter().collect();
-            for (index, &(id, life)) in lives.iter().enumerate() {
-                let fate = life.fate(id, &lives[index + 1..], self.span.to);
-                let mut token = TokenLife::new(rotation, id, life, fate);
-                let earlier = index.checked_sub(1).map(|earlier| lives[earlier].0);
-                for gap in token.gaps(earlier).filter(|gap| period.overlaps(gap.after, gap.before)) {
-                    token.exceptions.push(gap.to_string());
-                    gaps.push(gap);
-                }
-                let dead_at = token.rejected_at.filter(|_| token.is_proven()).unwrap_or(token.expires_at);
-                if period.overlaps(Some(token.issued_at), Some(dead_at)) {
-                    tokens.push(token);
-                }
-            }
-        }
+        PeriodRecord { trail: self, period }
+    }
+
+    fn sequences(&self) -> impl Iterator<Item = Sequence<'_>> {
+        let mut tokens = self.tokens.iter().map(|(id, life)| (id, &**life)).peekable();
+        iter::from_fn(move || {
+            let rotation = &tokens.peek()?.0.rotation;
+            let own = iter::from_fn(|| tokens.next_if(|(id, _)| id.rotation == *rotation));
+            Some(Sequence::new(own.collect(), self.other_revisions.get(rotation), self.span.to))
+        })
+    }
+}
+
+impl<'a> PeriodRecord<'a> {
+    /// Those that were alive at some time in the period, by rotation.
+    pub fn tokens(self) -> impl Iterator<Item = TokenLife<'a>> {
+        self.all_tokens().map(|(token, _)| token).filter(move |token| {
+            let dead_at = token.rejected_at.filter(|_| token.is_proven()).unwrap_or(token.expires_at);
+            self.period.overlaps(Some(token.issued_at), Some(dead_at))
+        })
+    }
+
+    pub fn gaps(self) -> impl Iterator<Item = Gap<'a>> {
+        self.all_tokens().flat_map(|(_, gaps)| gaps)
+    }
+
+    pub fn requests(self) -> Vec<&'a Request> {
         let is_in_period =
-            |request: &&Request| period.overlaps(Some(request.answered_at), Some(request.answered_at));
-        let mut requests: Vec<_> = self.requests.values().filter(is_in_period).collect();
+            |request: &&Request| self.period.overlaps(Some(request.answered_at), Some(request.answered_at));
+        let mut requests: Vec<_> = self.trail.requests.values().filter(is_in_period).collect();
         requests.sort_by_key(|request| request.answered_at);
-        PeriodRecord { tokens, gaps, requests }
+        requests
+    }
+
+    /// Each with its gaps in the period.
+    fn all_tokens(self) -> impl Iterator<Item = (TokenLife<'a>, Vec<Gap<'a>>)> {
+        self.trail.sequences().flat_map(Sequence::tokens).map(move |(mut token, mut gaps)| {
+            gaps.retain(|gap| self.period.overlaps(gap.after, gap.before));
+            token.exceptions.extend(gaps.iter().map(Gap::to_string));
+            (token, gaps)
+        })
     }
 }
 
@@ -112,23 +115,6 @@ impl Span {
 }
 
 impl Life {
-    /// There are two slots, so a token is gone once a second one has come after it.
-    fn fate(&self, id: &TokenId, later: &[(&TokenId, &Self)], log_ends_at: Option<Time>) -> Fate<'_> {
-        let is_replaced = |(next, _): &(&TokenId, _)| {
-            self.rolled_back_at.is_none_or(|at| next.issued_at.timestamp() >= at.timestamp())
-        };
-        let is_gone = || {
-            later.iter().filter(|next| is_replaced(next)).nth(1).is_some()
-                || later.first().is_some_and(|(next, _)| next.revision <= id.revision)
-                || Some(self.expires_at) < log_ends_at
-        };
-        match &self.end {
-            Some(end) => Fate::Retired(&end.retirement.outcome),
-            None if is_gone() => Fate::Unknown,
-            None => Fate::InUse,
-        }
-    }
-
     fn exceptions(&self) -> Vec<String> {
         let unproven = self.end.as_ref().and_then(|End { retirement, .. }| match &retirement.outcome {
             Outcome::Revoked if retirement.rejected_at.is_some() => None,
@@ -156,20 +142,25 @@ impl Life {
 }
 
 impl<'a> TokenLife<'a> {
-    fn new(rotation: &'a RotationId, id: &'a TokenId, life: &'a Life, outcome: Fate<'a>) -> Self {
+    pub(super) fn new(id: &'a TokenId, life: &'a Life, outcome: Fate<'a>) -> Self {
+        let rotation = &id.rotation;
         let retirement = life.end.as_ref().map(|end| &end.retirement);
         Self {
-            namespace: &rotation.key.namespace,
-            rotation: &rotation.key.name,
-            cluster: rotation.cluster.as_deref(),
-            service_account: life.service_account.as_deref(),
+            namespace: &rotation.namespace,
+            rotation: &rotation.name,
+            cluster: rotation.cluster.as_deref().map(String::as_str),
+            service_account: life.service_account.as_deref().map(String::as_str),
             service_account_namespace: (life.service_account_namespace.as_deref())
-                .or(rotation.cluster.is_none().then_some(&rotation.key.namespace)),
-            revision: id.revision,
-            credential_id: id.credential_id.as_deref(),
+                .or(rotation.cluster.is_none().then_some(&*rotation.namespace))
+                .map(String::as_str),
+            revision: life.revision,
+            credential_id: match &id.name {
+                Name::CredentialId(credential_id) => Some(credential_id),
+                Name::Revision(_) => None,
+            },
             issued_at: id.issued_at,
             expires_at: life.expires_at,
-            check: life.check.as_deref(),
+            check: life.check.as_deref().map(String::as_str),
             cause: retirement.map(|retirement| &retirement.cause),
             outcome,
             marker_deleted_at: retirement.and_then(|retirement| retirement.marker_deleted_at),
@@ -201,53 +192,11 @@ impl<'a> TokenLife<'a> {
     pub fn seconds_to_proof(&self) -> Option<i64> {
         Some((self.rejected_at? - self.marker_deleted_at?).num_seconds())
     }
-
-    /// What is missing of this token, and between it and the one before it in the log.
-    fn gaps(&self, earlier: Option<&TokenId>) -> impl Iterator<Item = Gap<'a>> + use<'a> {
-        let Self { namespace, rotation, revision, .. } = *self;
-        let (issued_at, expires_at) = (Some(self.issued_at), Some(self.expires_at));
-        let gap = |first_revision, last_revision, missing, after, before| Gap {
-            namespace,
-            rotation,
-            first_revision,
-            last_revision,
-            missing,
-            after,
-            before,
-        };
-        // After a lower revision the count goes on. Otherwise the rotation is new, and began at 1.
-        let last_known =
-            earlier.map(|earlier| earlier.revision).filter(|known| *known < revision).unwrap_or(0);
-        let after = earlier.map(|earlier| earlier.issued_at);
-        [
-            (revision - last_known > 1)
-                .then(|| gap(last_known + 1, revision - 1, Missing::Tokens, after, issued_at)),
-            self.check.is_none().then(|| gap(revision, revision, Missing::Issue, issued_at, issued_at)),
-            (self.outcome == Fate::Unknown)
-                .then(|| gap(revision, revision, Missing::Retirement, issued_at, expires_at)),
-        ]
-        .into_iter()
-        .flatten()
-    }
 }
 
 impl std::fmt::Display for Fate<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
-    }
-}
-
-impl std::fmt::Display for Gap<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { first_revision: first, last_revision: last, .. } = self;
-        match self.missing {
-            Missing::Issue => return write!(f, "the log lacks the issue of revision {first}"),
-            Missing::Retirement => return write!(f, "the log lacks the retirement of revision {first}"),
-            Missing::Tokens if first == last => write!(f, "the log lacks revision {first}, issued")?,
-            Missing::Tokens => write!(f, "the log lacks revisions {first} to {last}, issued")?,
-        }
-        self.after.iter().try_for_each(|after| write!(f, " after {} and", stamp(*after)))?;
-        self.before.iter().try_for_each(|before| write!(f, " before {}", stamp(*before)))
     }
 }
 

@@ -1,20 +1,12 @@
-//! A period's record, with the summary that an auditor reads first.
+//! What an auditor reads first of a period's record.
 
 use serde::Serialize;
 
-use super::{
-    Request,
-    period::{Gap, PeriodRecord, TokenLife},
+use super::period::{PeriodRecord, TokenLife};
+use crate::{
+    audit::{Span, reader::Unread},
+    time::Time,
 };
-use crate::{audit::Span, time::Time};
-
-#[derive(Serialize)]
-pub struct AuditReport<'a> {
-    pub summary: Summary<'a>,
-    pub gaps: &'a [Gap<'a>],
-    pub requests: &'a [&'a Request],
-    pub tokens: &'a [TokenLife<'a>],
-}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,8 +19,8 @@ pub struct Summary<'a> {
     pub proven_dead: usize,
     pub in_use: usize,
     pub slowest_revocation: Option<Slowest<'a>>,
-    pub exceptions: Vec<Exception<'a>>,
-    pub unreadable_lines: u64,
+    #[serde(flatten)]
+    pub unread: &'a Unread,
 }
 
 #[derive(Serialize)]
@@ -42,52 +34,50 @@ pub struct Slowest<'a> {
 pub struct Exception<'a> {
     #[serde(flatten)]
     pub token: TokenName<'a>,
-    pub message: &'a str,
+    pub message: String,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub struct TokenName<'a> {
     pub namespace: &'a str,
     pub rotation: &'a str,
     pub revision: u32,
 }
 
-impl<'a> AuditReport<'a> {
-    /// `log` is the time that the whole log covers.
-    pub fn new(
-        PeriodRecord { tokens, gaps, requests }: &'a PeriodRecord<'a>,
-        period: Span,
-        log: Span,
-        unreadable_lines: u64,
-    ) -> Self {
-        Self { summary: Summary::new(tokens, period, log, unreadable_lines), gaps, requests, tokens }
+impl<'a> PeriodRecord<'a> {
+    pub fn summary(self, unread: &'a Unread) -> Summary<'a> {
+        let mut summary = Summary {
+            since: self.period.from,
+            until: self.period.to,
+            log: self.trail.span,
+            tokens: 0,
+            proven_dead: 0,
+            in_use: 0,
+            slowest_revocation: None,
+            unread,
+        };
+        for token in self.tokens() {
+            summary.tokens += 1;
+            summary.proven_dead += usize::from(token.is_proven());
+            summary.in_use += usize::from(token.is_in_use());
+            let proof = token.seconds_to_proof().map(|seconds| Slowest { token: token.name(), seconds });
+            let proofs = summary.slowest_revocation.into_iter().chain(proof);
+            summary.slowest_revocation = proofs.max_by_key(|proof| proof.seconds);
+        }
+        summary
+    }
+
+    pub fn exceptions(self) -> impl Iterator<Item = Exception<'a>> {
+        self.tokens().flat_map(|life| {
+            let token = life.name();
+            life.exceptions.into_iter().map(move |message| Exception { token, message })
+        })
     }
 }
 
-impl<'a> Summary<'a> {
-    fn new(tokens: &'a [TokenLife<'a>], period: Span, log: Span, unreadable_lines: u64) -> Self {
-        let name = |&TokenLife { namespace, rotation, revision, .. }: &TokenLife<'a>| TokenName {
-            namespace,
-            rotation,
-            revision,
-        };
-        let proofs = tokens
-            .iter()
-            .filter_map(|token| Some(Slowest { token: name(token), seconds: token.seconds_to_proof()? }));
-        let exceptions = |token: &'a TokenLife<'a>| {
-            token.exceptions.iter().map(move |message| Exception { token: name(token), message })
-        };
-        Self {
-            since: period.from,
-            until: period.to,
-            log,
-            tokens: tokens.len(),
-            proven_dead: tokens.iter().filter(|token| token.is_proven()).count(),
-            in_use: tokens.iter().filter(|token| token.is_in_use()).count(),
-            slowest_revocation: proofs.max_by_key(|proof| proof.seconds),
-            exceptions: tokens.iter().flat_map(exceptions).collect(),
-            unreadable_lines,
-        }
+impl<'a> TokenLife<'a> {
+    fn name(&self) -> TokenName<'a> {
+        TokenName { namespace: self.namespace, rotation: self.rotation, revision: self.revision }
     }
 }
 

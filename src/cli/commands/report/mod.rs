@@ -1,5 +1,6 @@
 //! `tokenrotor report`: the record of a period, from the operator's log. It needs no cluster.
 
+mod document;
 mod period;
 mod spreadsheet;
 mod text;
@@ -8,21 +9,24 @@ use std::path::PathBuf;
 
 use self::period::Period;
 use crate::{
-    audit::{
-        Line,
-        trail::{Trail, report::AuditReport},
-    },
+    audit::{OperatorLog, Record, trail::Trail},
     cli::{
-        lines,
-        output::{self, Encoding, count},
+        logs::{self, Wanted},
+        output,
         session::{Globals, parse_cluster_name},
     },
     workflows::Error,
 };
 
+const WANTED: Wanted = Wanted {
+    name: "record of the operator",
+    hint: "a record is JSON with the target tokenrotor::audit",
+    expects_other_lines: true,
+};
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The operator's JSON log, plain or gzip, in any number of files; - is standard input
+    /// The operator's JSON log as it was shipped or exported: files, archives or directories; - is standard input
     #[arg(long, value_name = "FILE", required = true, num_args = 1..)]
     log: Vec<PathBuf>,
 
@@ -47,30 +51,19 @@ enum Format {
 
 pub fn run(globals: &Globals, Args { log, remote, period, format }: Args) -> Result<(), Error> {
     let (period, namespace) = (period.span()?, globals.namespace()?);
-    let (mut trail, mut as_text, mut has_record) = (Trail::default(), 0_u64, false);
-    let unreadable = lines::read(&log, |line| {
-        match Line::parse(line) {
-            Line::Record(record) if namespace.is_none_or(|chosen| record.namespace == chosen) => {
-                // Another cluster's record still shows how far the log goes, and so which tokens have expired.
-                trail.span.extend(record.timestamp);
-                if remote.is_none() || record.cluster == remote {
-                    has_record = true;
-                    trail.add(*record);
-                }
+    let (mut trail, mut has_record) = (Trail::default(), false);
+    let mut operator_log = OperatorLog(|record: Record| {
+        if namespace.is_none_or(|chosen| record.namespace == chosen) {
+            // Another cluster's record still shows how far the log goes, and so which tokens have expired.
+            trail.span.extend(record.timestamp);
+            if remote.is_none() || record.cluster == remote {
+                has_record = true;
+                trail.add(record);
             }
-            Line::Record(_) | Line::Other => {}
-            Line::AsText => as_text += 1,
-            Line::Unreadable => return false,
         }
-        true
-    })?;
-    let as_text = (as_text > 0).then(|| {
-        format!(
-            "left out {} in the text format: run the operator with --log-format=json",
-            count(as_text, "line")
-        )
     });
-    let warnings: Vec<String> = [unreadable.warning(), as_text].into_iter().flatten().collect();
+    let (unread, remarks) = logs::read(&log, &WANTED, &mut operator_log)?;
+    let warnings: Vec<String> = unread.warnings().chain(remarks).collect();
     if !has_record {
         warnings.iter().for_each(|warning| output::warn(warning));
         let place = namespace.map(|name| format!(" for the namespace {name}")).unwrap_or_default();
@@ -78,20 +71,21 @@ pub fn run(globals: &Globals, Args { log, remote, period, format }: Args) -> Res
             return Err(Error::failed(format!("the log has no record of the cluster {cluster}{place}"))
                 .with_hint("check --remote, which takes the name of a RemoteCluster"));
         }
-        return Err(Error::failed(format!("the log has no record of the operator{place}"))
-            .with_hint("it must have one on each line, in JSON, with the target tokenrotor::audit"));
+        return Err(
+            Error::failed(format!("the log has no record of the operator{place}")).with_hint(WANTED.hint)
+        );
     }
 
     let record = trail.in_period(period);
-    let report = AuditReport::new(&record, period, trail.span, unreadable.count);
+    let summary = record.summary(&unread);
     match format {
-        Some(Format::Json) => output::print_stream(|out| Ok(serde_json::to_writer_pretty(out, &report)?))?,
-        Some(Format::Yaml) => output::print_document(&Encoding::Yaml.encode(&report)?)?,
+        Some(Format::Json) => output::print_stream(|out| document::json(out, &summary, record))?,
+        Some(Format::Yaml) => output::print_stream(|out| document::yaml(out, &summary, record))?,
         Some(Format::Csv) => {
-            output::prompt(text::summary(&report));
-            output::print_stream(|out| spreadsheet::write(out, report.tokens))?;
+            text::summary(&summary, record).for_each(output::prompt);
+            output::print_stream(|out| spreadsheet::write(out, record.tokens()))?;
         }
-        None => text::parts(&report).try_for_each(|part| output::print(&part))?,
+        None => text::parts(&summary, record).try_for_each(|part| output::print(&part))?,
     }
     warnings.iter().for_each(|warning| output::warn(warning));
     Ok(())

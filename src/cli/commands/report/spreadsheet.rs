@@ -29,11 +29,11 @@ const COLUMNS: [Column; 20] = [
     ("serviceAccountNamespace", |token| or_empty(token.service_account_namespace)),
 ];
 
-pub fn write(out: impl Write, tokens: &[TokenLife<'_>]) -> io::Result<()> {
+pub fn write<'a>(out: impl Write, tokens: impl Iterator<Item = TokenLife<'a>>) -> io::Result<()> {
     let mut csv = csv::Writer::from_writer(out);
     csv.write_record(COLUMNS.map(|(title, _)| title))?;
     for token in tokens {
-        csv.write_record(COLUMNS.map(|(_, value)| as_text(&value(token))))?;
+        csv.write_record(COLUMNS.map(|(_, value)| as_text(&value(&token))))?;
     }
     csv.flush()
 }

@@ -1,15 +1,21 @@
 //! The report for people.
 
+use std::iter::{self, once};
+
 use crate::{
     audit::trail::{
-        period::TokenLife,
-        report::{AuditReport, Exception, Slowest},
+        Request,
+        period::{PeriodRecord, TokenLife},
+        report::{Exception, Slowest, Summary},
     },
     cli::output::{BOLD, Grade, Styled, cell, count, header},
     time::stamp,
 };
 
-pub fn summary(AuditReport { summary, gaps, .. }: &AuditReport<'_>) -> Styled {
+/// A long list is printed in parts of this many lines, so that it is never in memory as a whole.
+const LINES_AT_ONCE: usize = 1000;
+
+pub fn summary(summary: &Summary<'_>, record: PeriodRecord<'_>) -> impl Iterator<Item = Styled> {
     let end = |end, open: &str| Option::map_or(end, open.to_owned(), stamp);
     let others = summary.tokens - summary.proven_dead - summary.in_use;
     let slowest = summary.slowest_revocation.as_ref();
@@ -30,50 +36,78 @@ pub fn summary(AuditReport { summary, gaps, .. }: &AuditReport<'_>) -> Styled {
             "Slowest revocation:",
             slowest.map_or("-".to_owned(), |Slowest { token, seconds }| format!("{seconds} s, for {token}")),
         ),
-        ("Gaps in the log:", gaps.len().to_string()),
-        ("Exceptions:", summary.exceptions.len().to_string()),
+        ("Lines not read:", summary.unread.count.to_string()),
+        ("Gaps in the log:", record.gaps().count().to_string()),
+        ("Exceptions:", record.exceptions().count().to_string()),
     ];
-    let exceptions = summary
-        .exceptions
-        .iter()
+    let exceptions = record
+        .exceptions()
         .map(|Exception { token, message }| Grade::Warning.line(&format!("{token}: {message}")));
-    Styled::table(facts.map(|(label, value)| vec![label.into(), value.into()]))
-        + exceptions.collect::<Styled>().indented()
+    once(Styled::table(facts.map(|(label, value)| vec![label.into(), value.into()])))
+        .chain(in_parts(exceptions).map(|lines| Styled::from_iter(lines).indented()))
 }
 
-/// Each rotation is a part of its own, so that a long report is never in memory as a whole.
-pub fn parts(report: &AuditReport<'_>) -> impl Iterator<Item = Styled> {
-    let gaps =
-        report.gaps.iter().map(|gap| Styled::line(format!("{}/{}: {gap}", gap.namespace, gap.rotation)));
-    let requests = report.requests.iter().map(|request| {
-        let rotation = format!("{}/{}", request.namespace, request.rotation);
-        let cells =
-            [&stamp(request.answered_at), &rotation, &request.request, &request.result].map(Styled::from);
-        cells.into_iter().chain([cell(request.requester.as_ref())]).collect()
-    });
-    let chunks = report.tokens.chunk_by(|one, next| {
+pub fn parts(totals: &Summary<'_>, record: PeriodRecord<'_>) -> impl Iterator<Item = Styled> {
+    let gaps = record.gaps().map(|gap| Styled::line(format!("{}/{}: {gap}", gap.namespace, gap.rotation)));
+    let requests = record.requests().into_iter().map(request_row);
+    summary(totals, record)
+        .chain(section("Gaps", in_parts(gaps).map(Styled::from_iter)))
+        .chain(section("Requests", in_parts(requests).map(Styled::table)))
+        .chain(rotations(record))
+}
+
+/// A table for each rotation, and for each ServiceAccount that it has had.
+fn rotations(record: PeriodRecord<'_>) -> impl Iterator<Item = Styled> {
+    let is_same = |one: &TokenLife<'_>, next: &TokenLife<'_>| {
         (one.namespace, one.rotation, one.cluster) == (next.namespace, next.rotation, next.cluster)
             && one.account() == next.account()
-    });
-    let rotations = chunks.map(|tokens| {
-        let TokenLife { namespace, rotation, cluster, .. } = tokens[0];
-        let place = cluster.map(|cluster| format!(", from the cluster {cluster}")).unwrap_or_default();
-        let account =
-            tokens[0].account().map(|name| format!(", of ServiceAccount {name}")).unwrap_or_default();
+    };
+    // A title has the number of its tokens, so one pass counts ahead of the one that prints.
+    let (mut ahead, mut tokens, mut left) = (record.tokens().peekable(), record.tokens(), 0);
+    iter::from_fn(move || {
+        let mut part = Styled::default();
+        if left == 0 {
+            let first = ahead.next()?;
+            left = 1 + iter::from_fn(|| ahead.next_if(|next| is_same(&first, next))).count();
+            let place =
+                first.cluster.map(|cluster| format!(", from the cluster {cluster}")).unwrap_or_default();
+            let account =
+                first.account().map(|name| format!(", of ServiceAccount {name}")).unwrap_or_default();
+            part = heading(&format!(
+                "{}/{}: {}{place}{account}",
+                first.namespace,
+                first.rotation,
+                count(left, "token")
+            ));
+        }
+        let length = left.min(LINES_AT_ONCE);
+        left -= length;
         let titles = header(["REV", "ISSUED", "CAUSE", "OUTCOME", "MARKER DELETED", "REJECTED"]);
-        let table = Styled::table([titles].into_iter().chain(tokens.iter().map(row)));
-        section(&format!("{namespace}/{rotation}: {}{place}{account}", count(tokens.len(), "token")), &table)
-    });
-    [summary(report), section("Gaps", &gaps.collect()), section("Requests", &Styled::table(requests))]
-        .into_iter()
-        .chain(rotations)
+        let rows = tokens.by_ref().take(length).map(|token| row(&token));
+        Some(part + Styled::table(once(titles).chain(rows)).indented())
+    })
 }
 
-fn section(title: &str, body: &Styled) -> Styled {
-    if body.is_empty() {
-        return Styled::default();
-    }
-    Styled::line("") + Styled::line(Styled::new(BOLD, title)) + body.indented()
+fn heading(title: &str) -> Styled {
+    Styled::line("") + Styled::line(Styled::new(BOLD, title))
+}
+
+fn section(title: &str, body: impl Iterator<Item = Styled>) -> impl Iterator<Item = Styled> {
+    let mut body = body.map(|part| part.indented()).peekable();
+    let title = body.peek().map(|_| heading(title));
+    title.into_iter().chain(body)
+}
+
+fn in_parts<T>(mut items: impl Iterator<Item = T>) -> impl Iterator<Item = Vec<T>> {
+    iter::from_fn(move || {
+        Some(Vec::from_iter(items.by_ref().take(LINES_AT_ONCE))).filter(|part| !part.is_empty())
+    })
+}
+
+fn request_row(request: &Request) -> Vec<Styled> {
+    let rotation = format!("{}/{}", request.namespace, request.rotation);
+    let cells = [&stamp(request.answered_at), &rotation, &request.request, &request.result].map(Styled::from);
+    cells.into_iter().chain([cell(request.requester.as_ref())]).collect()
 }
 
 fn row(token: &TokenLife<'_>) -> Vec<Styled> {
@@ -92,7 +126,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::audit::{Span, trail::Trail};
+    use crate::audit::{Span, reader::Unread, trail::Trail};
 
     #[test]
     fn the_summary_comes_before_the_gaps_and_each_rotations_tokens() {
@@ -109,7 +143,7 @@ mod tests {
             trail.add(serde_json::from_value(record).unwrap());
         }
         let record = trail.in_period(Span::default());
-        let report = AuditReport::new(&record, Span::default(), trail.span, 0);
-        insta::assert_snapshot!(parts(&report).collect::<Styled>().unstyled());
+        let unread = Unread::default();
+        insta::assert_snapshot!(parts(&record.summary(&unread), record).collect::<Styled>().unstyled());
     }
 }

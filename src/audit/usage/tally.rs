@@ -7,8 +7,10 @@ use std::{
 
 use serde::{Serialize, Serializer};
 
-use super::{event::Event, span::Span};
-use crate::time::Time;
+use crate::{
+    audit::{Span, event::Event},
+    time::Time,
+};
 
 /// A request is known again if fewer than this many others of the tokens came between its stages.
 const REMEMBERED_REQUESTS: usize = 400_000;
@@ -23,8 +25,12 @@ pub struct Tally {
     hours: BTreeSet<i64>,
     pub span: Span,
     pub events: u64,
-    /// It has a read by some ServiceAccount, so its policy does not leave those out.
+    /// It has a `get` or a `list` by some ServiceAccount, so its policy does not leave those out.
     pub has_reads: bool,
+    /// It names the credential ID in some request of a ServiceAccount.
+    pub has_credential_ids: bool,
+    /// It has a request of some ServiceAccount, and does not say with which token.
+    pub has_unattributed: bool,
     pub own_reviews: u64,
 }
 
@@ -35,12 +41,15 @@ pub struct Account {
     pub legacy_tokens: BTreeMap<String, Usage>,
     pub with_other_tokens: u64,
     /// The log does not say which token these came with.
-    pub unattributed: u64,
+    pub unattributed: Usage,
+    /// Those that the log has for its name.
+    pub uids: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
+    pub minted: BTreeSet<Mint>,
     #[serde(flatten)]
     pub count: Count,
     #[serde(rename = "sourceIPs")]
@@ -52,6 +61,23 @@ pub struct Usage {
     pub writes: BTreeMap<Call, Count>,
     #[serde(serialize_with = "as_list")]
     pub secret_reads: BTreeMap<Call, Count>,
+    /// The log has the request that minted it.
+    #[serde(skip)]
+    pub was_issued: bool,
+    /// The log has a check or a probe that tokenrotor made with it.
+    #[serde(skip)]
+    pub was_reviewed: bool,
+}
+
+/// A token that was minted with another one, and need not die with it.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mint {
+    pub at: Time,
+    /// As `<namespace>/<name>`.
+    pub service_account: String,
+    #[serde(rename = "credentialID")]
+    pub credential_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -106,17 +132,32 @@ impl Tally {
         self.events += 1;
         self.span.extend(event.logged_at());
         self.hours.insert(event.logged_at().timestamp().div_euclid(HOUR));
-        self.has_reads |= event.is_read() && event.username().starts_with("system:serviceaccount:");
+        if event.username().starts_with("system:serviceaccount:") {
+            self.has_reads |= event.is_plain_read();
+            self.has_credential_ids |= event.credential_id().is_some();
+            self.has_unattributed |= event.credential_id().or(event.legacy_secret()).is_none();
+        }
+        if let Some(minted) = event.issued_credential_id().and_then(|id| self.by_credential_id.get_mut(id)) {
+            minted.was_issued = true;
+        }
 
         let usage = event.credential_id().and_then(|id| self.by_credential_id.get_mut(id));
-        let account = self.by_username.get_mut(event.username());
+        let mut account = self.by_username.get_mut(event.username());
         if usage.is_none() && account.is_none() {
             return;
+        }
+        if let (Some(account), Some(user)) = (&mut account, &event.user)
+            && !user.uid.is_empty()
+        {
+            insert(&mut account.uids, &user.uid);
         }
         let news = self.recent.news(event);
         let requests = u64::from(news.is_request);
         match (usage, account, event.legacy_secret()) {
-            _ if event.is_our_review() => self.own_reviews += requests,
+            (usage, ..) if event.is_our_review() => {
+                self.own_reviews += requests;
+                usage.into_iter().for_each(|usage| usage.was_reviewed = true);
+            }
             (Some(usage), ..) => usage.add(event, news),
             (None, Some(account), Some(secret)) => {
                 account.legacy_tokens.entry(secret.to_owned()).or_default().add(event, news)
@@ -124,7 +165,7 @@ impl Tally {
             (None, Some(account), None) if event.credential_id().is_some() => {
                 account.with_other_tokens += requests
             }
-            (None, Some(account), None) => account.unattributed += requests,
+            (None, Some(account), None) => account.unattributed.add(event, news),
             (None, None, _) => {}
         }
     }
@@ -145,11 +186,21 @@ impl Tally {
 }
 
 impl Usage {
+    /// Whether the log has any trace of the token, and so is of the cluster that issued it.
+    pub fn is_in_the_log(&self) -> bool {
+        self.was_issued || self.was_reviewed || self.count.requests > 0
+    }
+
     fn add(&mut self, event: &Event<'_>, news: News) {
         self.count.add(event, news);
         event.source_ips.iter().flatten().for_each(|address| insert(&mut self.source_ips, address));
         event.user_agent.iter().for_each(|agent| insert(&mut self.user_agents, agent));
         event.impersonated_user.iter().for_each(|user| insert(&mut self.impersonated, &user.username));
+        self.minted.extend(event.minted_for().map(|account| Mint {
+            at: event.request_received_timestamp,
+            service_account: format!("{}/{}", &*account.namespace, &*account.name),
+            credential_id: event.issued_credential_id().map(str::to_owned),
+        }));
         let calls = match () {
             () if event.is_write() => &mut self.writes,
             () if event.reads_secrets() => &mut self.secret_reads,
@@ -244,7 +295,7 @@ mod tests {
 
     fn tally(events: &[Value]) -> Tally {
         let mut tally = Tally::new(["JTI=1".to_owned()].into_iter(), [USER.to_owned()].into_iter());
-        events.iter().for_each(|event| tally.add(&Event::parse(event.to_string().as_bytes()).unwrap()));
+        events.iter().for_each(|event| tally.add(&serde::Deserialize::deserialize(event).unwrap()));
         tally
     }
 
@@ -287,7 +338,10 @@ mod tests {
             event(3 * 3600, json!({"verb": write, "user": user, "annotations": legacy})),
         ]);
         let account = tally.of_account(USER).unwrap();
-        assert_eq!((account.unattributed, account.legacy_tokens["old"].count.requests), (1, 1));
+        assert_eq!(
+            (account.unattributed.count.requests, account.legacy_tokens["old"].count.requests),
+            (1, 1)
+        );
         assert_eq!((tally.has_reads, tally.silent_hours()), (false, 2));
     }
 }
