@@ -4,6 +4,7 @@
 
 mod audit;
 mod baselines;
+mod exec;
 mod fairness;
 mod first_tokens;
 mod inputs;
@@ -35,7 +36,7 @@ const NO_CHECKS: &str = "--check-interval=24h";
 type Section = (&'static str, fn(&mut Bench));
 
 /// Each has a control plane of its own.
-const SECTIONS: [Section; 10] = [
+const SECTIONS: [Section; 11] = [
     ("single", |bench| bench.single()),
     ("first", |bench| bench.first_tokens()),
     ("revoke", |bench| bench.revoke_all()),
@@ -43,6 +44,7 @@ const SECTIONS: [Section; 10] = [
     ("teams", |bench| bench.shared_remote()),
     ("silence", |bench| bench.silent_watch()),
     ("inputs", |bench| bench.inputs()),
+    ("exec", |bench| bench.exec()),
     ("pods", |bench| bench.pods()),
     ("large", |bench| bench.large()),
     ("remotes", |bench| bench.remotes()),

@@ -1,12 +1,13 @@
 //! The top of `--help`. clap lists commands under one heading, and people look for them by their task.
 
-const GROUPS: [(&str, &[&str]); 5] = [
+const GROUPS: [(&str, &[&str]); 6] = [
     ("When a token has leaked", &["revoke", "inspect", "usage"]),
     ("Moving to rotating tokens", &["legacy", "create", "cluster", "preflight", "rbac"]),
     (
         "Day to day",
         &["status", "rotate", "finalize", "extend", "rollback", "ack", "suspend", "resume", "token", "sync"],
     ),
+    ("Access that ends", &["exec"]),
     ("For an audit", &["history", "report"]),
     ("Installing, and more", &["manifests", "run", "verify", "completions"]),
 ];

@@ -179,6 +179,15 @@ Examples:
   tokenrotor sync ci/jenkins --to token --kubeconfig fetcher.kubeconfig --renew ci/fetcher")]
     Sync(sync::Args),
 
+    /// Run a command as a ServiceAccount, and then kill its token
+    #[command(after_help = "\
+Examples:
+  tokenrotor exec --service-account ci/deployer -- helm upgrade shop ./chart
+  tokenrotor exec --service-account ci/viewer --for 4h --reason OPS-12 -- bash
+
+Exit status: the command's, or 1 if it succeeded and its token is not proven dead.")]
+    Exec(commands::exec::Args),
+
     /// Say whose a token is, whether it works, and what would kill it
     #[command(
         after_help = "Examples:\n  tokenrotor inspect < found.txt\n  pbpaste | tokenrotor inspect --offline"
@@ -261,6 +270,7 @@ impl Command {
             Self::Rbac(args) => rbac::run(globals, args).await,
             Self::Token(args) => token::run(globals, args).await,
             Self::Sync(args) => sync::run(globals, args).await,
+            Self::Exec(args) => commands::exec::run(globals, args).await,
             Self::Inspect(args) => inspect::run(globals, args).await,
             Self::Verify(args) => verify::run(globals, args).await,
             Self::Manifests(args) => manifests::run(args),

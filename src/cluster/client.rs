@@ -82,6 +82,11 @@ impl Cluster {
         Self { own, ..self.clone() }
     }
 
+    /// The same server and clock, with no credentials.
+    pub fn anonymously(&self) -> Self {
+        self.with_own_client(self.anonymous.clone())
+    }
+
     /// Present if the process talks to the cluster with its Pod's identity.
     pub fn pod_namespace(&self) -> Option<&str> {
         let ca_file = self.config.root_cert_file.as_ref()?;

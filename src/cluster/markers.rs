@@ -15,8 +15,16 @@ const MARKER: &str = "marker";
 
 impl Cluster {
     pub async fn list_markers(&self, namespaces: &BTreeSet<&str>) -> Listing<(ObjectKey, StoredSecret)> {
-        let labels = format!("{ROLE_LABEL}={MARKER}");
-        let query = Query { root: "/api/v1", resource: "secrets", labels: Some(&labels), fields: None };
+        self.list_labelled(&format!("{ROLE_LABEL}={MARKER}"), namespaces).await
+    }
+
+    /// The Secrets that a selector matches, with their keys but not their values.
+    pub async fn list_labelled(
+        &self,
+        labels: &str,
+        namespaces: &BTreeSet<&str>,
+    ) -> Listing<(ObjectKey, StoredSecret)> {
+        let query = Query { root: "/api/v1", resource: "secrets", labels: Some(labels), fields: None };
         self.list_in(query, namespaces).await.flat_map(|mut secret: Secret| {
             let key = ObjectKey::new(secret.metadata.namespace.take()?, secret.metadata.name.take()?);
             let mut secret = stored(secret);

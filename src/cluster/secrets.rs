@@ -48,6 +48,13 @@ impl Cluster {
             .map_err(|fault| if fault.is_not_found() { Fault { status: Some(409), ..fault } } else { fault })
     }
 
+    /// For a name that no Role could list. Unlike [`Self::write_secret`], it needs no right to patch.
+    pub async fn create_secret(&self, key: &ObjectKey, patch: &SecretPatch) -> Result<StoredSecret, Fault> {
+        let mut body = Body::new(patch, "");
+        (body.kind, body.metadata.name) = (Some(OPAQUE_SECRET), Some(key.name.as_str()));
+        self.post(format!("/api/v1/namespaces/{}/secrets", key.namespace), &body).send().await.map(stored)
+    }
+
     /// Deletes the Secret if it is still the one with this UID, and returns what finalizers keep of it.
     pub async fn delete_secret(&self, key: &ObjectKey, uid: &str) -> Found {
         self.delete_secret_if(key, uid, None).await

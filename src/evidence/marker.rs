@@ -280,7 +280,7 @@ fn home(signature: &str) -> Option<&str> {
     Some(signature.rsplit_once('/')?.0)
 }
 
-fn is_empty(secret: &StoredSecret) -> bool {
+pub(super) fn is_empty(secret: &StoredSecret) -> bool {
     secret.is_opaque && secret.data.is_empty()
 }
 

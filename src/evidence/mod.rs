@@ -9,12 +9,14 @@
 //! - There is no proof without a probe: [`is_proven`].
 //! - What was revoked is remembered until it expires: [`Memory`].
 
+mod exec_marker;
 mod marker;
 mod memory;
 mod note;
 mod proof;
 mod review;
 
+pub use exec_marker::ExecMarker;
 pub use marker::{Marker, SlotState, Slots, marker_uid};
 pub use memory::Memory;
 pub use note::Note;

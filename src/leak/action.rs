@@ -39,6 +39,7 @@ impl Action {
                     "to delete its marker, pass --remote-context for its cluster".to_owned(),
                 )),
             },
+            (TokenClass::Exec(_), _) => Self::DeleteMarker,
             (TokenClass::Legacy, Some(Ok(concerns))) => Self::Retire(concerns),
             (TokenClass::Legacy, Some(Err(objection))) => Self::Nothing(Some(objection)),
             (TokenClass::Unmanaged, _)
@@ -95,6 +96,7 @@ mod tests {
         for (found, by_request, directly) in [
             (in_use(TokenClass::Current), Action::Request(RequestKind::Revoke), Action::DeleteMarker),
             (in_use(TokenClass::Previous), Action::Request(RequestKind::Finalize), Action::DeleteMarker),
+            (in_use(TokenClass::Exec(Default::default())), Action::DeleteMarker, Action::DeleteMarker),
             (retired(TokenClass::Unmanaged), Action::Inspect, Action::DeleteMarker),
             (
                 FoundToken { binding: Presence::Gone, ..retired(TokenClass::Ended) },

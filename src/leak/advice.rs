@@ -41,6 +41,11 @@ impl FoundToken {
                 "it is {whose}. That is the hub's own credential: a thief can renew it, so revoking it would only lock the hub out"
             ),
             TokenClass::Legacy => format!("it is the legacy token of {} on {cluster}", self.bound_object()),
+            TokenClass::Exec(requester) => format!(
+                "it is {whose} from `tokenrotor exec`, bound to {} and asked for by {}",
+                self.bound_object(),
+                claimed(&requester.to_string())
+            ),
             TokenClass::Unmanaged => {
                 format!("it is {whose}, bound to {}{}", self.bound_object(), self.hint_at_its_hub())
             }
@@ -93,7 +98,7 @@ impl FoundToken {
                 let ObjectKey { namespace, name } = &secret.key;
                 Some(format!("tokenrotor legacy retire -n {namespace} {name}{}", self.issuer.as_ref()?.flags))
             }
-            (TokenClass::Unmanaged, _) => {
+            (TokenClass::Exec(_) | TokenClass::Unmanaged, _) => {
                 let ObjectKey { namespace, name } = bound::account(&self.token);
                 let lower = |kind: BoundKind| kind.to_string().to_lowercase();
                 let object = match BoundTo::of(&self.token) {
@@ -119,6 +124,7 @@ impl FoundToken {
             (TokenClass::HubCredential, _) => {
                 "That also revokes and replaces every token that the hub has from that cluster"
             }
+            (TokenClass::Exec(_), _) => "That cuts off the command, if it still runs",
             (TokenClass::Unmanaged, None) => {
                 "That kills every token of the ServiceAccount, also those of its Pods and rotations; then create it again"
             }

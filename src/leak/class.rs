@@ -1,7 +1,10 @@
 //! What a found token is, from what was read and asked.
 
 use super::{bound::Presence, place::Role};
-use crate::evidence::{Verdict, is_proven};
+use crate::{
+    api::Requester,
+    evidence::{Verdict, is_proven},
+};
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum TokenClass {
@@ -10,6 +13,8 @@ pub enum TokenClass {
     /// The current or previous credential of a hub for a remote.
     HubCredential,
     Legacy,
+    /// It is bound to the marker of a `tokenrotor exec`, which says who ran that.
+    Exec(Requester),
     /// It works, and only the end of an object that is not ours ends it.
     Unmanaged,
     /// It was retired, has expired, or has lost an object that it needs. That is not yet proof.
@@ -68,6 +73,7 @@ impl TokenClass {
             Self::Previous => "Previous",
             Self::HubCredential => "HubCredential",
             Self::Legacy => "Legacy",
+            Self::Exec(_) => "Exec",
             Self::Unmanaged => "Unmanaged",
             Self::Ended => "Ended",
             Self::Foreign => "Foreign",

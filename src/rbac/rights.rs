@@ -208,6 +208,17 @@ pub fn on_secret(verb: &'static str, ObjectKey { namespace, name }: ObjectKey) -
     Right { namespace: Some(namespace), group: "", resource: "secrets", name: Some(name), verb }
 }
 
+pub fn to_mint(ObjectKey { namespace, name }: ObjectKey) -> Right {
+    let resource = "serviceaccounts/token";
+    Right { namespace: Some(namespace), group: "", resource, name: Some(name), verb: "create" }
+}
+
+/// What the caller of `tokenrotor exec` needs. Its marker's name is random.
+pub fn for_exec(account: &ObjectKey) -> [Right; 3] {
+    let on_secrets = |verb| Right { name: None, ..on_secret(verb, account.clone()) };
+    [to_mint(account.clone()), on_secrets("create"), on_secrets("delete")]
+}
+
 /// What the ServiceAccount itself, not the operator, needs for a webhook-bound token.
 pub fn to_attest(webhook: &Webhook) -> Right {
     let name = Some(webhook.api_group.clone());

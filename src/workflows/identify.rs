@@ -18,7 +18,7 @@ use super::{
 use crate::{
     api::names::ObjectKey,
     cluster::{Cluster, Connection, ObjectRef},
-    evidence::{Credential, Verdict},
+    evidence::{Credential, ExecMarker, Verdict},
     fault::Found,
     leak::{self, BoundTo, ClusterRef, Facts, FoundToken, Place, Presence, Probe, Role, Side, TokenClass},
     rotation::Rotation,
@@ -107,7 +107,7 @@ impl Clusters {
             }
         }
         found.seen_at = cluster.clock(Duration::ZERO).await.now();
-        Ok(TokenClass::of(&Facts {
+        let class = TokenClass::of(&Facts {
             role: found.place.as_ref().map(|place| &place.role),
             feeds_hub: found.place.as_ref().is_some_and(|place| place.rotation.status.feeds_hub),
             has_issuer: found.issuer.is_some(),
@@ -116,7 +116,13 @@ impl Clusters {
             is_stored,
             verdict: found.verdict(),
             has_expired: token.expires_at().is_some_and(|expiry| expiry <= found.seen_at),
-        }))
+        });
+        Ok(match class {
+            TokenClass::Unmanaged if found.binding.stands() => {
+                exec_marker(cluster, token).await?.map_or(class, |marker| TokenClass::Exec(marker.requester))
+            }
+            class => class,
+        })
     }
 
     /// Returns what is left of its ServiceAccount there or, if there is no issuer, at home.
@@ -216,6 +222,14 @@ fn presence<T>(
         Err(fault) if fault.is_forbidden() => Ok(Presence::Unknown),
         Err(fault) => Err(handle.cannot(format!("read {object}"))(fault)),
     }
+}
+
+/// The Secret that the token is bound to, if `exec` made it.
+async fn exec_marker(cluster: &Cluster, token: &Token) -> Result<Option<ExecMarker>, Error> {
+    let bound = token.claims().kubernetes.secret.as_ref();
+    let Some(bound) = bound.filter(|it| ExecMarker::could_be_named(&it.name)) else { return Ok(None) };
+    let secret = cluster.read_secret(&leak::account(token).sibling(&bound.name)).await?;
+    Ok(secret.filter(|it| it.uid == bound.uid).and_then(|it| ExecMarker::read(&bound.name, &it)))
 }
 
 /// Nothing if the caller may not read the rotation's tokens.

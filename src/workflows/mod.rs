@@ -7,6 +7,7 @@ pub mod clusters;
 mod consent;
 pub mod create;
 mod error;
+pub mod exec;
 mod grade;
 pub mod grants;
 mod handle;

@@ -22,6 +22,7 @@ mod election;
 mod endpoints;
 mod evidence;
 mod examples;
+mod exec;
 mod existing_secrets;
 mod external_secrets;
 mod fairness;

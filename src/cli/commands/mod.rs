@@ -3,6 +3,7 @@
 pub mod ack;
 pub mod cluster;
 pub mod create;
+pub mod exec;
 pub mod extend;
 pub mod history;
 pub mod inspect;

@@ -5,15 +5,15 @@ use chrono::TimeDelta;
 
 use super::result::{Check, CheckResult};
 use crate::{
-    api::{
-        Duration, Verification, Webhook,
-        names::{self, ObjectKey},
-    },
+    api::{Duration, Verification, Webhook, names},
     cluster::{Cluster, Subject},
     delivery::{SecretPatch, SecretRole},
     evidence::{Credential, Verdict},
     fault::Fault,
-    rbac::{Principal, rights::Right},
+    rbac::{
+        Principal,
+        rights::{self, Right},
+    },
     rotation::{
         Manifest, MintRequest, ValidSpec, checks::webhook::WebhookBinding, report::warnings, schedule,
     },
@@ -82,14 +82,7 @@ async fn try_token(
 /// A 403 means that the caller may not mint, or that the server denies this token to everyone. Both
 /// messages name the same resource, so an access review tells them apart.
 async fn is_about_the_caller(cluster: &Cluster, request: &MintRequest, fault: &Fault) -> Result<bool, Error> {
-    let ObjectKey { namespace, name } = request.service_account.clone();
-    let mint = Right {
-        namespace: Some(namespace),
-        group: "",
-        resource: "serviceaccounts/token",
-        name: Some(name),
-        verb: "create",
-    };
+    let mint = rights::to_mint(request.service_account.clone());
     Ok(fault.is_forbidden() && cluster.may(&Subject::Caller, &mint).await? != Some(true))
 }
 

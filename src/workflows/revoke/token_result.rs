@@ -59,7 +59,7 @@ impl TokenResult {
     ) -> Self {
         let mut result = Self { request, ..Self::new(found, action, ending) };
         let caveat = match action {
-            Action::DeleteMarker => {
+            Action::DeleteMarker if found.place.is_some() => {
                 Some("the operator notices the deletion when it next runs, and replaces a current token")
             }
             Action::Retire(_) => Some(retire::NOT_FINAL),

@@ -120,7 +120,7 @@ pub struct Options {
     pub access: RemoteAccess,
 }
 
-fn parse_account(text: &str) -> Result<(Option<String>, String), &'static str> {
+pub(super) fn parse_account(text: &str) -> Result<(Option<String>, String), &'static str> {
     let text = match text.trim().strip_prefix("system:serviceaccount:") {
         Some(user) => user.replacen(':', "/", 1),
         None => text.trim().trim_start_matches("serviceaccount/").to_owned(),
