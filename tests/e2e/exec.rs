@@ -182,7 +182,7 @@ fn after_a_kill_the_token_is_known_and_revoked_and_only_expired_markers_are_clea
     lab.create("v1", "Secret", theirs, secret);
 
     let output = lab.cli("exec --service-account deployer --no-wait true", "");
-    assert_says(&output.stderr, "Deleted 1 expired marker");
+    assert_says(&output.stderr, "Cleared 1 expired marker");
     assert_eq!(output.ok(), "");
     assert_eq!(lab.secret_names(), [theirs.to_owned(), marker_of(&found)]);
 

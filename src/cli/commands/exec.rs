@@ -14,7 +14,7 @@ use crate::{
         self,
         rules::{self, MAX_DURATION, MIN_LIFETIME},
     },
-    cli::{output, session::Globals},
+    cli::{fail, session::Globals},
     workflows::{
         Error,
         exec::{self, Outcome, Request},
@@ -83,8 +83,8 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     if status.success() {
         return error.map_or(Ok(()), Err);
     }
-    if let Some(Error { cause, hint, .. }) = error {
-        output::note((output::error_label() + cause).with_hint(hint.as_deref()));
+    if let Some(error) = error {
+        fail(error);
     }
     end_with(status)
 }

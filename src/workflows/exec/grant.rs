@@ -121,6 +121,12 @@ impl<'a> Grant<'a> {
             Error::failed(format!("the {subject} may work{until}, since its marker was not deleted: {cause}"))
                 .with_hint(format!("to kill it, run `{}`", self.command_to_delete()))
         })?;
+        if has_leeway {
+            progress.warn(&format!(
+                "a finalizer keeps Secret {}, so the token works for another minute",
+                self.key
+            ));
+        }
         let loss = Loss {
             at: Some(self.prover.now()),
             has_leeway,

@@ -62,7 +62,7 @@ pub async fn run(session: &Session, request: &Request) -> Result<Outcome, Error>
     if cleared > 0 {
         session
             .progress
-            .note(&format!("Deleted {} that an earlier exec left.", count(cleared, "expired marker")));
+            .note(&format!("Cleared {} that an earlier exec left.", count(cleared, "expired marker")));
     }
     outcome
 }
