@@ -20,7 +20,8 @@ use rustix::{
 use super::signals::Signals;
 
 /// Where Terraform and Ansible look for a kubeconfig. If one is set, it gets the private kubeconfig's path.
-const KUBECONFIG_ALIASES: [&str; 3] = ["KUBE_CONFIG_PATH", "KUBE_CONFIG_PATHS", "K8S_AUTH_KUBECONFIG"];
+const KUBECONFIG_ALIASES: [&str; 4] =
+    ["KUBE_CONFIG", "KUBE_CONFIG_PATH", "KUBE_CONFIG_PATHS", "K8S_AUTH_KUBECONFIG"];
 /// How the variables begin by which a client takes another server, context or credential than the kubeconfig's.
 const OVERRIDES: [&str; 12] = [
     // client-go, in a Pod
