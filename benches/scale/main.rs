@@ -6,6 +6,7 @@ mod aliases;
 mod audit;
 mod baselines;
 mod distant;
+mod exec;
 mod fairness;
 mod first_tokens;
 mod fleet;
@@ -46,6 +47,7 @@ const SECTIONS: [Section; 11] = [
     ("teams", |bench| bench.shared_remote()),
     ("silence", |bench| bench.silent_watch()),
     ("inputs", |bench| bench.inputs()),
+    ("exec", |bench| bench.exec()),
     ("pods", |bench| bench.pods()),
     ("large", |bench| bench.large()),
     ("remotes", |bench| bench.remotes()),
