@@ -197,6 +197,22 @@ spec:
                     x-kubernetes-validations:
                     - message: "cannot be changed: create another set"
                       rule: self == oldSelf
+                  endsAt:
+                    description: |-
+                      When the rotation ends, such as 2030-01-31T17:00:00Z. Its tokens are then revoked and its own targets
+                      deleted, even while it is suspended or outside the windows. A token that lasts until then is not replaced
+                      on schedule. The default is never.
+                    maxLength: 40
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be a time with its zone, such as 2030-01-31T17:00:00Z or
+                        2030-01-31T18:00:00+01:00
+                      rule: >-
+                        self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt
+                        ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?([Zz]|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$') &&
+                        timestamp(self.upperAscii().replace(' ', 'T')).getFullYear() > 0
                   gracePeriod:
                     description: |-
                       How long the previous token keeps working once the new one is delivered: by default 1h, and 0s
@@ -491,6 +507,8 @@ spec:
                   rule: "!has(self.secrets) || self.secrets.all(s, s.endpoint == 'Public')"
                 - message: "a template cannot suspend: run `tokenrotor suspend --set NAME`"
                   rule: "!self.suspend"
+                - message: "a template takes no endsAt: delete the set to end its rotations"
+                  rule: "!has(self.endsAt)"
                 - message: "remote cannot be changed: create another set"
                   rule: "has(self.remote) ? has(oldSelf.remote) && self.remote == oldSelf.remote : !has(oldSelf.remote)"
             required:

@@ -45,7 +45,8 @@ static METRICS: LazyLock<String> = LazyLock::new(|| {
     let cluster = hub.join(json!({"server": front.url}));
     let remote_rotation = hub.apply(&cluster, "remote", json!({}));
     remote_rotation.ready_at(1);
-    let awaiting = hub.lab.apply(json!({"secrets": [{"name": TARGET, "awaitAck": true}]}));
+    let secrets = json!([{"name": TARGET, "awaitAck": true}]);
+    let awaiting = hub.lab.apply(json!({"secrets": secrets, "endsAt": "2999-01-01T00:00:00Z"}));
     awaiting.ready_at(1);
     awaiting.request("rotate");
     hub.join(json!({})).rotate_credential("1h");
@@ -247,6 +248,10 @@ fn argo_cd_reads_the_health_of_a_rotation_from_its_real_status() {
     rotation.request("finalize");
     rotation.outcome(1, "StillAccepted");
     expect("Degraded: revision 1 was still accepted");
+
+    let ended = lab.apply_named("ended", json!({"endsAt": "2020-01-01T00:00:00Z", "suspend": true}));
+    ended.reports("Ready", "Ended");
+    assert_says(argocd_health(&ended.get().unwrap()), "Healthy: the rotation ended at 2020-01-01T00:00:00Z");
 
     let orphan = lab.apply_named("orphan", json!({"serviceAccountName": "nobody"}));
     let stalled = orphan.reports("Stalled", "ServiceAccountNotFound");

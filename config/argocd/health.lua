@@ -29,6 +29,10 @@ if revoked.reason == "StillAccepted" then
   return { status = "Degraded", message = revoked.message }
 elseif stalled.status == "True" then
   return { status = "Degraded", message = stalled.message }
+elseif ready.reason == "Ended" then
+  return { status = "Healthy", message = ready.message }
+elseif ready.reason == "Ending" then
+  return { status = "Progressing", message = ready.message }
 elseif ready.reason == "Expired" then
   return { status = "Degraded", message = ready.message }
 elseif unconfirmed and is_last_token_dead then

@@ -31,7 +31,7 @@ mod status;
 
 pub use duration::{Duration, ParseDurationError};
 pub use remote_cluster::{PublicServer, RemoteCluster, RemoteClusterSpec, RemoteClusterStatus};
-pub use requester::Requester;
+pub use requester::{Requester, Signature};
 pub use requests::{RequestKind, RequestResult, RequestStatus, Requests};
 pub use set::{
     ClusterFailure, RotationTemplate, Stage, StageStatus, TemplateRemote, TokenRotationSet,

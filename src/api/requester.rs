@@ -20,6 +20,17 @@ pub struct Requester {
     pub verified: bool,
 }
 
+/// Who made a change to the spec, and why.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Signature {
+    /// Names the change.
+    pub id: String,
+    /// Who made it.
+    #[serde(flatten)]
+    pub requester: Requester,
+}
+
 /// Such as `alice (unverified): leaked in a build log`.
 impl fmt::Display for Requester {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -54,6 +54,9 @@ pub mod message {
     pub const METADATA_KEY: &str = "must be a key such as team or example.com/team";
     pub const TEMPLATE_TARGET: &str = "must contain {cluster}, so that each cluster has a Secret of its own";
     pub const TEMPLATE_SUSPEND: &str = "a template cannot suspend: run `tokenrotor suspend --set NAME`";
+    pub const TEMPLATE_END: &str = "a template takes no endsAt: delete the set to end its rotations";
+    pub const TIME: &str =
+        "must be a time with its zone, such as 2030-01-31T17:00:00Z or 2030-01-31T18:00:00+01:00";
     pub const KEY: &str = "must be a Secret key: letters, digits, '-', '_' and '.'";
     pub const KEY_FORMAT: &str = "key can be set only for the formats Token, Kubeconfig and Flux";
     pub const KEY_TAKEN: &str = "the format Token writes the keys ca.crt and namespace itself";
@@ -115,6 +118,7 @@ pub(super) fn template() -> [(&'static str, Value); 5] {
         rule("self.binding == 'Marker'", message::REMOTE_BINDING),
         rule("!has(self.secrets) || self.secrets.all(s, s.endpoint == 'Public')", message::REMOTE_ENDPOINT),
         rule("!self.suspend", message::TEMPLATE_SUSPEND),
+        rule("!has(self.endsAt)", message::TEMPLATE_END),
         rule(
             "has(self.remote) ? has(oldSelf.remote) && self.remote == oldSelf.remote : !has(oldSelf.remote)",
             format!("remote {IS_FIXED}"),
@@ -248,6 +252,15 @@ pub(super) fn time_zone() -> Value {
         format!("{is_a_name} && timestamp('2030-01-01T00:00:00Z').getHours(self) >= 0"),
         message::TIME_ZONE
     )])
+}
+
+/// In place of the format `date-time`, whose refusal has no example, and which lets through texts that are no time.
+pub(super) fn time() -> Value {
+    let (date, time) = ("[0-9]{4}-[0-9]{2}-[0-9]{2}", "[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?");
+    let zone = "([Zz]|[-+]([01][0-9]|2[0-3]):[0-5][0-9])";
+    // `timestamp` fails on a day that the month does not have.
+    let exists = "timestamp(self.upperAscii().replace(' ', 'T')).getFullYear() > 0";
+    json!([rule(format!("self.matches('^{date}[Tt ]{time}{zone}$') && {exists}"), message::TIME)])
 }
 
 pub fn duration_range(least: Duration) -> String {

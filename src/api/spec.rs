@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::{DateTime, Utc};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -113,6 +114,13 @@ pub struct TokenRotationSpec {
     #[serde(default)]
     pub suspend: bool,
 
+    /// When the rotation ends, such as 2030-01-31T17:00:00Z. Its tokens are then revoked and its own targets
+    /// deleted, even while it is suspended or outside the windows. A token that lasts until then is not replaced
+    /// on schedule. The default is never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", length(max = 40), extend("x-kubernetes-validations" = rules::time()))]
+    pub ends_at: Option<DateTime<Utc>>,
+
     /// The Secrets that receive the token. The default is one, named after the rotation with the
     /// suffix -token. A change delivers the current token and mints none.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -145,6 +153,7 @@ impl TokenRotationSpec {
             binding: Binding::default(),
             webhook: None,
             suspend: false,
+            ends_at: None,
             secrets: None,
             secret_labels: BTreeMap::new(),
         }

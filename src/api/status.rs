@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Duration, Requester, Requests};
+use super::{Duration, Requester, Requests, Signature};
 
 /// The state of the tokens, and the evidence that retired ones are dead. It holds no token.
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
@@ -35,9 +35,21 @@ pub struct TokenRotationStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub granted_lifetime: Option<Duration>,
 
-    /// When the current token is to be replaced. Absent while suspended.
+    /// When the current token is to be replaced. Absent while suspended, and if it lasts until endsAt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_rotation_at: Option<DateTime<Utc>>,
+
+    /// When the operator ends the rotation. If spec.endsAt is set and this is absent, the rotation does not end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ends_at: Option<DateTime<Utc>>,
+
+    /// Who gave the access, and why. It is not verified once the end is later than the one that they gave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub granted_by: Option<Box<Signature>>,
+
+    /// While the rotation is suspended: who suspended it, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspended_by: Option<Box<Signature>>,
 
     /// The token that the targets should hold.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -220,7 +232,7 @@ pub struct RetiredToken {
     /// What the outcome rests on.
     #[serde(flatten)]
     pub evidence: Evidence,
-    /// Who made the last request that replaced or ended it, and why.
+    /// Who made the last request that replaced or ended it, and why. With the cause Ended: who gave the access.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requester: Option<Box<Requester>>,
 }
@@ -273,6 +285,8 @@ pub enum Cause {
     Recovered,
     /// The rotation was deleted.
     RotationDeleted,
+    /// The rotation reached its `endsAt`.
+    Ended,
     /// It was retired before, and a restore of etcd brought its marker back.
     Revived,
     /// Another cluster has taken the place of the one that it came from.

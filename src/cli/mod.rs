@@ -69,6 +69,7 @@ enum Command {
     #[command(after_help = "\
 Examples:
   tokenrotor create deployer -n ci --service-account deployer --format Kubeconfig
+  tokenrotor create bob -n contractors --service-account bob --for 3d --reason OPS-12
   tokenrotor create prod -n argocd --remote prod --remote-context prod \\
       --service-account ci/argocd-manager --format ArgoCD")]
     Create(create::Args),
@@ -120,7 +121,7 @@ Examples:
 
     /// Stop minting; grace, revocation and proof go on
     #[command(after_help = "Examples:\n  tokenrotor suspend -n ci deployer")]
-    Suspend(suspend::Args),
+    Suspend(suspend::SuspendArgs),
 
     /// Start minting again
     #[command(after_help = "Examples:\n  tokenrotor resume -n ci deployer")]
@@ -251,8 +252,8 @@ impl Command {
             Self::Finalize(args) => commands::request::run(globals, RequestKind::Finalize, args).await,
             Self::Extend(args) => extend::run(globals, args).await,
             Self::Rollback(args) => commands::request::run(globals, RequestKind::Rollback, args).await,
-            Self::Suspend(args) => suspend::run(globals, true, args).await,
-            Self::Resume(args) => suspend::run(globals, false, args).await,
+            Self::Suspend(args) => suspend::suspend(globals, args).await,
+            Self::Resume(args) => suspend::resume(globals, args).await,
             Self::Ack(args) => ack::run(globals, args).await,
             Self::History(args) => history::run(globals, args).await,
             Self::Usage(args) => usage::run(globals, args).await,

@@ -1,7 +1,8 @@
 //! Reads ValidatingAdmissionPolicies and their bindings.
 
-use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
-use serde::de::IgnoredAny;
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
 
 use super::Cluster;
 use crate::fault::Found;
@@ -14,8 +15,12 @@ pub struct PolicyBinding {
 }
 
 impl Cluster {
-    pub async fn find_policy(&self, name: &str) -> Found<()> {
-        Ok(self.get::<IgnoredAny>(format!("{ROOT}/validatingadmissionpolicies/{name}")).await?.map(drop))
+    /// The expression of each of the policy's variables.
+    pub async fn read_policy_variables(&self, name: &str) -> Found<Vec<String>> {
+        let policy: Option<ValidatingAdmissionPolicy> =
+            self.get(format!("{ROOT}/validatingadmissionpolicies/{name}")).await?;
+        let variables = policy.map(|policy| policy.spec.and_then(|spec| spec.variables).unwrap_or_default());
+        Ok(variables.map(|all| all.into_iter().map(|variable| variable.expression).collect()))
     }
 
     pub async fn read_policy_binding(&self, name: &str) -> Found<PolicyBinding> {

@@ -1,8 +1,10 @@
 //! One record in the operator's log for each issue, retirement and request, which outlives the history in
 //! the status. The target and the field names are part of the interface.
 
+use std::fmt::Display;
+
 use crate::{
-    api::{RequestKind, RequestStatus, names::ObjectKey},
+    api::{RequestStatus, names::ObjectKey},
     audit::TARGET,
     rotation::{Rotation, RotationEvent, ledger::Check, report},
     time::stamp,
@@ -83,8 +85,8 @@ pub fn log_for(
     }
 }
 
-/// For a request that was just answered.
-pub fn log_request(rotation: &Rotation, kind: RequestKind, request: &RequestStatus) {
+/// For a request that was just answered, or a change of the spec that is recorded like one.
+pub fn log_request(rotation: &Rotation, kind: impl Display, request: &RequestStatus) {
     let (key, requester) = (rotation.key(), request.requester.as_deref());
     tracing::info!(
         target: TARGET,

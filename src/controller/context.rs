@@ -26,6 +26,8 @@ pub struct Context {
     pub settings: Settings,
     /// Kept up to date by [`super::policies`], for [`Settings::checks_requesters`].
     pub checks_requesters: AtomicBool,
+    /// Likewise for [`Settings::checks_signatures`].
+    pub checks_signatures: AtomicBool,
     pub tracker: Arc<Tracker>,
     pub memories: Memories,
     pub events: Events,
@@ -57,6 +59,7 @@ impl Context {
             sources,
             settings,
             checks_requesters: AtomicBool::new(false),
+            checks_signatures: AtomicBool::new(false),
             tracker,
             memories: memories.transpose()?.unwrap_or_default(),
             events: Events::default(),

@@ -71,6 +71,7 @@ impl Options {
             auth_cache_ttl: self.auth_cache_ttl.into(),
             check_interval: self.check_interval.into(),
             checks_requesters: false,
+            checks_signatures: false,
         }
     }
 

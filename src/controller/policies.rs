@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{Context, metrics::PolicyState};
-use crate::{cluster::PolicyBinding, fault::Found};
+use crate::{cluster::PolicyBinding, fault::Found, rotation::spec::Act};
 
 const REQUESTERS: &str = "tokenrotor-requesters";
 /// Each names a policy and its binding. The first is needed for the first request.
@@ -21,8 +21,10 @@ pub async fn check(context: Arc<Context>, interval: Duration) {
     loop {
         let mut wait = interval;
         for policy in POLICIES {
+            let found = cluster.read_policy_variables(policy).await;
+            let knows_signatures = found.iter().flatten().any(|variables| names_every_act(variables));
             let (state, cause) =
-                judge(policy, cluster.find_policy(policy).await, cluster.read_policy_binding(policy).await);
+                judge(policy, found.map(|it| it.map(drop)), cluster.read_policy_binding(policy).await);
             match state {
                 PolicyState::Enforced => {}
                 PolicyState::Absent => tracing::warn!(
@@ -39,11 +41,16 @@ pub async fn check(context: Arc<Context>, interval: Duration) {
             }
             if policy == REQUESTERS {
                 context.checks_requesters.store(state == PolicyState::Enforced, Relaxed);
+                context.checks_signatures.store(state == PolicyState::Enforced && knows_signatures, Relaxed);
             }
             context.metrics.policy_checked(policy, state);
         }
         tokio::time::sleep(wait).await;
     }
+}
+
+fn names_every_act(variables: &[String]) -> bool {
+    Act::BOTH.iter().all(|act| variables.iter().any(|expression| expression.contains(&format!("'{act}'"))))
 }
 
 /// If the policy or its binding is seen to be missing, the state is `Absent`, even if the other could not

@@ -118,7 +118,8 @@ impl Reconcile<'_> {
     /// Returns the time until the next reconcile is due.
     async fn run(&mut self, runtime: &mut Option<RuntimeState>) -> Result<Duration, Interruption> {
         let checks_requesters = self.context.checks_requesters.load(Relaxed);
-        let settings = Settings { checks_requesters, ..self.context.settings };
+        let checks_signatures = self.context.checks_signatures.load(Relaxed);
+        let settings = Settings { checks_requesters, checks_signatures, ..self.context.settings };
         self.link().await?;
         self.cache.begin(
             &self.rotation,
@@ -340,6 +341,9 @@ impl Reconcile<'_> {
         for (kind, request) in report::new_answers(&state.rotation.status, &status) {
             audit::log_request(&self.rotation, kind, request);
         }
+        for (act, record) in report::new_acts(&state.rotation, &status) {
+            audit::log_request(&self.rotation, act, &record);
+        }
         self.announce(RotationEvent::between(&state.rotation.status, &status));
         // This copy stays, and a clone has no spare capacity.
         let rotation = Arc::make_mut(&mut state.rotation);
@@ -354,7 +358,7 @@ impl Reconcile<'_> {
         runtime: Option<RuntimeState>,
         failures: u32,
     ) -> Reconciled {
-        let Self { context, job, rotation, mut cache, writes, has_markers, is_issuing, .. } = self;
+        let Self { context, job, rotation, clock, mut cache, writes, has_markers, is_issuing, .. } = self;
         if is_issuing && matches!(result, Ok(_) | Err(Interruption::Failed(..))) {
             context.metrics.issue_failed();
         }
@@ -382,9 +386,11 @@ impl Reconcile<'_> {
             Err(_) if job.priority <= Priority::Replacement => Priority::Replacement,
             _ => Priority::Normal,
         };
+        let until_the_end = rotation.ends_at().and_then(|end| (end - clock.now()).to_std().ok());
+        let pause = until_the_end.map_or(CUT_OFF_PAUSE, |left| left.min(CUT_OFF_PAUSE));
         let wait = match result.inspect_err(|cause| cause.log(&rotation)) {
             Ok(wait) if is_deletion_deferred => wait.min(RECOUNT),
-            Ok(wait) if is_cut_off && !rotation.is_deleted => wait.max(CUT_OFF_PAUSE),
+            Ok(wait) if is_cut_off && !rotation.is_deleted => wait.max(pause),
             Ok(wait) => wait,
             Err(Interruption::Requeued) => Duration::ZERO,
             // Short at first, since a conflict is over at once. At most 3 s for a revocation, else 51 s.

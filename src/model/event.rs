@@ -11,6 +11,7 @@ use super::{
 use crate::{
     api::{Condition, RequestKind, Target},
     controller::reads::Read,
+    evidence::Control,
     rotation::{Reason, Step},
     time::{parse_stamp, stamp},
 };
@@ -39,6 +40,8 @@ pub enum Event {
     /// A second target is added, or dropped.
     ChangeTargets,
     Suspend,
+    /// `endsAt` is moved this many seconds later.
+    MoveEnd(i64),
     WithdrawConsent,
     /// Someone puts a Secret of their own in the target's place.
     TakeTarget,
@@ -183,7 +186,7 @@ impl World {
             _ => false,
         };
         match event {
-            Request(_) | DeleteRotation | ChangeAudience | ChangeTargets | Suspend => {
+            Request(_) | DeleteRotation | ChangeAudience | ChangeTargets | Suspend | MoveEnd(_) => {
                 matches!(call, Call::GetRotation | Call::WriteStatus { .. })
                     || matches!(call.step(), Some(Step::SetFinalizers(_)))
             }
@@ -220,7 +223,16 @@ impl World {
                 self.land()?;
                 self.time_out();
             }
-            WrongReply => self.reply(self.wrong_reply().expect("the event is allowed")),
+            WrongReply => {
+                let answer = self.wrong_reply().expect("the event is allowed");
+                if let Some(Step::Probe { credential, .. }) = self.next_call().and_then(Call::step)
+                    && credential.control == Control::Caller
+                    && let Some(id) = self.server.id_of(&credential.token)
+                {
+                    self.witness.edit(|witness| witness.gateway_rejected(id));
+                }
+                self.reply(answer);
+            }
             TakeOver => {
                 self.running.is_deposed = true;
                 let successor = self.running.successor(self.server.without);
@@ -249,6 +261,9 @@ impl World {
                 toggle(spec.secrets.get_or_insert_with(|| vec![Target::new(TARGET)]), Target::new("second"));
             }),
             Suspend => self.server.edit_spec(|spec| spec.suspend = true),
+            MoveEnd(seconds) => self
+                .server
+                .edit_spec(|spec| spec.ends_at = spec.ends_at.map(|end| end + TimeDelta::seconds(seconds))),
             WithdrawConsent => self.server.account.iter_mut().for_each(|account| account.consent.clear()),
             TakeTarget => {
                 self.delete(TARGET);
@@ -279,8 +294,8 @@ impl World {
         match event {
             Crash | Fail | Refuse | LoseReply | WrongReply | TakeOver | Switch | LagWatch | Wait(_)
             | PodIsReplaced | RollsOn => {}
-            Request(_) | ChangeAudience | ChangeTargets | Suspend | ClockJump(_) | Backup | RemoteDown
-            | SlowPush | PushEnds | DeleteRotation => self.notify(),
+            Request(_) | ChangeAudience | ChangeTargets | Suspend | MoveEnd(_) | ClockJump(_) | Backup
+            | RemoteDown | SlowPush | PushEnds | DeleteRotation => self.notify(),
             WithdrawConsent | TakeTarget | Delete(_) | Strip(_) | Restore(_) | CopyRuns | SwapCluster => {
                 self.notify_of_a_change()
             }

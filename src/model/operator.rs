@@ -29,6 +29,7 @@ const SETTINGS: Settings = Settings {
     auth_cache_ttl: TimeDelta::seconds(10),
     check_interval: TimeDelta::minutes(10),
     checks_requesters: true,
+    checks_signatures: true,
 };
 
 #[derive(Clone, Hash)]

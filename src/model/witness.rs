@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use super::{Call, Server, server::Answer};
 use crate::{
     api::{
-        Cause, Outcome, RequestKind, RequestResult, RequestStatus, TokenRotationStatus, annotation,
+        Cause, Condition, Outcome, RequestKind, RequestResult, RequestStatus, TokenRotationStatus,
+        annotation,
         names::{ObjectKey, is_reserved},
     },
     delivery::StoredSecret,
     evidence::Verdict,
-    rotation::{Ledger, PodStep, Reply, Rotation, Step},
+    rotation::{Ledger, PodStep, Reply, Rotation, StateReason, Step},
     time::{Time, parse_stamp},
 };
 
@@ -106,6 +107,12 @@ impl Witness {
         survivor.into_iter().for_each(|id| self.tokens[id].awaits_adoption = true);
     }
 
+    /// With no token in use, the operator's own credential is the control. A gateway that lets that one through
+    /// cannot be told from the API server.
+    pub fn gateway_rejected(&mut self, id: usize) {
+        self.tokens[id].was_seen_rejected = true;
+    }
+
     pub fn markers_were_adopted(&mut self) {
         self.tokens.iter_mut().for_each(|life| life.awaits_adoption = false);
     }
@@ -129,6 +136,11 @@ impl Witness {
             }
             _ => return Ok(()),
         };
+        // The end counts by the caller's clock, and only as it is stored now.
+        let has_ended = after.spec.ends_at.is_some_and(|end| end <= after.now + caller.clock_offset);
+        for life in self.tokens.iter_mut().filter(|_| has_ended) {
+            (life.may_die, life.awaits_adoption) = (true, false);
+        }
         match (&**step, &**reply) {
             (Step::Mint(_), _) => {
                 // A token that is minted in the knowledge of a revoke is its replacement.
@@ -268,6 +280,15 @@ impl Witness {
         caller: &Caller,
         server: &Server,
     ) -> Result<(), Violation> {
+        if status.condition(Condition::READY).is_some_and(|ready| ready.reason == StateReason::Ended) {
+            // By the caller's clock, a token may have expired that a server still accepts.
+            let works = |(id, life): (usize, &Life)| {
+                life.was_delivered
+                    && server.accepts(id)
+                    && server.now + caller.clock_offset < server.tokens[id].valid_until
+            };
+            require(!self.tokens.iter().enumerate().any(works), "end: it is Ended, and a token works")?;
+        }
         if let Some(previous) = &status.previous
             && let Some(life) = id_of(&previous.credential_id).and_then(|id| self.tokens.get_mut(id))
         {
@@ -329,6 +350,13 @@ impl Witness {
             markers == usize::from(current.is_some_and(|id| server.has_marker(id))),
             "P3: a marker is left over",
         )?;
+        if server.spec.ends_at.is_some() {
+            let is_empty = |key| server.carried_by(key).is_none();
+            return require(
+                current.is_none() && server.targets().all(is_empty),
+                "end: a token is still handed out",
+            );
+        }
         require(server.held_by_pods().all(|id| Some(id) == current), "P8: a Pod is left with an old token")?;
         let works = |key| {
             server

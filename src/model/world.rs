@@ -179,12 +179,15 @@ impl World {
         }
     }
 
-    /// Whether the status says that nothing is left to do before the next scheduled rotation.
+    /// Whether the status says that nothing is left to do before the next scheduled rotation. A rotation with
+    /// an end is followed to that end.
     pub fn is_settled(&self) -> bool {
         let Some(rotation) = &self.server.rotation else { return true };
         let status = &rotation.status;
         let is_open = |kind| status.requests.get(kind).is_some_and(|request| request.is_pending());
-        status.condition(Condition::READY).is_some_and(|ready| ready.status == ConditionStatus::True)
+        let is_ready =
+            status.condition(Condition::READY).is_some_and(|ready| ready.status == ConditionStatus::True);
+        (if rotation.ends_at().is_some() { rotation.is_over() } else { is_ready })
             && status.condition(Condition::RECONCILING).is_none()
             && status.condition(Condition::STALLED).is_none_or(|it| it.reason != "UnknownMarker")
             && !self.operator().has_doubts()

@@ -51,6 +51,7 @@ pub fn apply_result(
         }
         Err(fault) => apply_fault(state, step, &fault, now)?,
     }
+    state.follow_time(now);
     state.follow_ledger(now);
     state.follow_targets(
         |_| Write::just_landed(matches!(step, Step::WriteTarget { version: None, .. }), now),

@@ -4,8 +4,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::{
     phases::{
-        confirm, delete, deliver, extend, grace, inspect, issue, pods, preflight, proof, repair, requests,
-        revoke, rollback, save::LedgerWriter, unknown,
+        confirm, delete, deliver, end, extend, grace, inspect, issue, pods, preflight, proof, repair,
+        requests, revoke, rollback, save::LedgerWriter, unknown,
     },
     schedule,
     state::State,
@@ -19,8 +19,10 @@ pub fn plan(state: &State, now: Time) -> Option<Step> {
 }
 
 fn phases(state: &State, now: Time) -> ControlFlow<Step> {
-    let State { rotation, ledger, stored, slots, reviews, runtime, .. } = state;
-    let (checks, backoffs, targets) = (state.preflight.as_ref(), &runtime.backoffs, state.targets());
+    let State { rotation, ledger, stored, slots, reviews, runtime, has_ended, .. } = state;
+    // Nothing is minted without a preflight, and a rotation that has ended runs none.
+    let (checks, backoffs, targets) =
+        (state.preflight.as_ref().filter(|_| !has_ended), &runtime.backoffs, state.targets());
     let writer = LedgerWriter { rotation, ledger, stored, backoffs };
     let (is_revoking, markers) =
         (state.is_revoking(), delete::spare_the_credential(state.markers(), targets, now));
@@ -29,13 +31,15 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
     // A token that may be dead is replaced like any other, and so keeps working if it is not.
     let doubt = state.doubt_of_current().filter(|_| can_mint).map(|doubt| doubt.cause);
     let due = doubt.clone().or_else(|| schedule::due(rotation, ledger, checks, now));
+    let preflight = || preflight::next(rotation, checks, backoffs).filter(|_| !has_ended);
     let delivery = || deliver::next(state, now);
     let revocation = || revoke::delete_marker(&writer, &markers, is_revoking);
 
-    run(issue::advance(state.candidate.as_ref(), &writer, slots, targets, checks, due.clone()))?;
+    run(issue::advance(state.candidate.as_ref(), &writer, slots, targets, checks, due.clone(), now))?;
+    run(end::confirm(state))?;
     // A `revoke` does not wait for the preflight. Everything else does, to know what is still alive.
     if !is_revoking {
-        run(preflight::next(rotation, checks, backoffs))?;
+        run(preflight())?;
     }
     // The ledger was just written, so a marker can go before the next write.
     if stored.is_fenced {
@@ -46,8 +50,9 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
     let mut next = ledger.clone();
     delete::retire_tokens(rotation, &mut next);
     requests::enter(rotation, state.settings.checks_requesters, &mut next);
-    unknown::retire_all(rotation, slots, &mut next, now);
+    unknown::retire_all(rotation, slots, *has_ended, &mut next, now);
     revoke::serve(rotation, slots, state.is_blind(), &mut next, now);
+    end::retire_tokens(state, &mut next);
     // Unless a person asked, retire a token only when the ledger can be written: that write makes a
     // paused operator's commit fail.
     if writer.can_write() {
@@ -73,7 +78,7 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
 
     run(revocation())?;
     run(revoke::ask_about_refusal(state))?;
-    run(preflight::next(rotation, checks, backoffs))?;
+    run(preflight())?;
     run(preflight::restore_finalizer(rotation, stored, backoffs))?;
     if writer.can_write() {
         run(rollback::probe(ledger, reviews, backoffs))?;
@@ -81,10 +86,11 @@ fn phases(state: &State, now: Time) -> ControlFlow<Step> {
     }
     run(delivery())?;
     run(confirm::nudge(targets, slots, now))?;
+    run(end::release_target(state))?;
     run(deliver::release_dropped(targets, &writer))?;
     run(repair::clear_stray_marker(&writer, &markers, slots, targets, is_revoking))?;
     if due.is_some() {
-        run(issue::begin(&writer, slots, targets, checks, doubt.is_some()))?;
+        run(issue::begin(&writer, slots, targets, checks, doubt.is_some(), now))?;
     }
     run(proof::probe(state, now))?;
     run(pods::next(state, now))?;

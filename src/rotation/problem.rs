@@ -122,6 +122,8 @@ pub enum StateReason {
     Deleting,
     DeletionDeferred,
     Delivered,
+    Ended,
+    Ending,
     Expired,
     InGrace,
     NoToken,

@@ -7,7 +7,7 @@ use super::error::Error;
 use crate::{
     api::{RequestKind, Requester},
     cluster::Cluster,
-    rotation::spec::Attribution,
+    rotation::spec::{Act, Attribution},
 };
 
 const MAX_REASON: usize = 256;
@@ -41,4 +41,9 @@ pub fn request_id(cluster: &Cluster) -> String {
 pub fn request_patch(kind: RequestKind, id: &str, Requester { user, reason, .. }: &Requester) -> Value {
     let attribution = Attribution { user: user.clone(), id: id.to_owned(), reason: reason.clone() };
     json!({"metadata": {"annotations": {kind.annotation(): id, Attribution::annotation(kind): attribution.encode()}}})
+}
+
+/// The annotations that sign a change of the spec.
+pub fn signature(act: Act, id: String, Requester { user, reason, .. }: &Requester) -> Value {
+    json!({act.annotation(): Attribution { user: user.clone(), id, reason: reason.clone() }.encode()})
 }

@@ -19,6 +19,7 @@ mod cycle;
 mod deletion;
 mod doubtful_replies;
 mod election;
+mod end;
 mod endpoints;
 mod evidence;
 mod examples;

@@ -57,6 +57,27 @@ fn a_request_is_put_down_only_to_the_user_who_made_it() {
         json!({"user": alice, "reason": "drill", "verified": false})
     );
 
+    // Only someone who may give access can be recorded as having given it, and only in their own name.
+    lab.cli("create bob --service-account deployer --for 1h --reason OPS-12", "").ok();
+    lab.cli_as(&kubeconfig, "suspend bob --reason holiday", "").ok();
+    let bob = lab.rotation("bob");
+    let status = bob.until("both signatures", |status| status["suspendedBy"].is_object());
+    let signer =
+        |field: &str| json!([status[field]["user"], status[field]["reason"], status[field]["verified"]]);
+    assert_eq!(signer("grantedBy"), json!(["admin", "OPS-12", true]));
+    assert_eq!(signer("suspendedBy"), json!([alice, "holiday", true]));
+    let signed_by = |user: &str| {
+        let value = format!(r#"{{"user":"{user}","id":{}}}"#, status["grantedBy"]["id"]);
+        json!({"metadata": {"annotations": {"tokenrotor.dev/grant-requester": value}}})
+    };
+    assert_message(&lab.admin.patch(&bob.path, &signed_by(&alice)).body, "can name only you");
+    let later = json!({"spec": {"endsAt": "2999-01-01T00:00:00Z"}});
+    for patch in [&signed_by(&alice.replace("alice", "mallory")), &later] {
+        assert_message(&mallory.patch(&bob.path, patch).body, "you need the right to create");
+    }
+    lab.admin.patch(&bob.path, &later).ok();
+    bob.until("the later end to be nobody's", |status| status["grantedBy"]["verified"] == false);
+
     // With the token on standard input, the question is put to the terminal.
     let (token, file) = (lab.token(), lab.plane.file("build.log"));
     std::fs::write(&file, &token).unwrap();

@@ -48,6 +48,35 @@ tests:
     - exp_labels: {severity: critical, rotation_namespace: ci, rotation: paused}
       exp_annotations: {summary: The token of ci/paused nears its expiry and was not replaced.}
 
+- name: a token that lasts until the end raises no alert, and nor does a rotation that has ended
+  interval: 1m
+  input_series:
+  - {series: 'tokenrotor_token_issue_timestamp_seconds{rotation_namespace="ci",rotation="last"}', values: 0x60}
+  - {series: 'tokenrotor_token_expiration_timestamp_seconds{rotation_namespace="ci",rotation="last"}', values: 3600x60}
+  - {series: 'tokenrotor_rotation_end_timestamp_seconds{rotation_namespace="ci",rotation="last"}', values: 3602x60}
+  - {series: 'tokenrotor_token_issue_timestamp_seconds{rotation_namespace="ci",rotation="short"}', values: 0x60}
+  - {series: 'tokenrotor_token_expiration_timestamp_seconds{rotation_namespace="ci",rotation="short"}', values: 3600x60}
+  - {series: 'tokenrotor_rotation_end_timestamp_seconds{rotation_namespace="ci",rotation="short"}', values: 7200x60}
+  - {series: 'tokenrotor_rotation_ready{rotation_namespace="ci",rotation="ended"}', values: 0x60}
+  - {series: 'tokenrotor_rotation_stalled{rotation_namespace="ci",rotation="ended"}', values: 0x60}
+  - {series: 'tokenrotor_rotation_suspended{rotation_namespace="ci",rotation="ended"}', values: 0x60}
+  - {series: 'tokenrotor_rotation_end_timestamp_seconds{rotation_namespace="ci",rotation="ended"}', values: 0x60}
+  - {series: 'tokenrotor_rotation_ready{rotation_namespace="ci",rotation="failing"}', values: 0x60}
+  - {series: 'tokenrotor_rotation_stalled{rotation_namespace="ci",rotation="failing"}', values: 0x60}
+  - {series: 'tokenrotor_rotation_suspended{rotation_namespace="ci",rotation="failing"}', values: 0x60}
+  - {series: 'tokenrotor_rotation_end_timestamp_seconds{rotation_namespace="ci",rotation="failing"}', values: 7200x60}
+  alert_rule_test:
+  - alertname: TokenrotorTokenExpiring
+    eval_time: 59m
+    exp_alerts:
+    - exp_labels: {severity: critical, rotation_namespace: ci, rotation: short}
+      exp_annotations: {summary: The token of ci/short nears its expiry and was not replaced.}
+  - alertname: TokenrotorRotationNotReady
+    eval_time: 59m
+    exp_alerts:
+    - exp_labels: {severity: warning, rotation_namespace: ci, rotation: failing}
+      exp_annotations: {summary: ci/failing is not ready; its Ready condition says why.}
+
 - name: a token that is still accepted alerts at once, until it is rejected
   interval: 1m
   input_series:

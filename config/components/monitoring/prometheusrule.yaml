@@ -11,7 +11,8 @@ spec:
   - name: tokenrotor
     rules:
     # Lifetimes run from minutes to years, so the limits are shares: halfway from the planned rotation to
-    # the expiry, or the last 5% of a token's life, which also covers a suspended rotation.
+    # the expiry, or the last 5% of a token's life, which also covers a suspended rotation. A token that
+    # lasts until its rotation's end, give or take the error of a clock, needs no successor.
     - alert: TokenrotorTokenExpiring
       expr: |
         group by (rotation_namespace, rotation) (
@@ -19,6 +20,8 @@ spec:
           or
           0.05 * tokenrotor_token_issue_timestamp_seconds + 0.95 * tokenrotor_token_expiration_timestamp_seconds < time()
         )
+        unless on (rotation_namespace, rotation)
+        tokenrotor_rotation_end_timestamp_seconds <= tokenrotor_token_expiration_timestamp_seconds + 5
       labels:
         severity: critical
       annotations:
@@ -46,6 +49,7 @@ spec:
           tokenrotor_rotation_ready + tokenrotor_rotation_stalled + tokenrotor_rotation_suspended
         ) == 0
         unless on (rotation_namespace, rotation) tokenrotor_rotation_cut_off
+        unless on (rotation_namespace, rotation) tokenrotor_rotation_end_timestamp_seconds <= time()
       for: 15m
       labels:
         severity: warning

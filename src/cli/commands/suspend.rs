@@ -1,9 +1,18 @@
 //! `tokenrotor suspend` and `resume`
 
 use crate::{
-    cli::{output::Output, results, selection::Subjects, session::Globals},
+    cli::{output::Output, requester::Reason, results, selection::Subjects, session::Globals},
     workflows::{Error, request},
 };
+
+#[derive(Debug, clap::Args)]
+pub struct SuspendArgs {
+    #[command(flatten)]
+    common: Args,
+
+    #[command(flatten)]
+    reason: Reason,
+}
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -14,8 +23,15 @@ pub struct Args {
     output: Output,
 }
 
-pub async fn run(globals: &Globals, suspend: bool, Args { subjects, output }: Args) -> Result<(), Error> {
+pub async fn suspend(globals: &Globals, SuspendArgs { common, reason }: SuspendArgs) -> Result<(), Error> {
     let session = globals.connect().await?;
-    let listed = subjects.confirmed(&session, if suspend { "suspend" } else { "resume" }).await?;
-    results::print(&output, &request::set_suspended(&session, &listed, suspend).await)
+    let requester = reason.requester(&session.cluster).await?;
+    let listed = common.subjects.confirmed(&session, "suspend").await?;
+    results::print(&common.output, &request::set_suspended(&session, &listed, Some(&requester)).await)
+}
+
+pub async fn resume(globals: &Globals, Args { subjects, output }: Args) -> Result<(), Error> {
+    let session = globals.connect().await?;
+    let listed = subjects.confirmed(&session, "resume").await?;
+    results::print(&output, &request::set_suspended(&session, &listed, None).await)
 }

@@ -61,6 +61,9 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let (rotation, issuer) = access.resolve(globals, cluster, &rotation).await?;
     let key = rotation.key();
     let has_none = |cause: &str| Error::failed(format!("{key} {cause}: see `tokenrotor status {key}`"));
+    if let Some(cause) = rotation.why_it_is_closed(cluster.now()) {
+        return Err(has_none(&cause));
+    }
     let named = rotation.status.current.as_ref().ok_or_else(|| has_none("has no token"))?;
     let unreadable = || has_none("has its current token in no Secret that you may read");
     let current = stored_tokens::read_current(cluster, &rotation).await?.ok_or_else(unreadable)?;
@@ -104,6 +107,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         Shape::ExecCredential => {
             // Clients cache the token until this time, and after the next rotation it may be revoked.
             let ask_again_at = rotation.status.next_rotation_at.unwrap_or(expires_at);
+            let ask_again_at = rotation.ends_at().map_or(ask_again_at, |end| end.min(ask_again_at));
             Content::ExecCredential(ExecCredential::new(exec_api_version()?, token, ask_again_at))
         }
     };

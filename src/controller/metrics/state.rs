@@ -21,6 +21,7 @@ use crate::{
         sources::Sources,
         tracker::Tracker,
     },
+    evidence::is_open,
     rotation::{Rotation, WarningReason, schedule::Schedule},
     time::Time,
 };
@@ -32,7 +33,7 @@ struct RotationGauge {
     value: fn(&Rotation) -> Option<i64>,
 }
 
-const GAUGES: [RotationGauge; 14] = [
+const GAUGES: [RotationGauge; 15] = [
     RotationGauge {
         name: "token_issue_timestamp_seconds",
         help: "When the current token was minted.",
@@ -47,6 +48,11 @@ const GAUGES: [RotationGauge; 14] = [
         name: "next_rotation_timestamp_seconds",
         help: "When the current token is to be replaced.",
         value: |rotation| Some(rotation.status.next_rotation_at?.timestamp()),
+    },
+    RotationGauge {
+        name: "rotation_end_timestamp_seconds",
+        help: "When the rotation ends, or has ended.",
+        value: |rotation| Some(rotation.status.ends_at?.timestamp()),
     },
     RotationGauge {
         name: "rotation_ready",
@@ -107,8 +113,12 @@ const GAUGES: [RotationGauge; 14] = [
     },
     RotationGauge {
         name: "revocation_pending",
-        help: "Present while a revoke has been received and not carried out.",
-        value: |rotation| rotation.status.requests.revoke.as_ref()?.is_pending().then_some(1),
+        help: "Present while a revoke, or the revocation at a rotation's end, is due and not carried out.",
+        value: |rotation| {
+            let is_requested =
+                rotation.status.requests.revoke.as_ref().is_some_and(|revoke| revoke.is_pending());
+            (is_requested || outlives_its_end(rotation)).then_some(1)
+        },
     },
 ];
 
@@ -246,6 +256,15 @@ fn labels_of(key: &ObjectKey) -> [(&'static str, &str); 2] {
 
 fn holds(rotation: &Rotation, kind: &str) -> bool {
     rotation.status.condition(kind).is_some_and(|condition| condition.status == ConditionStatus::True)
+}
+
+/// Whether the rotation has ended, and a marker still keeps a token alive that does not expire with it.
+fn outlives_its_end(rotation: &Rotation) -> bool {
+    let status = &rotation.status;
+    let in_use = status.current.iter().chain(&status.previous).map(|token| token.expires_at);
+    let unrevoked = status.history.iter().filter(|it| is_open(it) && it.evidence.marker_deleted_at.is_none());
+    let mut expiries = in_use.chain(unrevoked.map(|record| record.expires_at));
+    rotation.reports_its_end() && !rotation.is_over() && expiries.any(|expiry| rotation.ends_before(expiry))
 }
 
 fn warns_of(status: &TokenRotationStatus, reasons: &[WarningReason]) -> bool {

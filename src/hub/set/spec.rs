@@ -86,6 +86,7 @@ impl ValidSet {
         let TokenRotationSetSpec { cluster_selector, copy_labels, template, stages } = parse_spec(json)?;
 
         require(!template.spec.suspend, ".template.suspend", message::TEMPLATE_SUSPEND)?;
+        require(template.spec.ends_at.is_none(), ".template.endsAt", message::TEMPLATE_END)?;
         for (index, target) in template.spec.secrets.iter().flatten().enumerate() {
             let field = format!(".template.secrets[{index}].name");
             require(target.name.contains(CLUSTER_PLACEHOLDER), &field, message::TEMPLATE_TARGET)?;

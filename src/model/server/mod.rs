@@ -106,6 +106,8 @@ impl Server {
             finalizers: Vec::new(),
             requests: BTreeMap::new(),
             requesters: BTreeMap::new(),
+            signatures: BTreeMap::new(),
+            asked_end: spec.ends_at,
             spec: ValidSpec::new(&rotation_key(), spec.clone()),
             status: Default::default(),
         };
@@ -322,7 +324,10 @@ impl Server {
     pub fn edit_spec(&mut self, change: impl FnOnce(&mut TokenRotationSpec)) {
         self.spec.edit(change);
         let spec = ValidSpec::new(&rotation_key(), (*self.spec).clone());
-        self.edit_rotation(|rotation| (rotation.spec, rotation.generation) = (spec, rotation.generation + 1));
+        let end = self.spec.ends_at;
+        self.edit_rotation(|rotation| {
+            (rotation.spec, rotation.asked_end, rotation.generation) = (spec, end, rotation.generation + 1);
+        });
     }
 
     /// The targets that the spec lists.

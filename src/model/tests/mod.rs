@@ -3,6 +3,7 @@
 mod mutation;
 
 mod doubts;
+mod end;
 mod evidence;
 mod extend;
 mod forgery;

@@ -14,6 +14,9 @@ use crate::{
     workload::Via,
 };
 
+/// Half a minute after the start.
+const END: &str = "2030-01-01T00:00:30Z";
+
 /// Where a search starts.
 #[derive(Clone, Copy, Debug)]
 enum Start {
@@ -32,6 +35,8 @@ enum Start {
     /// A Deployment that consents to restarts has the first token by `env`, and a rotation follows.
     Rollout,
     Deletion,
+    /// The spec's end comes within a grace period.
+    End,
 }
 
 impl Start {
@@ -60,6 +65,7 @@ impl Start {
                 scenario.run(0).ask(Rotate)
             }
             Self::Deletion => scenario.run(0).ask(Rotate).run(0).suffer(DeleteRotation),
+            Self::End => scenario.run(0).ask(Rotate).run(0),
         };
         scenario.world.clone()
     }
@@ -207,6 +213,20 @@ fn no_token_is_revoked_under_a_running_container() {
 fn a_deletion_survives_any_event() {
     check(Start::Deletion, Event::ALL, 1);
     check_remote(Start::Deletion, Event::ALL, 1);
+}
+
+#[test]
+fn an_end_survives_any_event() {
+    let (local, remote) = (json!({"endsAt": END}), json!({"endsAt": END, "remote": {"cluster": "prod"}}));
+    check_in(&Start::End.world_of(local.clone(), None, true), Start::End, Event::ALL, 1);
+    check_in(&Start::End.world_of(remote, None, false), Start::End, Event::ALL, 1);
+    check_in(&Start::FirstIssue.world_of(local, None, true), Start::FirstIssue, &[Wait(90), Crash], 1);
+}
+
+#[test]
+fn an_end_that_was_moved_in_time_revokes_nothing() {
+    let world = Start::End.world_of(json!({"endsAt": END}), None, false);
+    check_in(&world, Start::End, &[MoveEnd(30), Wait(40)], 2);
 }
 
 #[test]

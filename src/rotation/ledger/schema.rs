@@ -100,6 +100,9 @@ pub struct Issued {
     /// The spec that it satisfies. Absent if that is not known, which calls for a new token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked: Option<Asked>,
+    /// It asked for less than the spec's lifetime because of `endsAt`, and the server granted that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cut_to_the_end: bool,
     pub check: Check,
     /// Set by a rollback, in place of the schedule.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -50,6 +50,16 @@ impl Ledger {
         unrevoked.map(|record| record.expires_at + LEEWAY).max()
     }
 
+    /// When the last token that is not known to be dead stops working by itself.
+    pub fn may_work_until(&self) -> Option<Time> {
+        let in_use = self.in_use().map(|issued| issued.expires_at);
+        let unproven = self.open_proofs().map(|(record, _)| record.expires_at);
+        // Without a proof, only time empties the API servers' caches.
+        let unconfirmed = self.history().filter(|record| record.outcome == Outcome::Unconfirmed);
+        let deletions = unconfirmed.filter_map(|record| record.evidence.marker_deleted_at);
+        in_use.chain(unproven).chain(deletions).map(|time| time + LEEWAY).chain(self.unrevoked_until()).max()
+    }
+
     /// The markers of the tokens in use, and of those that await their proof.
     pub fn markers(&self) -> impl Iterator<Item = &Marker> {
         let in_use = self.in_use().filter_map(|issued| issued.marker.as_ref());
@@ -125,6 +135,14 @@ impl Ledger {
     pub fn retire_previous_for(&mut self, kind: RequestKind) {
         if let Some(previous) = self.previous.take() {
             self.retire_for(self.requester(kind), previous.issued, previous.cause);
+        }
+    }
+
+    /// `giver` is who gave the access that has now ended.
+    pub fn retire_at_the_end(&mut self, giver: Option<&Requester>) {
+        let previous = self.previous.take().map(|previous| previous.issued);
+        for issued in previous.into_iter().chain(self.current.take()) {
+            self.retire_for(giver.cloned().map(Box::new), issued, Cause::Ended);
         }
     }
 

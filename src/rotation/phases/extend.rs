@@ -11,7 +11,7 @@ use crate::{
 
 pub fn serve(rotation: &Rotation, ledger: &mut Ledger, now: Time) {
     let Some(request) = ledger.request(Extend).filter(|request| request.is_pending()) else { return };
-    let end = match new_end(&request.id, ledger, now) {
+    let end = match new_end(&request.id, rotation, ledger, now) {
         Ok(end) => end,
         Err(cause) => return ledger.answer(Extend, Refused, cause),
     };
@@ -26,7 +26,7 @@ pub fn serve(rotation: &Rotation, ledger: &mut Ledger, now: Time) {
 }
 
 /// The end that was asked for, or why it cannot be.
-fn new_end(asked: &str, ledger: &Ledger, now: Time) -> Result<Time, String> {
+fn new_end(asked: &str, rotation: &Rotation, ledger: &Ledger, now: Time) -> Result<Time, String> {
     let asked = parse_stamp(asked).ok_or(
         "the value must be a time in RFC 3339, such as 2030-01-31T17:00:00Z: use `tokenrotor extend`",
     )?;
@@ -47,6 +47,9 @@ fn new_end(asked: &str, ledger: &Ledger, now: Time) -> Result<Time, String> {
             stamp(end)
         )),
         Some(_) if asked <= now => Err(format!("{} has passed", stamp(asked))),
+        Some(_) if let Some(last) = rotation.ends_at().filter(|&last| last < asked.min(latest)) => {
+            Err(format!("the latest possible time is {}, when the rotation ends", stamp(last)))
+        }
         Some(end) if asked > latest.max(end) => {
             let cause = match latest < expires_at {
                 true => {

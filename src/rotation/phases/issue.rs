@@ -27,6 +27,7 @@ pub fn begin(
     targets: Targets<'_>,
     checks: Option<&Preflight>,
     is_in_doubt: bool,
+    now: Time,
 ) -> Option<Step> {
     let &LedgerWriter { rotation, ledger, stored, backoffs } = writer;
     let (spec, checks) = (rotation.spec.as_ref().ok()?, checks?);
@@ -54,7 +55,7 @@ pub fn begin(
             let patch = Note::for_new_marker(patch, rotation.is_remote(), last_revoke);
             Step::CreateMarker { slot: free_slot(slots, ledger)?, patch }
         }
-        Binding::None | Binding::Webhook => mint(rotation, checks, None)?,
+        Binding::None | Binding::Webhook => mint(rotation, checks, None, now)?,
     };
     if !rotation.has_finalizer() {
         preflight::add_finalizer(rotation, backoffs)
@@ -95,9 +96,10 @@ pub fn advance(
     targets: Targets<'_>,
     checks: Option<&Preflight>,
     cause: Option<Cause>,
+    now: Time,
 ) -> Option<Step> {
     match candidate? {
-        Candidate::Marked(marker) => mint(writer.rotation, checks?, Some(marker)),
+        Candidate::Marked(marker) => mint(writer.rotation, checks?, Some(marker), now),
         Candidate::Minted(issued) => issued.credential(Control::None).map(Step::Check),
         Candidate::Checked(issued) => {
             let mut ledger = writer.ledger.clone();
@@ -121,19 +123,16 @@ pub fn advance(
     }
 }
 
-fn mint(rotation: &Rotation, checks: &Preflight, marker: Option<&Marker>) -> Option<Step> {
-    let names = rotation.names()?;
+fn mint(rotation: &Rotation, checks: &Preflight, marker: Option<&Marker>, now: Time) -> Option<Step> {
+    let (names, spec) = (rotation.names()?, rotation.spec.as_ref().ok()?);
     let marker = match marker {
         Some(marker) => {
             Some(BoundObject { name: names.marker(marker.slot).name, uid: marker.known_uid()?.to_owned() })
         }
         None => None,
     };
-    Some(Step::Mint(MintRequest::new(
-        rotation.spec.as_ref().ok()?,
-        marker,
-        checks.webhook_binding().cloned(),
-    )))
+    let request = MintRequest::new(spec, marker, checks.webhook_binding().cloned());
+    Some(Step::Mint(MintRequest { lifetime: spec.lifetime_at(now), ..request }))
 }
 
 /// Compares a new token's claims with what was asked for: a server that does not know a field, or an
@@ -170,7 +169,9 @@ pub fn accept_token(
         return Err(flaw("has expired already, by the Date header of the API server's replies"));
     }
     let issued = expected.record(revision, token).ok_or_else(|| flaw("has no expiry"))?;
-    Ok(Issued { asked: Some(spec.asked.clone()), ..issued })
+    let is_cut_to_the_end =
+        request.lifetime < spec.asked.lifetime && issued.lifetime() >= request.lifetime.into();
+    Ok(Issued { asked: Some(spec.asked.clone()), is_cut_to_the_end, ..issued })
 }
 
 /// The new token with the result of its check, or why it must not be delivered.

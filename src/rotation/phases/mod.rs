@@ -4,6 +4,7 @@
 pub mod confirm;
 pub mod delete;
 pub mod deliver;
+pub mod end;
 pub mod extend;
 pub mod grace;
 pub mod inspect;

@@ -14,13 +14,14 @@ use crate::{
     time::Time,
 };
 
-/// For a `revoke` and for the rotation's deletion, which end every token.
-pub fn retire_all(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time) {
+/// For a `revoke`, and for the rotation's end or deletion, which spare no token.
+pub fn retire_all(rotation: &Rotation, slots: &Slots, has_ended: bool, ledger: &mut Ledger, now: Time) {
     let cause = match rotation.is_deleted {
         true => Cause::RotationDeleted,
         false if ledger.is_pending(RequestKind::Revoke) && !rotation.renews_credential() => {
             Cause::RevokeRequested
         }
+        false if has_ended => Cause::Ended,
         false => return,
     };
     for issued in tokens(rotation, slots, ledger, now) {

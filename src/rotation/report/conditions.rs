@@ -41,7 +41,7 @@ pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
     let stalled = problems.iter().find(|problem| problem.reason.stalls());
     // Without a preflight, what depends on it stays as it was.
     let by_the_preflight = |kind, found: &dyn Fn(&Preflight) -> Option<Verdict>| match checks {
-        _ if rotation.spec.is_err() => None,
+        _ if rotation.spec.is_err() || state.has_ended => None,
         Some(checks) => found(checks),
         None => rotation
             .status
@@ -63,7 +63,7 @@ pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
             }),
         ),
         (Condition::VERIFIED, verified(ledger, &runtime.backoffs)),
-        (Condition::DELIVERED, delivered(targets)),
+        (Condition::DELIVERED, delivered(targets).filter(|_| !state.has_ended)),
         (Condition::PREVIOUS_REVOKED, previous_revoked(targets, now)),
         (
             Condition::WARNING,
@@ -95,6 +95,9 @@ fn ready(state: &State, mismatch: Option<&Cause>, problems: &[Problem], now: Tim
     };
     if rotation.is_deleted {
         return verdict(False, StateReason::Deleting, deleting(rotation, ledger, problems));
+    }
+    if let Some(end) = rotation.ends_at().filter(|_| state.has_ended) {
+        return ended(end, ledger, problems, now);
     }
     if let Err(problem) = &rotation.spec {
         return caused_by(False, problem);
@@ -167,6 +170,28 @@ fn ready(state: &State, mismatch: Option<&Cause>, problems: &[Problem], now: Tim
         );
     }
     verdict(True, StateReason::TokenDelivered, format!("every target holds revision {revision}"))
+}
+
+/// The reason is `Ended` only once no token can work.
+fn ended(end: Time, ledger: &Ledger, problems: &[Problem], now: Time) -> Verdict {
+    let ended = format!("the rotation ended at {}", stamp(end));
+    let Some(until) = ledger.may_work_until().filter(|&until| now < until) else {
+        return verdict(
+            False,
+            StateReason::Ended,
+            format!("{ended}, and any token that it had is revoked or has expired"),
+        );
+    };
+    let cause = match problems.first() {
+        Some(problem) => problem.to_string(),
+        None if ledger.unrevocable_until().is_some() => "it has no marker".to_owned(),
+        None => "it is not proven dead".to_owned(),
+    };
+    verdict(
+        False,
+        StateReason::Ending,
+        format!("{ended}, but a token may work until {}: {cause}", stamp(until)),
+    )
 }
 
 fn deleting(rotation: &Rotation, ledger: &Ledger, problems: &[Problem]) -> String {
@@ -329,7 +354,7 @@ fn warning(targets: Targets<'_>, checks: &Preflight, is_outdated: bool, now: Tim
     let spec = rotation.spec.as_ref().ok()?;
     // A token that was minted for an earlier spec says nothing of what the server grants for this one.
     let current = ledger.current.iter().filter(|current| current.restored_until.is_none() && !is_outdated);
-    let timing = current.flat_map(|current| warnings::about_timing(spec, current.lifetime()));
+    let timing = current.flat_map(|current| warnings::about_token(rotation, current));
     let mut all = pods::warnings(targets, now);
     all.extend(warnings::about_address(spec, &checks.endpoints, |key| {
         targets.all.iter().find(|it| it.key == *key)?.secret().filter(|it| !rotation.owner.owns(it))

@@ -14,7 +14,7 @@ use crate::{
     rotation::{
         ledger::{Check, Issued},
         problem::{Reason, StateReason, Warning},
-        spec::{RemoteRef, ValidSpec},
+        spec::{Act, RemoteRef, Rotation},
         state::{Announced, State, problems},
     },
     time::stamp,
@@ -126,6 +126,37 @@ pub fn new_answers<'a>(
     })
 }
 
+/// The signatures that a status is the first to show, as answered requests. A change of the end counts even if
+/// nobody has signed it.
+pub fn new_acts(
+    rotation: &Rotation,
+    after: &TokenRotationStatus,
+) -> impl Iterator<Item = (Act, RequestStatus)> {
+    let before = &rotation.status;
+    // `create --for` signs its rotation as it resumes it.
+    let is_yet_to_begin = rotation.generation == 1 && rotation.is_suspended();
+    let has_another_end = before.ends_at != after.ends_at && !is_yet_to_begin;
+    Act::BOTH.into_iter().filter_map(move |act| {
+        let signature = act
+            .published(after)
+            .filter(|now| act.published(before).is_none_or(|then| !then.says_the_same_as(now)));
+        let (id, requester) = match signature {
+            Some(signature) => (signature.id.clone(), Some(Box::new(signature.requester.clone()))),
+            None if act == Act::Grant && has_another_end => {
+                (format!("{}/{}", rotation.uid, rotation.generation), None)
+            }
+            None => return None,
+        };
+        let message = match (act, after.ends_at) {
+            (Act::Grant, Some(end)) => format!("the access ends at {}", stamp(end)),
+            (Act::Grant, None) => "the access has no end".to_owned(),
+            (Act::Suspend, _) => "no token is minted".to_owned(),
+        };
+        let (result, cluster_id, earlier) = (RequestResult::Done, None, Vec::new());
+        Some((act, RequestStatus { id, result, message, cluster_id, requester, earlier }))
+    })
+}
+
 /// What has happened to the tokens since this was last called.
 pub fn take_events(
     State { rotation, ledger, warnings, restarts, runtime, .. }: &mut State,
@@ -141,7 +172,7 @@ pub fn take_events(
         ledger.current.as_ref().filter(|current| announced.current != Some(current.revision))
     {
         let spec = rotation.spec.as_ref().ok();
-        events.extend(introduce(current, spec));
+        events.extend(introduce(current, rotation));
         let replaced = spec.zip(announced.current);
         let outside = replaced.and_then(|(spec, replaced)| windows::about_issue(spec, ledger, replaced));
         events.extend(outside.map(RotationEvent::Warning));
@@ -161,7 +192,7 @@ fn is_news(record: &RetiredToken, announced: &Announced) -> bool {
     }
 }
 
-fn introduce(current: &Issued, spec: Option<&ValidSpec>) -> Vec<RotationEvent> {
+fn introduce(current: &Issued, rotation: &Rotation) -> Vec<RotationEvent> {
     let (token, check) = (current.status(None), current.check);
     let mut events = vec![match current.restored_until {
         Some(_) => RotationEvent::RolledBack(token),
@@ -170,8 +201,10 @@ fn introduce(current: &Issued, spec: Option<&ValidSpec>) -> Vec<RotationEvent> {
     if let Check::Skipped(status) = check {
         events.push(warning(WarningReason::VerificationSkipped, skipped(current.revision, status)));
     }
-    let Some(spec) = spec.filter(|_| current.restored_until.is_none()) else { return events };
-    events.extend(warnings::about_timing(spec, current.lifetime()).into_iter().map(RotationEvent::Warning));
+    let Some(spec) = rotation.spec.as_ref().ok().filter(|_| current.restored_until.is_none()) else {
+        return events;
+    };
+    events.extend(warnings::about_token(rotation, current).into_iter().map(RotationEvent::Warning));
     if spec.asked.webhook.as_ref().is_some_and(|webhook| webhook.api_group == "*") {
         let message = "this token attests every API group, which is meant for kube-apiserver alone";
         events.push(warning(WarningReason::WildcardAttestation, message));

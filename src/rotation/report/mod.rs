@@ -7,7 +7,9 @@ mod status;
 pub mod warnings;
 pub mod windows;
 
-pub use events::{RotationEvent, abandoned, describe, new_answers, on_deletion, take_events, unproven};
+pub use events::{
+    RotationEvent, abandoned, describe, new_acts, new_answers, on_deletion, take_events, unproven,
+};
 pub use status::status;
 
 use chrono::SubsecRound;

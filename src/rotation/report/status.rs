@@ -11,7 +11,7 @@ use crate::{
         ledger::{HISTORY_LENGTH, Ledger},
         problem::{Problem, Reason},
         schedule,
-        spec::Rotation,
+        spec::{Act, Rotation},
         state::{State, TargetProgress, TargetView, Targets, problems},
     },
     time::Time,
@@ -33,12 +33,16 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
             .as_ref()
             .map(|current| Duration::saturating_from(current.lifetime())),
         next_rotation_at: schedule::next_rotation_at(rotation, ledger, now),
+        ends_at: rotation.ends_at(),
+        granted_by: state.signature(Act::Grant),
+        suspended_by: state.signature(Act::Suspend),
         current: ledger.current.as_ref().map(|current| current.status(None)),
         previous: ledger.previous.as_ref().map(|previous| TokenStatus {
             cause: Some(previous.cause.clone()),
             ..previous.issued.status(previous.grace_ends_at)
         }),
         targets: match rotation.spec {
+            _ if state.has_ended && ledger.in_use().next().is_none() => Vec::new(),
             Ok(_) => targets.listed().map(|target| target_status(target, targets)).collect(),
             Err(_) => rotation.status.targets.clone(),
         },

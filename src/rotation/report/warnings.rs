@@ -7,12 +7,23 @@ use crate::{
     delivery::{Endpoints, StoredSecret, existing, formats},
     rotation::problem::WarningReason,
     rotation::{
+        ledger::Issued,
         problem::Warning,
         schedule::{self, Schedule},
-        spec::{DEFAULT_LIFETIME, ValidSpec},
+        spec::{DEFAULT_LIFETIME, Rotation, ValidSpec},
     },
     time::Time,
 };
+
+/// A token that was fitted to the rotation's end, or that has no successor, says nothing of the schedule.
+pub(super) fn about_token(rotation: &Rotation, token: &Issued) -> Vec<Warning> {
+    match &rotation.spec {
+        Ok(spec) if !token.is_cut_to_the_end && !rotation.ends_by(token.expires_at) => {
+            about_timing(spec, token.lifetime())
+        }
+        _ => Vec::new(),
+    }
+}
 
 /// What is shorter than the spec asks for, with a token that the server grants for `granted`.
 pub fn about_timing(spec: &ValidSpec, granted: TimeDelta) -> Vec<Warning> {

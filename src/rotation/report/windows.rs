@@ -93,7 +93,8 @@ pub fn about_gap(spec: &ValidSpec, granted: TimeDelta, now: Time) -> Option<Warn
 /// The previous token and its end, if windows have a say in that.
 fn running_grace<'a>(spec: &ValidSpec, ledger: &'a Ledger) -> Option<(&'a Issued, Time)> {
     let previous = ledger.previous.as_ref().filter(|_| !spec.windows.is_empty())?;
-    previous.issued.marker.as_ref().and(Some((&previous.issued, previous.grace_ends_at?)))
+    let end = previous.grace_ends_at.filter(|&end| spec.ends_at.is_none_or(|last| end < last))?;
+    previous.issued.marker.as_ref().and(Some((&previous.issued, end)))
 }
 
 /// The cause, and a hint.

@@ -12,7 +12,8 @@ pub fn due(rotation: &Rotation, ledger: &Ledger, checks: Option<&Preflight>, now
     mismatch(rotation, ledger, checks)
         .or_else(|| ledger.is_pending(RequestKind::Rotate).then_some(Cause::RotateRequested))
         .or_else(|| {
-            next_rotation_at(rotation, ledger, now).is_none_or(|time| time <= now).then_some(Cause::Scheduled)
+            let is_time = next_rotation_at(rotation, ledger, now).is_some_and(|time| time <= now);
+            (is_time || ledger.current.is_none()).then_some(Cause::Scheduled)
         })
 }
 
@@ -24,7 +25,7 @@ pub fn next_rotation_at(rotation: &Rotation, ledger: &Ledger, now: Time) -> Opti
 /// A published grace period is kept, so the next token waits for that slot.
 pub fn next_replacement(rotation: &Rotation, ledger: &Ledger, now: Time) -> Option<Replacement> {
     let spec = rotation.spec.as_ref().ok().filter(|spec| !spec.suspend)?;
-    let current = ledger.current.as_ref()?;
+    let current = ledger.current.as_ref().filter(|current| !rotation.ends_by(current.expires_at))?;
     let in_slot = ledger.previous.as_ref().filter(|previous| previous.issued.marker.is_some());
     let slot_is_free_at = in_slot.and_then(|previous| {
         Some(previous.grace_ends_at?.min(delivery_limit(&previous.issued, Some(current))))

@@ -33,8 +33,11 @@ pub fn forecast(
     first: Time,
 ) -> impl Iterator<Item = Change> {
     let mut next = (current, first);
-    iter::repeat_with(move || {
+    iter::from_fn(move || {
         let (previous, replaced_at) = next.clone();
+        if spec.ends_at.is_some_and(|end| end <= previous.expires_at) {
+            return None;
+        }
         let current = Issued {
             revision: previous.revision.saturating_add(1),
             marker: previous.marker.clone(),
@@ -53,7 +56,7 @@ pub fn forecast(
         let end = grace.end(replaced_at);
         let revoked_at = previous.marker.is_some().then(|| grace.put_off(end).unwrap_or(end));
         next = (current, then);
-        Change { revision: previous.revision, replaced_at, revoked_at }
+        Some(Change { revision: previous.revision, replaced_at, revoked_at })
     })
 }
 

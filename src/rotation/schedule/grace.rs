@@ -16,7 +16,7 @@ pub struct Grace<'a> {
     pub spec: &'a ValidSpec,
     pub previous: &'a Issued,
     pub current: &'a Issued,
-    /// Absent while suspended.
+    /// Absent while suspended, and if the current token is the last.
     pub next_rotation_at: Option<Time>,
     pub rotation_uid: &'a str,
 }
@@ -28,7 +28,7 @@ impl Grace<'_> {
         // The status has whole seconds, and must not promise less than was asked.
         let round_up = if grace.is_zero() { TimeDelta::zero() } else { TimeDelta::nanoseconds(999_999_999) };
         let end = (start + grace + round_up).min(self.previous.expires_at);
-        self.next_rotation_at.map_or(end, |next| end.min(next)).max(start).trunc_subsecs(0)
+        self.limits().fold(end, Time::min).max(start).trunc_subsecs(0)
     }
 
     /// The later time of a revocation that would fall outside the windows at `time`. That is in the next
@@ -40,7 +40,10 @@ impl Grace<'_> {
         let width = MOST_SPREAD.min((opening.end - opening.start) / 10);
         let in_window = opening.start + spread(&seed(self.previous, self.rotation_uid), width);
         let limit = delivery_limit(self.previous, Some(self.current));
-        Some(self.next_rotation_at.into_iter().fold(in_window.min(limit), Time::min))
-            .filter(|&end| time < end)
+        Some(self.limits().fold(in_window.min(limit), Time::min)).filter(|&end| time < end)
+    }
+
+    fn limits(&self) -> impl Iterator<Item = Time> {
+        self.next_rotation_at.into_iter().chain(self.spec.ends_at)
     }
 }

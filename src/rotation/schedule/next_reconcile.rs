@@ -40,7 +40,8 @@ pub fn next_reconcile(mut state: State, now: Time) -> (RuntimeState, Time) {
         doubts.second_reads().chain(doubts.next_probe_at()).filter(|&time| time > state.started_at);
     let times =
         deadlines(&state, now).filter(|&time| time > now).chain(retries(&state, now)).chain(second_looks);
-    let due_at = times.fold(next_check_at(&state), Time::min).max(now);
+    let end = state.rotation.ends_at().filter(|_| !state.has_ended);
+    let due_at = times.chain(end).fold(next_check_at(&state), Time::min).max(now);
     (state.into_runtime(), due_at)
 }
 
@@ -52,12 +53,15 @@ fn is_waiting(state: &State) -> bool {
         state => matches!(state, TargetProgress::Awaiting(_)),
     };
     !problems::found_by_reading(state).is_empty()
-        || targets.all.iter().any(|target| target.found.is_err())
+        || (!state.is_finished() && targets.all.iter().any(|target| target.found.is_err()))
         || targets.listed().any(is_awaited)
 }
 
 /// The times at which something changes by itself.
-fn deadlines(State { rotation, ledger, runtime, .. }: &State, now: Time) -> impl Iterator<Item = Time> {
+fn deadlines(
+    State { rotation, ledger, runtime, has_ended, .. }: &State,
+    now: Time,
+) -> impl Iterator<Item = Time> {
     let grace = ledger.previous.iter().flat_map(|previous| {
         [previous.grace_ends_at, Some(delivery_limit(&previous.issued, ledger.current.as_ref()))]
     });
@@ -66,6 +70,7 @@ fn deadlines(State { rotation, ledger, runtime, .. }: &State, now: Time) -> impl
         .chain(ledger.in_use().map(|issued| issued.expires_at))
         .chain(ledger.retired.iter().filter_map(Retired::unrevocable_until))
         .chain(ledger.unrevoked_until().filter(|_| rotation.is_deleted))
+        .chain(ledger.may_work_until().filter(|_| *has_ended))
         .chain(runtime.proofs.deadlines(ledger))
 }
 

@@ -30,7 +30,10 @@ impl Rotation {
             is_deleted && renews_credential && link.other_users > 0 && self.has_finalizer();
         linked.is_deleted = is_deleted && !is_deletion_deferred;
 
-        linked.spec.iter_mut().for_each(|spec| spec.feeds_hub = renews_credential);
+        if let Ok(spec) = &mut linked.spec {
+            spec.feeds_hub = renews_credential;
+            spec.ends_at = self.asked_end.filter(|_| !renews_credential);
+        }
         linked.owner.is_referenced = !renews_credential;
         linked.owner.name_on_remote = named.names(key, &link.hub).signature();
         linked.issuer =

@@ -9,13 +9,15 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     attribution::Attribution,
+    end,
     issuer::{Issuer, RemoteRef},
     remote::Link,
+    signature::Act,
     valid::{DEFAULT_LIFETIME, ValidSpec},
 };
 use crate::{
     api::{
-        Condition, ConditionStatus, RequestKind, Requester, Slot, TokenRotationStatus,
+        Condition, ConditionStatus, RequestKind, Requester, Signature, Slot, TokenRotationStatus,
         names::{self, FINALIZER, ObjectKey, REMOTE_FINALIZER, RotationNames},
     },
     delivery::Owner,
@@ -57,7 +59,11 @@ pub struct Rotation {
     pub requests: BTreeMap<RequestKind, String>,
     /// For the requests that name one: see [`Attribution::requester`].
     pub requesters: BTreeMap<RequestKind, Box<Requester>>,
+    /// As the annotations have them: see [`Self::signature`].
+    pub signatures: BTreeMap<Act, Box<Signature>>,
     pub spec: Result<ValidSpec, Problem>,
+    /// `spec.endsAt`, even if the spec is invalid: see [`Self::ends_at`].
+    pub asked_end: Option<Time>,
     pub issuer: Issuer,
     /// The TokenRotationSet that its label names.
     pub set: Option<String>,
@@ -80,9 +86,10 @@ impl From<Stored> for Rotation {
                 annotations.get(&kind.annotation()).zip(annotations.get(&Attribution::annotation(kind)))?;
             Some((kind, Box::new(Attribution::requester(value, id)?)))
         };
+        let signature = |act: Act| Some((act, act.read(&annotations, &metadata.uid)?));
         let finalizers = metadata.finalizers.unwrap_or_default();
         let runs = finalizers.chunk_by(|one, next| !is_ours(one) && !is_ours(next));
-        let issuer = Issuer::parse(&key, spec);
+        let (issuer, asked_end) = (Issuer::parse(&key, spec), end::parse(spec));
         let spec = ValidSpec::parse(&key, spec);
         let labels = spec.as_ref().map(|spec| spec.secret_labels.clone()).unwrap_or_default();
         // One that cannot be used is rebuilt from the ledger.
@@ -97,7 +104,9 @@ impl From<Stored> for Rotation {
             finalizers: runs.map(|run| run.join(" ")).collect(),
             requests: RequestKind::ALL.into_iter().filter_map(request).collect(),
             requesters: RequestKind::ALL.into_iter().filter_map(requester).collect(),
+            signatures: Act::BOTH.into_iter().filter_map(signature).collect(),
             spec,
+            asked_end,
             status,
             issuer,
             set: metadata.labels.and_then(|mut labels| labels.remove(names::SET_LABEL)),
@@ -249,7 +258,7 @@ impl Rotation {
             self.status.requests.get(*kind).is_some_and(|last| last.has_seen(id))
         };
         self.status.observed_generation == Some(self.generation)
-            && is_true(Condition::READY) == Some(true)
+            && (is_true(Condition::READY) == Some(true) || self.is_over())
             && is_true(Condition::PREVIOUS_REVOKED) != Some(false)
             && self.requests.iter().all(is_answered)
     }
@@ -267,8 +276,8 @@ impl Rotation {
 
     /// Whether the two are alike in everything that a person changes.
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
-        (&self.uid, self.generation, self.is_deleted, &self.requests)
-            == (&other.uid, other.generation, other.is_deleted, &other.requests)
+        (&self.uid, self.generation, self.is_deleted, &self.requests, &self.signatures)
+            == (&other.uid, other.generation, other.is_deleted, &other.requests, &other.signatures)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chrono::TimeDelta;
+use chrono::{SubsecRound, TimeDelta};
 
 use super::windows::{Window, Windows};
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
         ledger::{Asked, ExpectedTokens},
         problem::{Problem, Reason},
     },
+    time::Time,
 };
 
 pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -43,6 +44,7 @@ pub struct ValidSpec {
     pub windows: Windows,
     pub verification: Verification,
     pub suspend: bool,
+    pub ends_at: Option<Time>,
     pub targets: Vec<(ObjectKey, Target)>,
     pub secret_labels: BTreeMap<String, String>,
 }
@@ -112,6 +114,7 @@ impl ValidSpec {
             windows,
             verification: spec.verification,
             suspend: spec.suspend,
+            ends_at: spec.ends_at.map(|end| end.trunc_subsecs(0)),
             targets,
             secret_labels: spec.secret_labels,
         })

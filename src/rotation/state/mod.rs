@@ -31,10 +31,10 @@ use super::{
     checks::{pods::Write, preflight},
     ledger::{Issued, LastLedger, Ledger, RecoverySources},
     problem::Warning,
-    spec::Rotation,
+    spec::{Act, Rotation},
 };
 use crate::{
-    api::RequestKind,
+    api::{RequestKind, Signature},
     evidence::{Marker, Memory, Note, Review, SlotState, Slots, marker_uid},
     fault::Fault,
     time::Time,
@@ -50,6 +50,8 @@ pub struct Settings {
     pub check_interval: TimeDelta,
     /// The admission policy that checks requesters was in force when it was last looked at.
     pub checks_requesters: bool,
+    /// That policy covers signatures too, which an earlier release's does not.
+    pub checks_signatures: bool,
 }
 
 /// This reconcile's probes, by revision.
@@ -79,6 +81,8 @@ pub struct State {
     pub rotation: Arc<Rotation>,
     pub(super) settings: Settings,
     pub(super) started_at: Time,
+    /// As of the last reply, so that all phases of one plan agree on it.
+    pub(super) has_ended: bool,
     pub(super) target_views: Vec<TargetView>,
     /// The ledger to work with, which is ahead of the stored one until it is written.
     pub(super) ledger: Ledger,
@@ -160,6 +164,7 @@ impl State {
         }
         runtime.proofs.track(&ledger, &slots, false, settings.auth_cache_ttl, now);
         let mut state = Self {
+            has_ended: rotation.has_ended(now),
             rotation,
             settings,
             started_at: now,
@@ -180,7 +185,7 @@ impl State {
         Ok(state)
     }
 
-    /// The markers that are not yet deleted. For a `revoke` or a deletion, unclaimed ones count too.
+    /// The markers that are not yet deleted. If every token is to die, unclaimed ones count too.
     pub fn markers(&self) -> Vec<Marker> {
         let all_must_go = self.rotation.is_deleted || self.is_revoking();
         let markers = self
@@ -220,6 +225,29 @@ impl State {
         self.runtime.proofs.track(&self.ledger, &self.slots, is_blind, cache_ttl, now);
     }
 
+    /// If the end comes in the middle of a reconcile, a token that is on its way is given up.
+    pub(super) fn follow_time(&mut self, now: Time) {
+        if !self.has_ended && self.rotation.has_ended(now) {
+            (self.has_ended, self.stored.is_rotation_confirmed) = (true, false);
+            self.candidate =
+                self.candidate.as_ref().and_then(Candidate::marker).cloned().map(Candidate::Abandoned);
+        }
+    }
+
+    /// Whether it has ended, and has no token left to revoke or to prove dead.
+    pub(super) fn is_finished(&self) -> bool {
+        let Self { rotation, ledger, .. } = self;
+        self.has_ended
+            && !rotation.is_deleted
+            && !ledger.is_pending(RequestKind::Revoke)
+            && ledger.in_use().next().is_none()
+            && ledger.open_proofs().next().is_none()
+    }
+
+    pub(super) fn signature(&self, act: Act) -> Option<Box<Signature>> {
+        self.rotation.signature(act, self.settings.checks_signatures)
+    }
+
     /// Begins to wait for the Pods of each target whose token or address is new. `write` gets its receipt's time.
     pub(super) fn follow_targets(&mut self, write: impl Fn(Time) -> Write, now: Time) {
         let targets = self.targets();
@@ -233,10 +261,11 @@ impl State {
         self.runtime.pods.keep(|key| self.target_views.iter().any(|target| target.key == *key));
     }
 
+    /// Whether every token is to die, because of a `revoke` or of the rotation's end.
     pub(super) fn is_revoking(&self) -> bool {
         let (ledger, revoke) = (&self.ledger, RequestKind::Revoke);
         let is_new = self.rotation.requests.get(&revoke).is_some_and(|id| !ledger.has_seen(revoke, id));
-        (is_new || ledger.is_pending(revoke)) && !self.rotation.renews_credential()
+        (is_new || ledger.is_pending(revoke) || self.has_ended) && !self.rotation.renews_credential()
     }
 
     pub(super) fn targets(&self) -> Targets<'_> {

@@ -12,11 +12,17 @@ use crate::{
 
 pub fn all(state: &State) -> Vec<Problem> {
     let failures = state.runtime.backoffs.iter().map(|(_, backoff)| backoff.problem.clone());
-    state.rotation.spec.clone().err().into_iter().chain(found_by_reading(state)).chain(failures).collect()
+    let of_the_spec = state.rotation.spec.clone().err().filter(|_| !state.has_ended);
+    let ignored_end = state.rotation.why_it_cannot_end();
+    of_the_spec.into_iter().chain(found_by_reading(state)).chain(failures).chain(ignored_end).collect()
 }
 
 /// The problems that show in what was read, before any step has failed.
 pub fn found_by_reading(state: &State) -> Vec<Problem> {
+    // What is left is a record, and its ServiceAccount, its grants and its cluster may go.
+    if state.is_finished() {
+        return Vec::new();
+    }
     let cut_off = state.rotation.cut_off_by();
     let of_the_slots = of_the_slots(state).filter(|_| cut_off.is_none());
     (cut_off.clone().into_iter())
@@ -27,8 +33,8 @@ pub fn found_by_reading(state: &State) -> Vec<Problem> {
         .collect()
 }
 
-pub fn of_the_preflight(State { preflight, rotation, .. }: &State) -> Option<Problem> {
-    preflight.as_ref()?.problem(rotation, rotation.spec.as_ref().ok()?)
+pub fn of_the_preflight(State { preflight, rotation, has_ended, .. }: &State) -> Option<Problem> {
+    preflight.as_ref().filter(|_| !has_ended)?.problem(rotation, rotation.spec.as_ref().ok()?)
 }
 
 fn of_the_ledger(State { stored, rotation, .. }: &State) -> Option<Problem> {
@@ -88,7 +94,7 @@ fn of_a_slot(rotation: &Rotation, slot: Slot, state: &SlotState) -> Option<Probl
 
 fn of_the_targets(state: &State) -> impl Iterator<Item = Problem> {
     let targets = state.targets();
-    targets.listed().filter(|_| !state.rotation.is_deleted).filter_map(move |target| {
+    targets.listed().filter(|_| !state.rotation.is_deleted && !state.has_ended).filter_map(move |target| {
         match (targets.ownership(target), targets.state(target)) {
             (Err(problem), _) | (_, TargetProgress::NotPassedOn(problem)) => Some(problem),
             _ => None,

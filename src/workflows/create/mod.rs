@@ -3,6 +3,7 @@
 //! [`Create::prepare`] changes nothing, and every step of [`Create::run`] can be repeated.
 
 mod argocd;
+mod grant;
 mod plan;
 mod request;
 mod target;
@@ -16,7 +17,10 @@ use self::{
     plan::{ClusterFacts, Existing, Facts, Issuer, Plan},
     target::{Candidates, Choice, Takeover},
 };
-pub use self::{request::Request, target::legacy_secret_of};
+pub use self::{
+    request::{Grant, Request},
+    target::legacy_secret_of,
+};
 use super::{
     ClusterHandle, Error, clusters,
     grants::PodGrants,
@@ -94,6 +98,7 @@ impl<'a> Create<'a> {
                 None => Existing::Secrets(Box::new(read_candidates(home, request, cluster.as_ref()).await?)),
             },
             cluster,
+            now: home.cluster.now(),
         };
         let plan = plan::plan(request, facts)?;
         // Its grant on the remote would replace that of the rotation which has the name.
@@ -136,9 +141,7 @@ impl<'a> Create<'a> {
         self.warn();
         let consent =
             Vec::from_iter(self.plan.new_consent.clone().map(|list| json!(consent::account(account, list))));
-        let at_home =
-            [self.grant_at_home.clone(), self.pod_grants.objects(), vec![self.plan.rotation.object.clone()]]
-                .concat();
+        let at_home = [self.grant_at_home.clone(), self.pod_grants.objects(), vec![self.signed()]].concat();
         match self.request.remote {
             Some(_) => {
                 Manifests { on_remote: [consent, self.plan.grant_on_remote.clone()].concat(), at_home }
@@ -159,8 +162,8 @@ impl<'a> Create<'a> {
     /// Fails if admission would refuse the rotation, and warns of what taking its Secret over changes.
     pub async fn check(&self) -> Result<(), Error> {
         if self.plan.target.is_some() {
-            let tried = self.home.cluster.try_object(&self.plan.rotation.object).await;
-            tried.map_err(self.home.cannot("create the rotation"))?;
+            let tried = self.home.cluster.try_object(&self.held_back()).await;
+            tried.map_err(|fault| self.explain_refusal(fault))?;
         }
         self.warn();
         Ok(())
@@ -185,12 +188,14 @@ impl<'a> Create<'a> {
         self.pod_grants.apply(home, &self.request.key).await;
         if plan.target.is_some() {
             self.annotate_target().await?;
-            home.apply(&plan.rotation.object).await?;
+            home.apply(&self.held_back()).await?;
         }
+        self.grant(waiter).await?;
         let rotation = self.await_ready(waiter).await?;
         if let Some(warning) = rotation.status.condition(Condition::WARNING) {
             home.progress.warn(&warning.message);
         }
+        self.advise_the_holder(&rotation);
         for warning in workloads::warnings(home.cluster, [&rotation]).await {
             home.progress.warn(&warning.to_string());
         }
@@ -222,7 +227,7 @@ impl<'a> Create<'a> {
         let readiness = move || async move {
             let rotation = self.session.get(name).await?.rotation;
             let is_stalled = rotation.status.condition(Condition::STALLED).is_some();
-            Ok(Readiness::of_rotation(&rotation).stuck_if(is_new && is_stalled))
+            Ok(Readiness::of_rotation(&rotation).stuck_if((is_new && is_stalled) || rotation.is_over()))
         };
         let waited = waiter.until(readiness).await;
         waited.map_err(|error| error.add_hint("the rotation stays, and goes on once that is mended"))?;

@@ -1,5 +1,6 @@
 //! What `create` is to apply, or why it refuses. Pure.
 
+use chrono::TimeDelta;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::{Value, json};
 
@@ -15,9 +16,13 @@ use crate::{
     consent,
     delivery::formats,
     hub::{self, Purpose, ReachedRemote, Refusal},
-    rotation::grants,
+    rotation::{grants, spec::Act},
+    time::Time,
     workflows::{Error, new_rotation::NewRotation, session::Listed},
 };
+
+/// A period counts from the start of the command, which may then wait this long for the answer to its question.
+const TIME_TO_CREATE: TimeDelta = TimeDelta::minutes(2);
 
 /// What decides whether a remote rotation may use its cluster.
 pub struct ClusterFacts {
@@ -35,6 +40,7 @@ pub struct Facts {
     /// Absent if the caller has no access to the remote, whose administrator does that part.
     pub issuer: Option<Issuer>,
     pub existing: Existing,
+    pub now: Time,
 }
 
 /// The cluster that has the ServiceAccount.
@@ -111,7 +117,7 @@ pub fn plan(request: &Request, facts: Facts) -> Result<Plan, Error> {
     };
     let (rotation, target) = match facts.existing {
         Existing::Rotation(stored) => {
-            check_same(&stored, request)?;
+            check_same(&stored, request, facts.now)?;
             (NewRotation::new(key.clone(), stored.object["spec"].clone(), hub_name), None)
         }
         Existing::Secrets(candidates) => {
@@ -128,12 +134,17 @@ pub fn plan(request: &Request, facts: Facts) -> Result<Plan, Error> {
 }
 
 /// A rotation that exists is not changed, so it must agree with all that is asked for.
-fn check_same(Listed { rotation, object }: &Listed, asked: &Request) -> Result<(), Error> {
+fn check_same(Listed { rotation, object }: &Listed, asked: &Request, now: Time) -> Result<(), Error> {
     let (key, spec) = (rotation.key(), rotation.spec.clone()?);
     if rotation.is_deleted {
         return Err(
             Error::failed(format!("TokenRotation {key} is being deleted")).with_hint("wait until it is gone")
         );
+    }
+    if let Some(cause) = rotation.why_it_is_closed(now) {
+        let delete = format!("kubectl -n {} delete tokenrotation {}", key.namespace, key.name);
+        return Err(Error::failed(format!("TokenRotation {key} {cause}, and stays as the record"))
+            .with_hint(format!("choose another name, or {delete}")));
     }
     // With ArgoCD, the Secret that Argo CD had may have been taken in place of the one that was named.
     let secret = asked.secret.as_ref().filter(|_| asked.format != Some(Format::ArgoCD));
@@ -144,7 +155,13 @@ fn check_same(Listed { rotation, object }: &Listed, asked: &Request) -> Result<(
     let meant = || spec.targets.iter().map(|(_, target)| target).filter(is_meant);
     let has_key = |key: &String| meant().any(|target| formats::main_key(target) == key);
     let has_label = |(key, value)| spec.secret_labels.get(key) == Some(value);
+    let period = spec.ends_at.zip(rotation.created_at).map(|(end, start)| end - start);
+    let has_period = |asked: TimeDelta| period.is_some_and(|period| (period - asked).abs() <= TIME_TO_CREATE);
+    let reason = asked.grant.as_ref().and_then(|grant| grant.giver.reason.as_ref());
+    let signed = rotation.signatures.get(&Act::Grant).map(|signature| signature.requester.reason.as_ref());
     let agreements = [
+        ("--for", asked.period().map(TimeDelta::from).is_none_or(has_period)),
+        ("--reason", reason.is_none() || signed.is_none_or(|signed| signed == reason)),
         ("--remote", spec.cluster == asked.remote),
         ("--service-account", spec.service_account == asked.account),
         ("--secret or --format", meant().next().is_some()),
@@ -171,7 +188,13 @@ mod tests {
         hub::testing::cluster,
         rbac::Principal,
         token::Token,
+        workflows::create::Grant,
     };
+
+    fn request_for(period: &str) -> Request {
+        let grant = Grant { giver: Default::default(), from: Time::UNIX_EPOCH, period: period.parse().ok() };
+        Request { grant: Some(grant), ..request() }
+    }
 
     fn request() -> Request {
         Request {
@@ -187,6 +210,7 @@ mod tests {
             rotate_every: None,
             grace_period: None,
             windows: Vec::new(),
+            grant: None,
             operator: Principal::User("operator".into()),
             remote_operator: None,
             remote_flags: None,
@@ -195,7 +219,16 @@ mod tests {
 
     fn plan_with(request: &Request, existing: Existing) -> Result<Plan, Error> {
         let issuer = Issuer { label: "the cluster".into(), account: Some(ServiceAccount::default()) };
-        plan(request, Facts { home: "the cluster".into(), cluster: None, issuer: Some(issuer), existing })
+        plan(
+            request,
+            Facts {
+                home: "the cluster".into(),
+                cluster: None,
+                issuer: Some(issuer),
+                existing,
+                now: Time::UNIX_EPOCH,
+            },
+        )
     }
 
     fn secrets(named: Option<StoredSecret>) -> Existing {
@@ -214,6 +247,20 @@ mod tests {
         let spec =
             json!({"serviceAccountName": "deployer", "secrets": [{"name": "app-token", "format": "Flux"}]});
         assert_eq!((&plan.rotation.object["spec"], plan.new_consent.as_deref()), (&spec, Some("app")));
+    }
+
+    #[test]
+    fn a_period_sets_the_end_and_one_token_lasts_for_it_unless_a_schedule_is_asked_for() {
+        let hour = "1h".parse().ok();
+        for (request, end, lifetime) in [
+            (request_for("3d"), "1970-01-04T00:00:00Z", Some("3d")),
+            (request_for("90s"), "1970-01-01T00:01:30Z", Some("10m")),
+            (Request { lifetime: hour, ..request_for("3d") }, "1970-01-04T00:00:00Z", Some("1h")),
+            (Request { rotate_every: hour, ..request_for("3d") }, "1970-01-04T00:00:00Z", None),
+        ] {
+            let spec = &plan_with(&request, secrets(None)).unwrap().rotation.object["spec"];
+            assert_eq!((spec["endsAt"].as_str(), spec["lifetime"].as_str()), (Some(end), lifetime));
+        }
     }
 
     #[test]
@@ -351,6 +398,7 @@ mod tests {
             ("--service-account", Request { account: ObjectKey::new("ci", "other"), ..request() }),
             ("--secret or --format", Request { secret: Some("other".into()), ..request() }),
             ("--key", Request { secret_key: Some("jwt".into()), ..request() }),
+            ("--for", request_for("3d")),
             ("--await-ack", Request { await_ack: true, ..request() }),
             ("--label", Request { secret_labels: [("team".into(), "ci".into())].into(), ..request() }),
             ("--lifetime", Request { lifetime: Some(time), ..request() }),

@@ -2,9 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use chrono::{SubsecRound, TimeDelta};
+
 use crate::{
-    api::{Duration, Format, Remote, Target, TokenRotationSpec, Window, names::ObjectKey},
+    api::{
+        Duration, Format, Remote, Requester, Target, TokenRotationSpec, Window, names::ObjectKey,
+        rules::MIN_LIFETIME,
+    },
     rbac::Principal,
+    time::Time,
 };
 
 #[derive(Debug)]
@@ -23,6 +29,7 @@ pub struct Request {
     pub rotate_every: Option<Duration>,
     pub grace_period: Option<Duration>,
     pub windows: Vec<Window>,
+    pub grant: Option<Grant>,
     pub operator: Principal,
     /// Who the operator is on the remote, if it is not the hub's account.
     pub remote_operator: Option<Principal>,
@@ -30,12 +37,31 @@ pub struct Request {
     pub remote_flags: Option<String>,
 }
 
+/// Who gives the access, and for how long.
+#[derive(Debug)]
+pub struct Grant {
+    pub giver: Requester,
+    pub from: Time,
+    pub period: Option<Duration>,
+}
+
 impl Request {
+    pub(super) fn period(&self) -> Option<Duration> {
+        self.grant.as_ref()?.period
+    }
+
+    pub(super) fn ends_at(&self) -> Option<Time> {
+        Some(self.grant.as_ref()?.from.trunc_subsecs(0) + TimeDelta::from(self.period()?))
+    }
+
     pub(super) fn spec(&self, target: Target) -> TokenRotationSpec {
         let namespace = Some(self.account.namespace.clone());
+        // One token serves for the whole period, unless the caller asks for a schedule.
+        let whole_period = self.period().filter(|_| self.rotate_every.is_none());
         TokenRotationSpec {
             remote: self.remote.clone().map(|cluster| Remote { cluster, namespace, name: None }),
-            lifetime: self.lifetime,
+            lifetime: self.lifetime.or(whole_period.map(|period| period.max(MIN_LIFETIME))),
+            ends_at: self.ends_at(),
             rotate_every: self.rotate_every,
             grace_period: self.grace_period,
             windows: self.windows.clone(),

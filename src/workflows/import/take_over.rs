@@ -85,6 +85,7 @@ impl Context<'_> {
             rotate_every: None,
             grace_period: None,
             windows: Vec::new(),
+            grant: None,
             operator: self.request.operator.clone(),
             remote_operator: holder,
             remote_flags: None,

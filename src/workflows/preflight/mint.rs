@@ -17,6 +17,7 @@ use crate::{
     rotation::{
         Manifest, MintRequest, ValidSpec, checks::webhook::WebhookBinding, report::warnings, schedule,
     },
+    time::{Time, stamp},
     token::{BoundObject, Token},
     workflows::{Error, Grade},
 };
@@ -163,9 +164,16 @@ async fn try_webhook(cluster: &Cluster, spec: &ValidSpec, webhook: &Webhook) -> 
 }
 
 /// Without a test token, the spec is judged as if the server granted the lifetime that it asks for.
-pub fn lifetime(spec: &ValidSpec, granted: Option<TimeDelta>) -> Vec<CheckResult> {
+pub fn lifetime(spec: &ValidSpec, granted: Option<TimeDelta>, now: Time) -> Vec<CheckResult> {
     let result = |grade, message| CheckResult::new(Check::Lifetime, grade, message);
-    let warnings = warnings::about_timing(spec, granted.unwrap_or(spec.asked.lifetime.into()));
+    let expected = granted.unwrap_or(spec.asked.lifetime.into());
+    if let Some(end) = spec.ends_at.filter(|&end| end <= now + expected) {
+        return vec![match end <= now {
+            true => result(Grade::Warning, "spec.endsAt has passed, so no token is minted".to_owned()),
+            false => result(Grade::Passed, format!("one token lasts until the end at {}", stamp(end))),
+        }];
+    }
+    let warnings = warnings::about_timing(spec, expected);
     match granted {
         Some(granted) if warnings.is_empty() => {
             let [granted, interval] = [granted, schedule::interval(granted, spec.interval_for(granted))]

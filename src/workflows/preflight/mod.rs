@@ -112,7 +112,7 @@ async fn check_all(
     } else {
         mint::run(cluster, manifest, operator).await?
     };
-    checks.extend(mint::lifetime(spec, minted.granted));
+    checks.extend(mint::lifetime(spec, minted.granted, cluster.now()));
     checks.extend(windows::check(manifest, minted.granted, cluster.now()));
     checks.push(minted.result);
     checks.push(containment::check(cluster, manifest, operator).await?);

@@ -23,6 +23,10 @@ pub(super) fn check(manifest: &Manifest, granted: Option<TimeDelta>, now: Time) 
     let Manifest { spec, status, .. } = manifest;
     let window = spec.windows.open_or_next(now)?.window;
     let granted = granted.unwrap_or(status.granted_lifetime.unwrap_or(spec.asked.lifetime).into());
+    // A token that lasts until the end is never replaced, so the windows have no say.
+    if spec.ends_at.is_some_and(|end| end <= now + granted) {
+        return None;
+    }
     let when = |time: Time| {
         let outside = if spec.windows.allow(time) { "" } else { ", outside the windows" };
         format!("{} ({}{outside})", window.local(time), stamp(time))

@@ -5,25 +5,38 @@ use serde_json::json;
 
 use super::result::{Detail, RequestState, RotationResult};
 use crate::{
-    api::{TokenStatus, annotation, names::ObjectKey},
+    api::{Requester, TokenStatus, annotation, names::ObjectKey},
     cluster::Cluster,
     delivery::target::annotated_revision,
-    rotation::Rotation,
+    rotation::{Rotation, spec::Act},
     sync::fetched::acknowledgement,
     time::{Time, relative, stamp},
     workflows::{
         CONCURRENCY, Error,
+        requester::signature,
         session::{Listed, Session},
     },
 };
 
-pub async fn set_suspended(session: &Session, listed: &[Listed], suspend: bool) -> Vec<RotationResult> {
-    let (cluster, patch) = (&session.cluster, json!({"spec": {"suspend": suspend}}));
+/// Suspends in the name of `requester`, or resumes if there is none.
+pub async fn set_suspended(
+    session: &Session,
+    listed: &[Listed],
+    requester: Option<&Requester>,
+) -> Vec<RotationResult> {
+    let (cluster, suspend) = (&session.cluster, requester.is_some());
     let results = stream::iter(listed).map(async |Listed { rotation, .. }| {
+        let annotations = match requester {
+            Some(requester) => signature(Act::Suspend, Act::Suspend.id(rotation), requester),
+            None => json!({Act::Suspend.annotation(): null}),
+        };
+        let patch = json!({"metadata": {"annotations": annotations}, "spec": {"suspend": suspend}});
         let key = rotation.key();
         match (cluster.patch_rotation(key, &patch).await, &rotation.status.current) {
             (Err(fault), _) => RotationResult::new(key, RequestState::Failed, Error::from(fault).to_string()),
-            (Ok(()), Some(current)) if suspend => suspended(key, current, cluster.now()),
+            (Ok(()), Some(current)) if suspend && !rotation.ends_by(current.expires_at) => {
+                suspended(key, current, cluster.now())
+            }
             (Ok(()), _) => {
                 RotationResult::new(key, RequestState::Done, if suspend { "suspended" } else { "resumed" })
             }

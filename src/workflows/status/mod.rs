@@ -3,6 +3,8 @@
 mod sets;
 mod survey;
 
+use chrono::TimeDelta;
+
 pub use self::{
     sets::list_sets,
     survey::{Survey, Trouble},
@@ -20,6 +22,9 @@ use crate::{
     rotation::{Rotation, StateReason, WarningReason},
     time::{Time, relative},
 };
+
+/// What a running operator may take to report a rotation's end.
+const TIME_TO_END: TimeDelta = TimeDelta::seconds(5);
 
 /// What the caller sees now, with its own rights.
 #[derive(Default)]
@@ -40,7 +45,8 @@ impl LiveCheck {
             .status
             .condition(Condition::WARNING)
             .is_some_and(|it| it.reason == WarningReason::PodsNeedRestart);
-        let workloads = workloads::warnings(home, (!is_named).then_some(rotation)).await;
+        let workloads =
+            workloads::warnings(home, (!is_named && !rotation.reports_its_end()).then_some(rotation)).await;
         let mut warnings = Vec::from_iter(workloads.iter().map(ToString::to_string));
         let Some(issuer) = issuer else { return Self { objection: None, has_expired, warnings } };
         let objection = async {
@@ -99,11 +105,14 @@ pub fn problems(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
     if status.observed_generation != Some(rotation.generation) {
         problems.push((Grade::Warning, "the operator has not seen this spec yet: is it running?".to_owned()));
     }
+    problems.extend(missed_end(rotation, now).map(|message| (Grade::Failed, message)));
     for condition in &status.conditions {
         let reason = &condition.reason;
         let grade = match (condition.kind.as_str(), condition.status) {
             (Condition::WARNING, ConditionStatus::True) => Grade::Warning,
             _ if *reason == StateReason::NoToken || *reason == StateReason::Expired => continue,
+            _ if *reason == StateReason::Ended => continue,
+            _ if *reason == StateReason::Ending => Grade::Warning,
             (kind, _) if kind == Condition::STALLED || *reason == Outcome::StillAccepted.to_string() => {
                 Grade::Failed
             }
@@ -131,9 +140,26 @@ pub fn problems(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
     problems
 }
 
+/// An end that the operator does not know of, or has not carried out.
+fn missed_end(rotation: &Rotation, now: Time) -> Option<String> {
+    let (status, end) = (&rotation.status, rotation.ends_at().filter(|_| !rotation.is_deleted)?);
+    if status.ends_at.is_none() && status.observed_generation == Some(rotation.generation) {
+        return Some(
+            "the operator does not know spec.endsAt, so the rotation never ends: upgrade it".to_owned(),
+        );
+    }
+    (end + TIME_TO_END < now && !rotation.reports_its_end() && status.current.is_some()).then(|| {
+        format!(
+            "it should have ended {}: is the operator running? `tokenrotor revoke --direct` works without it",
+            relative(end, now)
+        )
+    })
+}
+
 /// By the limits of the alert TokenrotorTokenExpiring. A status stays Ready while the operator is down.
-fn is_running_out(Rotation { status, .. }: &Rotation, now: Time) -> bool {
-    status.current.as_ref().is_some_and(|current| {
+fn is_running_out(rotation: &Rotation, now: Time) -> bool {
+    let status = &rotation.status;
+    status.current.as_ref().filter(|current| !rotation.ends_by(current.expires_at)).is_some_and(|current| {
         let left = current.expires_at - now;
         left < (current.expires_at - current.issued_at) / 20
             || status.next_rotation_at.is_some_and(|due_at| left < now - due_at)
@@ -145,7 +171,11 @@ pub fn needs_a_person(rotation: &Rotation, now: Time) -> bool {
     let are_pods_stuck = rotation.status.condition(Condition::WARNING).is_some_and(|warning| {
         warning.reason == WarningReason::PodsNeedRestart || warning.reason == WarningReason::RolloutStuck
     });
-    readiness(rotation) != ConditionStatus::True
+    let is_as_asked = match rotation.reports_its_end() {
+        true => rotation.is_over() || rotation.status.condition(Condition::RECONCILING).is_none(),
+        false => readiness(rotation) == ConditionStatus::True,
+    };
+    !is_as_asked
         || are_pods_stuck
         || is_running_out(rotation, now)
         || problems(rotation, now).iter().any(|(grade, _)| *grade == Grade::Failed)
@@ -164,11 +194,13 @@ pub fn upcoming(rotation: &Rotation) -> Vec<(Time, String)> {
         events.extend(
             status.next_rotation_at.map(|at| (at, format!("revision {} is replaced", current.revision))),
         );
-        if rotation.is_suspended() {
+        if rotation.is_suspended() && !rotation.ends_by(current.expires_at) {
             events
                 .push((current.expires_at, format!("revision {} expires, unless resumed", current.revision)));
         }
     }
+    let end = rotation.ends_at().filter(|_| !rotation.reports_its_end());
+    events.extend(end.map(|at| (at, "the rotation ends".to_owned())));
     events.sort();
     events
 }

@@ -30,6 +30,7 @@ pub struct Survey<'a> {
     pub troubles: Vec<Trouble<'a>>,
     pub rotations: usize,
     pub ready: usize,
+    pub ended: usize,
     pub needing_a_person: usize,
     pub clusters: BTreeSet<&'a str>,
     pub faulty_clusters: usize,
@@ -61,7 +62,8 @@ impl<'a> Survey<'a> {
         let mut own = Vec::new();
         for rotation in rotations {
             let cluster = rotation.named_remote().map(|remote| remote.cluster.as_str());
-            let fault = cluster.and_then(|cluster| fault_of(cluster, rotation));
+            let fault =
+                cluster.filter(|_| !rotation.is_over()).and_then(|cluster| fault_of(cluster, rotation));
             if let Some((cluster, fault)) = cluster.zip(fault) {
                 faults.entry(cluster).or_insert((0, fault)).0 += 1;
             }
@@ -74,6 +76,7 @@ impl<'a> Survey<'a> {
             }));
             survey.clusters.extend(cluster);
             survey.ready += usize::from(readiness(rotation) == ConditionStatus::True);
+            survey.ended += usize::from(rotation.reports_its_end());
             survey.needing_a_person += usize::from(fault.is_some() || needs_a_person(rotation, now));
         }
         survey.faulty_clusters = faults.len();

@@ -40,7 +40,8 @@ impl Followed {
     }
 
     /// A selector never takes in `own`, the reader's own credential. It fails if it matches nothing, which
-    /// is more likely a typing error or a hub that is being rebuilt than a wish for an empty file.
+    /// is more likely a typing error or a hub that is being rebuilt than a wish for an empty file. It leaves out
+    /// the rotations that have ended, unless all have.
     pub(super) async fn select(
         &self,
         session: &Session,
@@ -55,8 +56,10 @@ impl Followed {
             }
         };
         let rotations = session.list(namespace, Some(selector)).await?.into_iter().map(|it| it.rotation);
-        let members: Vec<_> =
-            rotations.filter(|it| Some(it.key()) != own).map(|it| (it.key().clone(), Ok(it))).collect();
+        let (ended, running): (Vec<_>, Vec<_>) =
+            rotations.filter(|it| Some(it.key()) != own).partition(Rotation::reports_its_end);
+        let chosen = if running.is_empty() { ended } else { running };
+        let members: Vec<_> = chosen.into_iter().map(|it| (it.key().clone(), Ok(it))).collect();
         if members.is_empty() {
             let place = namespace.unwrap_or("any namespace");
             return Err(Error::failed(format!("no rotation in {place} matches {selector}")));
@@ -102,6 +105,9 @@ pub(super) async fn fetch(
     rotation: &Rotation,
     secrets: &[String],
 ) -> Result<Fetched, Error> {
+    if let Some(cause) = rotation.why_it_is_closed(cluster.now()) {
+        return Err(Error::failed(format!("the rotation {cause}")));
+    }
     let spec = rotation.spec.as_ref().map_err(Clone::clone)?;
     let (targets, mut readable) = (candidates(spec, secrets), Vec::new());
     for (index, &target) in targets.iter().enumerate() {

@@ -77,6 +77,22 @@ spec:
                 x-kubernetes-validations:
                 - message: "cannot be changed: delete the rotation and create it again"
                   rule: self == oldSelf
+              endsAt:
+                description: |-
+                  When the rotation ends, such as 2030-01-31T17:00:00Z. Its tokens are then revoked and its own targets
+                  deleted, even while it is suspended or outside the windows. A token that lasts until then is not replaced
+                  on schedule. The default is never.
+                maxLength: 40
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    must be a time with its zone, such as 2030-01-31T17:00:00Z or
+                    2030-01-31T18:00:00+01:00
+                  rule: >-
+                    self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt
+                    ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?([Zz]|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$') &&
+                    timestamp(self.upperAscii().replace(' ', 'T')).getFullYear() > 0
               gracePeriod:
                 description: |-
                   How long the previous token keeps working once the new one is delivered: by default 1h, and 0s
@@ -556,11 +572,44 @@ spec:
                 - issuedAt
                 - revision
                 type: object
+              endsAt:
+                description: >-
+                  When the operator ends the rotation. If spec.endsAt is set and this is absent,
+                  the rotation does not end.
+                format: date-time
+                nullable: true
+                type: string
               feedsHub:
                 description: >-
                   The token is the hub's own credential for the remote cluster, so a revoke is
                   refused.
                 type: boolean
+              grantedBy:
+                description: >-
+                  Who gave the access, and why. It is not verified once the end is later than the
+                  one that they gave.
+                nullable: true
+                properties:
+                  id:
+                    description: Names the change.
+                    type: string
+                  reason:
+                    description: The reason that they gave.
+                    nullable: true
+                    type: string
+                  user:
+                    description: The user's name at the API server.
+                    nullable: true
+                    type: string
+                  verified:
+                    default: false
+                    description: >-
+                      The admission policy tokenrotor-requesters checked that this user made the
+                      request.
+                    type: boolean
+                required:
+                - id
+                type: object
               grantedLifetime:
                 description: The lifetime that the server granted to the current token.
                 maxLength: 32
@@ -616,7 +665,7 @@ spec:
                       nullable: true
                       type: string
                     requester:
-                      description: Who made the last request that replaced or ended it, and why.
+                      description: "Who made the last request that replaced or ended it, and why. With the cause Ended: who gave the access."
                       nullable: true
                       properties:
                         reason:
@@ -654,7 +703,9 @@ spec:
                   type: object
                 type: array
               nextRotationAt:
-                description: When the current token is to be replaced. Absent while suspended.
+                description: >-
+                  When the current token is to be replaced. Absent while suspended, and if it
+                  lasts until endsAt.
                 format: date-time
                 nullable: true
                 type: string
@@ -1025,6 +1076,30 @@ spec:
                     - message
                     - result
                     type: object
+                type: object
+              suspendedBy:
+                description: "While the rotation is suspended: who suspended it, and why."
+                nullable: true
+                properties:
+                  id:
+                    description: Names the change.
+                    type: string
+                  reason:
+                    description: The reason that they gave.
+                    nullable: true
+                    type: string
+                  user:
+                    description: The user's name at the API server.
+                    nullable: true
+                    type: string
+                  verified:
+                    default: false
+                    description: >-
+                      The admission policy tokenrotor-requesters checked that this user made the
+                      request.
+                    type: boolean
+                required:
+                - id
                 type: object
               targets:
                 description: The state of each target, in the order of the spec.
@@ -1535,6 +1610,22 @@ spec:
                     x-kubernetes-validations:
                     - message: "cannot be changed: create another set"
                       rule: self == oldSelf
+                  endsAt:
+                    description: |-
+                      When the rotation ends, such as 2030-01-31T17:00:00Z. Its tokens are then revoked and its own targets
+                      deleted, even while it is suspended or outside the windows. A token that lasts until then is not replaced
+                      on schedule. The default is never.
+                    maxLength: 40
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be a time with its zone, such as 2030-01-31T17:00:00Z or
+                        2030-01-31T18:00:00+01:00
+                      rule: >-
+                        self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt
+                        ][0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?([Zz]|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$') &&
+                        timestamp(self.upperAscii().replace(' ', 'T')).getFullYear() > 0
                   gracePeriod:
                     description: |-
                       How long the previous token keeps working once the new one is delivered: by default 1h, and 0s
@@ -1829,6 +1920,8 @@ spec:
                   rule: "!has(self.secrets) || self.secrets.all(s, s.endpoint == 'Public')"
                 - message: "a template cannot suspend: run `tokenrotor suspend --set NAME`"
                   rule: "!self.suspend"
+                - message: "a template takes no endsAt: delete the set to end its rotations"
+                  rule: "!has(self.endsAt)"
                 - message: "remote cannot be changed: create another set"
                   rule: "has(self.remote) ? has(oldSelf.remote) && self.remote == oldSelf.remote : !has(oldSelf.remote)"
             required:

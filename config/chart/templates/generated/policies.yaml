@@ -17,13 +17,16 @@ spec:
         operations: [CREATE, UPDATE]
   matchConditions:
     # Requests, finalizers and suspending give nobody a token, so they need only the right to patch.
-    # A set's status holds the templates of its stages, and so counts as its spec.
+    # A set's status holds the templates of its stages, and so counts as its spec. Only someone who could
+    # give the access may be recorded as having given it.
     - name: asks-for-something-new
       expression: >-
         oldObject == null
         || (has(request.subResource) && request.subResource == 'status'
           && request.userInfo.username != 'system:serviceaccount:' + '{{ .Release.Namespace }}' + ':tokenrotor')
         || (oldObject.spec.?suspend.orValue(false) && !object.spec.suspend)
+        || object.metadata.?annotations[?'tokenrotor.dev/grant-requester']
+          != oldObject.metadata.?annotations[?'tokenrotor.dev/grant-requester']
         || [dyn(object.spec), dyn(oldObject.spec)].exists(spec, spec.exists(field,
           field != 'suspend' && dyn(object.spec)[?field] != dyn(oldObject.spec)[?field]))
   variables:
@@ -186,8 +189,8 @@ spec:
       expression: object.metadata.?annotations.orValue({})
     - name: attributed
       expression: >-
-        ['revoke', 'rollback', 'finalize', 'rotate', 'extend', 'inspect'].map(kind, 'tokenrotor.dev/' + kind)
-        .filter(key, (key + '-requester') in variables.after)
+        ['revoke', 'rollback', 'finalize', 'rotate', 'extend', 'inspect', 'grant', 'suspend']
+        .map(kind, 'tokenrotor.dev/' + kind).filter(key, (key + '-requester') in variables.after)
     # The requester is written now, or a request is made now with the id that an older one names.
     - name: claimed
       expression: >-

@@ -18,16 +18,17 @@ use crate::{
         output::{self, Output, Styled, relative, some_of},
         progress,
         remote::RemoteAccess,
+        requester::Reason,
         session::{self, Globals, parse_cluster_name, parse_label},
         setup::{Export, Part, confirm},
         source::OperatorIdentity,
         wait::WaitArgs,
     },
     cluster::{Cluster, Connection},
-    time::Time,
+    time::{Time, stamp},
     workflows::{
         Error,
-        create::{Create, Request},
+        create::{Create, Grant, Request},
         legacy::{self, LegacyTokens},
         session::Session,
     },
@@ -52,6 +53,13 @@ pub struct Args {
     /// Whose token to rotate; on a remote cluster it may be in another namespace
     #[arg(long, value_name = "[NAMESPACE/]NAME", value_parser = parse_account)]
     service_account: (Option<String>, String),
+
+    /// End the access after this time, such as 8h or 3d: its tokens are then revoked [default: never]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_period)]
+    period: Option<Duration>,
+
+    #[command(flatten)]
+    reason: Reason,
 
     #[command(flatten)]
     output: Output,
@@ -87,7 +95,7 @@ pub struct Options {
     #[arg(long)]
     await_ack: bool,
 
-    /// How long each token is valid [default: 24h]
+    /// How long each token is valid [default: 24h, or all of --for]
     #[arg(long, value_name = "DURATION")]
     lifetime: Option<Duration>,
 
@@ -131,6 +139,14 @@ fn parse_account(text: &str) -> Result<(Option<String>, String), &'static str> {
     Ok((namespace.map(names::parse_namespace).transpose()?, name))
 }
 
+fn parse_period(text: &str) -> Result<Duration, String> {
+    let (period, least) =
+        (text.parse::<Duration>().map_err(|error| error.to_string())?, Duration::from_secs(1));
+    Some(period)
+        .filter(|it| (least..=rules::MAX_DURATION).contains(it))
+        .ok_or_else(|| rules::duration_range(least))
+}
+
 fn parse_secret(text: &str) -> Result<String, &'static str> {
     match text.trim().trim_start_matches("secret/") {
         name if names::is_reserved(name) => Err(rules::message::RESERVED_NAME),
@@ -160,6 +176,8 @@ struct Summary {
     rotation: ObjectKey,
     targets: Vec<ObjectKey>,
     next_rotation_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ends_at: Option<Time>,
     /// The Secrets of the account's legacy tokens, as far as the caller can see them and the target is rid of them.
     legacy_tokens: BTreeSet<ObjectKey>,
 }
@@ -175,15 +193,19 @@ impl Summary {
                 .map(|it| ObjectKey::new(&it.namespace, &it.name))
                 .collect(),
             next_rotation_at: rotation.status.next_rotation_at,
+            ends_at: rotation.status.ends_at,
             legacy_tokens: replaced_legacy_token.iter().cloned().collect(),
         }
     }
 
     fn ready_line(&self, home: &str, now: Time) -> Styled {
         let next = self.next_rotation_at.map(|time| format!(", and is replaced {}", relative(time, now)));
+        let end =
+            self.ends_at.map(|end| format!(" The access ends {}, at {}.", relative(end, now), stamp(end)));
         let (key, targets, next) = (&self.rotation, some_of(&self.targets), next.unwrap_or_default());
         Styled::line(format!(
-            "TokenRotation {key} on {home} is ready. Its token is in Secret {targets}{next}."
+            "TokenRotation {key} on {home} is ready. Its token is in Secret {targets}{next}.{}",
+            end.unwrap_or_default()
         ))
     }
 
@@ -201,12 +223,21 @@ impl Summary {
 
 pub async fn run(
     globals: &Globals,
-    Args { name, service_account, output, options }: Args,
+    Args { name, service_account, period, reason, output, options }: Args,
 ) -> Result<(), Error> {
     let session = Session { progress: progress::for_output(&output), ..globals.connect().await? };
     let (remote, key) = (options.access.connect(globals).await?, session.checked_key(&name)?);
     let account = ObjectKey::new(service_account.0.as_ref().unwrap_or(&key.namespace), service_account.1);
-    let Some(created) = export_or_apply(&session, remote.as_ref(), key, &account, &options).await? else {
+    let grant = match period.is_some() || reason.is_given() {
+        true => Some(Grant {
+            giver: reason.requester(&session.cluster).await?,
+            from: session.cluster.clock(std::time::Duration::ZERO).await.now(),
+            period,
+        }),
+        false => None,
+    };
+    let Some(created) = export_or_apply(&session, remote.as_ref(), key, &account, grant, &options).await?
+    else {
         return Ok(());
     };
     let (issuer, connection) = match options.remote {
@@ -233,7 +264,7 @@ pub async fn create(
     account: &ObjectKey,
     options: &Options,
 ) -> Result<Option<Created>, Error> {
-    let created = export_or_apply(session, remote, key, account, options).await?;
+    let created = export_or_apply(session, remote, key, account, None, options).await?;
     if let Some(created) = &created {
         output::print(&Summary::of(created).ready_line(&created.home, session.cluster.now()))?;
     }
@@ -246,6 +277,7 @@ pub async fn export_or_apply(
     remote: Option<&Cluster>,
     key: ObjectKey,
     account: &ObjectKey,
+    grant: Option<Grant>,
     options: &Options,
 ) -> Result<Option<Created>, Error> {
     let request = Request {
@@ -261,6 +293,7 @@ pub async fn export_or_apply(
         rotate_every: options.rotate_every,
         grace_period: options.grace_period,
         windows: options.windows.clone(),
+        grant,
         operator: options.identity.operator.clone(),
         remote_operator: options.identity.remote_operator.clone(),
         remote_flags: options.access.is_given().then(|| options.access.as_typed()),
@@ -287,6 +320,7 @@ mod tests {
             rotation: ObjectKey::new("ci", "app"),
             targets: vec![ObjectKey::new("ci", "app-token")],
             next_rotation_at: "2030-01-01T16:00:00Z".parse().ok(),
+            ends_at: None,
             legacy_tokens: [ObjectKey::new("ci", "jenkins")].into(),
         };
         let ready =

@@ -1,6 +1,7 @@
 //! The report for people.
 
 use crate::{
+    api::Cause,
     audit::trail::{
         period::TokenLife,
         report::{AuditReport, Exception, Slowest},
@@ -77,10 +78,12 @@ fn section(title: &str, body: &Styled) -> Styled {
 }
 
 fn row(token: &TokenLife<'_>) -> Vec<Styled> {
+    let giver = token.requester.filter(|_| token.cause == Some(&Cause::Ended));
     vec![
         token.revision.to_string().into(),
         stamp(token.issued_at).into(),
-        cell(token.cause),
+        cell(token.cause)
+            + Styled::from(giver.map(|giver| format!(", granted by {giver}")).unwrap_or_default()),
         token.outcome.to_string().into(),
         cell(token.marker_deleted_at.map(stamp)),
         cell(token.seconds_to_proof().map(|seconds| format!("+{seconds}s"))),

@@ -18,7 +18,9 @@ use crate::{
 pub fn render(rotation: &Rotation, seen: &LiveCheck, now: Time) -> Styled {
     let status = &rotation.status;
     let readiness = seen.readiness(rotation);
-    let note = if readiness == status::readiness(rotation) {
+    let note = if rotation.is_over() {
+        " (it has ended)"
+    } else if readiness == status::readiness(rotation) {
         ""
     } else {
         " (the operator has not noticed: see Problems)"
@@ -37,6 +39,12 @@ pub fn render(rotation: &Rotation, seen: &LiveCheck, now: Time) -> Styled {
     }
     facts.extend(rotation.spec.iter().flat_map(|spec| windows(&spec.windows, now)));
     facts.extend(status.granted_lifetime.map(|lifetime| ("Lifetime:", lifetime.to_string().into())));
+    facts.extend(
+        status.ends_at.map(|end| ("End:", format!("{} ({})", stamp(end), relative(end, now)).into())),
+    );
+    for (label, signature) in [("Granted by:", &status.granted_by), ("Suspended by:", &status.suspended_by)] {
+        facts.extend(signature.as_ref().map(|signature| (label, signature.requester.to_string().into())));
+    }
 
     let published = status::problems(rotation, now);
     let published = published.iter().map(|(grade, message)| (*grade, message.as_str()));

@@ -54,7 +54,8 @@ pub async fn run(globals: &Globals, Args { selection, check, access, output }: A
         output.print(object, || detail::render(rotation, &seen, now))?;
         let survey = Survey::of(&[rotation], now);
         let has_passed = conclude(&survey, check, &output);
-        return Error::unless(has_passed && (!check || seen.readiness(rotation) == ConditionStatus::True));
+        let is_as_asked = seen.readiness(rotation) == ConditionStatus::True || rotation.reports_its_end();
+        return Error::unless(has_passed && (!check || is_as_asked));
     }
     let items: Vec<_> = listed.iter().map(|listed| &listed.object).collect();
     let rotations = Vec::from_iter(listed.iter().map(|listed| &listed.rotation));

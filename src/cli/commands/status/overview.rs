@@ -15,10 +15,11 @@ pub fn render(rotations: &[&Rotation], survey: &Survey<'_>, shows_namespace: boo
     let columns = usize::from(!shows_namespace)..titles.len() - usize::from(survey.clusters.is_empty());
     let rows = rotations.iter().map(|rotation| {
         let (key, status) = (rotation.key(), &rotation.status);
-        let next = if rotation.is_suspended() {
-            Some("suspended".to_owned())
-        } else {
-            status.next_rotation_at.map(|at| relative(at, now))
+        let next = match status.next_rotation_at {
+            _ if rotation.reports_its_end() => Some("ended".to_owned()),
+            _ if rotation.is_suspended() => Some("suspended".to_owned()),
+            Some(at) => Some(relative(at, now)),
+            None => status.ends_at.map(|end| format!("ends {}", relative(end, now))),
         };
         vec![
             Styled::from(&key.namespace),
@@ -66,7 +67,8 @@ fn summary(survey: &Survey<'_>) -> String {
         (all, 0) => format!(" {}.", count(all, "remote cluster")),
         (all, faulty) => format!(" {}: {faulty} cannot be used.", count(all, "remote cluster")),
     };
-    format!("{}: {ready} ready, {needy} a person.{clusters}{sets}", count(rotations, "rotation"))
+    let ended = if survey.ended > 0 { format!("{} ended, ", survey.ended) } else { String::new() };
+    format!("{}: {ready} ready, {ended}{needy} a person.{clusters}{sets}", count(rotations, "rotation"))
 }
 
 pub fn coloured(status: ConditionStatus) -> Styled {

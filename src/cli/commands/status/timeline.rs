@@ -14,7 +14,9 @@ pub fn render(status: &TokenRotationStatus, now: Time) -> Styled {
     let Some(start) = current.into_iter().chain(previous).map(|token| token.issued_at).min() else {
         return Styled::default();
     };
-    let in_use_until = |token: &TokenStatus| status.next_rotation_at.unwrap_or(token.expires_at);
+    let in_use_until = |token: &TokenStatus| {
+        status.next_rotation_at.unwrap_or(token.expires_at).min(status.ends_at.unwrap_or(Time::MAX_UTC))
+    };
     let works_until = |token: &TokenStatus| token.grace_ends_at.unwrap_or(token.expires_at);
     let end = current.map(in_use_until).into_iter().chain(previous.map(works_until)).fold(now, Time::max);
     let column = |time: Time| {
