@@ -3,6 +3,7 @@
 use std::iter::{self, once};
 
 use crate::{
+    api::Cause,
     audit::trail::{
         Request,
         period::{PeriodRecord, TokenLife},
@@ -111,10 +112,12 @@ fn request_row(request: &Request) -> Vec<Styled> {
 }
 
 fn row(token: &TokenLife<'_>) -> Vec<Styled> {
+    let giver = token.requester.filter(|_| token.cause == Some(&Cause::Ended));
     vec![
         token.revision.to_string().into(),
         stamp(token.issued_at).into(),
-        cell(token.cause),
+        cell(token.cause)
+            + Styled::from(giver.map(|giver| format!(", granted by {giver}")).unwrap_or_default()),
         token.outcome.to_string().into(),
         cell(token.marker_deleted_at.map(stamp)),
         cell(token.seconds_to_proof().map(|seconds| format!("+{seconds}s"))),
