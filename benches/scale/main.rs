@@ -39,7 +39,7 @@ const NO_CHECKS: &str = "--check-interval=24h";
 type Section = (&'static str, fn(&mut Bench));
 
 /// Each has a control plane of its own.
-const SECTIONS: [Section; 11] = [
+const SECTIONS: [Section; 12] = [
     ("single", |bench| bench.single()),
     ("first", |bench| bench.first_tokens()),
     ("revoke", |bench| bench.revoke_all()),

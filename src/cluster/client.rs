@@ -98,7 +98,8 @@ impl Cluster {
         Self { observer: Arc::new(observer), ..self }
     }
 
-    /// For calls that hold no token and lead to no conclusion about one.
+    /// kube's own client, for the webhook verifier and for the context's namespace. Its calls bypass this
+    /// file's deadline and its checks of the reply.
     pub fn kube_client(&self) -> Client {
         self.own.client()
     }

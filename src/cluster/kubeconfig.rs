@@ -252,8 +252,8 @@ async fn current_client(config: Arc<Config>, login: Arc<Mutex<Login>>) -> Result
     Ok(login.client.clone())
 }
 
-/// Hands kube a finished credential. It does not trim a token file, panics on a token that is no valid
-/// header, and runs a plugin three times.
+/// Resolves the credential before kube gets it, since kube does not trim a token file, panics on a token that
+/// is no valid header, and runs a plugin three times.
 async fn log_in_once(mut config: Config) -> Result<Login, BoxError> {
     let (user, mut expires_at) = (&mut config.auth_info, None);
     if let Some(path) = user.token_file.take() {
@@ -386,7 +386,7 @@ fn run(plugin: &ExecConfig) -> Result<Value, String> {
         .ok_or_else(|| failure("printed no ExecCredential with a token or a certificate"))
 }
 
-/// For a call that failed where kubectl's might not.
+/// A hint for a call that failed where kubectl's might have succeeded.
 pub fn way_out(error: &(dyn Error + 'static)) -> Option<&'static str> {
     if causes(error).any(|cause| matches!(cause.downcast_ref(), Some(AuthError::Oidc(_)))) {
         return Some(

@@ -1,5 +1,5 @@
-//! The I/O: a file per job, and no decisions. Every call goes through [`client`], to the API server in
-//! the process's own configuration or to that of a RemoteCluster.
+//! The I/O: a file per job, and no decisions. Every call goes through [`client`], to the API server that the
+//! process's own configuration, a RemoteCluster or a login in a Secret names.
 
 mod access;
 mod accounts;

@@ -1,4 +1,5 @@
-//! Objects of any kind, for the commands that set things up and take them down with the caller's rights.
+//! Objects of any kind, for the workflows that set things up and take them down. Also the conditional write
+//! of a status, which all of the operator's kinds share.
 
 use std::fmt;
 

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::errors::printable;
-use super::{Cluster, client};
+use super::{Cluster, client, errors::printable};
 use crate::{
     api::names::ObjectKey,
     fault::{Fault, Found},

@@ -1,4 +1,5 @@
-//! The operator's writes to a RemoteCluster or a ClusterSource. Each is conditional.
+//! The operator's writes to a RemoteCluster or a ClusterSource. Each change of an existing object is
+//! conditional on its resourceVersion or its UID.
 
 use http::Method;
 use kube::{

@@ -1,9 +1,9 @@
 //! What earlier reconciles of one rotation read and wrote, so that the next need not read it again.
 //! Pure: the time is passed in. Every rule on what is kept, and for how long, is in this file.
 //!
-//! Acting on an outdated cache is safe: the fences that stop a paused operator stop it too. So the rules
-//! here only serve to find damage soon, and to save memory. Nothing of a remote cluster is kept, since nothing
-//! there is watched.
+//! Acting on an outdated cache is safe: its writes fail on the same fences as a paused operator's. So the
+//! rules here only serve to find damage soon, and to save memory. Nothing of a remote cluster is kept, since
+//! nothing there is watched.
 
 use std::mem::take;
 

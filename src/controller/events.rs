@@ -18,7 +18,8 @@ use crate::{
     time::Time,
 };
 
-/// Past this, the tenant with the most loses its oldest. The status and the log have all that they say.
+/// Past this many queued Events, the tenant with the most loses its oldest. The status and the log still have
+/// what that Event said.
 const BACKLOG: usize = 4096;
 const CONCURRENCY: usize = 16;
 const PAUSE: Duration = Duration::from_millis(100);
@@ -61,7 +62,8 @@ impl Events {
         self.changed.notify_one();
     }
 
-    /// A tenant's Events wait while its own rotations do, but not for so long that one would be dropped.
+    /// A tenant's Events are held back while its rotations wait for a worker, unless the backlog is half
+    /// full.
     fn take(&self, has_backlog: impl Fn(&Tenant) -> bool) -> Option<(Tenant, Event)> {
         let State { backlog, sending, is_closed } = &mut *self.state();
         if sending.len() >= CONCURRENCY {

@@ -31,7 +31,7 @@ struct State {
     views: BTreeMap<Scope, View>,
 }
 
-/// How well the rotations of one scope are followed. A standby only tries whether it could.
+/// The state of the watch on one scope's rotations. A standby only tests that it could open that watch.
 struct View {
     has_watched: bool,
     /// When they were last known to be up to date, or else when the process began.

@@ -1,11 +1,11 @@
 //! `tokenrotor run`: the operator's process.
 //!
 //! The [`watches`] report changes to the [`tracker`], which keeps the rotations in the [`store`] and wakes
-//! them in the [`scheduler`]. That shares the workers between tenants. A worker makes one [`reconcile`],
-//! whose [`reads`] go through the rotation's [`cache`]. Each of the [`remotes`] has a monitor beside the
-//! workers. The [`sources`] join clusters, and the [`sets`] make rotations for them. With an [`election`], only the
-//! leader does any of that, and the others are on [`standby`]. Every replica serves [`http`], checks the
-//! [`policies`], and keeps a [`memory`] of what was revoked.
+//! them in the [`scheduler`]. The scheduler shares the workers between tenants. A worker runs one
+//! [`reconcile`], whose [`reads`] go through the rotation's [`cache`]. Each of the [`remotes`] has a monitor,
+//! which takes no worker. The [`sources`] join clusters, and the [`sets`] make rotations for them. With an
+//! [`election`], only the leader does this work, and the other replicas are on [`standby`]. Every replica
+//! serves [`http`], checks the [`policies`], and keeps a [`memory`] of what was revoked.
 
 mod audit;
 pub mod cache;

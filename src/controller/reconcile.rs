@@ -42,7 +42,8 @@ const PREEMPT_AFTER: Duration = Duration::from_millis(250);
 const SLOW_CALL: Duration = Duration::from_secs(3);
 /// A remote cluster that takes longer is waited for without a worker.
 const PARK_AFTER: Duration = Duration::from_millis(250);
-/// A namespace has a share of the workers for each of its clusters, so its slow calls at home are parked too.
+/// A remote rotation's slow call to the hub frees its worker too. A namespace has a share of the workers for
+/// each of its clusters, and could otherwise hold them all.
 const PARK_AT_HOME_AFTER: Duration = Duration::from_secs(1);
 /// The least time between two reconciles while the cluster is out of reach. Its return wakes them.
 const CUT_OFF_PAUSE: Duration = Duration::from_secs(60);

@@ -1,4 +1,4 @@
-//! Between whom the operator is fair.
+//! The tenants between which the workers and the Events are shared.
 
 use super::scheduler::Party;
 use crate::rotation::Rotation;

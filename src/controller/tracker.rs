@@ -94,8 +94,8 @@ struct Tracked {
     /// Something that it depends on may have changed since its last reconcile began.
     is_disturbed: bool,
     follows_outage: bool,
-    /// The status cannot always tell: it names only the last request, and a GitOps tool may have
-    /// restored an earlier one.
+    /// No marker is left for the last `revoke` or the deletion to delete. The status cannot always tell: it
+    /// names only the last request, and a GitOps tool may have restored an earlier request.
     is_revocation_served: bool,
     /// The operator has let the deleted rotation go, with a record for each token.
     is_released: bool,
@@ -363,7 +363,8 @@ impl Tracker {
         let (Some((key, rotation)), Some(tracked)) = (state.store.get(key), state.tracked.get(key)) else {
             return;
         };
-        // The rotation that has its name on the remote may be further down the list, whose end wakes both.
+        // Another rotation with the same name on the remote may come later in the list, so wait. The end of
+        // the list wakes both.
         if rotation.is_remote() && !rotation.has_had_tokens() && state.is_listing(&key.namespace) {
             return;
         }

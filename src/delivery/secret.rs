@@ -1,8 +1,8 @@
 //! A Secret as it is stored, and a change to one. Unlike k8s-openapi's type, neither prints its data.
 
-use chrono::{DateTime, Utc};
 use std::{collections::BTreeMap, fmt};
 
+use chrono::{DateTime, Utc};
 use kube::Resource;
 use serde::{Deserialize, Serialize};
 

@@ -107,7 +107,7 @@ impl Delivery<'_> {
         if changes_data || last.handover != self.handover {
             receipt.written_at = now.trunc_subsecs(3);
         }
-        // The address alone is no reason to write a target that has none yet.
+        // If the receipt has no address yet, add it only along with a write that is due anyway.
         if receipt.written_at != last.written_at || last.address.is_some() {
             receipt.address = self.remote_address(target);
         }

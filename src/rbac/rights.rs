@@ -1,5 +1,5 @@
-//! The one list of what the operator must be allowed to do for a rotation. The operator's preflight,
-//! `tokenrotor preflight` and `tokenrotor rbac` all read it.
+//! The one list of what the operator must be allowed to do for a rotation, a set or a source. The operator's
+//! preflight, `tokenrotor preflight` and `tokenrotor rbac` all read it.
 
 use std::{collections::BTreeSet, fmt};
 

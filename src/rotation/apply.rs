@@ -6,7 +6,7 @@ use super::{
     checks::pods::Write,
     ledger::Ledger,
     phases::{issue, pods},
-    problem::{Problem, Warning},
+    problem::{Problem, Warning, WarningReason},
     state::{Candidate, LedgerSecret, State, TargetView, Task},
     step::{Reply, Step},
 };
@@ -15,7 +15,6 @@ use crate::{
     delivery::StoredSecret,
     evidence::{Review, SlotState, Verdict},
     fault::Fault,
-    rotation::problem::WarningReason,
     time::Time,
 };
 

@@ -5,12 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::manifest::Manifest;
-use crate::{
-    api::names::HUBS_NAMESPACE,
-    rbac::{
-        Principal, rights,
-        roles::{ATTEST_PREFIX, HOME_PREFIX, PODS_PREFIX, grant, grants, remote_prefix, role_name},
-    },
+use crate::rbac::{
+    Principal, rights,
+    roles::{ATTEST_PREFIX, HOME_PREFIX, PODS_PREFIX, grant, grants, remote_prefix, role_name},
 };
 
 /// All the grants in the cluster where a rotation is applied.
@@ -34,11 +31,8 @@ pub fn required_at_home(manifest: &Manifest, operator: &Principal) -> Vec<Value>
 }
 
 /// The namespaces that get a grant [`for_pods`]. No Pod takes a hub's own credential: the operator reads it.
-pub fn pod_namespaces(Manifest { spec, status, .. }: &Manifest) -> BTreeSet<&str> {
-    // A rotation that is not applied yet has no status, so its ServiceAccount tells.
-    let feeds_hub =
-        status.feeds_hub || (spec.cluster.is_some() && spec.service_account.namespace == HUBS_NAMESPACE);
-    if feeds_hub { BTreeSet::new() } else { rights::pod_namespaces(&spec.targets) }
+pub fn pod_namespaces(manifest: &Manifest) -> BTreeSet<&str> {
+    if manifest.feeds_hub() { BTreeSet::new() } else { rights::pod_namespaces(&manifest.spec.targets) }
 }
 
 /// A role of its own, so that someone who may not grant these rights can still apply the required ones.

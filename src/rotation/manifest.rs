@@ -42,6 +42,12 @@ impl Manifest {
         }
     }
 
+    /// Whether it renews the hub's own credential. One that is not applied yet has no status, so its ServiceAccount tells.
+    pub fn feeds_hub(&self) -> bool {
+        self.status.feeds_hub
+            || (self.spec.cluster.is_some() && self.spec.service_account.namespace == HUBS_NAMESPACE)
+    }
+
     /// What the operator needs in the cluster where the rotation is applied.
     pub fn needs_at_home(&self) -> Vec<Need> {
         match self.spec.cluster {

@@ -126,7 +126,7 @@ pub enum PodReply {
     },
 }
 
-/// What a step that succeeded has done. There is one for each step, and each is complete by itself.
+/// What a step that succeeded has done.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum Reply {
     Preflight(Preflight),

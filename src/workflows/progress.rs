@@ -21,6 +21,11 @@ impl<'a> Waiting<'a> {
         progress.waiting(Some(what));
         Self(progress)
     }
+
+    /// For a wait that reports its obstacles itself.
+    pub fn unreported(progress: &'a dyn Progress) -> Self {
+        Self(progress)
+    }
 }
 
 impl Drop for Waiting<'_> {

@@ -15,7 +15,7 @@ use tokio::{
 use super::{CONCURRENCY, error::Error, remote::CallersRemote, session::Session, wait::EVERY_SECOND};
 use crate::{
     api::{self, RemoteCluster, RetiredToken, names::ObjectKey},
-    cluster::{API_VERSION, Clock, Cluster, ObjectRef},
+    cluster::{API_VERSION, Clock, Cluster},
     evidence::{Credential, Proof, Verdict},
     fault::{Fault, Found},
     hub,
@@ -232,7 +232,7 @@ async fn read_joined(
     const KIND: &str = "RemoteCluster";
     let mut joined = Vec::new();
     for name in names {
-        joined.extend(home.read_object(&ObjectRef::new(API_VERSION, KIND, None, name)).await?);
+        joined.extend(home.read_object(&super::clusters::cluster_ref(name)).await?);
     }
     if joined.is_empty() {
         joined = match home.list_objects(API_VERSION, KIND, None).await {

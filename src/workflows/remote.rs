@@ -7,13 +7,12 @@ use crate::{
     cluster::{API_VERSION, Cluster},
     fault::Fault,
     hub::{self, IdMismatch, address::CallersRoute},
-    rotation::Reason,
-    rotation::{Rotation, spec::remote::Link},
+    rotation::{Reason, Rotation, spec::remote::Link},
     text::shell_word,
 };
 
 pub async fn read_cluster(hub: &Cluster, name: &str) -> Result<RemoteCluster, Error> {
-    let found = hub.get(format!("/apis/tokenrotor.dev/v1alpha1/remoteclusters/{name}")).await;
+    let found = hub.read_object(&super::clusters::cluster_ref(name)).await;
     found.map_err(|fault| Error::failed(format!("cannot read RemoteCluster {name}: {fault}")))?.ok_or_else(
         || {
             Error::failed(format!("there is no RemoteCluster {name}"))

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     error::{Error, ErrorKind},
-    progress::Progress,
+    progress::{Progress, Waiting},
 };
 use crate::{
     api::{self, Condition, ConditionStatus},
@@ -55,7 +55,7 @@ impl Readiness {
     pub fn stuck_if(self, is_stuck: bool) -> Self {
         match self {
             Self::Waiting(obstacle) if is_stuck => Self::Stuck(obstacle),
-            progress => progress,
+            other => other,
         }
     }
 }
@@ -66,15 +66,6 @@ pub struct Waiter<'a> {
     pub progress: &'a dyn Progress,
 }
 
-/// Ends the report of a wait, even if the wait is cancelled.
-struct EndOfWait<'a>(&'a dyn Progress);
-
-impl Drop for EndOfWait<'_> {
-    fn drop(&mut self) {
-        self.0.waiting(None);
-    }
-}
-
 impl Waiter<'_> {
     /// Looks until it is done. A failed look is repeated, since the API server may come back.
     // With `AsyncFnMut`, the compiler cannot tell that the caller's future is `Send`.
@@ -82,7 +73,7 @@ impl Waiter<'_> {
     where
         F: Future<Output = Result<Readiness, Error>>,
     {
-        let (started_at, _end) = (Instant::now(), EndOfWait(self.progress));
+        let (started_at, _end) = (Instant::now(), Waiting::unreported(self.progress));
         let (mut stuck_since, mut has_warned) = (None, false);
         loop {
             let asked_at = Instant::now();

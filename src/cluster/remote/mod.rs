@@ -19,8 +19,8 @@ use super::{Cluster, Issuer, client::DEADLINE, sender::Sender};
 use crate::{api::RemoteClusterSpec, fault::Fault, url::ProxyUrl};
 
 pub struct RemoteServer {
-    /// Each of its calls shows the credential of that moment, so a reconcile that is under way outlives
-    /// the revocation of the one that it began with.
+    /// Each call uses the credential that is current at that moment, so a reconcile goes on working when the
+    /// credential that it began with is revoked.
     pub issuer: Issuer,
     anonymous: Transport,
     proxy: Option<ProxyUrl>,

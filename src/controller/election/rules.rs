@@ -1,8 +1,8 @@
 //! Who may write the Lease, and when. Pure: the time is passed in.
 //!
-//! No replica compares its clock with another's. A holder counts its term from before it sent a renewal,
-//! and the others count the Lease's duration from after they saw it, so the term ends first. The time
-//! written in the Lease only ever shortens that wait to one in which a working holder renews twice.
+//! A holder counts its term from before it sent a renewal, and the other replicas count the Lease's duration
+//! from after they saw that renewal, so the term ends first whatever their clocks say. The Lease's
+//! `renewTime` has one use: if it is long past, the others wait only as long as two renewals take.
 
 use std::time::Duration;
 

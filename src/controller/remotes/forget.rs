@@ -115,9 +115,9 @@ pub async fn delete_rotations(context: &Context, remote: &Remote) -> bool {
         return true;
     }
     let (needs_it, rotations) = (remotes.is_needed_by(&remote.name), tracker.rotations_of(&remote.name));
-    let doomed = rotations.iter().filter(|rotation| !rotation.is_deleted && needs_it(rotation));
+    let remaining = rotations.iter().filter(|rotation| !rotation.is_deleted && needs_it(rotation));
     let delete = |rotation| remotes.at_home(home.cluster.delete_rotation_by_uid(rotation));
-    let deletions = join_all(doomed.map(Arc::as_ref).map(delete)).await;
+    let deletions = join_all(remaining.map(Arc::as_ref).map(delete)).await;
     let fault = deletions.into_iter().filter_map(Result::err).find(|fault| !fault.is_not_found());
     if let Some(fault) = &fault {
         tracing::warn!(cluster = remote.name, %fault, "cannot delete a rotation of a forgotten cluster");

@@ -48,7 +48,8 @@ impl Lookup {
         let with = |others| rotation.linked(Link::new(&cluster, namespace, reach.clone(), others));
         let linked = with(0);
         if linked.renews_credential() && linked.is_deleted && !linked.is_released() {
-            // The list is the costly way to find that there is another.
+            // List the rotations only if the store shows no other user of the credential, since a list is
+            // costly.
             let known = context.tracker.count_rotations_of(name).saturating_sub(1);
             let others = match known + context.remotes.count_sharing(&cluster) {
                 0 => count_rotations(context, name, Some(rotation.key())).await?,

@@ -1,4 +1,4 @@
-//! The RemoteClusters as objects, for those who choose among them.
+//! The RemoteClusters as objects, and which of them lead to the same cluster.
 
 use std::sync::Arc;
 

@@ -1,9 +1,10 @@
 //! The remote clusters, and whether each can be used.
 //!
-//! The [`watch`] keeps one [`Remote`] for each RemoteCluster. Its [`monitor`] makes a [`check`] from time
-//! to time, writes the [`status`], looks for a [`restore`], and wakes the cluster's rotations when its reach changes. While a
-//! cluster is out of reach, only the monitor calls it. Otherwise each reconcile makes its own [`contact`],
-//! for the [`link`] that it works with. The monitor of a deleted cluster that stays away may [`forget`] it.
+//! The [`watch`] keeps one [`Remote`] for each RemoteCluster. Its [`monitor`] makes a [`check`] from time to
+//! time, writes the [`status`], looks for a [`restore`], and wakes the cluster's rotations when the cluster
+//! goes out of reach or comes back. While a cluster is out of reach, only the monitor calls it. Otherwise
+//! each reconcile confirms the cluster's ID ([`contact`]) and copies what it needs of the RemoteCluster
+//! ([`link`]). If a deleted RemoteCluster stays out of reach, its monitor may [`forget`] it.
 
 mod check;
 mod contact;
@@ -121,8 +122,8 @@ impl Remotes {
         self.registry().clusters.values().cloned().collect()
     }
 
-    /// Whose share of the workers a rotation runs on, or nothing while it has to wait for its cluster's
-    /// first check. To name a cluster gains a namespace no share unless the cluster is open to it.
+    /// The tenant whose workers a rotation runs on, or nothing until its cluster's first check. A namespace
+    /// gets a separate share for a cluster only if it may use that cluster.
     pub fn tenant_of(&self, rotation: &Rotation) -> Option<Tenant> {
         let Some(issuer) = rotation.named_remote() else { return Some(Tenant::of(rotation)) };
         let namespace = &rotation.key().namespace;

@@ -141,8 +141,9 @@ impl Monitor<'_> {
         pause
     }
 
-    /// Nothing if the cluster is as silent as it was. The words for that may differ each time, and are
-    /// renewed only once in a period, since each of its rotations repeats them.
+    /// Checks the cluster. Returns nothing if it still fails to answer for the same reason. The error's text
+    /// may differ at each call, and each of the cluster's rotations copies it into its status, so the text is
+    /// refreshed only once in a period.
     async fn find(&self) -> Option<ClusterHealth> {
         let is_reported = !self.context.remotes.is_keeper() || self.is_status_current();
         let silence = self.believed.as_ref().filter(|(health, found_at)| {

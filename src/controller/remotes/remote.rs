@@ -145,7 +145,8 @@ impl Remote {
         is_news
     }
 
-    /// A credential from a cluster that the RemoteCluster named before may still work there.
+    /// Whether the credential may be sent to this cluster. A credential from a cluster that the RemoteCluster
+    /// named before must not be, since it may still work there.
     pub(super) fn may_be_shown(&self, credential: &HubCredential) -> bool {
         let object = self.object();
         let former = object.annotation(FORMER_ACCOUNTS).into_iter().flat_map(|uids| uids.split(','));

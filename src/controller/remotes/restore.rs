@@ -1,8 +1,9 @@
 //! Notices that a remote's etcd was restored, which brings revoked tokens back to life. The cluster's ID stays the
 //! same, and the hub may list nothing there, so it looks at a few markers by name.
 //!
-//! The witness is the newest token from before the last look. An older snapshot lacks that token's marker, and a
-//! later one can only have the markers that were deleted after it. So those few show every restore that matters.
+//! The witness is the newest token that was issued before the last look. A snapshot from before that token
+//! lacks its marker. A later snapshot can bring back only the markers that were deleted after that token was
+//! issued. So it is enough to read the witness's marker and those deleted markers.
 
 use super::Remote;
 use crate::{

@@ -21,7 +21,7 @@ pub fn status(cluster: &ClusterObject, health: &ClusterHealth, now: Time) -> Rem
                 "the cluster accepts the hub's credential".to_owned(),
             )
         }
-        Err(problem) => (ConditionStatus::False, problem.reason.to_string(), problem.to_string().clone()),
+        Err(problem) => (ConditionStatus::False, problem.reason.to_string(), problem.to_string()),
     };
     let before =
         status.conditions.iter().find(|before| before.kind == Condition::READY && before.status == holds);

@@ -12,8 +12,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::TargetState,
-    api::{Target, annotation, names::ObjectKey},
+    api::{Target, TargetState, annotation, names::ObjectKey},
     delivery::{
         StoredSecret,
         target::{annotated_revision, push_secret_of},

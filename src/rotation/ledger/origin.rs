@@ -14,7 +14,8 @@ impl Ledger {
         let Some(before) = self.origin.replace(origin.clone()).filter(|before| *before != origin) else {
             return;
         };
-        // A marker that stands here shows that its token is from here. That of a lost token is only a guess.
+        // A marker that exists in this cluster shows that its token is from here, unless the token was lost:
+        // the ledger has then only guessed its marker.
         let is_here = |marker: &Marker, token: &Option<Token>| {
             before.hub == origin.hub && token.is_some() && slots.have(marker)
         };

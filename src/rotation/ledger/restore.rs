@@ -4,8 +4,7 @@ use super::schema::{Issued, Ledger, Retired};
 use crate::{
     api::{Cause, RetiredToken},
     evidence::{Marker, Memory, Note, Slots},
-    rotation::problem::Warning,
-    rotation::problem::WarningReason,
+    rotation::problem::{Warning, WarningReason},
 };
 
 /// What a process remembers of the latest ledger that it worked with.
@@ -35,8 +34,8 @@ impl Ledger {
         Memory::of(&self.rotation_uid, in_use, self.history())
     }
 
-    /// Retires again each token whose marker was deleted and stands. `describe` gives the entry for a marker's
-    /// token, if only the memory knows of that marker.
+    /// Retires again each token whose marker was deleted and is back. `describe` gives the entry for a
+    /// marker's token, if only the memory knows of that marker.
     pub fn retire_revived(
         &mut self,
         slots: &Slots,

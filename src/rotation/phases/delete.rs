@@ -39,8 +39,8 @@ pub fn spare_the_credential(mut markers: Vec<Marker>, targets: Targets<'_>, now:
     markers
 }
 
-/// With its own credential revoked, the hub has no way left to prove anything on that cluster. Without its
-/// token, each proof only waits until the token should be dead.
+/// Once the hub has revoked its own credential, it cannot probe on that cluster. So drop the tokens from the
+/// open proofs: a proof without a token only waits until the token should be dead.
 pub fn forgo_probes(rotation: &Rotation, ledger: &mut Ledger) {
     for retired in ledger.retired.iter_mut().filter(|_| rotation.is_deleted && rotation.renews_credential()) {
         let is_deleted = retired.record.evidence.marker_deleted_at.is_some();

@@ -60,8 +60,9 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
     })
 }
 
-/// A machine fetches a target with `awaitAck`, and so can whoever has stolen that machine's credential. The API server
-/// accepts a revoked credential from its cache, so the successor waits for the proof, as long as one may take.
+/// A target with `awaitAck` is fetched by a machine, so a thief of that machine's credential can fetch it
+/// too. The API server accepts a revoked credential from its cache, so after a revocation such a target gets
+/// the new token only once the proof is in, or after the longest time that a proof takes.
 fn may_be_fetched_by_a_thief(State { ledger, settings, .. }: &State, target: &TargetView, now: Time) -> bool {
     let may_be_cached = |record: &RetiredToken| {
         matches!(record.cause, Cause::RevokeRequested | Cause::MarkerDeleted)

@@ -101,8 +101,8 @@ pub fn delete_marker(writer: &LedgerWriter<'_>, markers: &[Marker], is_revoking:
     markers.iter().find(is_due).cloned().map(Step::DeleteMarker)
 }
 
-/// A refusal stands between a retired token and its marker. What follows depends on whether it is the API
-/// server's, because the rights are gone, or only a gateway's or an admission webhook's.
+/// If a marker's read or deletion was refused, asks whether the operator still has that right. The answer
+/// tells a grant that is gone from a refusal by a gateway or an admission webhook.
 pub fn ask_about_refusal(state: &State) -> Option<Step> {
     let (State { rotation, ledger, slots, .. }, backoffs) = (state, &state.runtime.backoffs);
     let has_work = ledger.is_pending(Revoke)

@@ -1,5 +1,6 @@
-//! Markers on a remote that this ledger did not make. Each is left alone until one of the reasons here, and
-//! its token then enters the ledger, so that it leaves a record.
+//! Markers on a remote that this ledger did not make. Such a marker is left alone until a `revoke`, the
+//! rotation's deletion, an adoption, its token's expiry or the need for its slot. Its token then enters the
+//! ledger, so that it leaves a record.
 
 use chrono::TimeDelta;
 

@@ -10,11 +10,10 @@ use crate::{
         Outcome, RetiredToken,
         names::shorten,
     },
-    rotation::problem::WarningReason,
     rotation::{
         checks::preflight::Preflight,
         ledger::{Check, Ledger, Outgoing},
-        problem::{Problem, Reason, StateReason},
+        problem::{Problem, Reason, StateReason, WarningReason},
         schedule,
         spec::Rotation,
         state::{Backoffs, State, TargetProgress, TargetView, Targets, Task, problems},
@@ -297,7 +296,12 @@ fn delivered(targets: Targets<'_>) -> Option<Verdict> {
         (None, Some(current)) if !states.contains(&TargetProgress::Pending) => {
             verdict(True, StateReason::Delivered, format!("every target holds revision {}", current.revision))
         }
-        (None, _) => verdict(False, StateReason::NoToken, "there is no token to deliver"),
+        (None, Some(current)) => verdict(
+            False,
+            StateReason::NotDelivered,
+            format!("some target does not hold revision {} yet", current.revision),
+        ),
+        (None, None) => verdict(False, StateReason::NoToken, "there is no token to deliver"),
     })
 }
 

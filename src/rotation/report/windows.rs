@@ -4,10 +4,9 @@ use chrono::TimeDelta;
 
 use crate::{
     api::{Cause, Duration},
-    rotation::problem::WarningReason,
     rotation::{
         ledger::{Issued, Ledger},
-        problem::Warning,
+        problem::{Warning, WarningReason},
         schedule,
         spec::{Rotation, ValidSpec},
     },

@@ -32,7 +32,7 @@ use crate::{
     time::Time,
 };
 
-/// A longer request id is cut and given a hash, since the ledger remembers 160 of them.
+/// A longer request id is cut and given a hash, since the ledger remembers many ids of each kind.
 const MAX_REQUEST_ID: usize = 128;
 /// The most JSON of a spec, and of a status. The operator holds every tenant's rotations in memory.
 const MAX_PART: usize = 256 * 1024;

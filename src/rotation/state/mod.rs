@@ -122,8 +122,9 @@ impl State {
         runtime.begin(&rotation, &reads.targets, now);
         let mut warnings = Vec::new();
         let (secret, stored) = LedgerSecret::open(&rotation, &reads.ledger, &mut warnings);
-        // The policy does not check a rotation as it is created. Once this very object has a ledger, the
-        // requests that it was created with are in there.
+        // The admission policy does not check the requests that a rotation is created with. So requesters
+        // count as verified only once this object has a ledger, which by then has recorded those first
+        // requests.
         settings.checks_requesters &=
             stored.as_ref().is_some_and(|ledger| ledger.rotation_uid == rotation.uid);
         wait_out_passing_faults(&rotation, &reads, stored.is_none() && !is_cut_off, runtime)?;

@@ -3,10 +3,9 @@
 use crate::{
     delivery::{OwnerReference, StoredSecret},
     fault::{Fault, Found},
-    rotation::problem::WarningReason,
     rotation::{
         ledger::{Ledger, REMOTE_FORMAT, Unreadable},
-        problem::Warning,
+        problem::{Warning, WarningReason},
         spec::Rotation,
     },
 };

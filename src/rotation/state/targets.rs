@@ -18,11 +18,10 @@ use crate::{
     },
     evidence::Marker,
     fault::Found,
-    rotation::problem::WarningReason,
     rotation::{
         checks::confirmation::{Awaited, Confirmation, Nudges, PushSecret},
         ledger::{Check, Issued, Ledger, Outgoing},
-        problem::{Problem, Reason, Warning},
+        problem::{Problem, Reason, Warning, WarningReason},
         spec::Rotation,
     },
     token::Token,
@@ -44,7 +43,7 @@ pub struct TargetView {
 
 #[derive(Debug, Eq, PartialEq)]
 pub enum TargetProgress {
-    /// There is no token to deliver, or it was not tried yet.
+    /// It does not hold the current token yet: there is none, or its delivery is held back or was not tried.
     Pending,
     Failed(Problem),
     /// It holds the token, but that cannot reach its consumer.

@@ -187,8 +187,8 @@ impl Planner<'_> {
         Ok(Takeover { login, cluster, rotation, account, new_account, legacy_token })
     }
 
-    /// A cluster that has a name keeps it. That takes its address and its proxy as well as its ID, since any
-    /// server can repeat an ID, and behind two proxies one address may be two clusters.
+    /// A cluster that already has a name keeps it. Its address and its proxy must match as well as its ID,
+    /// since any server can repeat an ID, and behind two proxies one address may be two clusters.
     fn cluster_name(
         &self,
         key: &ObjectKey,

@@ -93,7 +93,7 @@ impl Strays {
     pub async fn await_adoption(&self, hub: ClusterHandle<'_>, waiter: Waiter<'_>) -> Result<(), Error> {
         for Stray { uid, rotation, marker } in &self.0 {
             let Some(key) = rotation else { continue };
-            let progress = move || async move {
+            let look = move || async move {
                 let Some(rotation) = hub.read::<Rotation>(&rotation_ref(key)).await? else {
                     return Ok(Readiness::Done);
                 };
@@ -102,7 +102,7 @@ impl Strays {
                 let revisions = ledger.in_use().map(|issued| issued.revision);
                 let published =
                     rotation.status.current.iter().chain(&rotation.status.previous).map(|it| it.revision);
-                let progress = if !names(&ledger, uid) || !revisions.eq(published) {
+                let readiness = if !names(&ledger, uid) || !revisions.eq(published) {
                     let cause = stalled.map(|stalled| format!(": {}", stalled.message)).unwrap_or_default();
                     Readiness::Waiting(format!(
                         "TokenRotation {key} has not taken in the marker {marker}{cause}"
@@ -112,9 +112,9 @@ impl Strays {
                 } else {
                     Readiness::of_rotation(&rotation)
                 };
-                Ok(progress.stuck_if(stalled.is_some()))
+                Ok(readiness.stuck_if(stalled.is_some()))
             };
-            waiter.until(progress).await?;
+            waiter.until(look).await?;
         }
         Ok(())
     }

@@ -153,13 +153,13 @@ impl Join<'_> {
             .status
             .condition(Condition::STALLED)
             .is_some_and(|it| it.reason == Reason::UnknownMarker);
-        for progress in [
+        for readiness in [
             Readiness::of_conditions(&name.to_string(), &status.conditions, is_up_to_date)
                 .stuck_if(is_up_to_date && is_out_of_reach),
             Readiness::of_rotation(&rotation).stuck_if(self.plan.mode == Mode::Add && has_unknown_marker),
         ] {
-            if !matches!(progress, Readiness::Done) {
-                return Ok(progress);
+            if !matches!(readiness, Readiness::Done) {
+                return Ok(readiness);
             }
         }
         // Both may be Ready from before, so the credential itself has to tell.

@@ -18,8 +18,7 @@ use crate::{
     hub::HubAccount,
     rotation::MintRequest,
     token::{BoundObject, Token},
-    workflows::wait::AFTER_CONFLICTS,
-    workflows::{ClusterHandle, Error},
+    workflows::{ClusterHandle, Error, wait::AFTER_CONFLICTS},
 };
 
 const KEY: &str = "token";

@@ -205,7 +205,7 @@ fn explain(name: &str, refusal: &Refusal) -> Obstacle {
     }
 }
 
-/// For the same reason, the hint is left out.
+/// The error's hint is left out, since it may name a flag of `cluster add`.
 impl From<Error> for Obstacle {
     fn from(error: Error) -> Self {
         Reason::JoinFailed.because(error.cause)

@@ -12,7 +12,7 @@ use crate::{
     fault::Fault,
     rbac::{
         Principal,
-        rights::{self, Right},
+        rights::{self, to_review_tokens},
     },
     rotation::{
         Manifest, MintRequest, ValidSpec, checks::webhook::WebhookBinding, report::warnings, schedule,
@@ -127,13 +127,7 @@ async fn lacks_token_reviews(
     spec: &ValidSpec,
     operator: &Principal,
 ) -> Result<bool, Error> {
-    let right = Right {
-        namespace: None,
-        group: "authentication.k8s.io",
-        resource: "tokenreviews",
-        name: None,
-        verb: "create",
-    };
+    let right = to_review_tokens();
     let home = &spec.service_account.namespace;
     Ok(cluster.review_access(&operator.subject(), &right, home).await? == Some(false))
 }

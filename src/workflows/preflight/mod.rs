@@ -47,6 +47,7 @@ impl Preflight<'_> {
     /// Do not cancel this: the test mint would leave its marker.
     pub async fn rotation(&self, mut manifest: Manifest) -> Result<Section, Error> {
         let (home, operator) = (&self.session.cluster, self.operator);
+        manifest.spec.feeds_hub = manifest.feeds_hub();
         let checks = match manifest.spec.cluster.clone() {
             None => check_all(home, &manifest, operator, Some((home, operator))).await?,
             Some(name) => {

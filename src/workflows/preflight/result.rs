@@ -42,7 +42,7 @@ pub enum Check {
     LegacyTokens,
 }
 
-/// The checks of the cluster, or of one rotation.
+/// The checks of one subject: the cluster, a rotation, a set, a source or a RemoteCluster.
 #[derive(Serialize)]
 pub struct Section {
     pub subject: String,

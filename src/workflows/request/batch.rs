@@ -31,7 +31,7 @@ const LONGEST_POLL: Duration = Duration::from_secs(5);
 /// After this long without an answer, the operator is probably down: it answers within a second.
 const SILENCE: Duration = Duration::from_secs(5);
 
-/// When an `extend` has a grace period end.
+/// The new end of the grace period that an `extend` asks for.
 #[derive(Clone, Copy, Debug)]
 pub enum GraceEnd {
     At(Time),
@@ -209,7 +209,8 @@ impl<'a> Batch<'a> {
                 open.keys().for_each(|key| _ = results.get_mut(key).map(RotationResult::time_out));
                 break;
             }
-            // A long list takes the server's time from the revocations, so most of the time goes by without one.
+            // Pause four times as long as the list took, so that polling leaves the API server to the
+            // revocations.
             let pause = (4 * asked_at.elapsed()).clamp(POLL, LONGEST_POLL);
             sleep_until(deadline.min(Instant::now() + pause)).await;
         }

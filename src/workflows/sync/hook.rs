@@ -113,10 +113,12 @@ fn temporary_file(ca: &str) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
-/// Reads on past the limit, since a full pipe would stop the command.
-async fn collect(reader: &mut (impl AsyncRead + Unpin), output: &mut Vec<u8>) -> io::Result<u64> {
-    reader.take(MAX_OUTPUT).read_to_end(output).await?;
-    tokio::io::copy(reader, &mut tokio::io::sink()).await
+/// Keeps at least the last [`MAX_OUTPUT`] bytes.
+async fn collect(reader: &mut (impl AsyncRead + Unpin), output: &mut Vec<u8>) -> io::Result<()> {
+    while (&mut *reader).take(MAX_OUTPUT).read_to_end(output).await? > 0 {
+        output.drain(..output.len().saturating_sub(MAX_OUTPUT as usize));
+    }
+    Ok(())
 }
 
 /// The end of the output. If a token is there in pieces or encoded, its extent is unknown, so nothing is shown.
