@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use testbed::{lab::binary, run};
+use testbed::{fleet::Member, lab::binary, run};
 
-use crate::{Bench, fleet::Member, percentile, report::Target::AtMost, scaled};
+use crate::{Bench, percentile, report::Target::AtMost, scaled};
 
 impl Bench<'_> {
     /// The two take turns, so that both meet the same machine.
