@@ -22,7 +22,6 @@ mod selection;
 mod session;
 mod setup;
 mod source;
-mod stream;
 mod wait;
 
 use std::{path::Path, process::ExitCode};

@@ -72,7 +72,7 @@ mod tests {
             ),
             (json!({"remote": {"cluster": "prod", "namespace": "kube-system"}}), false, &["ci"]),
             (json!({"remote": {"cluster": "prod", "namespace": "kube-system"}}), true, &[]),
-            (json!({"remote": {"cluster": "prod", "namespace": HUBS_NAMESPACE}}), false, &[]),
+            (json!({"remote": {"cluster": "prod", "namespace": "tokenrotor-hubs"}}), false, &[]),
         ] {
             spec["serviceAccountName"] = json!("deployer");
             let key = ObjectKey::new("ci", "deployer");
