@@ -9,6 +9,7 @@ use crate::{
         tally::{Mint, Usage},
     },
     cli::{
+        credential_id,
         logs::{self, Wanted},
         output::{self, BOLD, Grade, Output, Styled, cell, count, some_of},
         selection::Selection,
@@ -49,7 +50,7 @@ pub async fn run(
     Args { selection, audit_log, credential_id, output }: Args,
 ) -> Result<(), Error> {
     let asked: Vec<String> =
-        credential_id.iter().map(|id| crate::cli::credential_id::parse(id)).collect::<Result<_, _>>()?;
+        credential_id.iter().map(|id| credential_id::parse(id)).collect::<Result<_, _>>()?;
     let (mut rotations, mut cluster) = (Vec::new(), None);
     if asked.is_empty() || selection.is_given() {
         let session = globals.connect().await?;
