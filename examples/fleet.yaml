@@ -1,5 +1,5 @@
 # Gives Argo CD a rotating token for each cluster whose kubeconfig is in the namespace clusters, now or later.
-# docs/fleet.md explains both objects.
+# docs/sources.md explains the source, and docs/fleet.md the set.
 apiVersion: tokenrotor.dev/v1alpha1
 kind: ClusterSource
 metadata: {name: main}

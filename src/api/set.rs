@@ -153,6 +153,10 @@ pub struct TokenRotationSetStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
+    /// The UID under which an operator last served the set. It differs from the set's own after a restore.
+    #[serde(rename = "servedUID", skip_serializing_if = "Option::is_none")]
+    pub served_uid: Option<String>,
+
     /// How many RemoteClusters match, and allow the set's namespace.
     #[serde(default)]
     pub clusters: i64,

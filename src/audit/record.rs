@@ -114,6 +114,8 @@ impl<F: FnMut(Record)> Log for OperatorLog<F> {
                 }
                 Err(_) => Object::Unreadable(Flaw::UnknownFields),
             },
+            // Each record has an event, so this is a store's copy of the target. The record may stand beside it.
+            Ok(Head { target, .. }) if target == TARGET => Object::Envelope,
             Ok(Head { target, .. }) if target.starts_with(ANY_TARGET) => Object::OtherEntry,
             _ => Object::Envelope,
         }

@@ -30,6 +30,9 @@ pub fn read(paths: &[PathBuf], wanted: &Wanted, log: &mut impl Log) -> Result<(U
         let not_read = unpack::read(slice::from_ref(path), LIMITS, |name, text| {
             let reading = reader::read(text, log);
             if reading.records + reading.other_entries == 0 {
+                if is_clutter(name) {
+                    return ControlFlow::Continue(());
+                }
                 // If the file is damaged too, that is the better message, and it is known only after this.
                 refusal.get_or_insert_with(|| gave_nothing(name, &reading, wanted));
                 return ControlFlow::Continue(());
@@ -65,6 +68,11 @@ pub fn read(paths: &[PathBuf], wanted: &Wanted, log: &mut impl Log) -> Result<(U
         )
     });
     Ok((unread, foreign.into_iter().chain(idle).collect()))
+}
+
+/// macOS puts these beside the files of an archive or a directory.
+fn is_clutter(name: &str) -> bool {
+    name.rsplit(['/', '!']).next().is_some_and(|file| file.starts_with("._") || file == ".DS_Store")
 }
 
 fn gave_nothing(file: &str, reading: &Reading, wanted: &Wanted) -> Error {

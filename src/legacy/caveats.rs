@@ -34,6 +34,6 @@ pub fn only_disabled(cause: &str) -> String {
 pub fn left_to(platform: Platform) -> String {
     format!(
         "{platform} replaces this token, so it has no tombstone. It works again only if a Secret of the same name \
-         is made, as from a backup"
+         is made, as from a backup or by a chart or a GitOps tool that has it"
     )
 }

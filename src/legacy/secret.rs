@@ -120,9 +120,11 @@ impl LegacySecret {
 
     /// Takes in what its ServiceAccount says of it. `account` is absent if there is none.
     pub fn consult(&mut self, account: Option<&LegacyAccount>) {
+        // A copy does not bring a retired token back.
+        let own_token = self.token.as_ref().filter(|_| !self.holds_a_copy(None));
         let says = account.map(|account| AccountSays {
             is_generated: account.listed_secrets.contains(&self.key.name),
-            retired_at: self.token.as_ref().and_then(|token| account.retired_at(token)),
+            retired_at: own_token.and_then(|token| account.retired_at(token)),
         });
         self.account_says = Some(says.unwrap_or_default());
         if self.platform.is_none() && account.is_some_and(|it| it.rancher_secret.as_ref() == Some(&self.key))
@@ -275,6 +277,19 @@ mod tests {
             let account = json!({"metadata": {}, "secrets": [{"name": listed}]});
             secret.consult(Some(&serde_json::from_value(account).unwrap()));
             assert_eq!(secret.is_due_for_cleaning(now), expected, "{secret:?}");
+        }
+    }
+
+    #[test]
+    fn a_copy_of_a_retired_token_is_not_revived() {
+        for (name, expected) in [("old", true), ("other", false)] {
+            let token = Token::with_claims(&json!({
+                "sub": token::username("ci", "deployer"), "kubernetes.io/serviceaccount/secret.name": name,
+            }));
+            let account = LegacyAccount::retirement_patch(&token, "2030-01-01T08:00:00Z".parse().unwrap());
+            let mut secret = LegacySecret { token: Some(token), ..secret(json!({}), json!({})) };
+            secret.consult(Some(&serde_json::from_value(account).unwrap()));
+            assert_eq!(secret.is_revived(), Some(expected));
         }
     }
 

@@ -227,6 +227,7 @@ impl World {
                 let answer = self.wrong_reply().expect("the event is allowed");
                 if let Some(Step::Probe { credential, .. }) = self.next_call().and_then(Call::step)
                     && credential.control == Control::Caller
+                    && self.server.spec.ends_at.is_some()
                     && let Some(id) = self.server.id_of(&credential.token)
                 {
                     self.witness.edit(|witness| witness.gateway_rejected(id));

@@ -55,6 +55,19 @@ fn access_for_a_while_ends_through_a_crash_and_a_suspension_and_leaves_a_clean_r
 }
 
 #[test]
+fn create_does_not_sign_access_that_someone_else_gave() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    let create = format!("create deployer --service-account deployer --operator {}", lab.operator_user);
+    lab.cli(&create, "").ok();
+    let again = lab.cli(&format!("{create} --reason OPS-12"), "");
+    assert_says(&again.stderr, "you are not named as its giver");
+    again.ok();
+    let stored = lab.rotation(NAME).get().unwrap();
+    assert!(stored["metadata"]["annotations"]["tokenrotor.dev/grant-requester"].is_null());
+}
+
+#[test]
 fn an_end_waits_for_a_remote_that_is_away_and_is_pending_meanwhile() {
     let hub = Hub::default();
     let (operator, front) = (hub.start_operator(&[]), hub.front());

@@ -59,9 +59,16 @@ pub fn read<L: Log>(input: impl Read, delimiter: u8, search: &mut Search<'_, L>)
         };
         // A cell that was cut before the log's first mark would pass for someone else's.
         let is_cut = |cell: &[u8]| cell.starts_with(b"{") && !cell.trim_ascii_end().ends_with(b"}");
+        // A line of JSON that `cat` has put behind the table falls into cells such as `auditID:"a"`.
+        let has_a_key = |cell: &[u8]| {
+            let colon = cell.iter().position(|byte| *byte == b':');
+            colon.is_some_and(|at| L::is_mentioned_in(&[&b"\""[..], &cell[..at], &b"\":"[..]].concat()))
+        };
         let before = search.accounted;
         search.item(&value.to_string(), Place { line, depth: 0, is_quoted: true });
-        if search.accounted == before && row.iter().next_back().is_some_and(is_cut) {
+        if search.accounted == before
+            && (row.iter().next_back().is_some_and(is_cut) || row.iter().any(has_a_key))
+        {
             search.lose(line, Flaw::Damaged);
         }
     }
@@ -74,5 +81,7 @@ fn column_names<L: Log>(cells: &[String]) -> Option<Vec<String>> {
         cell.chars().all(char::is_alphanumeric) && L::is_mentioned_in(format!("\"{cell}\":").as_bytes())
     };
     let name = |cell: &String| cell.strip_suffix(" [UTC]").unwrap_or(cell).to_owned();
-    cells.iter().any(is_field).then(|| cells.iter().map(name).collect())
+    // A client can choose a field's name as its user agent, but its row has JSON too.
+    let is_header = cells.iter().any(is_field) && !cells.iter().any(|cell| cell.contains('{'));
+    is_header.then(|| cells.iter().map(name).collect())
 }

@@ -110,6 +110,7 @@ fn shapes(log: &str) -> Vec<(&'static str, String)> {
         ),
         ("keys without dots", log.replace("authentication.kubernetes.io/", "authentication_kubernetes_io/")),
         ("Splunk", wrapped(&|line| json!({"result": {"_raw": line, "auditID": "a", "user.username": "b"}}))),
+        ("Splunk by target", wrapped(&|line| json!({"_raw": line, "target": "tokenrotor::audit"}))),
         ("Docker", wrapped(&docker)),
         ("Cloud Logging", pretty(all(&|line| json!({"insertId": "a", "jsonPayload": parsed(line)})))),
     ]
@@ -177,6 +178,13 @@ fn the_rows_of_aks_give_the_same_events_as_objects_as_texts_and_as_csv() {
     let local_time = csv.replacen("2026-12-31T18:38:45.120830Z", "1/2/2026, 6:38:45 PM", 1);
     assert_eq!(counted(events(local_time).1), (7, vec![(3, Flaw::UnclearTime)]));
     assert_eq!(counted(events(&csv[..csv.len() - 400]).1), (7, vec![(9, Flaw::Damaged)]));
+}
+
+#[test]
+fn no_event_of_a_table_or_behind_it_is_dropped_in_silence() {
+    let (event, row) = (event(), cell(event()));
+    assert_eq!(counted(events(format!("a,b\n1,{row}\n{event}\n")).1), (1, vec![(3, Flaw::Damaged)]));
+    assert_eq!(counted(events(format!("a,b\nauditID,{row}\n")).1), (1, vec![]));
 }
 
 #[test]

@@ -70,6 +70,12 @@ impl<'a> Evidence<'a> {
             origin.and_then(|_| self.other_cluster(entry)),
             origin.filter(|_| !usage.is_in_the_log()).and_then(|origin| self.other_time(origin)),
             self.unnamed_tokens(entry),
+        ];
+        doubts.into_iter().flatten().chain(self.doubts_of_any_token()).collect()
+    }
+
+    pub fn doubts_of_any_token(&self) -> Vec<String> {
+        let doubts = [
             (!self.tally.has_reads).then(|| NO_READS.to_owned()),
             (self.unread.count > 0).then(|| "a part of the log was not read".to_owned()),
         ];
@@ -142,6 +148,10 @@ fn other_audiences(origin: &Origin<'_>, usage: &Usage) -> Option<String> {
         false if has_own_audience(origin) => "it has audiences of its own",
         true if !usage.was_reviewed => {
             "the spec has changed since its issue, so it may have audiences of its own"
+        }
+        // Such a rotation keeps its token through a change of the spec, so its status shows no change.
+        false if !usage.was_reviewed && !origin.rotation.spec.as_ref().is_ok_and(|spec| !spec.suspend) => {
+            "its rotation is suspended or invalid, so it may have audiences of its own"
         }
         _ => return None,
     };

@@ -84,9 +84,9 @@ impl<'a> UsageSearch<'a> {
         let mut unattributed = Vec::new();
         for key in accounts {
             let Some(account) = tally.of_account(&username(key)) else { continue };
-            tokens.extend(
-                account.legacy_tokens.iter().map(|(secret, usage)| Entry::legacy(key.sibling(secret), usage)),
-            );
+            for (secret, usage) in &account.legacy_tokens {
+                tokens.push(Entry::legacy(key.sibling(secret), usage, evidence.doubts_of_any_token()));
+            }
             if account.with_other_tokens > 0 {
                 warnings.push(format!(
                     "ServiceAccount {key} also made {} with other tokens, such as older revisions or those of Pods",

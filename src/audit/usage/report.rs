@@ -131,11 +131,12 @@ impl<'a> Entry<'a> {
     }
 
     /// A legacy token is listed only if the log has its requests.
-    pub(super) fn legacy(secret: ObjectKey, usage: &Usage) -> Self {
+    pub(super) fn legacy(secret: ObjectKey, usage: &Usage, doubts: Vec<String>) -> Self {
         Self {
             namespace: Some(secret.namespace),
             legacy_secret: Some(secret.name),
             verdict: Verdict::Used,
+            doubts,
             usage: usage.clone(),
             ..Self::default()
         }

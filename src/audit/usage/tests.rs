@@ -94,6 +94,8 @@ fn each_thing_that_a_log_cannot_show_has_its_cause() {
         (json!({}), vec![read_at(13)], "begins after the token's end"),
         (json!({}), vec![read_at(5), json!({"auditID": 7})], "a part of the log was not read"),
         (json!({"audiences": ["vault"]}), vec![read_at(3), read_at(5)], "it has audiences of its own"),
+        (json!({"audiences": ["vault"], "lifetime": "1s"}), vec![read_at(5)], "audiences of its own"),
+        (json!({"suspend": true}), vec![read_at(5)], "may have audiences of its own"),
         (json!({"remote": {"cluster": "prod"}}), vec![read_at(5)], "the log of the token's cluster, prod"),
     ] {
         assert_doubt(&search(&[deployer(spec)], &[], &log).tokens[0], cause);
@@ -104,6 +106,13 @@ fn each_thing_that_a_log_cannot_show_has_its_cause() {
     ] {
         assert_doubt(&search(&[], &["JTI=deployer"], &log).tokens[0], cause);
     }
+}
+
+#[test]
+fn a_legacy_token_may_have_more_requests_too() {
+    let (rotations, mut write) = ([deployer(json!({}))], request(5, "create", None));
+    write["annotations"] = json!({"authentication.k8s.io/legacy-token-manual-secret": "old"});
+    assert_eq!(search(&rotations, &[], &[write]).tokens[1].doubts, [doubts::NO_READS]);
 }
 
 #[test]

@@ -102,7 +102,7 @@ impl<'a> Planner<'a> {
         let leaves_its_rotations = set.orphans_its_rotations
             || anchor == Ok(Anchor::Released)
             // No operator has served this set, as after a restore. So it had no anchor that could tell.
-            || (anchor == Ok(Anchor::Missing) && set.status.stages.is_empty());
+            || (anchor == Ok(Anchor::Missing) && set.status.served_uid.as_ref() != Some(&set.uid));
         if !is_held || leaves_its_rotations || self.own.is_empty() {
             return Plan {
                 finalizers: is_held.then_some(others),
@@ -138,6 +138,7 @@ impl<'a> Planner<'a> {
         self.tally.hold = hold.map(|hold| hold.cause.clone());
         let due_at = hold.and_then(|hold| hold.until);
         let mut status = self.tally.into_status(set, now);
+        status.served_uid = Some(set.uid.clone());
         if let Some(Rollout { stages, templates, .. }) = rollout {
             (status.stages, status.templates) = (stages, templates);
         }

@@ -321,8 +321,9 @@ fn a_set_with_a_new_uid_takes_up_its_rotations_and_waits_for_their_clusters() {
 #[test]
 fn a_deleted_set_deletes_its_rotations_only_if_it_can_tell_that_they_were_not_orphaned() {
     let (deletes, leaves, waits) = (("delete a", true), ("", false), ("", true));
-    let cases: [(Edit, _); 8] = [
+    let cases: [(Edit, _); 9] = [
         (|_| (), deletes),
+        (|it| (it.anchor, it.set["metadata"]["uid"]) = (Ok(Anchor::Missing), json!("restored")), leaves),
         (|it| it.anchor = Ok(Anchor::Missing), deletes),
         (|it| it.set["metadata"]["finalizers"] = json!([SET_FINALIZER, "orphan"]), leaves),
         (|it| it.anchor = Ok(Anchor::Released), leaves),

@@ -101,6 +101,13 @@ fn a_later_end_gets_a_later_token_and_no_warning() {
 }
 
 #[test]
+fn a_later_end_takes_nothing_from_the_token_that_was_given_until_the_old_end() {
+    let mut scenario = Scenario::issued(ending(3 * HOUR, json!({"gracePeriod": "1m"})));
+    scenario.suffer(MoveEnd(9 * HOUR));
+    assert_eq!(scenario.run(3 * HOUR - 30).accepted(), [1, 2]);
+}
+
+#[test]
 fn only_a_change_of_the_spec_undoes_an_end() {
     let mut scenario = Scenario::issued(ending(30, json!({})));
     scenario.run(42).suffer(ClockJump(-HOUR)).ask(Rotate).ask(Rollback).run(60);
@@ -133,6 +140,12 @@ fn neither_an_invalid_spec_nor_a_ledger_that_cannot_be_written_puts_the_end_off(
         assert_eq!((scenario.accepted(), scenario.delivered()), (vec![], None));
     }
     assert_over(&invalid, &["1 Ended Revoked"]);
+}
+
+#[test]
+fn a_ledger_that_cannot_be_read_does_not_put_the_end_off() {
+    let mut scenario = Scenario::issued(ending(30, json!({})));
+    assert!(scenario.fail(CallKind::Read(LEDGER), 500).run(120).accepted().is_empty());
 }
 
 #[test]

@@ -103,6 +103,9 @@ pub struct Issued {
     /// It asked for less than the spec's lifetime because of `endsAt`, and the server granted that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cut_to_the_end: bool,
+    /// It was to be the rotation's last token, so its holder may have no way to fetch another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_the_last: bool,
     pub check: Check,
     /// Set by a rollback, in place of the schedule.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Map;
 
+use chrono::TimeDelta;
+
 use super::schema::{
     Check, FORMAT, HISTORY_LENGTH, Issued, Ledger, MAX_RETIRED, MAX_TARGETS, OpenProof, Origin, Outgoing,
     REMOTE_FORMAT, Retired,
@@ -51,13 +53,14 @@ impl Ledger {
     }
 
     /// When the last token that is not known to be dead stops working by itself.
-    pub fn may_work_until(&self) -> Option<Time> {
+    pub fn may_work_until(&self, cache_ttl: TimeDelta) -> Option<Time> {
         let in_use = self.in_use().map(|issued| issued.expires_at);
         let unproven = self.open_proofs().map(|(record, _)| record.expires_at);
         // Without a proof, only time empties the API servers' caches.
         let unconfirmed = self.history().filter(|record| record.outcome == Outcome::Unconfirmed);
         let deletions = unconfirmed.filter_map(|record| record.evidence.marker_deleted_at);
-        in_use.chain(unproven).chain(deletions).map(|time| time + LEEWAY).chain(self.unrevoked_until()).max()
+        let leeway = LEEWAY.max(cache_ttl);
+        in_use.chain(unproven).chain(deletions).map(|time| time + leeway).chain(self.unrevoked_until()).max()
     }
 
     /// The markers of the tokens in use, and of those that await their proof.

@@ -51,7 +51,10 @@ fn end(rotation: &Rotation, ledger: &Ledger, is_released: bool, delay: TimeDelta
     };
     let grace =
         Grace { spec, previous: &previous.issued, current, next_rotation_at, rotation_uid: &rotation.uid };
-    let end = previous.grace_ends_at.or_else(|| is_released.then(|| grace.end(now)))?;
+    // To move the end later must not cut off a holder who was promised the old end.
+    let was_promised = previous.issued.was_the_last && previous.cause == Cause::Scheduled;
+    let first_end = || if was_promised { grace.latest_end(now) } else { grace.end(now) };
+    let end = previous.grace_ends_at.or_else(|| is_released.then(first_end))?;
     let is_slot_needed = schedule::due(rotation, ledger, None, now).is_some();
     if is_slot_needed || ledger.was_extended_to(end) {
         return Some(end);

@@ -171,7 +171,8 @@ pub fn accept_token(
     let issued = expected.record(revision, token).ok_or_else(|| flaw("has no expiry"))?;
     let is_cut_to_the_end =
         request.lifetime < spec.asked.lifetime && issued.lifetime() >= request.lifetime.into();
-    Ok(Issued { asked: Some(spec.asked.clone()), is_cut_to_the_end, ..issued })
+    let was_the_last = rotation.ends_by(issued.expires_at);
+    Ok(Issued { asked: Some(spec.asked.clone()), is_cut_to_the_end, was_the_last, ..issued })
 }
 
 /// The new token with the result of its check, or why it must not be delivered.

@@ -96,7 +96,7 @@ fn ready(state: &State, mismatch: Option<&Cause>, problems: &[Problem], now: Tim
         return verdict(False, StateReason::Deleting, deleting(rotation, ledger, problems));
     }
     if let Some(end) = rotation.ends_at().filter(|_| state.has_ended) {
-        return ended(end, ledger, problems, now);
+        return ended(end, state, problems, now);
     }
     if let Err(problem) = &rotation.spec {
         return caused_by(False, problem);
@@ -172,9 +172,9 @@ fn ready(state: &State, mismatch: Option<&Cause>, problems: &[Problem], now: Tim
 }
 
 /// The reason is `Ended` only once no token can work.
-fn ended(end: Time, ledger: &Ledger, problems: &[Problem], now: Time) -> Verdict {
+fn ended(end: Time, State { ledger, settings, .. }: &State, problems: &[Problem], now: Time) -> Verdict {
     let ended = format!("the rotation ended at {}", stamp(end));
-    let Some(until) = ledger.may_work_until().filter(|&until| now < until) else {
+    let Some(until) = ledger.may_work_until(settings.auth_cache_ttl).filter(|&until| now < until) else {
         return verdict(
             False,
             StateReason::Ended,

@@ -27,7 +27,15 @@ impl Grace<'_> {
         let grace = self.spec.grace();
         // The status has whole seconds, and must not promise less than was asked.
         let round_up = if grace.is_zero() { TimeDelta::zero() } else { TimeDelta::nanoseconds(999_999_999) };
-        let end = (start + grace + round_up).min(self.previous.expires_at);
+        self.limited((start + grace + round_up).min(self.previous.expires_at), start)
+    }
+
+    /// The end of a grace period that lasts as long as it can.
+    pub fn latest_end(&self, start: Time) -> Time {
+        self.limited(self.previous.expires_at, start)
+    }
+
+    fn limited(&self, end: Time, start: Time) -> Time {
         self.limits().fold(end, Time::min).max(start).trunc_subsecs(0)
     }
 

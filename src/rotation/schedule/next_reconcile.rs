@@ -59,7 +59,7 @@ fn is_waiting(state: &State) -> bool {
 
 /// The times at which something changes by itself.
 fn deadlines(
-    State { rotation, ledger, runtime, has_ended, .. }: &State,
+    State { rotation, ledger, runtime, settings, has_ended, .. }: &State,
     now: Time,
 ) -> impl Iterator<Item = Time> {
     let grace = ledger.previous.iter().flat_map(|previous| {
@@ -70,7 +70,7 @@ fn deadlines(
         .chain(ledger.in_use().map(|issued| issued.expires_at))
         .chain(ledger.retired.iter().filter_map(Retired::unrevocable_until))
         .chain(ledger.unrevoked_until().filter(|_| rotation.is_deleted))
-        .chain(ledger.may_work_until().filter(|_| *has_ended))
+        .chain(ledger.may_work_until(settings.auth_cache_ttl).filter(|_| *has_ended))
         .chain(runtime.proofs.deadlines(ledger))
 }
 

@@ -40,7 +40,7 @@ use crate::{
     time::Time,
 };
 
-/// After this many failed reads of the ledger in a row, a `revoke` goes on without it.
+/// After this many failed reads of the ledger in a row, a `revoke` or a rotation's end goes on without it.
 const LEDGER_READ_TRIES: u32 = 3;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -127,7 +127,7 @@ impl State {
         // requests.
         settings.checks_requesters &=
             stored.as_ref().is_some_and(|ledger| ledger.rotation_uid == rotation.uid);
-        wait_out_passing_faults(&rotation, &reads, stored.is_none() && !is_cut_off, runtime)?;
+        wait_out_passing_faults(&rotation, &reads, stored.is_none() && !is_cut_off, runtime, now)?;
         let SecretReads { targets, markers, .. } = reads;
         let mut runtime = runtime.clone();
 
@@ -298,6 +298,7 @@ fn wait_out_passing_faults(
     reads: &SecretReads,
     needs_markers: bool,
     runtime: &mut RuntimeState,
+    now: Time,
 ) -> Result<(), Fault> {
     let needed = reads.markers.iter().filter(|_| needs_markers).chain([&reads.ledger]);
     let Some(fault) = needed.filter_map(|found| found.as_ref().err()).find(|fault| !fault.is_refusal())
@@ -306,8 +307,9 @@ fn wait_out_passing_faults(
         return Ok(());
     };
     runtime.failed_ledger_reads = runtime.failed_ledger_reads.saturating_add(1);
+    let is_ending = rotation.has_ended(now) && !rotation.is_over();
     // A `revoke` that did without the ledger has left its proofs in memory.
-    let cannot_wait = rotation.is_urgent() || runtime.unsaved.is_some();
+    let cannot_wait = rotation.is_urgent() || is_ending || runtime.unsaved.is_some();
     if cannot_wait && runtime.failed_ledger_reads >= LEDGER_READ_TRIES { Ok(()) } else { Err(fault.clone()) }
 }
 

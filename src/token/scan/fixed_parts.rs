@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 use super::pattern;
 
 /// `{"alg"`, with which every token begins.
-pub const START: &str = "eyJhbGci";
+const START: &str = "eyJhbGci";
 /// The same, encoded once more, for each of the three places that it can have in a group of bytes.
 const ENCODED_STARTS: &str = "ZXlKaGJH|eUpoYkdj|SmhiR2Np";
 
@@ -33,6 +33,11 @@ static SIGNS: LazyLock<Regex> =
 /// Whether a short text has the start of a token in it.
 pub fn may_be_in(text: &str) -> bool {
     STARTS.is_match(text.as_bytes())
+}
+
+/// Where the first token begins, plain or in base64.
+pub fn first_start(text: &[u8]) -> Option<usize> {
+    STARTS.find(text).map(|found| found.start())
 }
 
 /// Whether a text, as it stands, has a fixed part of a token or the start of gzip in base64.

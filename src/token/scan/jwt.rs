@@ -5,11 +5,10 @@
 use std::{ops::Range, sync::LazyLock};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use memchr::memmem;
 use regex::bytes::Regex;
 use serde::Deserialize;
 
-use super::{alphabets::is_base64url, fixed_parts::START, joined::Joined, pattern};
+use super::{alphabets::is_base64url, fixed_parts, joined::Joined, pattern};
 
 const MAX_HEADER: usize = 1024;
 const MAX_SIGNATURE: usize = 1366;
@@ -69,7 +68,7 @@ fn header_before(text: &[u8], end: usize) -> Option<(usize, &'static [usize])> {
 fn signature_length(joined: &Joined, start: usize, lengths: &[usize], is_wrapped: bool) -> (usize, bool) {
     let rest = &joined.text[start..];
     let rest = &rest[..rest.iter().take(MAX_SIGNATURE + 1).take_while(|byte| is_base64url(byte)).count()];
-    let rest = &rest[..memmem::find(rest, START.as_bytes()).unwrap_or(rest.len())];
+    let rest = &rest[..fixed_parts::first_start(rest).unwrap_or(rest.len())];
     let is_an_end = |length: &usize| *length == rest.len() || joined.is_break(start + length);
 
     // A line of a long signature may end just where a shorter one would. So take the longest that is all random.

@@ -23,6 +23,8 @@ pub fn contents(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
         let Range { start, end } = lines.next()?;
         let (line, next) = (&text[start..end], lines.peek().map_or(&[][..], |next| &text[next.clone()]));
         let left = shared_margin(line.iter(), last.iter());
+        // Two tokens begin alike, and a colour code may stand inside that part of each.
+        let left = memchr::memmem::find(&line[..left], b"eyJ").filter(|_| left < line.len()).unwrap_or(left);
         // Both signs are also letters of base64, so lines in the middle of a block of it may share one by chance.
         let begins_a_diff =
             || second_last.len() != last.len() && (shares_sign(line, next) || line.len() < last.len());

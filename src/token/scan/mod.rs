@@ -115,10 +115,13 @@ impl Scan {
         }
         let mut joined = Joined::of(&transcript.text);
         let (start, end) = (joined.position_of(passage.start), joined.position_of(passage.end));
-        let mut settled = start;
-        for jwt in jwt::find_all(&joined, start..end) {
-            self.add(&joined, &jwt, origin)?;
-            settled = jwt.range.end;
+        let (jwts, mut settled) = (jwt::find_all(&joined, start..end), start);
+        // One that is cut may overlap the next, so all are taken before any is blanked.
+        for jwt in &jwts {
+            self.add(&joined, jwt, origin)?;
+        }
+        for jwt in jwts {
+            settled = settled.max(jwt.range.end);
             joined.blank(jwt.range);
         }
         // Leave what may go on in the next passage to that passage.

@@ -7,9 +7,11 @@ use regex::bytes::Regex;
 use super::pattern;
 use crate::unpack;
 
-/// Two adjacent parts of a token's start, since a row may end inside one. Then the same in base64, and gzip in
-/// base64.
-const STARTS: [&[u8; 3]; 5] = [b"eyJ", b"hbG", b"ZXl", b"KaG", b"H4s"];
+/// Two adjacent parts of a token's start, since a row may end inside one. Then the same in base64, at each of its three
+/// alignments, and gzip in base64.
+const STARTS: [&[u8; 3]; 9] = [b"eyJ", b"hbG", b"ZXl", b"KaG", b"5Sm", b"hiR", b"eUp", b"oYk", b"H4s"];
+/// The start of gzip in a list. In plain hex, a hash would have it too often.
+const GZIP: &str = r"31(?:,\s*| )139(?:,\s*| )8\b|x1f(?:,\s*0|\\)x8b(?:,\s*0|\\)x0?8\b";
 
 static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
     let forms = STARTS.iter().flat_map(|[a, b, c]| {
@@ -17,27 +19,25 @@ static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
             format!("{a:x}{b:x}{c:x}"),
             format!("{a:X}{b:X}{c:X}"),
             format!("{a:x} {b:x} {c:x}"),
-            format!("{a:x}, 0x{b:x}, 0x{c:x}"),
-            format!("{a:x},0x{b:x},0x{c:x}"),
+            format!(r"x{a:x},\s*0x{b:x},\s*0x{c:x}"),
             format!(r"{a:x}\\x{b:x}\\x{c:x}"),
             format!("{a} {b} {c}"),
-            format!("{a}, {b}, {c}"),
-            format!("{a},{b},{c}"),
+            format!(r"{a},\s*{b},\s*{c}"),
         ]
     });
     // The offset of a dump's second row, whatever the dump holds.
-    pattern(&format!("00000010  |00000010: |{}", forms.collect::<Vec<_>>().join("|")))
+    pattern(&format!("00000010  |00000010: |{GZIP}|{}", forms.collect::<Vec<_>>().join("|")))
 });
 
 /// An offset, up to 16 bytes, and the same bytes as text. A quoted dump has `\n` between its rows.
 static ROW: LazyLock<Regex> = LazyLock::new(|| {
     let hexdump = r"  ((?:[0-9a-f]{2}  ?){1,16}) *\|(?:\\[^\n]|[^\n]){1,16}\|";
-    let xxd = r": ((?:[0-9a-f]{2,4} ){1,8}) [^\n]*";
+    let xxd = r": ((?:[0-9a-f]{2,4} ){1,8}) (?:[^\n]{0,56}(?m:$)|(?:\\[^\n]|[^\n]){16})";
     pattern(&format!("[0-9a-f]{{7}}0(?:{hexdump}|{xxd})"))
 });
 static DECIMALS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:\d{1,3}(?:,\s*|\s+)){16,}\d{1,3}"));
 static HEX_LIST: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:(?:0x|\\x)[0-9a-fA-F]{1,2},?\s*){16,}"));
-static HEX: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(?:[0-9a-fA-F]{2}\s*){16,}"));
+static HEX: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:\b|x)(?:[0-9a-fA-F]{2}\s*){16,}"));
 static DECIMAL_BYTE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\d+"));
 static HEX_BYTE: LazyLock<Regex> = LazyLock::new(|| pattern("x[0-9a-fA-F]{1,2}|[0-9a-fA-F]{2}"));
 
@@ -55,9 +55,6 @@ pub fn may_spell_a_token(text: &[u8]) -> bool {
 /// Puts the bytes in the place of their numbers.
 pub fn transcribe(source: &[u8]) -> Transcript<'_> {
     let mut transcript = Transcript { text: source.into(), packed: Vec::new() };
-    if !may_spell_a_token(source) {
-        return transcript;
-    }
     let mut dumped = Vec::new();
     for row in ROW.captures_iter(source) {
         let Some(numbers) = row.get(1).or(row.get(2)) else { continue };
@@ -66,6 +63,9 @@ pub fn transcribe(source: &[u8]) -> Transcript<'_> {
         dumped.extend(bytes);
     }
     transcript.note_packed(&dumped);
+    if !may_spell_a_token(source) {
+        return transcript;
+    }
     for (list, number, radix) in
         [(&HEX_LIST, &HEX_BYTE, 16), (&DECIMALS, &DECIMAL_BYTE, 10), (&HEX, &HEX_BYTE, 16)]
     {

@@ -76,7 +76,8 @@ fn append_block(text: &mut dyn Read, bytes: &mut Vec<u8>) -> bool {
         };
         let read = end..end + length;
         end = memchr(0, &bytes[read.clone()]).map_or(read.end, |zero| read.start + zero);
-        for at in end..read.end {
+        let first_zero = end;
+        for at in first_zero..read.end {
             bytes[end] = bytes[at];
             end += usize::from(bytes[at] != 0);
         }

@@ -141,9 +141,23 @@ fn a_token_is_found_whole_however_a_log_has_it() {
 }
 
 #[test]
+fn packed_data_in_a_list_of_bytes_is_named() {
+    let bytes = gzip(token(7, 2048));
+    for text in [
+        format!("{bytes:?}"),
+        spelled(&bytes, u8::to_string, " "),
+        spelled(&bytes, |it| format!("{it:#x}"), ", "),
+    ] {
+        assert_eq!(found(text).1.len(), 1);
+    }
+}
+
+#[test]
 fn a_token_that_is_written_as_numbers_is_found_at_every_offset() {
     let token = token(7, 2048);
-    for (offset, content) in (0..16).flat_map(|offset| [(offset, token.clone()), (offset, base64(&token))]) {
+    for (offset, content) in (0..16)
+        .flat_map(|offset| [(offset, token.clone()), (offset, base64(" ".repeat(offset % 3) + &token))])
+    {
         let bytes = [&b"k8s\0\n\x12 \"\\|12 34 \n"[..offset], content.as_bytes(), b"\x12\x08 end"].concat();
         let hex = spelled(&bytes, |it| format!("{it:02x}"), "");
         for (case, text) in [
@@ -154,10 +168,12 @@ fn a_token_that_is_written_as_numbers_is_found_at_every_offset() {
             format!("map[token:[{}]]", spelled(&bytes, u8::to_string, " ")),
             format!("{bytes:?}"),
             json!(bytes).to_string(),
+            format!("{:#}", json!(bytes)),
             format!("[]uint8{{{}}}", spelled(&bytes, |it| format!("{it:#x}"), ", ")),
             spelled(&bytes, |it| format!(r"\x{it:02x}"), ""),
             wrapped(&hex, 60, "\n"),
             hex.to_uppercase(),
+            format!("0x{hex}"),
         ]
         .into_iter()
         .enumerate()
@@ -168,6 +184,13 @@ fn a_token_that_is_written_as_numbers_is_found_at_every_offset() {
 }
 
 #[test]
+fn a_dump_is_read_far_from_its_start_and_in_a_json_string() {
+    let token = token(7, 2048);
+    assert!(found(xxd(("#".repeat((64 << 10) + 12) + &token).as_bytes())) == only(&token));
+    assert!(found(json!({"stdout": xxd(token.as_bytes())}).to_string()) == only(&token));
+}
+
+#[test]
 fn a_long_signature_is_not_cut_where_a_line_ends_at_a_shorter_ones_length() {
     for token in [2048, 3072, 4096].map(|bits| token(7, bits)) {
         for width in 16..=200 {
@@ -175,6 +198,14 @@ fn a_long_signature_is_not_cut_where_a_line_ends_at_a_shorter_ones_length() {
             assert!(found(text) == only(&token), "{} bytes in lines of {width}", token.len());
         }
     }
+}
+
+#[test]
+fn a_signature_does_not_run_on_into_a_token_in_base64() {
+    let tokens = vec![token(1, 2048), token(2, 4096)];
+    // Sixteen of these lines end where the longest signature would.
+    let text = format!("{}\n{}", tokens[0], wrapped(&base64(&tokens[1]), 64, "\n"));
+    assert!(found(text) == (tokens, Vec::new()));
 }
 
 #[test]
@@ -205,6 +236,8 @@ fn tokens_on_adjacent_lines_stay_apart_and_other_jwts_are_noted() {
     for separator in ["\n", ""] {
         assert!(found(tokens.join(separator) + "\nthe end") == (tokens.clone(), Vec::new()));
     }
+    let coloured = tokens.join("\n").replace("eyJh", "\x1b[31meyJ\x1b[mh");
+    assert!(found(coloured) == (tokens, Vec::new()));
     let scan = scan(Token::with_claims(&json!({"sub": "alice"})).expose());
     assert!(scan.tokens().is_empty() && scan.has_other_jwts && scan.not_read.count == 0);
 }
@@ -231,6 +264,7 @@ fn a_piece_of_a_token_is_named_with_its_line_and_hides_no_whole_token() {
         let expected = "cannot read log from line 20002: it holds a token that is cut or broken up";
         assert_eq!(unread, [expected], "case {case}");
     }
+    assert!(found(format!("{}\n{whole}", &other[..150])).0 == [whole.clone()]);
     assert_eq!(found(format!("got: {} (masked)\n", &other[..20]).repeat(2)).1.len(), 1);
     let scan = scan(format!("\n{}", &other[..other.len() - 9]));
     assert_eq!(scan.tokens()[0].cut_at.as_deref(), Some("line 2 of log"));

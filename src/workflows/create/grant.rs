@@ -59,9 +59,17 @@ impl Create<'_> {
         if rotation.signatures.contains_key(&Act::Grant) {
             return Ok(());
         }
-        let annotations = signature(Act::Grant, Act::Grant.id(&rotation), &grant.giver);
+        let is_to_be_resumed = grant.period.is_some() && is_held_back(&rotation);
+        if self.plan.target.is_none() && !is_to_be_resumed {
+            let warning = format!("TokenRotation {name} exists already, so you are not named as its giver");
+            self.home.progress.warn(&warning);
+            return Ok(());
+        }
+        // Someone may have moved the end since it was planned.
+        let id = Act::grant_id(&rotation.uid, self.plan.rotation.manifest.spec.ends_at);
+        let annotations = signature(Act::Grant, id, &grant.giver);
         let mut patch = json!({"metadata": {"uid": rotation.uid, "annotations": annotations}});
-        if grant.period.is_some() && is_held_back(&rotation) {
+        if is_to_be_resumed {
             patch["spec"] = json!({"suspend": false});
         }
         let patched = self.home.cluster.patch_rotation(rotation.key(), &patch).await;

@@ -64,7 +64,14 @@ pub async fn kill(prover: &Prover<'_>, secret: &LegacySecret) -> Result<Killed, 
 pub async fn take_name(prover: &Prover<'_>, key: &ObjectKey) -> Result<Killed, Error> {
     let is_its_account = |account: &LegacyAccount| account.rancher_secret.as_ref() == Some(key);
     let accounts = prover.cluster.list_legacy_accounts(Some(&key.namespace), is_its_account).await;
-    if key.namespace == RANCHER_USERS_NAMESPACE || accounts.is_ok_and(|accounts| !accounts.is_empty()) {
+    let accounts = match accounts {
+        Err(fault) if !fault.is_forbidden() => {
+            return Err(Error::from(fault)
+                .context("cannot tell whether it was Rancher's, whose user a tombstone locks out"));
+        }
+        accounts => accounts.unwrap_or_default(),
+    };
+    if key.namespace == RANCHER_USERS_NAMESPACE || !accounts.is_empty() {
         let rancher = Platform::Rancher.if_retired();
         return Err(Error::failed(format!("it is gone, so there is no token to probe. {rancher}")));
     }

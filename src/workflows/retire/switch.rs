@@ -7,6 +7,7 @@ use crate::{
     cluster::{Cluster, ObjectRef},
     fault::Fault,
     legacy::{LegacySecret, Occupant, caveats},
+    text::some_of,
     time::stamp,
     workflows::{
         CONCURRENCY, ClusterHandle, Error,
@@ -133,6 +134,12 @@ async fn items_to_enable(
 ) -> Vec<Item> {
     let reads = stream::iter(secrets.iter_mut()).map(|secret| consult_account(handle.cluster, secret));
     reads.buffer_unordered(CONCURRENCY).count().await;
+    let unknown = some_of(secrets.iter().filter(|it| it.is_revived().is_none()).map(|it| &it.key));
+    if !unknown.is_empty() {
+        handle.progress.warn(&format!(
+            "a token may have been retired, perhaps for a leak: its ServiceAccount could not be read for {unknown}"
+        ));
+    }
     for LegacySecret { key, .. } in secrets.extract_if(.., |it| !are_named && it.retired_at().is_some()) {
         handle.progress.warn(&format!("skipped Secret {key}, whose token was retired: name it to enable it"));
     }
