@@ -77,7 +77,7 @@ spec:
                       maxLength: 253
                       minLength: 1
                       nullable: true
-                      pattern: ^[^/%\s]+$
+                      pattern: ^[a-zA-Z0-9][-._:a-zA-Z0-9]*$
                       type: string
                     serviceAccount:
                       description: >-

@@ -3,7 +3,11 @@
 use std::{thread::sleep, time::Duration};
 
 use serde_json::{Value, json};
-use testbed::{Api, ControlPlane, Identity, fleet::side_by_side, within};
+use testbed::{
+    Api, ControlPlane, Identity,
+    fleet::{CONCURRENCY, in_threads},
+    within,
+};
 
 use crate::{
     Bench,
@@ -110,7 +114,7 @@ impl Bench<'_> {
 
 /// As many at a time as the operator has workers.
 pub fn each(count: usize, work: impl Fn(usize) + Sync) {
-    side_by_side("", 0..count, |member| work(member.name[1..].parse().unwrap()));
+    in_threads(CONCURRENCY, 0..count, work);
 }
 
 pub fn create(admin: &Api, api_version: &str, kind: &str, namespace: &str, name: &str, mut rest: Value) {

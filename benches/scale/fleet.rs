@@ -15,7 +15,7 @@ use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
 use testbed::{
     Api, Identity,
-    fleet::{API, CONCURRENCY, Fleet, MeasuredOperator, Member, is_true},
+    fleet::{API, Fleet, MeasuredOperator, Member, in_threads, is_true},
     path, repository, within,
 };
 
@@ -35,6 +35,8 @@ use crate::{
 
 /// Each is in the namespace of its name, and has a ServiceAccount of its name in each cluster.
 const SETS: [&str; 3] = ["argocd", "flux", "prometheus"];
+/// How many clusters the operator joins at once.
+const JOINS: usize = 24;
 /// On the hub.
 const KUBECONFIGS: &str = "clusters";
 /// The first of the clusters that only the bare calls join.
@@ -56,7 +58,7 @@ impl Bench<'_> {
     pub fn declared_fleet(&mut self) {
         let total = scaled(1000);
         let (clusters, few) = (Clusters::start(), (total / 10).max(2));
-        let floor = clusters.bare_rate(&self.fleet, scaled(96).max(CONCURRENCY));
+        let floor = clusters.bare_rate(&self.fleet, scaled(96).max(JOINS));
         declare(&self.fleet);
         let operator = self.start_operator(&[]);
         let mut audits = clusters.audits();
@@ -81,7 +83,7 @@ impl Bench<'_> {
             rate / floor,
             AtLeast(0.4),
             format!(
-                "{:.0} s, {rate:.1} clusters/s; the floor {floor:.1}/s, {CONCURRENCY} at a time; {SERVERS} API servers behind all names",
+                "{:.0} s, {rate:.1} clusters/s; the floor {floor:.1}/s, {JOINS} at a time; {SERVERS} API servers behind all names",
                 first + rest
             ),
         );
@@ -234,7 +236,7 @@ impl Clusters {
         baselines::prepare(fleet, "bare", total * accounts.len());
         each(total, |index| self.provision(BARE + index));
         let started_at = Instant::now();
-        each(total, |index| {
+        in_threads(JOINS, 0..total, |index| {
             let (admin, anonymous) = self.connect(BARE + index);
             admin.get("/api/v1/namespaces/kube-system").unwrap();
             for (policy, resource) in

@@ -74,11 +74,18 @@ impl Agenda {
         }
     }
 
-    /// Begins up to `most` visits. Clusters that failed go last, so dead ones do not hold up new ones.
+    /// Begins visits until `most` are under way. Clusters that failed go last, and get at most half of the visits, so
+    /// that dead ones do not hold up new ones.
     pub fn begin(&mut self, most: usize, now: Instant) -> Vec<String> {
-        let mut due =
-            Vec::from_iter(self.clusters.iter_mut().filter(|(_, it)| !it.is_under_way && it.is_due(now)));
+        let (under_way, mut due): (Vec<_>, Vec<_>) =
+            self.clusters.iter_mut().partition(|(_, it)| it.is_under_way);
+        let mut retries = under_way.iter().filter(|(_, item)| item.failure.is_some()).count();
+        due.retain(|(_, item)| item.is_due(now));
         due.sort_by_key(|(_, item)| (item.failure.as_ref().map(|it| it.retry_at), item.visited.is_some()));
+        due.retain(|(_, item)| {
+            retries += usize::from(item.failure.is_some());
+            item.failure.is_none() || retries <= most.div_ceil(2)
+        });
         let begin = |(name, item): (&String, &mut Item)| {
             if item.visited.as_ref().is_some_and(|visited| item.is_declared_anew(visited)) {
                 item.failure.iter_mut().for_each(|failure| failure.tries = 0);
@@ -86,7 +93,7 @@ impl Agenda {
             (item.visited, item.is_under_way) = (Some(item.latest.clone()), true);
             name.clone()
         };
-        due.into_iter().take(most).map(begin).collect()
+        due.into_iter().take(most.saturating_sub(under_way.len())).map(begin).collect()
     }
 
     /// Returns an obstacle that the last visit did not have.
@@ -148,6 +155,16 @@ mod tests {
 
         agenda.update([("dead", versions("2", "9")), ("new", versions("1", "1"))].into());
         assert_eq!(agenda.begin(2, at(9)), ["new", "dead"]);
+    }
+
+    #[test]
+    fn clusters_that_failed_leave_half_of_the_visits_to_others() {
+        let (mut agenda, now) = (Agenda::new(Duration::ZERO), Instant::now());
+        agenda.update(["a", "b", "c", "d"].map(|name| (name, versions("1", "1"))).into());
+        for name in agenda.begin(4, now) {
+            agenda.end(&name, Err(Reason::Unreachable.because("")), now);
+        }
+        assert_eq!((agenda.begin(4, now).len(), agenda.begin(4, now).len()), (2, 0));
     }
 
     #[test]

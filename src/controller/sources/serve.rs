@@ -87,7 +87,7 @@ async fn work(context: &Context, visits: &Visits<'_>, first: &Source, secrets: &
         let Some(view) = View::of(context, &source, secrets) else { continue };
         let now = Instant::now();
         agenda.update(view.versions(&source));
-        for name in agenda.begin(visit::AT_ONCE.saturating_sub(under_way.len()), now) {
+        for name in agenda.begin(visit::AT_ONCE, now) {
             let source = source.clone();
             under_way.push(async move {
                 let result = visits.make(&source, &name).await;

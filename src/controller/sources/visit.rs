@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// A join mostly waits for its remote. More of them would only crowd the hub's API server, and delay a `revoke`.
-pub const AT_ONCE: usize = 48;
+pub const AT_ONCE: usize = 24;
 
 /// The longest pause between two tries, and the least silence after which a cluster's name can pass to another.
 pub fn patience(context: &Context) -> Duration {

@@ -42,12 +42,12 @@ impl Grant {
     }
 
     /// Its entry in the list [`GRANTED`](crate::api::names::GRANTED), which has the form of a consent's list.
-    pub fn receipt(&self) -> String {
+    pub(super) fn receipt(&self) -> String {
         format!("{}{}", self.receipt_of_any_role(), self.cluster_role.as_deref().unwrap_or_default())
     }
 
     /// How that entry begins.
-    pub fn receipt_of_any_role(&self) -> String {
+    pub(super) fn receipt_of_any_role(&self) -> String {
         format!("{}={}=", self.set, self.service_account)
     }
 

@@ -9,9 +9,12 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::grant::Grant;
-use crate::api::{
-    Duration, RemoteCluster,
-    names::{self, ObjectKey, SOURCE_RECORD},
+use crate::{
+    api::{
+        Duration, RemoteCluster,
+        names::{self, ObjectKey, SOURCE_RECORD},
+    },
+    consent,
 };
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -65,6 +68,16 @@ pub enum GrantState {
 }
 
 impl GrantState {
+    /// What is left of an initial grant, by the `receipts` on the remote. What an earlier hub has applied is not
+    /// applied again, since the cluster's owner may have taken it away.
+    pub fn inherited(grant: &Grant, receipts: &str) -> Self {
+        match consent::entries(receipts).into_iter().find(|it| it.starts_with(&grant.receipt_of_any_role())) {
+            Some(receipt) if receipt == grant.receipt() => Self::Applied,
+            Some(_) => Self::Binding,
+            None => Self::Added,
+        }
+    }
+
     pub fn is_declared(self) -> bool {
         !matches!(self, Self::Removing | Self::Removed)
     }
@@ -122,6 +135,21 @@ impl Record {
             state: if *state == Removed { Removed } else { Removing },
         });
         self.grants = dropped.chain(kept).collect();
+    }
+
+    /// The receipts on the remote, once the record's grants have become `after`.
+    pub fn receipts(&self, before: &str, after: &[Entry]) -> String {
+        let is_half_done = |grant: &Grant| {
+            after.iter().any(|it| {
+                it.grant == *grant && matches!(it.state, GrantState::Binding | GrantState::Removing)
+            })
+        };
+        let settled =
+            Vec::from_iter(self.grants.iter().map(|it| &it.grant).filter(|grant| !is_half_done(grant)));
+        let mut kept = consent::entries(before);
+        kept.retain(|receipt| !settled.iter().any(|grant| receipt.starts_with(&grant.receipt_of_any_role())));
+        let applied = after.iter().filter(|it| it.state == GrantState::Applied).map(|it| it.grant.receipt());
+        Vec::from_iter(kept.into_iter().map(str::to_owned).chain(applied)).join(",")
     }
 
     pub(super) fn has_open_grants(&self) -> bool {

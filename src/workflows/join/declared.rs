@@ -171,6 +171,8 @@ impl<'a> Join<'a> {
     }
 
     async fn replacement_of(&self, first: &Token) -> Result<Readiness, Error> {
+        // The operator needs a dozen round trips for it.
+        tokio::time::sleep(Duration::from_millis(500)).await;
         Ok(match self.stored_token().await?.filter(|stored| stored != first) {
             Some(own) if credential::works(self.remote, &self.plan.account, own.clone()).await? => {
                 Readiness::Done

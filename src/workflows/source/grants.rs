@@ -31,12 +31,31 @@ pub(super) struct Grants<'a> {
 impl Grants<'_> {
     /// Takes each grant as far as it goes. Returns the entries as they then are, and the first obstacle.
     pub async fn advance(&self) -> (Vec<Entry>, Option<Obstacle>) {
+        if !self.as_administrator {
+            return self.advance_each("").await;
+        }
+        let with_receipts = async {
+            let account = self.account.read(self.remote).await?.unwrap_or_default();
+            let (entries, obstacle) =
+                self.advance_each(account.annotations().get(GRANTED).map_or("", String::as_str)).await;
+            let change =
+                |receipts: &str| Some(self.record.receipts(receipts, &entries)).filter(|new| new != receipts);
+            self.remote.edit_list(&self.account.key, GRANTED, change).await?;
+            Ok((entries, obstacle))
+        };
+        let failed =
+            |error: Error| (self.record.grants.clone(), Some(Reason::GrantNotApplied.because(error.cause)));
+        with_receipts.await.unwrap_or_else(failed)
+    }
+
+    /// `receipts` is the list [`GRANTED`].
+    async fn advance_each(&self, receipts: &str) -> (Vec<Entry>, Option<Obstacle>) {
         let (mut entries, mut obstacle) = (Vec::new(), None);
         for Entry { grant, state } in &self.record.grants {
             let mut state = Some(*state);
             while let Some(before) = state.filter(|state| *state != GrantState::Applied) {
                 let step = match self.as_administrator {
-                    true => self.apply(grant, before).await,
+                    true => self.apply(grant, before, receipts).await,
                     false => self.look(grant, before).await,
                 };
                 match step {
@@ -52,37 +71,15 @@ impl Grants<'_> {
         (entries, obstacle)
     }
 
-    async fn apply(&self, grant: &Grant, state: GrantState) -> Advanced {
+    async fn apply(&self, grant: &Grant, state: GrantState, receipts: &str) -> Advanced {
         let applied = match state {
-            GrantState::Initial => self.take_over(grant).await,
+            GrantState::Initial => Ok(GrantState::inherited(grant, receipts)),
             GrantState::Added => self.give(grant).await.map(|()| GrantState::Binding),
             GrantState::Binding | GrantState::Applied => self.bind(grant).await.map(|()| GrantState::Applied),
             GrantState::Removing => self.withdraw(grant).await.map(|()| GrantState::Removed),
             GrantState::Removed => return self.delete_roles(grant).await.map(|()| None),
         };
         applied.map(Some).map_err(|error| stopped(grant, state, &error.cause))
-    }
-
-    /// What an earlier hub has applied is not applied again, since the cluster's owner may have taken it away.
-    async fn take_over(&self, grant: &Grant) -> Result<GrantState, Error> {
-        let account = self.account.read(self.remote).await?.unwrap_or_default();
-        let receipts = consent::entries(account.annotations().get(GRANTED).map_or("", String::as_str));
-        Ok(match receipts.iter().find(|it| it.starts_with(&grant.receipt_of_any_role())) {
-            Some(receipt) if *receipt == grant.receipt() => GrantState::Applied,
-            Some(_) => GrantState::Binding,
-            None => GrantState::Added,
-        })
-    }
-
-    /// Puts `receipt` in the place of the grant's present one.
-    async fn note(&self, grant: &Grant, receipt: Option<String>) -> Result<(), Error> {
-        let change = |list: &str| {
-            let mut receipts = consent::entries(list);
-            receipts.retain(|it| !it.starts_with(&grant.receipt_of_any_role()));
-            receipts.extend(receipt.as_deref());
-            Some(receipts.join(",")).filter(|changed| changed != list)
-        };
-        self.remote.edit_list(&self.account.key, GRANTED, change).await.map(drop)
     }
 
     async fn give(&self, grant: &Grant) -> Result<(), Error> {
@@ -115,7 +112,7 @@ impl Grants<'_> {
             }
             remote.create_missing(&Vec::from_iter(wanted.map(|binding| json!(binding)))).await?;
         }
-        self.note(grant, Some(grant.receipt())).await
+        Ok(())
     }
 
     async fn withdraw(&self, grant: &Grant) -> Result<(), Error> {
@@ -125,7 +122,7 @@ impl Grants<'_> {
         if self.successor_of(grant).is_none() {
             self.remote.delete(&self.binding_of(grant)).await?;
         }
-        self.note(grant, None).await
+        Ok(())
     }
 
     async fn delete_roles(&self, grant: &Grant) -> Result<(), Obstacle> {

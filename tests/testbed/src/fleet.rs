@@ -117,14 +117,16 @@ impl Fleet {
 }
 
 pub fn side_by_side(group: &str, indices: Range<usize>, work: impl Fn(&Member) + Sync) {
+    in_threads(CONCURRENCY, indices, |index| work(&Member::new(group, index)));
+}
+
+pub fn in_threads(threads: usize, indices: Range<usize>, work: impl Fn(usize) + Sync) {
     let next = AtomicUsize::new(indices.start);
     thread::scope(|scope| {
-        for _ in 0..CONCURRENCY {
+        for _ in 0..threads {
             scope.spawn(|| {
                 let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-                taken
-                    .take_while(|index| indices.contains(index))
-                    .for_each(|index| work(&Member::new(group, index)));
+                taken.take_while(|index| indices.contains(index)).for_each(&work);
             });
         }
     });

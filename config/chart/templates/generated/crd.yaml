@@ -2017,6 +2017,12 @@ spec:
                 description: How many of those have a rotation that is Ready.
                 format: int64
                 type: integer
+              servedUID:
+                description: >-
+                  The UID under which an operator last served the set. It differs from the set's
+                  own after a restore.
+                nullable: true
+                type: string
               stages:
                 description: Which template each stage has. The last entry is for the clusters in no stage.
                 items:
@@ -2139,7 +2145,7 @@ spec:
                       maxLength: 253
                       minLength: 1
                       nullable: true
-                      pattern: ^[^/%\s]+$
+                      pattern: ^[a-zA-Z0-9][-._:a-zA-Z0-9]*$
                       type: string
                     serviceAccount:
                       description: >-
