@@ -1,89 +1,17 @@
 //! The next step for one cluster of a source. Only [`Step::Forget`] ends a token, and only for a cluster that does
 //! not answer.
 
-use std::collections::BTreeMap;
-
 use kube::ResourceExt;
 
 use super::{
+    facts::{Facts, Kubeconfig, SourceSecret},
     obstacle::{Obstacle, Reason},
-    record::{Entry, GrantState, Record},
-    spec::ValidSource,
+    record::Record,
 };
-use crate::{
-    api::{
-        ConditionStatus, RemoteCluster, RemoteClusterSpec,
-        names::{self, FORCE_REMOVAL, SECRET_GONE, SOURCE_KIND, SOURCE_LABEL, SOURCE_RECORD},
-    },
-    delivery::{Address, Server},
+use crate::api::{
+    ConditionStatus, RemoteCluster,
+    names::{FORCE_REMOVAL, SOURCE_KIND, SOURCE_RECORD},
 };
-
-pub struct Facts<'a> {
-    pub source: &'a ValidSource,
-    pub name: &'a str,
-    pub cluster: Option<&'a RemoteCluster>,
-    pub secret: &'a SourceSecret,
-    pub done: &'a Done,
-    /// This operator has found the cluster out of reach for long enough that it is no hiccup.
-    pub is_long_away: bool,
-}
-
-/// The cluster's Secret, as a read by name found it.
-pub enum SourceSecret {
-    Selected {
-        uid: String,
-        labels: BTreeMap<String, String>,
-        kubeconfig: Result<Kubeconfig, Obstacle>,
-    },
-    /// It exists, but is no longer the source's.
-    Unselected,
-    Gone,
-    Unread(Obstacle),
-}
-
-/// All that a decision knows of a kubeconfig.
-pub struct Kubeconfig {
-    pub server: Server,
-    /// Its token is of the hub's own account, which can set nothing up.
-    pub is_the_hubs: bool,
-}
-
-impl SourceSecret {
-    pub fn kubeconfig(&self) -> Option<&Kubeconfig> {
-        let Self::Selected { kubeconfig, .. } = self else { return None };
-        kubeconfig.as_ref().ok()
-    }
-
-    /// Why it gives no kubeconfig, although it should.
-    pub fn obstacle(&self) -> Option<&Obstacle> {
-        match self {
-            Self::Selected { kubeconfig: Err(obstacle), .. } | Self::Unread(obstacle) => Some(obstacle),
-            _ => None,
-        }
-    }
-}
-
-impl Kubeconfig {
-    fn ca_hash(&self) -> String {
-        format!("{:016x}", names::stable_hash(self.server.ca.as_deref().unwrap_or_default()))
-    }
-
-    /// A proxy may choose the server by its TLS name, so that name is part of the address.
-    pub fn has_address_of(&self, spec: &RemoteClusterSpec) -> bool {
-        Address::of(&self.server.url) == Address::of(&spec.server)
-            && self.server.tls_name == spec.tls_server_name
-    }
-}
-
-/// The results of the steps so far.
-#[derive(Default)]
-pub struct Done {
-    /// The ID of the cluster that the kubeconfig leads to.
-    pub id: Option<Result<String, Obstacle>>,
-    pub join: Option<Result<(), Obstacle>>,
-    /// The grants as they now are, and what stopped one.
-    pub grants: Option<(Vec<Entry>, Option<Obstacle>)>,
-}
 
 #[derive(Debug)]
 pub enum Step {
@@ -142,46 +70,15 @@ fn first_join(Facts { secret, done, .. }: &Facts<'_>) -> Result<Step, Obstacle> 
     })
 }
 
-/// The RemoteCluster for a cluster that is about to join. It allows a set's namespace only once the set's grant is
-/// applied, so that no rotation begins by stalling.
-pub fn new_cluster(
-    source: &ValidSource,
-    name: &str,
-    secret: &SourceSecret,
-    id: &str,
-    spec: RemoteClusterSpec,
-) -> Option<RemoteCluster> {
-    let SourceSecret::Selected { uid, labels, kubeconfig: Ok(kubeconfig) } = secret else { return None };
-    let mut labels = source.labels(labels);
-    let mut record = Record {
-        cluster_id: id.to_owned(),
-        secret: source.secret_of(name),
-        secret_uid: uid.clone(),
-        is_provisioned: kubeconfig.is_the_hubs,
-        is_joining: true,
-        labels: labels.keys().cloned().collect(),
-        forget_after: source.forget_after,
-        ca: kubeconfig.ca_hash(),
-        grants: Vec::new(),
-    };
-    record.start_over(&source.grants);
-    labels.insert(SOURCE_LABEL.to_owned(), names::label_value(&source.name));
-    let mut cluster =
-        RemoteCluster::new(name, RemoteClusterSpec { forget_after: source.forget_after, ..spec });
-    cluster.metadata.labels = Some(labels);
-    record.store_in(&mut cluster);
-    Some(cluster)
-}
-
 /// For a RemoteCluster that the source made.
-struct Planner<'a> {
-    facts: &'a Facts<'a>,
-    cluster: &'a RemoteCluster,
-    record: Record,
+pub(super) struct Planner<'a> {
+    pub facts: &'a Facts<'a>,
+    pub cluster: &'a RemoteCluster,
+    pub record: Record,
 }
 
 /// Where the kubeconfig leads.
-enum Lead<'a> {
+pub(super) enum Lead<'a> {
     /// There is no Secret to ask, or nobody has asked yet.
     Unknown,
     /// To the recorded cluster, at its address.
@@ -239,7 +136,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the Secret may lead elsewhere than it did.
-    fn has_another_kubeconfig(&self) -> bool {
+    pub(super) fn has_another_kubeconfig(&self) -> bool {
         let SourceSecret::Selected { uid, kubeconfig, .. } = self.facts.secret else { return false };
         *uid != self.record.secret_uid
             || kubeconfig
@@ -247,7 +144,7 @@ impl<'a> Planner<'a> {
                 .is_ok_and(|it| !it.has_address_of(&self.cluster.spec) || self.has_a_new_ca(it))
     }
 
-    fn has_a_new_ca(&self, kubeconfig: &Kubeconfig) -> bool {
+    pub(super) fn has_a_new_ca(&self, kubeconfig: &Kubeconfig) -> bool {
         kubeconfig.ca_hash() != self.record.ca
             || self.has_fault(&["Untrusted"])
                 && kubeconfig.server.ca != self.cluster.spec.certificate_authority
@@ -278,79 +175,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The record as it should be stored now, but for what [`Self::wanted`] adds.
-    fn progress(&self, lead: &Lead<'_>) -> Record {
-        let Facts { source, name, secret, done, .. } = *self.facts;
-        let mut record = self.record.clone();
-        // `cluster add --replace` has accepted another cluster.
-        if record.cluster_id != self.cluster_id() {
-            record.cluster_id = self.cluster_id().to_owned();
-            record.start_over(&source.grants);
-        }
-        if let Some((grants, _)) = &done.grants {
-            record.grants.clone_from(grants);
-        }
-        record.declare(&source.grants);
-        if let (Lead::Here(_), SourceSecret::Selected { uid, .. }) = (lead, secret) {
-            (record.secret, record.secret_uid) = (source.secret_of(name), uid.clone());
-            record.is_joining |= self.is_locked_out() && done.join.is_none();
-            record.is_provisioned &= !(is_an_administrators(lead) && record.has_open_grants());
-        }
-        // One write then ends the join and lets the sets in.
-        if done.join == Some(Ok(())) && !self.can_work_on_grants(&record, lead) {
-            record.is_joining = false;
-        }
-        record
-    }
-
-    /// The RemoteCluster as it should be stored now, and its record. What someone else has added stays.
-    fn wanted(&self, lead: &Lead<'_>) -> (RemoteCluster, Record) {
-        let (source, mut cluster, mut record) =
-            (self.facts.source, self.cluster.clone(), self.progress(lead));
-        let labels = source.labels(self.labels_to_copy(lead).unwrap_or(self.cluster.labels()));
-        cluster.labels_mut().retain(|key, _| !record.labels.contains(key));
-        record.labels = labels.keys().cloned().collect();
-        cluster.labels_mut().extend(labels);
-
-        let [before, declared] = [&self.record, &record].map(|it| it.namespaces(GrantState::is_declared));
-        let namespaces = &mut cluster.spec.namespaces;
-        namespaces.retain(|namespace| declared.contains(namespace) || !before.contains(namespace));
-        let mut missing = record.namespaces(GrantState::lets_the_set_in);
-        missing.retain(|namespace| !namespaces.contains(namespace));
-        namespaces.extend(missing);
-
-        if let Lead::Here(kubeconfig) = lead
-            && self.has_a_new_ca(kubeconfig)
-        {
-            (cluster.spec.certificate_authority, record.ca) =
-                (kubeconfig.server.ca.clone(), kubeconfig.ca_hash());
-        }
-        if record.forget_after != source.forget_after {
-            (cluster.spec.forget_after, record.forget_after) = (source.forget_after, source.forget_after);
-        }
-        match self.facts.secret {
-            SourceSecret::Gone => {
-                _ = cluster.annotations_mut().insert(SECRET_GONE.to_owned(), "true".to_owned())
-            }
-            SourceSecret::Unread(_) => {}
-            _ => _ = cluster.annotations_mut().remove(SECRET_GONE),
-        }
-        record.store_in(&mut cluster);
-        (cluster, record)
-    }
-
-    /// A Secret that may stand for another cluster must not move this one to another stage.
-    fn labels_to_copy(&self, lead: &Lead<'_>) -> Option<&'a BTreeMap<String, String>> {
-        let SourceSecret::Selected { labels, .. } = self.facts.secret else { return None };
-        let is_this_clusters = match lead {
-            Lead::Elsewhere(_) => false,
-            Lead::Here(_) => true,
-            _ => !self.has_another_kubeconfig(),
-        };
-        is_this_clusters.then_some(labels)
-    }
-
-    fn can_work_on_grants(&self, record: &Record, lead: &Lead<'_>) -> bool {
+    pub(super) fn can_work_on_grants(&self, record: &Record, lead: &Lead<'_>) -> bool {
         let done = self.facts.done;
         let is_reached = is_an_administrators(lead) || self.is_ready() || done.join == Some(Ok(()));
         record.has_open_grants() && done.grants.is_none() && is_reached && !matches!(done.join, Some(Err(_)))
@@ -388,7 +213,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The status may be lost, or not be written yet.
-    fn cluster_id(&self) -> &str {
+    pub(super) fn cluster_id(&self) -> &str {
         self.cluster.recorded_id().unwrap_or(&self.record.cluster_id)
     }
 
@@ -397,7 +222,7 @@ impl<'a> Planner<'a> {
     }
 
     /// A deleted cluster loses its credential as the last step of its removal.
-    fn is_locked_out(&self) -> bool {
+    pub(super) fn is_locked_out(&self) -> bool {
         self.has_fault(&["Unauthorized", "CredentialMissing"])
             && self.cluster.metadata.deletion_timestamp.is_none()
     }
@@ -407,6 +232,6 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn is_an_administrators(lead: &Lead<'_>) -> bool {
+pub(super) fn is_an_administrators(lead: &Lead<'_>) -> bool {
     matches!(lead, Lead::Here(Kubeconfig { is_the_hubs: false, .. }))
 }

@@ -90,8 +90,11 @@ impl Rotation {
         match act {
             Act::Grant => {
                 let is_within = |given| self.asked_end.is_some_and(|end| end <= given);
+                // Whoever moves the end later again, after it was moved earlier, gives that access anew.
+                let is_prolonged =
+                    new.is_none() && self.status.ends_at.is_some_and(|before| !is_within(before));
                 signature.requester.verified &=
-                    signed.is_empty() || parse_stamp(signed).is_some_and(is_within);
+                    signed.is_empty() || parse_stamp(signed).is_some_and(is_within) && !is_prolonged;
             }
             // An annotation that is left from an earlier suspension says nothing of this one.
             Act::Suspend => {
@@ -141,6 +144,15 @@ mod tests {
             let rotation = signed(Act::Grant, &format!("{uid}/{END}"), 1, json!({"endsAt": end}));
             assert_eq!(shown(&rotation, Act::Grant, is_policy_in_force), expected, "{uid} {end:?}");
         }
+    }
+
+    #[test]
+    fn access_that_is_given_again_is_not_put_down_to_its_first_giver() {
+        let mut rotation =
+            signed(Act::Grant, &format!("u/{END}"), 1, json!({"endsAt": "2030-01-03T00:00:00Z"}));
+        rotation.status.granted_by = rotation.signature(Act::Grant, true);
+        rotation.status.ends_at = parse_stamp("2030-01-02T00:00:00Z");
+        assert_eq!(shown(&rotation, Act::Grant, true), "alice (unverified)");
     }
 
     #[test]

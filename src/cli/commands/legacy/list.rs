@@ -285,7 +285,10 @@ mod tests {
 
     #[test]
     fn a_revived_token_and_those_of_platforms_have_their_own_advice() {
-        let token = Token::with_claims(&json!({"sub": "system:serviceaccount:ci:argocd-manager"}));
+        let token = Token::with_claims(&json!({
+            "sub": "system:serviceaccount:ci:argocd-manager",
+            "kubernetes.io/serviceaccount/secret.name": "argocd-manager-token",
+        }));
         let account = serde_json::from_value(LegacyAccount::retirement_patch(&token, now())).unwrap();
         let [mut revived, mut of_openshift, mut of_rancher] = entries();
         revived.secret.token = Some(token);
