@@ -58,7 +58,9 @@ fn every_local_example_becomes_ready_and_confirms_its_deliveries() {
 
     let mut applied = 0;
     for file in fs::read_dir(repository("examples")).unwrap().map(|entry| entry.unwrap().path()) {
-        let is_local = !HUB_EXAMPLES.iter().any(|[name, ..]| file.ends_with(name));
+        // The tests of sources apply fleet.yaml.
+        let is_local =
+            !HUB_EXAMPLES.iter().any(|[name, ..]| file.ends_with(name)) && !file.ends_with("fleet.yaml");
         if is_local && file.extension().is_some_and(|extension| extension == "yaml") {
             lab.plane.kubectl(&["apply", "--validate=strict", "-f", file.to_str().unwrap()], "").ok();
             let preflight = ["preflight", "--operator", &lab.operator_user, "-f", file.to_str().unwrap()];

@@ -58,7 +58,14 @@ fn a_cluster_that_only_a_proxy_reaches_is_joined_and_once_destroyed_and_deleted_
     let dead_proxy = closed.url.replace("https", "http");
     change(json!({"proxyURL": dead_proxy, "forgetAfter": "1s"})).ok();
     assert_message(&hub.await_cluster("Unreachable"), &format!("the proxy {dead_proxy} gives no connection"));
-    plane.kubectl(&["delete", "remotecluster", "prod", "--timeout=180s"], "").ok();
+    plane.admin.delete(&cluster_path).ok();
+    // A proxy that is down says nothing of its cluster.
+    let checks = || operator.0.log().matches(r#""path":"/api/v1/namespaces/kube-system""#).count();
+    let before = checks();
+    eventually("more checks", || (checks() > before + 8).then_some(()));
+    assert_eq!(hub.cluster().unwrap()["status"]["unreachableFor"], Value::Null);
+    change(json!({"proxyURL": format!("http://{}", Tunnel::to(&closed.url).address)})).ok();
+    eventually("the cluster to be forgotten", || hub.cluster().is_none().then_some(()));
     assert!(list(&plane.admin, GROUP, "", "tokenrotations").is_empty());
     assert_eq!(names(&list(&plane.admin, "v1", "", "secrets")), [""; 0]);
     for rotation in ["app", RENEWAL] {
