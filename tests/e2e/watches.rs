@@ -133,8 +133,10 @@ fn a_watch_that_goes_silent_is_noticed_and_replaced_and_one_that_is_merely_idle_
     rotation.ready_at(1);
     let staleness = || endpoints.value("watch_staleness_seconds").unwrap();
     let mut before = 0.0;
-    eventually("the watch to be resumed", || {
-        (std::mem::replace(&mut before, staleness()) > before).then_some(())
+    // An event resets the staleness too, and its reconcile would still be making calls.
+    eventually("the idle watch to be resumed", || {
+        let earlier = std::mem::replace(&mut before, staleness());
+        (earlier > 10.0 && earlier > before).then_some(())
     });
     assert!(!operator.0.log().contains("cannot watch"));
 
