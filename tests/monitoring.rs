@@ -193,6 +193,9 @@ fn lua(value: &Value) -> String {
 }
 
 /// Argo CD's verdict. It runs the script without Lua's standard libraries.
+/// With a kind after it, the key of that kind's health check in Argo CD's settings.
+const HEALTH: &str = "resource.customizations.health.tokenrotor.dev_";
+
 #[test]
 fn the_argo_cd_component_adds_to_its_settings_with_or_without_a_namespace() {
     for metadata in [json!({"name": "argocd-cm"}), json!({"name": "argocd-cm", "namespace": "argocd"})] {
@@ -200,15 +203,16 @@ fn the_argo_cd_component_adds_to_its_settings_with_or_without_a_namespace() {
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"url": "a"}});
         let settings = built("config/argocd", &base, "ConfigMap");
         assert_eq!((&settings["metadata"], &settings["data"]["url"]), (&metadata, &json!("a")));
-        assert_eq!(settings["data"].as_object().unwrap().len(), 4);
+        let kinds = settings["data"].as_object().unwrap().keys().filter_map(|key| key.strip_prefix(HEALTH));
+        let expected = ["ClusterSource", "RemoteCluster", "TokenRotation", "TokenRotationSet"];
+        assert_eq!(BTreeSet::from_iter(kinds), expected.into());
     }
 }
 
 fn argocd_health(object: &Value) -> String {
     let base = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}});
     let settings = built("config/argocd", &base, "ConfigMap");
-    let script =
-        &settings["data"][format!("resource.customizations.health.tokenrotor.dev_{}", text(&object["kind"]))];
+    let script = &settings["data"][format!("{HEALTH}{}", text(&object["kind"]))];
     let program = format!(
         "local health = setfenv(assert(loadstring({})), {{obj = {}, ipairs = ipairs}})()
          io.write(health.status, ': ', health.message)",
