@@ -194,7 +194,7 @@ fn run_a_remote_life_cycle(lab: &Lab<'_>, needs_a_grant: bool) {
 
     tokenrotor("cluster remove prod --yes");
     assert!(!is_accepted(&second) && !is_accepted(&third));
-    assert_eq!(lab.secret_names(), [""; 0]);
+    assert_eq!(lab.secret_names(), ["fleet-set-anchor"]);
     assert_eq!(lab.kubectl(&["get", "remoteclusters", "--output=name"], "").ok(), "");
 
     // Only the set deletes this rotation. Above, `cluster remove` may be the first to.

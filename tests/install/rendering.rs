@@ -161,7 +161,7 @@ fn the_chart_can_leave_out_the_crds_and_the_policies() {
     let all = read(template(&json!({"image": IMAGE})));
     let mut expected = all.clone();
     expected.retain(|key, _| !key.starts_with("CustomResourceDefinition") && !key.starts_with("Validating"));
-    assert_eq!(all.len() - expected.len(), 13);
+    assert_eq!(all.len() - expected.len(), 14, "four CRDs, and five policies with their bindings");
     let values = json!({"image": IMAGE, "crd": {"enabled": false}, "policies": {"enabled": false}});
     assert_same(&read(template(&values)), &expected);
 }
