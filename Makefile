@@ -52,7 +52,7 @@ test-upgrade: ## Upgrade from the last release in the middle of a cycle, and che
 	cargo doc --locked --no-deps --lib --example webhook
 	TOKENROTOR_RELEASED=$$(hack/released.sh) cargo test --locked --test upgrade
 
-bench: ## Measure speed, calls and memory, up to 10,000 rotations and logs of 1 GB; about 45 minutes
+bench: ## Measure speed, calls and memory, up to 10,000 rotations, 1,000 clusters and logs of 1 GB; about an hour
 	cargo bench --locked --bench scale --bench leaks --bench legacy --bench logs
 
 soak: ## Rotate 222 tokens in three clusters every 30 s for 15 minutes, while replicas are killed
