@@ -151,7 +151,8 @@ fn await_all(fleet: &Fleet, count: usize, condition: &str) {
 
 fn count_markers(plane: &ControlPlane) -> usize {
     let secrets = plane.admin.get(&path("v1", "", "secrets", "")).unwrap();
-    items(&secrets["items"]).iter().filter(|secret| secret["immutable"] == true).count()
+    let is_anchor = |secret: &Value| text(&secret["metadata"]["name"]).ends_with("-set-anchor");
+    items(&secrets["items"]).iter().filter(|secret| secret["immutable"] == true && !is_anchor(secret)).count()
 }
 
 impl Target<'_> {
