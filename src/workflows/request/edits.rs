@@ -1,7 +1,7 @@
 //! The changes that need no answer from the operator: suspending, resuming and acknowledging.
 
 use futures::{StreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::result::{Detail, RequestState, RotationResult};
 use crate::{
@@ -24,45 +24,49 @@ pub async fn set_suspended(
     listed: &[Listed],
     requester: Option<&Requester>,
 ) -> Vec<RotationResult> {
-    let (cluster, suspend) = (&session.cluster, requester.is_some());
+    let cluster = &session.cluster;
     let results = stream::iter(listed).map(async |Listed { rotation, .. }| {
-        let annotations = match requester {
-            Some(requester) => signature(Act::Suspend, Act::Suspend.id(rotation), requester),
-            None => json!({Act::Suspend.annotation(): null}),
-        };
-        let patch = json!({"metadata": {"annotations": annotations}, "spec": {"suspend": suspend}});
         let key = rotation.key();
-        match (cluster.patch_rotation(key, &patch).await, &rotation.status.current) {
-            (Err(fault), _) => RotationResult::new(key, RequestState::Failed, Error::from(fault).to_string()),
-            (Ok(()), Some(current)) if suspend && !rotation.ends_by(current.expires_at) => {
-                suspended(key, current, cluster.now())
-            }
-            (Ok(()), _) => {
-                RotationResult::new(key, RequestState::Done, if suspend { "suspended" } else { "resumed" })
-            }
+        match cluster.patch_rotation(key, &suspension_patch(rotation, requester)).await {
+            Err(fault) => RotationResult::new(key, RequestState::Failed, Error::from(fault).to_string()),
+            Ok(()) if requester.is_some() => suspended(rotation, cluster.now()),
+            Ok(()) => RotationResult::new(key, RequestState::Done, "resumed"),
         }
     });
     results.buffered(CONCURRENCY).map(|result| result.on(cluster)).collect().await
 }
 
-fn suspended(
-    key: &ObjectKey,
-    TokenStatus { revision, expires_at, .. }: &TokenStatus,
-    now: Time,
-) -> RotationResult {
-    let warning = match *expires_at > now {
-        true => format!(
-            "resume it in time: its token expires {}, and nothing replaces it while suspended. For a change \
-             freeze, set spec.windows instead",
-            relative(*expires_at, now)
-        ),
-        false => "its token has expired, and nothing replaces it until you resume".to_owned(),
+/// If the rotation is suspended already, the patch is not signed, so that the record keeps who suspended it. The
+/// spec is still set, since someone may have resumed the rotation after it was read.
+fn suspension_patch(rotation: &Rotation, requester: Option<&Requester>) -> Value {
+    let annotations = match requester {
+        Some(_) if rotation.is_suspended() => return json!({"spec": {"suspend": true}}),
+        Some(requester) => signature(Act::Suspend, Act::Suspend.id(rotation), requester),
+        None => json!({Act::Suspend.annotation(): null}),
     };
-    let message = format!("suspended; revision {revision} expires at {}", stamp(*expires_at));
-    RotationResult {
-        details: vec![Detail::Warning(warning)],
-        ..RotationResult::new(key, RequestState::Done, message)
+    json!({"metadata": {"annotations": annotations}, "spec": {"suspend": requester.is_some()}})
+}
+
+/// `rotation` is as it was before the patch.
+fn suspended(rotation: &Rotation, now: Time) -> RotationResult {
+    let mut result = RotationResult::new(rotation.key(), RequestState::Done, "suspended");
+    if rotation.is_suspended() {
+        let fact = "it was suspended already, so no new name or reason is recorded";
+        result.details.push(Detail::Fact(fact.to_owned()));
     }
+    let expiring = rotation.status.current.as_ref().filter(|current| !rotation.ends_by(current.expires_at));
+    if let Some(&TokenStatus { revision, expires_at, .. }) = expiring {
+        result.message = format!("suspended; revision {revision} expires at {}", stamp(expires_at));
+        result.details.push(Detail::Warning(match expires_at > now {
+            true => format!(
+                "resume it in time: its token expires {}, and nothing replaces it while suspended. For a change \
+                 freeze, set spec.windows instead",
+                relative(expires_at, now)
+            ),
+            false => "its token has expired, and nothing replaces it until you resume".to_owned(),
+        }));
+    }
+    result
 }
 
 /// Records on a target that its consumer uses this revision. `secret` says which target, if several wait.
@@ -113,6 +117,22 @@ fn choose_target<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_second_suspend_keeps_the_name_of_who_suspended_first() {
+        let patch = |is_suspended: bool, requester| {
+            let rotation = json!({
+                "metadata": {"namespace": "ci", "name": "r", "uid": "u", "generation": 4},
+                "spec": {"serviceAccountName": "r", "suspend": is_suspended},
+            });
+            suspension_patch(&serde_json::from_value(rotation).unwrap(), requester)
+        };
+        let bob = Requester { user: Some("bob".to_owned()), ..Requester::default() };
+        let with = |annotations: Value, suspend: bool| json!({"metadata": {"annotations": annotations}, "spec": {"suspend": suspend}});
+        assert_eq!(patch(false, Some(&bob)), with(signature(Act::Suspend, "u/4".to_owned(), &bob), true));
+        assert_eq!(patch(true, Some(&bob)), json!({"spec": {"suspend": true}}));
+        assert_eq!(patch(true, None), with(json!({Act::Suspend.annotation(): null}), false));
+    }
 
     #[test]
     fn an_acknowledgement_goes_to_exactly_one_target() {
