@@ -123,7 +123,7 @@ impl<'a> Batch<'a> {
         Self { remote, ..self }
     }
 
-    /// As things stand.
+    /// The results so far, without waiting.
     pub fn results(self) -> Vec<RotationResult> {
         self.results.into_values().map(|result| result.on(&self.session.cluster)).collect()
     }
@@ -151,62 +151,43 @@ impl<'a> Batch<'a> {
         deadline: Instant,
         fetch: impl AsyncFn() -> Result<Vec<Listed>, Error>,
     ) -> BTreeMap<ObjectKey, Rotation> {
-        let Self { open, results, session, .. } = self;
-        let has_revokes = open.values().any(|request| request.kind == RequestKind::Revoke);
         let mut last_seen = BTreeMap::new();
-        if open.is_empty() {
+        if self.open.is_empty() {
             return last_seen;
         }
-        let (started_at, progress) = (Instant::now(), &session.progress);
+        let has_revokes = self.open.values().any(|request| request.kind == RequestKind::Revoke);
+        let silence = match has_revokes {
+            true => "the operator does not answer; if it is down, run this again with --direct",
+            false => "the operator does not answer: is it running?",
+        };
+        let (started_at, progress) = (Instant::now(), &*self.session.progress);
         let mut has_warned = false;
-        while !open.is_empty() {
+        loop {
             let asked_at = Instant::now();
             match fetch().await {
                 Ok(listed) => {
-                    last_seen = listed
-                        .into_iter()
-                        .map(|listed| (listed.rotation.key().clone(), listed.rotation))
-                        .collect();
-                    open.retain(|key, request| {
-                        let result = match last_seen.get(key) {
-                            Some(rotation) => request.progress(rotation),
-                            None => RotationResult::new(
-                                key,
-                                RequestState::Failed,
-                                "it was deleted, or no longer matches",
-                            ),
-                        };
-                        let is_open = result.state.is_open();
-                        results.insert(key.clone(), result);
-                        is_open
-                    });
+                    last_seen =
+                        listed.into_iter().map(|it| (it.rotation.key().clone(), it.rotation)).collect();
+                    self.update(&last_seen);
                 }
                 // The API server may come back, and the request stands.
-                Err(error) => results.extend(open.keys().map(|key| {
+                Err(error) => self.results.extend(self.open.keys().map(|key| {
                     (key.clone(), RotationResult::new(key, RequestState::Working, error.to_string()))
                 })),
             }
 
-            let waiting = || open.keys().filter_map(|key| results.get(key));
-            let Some(first) = waiting().next() else { break };
-            let others =
-                if open.len() > 1 { format!(" (and {} more)", open.len() - 1) } else { String::new() };
-            progress.waiting(Some(&format!("{}: {}{others}", first.rotation, first.message)));
+            let Some(summary) = self.summary() else { break };
+            progress.waiting(Some(&summary));
             let is_unanswered = started_at.elapsed() >= SILENCE
-                && waiting().all(|result| result.state == RequestState::Requested);
-            let note = match waiting().find(|result| result.state == RequestState::Pending) {
-                Some(blocked) => Some(format!("{}: {}", blocked.rotation, blocked.message)),
-                None if is_unanswered && has_revokes => Some(
-                    "the operator does not answer; if it is down, run this again with --direct".to_owned(),
-                ),
-                None => is_unanswered.then(|| "the operator does not answer: is it running?".to_owned()),
-            };
-            if let Some(note) = note.filter(|_| !has_warned) {
-                progress.warn(&note);
+                && self.open_results().all(|result| result.state == RequestState::Requested);
+            let warning = self.obstacle().or_else(|| is_unanswered.then(|| silence.to_owned()));
+            if let Some(warning) = warning.filter(|_| !has_warned) {
+                progress.warn(&warning);
                 has_warned = true;
             }
             if Instant::now() >= deadline {
-                open.keys().for_each(|key| _ = results.get_mut(key).map(RotationResult::time_out));
+                let open = self.results.values_mut().filter(|result| result.state.is_open());
+                open.for_each(RotationResult::time_out);
                 break;
             }
             // Pause four times as long as the list took, so that polling leaves the API server to the
@@ -216,5 +197,40 @@ impl<'a> Batch<'a> {
         }
         progress.waiting(None);
         last_seen
+    }
+
+    /// Reads each open request's result from its rotation, and closes the requests whose result is final.
+    fn update(&mut self, rotations: &BTreeMap<ObjectKey, Rotation>) {
+        self.open.retain(|key, request| {
+            let result = match rotations.get(key) {
+                Some(rotation) => request.progress(rotation),
+                None => {
+                    RotationResult::new(key, RequestState::Failed, "it was deleted, or no longer matches")
+                }
+            };
+            let is_open = result.state.is_open();
+            self.results.insert(key.clone(), result);
+            is_open
+        });
+    }
+
+    fn open_results(&self) -> impl Iterator<Item = &RotationResult> {
+        self.open.keys().filter_map(|key| self.results.get(key))
+    }
+
+    /// What is being waited for. Nothing if no request is open.
+    fn summary(&self) -> Option<String> {
+        let first = self.open_results().next()?;
+        let others = match self.open.len() {
+            1 => String::new(),
+            all => format!(" (and {} more)", all - 1),
+        };
+        Some(format!("{}: {}{others}", first.rotation, first.message))
+    }
+
+    /// What blocks the first request that is blocked.
+    fn obstacle(&self) -> Option<String> {
+        let blocked = self.open_results().find(|result| result.state == RequestState::Pending)?;
+        Some(format!("{}: {}", blocked.rotation, blocked.message))
     }
 }

@@ -63,30 +63,7 @@ impl Request {
                 self.done = Some(answer.clone());
                 self.proof(rotation, answer)
             }
-            (RequestResult::Done, RequestKind::Rotate | RequestKind::Rollback) => {
-                match rotation.status.condition(Condition::DELIVERED) {
-                    Some(delivered) if delivered.status == ConditionStatus::True => {
-                        let mut result =
-                            result(RequestState::Done, &format!("{}; {}", answer.message, delivered.message));
-                        let previous = rotation.status.condition(Condition::PREVIOUS_REVOKED);
-                        result.details.extend(
-                            previous
-                                .filter(|_| rotation.status.previous.is_some())
-                                .map(|previous| Detail::Fact(previous.message.clone())),
-                        );
-                        result
-                    }
-                    delivered => {
-                        let cause = delivered.map_or("it is not delivered", |delivered| &delivered.message);
-                        let state = if rotation.status.condition(Condition::STALLED).is_some() {
-                            RequestState::Failed
-                        } else {
-                            RequestState::Pending
-                        };
-                        result(state, &format!("{}, but {cause}", answer.message))
-                    }
-                }
-            }
+            (RequestResult::Done, RequestKind::Rotate | RequestKind::Rollback) => delivery(rotation, answer),
         }
     }
 
@@ -126,8 +103,8 @@ impl Request {
         }
     }
 
-    /// Adds the tokens that were issued after the command had looked, and before its request was served. Those
-    /// that come later still are not its business.
+    /// Adds the tokens that were issued after the command had looked, and before its request was served. The
+    /// proof does not cover tokens that were issued after that.
     fn complete_to_prove(&mut self, history: &[RetiredToken]) {
         let Some(settled) = self.settled.take() else { return };
         let new = || history.iter().filter(|record| !settled.contains(record));
@@ -138,6 +115,26 @@ impl Request {
         let concerned =
             new().filter(|record| Some(record.revision) <= last || record.cause == Cause::Revived);
         self.to_prove.extend(concerned.map(|record| record.revision));
+    }
+}
+
+/// A `rotate` or a `rollback` that the operator has served is done once its token is delivered.
+fn delivery(rotation: &Rotation, answer: &RequestStatus) -> RotationResult {
+    let (key, status) = (rotation.key(), &rotation.status);
+    match status.condition(Condition::DELIVERED) {
+        Some(delivered) if delivered.status == ConditionStatus::True => {
+            let message = format!("{}; {}", answer.message, delivered.message);
+            let previous =
+                status.condition(Condition::PREVIOUS_REVOKED).filter(|_| status.previous.is_some());
+            let details = Vec::from_iter(previous.map(|previous| Detail::Fact(previous.message.clone())));
+            RotationResult { details, ..RotationResult::new(key, RequestState::Done, message) }
+        }
+        delivered => {
+            let cause = delivered.map_or("it is not delivered", |delivered| &delivered.message);
+            let is_stalled = status.condition(Condition::STALLED).is_some();
+            let state = if is_stalled { RequestState::Failed } else { RequestState::Pending };
+            RotationResult::new(key, state, format!("{}, but {cause}", answer.message))
+        }
     }
 }
 

@@ -24,10 +24,18 @@ use crate::{
     },
 };
 
-/// Each mostly waits, for 12 s.
+/// This can be high, since a proof spends most of its 12 s waiting.
 const PROOFS_AT_ONCE: usize = 256;
 
 type Step = (FoundToken, Action);
+
+/// What came of the part of an action that the command carries out itself.
+#[derive(Default)]
+struct OwnPart {
+    /// Absent if the command has no part in the action.
+    ending: Option<Ending>,
+    warnings: Vec<String>,
+}
 
 /// `--dry-run`, the question and the run all use this.
 pub struct Plan<'a> {
@@ -81,23 +89,16 @@ impl<'a> Plan<'a> {
     ) -> (Vec<TokenResult>, Vec<RotationResult>) {
         let (session, steps) = (&self.clusters.session, &self.steps[..]);
         let provers = Provers { plan: self, limits, local: OnceCell::new(), remote: OnceCell::new() };
-        let by_hand = stream::iter(steps).map(async |(found, action)| match action {
-            Action::DeleteMarker => (Some(provers.delete_marker(found).await), Vec::new()),
-            Action::Retire(_) => {
-                let Retired { rejection, warnings } = provers.retire(found).await;
-                (Some(rejection), warnings)
-            }
-            Action::Prove => (Some(provers.prove_ended(found).await), Vec::new()),
-            Action::Request(_) | Action::Inspect | Action::Nothing(_) => (None, Vec::new()),
-        });
+        let own_parts =
+            stream::iter(steps).map(async |(found, action)| provers.carry_out(found, action).await);
         let placed: Vec<_> =
             steps.iter().filter_map(|(it, action)| Some((it.place.as_ref()?, action))).collect();
-        let (endings, answers) = tokio::join!(
-            by_hand.buffered(PROOFS_AT_ONCE).collect::<Vec<_>>(),
+        let (own_parts, answers) = tokio::join!(
+            own_parts.buffered(PROOFS_AT_ONCE).collect::<Vec<_>>(),
             Answers::get(session, requester, &placed, limits.timeout)
         );
 
-        let conclude = async |((found, action), (ending, warnings)): (&Step, (Option<Ending>, Vec<_>))| {
+        let conclude = async |((found, action), OwnPart { ending, warnings }): (&Step, OwnPart)| {
             let answer = answers.to(found.place.as_ref(), action);
             let id = found.token.claims().credential_id();
             let ending = match (answer.map(|answer| requests::ending(id.as_deref(), answer)), action) {
@@ -112,7 +113,7 @@ impl<'a> Plan<'a> {
             result.warnings.extend(warnings);
             result
         };
-        let results = join_all(steps.iter().zip(endings).map(conclude)).await;
+        let results = join_all(steps.iter().zip(own_parts).map(conclude)).await;
         (results, answers.requests)
     }
 
@@ -130,6 +131,19 @@ struct Provers<'a> {
 }
 
 impl<'a> Provers<'a> {
+    async fn carry_out(&self, found: &FoundToken, action: &Action) -> OwnPart {
+        let ended = |ending| OwnPart { ending: Some(ending), warnings: Vec::new() };
+        match action {
+            Action::DeleteMarker => ended(self.delete_marker(found).await),
+            Action::Retire(_) => {
+                let Retired { rejection, warnings } = self.retire(found).await;
+                OwnPart { ending: Some(rejection), warnings }
+            }
+            Action::Prove => ended(self.prove_ended(found).await),
+            Action::Request(_) | Action::Inspect | Action::Nothing(_) => OwnPart::default(),
+        }
+    }
+
     async fn of(&self, found: &FoundToken) -> Result<&Prover<'a>, String> {
         let Clusters { session, remote, .. } = self.plan.clusters;
         let side = found.issuer.as_ref().ok_or(NOT_REACHED)?.side;

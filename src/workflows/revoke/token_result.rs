@@ -59,13 +59,10 @@ impl TokenResult {
         request: Option<RotationResult>,
     ) -> Self {
         let mut result = Self { request, ..Self::new(found, action, ending) };
-        let caveat = match action {
-            Action::DeleteMarker if found.place.is_some() => {
-                Some("the operator notices the deletion when it next runs, and replaces a current token")
-            }
-            _ => None,
-        };
-        result.warnings.extend(caveat.filter(|_| result.dead).map(str::to_owned));
+        if result.dead && *action == Action::DeleteMarker && found.place.is_some() {
+            let caveat = "the operator notices the deletion when it next runs, and replaces a current token";
+            result.warnings.push(caveat.to_owned());
+        }
         result
     }
 
