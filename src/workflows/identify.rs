@@ -125,7 +125,8 @@ impl Clusters {
         })
     }
 
-    /// Returns what is left of its ServiceAccount there or, if there is no issuer, at home.
+    /// Sets the token's issuer and binding. Returns what is left of its ServiceAccount at the issuer or, if there is
+    /// no issuer, at home.
     async fn find_issuer(&self, found: &mut FoundToken) -> Result<Presence, Error> {
         let home = (Side::Home, self.session.handle(), &self.connection, None);
         let remote = self.remote.iter().map(|(remote, connection)| {

@@ -61,7 +61,7 @@ impl<'a> Grant<'a> {
         }
     }
 
-    /// A token that the caller's route takes for the ServiceAccount.
+    /// Mints the token, and fails unless it signs in as the ServiceAccount over the caller's route.
     pub async fn mint(&self) -> Result<Token, Error> {
         let (cluster, account) = (&self.session.cluster, &self.request.account);
         let request = MintRequest {
@@ -174,7 +174,7 @@ impl<'a> Grant<'a> {
         is_accepted
     }
 
-    /// No signal cancels the first try.
+    /// Like [`Self::delete`], but retries a fault that may pass. No signal cancels the first try.
     async fn delete_patiently(&self, signals: &mut Signals) -> Result<bool, String> {
         let may_pass = |fault: &Fault| !fault.is_refusal() && fault.status != Some(401);
         let fault = match self.delete().await {

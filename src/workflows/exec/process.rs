@@ -22,7 +22,7 @@ use super::signals::Signals;
 /// Where Terraform and Ansible look for a kubeconfig. If one is set, it gets the private kubeconfig's path.
 const KUBECONFIG_ALIASES: [&str; 4] =
     ["KUBE_CONFIG", "KUBE_CONFIG_PATH", "KUBE_CONFIG_PATHS", "K8S_AUTH_KUBECONFIG"];
-/// How the variables begin by which a client takes another server, context or credential than the kubeconfig's.
+/// Prefixes of the variables that make a client ignore the kubeconfig's server, context or credential.
 const OVERRIDES: [&str; 12] = [
     // client-go, in a Pod
     "KUBERNETES_SERVICE_",
@@ -57,7 +57,7 @@ impl Process {
         command.args(arguments).env("KUBECONFIG", kubeconfig).spawn().map(Self)
     }
 
-    /// Passes signals on until the command has ended. Only this reaps it, so its ID is nobody else's meanwhile.
+    /// Passes signals on until the command has ended. Nothing else reaps it, so no other process can get its ID.
     pub async fn wait(mut self, signals: &mut Signals) -> io::Result<ExitStatus> {
         let id = Pid::from_child(&self.0);
         loop {

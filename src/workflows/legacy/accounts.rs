@@ -57,7 +57,7 @@ impl LegacyTokens {
     }
 }
 
-/// Reads the Secret's ServiceAccount, and lets the Secret take in what that says of it.
+/// Reads the Secret's ServiceAccount, and adds to `secret` what the account records of its token.
 pub async fn consult_account(cluster: &Cluster, secret: &mut LegacySecret) -> Found<LegacyAccount> {
     let account = match secret.account.is_valid() {
         true => cluster.read_legacy_account(&secret.account).await?.filter(|account| !account.is_deleted),

@@ -18,7 +18,7 @@ use crate::{
     workflows::{CONCURRENCY, ClusterHandle, Error},
 };
 
-/// Every token has one in its identity, except a legacy token.
+/// The identity of every ServiceAccount token has this extra, except that of a legacy token.
 const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 
 /// One line of the list, and what speaks against the change.
@@ -36,8 +36,8 @@ impl Item {
     }
 }
 
-/// Takes out the tokens that must be left alone. It is an error if one of them was asked for by name.
-/// A platform's token is taken out only if it was not.
+/// Takes out of `secrets` the tokens that must be left alone, or fails at the first one if the tokens `are_named`.
+/// A platform's token stays in only if it is named.
 pub async fn spare(
     ClusterHandle { cluster, progress, .. }: ClusterHandle<'_>,
     are_named: bool,

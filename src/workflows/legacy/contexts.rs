@@ -16,7 +16,7 @@ use crate::{
     workflows::{Error, ErrorKind, Progress, session::Session},
 };
 
-/// A dead cluster holds its place for a call's deadline.
+/// How many clusters are listed at once. A cluster that does not answer takes up a place until its call times out.
 const AT_ONCE: usize = 16;
 
 /// One cluster, named by the context that led to it.

@@ -101,7 +101,7 @@ pub fn doubts(entries: &[Entry]) -> Vec<String> {
 }
 
 impl Entry {
-    /// Revived tokens, then others that work, then disabled ones; each by rights, where unknown ones may be the most.
+    /// Revived tokens, then others that work, then disabled ones; each by rights, where unknown rights rank high.
     pub fn urgency(&self) -> impl Ord + use<> {
         let privilege = self.rights.privilege.unwrap_or(Privilege::Writes);
         let is_quiet = self.secret.is_disabled && !self.secret.was_tried;

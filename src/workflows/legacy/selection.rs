@@ -96,9 +96,10 @@ pub async fn fetch_named(handle: ClusterHandle<'_>, keys: Vec<ObjectKey>) -> Res
             Some(Occupant::Tombstone(tombstone)) => chosen.tombstones.push(tombstone),
             None => chosen.absent.push(key),
             Some(Occupant::Other(kind)) => {
-                return Err(Error::failed(format!(
-                    "Secret {key} on {handle} is of type {kind}, not {LEGACY_TOKEN_TYPE}, so nothing was done"
-                )).with_hint("if it holds a copy of a legacy token, `tokenrotor legacy list -A --copies` shows of which"));
+                let cause = format!("Secret {key} on {handle} is of type {kind}, not {LEGACY_TOKEN_TYPE}");
+                return Err(Error::failed(format!("{cause}, so nothing was done")).with_hint(
+                    "if it holds a copy of a legacy token, `tokenrotor legacy list -A --copies` shows of which",
+                ));
             }
         }
     }

@@ -109,7 +109,7 @@ fn on_targets(rotation: &Rotation, dead: &[i64]) -> Vec<Detail> {
                 Detail::Warning(format!("Secret {secret} has no working token: {cause}"))
             }
             TargetState::AwaitingAck | TargetState::AwaitingPush => locked_out(),
-            // That state hides the other two.
+            // A target that awaits Pods shows that state even if it also awaits an acknowledgement or a push.
             TargetState::AwaitingPods if wants_confirmation(rotation, &secret) => locked_out(),
             TargetState::Failed => Detail::Warning(format!("{holds}, which works, but {cause}")),
             _ if is_everywhere => return None,

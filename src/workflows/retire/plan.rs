@@ -1,7 +1,6 @@
 //! Which tokens a retirement ends, and what speaks against each.
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::authorization::v1::ResourceAttributes;
 
 use super::replace::foreseen_refusal;
 use crate::{
@@ -9,6 +8,7 @@ use crate::{
     cluster::{Cluster, Subject},
     leak::RetireCheck,
     legacy::{Creator, LegacySecret, caveats},
+    rbac::rights::Right,
     workflows::{
         CONCURRENCY, ClusterHandle, Error,
         legacy::{
@@ -61,7 +61,7 @@ pub async fn check_one(handle: ClusterHandle<'_>, secret: &LegacySecret) -> Reti
 }
 
 pub async fn may_review(cluster: &Cluster) -> bool {
-    may(cluster, "authentication.k8s.io", "tokenreviews", "", None).await
+    may_create(cluster, "authentication.k8s.io", "tokenreviews", None).await
 }
 
 async fn items(handle: ClusterHandle<'_>, chosen: &Chosen) -> Vec<Item> {
@@ -69,7 +69,7 @@ async fn items(handle: ClusterHandle<'_>, chosen: &Chosen) -> Vec<Item> {
     let mut can_be_proven = may_review(cluster).await;
     for secret in chosen.secrets.iter().take(CONTROL_TRIES) {
         can_be_proven =
-            can_be_proven || may(cluster, "", "serviceaccounts", "token", Some(&secret.account)).await;
+            can_be_proven || may_create(cluster, "", "serviceaccounts/token", Some(&secret.account)).await;
     }
     let limits = stream::iter(&chosen.secrets).map(|secret| limit(cluster, secret)).buffered(CONCURRENCY);
     let limits: Vec<_> = limits.collect().await;
@@ -79,8 +79,8 @@ async fn items(handle: ClusterHandle<'_>, chosen: &Chosen) -> Vec<Item> {
         concerns.extend(secret.creator.as_ref().map(|Creator { tool, sign, .. }| match secret.platform {
             Some(platform) => format!("{tool} made it, going by {sign}. {}", platform.if_retired()),
             None => format!(
-                "{tool} made it, going by {sign}. Remove it there first, without letting it be pruned: {tool} will fail to make it again, or if \
-                 it replaces Secrets by force, bring the token back"
+                "{tool} made it, going by {sign}. Remove it there first, without letting it be pruned: \
+                 {tool} will fail to make it again, or if it replaces Secrets by force, bring the token back"
             ),
         }));
         if !can_be_proven {
@@ -89,13 +89,11 @@ async fn items(handle: ClusterHandle<'_>, chosen: &Chosen) -> Vec<Item> {
             );
         }
     }
+    let advice = "if it was a legacy token's, a tombstone keeps that from coming back; else check the name";
     items.extend(chosen.absent.iter().map(|key| Item {
         key: key.clone(),
         state: "there is none".to_owned(),
-        concerns: vec![
-                "if it was a legacy token's, a tombstone keeps that from coming back; else check the name"
-                    .to_owned(),
-            ],
+        concerns: vec![advice.to_owned()],
         limit: None,
     }));
     items
@@ -114,18 +112,13 @@ async fn limit(cluster: &Cluster, secret: &LegacySecret) -> Option<String> {
     }
 }
 
-/// Whether the caller may create this.
-async fn may(
+async fn may_create(
     cluster: &Cluster,
-    group: &str,
-    resource: &str,
-    subresource: &str,
+    group: &'static str,
+    resource: &'static str,
     key: Option<&ObjectKey>,
 ) -> bool {
-    let [verb, group, resource, subresource] =
-        ["create", group, resource, subresource].map(|it| Some(it.to_owned()));
     let (namespace, name) = key.map(|key| (key.namespace.clone(), key.name.clone())).unzip();
-    let right =
-        ResourceAttributes { verb, group, resource, subresource, namespace, name, ..Default::default() };
-    cluster.may(&Subject::Caller, right).await == Ok(Some(true))
+    let right = Right { namespace, group, resource, name, verb: "create" };
+    cluster.may(&Subject::Caller, &right).await == Ok(Some(true))
 }

@@ -19,7 +19,7 @@ pub struct Reachable {
     pub clusters: Vec<RemoteCluster>,
 }
 
-/// Those rotations, and a result for each of the other remote ones.
+/// The remote rotations that the caller can revoke, and a result for each of the other remote rotations.
 pub async fn sort_out(
     home: &Cluster,
     remote: Option<&CallersRemote>,

@@ -6,8 +6,10 @@ use std::collections::BTreeMap;
 use futures::future::join_all;
 
 use crate::{
-    api::names::RotationNames,
-    api::{Slot, names::ObjectKey},
+    api::{
+        Slot,
+        names::{ObjectKey, RotationNames},
+    },
     cluster::{Cluster, has_marker_label},
     delivery::StoredSecret,
     evidence::{Marker, SlotState},

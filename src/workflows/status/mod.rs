@@ -25,6 +25,7 @@ use crate::{
 
 /// What a running operator may take to report a rotation's end.
 const TIME_TO_END: TimeDelta = TimeDelta::seconds(5);
+const SPEC_NOT_SEEN: &str = "the operator has not seen this spec yet: is it running?";
 
 /// What the caller sees now, with its own rights.
 #[derive(Default)]
@@ -103,7 +104,7 @@ pub fn problems(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
         ));
     }
     if status.observed_generation != Some(rotation.generation) {
-        problems.push((Grade::Warning, "the operator has not seen this spec yet: is it running?".to_owned()));
+        problems.push((Grade::Warning, SPEC_NOT_SEEN.to_owned()));
     }
     problems.extend(missed_end(rotation, now).map(|message| (Grade::Failed, message)));
     for condition in &status.conditions {

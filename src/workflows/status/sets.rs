@@ -1,5 +1,6 @@
 //! What a set needs of a person. No rotation shows that a set cannot make one, or has orphaned it.
 
+use super::SPEC_NOT_SEEN;
 use crate::{
     api::{Condition, TokenRotationSet},
     cluster::{Cluster, Collection},
@@ -8,7 +9,7 @@ use crate::{
     rotation::Rotation,
 };
 
-/// None where the CRD is not installed, or the caller may not list them.
+/// Empty if the CRD is not installed, or the caller may not list sets.
 pub async fn list_sets(cluster: &Cluster, namespace: Option<&str>) -> Result<Vec<Set>, Fault> {
     let mut sets = Vec::new();
     match cluster.list_each(&Collection::of::<TokenRotationSet>(namespace), |set| sets.push(set)).await {
@@ -23,7 +24,7 @@ pub(super) fn problem_of<'a>(
     rotations: &[&Rotation],
 ) -> Option<&'a str> {
     if status.observed_generation != Some(*generation) {
-        return Some("the operator has not seen this spec yet: is it running?");
+        return Some(SPEC_NOT_SEEN);
     }
     let is_repeated = |stalled: &Condition| {
         let cause = status.failures.first().map(|failure| key.rotation_for(&failure.cluster));

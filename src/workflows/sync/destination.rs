@@ -29,7 +29,7 @@ pub(super) struct Changes {
 }
 
 impl Destination {
-    /// A member that could not be read keeps what the file has for it. One that cannot be written gets its error.
+    /// If a member could not be read, the file keeps its old entry. If a member cannot be written, it gets the error.
     pub(super) fn write(&self, followed: &Followed, members: &mut [Member<Fetched>]) -> Changes {
         let written = self.file.content().and_then(|held| {
             let (content, changes) = match self.format {

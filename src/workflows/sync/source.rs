@@ -167,7 +167,7 @@ fn unclear<'a>(targets: impl Iterator<Item = &'a (ObjectKey, Target)>) -> Error 
         .with_hint(format!("pass --secret with one of {}", names.join(", ")))
 }
 
-pub(super) fn explain(fault: Fault) -> Error {
+fn explain(fault: Fault) -> Error {
     match fault.status {
         Some(401) => Error::from(fault)
             .with_hint("replace the token in the kubeconfig, if it was revoked or has expired"),
