@@ -74,6 +74,7 @@ pub async fn run(context: Arc<Context>, job: Job, carryover: Carryover) {
         Some(issuer) => issuer.cluster.last_clock(),
         None => context.home.cluster.clock(CLOCK_STEADY_FOR).await,
     };
+    let until_the_end = time_until_the_end(&job.rotation, clock.now());
     let started_at = Instant::now();
     let mut reconcile = Reconcile {
         context: &context,
@@ -83,6 +84,7 @@ pub async fn run(context: Arc<Context>, job: Job, carryover: Carryover) {
         job: &job,
         rotation: job.rotation.clone(),
         clock,
+        ends_at: until_the_end.and_then(|left| started_at.checked_add(left)),
         cache,
         writes: Vec::new(),
         is_on_revocation_worker: job.priority == Priority::Revocation,
@@ -106,6 +108,8 @@ struct Reconcile<'a> {
     rotation: Arc<Rotation>,
     /// One for the whole reconcile, so that the time cannot jump within it.
     clock: Clock,
+    /// See [`Reconciled::ends_at`].
+    ends_at: Option<Instant>,
     cache: ReadCache,
     writes: Vec<SecretChange>,
     is_on_revocation_worker: bool,
@@ -387,7 +391,7 @@ impl Reconcile<'_> {
             Err(_) if job.priority <= Priority::Replacement => Priority::Replacement,
             _ => Priority::Normal,
         };
-        let until_the_end = rotation.ends_at().and_then(|end| (end - clock.now()).to_std().ok());
+        let until_the_end = time_until_the_end(&rotation, clock.now());
         let pause = until_the_end.map_or(CUT_OFF_PAUSE, |left| left.min(CUT_OFF_PAUSE));
         let wait = match result.inspect_err(|cause| cause.log(&rotation)) {
             Ok(wait) if is_deletion_deferred => wait.min(RECOUNT),
@@ -404,6 +408,7 @@ impl Reconcile<'_> {
             writes,
             is_revocation_served,
             next,
+            ends_at: self.ends_at,
         }
     }
 
@@ -442,6 +447,11 @@ fn unlinked(written: Arc<Rotation>, read: &Rotation) -> Arc<Rotation> {
     }
     let Rotation { version, finalizers, status, .. } = Arc::unwrap_or_clone(written);
     Arc::new(Rotation { version, finalizers, status, ..read.clone() })
+}
+
+/// Nothing if the rotation has no end, or is past it.
+fn time_until_the_end(rotation: &Rotation, now: Time) -> Option<Duration> {
+    (rotation.ends_at()? - now).to_std().ok()
 }
 
 fn out_of_reach() -> Fault {

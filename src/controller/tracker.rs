@@ -16,13 +16,14 @@ use super::{
     audit,
     cache::{ReadCache, WatchReport},
     remotes::Remotes,
-    scheduler::{Priority, Scheduler},
+    scheduler::{Priority, Scheduler, Timer},
     store::{Dependency, Key, Put, Scope, Store},
     tenant::Tenant,
 };
 use crate::{
     api::{RequestKind, names::ObjectKey},
     rotation::{Problem, Rotation, RuntimeState},
+    time::Time,
 };
 
 /// More than a reconcile writes with 16 targets.
@@ -57,7 +58,9 @@ pub struct Reconciled {
     pub writes: Vec<SecretChange>,
     /// No marker is left that a `revoke` or a deletion asks to have deleted.
     pub is_revocation_served: bool,
-    pub next: (Instant, Priority),
+    pub next: Timer,
+    /// The rotation's end, if that was still to come when the reconcile began.
+    pub ends_at: Option<Instant>,
 }
 
 /// The fingerprint of one write to a Secret.
@@ -215,11 +218,17 @@ impl Tracker {
     }
 
     /// Forgets the rotations that the list did not show, wakes the others, and returns their number.
-    pub fn end_list(&self, scope: &Scope) -> usize {
+    pub fn end_list(&self, scope: &Scope, now: Time) -> usize {
         let state = &mut *self.state();
         state.lists_under_way.remove(scope);
         *state.lists.entry(scope.clone()).or_default() += 1;
         state.store.unlisted(scope).iter().for_each(|key| self.forget(state, key));
+        // An end that came while no operator ran has no timer.
+        for (key, rotation) in state.store.within(scope) {
+            if rotation.has_ended(now) && !rotation.reports_its_end() {
+                self.wake(state, key, Priority::Revocation);
+            }
+        }
         self.disturb_all(state, scope, |_| true)
     }
 
@@ -298,7 +307,7 @@ impl Tracker {
     }
 
     pub fn finish(&self, job: &Job, reconciled: Reconciled) {
-        let Reconciled { rotation, carryover, writes, is_revocation_served, next } = reconciled;
+        let Reconciled { rotation, carryover, writes, is_revocation_served, next, ends_at } = reconciled;
         let state = &mut *self.state();
         // Otherwise the rotation was deleted meanwhile, and perhaps created again.
         if let Some(tracked) = state.tracked.get_mut(&job.key)
@@ -319,7 +328,9 @@ impl Tracker {
                 self.wake(state, &job.key, Priority::Normal);
             }
         }
-        self.scheduler.finish(&job.key, Some(next));
+        // The end has its own timer, since the reconcile before the end may still be queued then.
+        let end = ends_at.map(|at| (at, Priority::Revocation));
+        self.scheduler.finish(&job.key, end.into_iter().chain([next]));
     }
 
     fn forget(&self, state: &mut State, key: &ObjectKey) {
@@ -445,9 +456,18 @@ mod tests {
     }
 
     fn finish(tracker: &Tracker, job: &Job, writes: Vec<SecretChange>) {
-        let next = (Instant::now() + Duration::from_secs(600), Priority::Normal);
-        let (rotation, carryover) = (job.rotation.clone(), Carryover { failures: 7, ..Carryover::default() });
-        tracker.finish(job, Reconciled { rotation, carryover, writes, is_revocation_served: true, next });
+        tracker.finish(job, Reconciled { writes, ..reconciled(job) });
+    }
+
+    fn reconciled(job: &Job) -> Reconciled {
+        Reconciled {
+            rotation: job.rotation.clone(),
+            carryover: Carryover { failures: 7, ..Carryover::default() },
+            writes: Vec::new(),
+            is_revocation_served: true,
+            next: (Instant::now() + Duration::from_secs(600), Priority::Normal),
+            ends_at: None,
+        }
     }
 
     /// With `ci/deployer` in its first reconcile.
@@ -501,12 +521,35 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_rotation_that_reaches_its_end_starts_as_a_revocation() {
+        let (tracker, job) = watching();
+        tracker.finish(&job, Reconciled { ends_at: Some(Instant::now()), ..reconciled(&job) });
+        assert_eq!(start(&tracker).unwrap().priority, Priority::Revocation);
+    }
+
+    #[tokio::test]
+    async fn a_list_starts_a_rotation_as_a_revocation_only_if_its_end_has_passed() {
+        let end: Time = "2030-01-31T17:00:00Z".parse().unwrap();
+        let object = json!({
+            "metadata": {"namespace": "ci", "name": "guest", "uid": "g", "resourceVersion": "11"},
+            "spec": {"serviceAccountName": "guest", "endsAt": end},
+        });
+        for (now, priority) in [(Time::default(), Priority::Normal), (end, Priority::Revocation)] {
+            let (tracker, _) = watching();
+            tracker.begin_list(&None);
+            tracker.put(serde_json::from_value(object.clone()).unwrap());
+            tracker.end_list(&None, now);
+            assert_eq!(start(&tracker).unwrap().priority, priority);
+        }
+    }
+
+    #[tokio::test]
     async fn only_a_list_takes_a_version_back_and_a_reconcile_from_before_it_does_not_undo_that() {
         let ((tracker, job), older) = (watching(), || rotation_with(json!({"resourceVersion": "5"})));
         assert!(!tracker.put(older()));
         tracker.begin_list(&None);
         assert!(tracker.put(older()));
-        assert_eq!(tracker.end_list(&None), 1);
+        assert_eq!(tracker.end_list(&None, Time::default()), 1);
         finish(&tracker, &job, vec![]);
 
         let (job, carryover) = tracker.next_job().now_or_never().unwrap();
@@ -514,6 +557,6 @@ mod tests {
         assert_eq!((job.watches, job.follows_outage, carryover.failures), (WatchReport::Changed, true, 7));
 
         tracker.begin_list(&None);
-        assert_eq!((tracker.end_list(&None), tracker.snapshot().len()), (0, 0));
+        assert_eq!((tracker.end_list(&None, Time::default()), tracker.snapshot().len()), (0, 0));
     }
 }

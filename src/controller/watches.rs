@@ -160,7 +160,7 @@ impl RotationWatch {
         if went_back || is_before(&version, &self.version) {
             self.report_going_back();
         }
-        let rotations = tracker.end_list(&self.scope);
+        let rotations = tracker.end_list(&self.scope, home.cluster.now());
         health.listed(&self.scope);
         _ = self.listed.set(());
         tracing::info!(namespace = self.scope, rotations, "watching");

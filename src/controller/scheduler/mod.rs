@@ -39,7 +39,7 @@ const REPLACEMENT_PACE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Priority {
-    /// A person waits for tokens to die.
+    /// A person waits for tokens to die, or a rotation has reached its end.
     Revocation,
     /// What follows a revocation: consumers wait for a token that works.
     Replacement,
@@ -55,6 +55,9 @@ impl Priority {
         usize::from(self != Self::Revocation)
     }
 }
+
+/// When to wake a key, and with which priority.
+pub type Timer = (Instant, Priority);
 
 /// Who gets a share of the workers.
 pub trait Party: Clone + Ord {
@@ -73,7 +76,7 @@ pub struct Scheduler<T, K> {
 
 struct State<T, K> {
     entries: BTreeMap<K, Entry<T>>,
-    timers: BTreeSet<(Instant, K)>,
+    timers: BTreeSet<(Instant, K, Priority)>,
     /// By priority.
     queues: [FairQueue<T, K>; 4],
     passed_over: [u32; 4],
@@ -87,8 +90,8 @@ struct State<T, K> {
 struct Entry<T> {
     tenant: T,
     place: Place,
-    /// It stays while the key is queued, since it may raise the priority.
-    timer: Option<(Instant, Priority)>,
+    /// They stay until the key starts, since a timer may raise the priority of a queued key.
+    timers: Box<[Timer]>,
 }
 
 #[derive(Clone, Copy)]
@@ -142,7 +145,8 @@ impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
             Some(entry @ Entry { place: Place::Asleep, .. }) => entry.tenant = tenant,
             Some(_) => {}
             None => {
-                _ = state.entries.insert(key.clone(), Entry { tenant, place: Place::Asleep, timer: None })
+                let entry = Entry { tenant, place: Place::Asleep, timers: Box::default() };
+                state.entries.insert(key.clone(), entry);
             }
         }
         state.wake(key, priority);
@@ -159,7 +163,7 @@ impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
                     return started;
                 }
                 let holds = state.mass_revocations.values().chain([&state.next_paced_start]);
-                holds.chain(state.timers.first().map(|(at, _)| at)).filter(|at| **at > now).min().copied()
+                holds.chain(state.timers.first().map(|(at, ..)| at)).filter(|at| **at > now).min().copied()
             };
             match look_again_at {
                 Some(at) => _ = tokio::time::timeout_at(at, self.changed.notified()).await,
@@ -168,19 +172,19 @@ impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
         }
     }
 
-    /// Frees the key's worker. Without a `timer`, the key is forgotten unless it was woken meanwhile.
-    pub fn finish(&self, key: &K, timer: Option<(Instant, Priority)>) {
+    /// Frees the key's worker. Without a timer, the key is forgotten unless it was woken meanwhile.
+    pub fn finish(&self, key: &K, timers: impl IntoIterator<Item = Timer>) {
         let state = &mut *self.state();
         let Some(entry) = state.entries.get_mut(key) else { return };
         let Place::Running { started_as, woken_as } = entry.place else { return };
-        (entry.place, entry.timer) = (Place::Asleep, timer);
-        let tenant = entry.tenant.clone();
+        (entry.place, entry.timers) = (Place::Asleep, timers.into_iter().collect());
+        state.timers.extend(entry.timers.iter().map(|&(at, priority)| (at, key.clone(), priority)));
+        let (tenant, has_timer) = (entry.tenant.clone(), !entry.timers.is_empty());
         state.free_worker(&tenant, started_as);
-        state.timers.extend(timer.map(|(at, _)| (at, key.clone())));
-        match (woken_as, timer) {
-            (Some(priority), _) => state.wake(key, priority),
-            (None, None) => _ = state.entries.remove(key),
-            (None, Some(_)) => {}
+        match woken_as {
+            Some(priority) => state.wake(key, priority),
+            None if has_timer => {}
+            None => _ = state.entries.remove(key),
         }
         self.changed.notify_one();
     }
@@ -275,11 +279,9 @@ impl<T: Party, K: Clone + Ord> State<T, K> {
     }
 
     fn start_next(&mut self, now: Instant) -> Option<(K, Priority)> {
-        while let Some((_, key)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
+        while let Some((_, key, priority)) = self.timers.first().filter(|(at, ..)| *at <= now).cloned() {
             self.timers.pop_first();
-            if let Some((_, priority)) = self.entries.get_mut(&key).and_then(|entry| entry.timer.take()) {
-                self.wake(&key, priority);
-            }
+            self.wake(&key, priority);
         }
         let mut order = Priority::ALL;
         order.sort_by_key(|&priority| self.passed_over[priority as usize] < MAX_PASSED_OVER);
@@ -317,8 +319,8 @@ impl<T: Party, K: Clone + Ord> State<T, K> {
     fn run(&mut self, key: &K, priority: Priority, woken_as: Option<Priority>, now: Instant) {
         let Some(entry) = self.entries.get_mut(key) else { return };
         entry.place = Place::Running { started_as: priority, woken_as };
-        if let Some((at, _)) = entry.timer.take() {
-            self.timers.remove(&(at, key.clone()));
+        for (at, due_as) in std::mem::take(&mut entry.timers) {
+            self.timers.remove(&(at, key.clone(), due_as));
         }
         self.pools[priority.pool()].workers.take(&entry.tenant);
         if priority == Priority::Replacement {

@@ -218,6 +218,27 @@ async fn a_timer_starts_its_key_on_time_even_if_that_is_queued_behind_routine_wo
     assert_eq!(start_all(&scheduler), [1]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_second_timer_makes_a_revocation_of_a_key_that_its_first_left_waiting_for_a_worker() {
+    let (scheduler, end) = (Scheduler::new(1), Instant::now() + SLOW);
+    [1, 2].iter().for_each(|key| scheduler.wake(0, key, Normal));
+    assert_eq!(start_all(&scheduler), [1]);
+    scheduler.finish(&1, [(end - QUICK, Normal), (end, Revocation)]);
+    assert_eq!(start_all(&scheduler), [2]);
+    assert_eq!((scheduler.next().await, Instant::now()), ((1, Revocation), end));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_starts_loses_all_of_its_timers() {
+    let (scheduler, now) = (Scheduler::new(1), Instant::now());
+    scheduler.wake(0, &1, Normal);
+    assert_eq!(start_all(&scheduler), [1]);
+    scheduler.finish(&1, [(now, Normal), (now + QUICK, Revocation)]);
+    assert_eq!(start_all(&scheduler), [1]);
+    scheduler.finish(&1, [(now + SLOW, Normal)]);
+    assert_eq!((scheduler.next().await, Instant::now()), ((1, Normal), now + SLOW));
+}
+
 #[tokio::test]
 async fn clusters_that_hang_hold_no_worker_and_leave_room_for_other_clusters_unless_they_are_very_many() {
     const PARKING: u32 = (WORKERS * PARKED_PER_WORKER) as u32;
