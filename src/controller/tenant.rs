@@ -7,8 +7,7 @@ use crate::rotation::Rotation;
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Tenant {
     Namespace(String),
-    /// One namespace's rotations on one remote cluster. This and the rest are only for workers: Events are
-    /// all written at home.
+    /// One namespace's rotations on one remote cluster.
     Remote {
         cluster: String,
         namespace: String,
@@ -35,6 +34,7 @@ impl Party for Tenant {
 }
 
 impl Tenant {
+    /// The tenant of a local rotation, and of any rotation's Events, which are all written at home.
     pub fn of(rotation: &Rotation) -> Self {
         Self::Namespace(rotation.key().namespace.clone())
     }

@@ -8,10 +8,6 @@ use super::{Remote, Remotes};
 use crate::{api::RemoteCluster, rotation::Problem};
 
 impl Remotes {
-    pub fn credential_namespace(&self) -> &str {
-        &self.credential_namespace
-    }
-
     /// Nothing until it is known whether they can be listed.
     pub fn listed(&self) -> Option<Result<Vec<Arc<RemoteCluster>>, Problem>> {
         let registry = self.registry();

@@ -82,6 +82,10 @@ impl Remotes {
         }
     }
 
+    pub fn credential_namespace(&self) -> &str {
+        &self.credential_namespace
+    }
+
     pub fn credential_rotation(&self, cluster: &str) -> ObjectKey {
         ObjectKey::new(&self.credential_namespace, credential_rotation(cluster))
     }

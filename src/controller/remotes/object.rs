@@ -17,7 +17,12 @@ use crate::api::{
 pub enum ClusterObject {
     Whole(Arc<RemoteCluster>),
     /// A field that every spec needs is missing or wrong.
-    WithoutSpec(Arc<(ObjectMeta, Option<RemoteClusterStatus>)>),
+    WithoutSpec(Arc<PartialCluster>),
+}
+
+pub struct PartialCluster {
+    metadata: ObjectMeta,
+    status: Option<RemoteClusterStatus>,
 }
 
 #[derive(Deserialize)]
@@ -40,7 +45,7 @@ impl ClusterObject {
     pub fn metadata(&self) -> &ObjectMeta {
         match self {
             Self::Whole(cluster) => &cluster.metadata,
-            Self::WithoutSpec(rest) => &rest.0,
+            Self::WithoutSpec(partial) => &partial.metadata,
         }
     }
 
@@ -51,7 +56,7 @@ impl ClusterObject {
     pub fn status(&self) -> Option<&RemoteClusterStatus> {
         match self {
             Self::Whole(cluster) => cluster.status.as_ref(),
-            Self::WithoutSpec(rest) => rest.1.as_ref(),
+            Self::WithoutSpec(partial) => partial.status.as_ref(),
         }
     }
 
@@ -108,8 +113,10 @@ impl TryFrom<Value> for Received {
                 break;
             }
         }
-        let rest =
-            (Deserialize::deserialize(&json["metadata"])?, Deserialize::deserialize(&json["status"]).ok());
-        Ok(Self { object: ClusterObject::WithoutSpec(Arc::new(rest)), flaw })
+        let partial = PartialCluster {
+            metadata: Deserialize::deserialize(&json["metadata"])?,
+            status: Deserialize::deserialize(&json["status"]).ok(),
+        };
+        Ok(Self { object: ClusterObject::WithoutSpec(Arc::new(partial)), flaw })
     }
 }

@@ -149,8 +149,8 @@ impl Remote {
     /// named before must not be, since it may still work there.
     pub(super) fn may_be_shown(&self, credential: &HubCredential) -> bool {
         let object = self.object();
-        let former = object.annotation(FORMER_ACCOUNTS).into_iter().flat_map(|uids| uids.split(','));
-        !former.into_iter().any(|uid| Some(uid) == credential.account_uid())
+        let mut former = object.annotation(FORMER_ACCOUNTS).into_iter().flat_map(|uids| uids.split(','));
+        !former.any(|uid| Some(uid) == credential.account_uid())
     }
 
     /// A rotation has found a marker back or gone, so the next check has the others looked at too.

@@ -1,7 +1,7 @@
 //! Follows the RemoteClusters, and runs a monitor for each. An operator that cannot list them goes on
 //! serving local rotations.
 
-use std::{collections::BTreeSet, convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, pin::pin, sync::Arc};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{
@@ -13,12 +13,14 @@ use super::{Remote, monitor, object::Received};
 use crate::{
     api::RemoteCluster,
     cluster::{Change, Collection, INSTALL_CRDS, missing_crd},
-    controller::{Context, watches::is_before},
+    controller::{
+        Context,
+        watches::{RETRY, is_before},
+    },
     fault::Fault,
     rotation::{Problem, Reason},
 };
 
-const RETRY: Duration = Duration::from_secs(1);
 /// A server that has just started refuses everyone for a moment, so one refusal proves little.
 const REFUSALS_BELIEVED: u32 = 10;
 /// How often an install without the CRD or the rights looks whether it has them now, counted in

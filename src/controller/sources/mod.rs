@@ -42,7 +42,10 @@ impl Sources {
 
     /// Fails while they cannot be listed.
     fn get(&self, name: &str) -> Result<Option<Arc<Source>>, Unlisted> {
-        self.0.listed().iter().flatten().next().map(|all| all.get(name).cloned()).ok_or(Unlisted)
+        match &*self.0.listed() {
+            Some(Ok(all)) => Ok(all.get(name).cloned()),
+            _ => Err(Unlisted),
+        }
     }
 }
 
@@ -63,19 +66,19 @@ async fn serve_each(context: &Context) {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-                    Some(name) = tasks.next() => {
-         served.remove(&name);
-        }
-                    _ = ticks.tick() => {
-                        for source in context.sources.all().into_iter().filter(|it| served.insert(it.name.clone())) {
-                            let visits = &visits;
-                            tasks.push(async move {
-                                serve::run(context, visits, &source).await;
-                                source.name.clone()
-                            });
-                        }
-                    }
+            Some(name) = tasks.next() => {
+                served.remove(&name);
+            }
+            _ = ticks.tick() => {
+                for source in context.sources.all().into_iter().filter(|it| served.insert(it.name.clone())) {
+                    let visits = &visits;
+                    tasks.push(async move {
+                        serve::run(context, visits, &source).await;
+                        source.name.clone()
+                    });
                 }
+            }
+        }
     }
 }
 

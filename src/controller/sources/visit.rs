@@ -31,8 +31,15 @@ pub fn patience(context: &Context) -> Duration {
 pub struct Visits<'a> {
     context: &'a Context,
     turns: Semaphore,
-    /// By cluster. One that is joining has the hub's name and the cluster's ID.
-    under_way: Mutex<BTreeMap<String, Option<(String, String)>>>,
+    /// By cluster. Only a visit that joins its cluster has a reservation.
+    under_way: Mutex<BTreeMap<String, Option<Reservation>>>,
+}
+
+/// A hub's account on one cluster, which only one visit at a time may make.
+#[derive(PartialEq)]
+struct Reservation {
+    hub: String,
+    cluster_id: String,
 }
 
 impl<'a> Visits<'a> {
@@ -86,11 +93,12 @@ impl Fleet for Visits<'_> {
     }
 
     fn reserve(&self, name: &str, hub: &str, id: &str) -> Result<(), String> {
-        let (mut under_way, account) = (lock(&self.under_way), Some((hub.to_owned(), id.to_owned())));
-        if let Some((other, _)) = under_way.iter().find(|(other, its)| *other != name && **its == account) {
+        let wanted = Some(Reservation { hub: hub.to_owned(), cluster_id: id.to_owned() });
+        let mut under_way = lock(&self.under_way);
+        if let Some((other, _)) = under_way.iter().find(|(other, its)| *other != name && **its == wanted) {
             return Err(other.clone());
         }
-        under_way.insert(name.to_owned(), account);
+        under_way.insert(name.to_owned(), wanted);
         Ok(())
     }
 
