@@ -128,7 +128,7 @@ mod tests {
             suspension_patch(&serde_json::from_value(rotation).unwrap(), requester)
         };
         let bob = Requester { user: Some("bob".to_owned()), ..Requester::default() };
-        let with = |annotations: Value, suspend: bool| json!({"metadata": {"annotations": annotations}, "spec": {"suspend": suspend}});
+        let with = |all: Value, on: bool| json!({"metadata": {"annotations": all}, "spec": {"suspend": on}});
         assert_eq!(patch(false, Some(&bob)), with(signature(Act::Suspend, "u/4".to_owned(), &bob), true));
         assert_eq!(patch(true, Some(&bob)), json!({"spec": {"suspend": true}}));
         assert_eq!(patch(true, None), with(json!({Act::Suspend.annotation(): null}), false));
