@@ -12,7 +12,7 @@ use crate::{
 pub struct Neighbours(BTreeMap<String, Vec<Rotation>>);
 
 impl Neighbours {
-    /// A caller who may not list rotations goes by the operator's word, and by the markers' own annotation.
+    /// If the caller may not list rotations, only the rotation's status and the markers' annotation can tell.
     pub async fn why_without_slots(&mut self, home: &Cluster, rotation: &Rotation) -> Option<String> {
         if let Some(reported) = rotation.reported_without_slots() {
             return Some(reported.to_owned());

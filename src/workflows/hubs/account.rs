@@ -40,7 +40,7 @@ impl HubAccount {
         Ok(())
     }
 
-    /// Deletes the grants that the commands made for it. They are found by their names, since their
+    /// Deletes the grants that the commands made for the account. They are found by their names, since their
     /// rotations may be long gone.
     pub async fn delete_grants(&self, remote: ClusterHandle<'_>) -> Result<(), Error> {
         for (role_kind, kind) in [("Role", "RoleBinding"), ("ClusterRole", "ClusterRoleBinding")] {

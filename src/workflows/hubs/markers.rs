@@ -55,6 +55,7 @@ pub struct HubSecrets {
 
 /// What [`delete_all`] did.
 pub struct Deleted {
+    /// Each with its UID.
     pub markers: Vec<(ObjectKey, String)>,
     pub is_any_held: bool,
 }

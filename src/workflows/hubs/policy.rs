@@ -30,7 +30,7 @@ pub async fn is_supported(remote: ClusterHandle<'_>) -> Result<bool, Error> {
     }
 }
 
-/// Applies it, and waits until it acts: a new policy takes a moment, and a credential must not be older.
+/// Applies the policy and waits until it acts, which takes a moment. The hub must get no credential before that.
 pub async fn install(remote: ClusterHandle<'_>, waiter: Waiter<'_>) -> Result<(), Error> {
     remote.apply_all(&objects()?).await?;
     await_as_administrator(remote, waiter).await

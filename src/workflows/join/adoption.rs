@@ -42,7 +42,7 @@ struct Stray {
 }
 
 impl Strays {
-    /// The markers are read before the ledgers, so that a sealed one of this hub is always in its ledger.
+    /// Reads the ledgers after the `markers`, so that a marker which this hub has sealed is always in its ledger.
     pub async fn among(
         markers: Vec<(ObjectKey, StoredSecret)>,
         slots: &Slots,
@@ -54,7 +54,9 @@ impl Strays {
             let rotation = slots.get(&marker).cloned();
             let is_known = match &rotation {
                 Some(_) if Note::of(&secret).pending_version.is_some() => true,
-                Some(rotation) => read_ledger(hub, rotation).await?.is_some_and(|it| names(&it, &secret.uid)),
+                Some(rotation) => {
+                    read_ledger(hub, rotation).await?.is_some_and(|it| has_marker(&it, &secret.uid))
+                }
                 None => marker == account.first_marker(),
             };
             if !is_known && secret.held_by.is_none() {
@@ -72,8 +74,8 @@ impl Strays {
         Vec::from_iter(BTreeSet::from_iter(self.0.iter().filter_map(|stray| stray.rotation.clone())))
     }
 
-    /// For a rotation that was expected, and that nobody makes.
-    pub fn lose(&mut self, rotation: &ObjectKey) {
+    /// Counts a rotation's markers as having none, since the rotation was expected and nobody makes it.
+    pub fn orphan(&mut self, rotation: &ObjectKey) {
         self.0.iter_mut().for_each(|stray| _ = stray.rotation.take_if(|its| its == rotation));
     }
 
@@ -102,7 +104,7 @@ impl Strays {
                 let revisions = ledger.in_use().map(|issued| issued.revision);
                 let published =
                     rotation.status.current.iter().chain(&rotation.status.previous).map(|it| it.revision);
-                let readiness = if !names(&ledger, uid) || !revisions.eq(published) {
+                let readiness = if !has_marker(&ledger, uid) || !revisions.eq(published) {
                     let cause = stalled.map(|stalled| format!(": {}", stalled.message)).unwrap_or_default();
                     Readiness::Waiting(format!(
                         "TokenRotation {key} has not taken in the marker {marker}{cause}"
@@ -120,7 +122,7 @@ impl Strays {
     }
 }
 
-fn names(ledger: &Ledger, uid: &str) -> bool {
+fn has_marker(ledger: &Ledger, uid: &str) -> bool {
     ledger.markers().any(|marker| marker.has_uid(uid))
         || ledger.history().any(|it| it.marker_uid.as_deref() == Some(uid))
 }
@@ -136,7 +138,7 @@ impl Join<'_> {
         Strays::among(found, &slots, account, self.hub).await
     }
 
-    /// For a join that adopts nothing, and that has succeeded whatever this finds.
+    /// For a join that adopts nothing. A failure is only a warning, since the join has succeeded.
     pub(super) async fn strays_of_an_earlier_join(&self) -> Strays {
         if !self.plan.is_account_stored {
             return Strays::default();

@@ -25,14 +25,43 @@ use crate::{
     },
 };
 
+/// The token with which the operator reaches the remote when a join begins.
+pub(super) enum StartingToken {
+    /// The hub's stored credential, which works.
+    Stored(Token),
+    /// A first token, which the operator is to replace.
+    First(Token),
+}
+
+impl StartingToken {
+    fn token(&self) -> &Token {
+        let (Self::Stored(token) | Self::First(token)) = self;
+        token
+    }
+}
+
 impl Join<'_> {
     /// Hands out a first token unless the hub has a credential that works, and waits until the operator has
     /// replaced it.
     pub(super) async fn connect(&self) -> Result<(), Error> {
-        let (hub, labels) = (self.hub, &self.plan.renewal_spec.secret_labels);
-        let (token, is_working) = self.token_to_start_with().await?;
+        let start = self.starting_token().await?;
         // The address changes before the credential, so that a first token never goes to the old address. The
-        // same write keeps the old credential from going to the new one.
+        // same write keeps the old credential from going to the new address.
+        self.apply_cluster().await?;
+        if self.plan.has_new_labels {
+            let patch = json!({"spec": {"secretLabels": self.plan.renewal_spec.secret_labels}});
+            let patched = self.hub.cluster.patch_object(&rotation_ref(&self.plan.renewal), &patch).await;
+            patched.map_err(self.hub.cannot("set the credential rotation's secretLabels"))?;
+        }
+        if let StartingToken::First(first) = &start {
+            self.hand_over(first).await?;
+        }
+        self.waiter.until(|| self.readiness(&start)).await
+    }
+
+    /// Applies the RemoteCluster, and clears the fields that an apply leaves.
+    async fn apply_cluster(&self) -> Result<(), Error> {
+        let (hub, object) = (self.hub, cluster_ref(&self.plan.name));
         let mut cluster = self.plan.cluster.clone();
         let mut annotations = BTreeMap::new();
         if let Some(former) = self.former_accounts().await? {
@@ -44,46 +73,37 @@ impl Join<'_> {
         }
         cluster.metadata.annotations = Some(annotations).filter(|all| !all.is_empty());
         let applied = hub.apply(&json!(cluster)).await?;
-        // Left by a `cluster remove --force` that did not finish, it would let later deletions leave live tokens.
+        // An unfinished `cluster remove --force` leaves this annotation, with which later deletions leave live tokens.
         if !applied["metadata"]["annotations"][FORCE_REMOVAL].is_null() {
             let patch = json!({"metadata": {"annotations": {FORCE_REMOVAL: null}}});
-            let cleared = hub.cluster.patch_object(&cluster_ref(&self.plan.name), &patch).await;
+            let cleared = hub.cluster.patch_object(&object, &patch).await;
             cleared.map_err(hub.cannot("call off the forced removal"))?;
         }
         // An apply leaves a field that someone else has set.
         if self.plan.cluster.spec.proxy_url.is_none() && !applied["spec"]["proxyURL"].is_null() {
             let patch = json!({"spec": {"proxyURL": null}});
-            let cleared = hub.cluster.patch_object(&cluster_ref(&self.plan.name), &patch).await;
+            let cleared = hub.cluster.patch_object(&object, &patch).await;
             cleared.map_err(hub.cannot("take the proxy away"))?;
         }
         if self.plan.has_changed {
-            let cleared = hub
-                .cluster
-                .patch_object_status(&cluster_ref(&self.plan.name), &json!({"clusterID": null}))
-                .await;
+            let cleared = hub.cluster.patch_object_status(&object, &json!({"clusterID": null})).await;
             cleared.map_err(hub.cannot("clear the recorded clusterID"))?;
         }
-        if self.plan.has_new_labels {
-            let patch = json!({"spec": {"secretLabels": labels}});
-            let patched = hub.cluster.patch_object(&rotation_ref(&self.plan.renewal), &patch).await;
-            patched.map_err(hub.cannot("set the credential rotation's secretLabels"))?;
-        }
-        if is_working {
-            return self.waiter.until(|| self.readiness(None)).await;
-        }
-        self.hand_over(&token).await?;
-        self.waiter.until(|| self.readiness(Some(&token))).await
+        Ok(())
     }
 
-    /// The hub's credential if that works, and otherwise a first token. Also says which of the two it is.
-    pub(super) async fn token_to_start_with(&self) -> Result<(Token, bool), Error> {
-        let (remote, account) = (self.remote, &self.plan.account);
-        let (token, is_working) = match self.stored_token().await?.filter(|_| self.plan.is_renewal_stored) {
-            Some(stored) if credential::works(remote, account, stored.clone()).await? => (stored, true),
-            _ => (credential::mint(remote, account, &self.plan.renewal_spec.secret_labels).await?, false),
+    /// Mints a first token unless the hub's credential works, and tries the token at the hub's address.
+    pub(super) async fn starting_token(&self) -> Result<StartingToken, Error> {
+        let (remote, account, labels) =
+            (self.remote, &self.plan.account, &self.plan.renewal_spec.secret_labels);
+        let start = match self.stored_token().await?.filter(|_| self.plan.is_renewal_stored) {
+            Some(stored) if credential::works(remote, account, stored.clone()).await? => {
+                StartingToken::Stored(stored)
+            }
+            _ => StartingToken::First(credential::mint(remote, account, labels).await?),
         };
-        gateway::try_token(remote.cluster, &self.plan.cluster.spec, &token).await?;
-        Ok((token, is_working))
+        gateway::try_token(remote.cluster, &self.plan.cluster.spec, start.token()).await?;
+        Ok(start)
     }
 
     /// Gives the operator a first token, and has the credential rotation replace it.
@@ -111,7 +131,8 @@ impl Join<'_> {
         }
     }
 
-    /// The accounts of the credentials that the operator has, other than the one on this remote.
+    /// The value of [`FORMER_ACCOUNTS`]: the UIDs of the ServiceAccounts that the operator's credentials belong to,
+    /// except for the hub's present account on this remote.
     pub(super) async fn former_accounts(&self) -> Result<Option<String>, Error> {
         let own = self.plan.account.read(self.remote).await?.and_then(|account| account.metadata.uid);
         let in_ledger =
@@ -138,7 +159,7 @@ impl Join<'_> {
         Ok(self.hub.read_secret(&self.plan.secret).await?.as_ref().and_then(credential::token_in))
     }
 
-    pub(super) async fn readiness(&self, first: Option<&Token>) -> Result<Readiness, Error> {
+    pub(super) async fn readiness(&self, start: &StartingToken) -> Result<Readiness, Error> {
         let (name, renewal) = (cluster_ref(&self.plan.name), rotation_ref(&self.plan.renewal));
         let cluster: Option<RemoteCluster> = self.hub.read(&name).await?;
         let (Some(cluster), Some(rotation)) = (cluster, self.hub.read::<Rotation>(&renewal).await?) else {
@@ -162,8 +183,8 @@ impl Join<'_> {
                 return Ok(readiness);
             }
         }
-        // Both may be Ready from before, so the credential itself has to tell.
-        let is_served = first.is_none()
+        // Both objects may be Ready from before the join, so check the credential itself.
+        let is_served = matches!(start, StartingToken::Stored(_))
             || rotation.requests.get(&RequestKind::Rotate).is_none_or(|id| {
                 rotation
                     .status

@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::try_join;
 
 use super::{
+    connect::StartingToken,
     credential,
     prepare::{Join, read_renewal},
 };
@@ -98,8 +99,8 @@ impl<'a> Join<'a> {
         Ok(Self { plan, hub, remote, waiter, renewal, grant_on_hub: Vec::new() })
     }
 
-    /// `new` is the RemoteCluster to create, unless the cluster has one. Until it is created, a run that was cut
-    /// short is repeated because it is missing. After that, its record must say that a join is under way.
+    /// `new` is the RemoteCluster to create, unless the cluster has one. A run that is cut short is repeated if the
+    /// RemoteCluster is missing, or if its record says that a join is under way.
     pub async fn run_for_source(
         &self,
         new: Option<RemoteCluster>,
@@ -139,7 +140,7 @@ impl<'a> Join<'a> {
     }
 
     async fn connect_for_source(&self, new: Option<RemoteCluster>) -> Result<(), Obstacle> {
-        let (token, is_working) = self.token_to_start_with().await?;
+        let start = self.starting_token().await?;
         if let Some(mut new) = new {
             if let Some(former) = self.former_accounts().await? {
                 new.metadata.annotations.get_or_insert_default().insert(FORMER_ACCOUNTS.to_owned(), former);
@@ -148,13 +149,14 @@ impl<'a> Join<'a> {
             created.map_err(self.hub.cannot(format!("create RemoteCluster {}", self.plan.name)))?;
             self.hub.did(format!("created RemoteCluster {}", self.plan.name));
         }
-        if is_working {
-            return self.check_rights(&token).await;
-        }
-        self.hand_over(&token).await?;
-        // One read for each look, since a whole fleet may be joining. The statuses only explain a failure.
-        let Err(error) = self.waiter.until(|| self.replacement_of(&token)).await else { return Ok(()) };
-        match self.readiness(Some(&token)).await? {
+        let first = match &start {
+            StartingToken::Stored(stored) => return self.check_rights(stored).await,
+            StartingToken::First(first) => first,
+        };
+        self.hand_over(first).await?;
+        // Each poll reads only the credential, since a whole fleet may be joining. The statuses explain a failure.
+        let Err(error) = self.waiter.until(|| self.replacement_of(first)).await else { return Ok(()) };
+        match self.readiness(&start).await? {
             Readiness::Waiting(cause) | Readiness::Stuck(cause) => Err(Reason::JoinFailed.because(cause)),
             Readiness::Done => Err(error.into()),
         }
@@ -171,7 +173,7 @@ impl<'a> Join<'a> {
     }
 
     async fn replacement_of(&self, first: &Token) -> Result<Readiness, Error> {
-        // The operator needs a dozen round trips for it.
+        // The operator needs a dozen round trips to replace the token, so an earlier read would be wasted.
         tokio::time::sleep(Duration::from_millis(500)).await;
         Ok(match self.stored_token().await?.filter(|stored| stored != first) {
             Some(own) if credential::works(self.remote, &self.plan.account, own.clone()).await? => {

@@ -15,7 +15,7 @@ use crate::{
     workflows::Error,
 };
 
-/// The caller may have no route to the hub's address, and then only waits.
+/// Short, since the caller may have no route to the hub's address, and then no answer comes.
 const TIME_LIMIT: Duration = Duration::from_secs(3);
 /// An API server whose cache lacks the new marker rejects a good token for a moment.
 const WHILE_CACHES_LAG: ConstantBuilder =

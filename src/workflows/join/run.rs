@@ -103,7 +103,8 @@ impl Join<'_> {
     async fn revoke_all(&self, prover: &Prover<'_>) -> Result<Loss, Error> {
         let (remote, account) = (self.remote, &self.plan.account);
         let lost_now = |has_leeway| Loss { at: Some(prover.now()), has_leeway, ..Loss::default() };
-        // A list that fails after the account is gone would leave the hub out, and the thief's tokens alive.
+        // Try the list first. If it failed only once the account is gone, the hub would be shut out and the thief's
+        // tokens would stay alive.
         markers::list(remote, account).await?;
         remote.delete(&account.object_ref()).await?;
         let is_held = account.read(remote).await?.is_some();

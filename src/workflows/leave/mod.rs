@@ -1,5 +1,5 @@
-//! Removes a cluster from a hub. Each thing goes before what its deletion needs: the rotations, the one that
-//! feeds the credential, the RemoteCluster, and last the hub's account on the remote.
+//! Removes a cluster from a hub. Each deletion needs what is deleted after it, so the order is: the rotations, the
+//! credential rotation, the RemoteCluster, and last the hub's account on the remote.
 
 mod tokens;
 
@@ -68,7 +68,7 @@ pub enum RemoteState {
 }
 
 impl Removed {
-    /// The hub cannot probe its own credential, so the deletion of that one's marker has to do.
+    /// The hub cannot probe its own credential, so that token counts as dead once its marker is deleted.
     pub fn are_all_dead(&self) -> bool {
         self.unproven.iter().all(|token| token.is_hub_credential && !token.may_work)
     }
@@ -168,7 +168,8 @@ impl<'a> Leave<'a> {
 
     async fn remove_from_hub(&self, stored: &RemoteCluster) -> Result<(), Error> {
         let (hub, renewal) = (self.hub, self.request.renewal());
-        // A set would make its rotation again, unless the cluster is deleted. The rotations still hold it.
+        // A set would make its rotation again, so delete the RemoteCluster first. Its finalizer keeps it until the
+        // rotations are gone.
         let is_held = stored.metadata.finalizers.iter().flatten().any(|it| it == CLUSTER_FINALIZER);
         if is_held && self.rotations.iter().any(|listed| listed.rotation.membership.is_some()) {
             hub.delete(&cluster_ref(&self.request.name)).await?;
@@ -222,7 +223,7 @@ impl<'a> Leave<'a> {
         let valid =
             NewRotation::new(rotation.key().clone(), object["spec"].clone(), Some(self.account.name()));
         let Ok(valid) = valid else { return Ok(()) };
-        // Their names do not depend on whom they are for.
+        // Any principal will do, since the roles' names do not depend on it.
         for object in grants::at_home(&valid.manifest, &Principal::ServiceAccount(self.account.key.clone())) {
             self.hub.delete(&ObjectRef::of(&object)).await?;
         }

@@ -51,7 +51,7 @@ struct Ending {
     feeds_hub: bool,
     /// The cluster that issued its tokens. They are sent to no other.
     cluster_id: Option<String>,
-    /// The records of those that were revoked before the removal.
+    /// The records of the tokens that were revoked before the removal.
     settled: Vec<RetiredToken>,
     credentials: BTreeMap<i64, Credential>,
     records: BTreeMap<i64, RetiredToken>,
@@ -187,9 +187,9 @@ impl Tokens {
         }
         join_all(proofs).await;
 
-        let records =
+        let tokens =
             || self.rotations.values().flat_map(|ending| &ending.credentials).map(|(_, it)| &it.token);
-        let is_unrecorded = |uid: &String| records().all(|token| marker_uid(token) != Some(uid));
+        let is_unrecorded = |uid: &String| tokens().all(|token| marker_uid(token) != Some(uid));
         let unrecorded: Vec<_> =
             deleted.markers.into_iter().filter(|(_, uid)| is_unrecorded(uid)).map(|(key, _)| key).collect();
         if !unrecorded.is_empty() {
@@ -217,10 +217,8 @@ impl Tokens {
 
 async fn prove_one(prover: &Prover<'_>, loss: Loss, record: &mut RetiredToken, credential: &Credential) {
     let seen = prover.prove(loss, Some(credential)).await.record;
-    record.outcome =
-        if seen.outcome == Outcome::Revoking { Outcome::Unconfirmed } else { seen.outcome.clone() };
-    record.evidence =
-        Evidence { marker_deleted_at: record.evidence.marker_deleted_at, ..seen.evidence.clone() };
+    record.outcome = if seen.outcome == Outcome::Revoking { Outcome::Unconfirmed } else { seen.outcome };
+    record.evidence = Evidence { marker_deleted_at: record.evidence.marker_deleted_at, ..seen.evidence };
 }
 
 #[cfg(test)]

@@ -159,7 +159,7 @@ impl<'a> Adoption<'a> {
         Ok(strays)
     }
 
-    /// Those of the cluster's rotations, and of the rotations that the source and its sets are yet to make.
+    /// The slots of the cluster's rotations, and of the rotations that the source and its sets are yet to make.
     fn slots(&self, source: &ValidSource, account: &HubAccount, name: &str) -> Slots {
         let renewal = ObjectKey::new(self.credential_namespace, names::credential_rotation(name));
         let credential = Grant::for_credential(account, self.credential_namespace);
@@ -218,7 +218,7 @@ impl<'a> Adoption<'a> {
                     .until(|| async { Ok(if exists().await? { Readiness::Done } else { waiting() }) })
                     .await?;
             } else if !exists().await? {
-                strays.lose(&rotation);
+                strays.orphan(&rotation);
             }
         }
         strays.await_adoption(self.hub, self.waiter).await?;

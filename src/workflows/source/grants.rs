@@ -24,7 +24,7 @@ pub(super) struct Grants<'a> {
     pub remote: ClusterHandle<'a>,
     pub account: &'a HubAccount,
     pub record: &'a Record,
-    /// Otherwise `remote` has the hub's own account.
+    /// Whether `remote` has an administrator's login. If not, it has the hub's own credential.
     pub as_administrator: bool,
 }
 
@@ -95,8 +95,8 @@ impl Grants<'_> {
         remote.apply_all(&roles).await
     }
 
-    /// A binding's role cannot be changed, so another role takes another binding. The API server would also bind a
-    /// role that does not exist, and a slip would then cut off every consumer.
+    /// A binding's role cannot be changed, so the binding is replaced. The new role must exist first: the API server
+    /// also binds a missing role, and a misspelt name would then cut off every consumer.
     async fn bind(&self, grant: &Grant) -> Result<(), Error> {
         let (remote, object, wanted) = (self.remote, self.binding_of(grant), grant.binding(self.account));
         let stored: Option<ClusterRoleBinding> = remote.read(&object).await?;
