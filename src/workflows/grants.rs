@@ -1,11 +1,8 @@
-//! The grants that depend on a cluster: the hub that a remote grant is for, the stale grants, and the
-//! optional grants that the operator lacks.
+//! What `tokenrotor rbac` reads from the clusters: which grants are stale, and which hub a remote grant is for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::try_join_all;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::Value;
 
 use super::{
     error::Error,
@@ -21,14 +18,11 @@ use crate::{
     cluster::API_VERSION,
     fault::Fault,
     hub::{self, set::Set},
-    rbac::{
-        Principal, rights,
-        roles::{
-            ATTEST_PREFIX, HOME_PREFIX, PODS_PREFIX, RBAC, SET_PODS_PREFIX, SET_PREFIX, home_of,
-            remote_prefix, role_name,
-        },
+    rbac::roles::{
+        ATTEST_PREFIX, HOME_PREFIX, PODS_PREFIX, RBAC, SET_PODS_PREFIX, SET_PREFIX, home_of, remote_prefix,
+        role_name,
     },
-    rotation::{Manifest, Rotation, grants},
+    rotation::{Manifest, Rotation},
     text::some_of,
 };
 
@@ -126,22 +120,23 @@ async fn prefixes_on(remote: &CallersRemote, hub: ClusterHandle<'_>) -> Result<V
     Ok(prefixes)
 }
 
-/// What the grants with this prefix are named after. On a remote, a set has its grant before any rotation.
+/// The rotations and sets that grants with this prefix are named after. On a remote, a set counts too, since it has
+/// its grant before it has any rotation.
 async fn owners_in(
     home: ClusterHandle<'_>,
     namespace: &str,
     prefix: &str,
     is_on_remote: bool,
 ) -> Result<BTreeSet<ObjectKey>, Error> {
-    let (is_a_sets, mut names) = ([SET_PREFIX, SET_PODS_PREFIX].contains(&prefix), BTreeSet::new());
-    if is_a_sets || is_on_remote {
+    let (is_for_a_set, mut names) = ([SET_PREFIX, SET_PODS_PREFIX].contains(&prefix), BTreeSet::new());
+    if is_for_a_set || is_on_remote {
         let sets: Vec<Set> =
-            list_if_served(home, (SET_KIND, "sets"), namespace, home.cluster.has_set_crd()).await?;
+            list_if_served(home, SET_KIND, "sets", namespace, home.cluster.has_set_crd()).await?;
         names.extend(sets.into_iter().map(|set| set.key));
     }
-    if !is_a_sets {
+    if !is_for_a_set {
         let rotations: Vec<Rotation> =
-            list_if_served(home, ("TokenRotation", "rotations"), namespace, home.cluster.has_crd()).await?;
+            list_if_served(home, "TokenRotation", "rotations", namespace, home.cluster.has_crd()).await?;
         names.extend(rotations.iter().map(|rotation| {
             let key = rotation.key();
             key.sibling(rotation.remote_name().filter(|_| is_on_remote).unwrap_or(&key.name))
@@ -152,7 +147,8 @@ async fn owners_in(
 
 async fn list_if_served<T: DeserializeOwned + Send + 'static>(
     home: ClusterHandle<'_>,
-    (kind, noun): (&str, &str),
+    kind: &str,
+    noun: &str,
     namespace: &str,
     is_served: impl Future<Output = Result<bool, Fault>>,
 ) -> Result<Vec<T>, Error> {
@@ -163,8 +159,8 @@ async fn list_if_served<T: DeserializeOwned + Send + 'static>(
     }
 }
 
-/// Only the rotations of one cluster get their hub, since the output must grant nothing there that was
-/// meant for another.
+/// Sets `hub` in the manifests of one cluster only, so that the output grants nothing there that was meant for
+/// another cluster.
 pub async fn name_the_hub(
     session: &Session,
     remote: Option<&CallersRemote>,
@@ -199,42 +195,4 @@ pub async fn name_the_hub(
         manifest.hub = manifest.spec.cluster.as_ref().and_then(|name| hubs.get(name)).cloned();
     }
     Ok(())
-}
-
-/// The grants on Pods and workloads that the operator is known to lack for a rotation, by namespace.
-pub struct PodGrants(BTreeMap<String, [Value; 2]>);
-
-impl PodGrants {
-    pub async fn lacking(
-        home: ClusterHandle<'_>,
-        manifest: &Manifest,
-        operator: &Principal,
-    ) -> Result<Self, Error> {
-        let (subject, mut lacking) = (operator.subject(), BTreeMap::new());
-        for namespace in grants::pod_namespaces(manifest) {
-            let rights = rights::for_pods(namespace);
-            let reviews = rights.iter().map(|right| home.cluster.review_access(&subject, right, namespace));
-            let answers = try_join_all(reviews).await.map_err(home.cannot("review the operator's rights"))?;
-            if answers.contains(&Some(false)) {
-                lacking.insert(namespace.to_owned(), grants::for_pods(manifest, namespace, operator));
-            }
-        }
-        Ok(Self(lacking))
-    }
-
-    pub fn objects(&self) -> Vec<Value> {
-        self.0.values().flatten().cloned().collect()
-    }
-
-    /// A grant that cannot be applied is a warning, since the rotation works without it.
-    pub async fn apply(&self, home: ClusterHandle<'_>, ObjectKey { namespace, name }: &ObjectKey) {
-        for (place, grant) in &self.0 {
-            if let Err(Error { cause, .. }) = home.apply_all(grant).await {
-                home.progress.warn(&format!(
-                    "the operator was not granted its rights on the Pods and workloads of {place}: {cause}. Have \
-                     an admin of {place} apply the output of `tokenrotor rbac -n {namespace} {name}`"
-                ));
-            }
-        }
-    }
 }

@@ -1,11 +1,17 @@
 //! Finds the Secret that Argo CD has for a cluster. Pure.
 
 use crate::{
-    api::names::ObjectKey,
-    delivery::{Address, Endpoints, StoredSecret},
+    api::{Format, names::ObjectKey},
+    delivery::{Address, Endpoints, StoredSecret, formats},
     text::some_of,
     workflows::Error,
 };
+
+/// The label selector for Argo CD's cluster Secrets.
+pub fn cluster_secret_selector() -> String {
+    let (key, value) = formats::label(Format::ArgoCD).unwrap_or_default();
+    format!("{key}={value}")
+}
 
 /// The cluster Secret that has one of the cluster's addresses, however it is spelt. `name` is the cluster's.
 pub fn find(

@@ -76,7 +76,8 @@ impl Create<'_> {
         patched.map_err(self.home.cannot(format!("sign TokenRotation {name}")))
     }
 
-    /// A rotation that is held back is deleted, since a `resume` would give access without an end.
+    /// For an end that the operator ignores. Deletes the rotation if it is held back, since a `resume` would give
+    /// access without an end.
     async fn give_up(&self, rotation: &Rotation) -> Error {
         let (home, key) = (self.home, rotation.key());
         if is_held_back(rotation) {
@@ -105,7 +106,7 @@ impl Create<'_> {
         }
     }
 
-    /// What the holder must know if one token does not last until the end.
+    /// Warns if one token does not last until the end.
     pub(super) fn advise_the_holder(&self, rotation: &Rotation) {
         let key = rotation.key();
         if rotation.ends_at().is_some()
@@ -120,7 +121,7 @@ impl Create<'_> {
     }
 }
 
-/// Whether it is suspended, and has been since its creation.
+/// Whether the rotation is suspended, and has been since its creation.
 fn is_held_back(rotation: &Rotation) -> bool {
     rotation.generation == 1 && rotation.is_suspended() && rotation.signatures.is_empty()
 }

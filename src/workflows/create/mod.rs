@@ -5,6 +5,7 @@
 mod argocd;
 mod grant;
 mod plan;
+mod pod_grants;
 mod request;
 mod target;
 
@@ -13,17 +14,18 @@ use std::collections::BTreeMap;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use self::{
-    plan::{ClusterFacts, Existing, Facts, Issuer, Plan},
-    target::{Candidates, Choice, Takeover},
-};
 pub use self::{
+    argocd::cluster_secret_selector,
     request::{Grant, Request},
     target::legacy_secret_of,
 };
+use self::{
+    plan::{ClusterFacts, Existing, Facts, Issuer, Plan},
+    pod_grants::PodGrants,
+    target::{Candidates, Choice, Takeover},
+};
 use super::{
     ClusterHandle, Error, clusters,
-    grants::PodGrants,
     neighbours::Neighbours,
     new_rotation::{Manifests, rotation_ref},
     session::Session,
@@ -101,7 +103,7 @@ impl<'a> Create<'a> {
             now: home.cluster.now(),
         };
         let plan = plan::plan(request, facts)?;
-        // Its grant on the remote would replace that of the rotation which has the name.
+        // If another rotation has the same name on the remote, the new grant there would replace that rotation's.
         if plan.target.is_some() {
             let new: Rotation =
                 serde::Deserialize::deserialize(&plan.rotation.object).map_err(Error::failed)?;
@@ -222,7 +224,8 @@ impl<'a> Create<'a> {
 
     async fn await_ready(&self, waiter: Waiter<'_>) -> Result<Rotation, Error> {
         let name = &self.request.key.to_string();
-        // One that has been stalled for long is looked at only once a minute, so its status may lag.
+        // An existing rotation may be stalled from before, and is then reconciled only once a minute. So only a new
+        // rotation's Stalled ends the wait.
         let is_new = self.plan.target.is_some();
         let readiness = move || async move {
             let rotation = self.session.get(name).await?.rotation;
@@ -273,9 +276,8 @@ async fn read_candidates(
             candidates.endpoints = resolved.map_err(home.cannot("find the cluster's address"))?;
         }
     } else if candidates.named.is_none() && request.format == Some(Format::ArgoCD) && cluster.is_some() {
-        let label = formats::label(Format::ArgoCD).map(|(key, value)| format!("{key}={value}"));
-        let listed =
-            home.cluster.list_secrets(Some(&request.key.namespace), label.as_deref(), |_| true).await;
+        let selector = cluster_secret_selector();
+        let listed = home.cluster.list_secrets(Some(&request.key.namespace), Some(&selector), |_| true).await;
         candidates.of_argocd = listed.map_err(home.cannot("list Argo CD's cluster Secrets"))?;
     }
     Ok(candidates)

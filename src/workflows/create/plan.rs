@@ -21,7 +21,8 @@ use crate::{
     workflows::{Error, new_rotation::NewRotation, session::Listed},
 };
 
-/// A period counts from the start of the command, which may then wait this long for the answer to its question.
+/// A period counts from the start of the command, and the rotation is created only after the caller has agreed. So
+/// a stored period may differ by this much from the one that was asked for.
 const TIME_TO_CREATE: TimeDelta = TimeDelta::minutes(2);
 
 /// What decides whether a remote rotation may use its cluster.
@@ -197,24 +198,11 @@ mod tests {
     }
 
     fn request() -> Request {
-        Request {
-            key: ObjectKey::new("ci", "app"),
-            account: ObjectKey::new("ci", "deployer"),
-            remote: None,
-            secret: None,
-            format: None,
-            secret_key: None,
-            secret_labels: Default::default(),
-            await_ack: false,
-            lifetime: None,
-            rotate_every: None,
-            grace_period: None,
-            windows: Vec::new(),
-            grant: None,
-            operator: Principal::User("operator".into()),
-            remote_operator: None,
-            remote_flags: None,
-        }
+        Request::new(
+            ObjectKey::new("ci", "app"),
+            ObjectKey::new("ci", "deployer"),
+            Principal::User("operator".into()),
+        )
     }
 
     fn plan_with(request: &Request, existing: Existing) -> Result<Plan, Error> {

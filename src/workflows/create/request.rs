@@ -46,6 +46,28 @@ pub struct Grant {
 }
 
 impl Request {
+    /// A local rotation with every default.
+    pub fn new(key: ObjectKey, account: ObjectKey, operator: Principal) -> Self {
+        Self {
+            key,
+            account,
+            remote: None,
+            secret: None,
+            format: None,
+            secret_key: None,
+            secret_labels: BTreeMap::new(),
+            await_ack: false,
+            lifetime: None,
+            rotate_every: None,
+            grace_period: None,
+            windows: Vec::new(),
+            grant: None,
+            operator,
+            remote_operator: None,
+            remote_flags: None,
+        }
+    }
+
     pub(super) fn period(&self) -> Option<Duration> {
         self.grant.as_ref()?.period
     }

@@ -22,7 +22,8 @@ pub struct Candidates {
     pub named: Option<StoredSecret>,
     /// Argo CD's cluster Secrets. The one for this cluster is taken in place of a new Secret.
     pub of_argocd: Vec<(ObjectKey, StoredSecret)>,
-    /// Those of the token's cluster. For a local one they are a guess, since the operator's flags are not known.
+    /// The addresses of the token's cluster. For a local rotation they are a guess, since the operator's flags are
+    /// not known.
     pub endpoints: Endpoints,
     /// The hub's other clusters, as far as the caller may list them.
     pub other_clusters: Vec<RemoteCluster>,
@@ -49,7 +50,7 @@ pub struct Choice {
 
 pub struct Takeover {
     pub secret: ObjectKey,
-    /// The Secret's, as it was judged.
+    /// The Secret's resourceVersion when it was checked.
     pub version: String,
     pub needs_consent: bool,
     /// The server in the Secret that is to be confirmed as the token's cluster.
@@ -141,8 +142,18 @@ impl Choice {
         if is_local && address.as_ref().is_some_and(Address::is_in_cluster) {
             self.target.endpoint = Endpoint::InCluster;
         }
+        self.sort_tokens(stored, edit.as_ref());
+        let removed = edit.map(|edit| edit.other_credentials()).unwrap_or_default();
+        if needs_consent || server.is_some() || !removed.is_empty() {
+            let version = stored.version.clone();
+            self.takeover = Some(Takeover { secret: key, version, needs_consent, server, removed });
+        }
+        Ok(())
+    }
 
-        let written = edit.as_ref().map_or(formats::main_key(&self.target), |edit| &edit.key).to_owned();
+    /// Settles the key that is written, and sorts the Secret's tokens into those replaced and those kept.
+    fn sort_tokens(&mut self, stored: &StoredSecret, edit: Option<&Edit>) {
+        let written = edit.map_or(formats::main_key(&self.target), |edit| &edit.key).to_owned();
         if written != formats::main_key(&self.target) {
             self.target.key = Some(written.clone());
         }
@@ -151,7 +162,7 @@ impl Choice {
         });
         let (overwritten, kept): (Vec<_>, _) = tokens.partition(|(key, _)| *key == written);
         self.kept = kept;
-        match &edit {
+        match edit {
             Some(edit) => {
                 self.replaced = Vec::from_iter(edit.replaced_token());
                 // Another user of the kubeconfig may have the same token, and keeps it.
@@ -160,12 +171,6 @@ impl Choice {
             }
             None => self.replaced = overwritten.into_iter().map(|(_, token)| token).collect(),
         }
-        let removed = edit.map(|edit| edit.other_credentials()).unwrap_or_default();
-        if needs_consent || server.is_some() || !removed.is_empty() {
-            let version = stored.version.clone();
-            self.takeover = Some(Takeover { secret: key, version, needs_consent, server, removed });
-        }
-        Ok(())
     }
 
     /// What the operator would do to the Secret, and the server that has to be confirmed for that.
@@ -206,13 +211,13 @@ impl Choice {
         warnings
     }
 
-    /// Where the token that the Secret no longer holds is kept by its own cluster, if it is a legacy one.
+    /// If the target loses its last copy of a legacy token: that token's own Secret, in the cluster that issued it.
     pub fn legacy_secret(&self) -> Option<ObjectKey> {
         let gone = self.replaced.iter().filter(|token| self.kept.iter().all(|(_, kept)| kept != *token));
         gone.filter_map(legacy_secret_of).next()
     }
 
-    /// Where the legacy tokens that the Secret still holds are kept by their own cluster.
+    /// The same for each legacy token that the target keeps.
     pub fn legacy_secrets_in_use(&self) -> Vec<ObjectKey> {
         self.kept.iter().filter_map(|(_, token)| legacy_secret_of(token)).collect()
     }
@@ -220,6 +225,6 @@ impl Choice {
 
 pub fn legacy_secret_of(token: &Token) -> Option<ObjectKey> {
     let (namespace, _) = token.claims().account()?;
-    // People paste it into a shell, and anyone who can edit the Secret can write such claims.
+    // The name must be valid, since people paste it into a shell and whoever can edit the target can forge claims.
     Some(ObjectKey::new(namespace, token.claims().legacy_secret.as_ref()?)).filter(ObjectKey::is_valid)
 }

@@ -6,13 +6,14 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use super::{
     Context,
     account::{self, Scope},
-    plan::{Facts, Reached, login_to_try},
+    plan::{Facts, ForeignManager, Reached, login_to_try},
 };
 use crate::{
-    api::Format,
     cluster::{Cluster, ObjectRef, Subject},
-    delivery::{StoredSecret, formats, login::StoredLogin},
-    workflows::{CONCURRENCY, ClusterHandle, Error, clusters, progress::Waiting, session::wrong_selector},
+    delivery::{StoredSecret, login::StoredLogin},
+    workflows::{
+        CONCURRENCY, ClusterHandle, Error, clusters, create, progress::Waiting, session::wrong_selector,
+    },
 };
 
 impl Context<'_> {
@@ -24,8 +25,8 @@ impl Context<'_> {
         let clusters = clusters::list(hub).await?;
 
         let selector = selector.map(str::trim).filter(|selector| !selector.is_empty());
-        let label = formats::label(Format::ArgoCD).map(|(key, value)| format!("{key}={value}"));
-        let labels = Vec::from_iter(label.as_deref().into_iter().chain(selector)).join(",");
+        let label = create::cluster_secret_selector();
+        let labels = Vec::from_iter([label.as_str()].into_iter().chain(selector)).join(",");
         let secrets = hub.cluster.list_secrets(Some(namespace), Some(&labels), |_| true).await;
         let secrets = secrets.map_err(|fault| match fault.status {
             Some(400) => wrong_selector(&fault),
@@ -53,17 +54,17 @@ impl Context<'_> {
         if !has_rights(remote, &Subject::Caller, &Scope::Cluster).await? {
             return Ok(Reached::AsTenant);
         }
-        let mut does_manager_suffice = None;
+        let mut foreign_manager = None;
         if let Some(scope) = Scope::of(secret).filter(|_| login.token().is_none()) {
             let manager = account::manager();
             let stored: Option<ServiceAccount> =
                 remote.read(&ObjectRef::core("ServiceAccount", &manager)).await?;
             if stored.is_some_and(|stored| !account::is_imported(&stored)) {
-                does_manager_suffice =
-                    Some(has_rights(remote, &Subject::service_account(&manager), &scope).await?);
+                let has_rights = has_rights(remote, &Subject::service_account(&manager), &scope).await?;
+                foreign_manager = Some(ForeignManager { has_rights });
             }
         }
-        Ok(Reached::AsAdmin { remote: clusters::identify(remote).await?, does_manager_suffice })
+        Ok(Reached::AsAdmin { remote: clusters::identify(remote).await?, foreign_manager })
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     workflows::{ClusterHandle, Error, clusters},
 };
 
-/// Allows the request's namespaces, and returns who the hub is on the remote. Nothing for any other cluster.
+/// If the cluster's credential is hand-made, allows the request's namespaces and returns who the hub is on the remote.
 pub async fn admit(hub: ClusterHandle<'_>, request: &Request) -> Result<Option<Principal>, Error> {
     let Some(cluster) = hub.read(&clusters::cluster_ref(&request.name)).await? else { return Ok(None) };
     let key = request.secret(Some(&cluster));
@@ -39,7 +39,7 @@ pub async fn admit(hub: ClusterHandle<'_>, request: &Request) -> Result<Option<P
     Ok(Some(holder))
 }
 
-/// The credential goes only where the operator sends it.
+/// Asks at the RemoteCluster's own address, so that the credential goes only where the operator sends it.
 async fn holder_of(cluster: &RemoteCluster, secret: &StoredSecret) -> Result<Principal, Error> {
     let server = RemoteServer::new(&cluster.spec).map_err(Error::failed)?;
     let credential = HubCredential::read(secret).map_err(|cause| Error::failed(format!("it {cause}")))?;

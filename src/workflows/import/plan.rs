@@ -27,7 +27,7 @@ use crate::{
 
 pub struct Facts {
     pub secrets: Vec<(ObjectKey, StoredSecret)>,
-    /// Those of the Secrets' namespace.
+    /// The rotations in the Secrets' namespace.
     pub rotations: Vec<Rotation>,
     pub clusters: Vec<RemoteCluster>,
     /// For each Secret that has a [`login_to_try`].
@@ -41,10 +41,16 @@ pub enum Reached {
     AsTenant,
     AsAdmin {
         remote: ReachedRemote,
-        /// Present if the login is no ServiceAccount's, and someone else has made [`account::manager`]: whether
-        /// that account has the rights which Argo CD needs.
-        does_manager_suffice: Option<bool>,
+        /// Looked for only if the login is no ServiceAccount's.
+        foreign_manager: Option<ForeignManager>,
     },
+}
+
+/// An [`account::manager`] that no import has made.
+#[derive(Clone, Copy)]
+pub struct ForeignManager {
+    /// It has the rights that Argo CD needs.
+    pub has_rights: bool,
 }
 
 /// What a run does for one Secret.
@@ -77,7 +83,7 @@ pub fn plan(facts: &Facts) -> Vec<(Entry, Option<Takeover>)> {
     facts.secrets.iter().map(|(key, secret)| planner.plan(key, secret)).collect()
 }
 
-/// Nothing if the Secret's fate is settled without a look at its cluster.
+/// The Secret's login, unless it is unusable or a rotation already has the Secret.
 pub fn login_to_try(key: &ObjectKey, secret: &StoredSecret, rotations: &[Rotation]) -> Option<StoredLogin> {
     usable_login(key, secret).ok().filter(|_| rotation_of(key, rotations).is_none())
 }
@@ -168,7 +174,7 @@ impl Planner<'_> {
         let reached = reached.unwrap_or_else(|| Err(Error::failed("its cluster was not tried")));
         let reached = reached.map_err(|error| error.context(format!("Secret {key}")))?;
         let name = naming::of(key, secret);
-        let Reached::AsAdmin { remote, does_manager_suffice } = reached else {
+        let Reached::AsAdmin { remote, foreign_manager } = reached else {
             let cause =
                 format!("the credential in Secret {key} is no administrator's, and cannot join its cluster");
             return Err(Error::failed(cause).with_hint(by_hand(key, &name)));
@@ -178,7 +184,7 @@ impl Planner<'_> {
         let own = token.as_ref().and_then(|token| token.claims().account());
         let (account, new_account) = match own.map(|(namespace, name)| ObjectKey::new(namespace, name)) {
             Some(own) if own.is_valid() => (own, None),
-            _ => (account::manager(), new_account(key, secret, does_manager_suffice, &cluster)?),
+            _ => (account::manager(), new_account(key, secret, foreign_manager, &cluster)?),
         };
         let rotation = self.rotation_key(key, secret, &cluster, &name)?;
         self.rotations.insert(rotation.clone());
@@ -268,17 +274,17 @@ impl Planner<'_> {
 fn new_account(
     key: &ObjectKey,
     secret: &StoredSecret,
-    does_manager_suffice: Option<bool>,
+    foreign_manager: Option<ForeignManager>,
     cluster: &str,
 ) -> Result<Option<Scope>, Error> {
     let scope = Scope::of(secret).ok_or_else(|| {
         Error::failed(format!("Secret {key} has an entry in namespaces that is no namespace's name"))
             .with_hint("separate the names with commas")
     })?;
-    match does_manager_suffice {
+    match foreign_manager {
         None => Ok(Some(scope)),
-        Some(true) => Ok(None),
-        Some(false) => Err(Error::failed(format!(
+        Some(ForeignManager { has_rights: true }) => Ok(None),
+        Some(ForeignManager { has_rights: false }) => Err(Error::failed(format!(
             "Secret {key} needs {scope}, which ServiceAccount {} on {cluster} lacks",
             account::manager()
         ))

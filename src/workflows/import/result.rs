@@ -69,7 +69,7 @@ impl Entry {
         (self.outcome, self.message, self.hint) = (Outcome::Failed, Some(cause), hint);
     }
 
-    /// The legacy token that the Secret is rid of, or is planned to be, unless this run has tried to retire it.
+    /// The legacy token that is or will be replaced in the Secret, unless this run has tried to retire it.
     pub fn to_retire(&self) -> Option<&ObjectKey> {
         self.legacy_token.as_ref().filter(|_| self.outcome != Outcome::Failed && self.retirement.is_none())
     }

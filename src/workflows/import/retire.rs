@@ -1,5 +1,5 @@
-//! Retires the legacy tokens that Argo CD's Secrets held. It logs in with the tokens that they hold now, which
-//! shows that those work.
+//! Retires the legacy tokens that Argo CD's Secrets held. It logs in with the Secrets' new tokens, which shows that
+//! the new tokens work.
 
 use std::collections::BTreeMap;
 
@@ -60,17 +60,17 @@ impl Context<'_> {
             holders.iter().map(|(token, entries)| (token, entries.iter().map(|it| &it.secret).collect()));
         let secrets: Vec<(_, Vec<_>)> = secrets.collect();
         let preparations = unless_interrupted(interruption, async {
-            self.outwait(secrets.iter().flat_map(|(_, secrets)| secrets).copied(), delay).await;
+            self.await_argocd(secrets.iter().flat_map(|(_, secrets)| secrets).copied(), delay).await;
             let each = stream::iter(&secrets).map(|(token, secrets)| self.prepare_retirement(token, secrets));
             let mut prepared: Vec<_> = each.buffered(CONCURRENCY).collect().await;
-            self.spare_copies(&mut prepared).await;
+            self.refuse_if_copied(&mut prepared).await;
             Ok(prepared)
         });
         let prepared = match preparations.await {
             Ok(prepared) => prepared,
             Err(error) => secrets.iter().map(|_| Err(error.clone())).collect(),
         };
-        // Nothing interrupts these: a token that is dropped between its deletion and its proof can never be proven.
+        // The retirements are not interrupted: once a token's Secret is deleted, only this run has the token to probe.
         let results = stream::iter(prepared).map(|prepared| self.apply(prepared)).buffered(CONCURRENCY);
         for ((token, entries), result) in holders.into_iter().zip(results.collect::<Vec<_>>().await) {
             for entry in entries {
@@ -92,8 +92,9 @@ impl Context<'_> {
         }
     }
 
-    /// Nothing tells which token Argo CD is using, and a sync that is under way keeps the one that it began with.
-    async fn outwait(self, secrets: impl Iterator<Item = &ObjectKey>, delay: Duration) {
+    /// Waits until each Secret has had its new token for `delay`. Nothing shows which token Argo CD is using, and a
+    /// sync that is under way keeps the token that it began with.
+    async fn await_argocd(self, secrets: impl Iterator<Item = &ObjectKey>, delay: Duration) {
         let (hub, delay) = (self.hub, TimeDelta::from(delay));
         let remaining = async |key| {
             let receipt = hub.read_secret(key).await.ok().flatten().as_ref().and_then(Receipt::of);
@@ -115,7 +116,8 @@ impl Context<'_> {
         secrets: &[&ObjectKey],
     ) -> Result<Prepared, Error> {
         let joined = read_cluster(self.hub.cluster, &token.cluster).await?;
-        let logins = join_all(secrets.iter().map(|secret| self.log_in_anew(secret, token, &joined))).await;
+        let logins =
+            join_all(secrets.iter().map(|secret| self.log_in_with_new_token(secret, token, &joined))).await;
         let remote = logins.into_iter().collect::<Result<Vec<_>, _>>()?.pop();
         let remote = remote.ok_or_else(|| Error::failed("no Secret held it"))?;
         let handle = ClusterHandle::remote(&remote, self.hub.progress);
@@ -125,7 +127,7 @@ impl Context<'_> {
         }
         let plan = Plan::for_named(handle, chosen).await?;
         if let Some((secret, item)) = plan.chosen.secrets.first().zip(plan.items.first()) {
-            // Argo CD and this command have only just used it.
+            // A recent use is no concern, since Argo CD and this command have only just used the token.
             let own_use = recent_use(secret, secret.last_use(plan.chosen.tracked_since), remote.now());
             if let Some(concern) = item.concerns.iter().find(|concern| Some(*concern) != own_use.as_ref()) {
                 return Err(Error::failed(concern).with_hint(by_hand(&token.key)));
@@ -134,7 +136,7 @@ impl Context<'_> {
         Ok(Prepared { remote, joined, plan })
     }
 
-    async fn log_in_anew(
+    async fn log_in_with_new_token(
         self,
         secret: &ObjectKey,
         token: &LegacyToken,
@@ -156,7 +158,7 @@ impl Context<'_> {
     }
 
     /// Fails each retirement whose token a Secret on the hub still holds. The hub's Secrets are read once for all.
-    async fn spare_copies(self, prepared: &mut [Result<Prepared, Error>]) {
+    async fn refuse_if_copied(self, prepared: &mut [Result<Prepared, Error>]) {
         let live = prepared
             .iter_mut()
             .filter_map(|it| Some((it.as_ref().ok()?.plan.chosen.secrets.first()?.clone(), it)));

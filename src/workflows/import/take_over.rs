@@ -68,30 +68,19 @@ impl Context<'_> {
         if let Some(scope) = &takeover.new_account {
             remote.apply_all(&scope.objects()).await?;
         }
-        // Once the token is replaced, only this tells a later run which legacy token to retire.
+        // Once the token is replaced, only this annotation tells a later run which legacy token to retire.
         let stored = self.read_unchanged(secret, &takeover.login).await?;
         self.record_legacy_token(secret, &stored, legacy_token.as_ref()).await?;
 
         let request = create::Request {
-            key: takeover.rotation.clone(),
-            account: account.clone(),
             remote: Some(takeover.cluster.clone()),
             secret: Some(secret.name.clone()),
             format: Some(Format::ArgoCD),
-            secret_key: None,
-            secret_labels: BTreeMap::new(),
-            await_ack: false,
-            lifetime: None,
-            rotate_every: None,
-            grace_period: None,
-            windows: Vec::new(),
-            grant: None,
-            operator: self.request.operator.clone(),
             remote_operator: holder,
-            remote_flags: None,
+            ..create::Request::new(takeover.rotation.clone(), account.clone(), self.request.operator.clone())
         };
         let create = Create::prepare(&request, self.session, Some(remote.cluster)).await?;
-        // `create` confirms whatever server it has found in the Secret, and nobody is asked again.
+        // Check again, since `create` confirms whatever server it has found in the Secret, and asks nobody.
         self.read_unchanged(secret, &takeover.login).await?;
         create.check().await?;
         create.run(self.waiter).await?;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     account::Scope,
-    plan::{Facts, Reached, login_to_try, plan},
+    plan::{Facts, ForeignManager, Reached, login_to_try, plan},
     result::Outcome,
 };
 use crate::{
@@ -37,7 +37,7 @@ fn certificate() -> Value {
 fn as_admin(id: &str, does_manager_suffice: Option<bool>) -> Result<Reached, Error> {
     Ok(Reached::AsAdmin {
         remote: ReachedRemote { label: "the remote".into(), id: id.into() },
-        does_manager_suffice,
+        foreign_manager: does_manager_suffice.map(|has_rights| ForeignManager { has_rights }),
     })
 }
 
