@@ -17,12 +17,7 @@ use serde_json::Value;
 
 pub use self::result::{Check, CheckResult, Section};
 use super::{error::Error, grade::Grade, remote::CallersRemote, session::Session};
-use crate::{
-    api::RemoteCluster,
-    cluster::{Cluster, INSTALL_CRDS, missing_crd},
-    rbac::Principal,
-    rotation::{Manifest, SetManifest},
-};
+use crate::{api::RemoteCluster, cluster::Cluster, rbac::Principal, rotation::Manifest};
 
 const OLDEST_MINOR_VERSION: u32 = 30;
 
@@ -39,11 +34,6 @@ pub struct Preflight<'a> {
 }
 
 impl Preflight<'_> {
-    /// Also returns one of the set's rotations, to be checked like any other.
-    pub async fn set(&self, manifest: &SetManifest) -> Result<(Section, Option<Manifest>), Error> {
-        set::check(self, manifest).await
-    }
-
     /// Do not cancel this: the test mint would leave its marker.
     pub async fn rotation(&self, mut manifest: Manifest) -> Result<Section, Error> {
         let (home, operator) = (&self.session.cluster, self.operator);
@@ -72,12 +62,7 @@ pub async fn cluster(cluster: &Cluster) -> Result<Section, Error> {
         _ => CheckResult::new(Check::Version, Grade::Failed, format!("Kubernetes {version} is too old"))
             .with_hint(format!("upgrade to 1.{OLDEST_MINOR_VERSION} or newer")),
     };
-    let crd = match cluster.has_crd().await? {
-        true => CheckResult::new(Check::Crd, Grade::Passed, "installed"),
-        false => {
-            CheckResult::new(Check::Crd, Grade::Failed, missing_crd("TokenRotation")).with_hint(INSTALL_CRDS)
-        }
-    };
+    let crd = CheckResult::of_crd("TokenRotation", cluster.has_crd().await?);
     Ok(Section { subject: cluster.url(), checks: vec![version, crd] })
 }
 

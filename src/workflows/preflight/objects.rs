@@ -67,7 +67,8 @@ pub async fn legacy_tokens(cluster: &Cluster, account: &ObjectKey) -> Result<Che
     }
 }
 
-/// A caller who may not read these can seldom read the targets, whose check then says so.
+/// Fails for each marker's or ledger's name that someone else's Secret has. A Secret that cannot be read is passed
+/// over: such a caller can seldom read the targets either, and their check says so.
 pub async fn names(home: &Cluster, issuer: Option<&Cluster>, manifest: &Manifest) -> Vec<CheckResult> {
     let (owner, ledger) = (manifest.owner(), manifest.key.ledger());
     let mut taken = Vec::new();
@@ -134,7 +135,7 @@ pub async fn target(
     ))
 }
 
-/// Nothing if they cannot be read, which another check reports.
+/// Nothing if the addresses cannot be read, which another check reports.
 async fn endpoints(home: &Cluster, spec: &ValidSpec) -> Option<Endpoints> {
     match &spec.cluster {
         Some(name) => Some(endpoints_of(&remote::read_cluster(home, name).await.ok()?.spec)),

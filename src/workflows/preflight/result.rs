@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use crate::{
+    cluster::{INSTALL_CRDS, missing_crd},
     fault::Fault,
     rotation::{Problem, Warning},
     text::with_hint,
@@ -88,6 +89,13 @@ impl CheckResult {
             || Self::new(check, Grade::Passed, all_is_well),
             |problem| Self::failed(check, problem),
         )
+    }
+
+    pub(super) fn of_crd(kind: &str, is_installed: bool) -> Self {
+        match is_installed {
+            true => Self::new(Check::Crd, Grade::Passed, "installed"),
+            false => Self::new(Check::Crd, Grade::Failed, missing_crd(kind)).with_hint(INSTALL_CRDS),
+        }
     }
 
     /// A call that the caller may not make is only a warning: the operator has other rights.

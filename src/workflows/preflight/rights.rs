@@ -17,6 +17,18 @@ use crate::{
     workflows::{CONCURRENCY, Error, Grade},
 };
 
+/// What a hint tells the caller to do about missing rights.
+#[derive(Clone, Copy)]
+struct Fix {
+    /// Prints the grant.
+    command: &'static str,
+    /// Names another operator.
+    flag: &'static str,
+}
+
+const AT_HOME: Fix = Fix { command: "tokenrotor rbac", flag: "--operator" };
+const ON_REMOTE: Fix = Fix { command: "tokenrotor rbac --on-remote", flag: "--remote-operator" };
+
 /// Questions about rights, sorted by their answers.
 pub struct Answers<T> {
     pub allowed: Vec<T>,
@@ -93,7 +105,7 @@ pub async fn check_for_source(
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
     let needs = rights::for_source(&source.namespace, credential_namespace);
-    check(cluster, needs, credential_namespace, operator, ("tokenrotor rbac", "--operator")).await
+    check(cluster, needs, credential_namespace, operator, AT_HOME).await
 }
 
 async fn check_with_pods(
@@ -102,8 +114,8 @@ async fn check_with_pods(
     manifest: &Manifest,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
-    let (home, fix) = (&manifest.key.namespace, ("tokenrotor rbac", "--operator"));
-    let required = check(cluster, needs, home, operator, fix).await?;
+    let home = &manifest.key.namespace;
+    let required = check(cluster, needs, home, operator, AT_HOME).await?;
     let optional = grants::pod_namespaces(manifest).into_iter().flat_map(rights::for_pods).collect();
     let Answers { denied, .. } = review(cluster, &operator.subject(), home, optional, |right| right).await?;
     Ok(with_pod_rights(required, &denied))
@@ -130,9 +142,10 @@ pub async fn check_on_remote(
     manifest: &Manifest,
     operator: &Principal,
 ) -> Result<CheckResult, Error> {
-    let (names, fix) = (manifest.names(), ("tokenrotor rbac --on-remote", "--remote-operator"));
+    let names = manifest.names();
     let result =
-        check(cluster, rights::at_issuer(names, &manifest.spec), names.namespace, operator, fix).await?;
+        check(cluster, rights::at_issuer(names, &manifest.spec), names.namespace, operator, ON_REMOTE)
+            .await?;
     Ok(CheckResult { check: Check::RightsOnRemote, ..result })
 }
 
@@ -141,18 +154,17 @@ async fn check(
     needs: Vec<Need>,
     home: &str,
     operator: &Principal,
-    fix: (&str, &str),
+    fix: Fix,
 ) -> Result<CheckResult, Error> {
     let needed: Vec<Right> = needs.into_iter().map(|(right, _)| right).collect();
     let answers = review(cluster, &operator.subject(), home, needed, |right| right).await?;
     Ok(judge(&answers, operator, fix))
 }
 
-/// `command` prints the grant, and `flag` names another operator.
 fn judge(
     Answers { allowed, denied, unknown }: &Answers<Right>,
     operator: &Principal,
-    (command, flag): (&str, &str),
+    Fix { command, flag }: Fix,
 ) -> CheckResult {
     let count = allowed.len() + denied.len() + unknown.len();
     let result = |grade, cause| CheckResult::new(Check::Rights, grade, cause);
@@ -198,7 +210,7 @@ mod tests {
             let result = judge(
                 &Answers { allowed, denied, unknown },
                 &Principal::User("me".to_owned()),
-                ("rbac", "--operator"),
+                Fix { command: "rbac", flag: "--operator" },
             );
             assert_eq!((result.grade, result.hint.as_deref()), (grade, hint), "{counts:?}");
         }

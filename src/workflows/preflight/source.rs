@@ -10,7 +10,6 @@ use super::{
 };
 use crate::{
     api::{RemoteCluster, names::SOURCE_KIND},
-    cluster::{INSTALL_CRDS, missing_crd},
     hub::source::{Grant, ValidSource},
     rotation::SetManifest,
     text::{count, some_of},
@@ -21,12 +20,7 @@ impl Preflight<'_> {
     /// `sets` are those in the files.
     pub async fn source(&self, source: &ValidSource, sets: &[SetManifest]) -> Result<Section, Error> {
         let home = &self.session.cluster;
-        let mut checks = vec![match home.has_source_crd().await? {
-            true => CheckResult::new(Check::Crd, Grade::Passed, "installed"),
-            false => {
-                CheckResult::new(Check::Crd, Grade::Failed, missing_crd(SOURCE_KIND)).with_hint(INSTALL_CRDS)
-            }
-        }];
+        let mut checks = vec![CheckResult::of_crd(SOURCE_KIND, home.has_source_crd().await?)];
         checks.push(rights::check_for_source(home, source, self.credential_namespace, self.operator).await?);
         checks.push(self.kubeconfigs(source).await);
         for grant in &source.grants {
