@@ -22,6 +22,7 @@ use crate::{
         annotation,
         names::{SET_KIND, SOURCE_KIND},
     },
+    json,
     text::read_as_utf8,
 };
 
@@ -78,7 +79,7 @@ pub struct Objects {
 
 impl Objects {
     fn keep(&mut self, object: &Value) {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let text = |value: &Value| json::text(value).to_owned();
         let metadata = || Metadata {
             // To kubectl, an empty namespace is no namespace. Charts often render one.
             namespace: Some(&object["metadata"]["namespace"])
@@ -108,7 +109,7 @@ impl Objects {
                 self.kept_bytes += size_of_val(&account) + account.consent.len() + account.metadata.len();
                 self.accounts.push(account);
             }
-            _ => object["items"].as_array().into_iter().flatten().for_each(|item| self.keep(item)),
+            _ => json::items(&object["items"]).for_each(|item| self.keep(item)),
         }
     }
 
@@ -135,10 +136,6 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// The path `-` is standard input.
     pub fn read(&mut self, path: &Path) -> Result<Objects, String> {
         let text = self.read_text(path)?;

@@ -1,5 +1,8 @@
 //! The rotations that a reader follows, as `sync` and `rbac --reader` take them.
 
+use std::collections::BTreeSet;
+
+use super::{selection::Scope, session};
 use crate::workflows::{Error, session::Session, sync::Followed};
 
 #[derive(Debug, clap::Args)]
@@ -10,7 +13,7 @@ pub struct FollowedArgs {
     selector: Option<String>,
 
     /// The rotations of this TokenRotationSet, as NAME or NAMESPACE/NAME
-    #[arg(long, value_name = "NAME", value_parser = super::session::parse_set_name)]
+    #[arg(long, value_name = "NAME", value_parser = session::parse_set_name)]
     pub set: Option<String>,
 
     /// With --selector, look in every namespace
@@ -18,7 +21,7 @@ pub struct FollowedArgs {
     all_namespaces: bool,
 
     /// Which target to read, as NAME or NAMESPACE/NAME, if a rotation has several. It can be repeated
-    #[arg(long = "secret", value_name = "NAME", value_parser = |text: &str| super::session::parse_name_of(&["secret", "secrets"], text))]
+    #[arg(long = "secret", value_name = "NAME", value_parser = session::parse_secret_name)]
     pub secrets: Vec<String>,
 }
 
@@ -30,13 +33,12 @@ impl FollowedArgs {
         names: impl IntoIterator<Item = &'a String>,
     ) -> Result<Followed, Error> {
         let (set, selector) = (self.set.as_deref(), self.selector.as_deref());
-        if let (namespace, Some(selector)) =
-            super::selection::scope(session, set, selector, self.all_namespaces)?
+        if let Scope { namespace, selector: Some(selector) } =
+            Scope::new(session, set, selector, self.all_namespaces)?
         {
             return Ok(Followed::Matching { selector, namespace });
         }
-        let keys: Result<std::collections::BTreeSet<_>, _> =
-            names.into_iter().map(|name| session.checked_key(name)).collect();
+        let keys: Result<BTreeSet<_>, _> = names.into_iter().map(|name| session.checked_key(name)).collect();
         Ok(Followed::Named(keys?.into_iter().collect()))
     }
 }

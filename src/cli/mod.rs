@@ -1,16 +1,20 @@
 //! The command line. Each command is in [`commands`]; the modules beside it are what they share.
 
+mod account;
 mod commands;
+mod confirm;
 mod credential_id;
+mod declared;
+mod export;
 mod filenames;
 mod files;
 mod followed;
 mod found_in;
 mod help;
 mod logs;
+mod operator;
 mod output;
 mod pasted;
-mod progress;
 mod remote;
 mod request;
 mod requester;
@@ -20,8 +24,6 @@ mod retired;
 mod samples;
 mod selection;
 mod session;
-mod setup;
-mod source;
 mod wait;
 
 use std::{path::Path, process::ExitCode};
@@ -227,7 +229,7 @@ Examples:
 /// The `tokenrotor` binary.
 #[tokio::main]
 pub async fn main() -> ExitCode {
-    // Before clap sees it, whose error would print it.
+    // This comes before parsing, since an error of clap would print the argument.
     if std::env::args_os().any(|argument| crate::token::may_be_in(&argument.to_string_lossy())) {
         let hint = "give it on standard input to `inspect` or `revoke --found-in -`";
         return fail(Error::wrong_call("an argument holds a token").with_hint(hint));

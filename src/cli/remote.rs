@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct RemoteAccess {
     /// The kubeconfig's context for the remote cluster
     #[arg(long, value_name = "NAME", help_heading = "Cluster")]

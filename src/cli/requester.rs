@@ -6,17 +6,11 @@ use crate::{
     workflows::{Error, requester},
 };
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct Reason {
     /// Why, for the record: it goes into the status, the history and the operator's log, with your name
     #[arg(long = "reason", value_name = "TEXT")]
     text: Option<String>,
-}
-
-impl From<&str> for Reason {
-    fn from(text: &str) -> Self {
-        Self { text: Some(text.to_owned()) }
-    }
 }
 
 impl Reason {

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use super::{output, session, setup::confirm};
+use super::{confirm::confirm, output, session};
 use crate::{
     hub::{self, set::Set},
     workflows::{
@@ -35,22 +35,31 @@ pub struct Selection {
     set: Option<String>,
 }
 
-/// The namespace to list, unless it is all of them, and the labels to look for.
-pub fn scope(
-    session: &Session,
-    set: Option<&str>,
-    selector: Option<&str>,
-    all_namespaces: bool,
-) -> Result<(Option<String>, Option<String>), Error> {
-    let key = set.map(|set| session.checked_key(set)).transpose()?;
-    let namespace = key.as_ref().map_or(&session.namespace, |key| &key.namespace).clone();
-    let is_named = set.is_some_and(|set| set.contains('/'));
-    let labels =
-        key.map(|key| hub::set::label_selector(&key.name)).into_iter().chain(selector.map(str::to_owned));
-    Ok((
-        (is_named || !all_namespaces).then_some(namespace),
-        labels.reduce(|one, other| format!("{one},{other}")),
-    ))
+/// What to ask the API server to list.
+pub struct Scope {
+    /// Absent for every namespace.
+    pub namespace: Option<String>,
+    pub selector: Option<String>,
+}
+
+impl Scope {
+    /// A set that is named with its namespace is looked for only there, even with `all_namespaces`.
+    pub fn new(
+        session: &Session,
+        set: Option<&str>,
+        selector: Option<&str>,
+        all_namespaces: bool,
+    ) -> Result<Self, Error> {
+        let key = set.map(|set| session.checked_key(set)).transpose()?;
+        let namespace = key.as_ref().map_or(&session.namespace, |key| &key.namespace).clone();
+        let names_its_namespace = set.is_some_and(|set| set.contains('/'));
+        let labels =
+            key.map(|key| hub::set::label_selector(&key.name)).into_iter().chain(selector.map(str::to_owned));
+        Ok(Self {
+            namespace: (names_its_namespace || !all_namespaces).then_some(namespace),
+            selector: labels.reduce(|one, other| format!("{one},{other}")),
+        })
+    }
 }
 
 impl Selection {
@@ -67,7 +76,7 @@ impl Selection {
         if let Some(name) = &self.name {
             return Ok(vec![session.get(name).await?]);
         }
-        let (namespace, selector) = self.scope(session)?;
+        let Scope { namespace, selector } = self.scope(session)?;
         let mut listed = session.list(namespace.as_deref(), selector.as_deref()).await?;
         listed.retain(|Listed { rotation, .. }| {
             self.remote.is_none()
@@ -76,19 +85,19 @@ impl Selection {
         Ok(listed)
     }
 
-    /// The sets all of whose rotations it takes.
+    /// The sets whose rotations are all selected.
     pub async fn fetch_sets(&self, session: &Session) -> Result<Vec<Set>, Error> {
         if self.name.is_some() || self.selector.is_some() || self.remote.is_some() {
             return Ok(Vec::new());
         }
         let named = self.set.as_deref().map(|set| session.checked_key(set)).transpose()?;
-        let mut sets = list_sets(&session.cluster, self.scope(session)?.0.as_deref()).await?;
+        let mut sets = list_sets(&session.cluster, self.scope(session)?.namespace.as_deref()).await?;
         sets.retain(|set| named.as_ref().is_none_or(|named| named.name == set.key.name));
         Ok(sets)
     }
 
-    fn scope(&self, session: &Session) -> Result<(Option<String>, Option<String>), Error> {
-        scope(session, self.set.as_deref(), self.selector.as_deref(), self.all_namespaces)
+    fn scope(&self, session: &Session) -> Result<Scope, Error> {
+        Scope::new(session, self.set.as_deref(), self.selector.as_deref(), self.all_namespaces)
     }
 
     /// Like [`Self::fetch`], but it is no error if the named rotation is gone.
@@ -105,7 +114,7 @@ impl Selection {
         let remote = self.remote.as_ref().map(|cluster| format!(" for {cluster}")).unwrap_or_default();
         let set = self.set.as_ref().map(|set| format!(" of the set {set}")).unwrap_or_default();
         let place = match self.scope(session) {
-            Ok((Some(namespace), _)) => format!("the namespace {namespace}"),
+            Ok(Scope { namespace: Some(namespace), .. }) => format!("the namespace {namespace}"),
             _ => "any namespace".to_owned(),
         };
         format!("there are no rotations{set}{matching}{remote} in {place}")

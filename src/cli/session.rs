@@ -46,8 +46,13 @@ pub fn parse_set_name(text: &str) -> Result<String, &'static str> {
     )
 }
 
+/// For an argument: a Secret's `[NAMESPACE/]NAME`.
+pub fn parse_secret_name(text: &str) -> Result<String, &'static str> {
+    parse_name_of(&["secret", "secrets"], text)
+}
+
 /// Reads `NAME`, `NAMESPACE/NAME` as we print it, or `KIND/NAME` as kubectl does, and drops the kind.
-pub fn parse_name_of(kinds: &[&str], text: &str) -> Result<String, &'static str> {
+fn parse_name_of(kinds: &[&str], text: &str) -> Result<String, &'static str> {
     let (namespace, name) = match text.trim().split_once('/') {
         Some((kind, name)) if kinds.contains(&kind) => (None, name.trim()),
         Some((namespace, name)) => (Some(names::parse_namespace(namespace)?), name.trim()),

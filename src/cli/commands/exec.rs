@@ -8,13 +8,12 @@ use std::{
 
 use signal_hook::{consts::SIGINT, low_level::emulate_default_handler};
 
-use super::create::parse_account;
 use crate::{
     api::{
         self,
         rules::{self, MAX_DURATION, MIN_LIFETIME},
     },
-    cli::{fail, session::Globals},
+    cli::{account::AccountName, fail, session::Globals},
     workflows::{
         Error,
         exec::{self, Outcome, Request},
@@ -26,8 +25,8 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Whom to run the command as
-    #[arg(long, value_name = "[NAMESPACE/]NAME", value_parser = parse_account)]
-    service_account: (Option<String>, String),
+    #[arg(long, value_name = "[NAMESPACE/]NAME", value_parser = AccountName::parse)]
+    service_account: AccountName,
 
     /// When the token expires, even if the command still runs; at least 10m
     #[arg(long = "for", value_name = "DURATION", default_value = "1h", value_parser = parse_lifetime)]
@@ -65,9 +64,7 @@ fn parse_lifetime(text: &str) -> Result<api::Duration, String> {
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let session = globals.connect().await?;
-    let (namespace, name) = args.service_account;
-    let account =
-        session.checked_key(&format!("{}/{name}", namespace.as_ref().unwrap_or(&session.namespace)))?;
+    let account = session.checked_key(&args.service_account.key(&session.namespace).to_string())?;
     let mut command = args.command.into_iter();
     let request = Request {
         account,

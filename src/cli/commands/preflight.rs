@@ -5,10 +5,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     cli::{
+        declared::{Declared, Input},
+        operator::OperatorIdentity,
         output::{BOLD, Output, Spinner, Styled},
         remote::RemoteAccess,
         session::{self, Globals},
-        source::{Declared, OperatorIdentity, Source},
     },
     workflows::{
         Error,
@@ -19,10 +20,10 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    input: Input,
 
     /// A TokenRotationSet in the cluster, as NAME or NAMESPACE/NAME
-    #[arg(long, value_name = "NAME", group = "source", value_parser = session::parse_set_name)]
+    #[arg(long, value_name = "NAME", group = "input", value_parser = session::parse_set_name)]
     set: Option<String>,
 
     #[command(flatten)]
@@ -37,10 +38,10 @@ pub struct Args {
 
 pub async fn run(
     globals: &Globals,
-    Args { source, set, identity, access, output }: Args,
+    Args { input, set, identity, access, output }: Args,
 ) -> Result<(), Error> {
     let Declared { rotations: mut manifests, sets, sources, clusters } =
-        source.read(globals, set.as_deref()).await?;
+        input.read(globals, set.as_deref()).await?;
     let (session, remote) = (globals.connect().await?, access.identify_for_setup(globals).await?);
     let checks = Preflight {
         session: &session,

@@ -6,11 +6,12 @@ use serde::Serialize;
 
 use crate::{
     cli::{
+        declared::{Declared, Input},
         followed::FollowedArgs,
-        output::{self, Encoding},
+        operator::OperatorIdentity,
+        output::{self, Encoding, Lazy, List},
         remote::RemoteAccess,
         session::{self, Globals},
-        source::{Declared, OperatorIdentity, Source},
     },
     hub::{parse_hub_name, source::ValidSource},
     rbac::Principal,
@@ -23,13 +24,13 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 #[command(
-    mut_arg("selector", |arg| arg.group("source").requires("reader")),
-    mut_arg("set", |arg| arg.group("source")),
+    mut_arg("selector", |arg| arg.group("input").requires("reader")),
+    mut_arg("set", |arg| arg.group("input")),
     mut_arg("secrets", |arg| arg.requires("reader")),
 )]
 pub struct Args {
     #[command(flatten)]
-    source: Source,
+    input: Input,
 
     /// With --reader, more rotations
     #[arg(value_name = "MORE", value_parser = session::parse_name, requires = "reader")]
@@ -45,7 +46,7 @@ pub struct Args {
 
     /// Print the grants in the cluster whose rotation or set is gone, for `kubectl delete -f -`; with -n, only
     /// those in that namespace
-    #[arg(long, group = "source")]
+    #[arg(long, group = "input")]
     stale: bool,
 
     #[command(flatten)]
@@ -69,7 +70,7 @@ pub struct Args {
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let Args {
-        source,
+        input,
         more_names,
         reader,
         followed,
@@ -82,7 +83,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     } = args;
     if let Some(reader) = reader {
         let session = globals.connect().await?;
-        let rotations = followed.resolve(&session, source.name.iter().chain(&more_names))?;
+        let rotations = followed.resolve(&session, input.name.iter().chain(&more_names))?;
         let objects = rotations.grants(&session, &reader, &followed.secrets).await?;
         return print(encoding, || objects.iter());
     }
@@ -100,7 +101,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         }
         return print(encoding, || objects.iter());
     }
-    let mut declared = source.read(globals, followed.set.as_deref()).await?;
+    let mut declared = input.read(globals, followed.set.as_deref()).await?;
     let credentials = identity.credential_namespace();
     let has_remote = !declared.sources.is_empty()
         || !declared.sets.is_empty()
@@ -219,25 +220,9 @@ async fn name_the_hub(
 /// Builds each object only as it is encoded, since a tree is far larger than its text.
 fn print<I: Iterator<Item: Serialize>>(encoding: Encoding, objects: impl Fn() -> I) -> Result<(), Error> {
     output::print_document(&match encoding {
-        Encoding::Json => encoding.encode(&List { api_version: "v1", items: Lazy(objects), kind: "List" })?,
+        Encoding::Json => encoding.encode(&List::of(Lazy(objects)))?,
         Encoding::Yaml => {
             objects().map(|object| encoding.encode(&object)).collect::<Result<Vec<_>, _>>()?.join("---\n")
         }
     })
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct List<T> {
-    api_version: &'static str,
-    items: T,
-    kind: &'static str,
-}
-
-struct Lazy<F>(F);
-
-impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Lazy<F> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0())
-    }
 }

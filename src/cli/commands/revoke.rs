@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use crate::{
     api::{self, RequestKind},
     cli::{
+        confirm::confirm_after_input,
         credential_id,
         found_in::{self, Finds, MAX_TOKENS},
         output::{self, Grade, Output, Styled, count},
@@ -12,7 +13,6 @@ use crate::{
         request::RequestArgs,
         results,
         session::Globals,
-        setup::confirm_after_input,
     },
     time::stamp,
     workflows::{
@@ -63,11 +63,16 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
         output::warn("the reason is not recorded, since --direct makes no request");
     }
     let limits = ProofLimits { cache_ttl: args.auth_cache_ttl, timeout: args.request.timeout };
-    let revoked = match () {
-        () if !args.found_in.is_empty() => return revoke_found(globals, &args, limits).await,
-        () if !args.credential_id.is_empty() => return revoke_named(globals, &args).await,
-        () if args.direct => revoke_directly(globals, &args, limits).await?,
-        () => request(globals, &args).await?,
+    if !args.found_in.is_empty() {
+        return revoke_found(globals, &args, limits).await;
+    }
+    if !args.credential_id.is_empty() {
+        return revoke_named(globals, &args).await;
+    }
+    let revoked = if args.direct {
+        revoke_directly(globals, &args, limits).await?
+    } else {
+        request(globals, &args).await?
     };
     results::print_revocations(&args.request.output, &revoked)
 }

@@ -37,15 +37,24 @@ impl Output {
 /// Several objects, as `kubectl get` prints them.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct List<'a, T> {
+pub struct List<T> {
     api_version: &'static str,
-    items: &'a [T],
+    items: T,
     kind: &'static str,
 }
 
-impl<'a, T> List<'a, T> {
-    pub fn of(items: &'a [T]) -> Self {
+impl<T> List<T> {
+    pub fn of(items: T) -> Self {
         Self { api_version: "v1", items, kind: "List" }
+    }
+}
+
+/// A sequence whose items a function yields while they are written, so that they are never all in memory.
+pub struct Lazy<F>(pub F);
+
+impl<F: Fn() -> I, I: IntoIterator<Item: Serialize>> Serialize for Lazy<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
     }
 }
 

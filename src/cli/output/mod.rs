@@ -11,7 +11,7 @@ mod terminal;
 mod wrap;
 
 pub use self::{
-    encoding::{Encoding, List, Output},
+    encoding::{Encoding, Lazy, List, Output},
     marks::error_label,
     spinner::Spinner,
     stdio::{note, print, print_document, print_stream, prompt, warn},

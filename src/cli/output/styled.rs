@@ -53,7 +53,7 @@ impl Styled {
         self.0.lines().map(|line| Self(format!("  {line}\n"))).collect()
     }
 
-    /// That of the longest line.
+    /// The width of the longest line.
     pub(super) fn width(&self) -> usize {
         self.0.lines().map(textwrap::core::display_width).max().unwrap_or_default()
     }

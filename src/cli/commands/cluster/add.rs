@@ -4,16 +4,17 @@ use std::io::{self, IsTerminal};
 
 use super::{
     address::Address,
-    shared::{Install, commands_to_delete},
+    shared::{commands_to_delete, interruption},
 };
 use crate::{
     api::{Duration, names},
     cli::{
-        output::{self, Output, Styled, count, some_of},
-        progress,
+        confirm::confirm,
+        export::{Export, Part},
+        operator::Install,
+        output::{self, Output, Styled, Terminal, count, some_of},
         remote::RemoteAccess,
         session::{Globals, parse_cluster_name, parse_label},
-        setup::{Export, Part, confirm},
         wait::WaitArgs,
     },
     hub::{
@@ -116,8 +117,9 @@ pub async fn join(
     let Some(remote) = args.remote.connect(globals).await? else {
         return Err(Error::wrong_call("name the remote with --remote-context or --remote-kubeconfig"));
     };
-    let (hub, progress) = (globals.connect().await?.cluster, progress::for_output(&args.output));
-    let (hub, remote) = (ClusterHandle::hub(&hub, &*progress), ClusterHandle::remote(&remote, &*progress));
+    args.output.reserve_stdout();
+    let hub = globals.connect().await?.cluster;
+    let (hub, remote) = (ClusterHandle::hub(&hub, &Terminal), ClusterHandle::remote(&remote, &Terminal));
     let request = Request {
         name,
         mode,
@@ -151,11 +153,11 @@ pub async fn join(
         ));
     }
     let kubectl_flags = args.remote.connection(globals).unwrap_or_default().as_flags("");
-    args.output.print(&joined, || screen(&joined, &access, &kubectl_flags))
+    args.output.print(&joined, || render(&joined, &access, &kubectl_flags))
 }
 
 /// `access` and `kubectl_flags` name the remote, for tokenrotor and for kubectl.
-fn screen(joined: &Joined, access: &str, kubectl_flags: &str) -> Styled {
+fn render(joined: &Joined, access: &str, kubectl_flags: &str) -> Styled {
     let Joined { cluster: name, hub_account, credential_rotation, markers_without_rotation: orphans, .. } =
         joined;
     let mut lines = vec![format!(
@@ -202,18 +204,6 @@ fn screen(joined: &Joined, access: &str, kubectl_flags: &str) -> Styled {
         + commands_to_delete(&introduction, orphans, kubectl_flags)
 }
 
-/// Ctrl-C or SIGTERM.
-pub(super) async fn interruption() {
-    use tokio::signal::unix::{SignalKind, signal};
-    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
-        (Ok(mut interrupt), Ok(mut terminate)) => tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        },
-        _ => std::future::pending().await,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -243,7 +233,7 @@ mod tests {
             joined(JoinOutcome::Replaced),
             joined(JoinOutcome::ClusterChanged),
         ];
-        let screens = screens.map(|it| screen(&it, "--remote-context prod", " --context prod").to_string());
+        let screens = screens.map(|it| render(&it, "--remote-context prod", " --context prod").to_string());
         insta::assert_snapshot!(screens.join("\n"));
     }
 }

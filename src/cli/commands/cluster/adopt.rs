@@ -6,8 +6,7 @@ use super::{
 };
 use crate::{
     cli::{
-        output::{self, Grade, Styled, count, some_of},
-        progress,
+        output::{self, Grade, Styled, Terminal, count, some_of},
         session::{Globals, parse_cluster_name},
     },
     hub::join::Mode,
@@ -44,8 +43,9 @@ pub async fn run(globals: &Globals, Args { name, all, join: args }: Args) -> Res
             "leave out the flags that describe the cluster, or name the remote with --remote-context or --remote-kubeconfig",
         ));
     }
-    let (hub, progress) = (globals.connect().await?.cluster, progress::for_output(&args.output));
-    let (hub, namespace) = (ClusterHandle::hub(&hub, &*progress), &args.install.credential_namespace());
+    args.output.reserve_stdout();
+    let hub = globals.connect().await?.cluster;
+    let (hub, namespace) = (ClusterHandle::hub(&hub, &Terminal), &args.install.credential_namespace());
     let adoption = Adoption::prepare(name.as_deref(), namespace, hub, args.wait.waiter()).await?;
     let left_out = adoption.left_out();
     if all && !left_out.is_empty() {
@@ -55,7 +55,7 @@ pub async fn run(globals: &Globals, Args { name, all, join: args }: Args) -> Res
         ));
     }
     let clusters = adoption.run().await?;
-    args.output.print(&Outcome { clusters: &clusters }, || screen(&clusters))?;
+    args.output.print(&Outcome { clusters: &clusters }, || render(&clusters))?;
     Error::unless(clusters.iter().all(|adopted| adopted.error.is_none()))
 }
 
@@ -64,7 +64,7 @@ struct Outcome<'a> {
     clusters: &'a [Adopted],
 }
 
-fn screen(clusters: &[Adopted]) -> Styled {
+fn render(clusters: &[Adopted]) -> Styled {
     let of_cluster = |Adopted {
                           cluster,
                           error,
@@ -110,7 +110,7 @@ mod tests {
         };
         let strays = vec![ObjectKey::new("ci", "ops.ci.jenkins-slot-a")];
         let error = Some("with the kubeconfig in Secret clusters/edge-kubeconfig: no answer".to_owned());
-        let screen = screen(&[
+        let screen = render(&[
             Adopted { error, ..adopted("edge") },
             Adopted { markers_without_rotation: strays, ..adopted("prod") },
             adopted("staging"),

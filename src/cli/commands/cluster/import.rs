@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::{add::interruption, shared::Install};
+use super::shared::interruption;
 use crate::{
     api::{Duration, names::ObjectKey},
     cli::{
         commands::legacy::retire,
+        confirm::confirm,
+        operator::Install,
         output::{self, Grade, List, Output, Styled, cell, count, header},
-        progress,
         session::Globals,
-        setup::confirm,
         wait::WaitArgs,
     },
     hub::parse_hub_name,
@@ -18,7 +18,6 @@ use crate::{
         Error,
         import::{Entry, Import, Outcome, Replaced, Request},
         retire::SecretResult,
-        session::Session,
     },
 };
 
@@ -59,7 +58,8 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
-    let session = Session { progress: progress::for_output(&args.output), ..globals.connect().await? };
+    args.output.reserve_stdout();
+    let session = globals.connect().await?;
     let request = Request {
         selector: args.selector,
         hub_name: args.hub,
@@ -70,13 +70,13 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     let import = Import::prepare(&request, &session, args.wait.waiter()).await?;
     let entries = match question(&import.entries, args.retire).filter(|_| !args.dry_run) {
         Some(action) => {
-            output::prompt(screen(&import.entries, args.retire));
+            output::prompt(render(&import.entries, args.retire));
             confirm(&format!("on {}, {action}", session.handle()), args.yes)?;
             import.run(interruption()).await
         }
         None => import.entries,
     };
-    args.output.print(&List::of(&entries), || screen(&entries, args.retire))?;
+    args.output.print(&List::of(&entries), || render(&entries, args.retire))?;
     if args.output.encoding.is_some() {
         output::prompt(retire::caveats(&retirements(&entries)));
     }
@@ -96,12 +96,12 @@ fn question(entries: &[Entry], retires: bool) -> Option<String> {
     Some(Vec::from_iter(actions.into_iter().flatten()).join(", and ")).filter(|action| !action.is_empty())
 }
 
-/// Those that are still to be retired, each with its cluster.
+/// The legacy tokens that are still to be retired, each with its cluster.
 fn legacy_tokens(entries: &[Entry]) -> BTreeSet<(&String, &ObjectKey)> {
     entries.iter().filter_map(|entry| entry.cluster.as_ref().zip(entry.to_retire())).collect()
 }
 
-/// One for each token, however many Secrets held it.
+/// One result for each retired token, however many Secrets held it.
 fn retirements(entries: &[Entry]) -> Vec<SecretResult> {
     let mut seen = BTreeSet::new();
     let first =
@@ -109,7 +109,7 @@ fn retirements(entries: &[Entry]) -> Vec<SecretResult> {
     first.filter_map(|entry| entry.retirement.clone()).collect()
 }
 
-fn screen(entries: &[Entry], retires: bool) -> Styled {
+fn render(entries: &[Entry], retires: bool) -> Styled {
     let mut rows =
         vec![header(["SECRET", "OUTCOME", "CLUSTER", "ROTATION", "ACCOUNT", "REPLACES", "SERVER"])];
     let mut notes = Styled::default();
@@ -204,9 +204,9 @@ mod tests {
         }
         let planned = entries(Outcome::Planned);
         let screens = [
-            screen(&planned, true) + Styled::line(question(&planned, true).unwrap()),
-            screen(&entries(Outcome::Imported), false),
-            screen(&retired, true),
+            render(&planned, true) + Styled::line(question(&planned, true).unwrap()),
+            render(&entries(Outcome::Imported), false),
+            render(&retired, true),
         ];
         insta::assert_snapshot!(screens.map(|screen| screen.unstyled()).join("\n"));
         insta::assert_snapshot!("json", serde_json::to_string_pretty(&List::of(&retired[..1])).unwrap());

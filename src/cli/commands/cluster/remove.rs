@@ -1,14 +1,14 @@
 //! `tokenrotor cluster remove`
 
-use super::shared::{CredentialNamespace, commands_to_delete};
+use super::shared::commands_to_delete;
 use crate::{
     api::names::ObjectKey,
     cli::{
-        output::{self, Output, Styled, count, some_of},
-        progress,
+        confirm::confirm,
+        operator::CredentialNamespace,
+        output::{self, Output, Styled, Terminal, count, some_of},
         remote::RemoteAccess,
         session::{Globals, parse_cluster_name},
-        setup::confirm,
         wait::WaitArgs,
     },
     hub::{
@@ -55,10 +55,10 @@ pub struct Args {
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
+    args.output.reserve_stdout();
     let (hub, remote) = (globals.connect().await?.cluster, args.remote.connect(globals).await?);
-    let progress = progress::for_output(&args.output);
-    let hub = ClusterHandle::hub(&hub, &*progress);
-    let remote = remote.as_ref().map(|remote| ClusterHandle::remote(remote, &*progress));
+    let hub = ClusterHandle::hub(&hub, &Terminal);
+    let remote = remote.as_ref().map(|remote| ClusterHandle::remote(remote, &Terminal));
     let credential_namespace = args.install.credential_namespace;
     let request = Request { name: args.name, hub_name: args.hub, credential_namespace, force: args.force };
     let leave = Leave::prepare(&request, hub, remote, args.wait.waiter()).await?;
@@ -75,11 +75,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<(), Error> {
     confirm(&action, args.yes)?;
 
     // These come first: a run that fails halfway has deleted rotations, whose markers no later run can name.
-    let commands = commands_after_force(&leave.markers_to_delete());
-    match args.output.encoding {
-        Some(_) => output::prompt(commands),
-        None => output::print(&commands)?,
-    }
+    output::print(&commands_after_force(&leave.markers_to_delete()))?;
     let removed = leave.run().await?;
     args.output.print(&removed, || Styled::line(format!("Cluster {name} is removed from {hub}.")))?;
     warnings(&removed).iter().for_each(|warning| output::warn(warning));

@@ -1,40 +1,14 @@
-//! What joining and leaving a cluster both take and print.
+//! What joining and leaving a cluster have in common.
 
 use std::collections::BTreeMap;
 
-use crate::{
-    api::names::{self, ObjectKey},
-    cli::output::Styled,
-    rbac::Principal,
-};
+use crate::{api::names::ObjectKey, cli::output::Styled, controller::stop_signal};
 
-/// Where the operator keeps its credentials for remote clusters.
-#[derive(Debug, clap::Args)]
-pub struct CredentialNamespace {
-    /// The operator's namespace on the hub
-    #[arg(long, value_name = "NAME", default_value = names::OPERATOR_NAMESPACE, value_parser = names::parse_namespace)]
-    pub credential_namespace: String,
-}
-
-/// The operator that is to use a cluster.
-#[derive(Debug, clap::Args)]
-pub struct Install {
-    #[command(flatten)]
-    namespace: CredentialNamespace,
-
-    /// The operator's ServiceAccount as NAMESPACE/NAME, or its user name [default: tokenrotor in its namespace]
-    #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
-    operator: Option<Principal>,
-}
-
-impl Install {
-    pub fn credential_namespace(&self) -> String {
-        self.namespace.credential_namespace.clone()
-    }
-
-    pub fn operator(&self) -> Principal {
-        let usual = ObjectKey::new(self.credential_namespace(), "tokenrotor");
-        self.operator.clone().unwrap_or(Principal::ServiceAccount(usual))
+/// Completes at Ctrl-C or SIGTERM. Until it is first polled, either signal still ends the process.
+pub async fn interruption() {
+    match stop_signal() {
+        Ok(stop) => stop.await,
+        Err(_) => std::future::pending().await,
     }
 }
 

@@ -15,13 +15,14 @@ use crate::{
         rules,
     },
     cli::{
+        account::AccountName,
+        confirm::confirm,
+        export::{Export, Part},
+        operator::OperatorIdentity,
         output::{self, Output, Styled, relative, some_of},
-        progress,
         remote::RemoteAccess,
         requester::Reason,
         session::{self, Globals, parse_cluster_name, parse_label},
-        setup::{Export, Part, confirm},
-        source::OperatorIdentity,
         wait::WaitArgs,
     },
     cluster::{Cluster, Connection},
@@ -51,8 +52,8 @@ pub struct Args {
     name: String,
 
     /// Whose token to rotate; on a remote cluster it may be in another namespace
-    #[arg(long, value_name = "[NAMESPACE/]NAME", value_parser = parse_account)]
-    service_account: (Option<String>, String),
+    #[arg(long, value_name = "[NAMESPACE/]NAME", value_parser = AccountName::parse)]
+    service_account: AccountName,
 
     /// End the access after this time, such as 8h or 3d: its tokens are then revoked [default: never]
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_period)]
@@ -128,17 +129,6 @@ pub struct Options {
     pub access: RemoteAccess,
 }
 
-pub(super) fn parse_account(text: &str) -> Result<(Option<String>, String), &'static str> {
-    let text = match text.trim().strip_prefix("system:serviceaccount:") {
-        Some(user) => user.replacen(':', "/", 1),
-        None => text.trim().trim_start_matches("serviceaccount/").to_owned(),
-    };
-    let (namespace, name) =
-        text.split_once('/').map_or((None, &*text), |(namespace, name)| (Some(namespace), name));
-    let name = names::is_name(name).then(|| name.to_owned()).ok_or(rules::message::NAME)?;
-    Ok((namespace.map(names::parse_namespace).transpose()?, name))
-}
-
 fn parse_period(text: &str) -> Result<Duration, String> {
     let (period, least) =
         (text.parse::<Duration>().map_err(|error| error.to_string())?, Duration::from_secs(1));
@@ -178,7 +168,7 @@ struct Summary {
     next_rotation_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     ends_at: Option<Time>,
-    /// The Secrets of the account's legacy tokens, as far as the caller can see them and the target is rid of them.
+    /// The Secrets of the account's legacy tokens that the caller can see, except those whose token a target still holds.
     legacy_tokens: BTreeSet<ObjectKey>,
 }
 
@@ -225,9 +215,10 @@ pub async fn run(
     globals: &Globals,
     Args { name, service_account, period, reason, output, options }: Args,
 ) -> Result<(), Error> {
-    let session = Session { progress: progress::for_output(&output), ..globals.connect().await? };
+    output.reserve_stdout();
+    let session = globals.connect().await?;
     let (remote, key) = (options.access.connect(globals).await?, session.checked_key(&name)?);
-    let account = ObjectKey::new(service_account.0.as_ref().unwrap_or(&key.namespace), service_account.1);
+    let account = service_account.key(&key.namespace);
     let grant = match period.is_some() || reason.is_given() {
         true => Some(Grant {
             giver: reason.requester(&session.cluster).await?,
@@ -271,8 +262,8 @@ pub async fn create(
     Ok(created)
 }
 
-/// Like [`create`], but prints no result.
-pub async fn export_or_apply(
+/// Returns nothing after an export.
+async fn export_or_apply(
     session: &Session,
     remote: Option<&Cluster>,
     key: ObjectKey,
@@ -326,24 +317,5 @@ mod tests {
         let ready =
             summary.ready_line("the hub https://hub.example", "2030-01-01T00:00:00Z".parse().unwrap());
         insta::assert_snapshot!(ready + summary.legacy_advice(None));
-    }
-
-    #[test]
-    fn a_service_account_is_read_as_people_and_kubectl_write_it() {
-        for (text, namespace) in [
-            ("manager", None),
-            ("serviceaccount/manager", None),
-            (" kube-system/manager ", Some("kube-system")),
-            ("system:serviceaccount:kube-system:manager", Some("kube-system")),
-        ] {
-            assert_eq!(
-                parse_account(text),
-                Ok((namespace.map(str::to_owned), "manager".to_owned())),
-                "{text}"
-            );
-        }
-        for text in ["", "a/b/c", "/b", "a/", "a:b", "Manager"] {
-            assert!(parse_account(text).is_err(), "{text}");
-        }
     }
 }

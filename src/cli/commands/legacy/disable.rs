@@ -3,9 +3,9 @@
 use super::{plan, selection::Subjects};
 use crate::{
     cli::{
+        confirm::confirm,
         output::{self, Grade, Output, Styled, count},
         session::Globals,
-        setup::confirm,
     },
     workflows::{
         Error,

@@ -144,7 +144,7 @@ fn row(entry @ Entry { secret, last_use, rights, users, .. }: &Entry, now: Time)
         last_use,
         cell(used_by),
         cell(secret.creator.as_ref().map(|creator| &creator.tool)),
-        explain(entry).0.into(),
+        advice(entry).step.into(),
     ]
 }
 
@@ -172,10 +172,10 @@ fn summary(entries: &[(&Entry, Connection)], scope: &str, doubts: Styled) -> Sty
     }
 
     let mut seen = BTreeSet::new();
-    let steps = entries.iter().filter(|(entry, _)| seen.insert(explain(entry))).map(|(entry, connection)| {
-        let (name, verb, why) = explain(entry);
+    let steps = entries.iter().filter(|(entry, _)| seen.insert(advice(entry))).map(|(entry, connection)| {
+        let Advice { step, verb, why } = advice(entry);
         let command = legacy::command(verb, &entry.secret.key, connection);
-        Styled::line(format!("{name}: {why}:")) + Styled::line(format!("  {command}"))
+        Styled::line(format!("{step}: {why}:")) + Styled::line(format!("  {command}"))
     });
     let caveat = Styled::line(
         "They never expire. USED BY cannot show users outside the cluster, but LAST USED counts them.",
@@ -190,9 +190,18 @@ fn summary(entries: &[(&Entry, Connection)], scope: &str, doubts: Styled) -> Sty
     stake + caveat + revivals.collect::<Styled>() + doubts + Styled::line("") + steps.collect::<Styled>()
 }
 
-/// Its name, its command, and why.
-fn explain(entry: &Entry) -> (&'static str, &'static str, &'static str) {
-    match entry.next {
+/// A token's next step, in words.
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
+struct Advice {
+    /// As the column NEXT shows it.
+    step: &'static str,
+    /// The subcommand of `legacy` that takes the step.
+    verb: &'static str,
+    why: &'static str,
+}
+
+fn advice(entry: &Entry) -> Advice {
+    let (step, verb, why) = match entry.next {
         NextStep::Enable => {
             ("enable", "enable", "Someone still tries it. Find out who, or let it work again")
         }
@@ -213,7 +222,8 @@ fn explain(entry: &Entry) -> (&'static str, &'static str, &'static str) {
         NextStep::Keep => {
             ("keep", "retire", "Rancher uses it, and would make another legacy token. Only if it has leaked")
         }
-    }
+    };
+    Advice { step, verb, why }
 }
 
 fn age(span: TimeDelta) -> String {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::selection::{self, SearchArgs};
+use super::selection::SearchArgs;
 use crate::{
     api::names::ObjectKey,
     cli::{
@@ -30,7 +30,7 @@ use crate::{
 #[command(mut_arg("encoding", |output| output.conflicts_with("part")))]
 pub struct Args {
     /// The legacy token's Secret; with --remote, on that cluster
-    #[arg(value_name = "[NAMESPACE/]SECRET", value_parser = selection::parse_secret_name)]
+    #[arg(value_name = "[NAMESPACE/]SECRET", value_parser = session::parse_secret_name)]
     legacy_secret: String,
 
     /// The rotation's name [default: the account's, or one like it that is free]

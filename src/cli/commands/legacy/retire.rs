@@ -4,9 +4,9 @@ use super::{plan, selection::Subjects};
 use crate::{
     api,
     cli::{
+        confirm::confirm,
         output::{self, Grade, Output, Styled, count},
         session::Globals,
-        setup::confirm,
     },
     legacy::{Remains, caveats::NOT_FINAL},
     time::stamp,

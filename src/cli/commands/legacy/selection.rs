@@ -33,7 +33,7 @@ pub struct FilterArgs {
 #[command(group = clap::ArgGroup::new("which").args(["names", "selector", "unused_for", "all_namespaces", "all"]).required(true).multiple(true))]
 pub struct Subjects {
     /// The token's Secret
-    #[arg(value_name = "[NAMESPACE/]SECRET", value_parser = parse_secret_name, conflicts_with_all = ["selector", "unused_for", "all_namespaces"])]
+    #[arg(value_name = "[NAMESPACE/]SECRET", value_parser = session::parse_secret_name, conflicts_with_all = ["selector", "unused_for", "all_namespaces"])]
     names: Vec<String>,
 
     #[command(flatten)]
@@ -53,11 +53,6 @@ pub struct SearchArgs {
     /// Also look for copies of the tokens, as in a kubeconfig; this reads every Secret
     #[arg(long)]
     copies: bool,
-}
-
-/// For an argument: a Secret's `[NAMESPACE/]NAME`.
-pub fn parse_secret_name(text: &str) -> Result<String, &'static str> {
-    session::parse_name_of(&["secret", "secrets"], text)
 }
 
 impl FilterArgs {

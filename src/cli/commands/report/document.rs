@@ -2,21 +2,12 @@
 
 use std::io::{self, Write};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use crate::{
     audit::trail::{period::PeriodRecord, report::Summary},
-    cli::output::Encoding,
+    cli::output::{Encoding, Lazy},
 };
-
-/// The items that a function yields.
-struct List<F>(F);
-
-impl<F: Fn() -> I, I: IntoIterator<Item: Serialize>> Serialize for List<F> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0())
-    }
-}
 
 pub fn json(out: impl Write, summary: &Summary<'_>, record: PeriodRecord<'_>) -> io::Result<()> {
     #[derive(Serialize)]
@@ -33,10 +24,10 @@ pub fn json(out: impl Write, summary: &Summary<'_>, record: PeriodRecord<'_>) ->
         tokens: T,
     }
     let document = Document {
-        summary: Head { summary, exceptions: List(|| record.exceptions()) },
-        gaps: List(|| record.gaps()),
+        summary: Head { summary, exceptions: Lazy(|| record.exceptions()) },
+        gaps: Lazy(|| record.gaps()),
         requests: record.requests(),
-        tokens: List(|| record.tokens()),
+        tokens: Lazy(|| record.tokens()),
     };
     Ok(serde_json::to_writer_pretty(out, &document)?)
 }

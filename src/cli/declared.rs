@@ -23,8 +23,8 @@ use crate::{
     cluster::API_VERSION,
     hub::{parse_hub_name, set::ValidSet, source::ValidSource},
     json::{parse_field, without_nulls},
-    rbac::Principal,
     rotation::{Manifest, SetManifest, ValidSpec, checks::preflight::Account},
+    unpack,
     workflows::{Error, sets},
 };
 
@@ -34,8 +34,8 @@ const MAX_TARGETS: usize = 10_000;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
-#[command(group = clap::ArgGroup::new("source").required(true).args(["name", "files"]))]
-pub struct Source {
+#[command(group = clap::ArgGroup::new("input").required(true).args(["name", "files"]))]
+pub struct Input {
     /// The name of a rotation in the cluster
     #[arg(value_parser = session::parse_name)]
     pub name: Option<String>,
@@ -50,22 +50,7 @@ pub struct Source {
     recursive: bool,
 }
 
-#[derive(Debug, clap::Args)]
-pub struct OperatorIdentity {
-    /// The operator's ServiceAccount as NAMESPACE/NAME, or its user name
-    #[arg(long, value_name = "IDENTITY", default_value = "tokenrotor-system/tokenrotor", value_parser = Principal::parse)]
-    pub operator: Principal,
-
-    /// Who the operator is on a remote cluster, in the same form [default: tokenrotor-hubs/<hub>]
-    #[arg(long, value_name = "IDENTITY", value_parser = Principal::parse)]
-    pub remote_operator: Option<Principal>,
-
-    /// For a ClusterSource: where the operator keeps its credentials [default: its ServiceAccount's namespace]
-    #[arg(long, value_name = "NAME", value_parser = names::parse_namespace)]
-    credential_namespace: Option<String>,
-}
-
-/// What a source holds.
+/// The objects that an [`Input`] names.
 #[derive(Default)]
 pub struct Declared {
     pub rotations: Vec<Manifest>,
@@ -83,18 +68,7 @@ impl Declared {
     }
 }
 
-impl OperatorIdentity {
-    pub fn credential_namespace(&self) -> &str {
-        match (&self.credential_namespace, &self.operator) {
-            (Some(namespace), _) | (None, Principal::ServiceAccount(ObjectKey { namespace, .. })) => {
-                namespace
-            }
-            (None, Principal::User(_)) => names::OPERATOR_NAMESPACE,
-        }
-    }
-}
-
-impl Source {
+impl Input {
     /// `set` is the value of `--set`.
     pub async fn read(&self, globals: &Globals, set: Option<&str>) -> Result<Declared, Error> {
         if let Some(set) = set {
@@ -117,7 +91,7 @@ impl Source {
     }
 
     async fn read_files(&self, globals: &Globals) -> Result<Declared, Error> {
-        let (mut reader, mut objects, mut accounts) = (files::Reader::new(), Vec::new(), Vec::new());
+        let (mut reader, mut objects, mut accounts) = (files::Reader::default(), Vec::new(), Vec::new());
         let (paths, mut declared) =
             (filenames::expand(&self.files, self.recursive).map_err(Error::failed)?, Declared::default());
         for path in &paths {
@@ -135,7 +109,7 @@ impl Source {
             accounts.extend(found.accounts);
         }
         if objects.is_empty() && declared.sources.is_empty() && declared.clusters.is_empty() {
-            let files: Vec<_> = self.files.iter().map(|path| label(path)).collect();
+            let files: Vec<_> = self.files.iter().map(|path| unpack::name(path)).collect();
             return Err(Error::failed(format!(
                 "there is no object of kind TokenRotation in {}, and no {SET_KIND}, {SOURCE_KIND} or RemoteCluster",
                 files.join(", ")
@@ -184,12 +158,8 @@ impl Source {
     }
 }
 
-fn label(path: &Path) -> String {
-    if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
-}
-
 fn in_file(path: &Path, cause: String) -> Error {
-    Error::failed(format!("{}: {cause}", label(path)))
+    Error::failed(format!("{}: {cause}", unpack::name(path)))
 }
 
 fn key_of(Metadata { namespace, name }: &Metadata, default_namespace: &str) -> ObjectKey {
