@@ -5,7 +5,7 @@ use std::{
     io::{self, Read},
 };
 
-/// Windows PowerShell's `>` writes UTF-16.
+/// Turns UTF-16 with a byte order mark, which Windows PowerShell's `>` writes, into UTF-8.
 pub fn read_as_utf8(file: impl Read, at_most: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     encoding_rs_io::DecodeReaderBytes::new(file).take(at_most as u64).read_to_end(&mut bytes)?;
@@ -44,7 +44,7 @@ pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
-/// `a, b, c and 4 more`.
+/// `a, b, c, d, e and 4 more`.
 pub fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 5;
     let mut items = items.into_iter();

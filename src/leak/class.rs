@@ -23,7 +23,7 @@ pub enum TokenClass {
     Foreign,
     /// It is not the token that its claims describe.
     Forged,
-    /// The caller lacks the rights or the access to tell whether it is.
+    /// The caller lacks the rights or the access to tell whether it is genuine.
     Unchecked,
     /// A call failed.
     Failed {

@@ -4,6 +4,7 @@
 
 use super::{
     action::Action,
+    class::TokenClass,
     place::{Place, Role},
 };
 use crate::{api::RequestKind, rotation::report::describe};
@@ -33,16 +34,16 @@ impl NamedToken {
         }
     }
 
-    /// As [`super::TokenClass::name`] has it.
     pub fn class_name(&self) -> &'static str {
-        let Some(place) = &self.place else { return "Unchecked" };
-        match place.role {
-            Role::Retired(_) => "Ended",
-            _ if place.rotation.status.feeds_hub => "HubCredential",
-            Role::Current { has_marker: true } => "Current",
-            Role::Previous { has_marker: true } => "Previous",
-            _ => "Unmanaged",
-        }
+        let Some(place) = &self.place else { return TokenClass::Unchecked.name() };
+        let class = match place.role {
+            Role::Retired(_) => TokenClass::Ended,
+            _ if place.rotation.status.feeds_hub => TokenClass::HubCredential,
+            Role::Current { has_marker: true } => TokenClass::Current,
+            Role::Previous { has_marker: true } => TokenClass::Previous,
+            _ => TokenClass::Unmanaged,
+        };
+        class.name()
     }
 
     /// `home` names the cluster of the rotations.
