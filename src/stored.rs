@@ -35,6 +35,18 @@ pub struct Metadata {
     pub annotations: Option<BTreeMap<String, String>>,
 }
 
+impl Stored {
+    /// The spec as JSON, which is `null` if the object has no spec.
+    pub fn spec_json(&self) -> &str {
+        self.spec.as_deref().map_or("null", RawValue::get)
+    }
+
+    /// A status that is absent or does not parse counts as empty, since the operator writes it again.
+    pub fn status_or_default<T: DeserializeOwned + Default>(&self) -> T {
+        self.status.as_ref().and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default()
+    }
+}
+
 impl Metadata {
     /// Whether it is being deleted with `--cascade=orphan`. The garbage collector takes this mark off at once.
     pub fn orphans_its_dependents(&self) -> bool {

@@ -78,8 +78,8 @@ impl HubAccount {
         self.key.sibling(format!("{}.first-token", self.name()))
     }
 
-    /// For a Secret with the hub's prefix. A marker is `<hub>.<namespace>.<rotation>-slot-a`: with one dot, it
-    /// would be of a local rotation with a dot in its name.
+    /// Whether a Secret with the hub's prefix is one of the hub's markers, `<hub>.<namespace>.<rotation>-slot-a`.
+    /// A name with only one dot belongs to a local rotation that has a dot in its own name.
     pub fn is_marker(&self, key: &ObjectKey, secret: &StoredSecret) -> bool {
         let has_name = key.name.matches('.').count() >= 2
             && ["-slot-a", "-slot-b"].iter().any(|end| key.name.ends_with(end));

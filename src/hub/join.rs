@@ -24,7 +24,7 @@ use crate::{
 };
 
 const DAY: u32 = 24 * 3600;
-/// Of the hub's credential. Long, so that the hub can be down for weeks without being locked out.
+/// The lifetime of the hub's credential. Long, so that the hub can be down for weeks without being locked out.
 const LIFETIME: Duration = Duration::from_secs(30 * DAY);
 
 /// What becomes of the tokens that a hub of this name has on the remote.
@@ -133,7 +133,7 @@ pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
     check_names(facts, &renewal, &renewal_spec, &secret)?;
 
     let known = stored.map(|stored| &stored.spec);
-    // An address at which the operator has never met this cluster may be the mistake that is being mended.
+    // An address at which the operator has never met this cluster may be the mistake that is being corrected.
     let was_reached = is_same_cluster(stored.and_then(RemoteCluster::recorded_id), &facts.remote.id);
     let proven = known.filter(|_| was_reached);
     let (server, public) = request.address.resolve(&facts.route, proven)?;

@@ -14,6 +14,7 @@ pub mod source;
 mod summary;
 #[cfg(test)]
 pub mod testing;
+mod validation;
 
 pub use access::may_use;
 pub use account::{HubAccount, parse_hub_name};

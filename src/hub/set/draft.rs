@@ -69,7 +69,7 @@ impl Draft {
         self.template.set.key.rotation_for(&self.cluster.name_any())
     }
 
-    /// Of all that its digest depends on.
+    /// A hash of everything that the draft's digest depends on.
     fn fingerprint(&self) -> u64 {
         let RemoteCluster { metadata, spec, .. } = &*self.cluster;
         let copied = Vec::from_iter(self.template.set.copied(self.cluster.labels()));
@@ -104,14 +104,14 @@ impl Draft {
     }
 }
 
-/// What is kept of a rendered spec.
+/// What is cached of a rendered spec.
 pub(super) struct Digest {
     pub hash: Option<u64>,
     /// A rotation with an invalid spec would stop rotating, so none is given one.
     pub verdict: Result<(), Obstacle>,
 }
 
-/// What one set's plans hand on to each other, by the drafts' fingerprints.
+/// A cache of one set's digests, by the drafts' fingerprints. It lasts from one plan to the next.
 #[derive(Default)]
 pub struct Digests {
     used: HashMap<u64, Digest>,
@@ -119,7 +119,7 @@ pub struct Digests {
 }
 
 impl Digests {
-    /// Forgets those that the last plan did not use.
+    /// Forgets the digests that the last plan did not use.
     pub(super) fn begin_plan(&mut self) {
         self.earlier = std::mem::take(&mut self.used);
     }

@@ -61,7 +61,7 @@ impl Membership {
     }
 }
 
-/// Of all but `suspend`.
+/// A hash of the spec without `suspend`.
 pub(super) fn hash(spec: TokenRotationSpec) -> Option<u64> {
     serde_json::to_string(&TokenRotationSpec { suspend: false, ..spec }).ok().as_deref().map(stable_hash)
 }
@@ -103,7 +103,8 @@ impl<'a> Member<'a> {
     /// stage got the template.
     pub(super) fn why_it_holds(&self, since: Time) -> Option<String> {
         let status = self.status;
-        // A container that its dead token has crashed starts again with the new one, which is no pass.
+        // A container that crashed on its dead token restarts with the new token. It then looks healthy, but the
+        // change has done harm, so the stage must not pass.
         let is_cut_short = |record: &&RetiredToken| record.evidence.wait_timed_out_at >= Some(since);
         if let Some(RetiredToken { revision, .. }) = status.history.iter().find(is_cut_short) {
             return Some(format!(

@@ -23,7 +23,7 @@ use crate::{
 
 pub struct Facts<'a> {
     pub set: &'a Set,
-    /// That of a set which is not deleted is `Owned`, unless something keeps it from being made.
+    /// Unless the set is deleted, this is `Owned`, or the reason why the anchor cannot be made.
     pub anchor: Result<Anchor, &'a Obstacle>,
     /// As they were listed, or why they cannot be.
     pub clusters: Result<&'a [Arc<RemoteCluster>], &'a Obstacle>,
@@ -251,7 +251,7 @@ impl<'a> Planner<'a> {
         membership: &Membership,
         template: Option<&Arc<Template>>,
     ) -> Result<Option<Action>, Obstacle> {
-        // One that was deleted by hand is made again once its tokens are revoked.
+        // A rotation that was deleted by hand is made again once its tokens are revoked.
         if rotation.is_deleted {
             return Ok(None);
         }

@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
 };
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use crate::{
     api::{
@@ -18,11 +16,14 @@ use crate::{
         names::{self, MANAGED_BY, ObjectKey, SET_LABEL},
         rules::{self, CLUSTER_PLACEHOLDER, message},
     },
-    hub::may_use,
+    hub::{
+        may_use,
+        validation::{parse_selector, require},
+    },
     stored::{Stored, parse_spec},
 };
 
-/// The most JSON of a spec. The status holds a template for each stage, and must fit in etcd.
+/// The size limit of a spec as JSON. The status holds a template for each stage, and must fit in etcd.
 pub(super) const MAX_SPEC: usize = 64 * 1024;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -41,19 +42,20 @@ pub struct Set {
 }
 
 impl From<Stored> for Set {
-    fn from(Stored { metadata, spec, status }: Stored) -> Self {
-        let orphans_its_rotations = metadata.orphans_its_dependents();
-        let key = ObjectKey::new(metadata.namespace, metadata.name);
+    fn from(stored: Stored) -> Self {
+        let key = ObjectKey::new(&stored.metadata.namespace, &stored.metadata.name);
+        let (spec, status) = (ValidSet::parse(&key, stored.spec_json()), stored.status_or_default());
+        let metadata = stored.metadata;
         Self {
-            orphans_its_rotations,
+            key,
+            orphans_its_rotations: metadata.orphans_its_dependents(),
             uid: metadata.uid,
             version: metadata.resource_version,
             generation: metadata.generation,
             is_deleted: metadata.deletion_timestamp.is_some(),
             finalizers: metadata.finalizers.unwrap_or_default(),
-            spec: ValidSet::parse(&key, spec.as_deref().map_or("null", RawValue::get)),
-            status: status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default(),
-            key,
+            spec,
+            status,
         }
     }
 }
@@ -78,36 +80,34 @@ impl ValidSet {
     /// Repeats the schema's rules, since the spec may come from a file. Those of a rotation are checked for each
     /// cluster, since they depend on its name and labels.
     pub fn parse(key: &ObjectKey, json: &str) -> Result<Self, String> {
-        let require = |holds: bool, field: &str, rule: &str| match holds {
-            true => Ok(()),
-            false => Err(format!("spec{field}: {rule}")),
-        };
-        require(json.len() <= MAX_SPEC, "", &format!("must take at most {} KiB as JSON", MAX_SPEC / 1024))?;
+        if json.len() > MAX_SPEC {
+            return Err(format!("spec: must take at most {} KiB as JSON", MAX_SPEC / 1024));
+        }
         let TokenRotationSetSpec { cluster_selector, copy_labels, template, stages } = parse_spec(json)?;
 
-        require(!template.spec.suspend, ".template.suspend", message::TEMPLATE_SUSPEND)?;
-        require(template.spec.ends_at.is_none(), ".template.endsAt", message::TEMPLATE_END)?;
+        require(!template.spec.suspend, "template.suspend", message::TEMPLATE_SUSPEND)?;
+        require(template.spec.ends_at.is_none(), "template.endsAt", message::TEMPLATE_END)?;
         for (index, target) in template.spec.secrets.iter().flatten().enumerate() {
-            let field = format!(".template.secrets[{index}].name");
+            let field = format!("template.secrets[{index}].name");
             require(target.name.contains(CLUSTER_PLACEHOLDER), &field, message::TEMPLATE_TARGET)?;
         }
         for (index, key) in copy_labels.iter().enumerate() {
-            let field = format!(".copyLabels[{index}]");
+            let field = format!("copyLabels[{index}]");
             require(names::is_metadata_key(key), &field, message::METADATA_KEY)?;
             let is_reserved = key.starts_with(rules::RESERVED_PREFIX) || key == MANAGED_BY.0;
             require(!is_reserved, &field, message::RESERVED_METADATA)?;
         }
         let most = rules::MAX_STAGES;
-        require(stages.len() <= most, ".stages", &format!("must list at most {most} stages"))?;
+        require(stages.len() <= most, "stages", &format!("must list at most {most} stages"))?;
         let stages = stages.into_iter().enumerate().map(|(index, stage)| {
-            let selector = selector(&format!("stages[{index}].selector"), stage.selector)?;
+            let selector = parse_selector(&format!("stages[{index}].selector"), stage.selector)?;
             Ok(Stage { selector: Some(selector), wait: stage.wait.map(TimeDelta::from).unwrap_or_default() })
         });
         let last = Stage { selector: None, wait: TimeDelta::zero() };
         Ok(Self {
             key: key.clone(),
             template,
-            selector: selector("clusterSelector", cluster_selector)?,
+            selector: parse_selector("clusterSelector", cluster_selector)?,
             copy_labels,
             stages: stages.chain([Ok(last)]).collect::<Result<_, String>>()?,
         })
@@ -162,10 +162,6 @@ impl ValidSet {
         }
         spec
     }
-}
-
-fn selector(field: &str, selector: LabelSelector) -> Result<Selector, String> {
-    selector.try_into().map_err(|_| format!("spec.{field}: {}", message::SELECTOR))
 }
 
 /// Selects the rotations of the set with this name.

@@ -1,8 +1,8 @@
-//! Which template each stage has. Only the newest template moves on: it may be the mend for the one before.
+//! Which template each stage has. Only the newest template moves on: it may be the fix for the one before.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use chrono::SubsecRound;
+use chrono::{SubsecRound, TimeDelta};
 
 use super::{
     draft::Template,
@@ -61,7 +61,7 @@ impl Rollout {
             let members: Vec<&Place<'_>> = places.iter().filter(|place| place.stage == index).collect();
             let selector = spec.selector.as_ref().map(|selector| shorten(&selector.to_string(), 63));
             let mut stage = remembered(before, selector);
-            // Without a record, as in a new set, the rotations tell.
+            // If the status has no template for the stage, as in a new set, go by the stage's rotations.
             let mut has_it_already = || {
                 stage.template.is_none()
                     && sees_every_cluster
@@ -80,21 +80,7 @@ impl Rollout {
                     true => why_it_holds(&members, &mut has_the_template, reached_at),
                     false => Some("not every RemoteCluster is listed".to_owned()),
                 };
-                let is_broken = members.iter().any(|place| !place.is_skipped() && place.is_stalled());
-                // The gates of a scheduled rotation do not start the wait again.
-                stage.waiting_since = match &cause {
-                    _ if members.is_empty() || is_broken => None,
-                    None => stage.waiting_since.or(Some(now.trunc_subsecs(0))),
-                    Some(_) => stage.waiting_since,
-                };
-                let until = stage.waiting_since.map(|since| since + spec.wait).filter(|&end| now < end);
-                let own = match (cause, until) {
-                    (Some(cause), _) => Some(Hold { cause, until: None }),
-                    (None, Some(end)) => {
-                        Some(Hold { cause: format!("its wait ends at {}", stamp(end)), until })
-                    }
-                    (None, None) => None,
-                };
+                let own = advance_wait(&mut stage, &members, cause, spec.wait, now);
                 let name = format!("stage {} ({})", index + 1, stage.selector.as_deref().unwrap_or_default());
                 hold = hold
                     .or(own.map(|it| Hold { cause: format!("{name} has not passed: {}", it.cause), ..it }));
@@ -112,7 +98,7 @@ impl Rollout {
         Self { stages, templates, hold }
     }
 
-    /// For each stage. A template is absent if it was lost with the status.
+    /// Each stage's template. A template is absent if it was lost with the status.
     pub fn parsed_templates(&self, set: &ValidSet) -> Vec<Option<Arc<Template>>> {
         let parse = |stage: &StageStatus| {
             let json = self.templates.get(stage.template.as_ref()?)?;
@@ -129,6 +115,28 @@ fn remembered(before: &TokenRotationSetStatus, selector: Option<String>) -> Stag
         template: before.stages.last().and_then(|last| last.template.clone()),
         ..StageStatus::default()
     })
+}
+
+/// Starts or resets the wait of a stage that has the newest template, and returns what keeps that stage from
+/// passing. `cause` is present if one of its rotations has not taken the template.
+fn advance_wait(
+    stage: &mut StageStatus,
+    members: &[&Place<'_>],
+    cause: Option<String>,
+    wait: TimeDelta,
+    now: Time,
+) -> Option<Hold> {
+    if members.is_empty() || members.iter().any(|place| !place.is_skipped() && place.is_stalled()) {
+        stage.waiting_since = None;
+    } else if cause.is_none() {
+        stage.waiting_since.get_or_insert(now.trunc_subsecs(0));
+    }
+    // Any other cause leaves the wait running, so that the gates of a scheduled rotation do not restart it.
+    if let Some(cause) = cause {
+        return Some(Hold { cause, until: None });
+    }
+    let end = stage.waiting_since? + wait;
+    (now < end).then(|| Hold { cause: format!("its wait ends at {}", stamp(end)), until: Some(end) })
 }
 
 fn why_it_holds(

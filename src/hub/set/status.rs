@@ -11,14 +11,14 @@ use crate::{
     time::Time,
 };
 
-/// The reasons of a set's own. It also repeats those of its rotations. Each is written as its name here.
+/// A set's own reasons, each written as the variant's name. The status also repeats its rotations' reasons.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Reason {
     InvalidSpec,
     NameTaken,
     MissingPermission,
     RemoteClusterNotFound,
-    /// By the schema or by admission.
+    /// The schema or admission refused a write.
     Refused,
     ApiError,
 

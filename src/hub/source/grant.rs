@@ -55,7 +55,7 @@ impl Grant {
         Slot::BOTH.map(|slot| self.names(hub).marker(slot))
     }
 
-    /// Of its Role, its RoleBinding and its ClusterRoleBinding.
+    /// The name of its Role, its RoleBinding and its ClusterRoleBinding.
     pub fn name(&self, hub: &HubAccount) -> String {
         roles::role_name(&roles::remote_prefix(hub.name()), &self.set)
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::fault::Fault;
 
-/// Each is written as its name here.
+/// Each reason is written as the variant's name.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Reason {
     InvalidSpec,

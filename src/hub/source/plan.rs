@@ -13,6 +13,9 @@ use crate::api::{
     names::{FORCE_REMOVAL, SOURCE_KIND, SOURCE_RECORD},
 };
 
+/// The reasons of a RemoteCluster's condition `Ready` which say that the hub has no working credential.
+const LOCKED_OUT: &[&str] = &["Unauthorized", "CredentialMissing"];
+
 #[derive(Debug)]
 pub enum Step {
     /// Ask the kubeconfig's cluster for its ID.
@@ -170,7 +173,7 @@ impl<'a> Planner<'a> {
     fn no_longer_answers(&self, other: &Kubeconfig) -> bool {
         let is_silent = self.has_fault(&["Unreachable", "Untrusted", "ClusterChanged"]);
         match other.has_address_of(&self.cluster.spec) {
-            true => is_silent || self.has_fault(&["Unauthorized", "CredentialMissing"]),
+            true => is_silent || self.has_fault(LOCKED_OUT),
             false => is_silent && self.facts.is_long_away,
         }
     }
@@ -223,8 +226,7 @@ impl<'a> Planner<'a> {
 
     /// A deleted cluster loses its credential as the last step of its removal.
     pub(super) fn is_locked_out(&self) -> bool {
-        self.has_fault(&["Unauthorized", "CredentialMissing"])
-            && self.cluster.metadata.deletion_timestamp.is_none()
+        self.has_fault(LOCKED_OUT) && self.cluster.metadata.deletion_timestamp.is_none()
     }
 
     fn has_fault(&self, reasons: &[&str]) -> bool {

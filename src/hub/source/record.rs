@@ -38,7 +38,7 @@ pub struct Record {
     /// What the source last set. Someone else's value stays until the source's own changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forget_after: Option<Duration>,
-    /// The same, as a hash.
+    /// A hash of the CA that the source last set, for the same purpose.
     #[serde(rename = "certificateAuthority")]
     pub ca: String,
     pub grants: Vec<Entry>,

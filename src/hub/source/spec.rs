@@ -7,7 +7,6 @@ use kube::{
     core::{Selector, SelectorExt},
 };
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::grant::Grant;
 use crate::{
@@ -16,7 +15,10 @@ use crate::{
         names::{self, ADOPTED_AT, HUBS_NAMESPACE, ObjectKey, ROLE_LABEL, SOURCE_LABEL},
         rules::{self, message},
     },
-    hub::parse_hub_name,
+    hub::{
+        parse_hub_name,
+        validation::{invalid, parse_selector, require},
+    },
     stored::{Stored, parse_spec},
 };
 
@@ -34,15 +36,18 @@ pub struct Source {
 }
 
 impl From<Stored> for Source {
-    fn from(Stored { metadata, spec, status }: Stored) -> Self {
+    fn from(stored: Stored) -> Self {
+        let spec = ValidSource::parse(&stored.metadata.name, stored.spec_json());
+        let status = stored.status_or_default();
+        let metadata = stored.metadata;
         Self {
-            spec: ValidSource::parse(&metadata.name, spec.as_deref().map_or("null", RawValue::get)),
-            status: status.and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default(),
             adopted_at: metadata.annotations.and_then(|mut all| all.remove(ADOPTED_AT)),
             name: metadata.name,
             uid: metadata.uid,
             version: metadata.resource_version,
             generation: metadata.generation,
+            spec,
+            status,
         }
     }
 }
@@ -51,9 +56,9 @@ impl From<Stored> for Source {
 pub struct ValidSource {
     pub name: String,
     pub hub: String,
-    /// That of the Secrets.
+    /// The namespace of the Secrets.
     pub namespace: String,
-    /// That of the kubeconfig in each Secret.
+    /// The key of the kubeconfig in each Secret.
     pub key: String,
     pub grants: Vec<Grant>,
     pub forget_after: Option<Duration>,
@@ -67,12 +72,11 @@ impl ValidSource {
     /// Repeats the schema's rules, since the spec may come from a file.
     pub fn parse(name: &str, json: &str) -> Result<Self, String> {
         let ClusterSourceSpec { hub, secrets, labels, copy_labels, grants, forget_after } = parse_spec(json)?;
-        let hub = parse_hub_name(&hub).map_err(|rule| format!("spec.hub: {rule}"))?;
+        let hub = parse_hub_name(&hub).map_err(|rule| invalid("hub", rule))?;
         require(names::is_namespace(&secrets.namespace), "secrets.namespace", message::NAMESPACE)?;
         require(names::is_name(&format!("a{}", secrets.name_suffix)), "secrets.nameSuffix", message::NAME)?;
         require(names::is_secret_key(&secrets.key), "secrets.key", message::KEY)?;
-        let selector = secrets.selector.unwrap_or_default().try_into();
-        let selector = selector.map_err(|_| format!("spec.secrets.selector: {}", message::SELECTOR))?;
+        let selector = parse_selector("secrets.selector", secrets.selector.unwrap_or_default())?;
 
         for (field, key) in
             labels.keys().map(|key| ("labels", key)).chain(copy_labels.iter().map(|key| ("copyLabels", key)))
@@ -150,7 +154,7 @@ fn parse_grant((index, grant): (usize, crate::api::Grant)) -> Result<Grant, Stri
     let field = |name| format!("grants[{index}].{name}");
     let key = |name, text: &str| {
         let key = ObjectKey::parse(text).filter(ObjectKey::is_valid);
-        key.ok_or_else(|| format!("spec.{}: {}", field(name), message::NAMESPACED_NAME))
+        key.ok_or_else(|| invalid(&field(name), message::NAMESPACED_NAME))
     };
     let (set, service_account) = (key("set", &grant.set)?, key("serviceAccount", &grant.service_account)?);
     let rule = format!("the accounts in {HUBS_NAMESPACE} are the hubs' own");
@@ -161,8 +165,4 @@ fn parse_grant((index, grant): (usize, crate::api::Grant)) -> Result<Grant, Stri
         "must be the name of a ClusterRole",
     )?;
     Ok(Grant { set, service_account, cluster_role: grant.cluster_role })
-}
-
-fn require(holds: bool, field: &str, rule: &str) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(format!("spec.{field}: {rule}")) }
 }

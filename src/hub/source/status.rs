@@ -23,7 +23,7 @@ pub struct Member<'a> {
     pub is_pending: bool,
     /// The condition `Stalled` of the rotation that renews the hub's credential.
     pub renewal_fault: Option<Condition>,
-    /// The same, of a granted set's rotation that lacks a consent or a right.
+    /// The condition `Stalled` of a granted set's rotation that lacks a consent or a right.
     pub grant_fault: Option<Condition>,
 }
 
