@@ -1,4 +1,4 @@
-//! Access reviews, and a cache of the operator's own.
+//! Access reviews, and a cache of the answers about the operator's own rights.
 
 use std::{
     collections::HashMap,
@@ -166,12 +166,12 @@ impl Cluster {
 type Answer = Arc<tokio::sync::Mutex<Option<(bool, Instant)>>>;
 
 #[derive(Default)]
-pub struct Access {
+pub struct AccessCache {
     answers: Mutex<HashMap<Right, Answer>>,
 }
 
-impl Access {
-    /// Those of `needs` that the caller lacks.
+impl AccessCache {
+    /// The needs whose right the caller lacks.
     pub async fn missing(&self, cluster: &Cluster, needs: Vec<Need>) -> Result<Vec<Need>, Fault> {
         // More at once would open connections only to close them again.
         let questions = (0..needs.len()).map(|index| self.allows(cluster, &needs[index].0));
@@ -183,8 +183,8 @@ impl Access {
             .collect())
     }
 
-    /// Asks cluster-wide first, since one such answer serves every rotation. Where reviews are refused,
-    /// the call itself has to tell.
+    /// Asks cluster-wide first, since one such answer serves every rotation. If the server refuses
+    /// reviews, the right counts as granted, and the call that needs it shows whether it is.
     async fn allows(&self, cluster: &Cluster, right: &Right) -> Result<bool, Fault> {
         let everywhere = right.everywhere();
         Ok((everywhere != *right && self.ask(cluster, &everywhere, ANSWER_LIFETIME).await?)
@@ -205,6 +205,7 @@ impl Access {
 
     fn entry(&self, right: &Right) -> Answer {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        // Drop the lapsed answers whenever the map would otherwise grow.
         if answers.len() == answers.capacity() {
             let is_fresh = |answer: Option<(bool, Instant)>| {
                 answer.is_some_and(|(_, lapses_at)| Instant::now() < lapses_at)

@@ -12,7 +12,7 @@ use crate::{
 impl Cluster {
     pub async fn read_account(&self, key: &ObjectKey) -> Found<Account> {
         let account: Option<ServiceAccount> = self.get(path("/api/v1", "serviceaccounts", key)).await?;
-        // The tokens of one that is being deleted stop working within a minute.
+        // An account that is being deleted counts as absent, since its tokens stop working within a minute.
         let metadata =
             account.map(|account| account.metadata).filter(|metadata| metadata.deletion_timestamp.is_none());
         Ok(metadata.map(|metadata| Account {

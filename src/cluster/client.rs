@@ -10,8 +10,15 @@ use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
-use kube::{Client, Config, client::Body};
-use serde::{Serialize, de::DeserializeOwned};
+use kube::{
+    Client, Config,
+    api::{DeleteParams, Preconditions},
+    client::Body,
+};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tower::BoxError;
@@ -20,7 +27,7 @@ use super::{
     clock::ServerClock,
     errors::{certificate_error, printable, root_cause},
     kubeconfig,
-    reply::{self, Subject},
+    reply::{self, RequestInfo},
     sender::Sender,
     settings::without_credentials,
     throttle::{self, Reach, Throttle},
@@ -49,7 +56,7 @@ pub struct Cluster {
     observer: Arc<Observer>,
 }
 
-/// One request.
+/// One request, ready to be sent.
 pub struct Call<'a> {
     cluster: &'a Cluster,
     method: Method,
@@ -141,6 +148,17 @@ impl Cluster {
         self.call(Method::PATCH, path).body("application/merge-patch+json", body)
     }
 
+    pub(super) fn json_patch(&self, path: impl Into<String>, operations: &impl Serialize) -> Call<'_> {
+        self.call(Method::PATCH, path).body("application/json-patch+json", operations)
+    }
+
+    /// The call fails with a conflict unless the object has the UID and the resourceVersion that are given.
+    pub(super) fn delete_if(&self, path: String, uid: Option<&str>, version: Option<&str>) -> Call<'_> {
+        let [uid, resource_version] = [uid, version].map(|text| text.map(str::to_owned));
+        let options = DeleteParams::default().preconditions(Preconditions { uid, resource_version });
+        self.call(Method::DELETE, path).body("application/json", &options)
+    }
+
     /// Whether the API server's own discovery lists the resource.
     pub(super) async fn serves(&self, group_version: &str, resource: &str) -> Result<bool, Fault> {
         let not_discovery = || Fault::intercepted(200, "a reply that lists no API");
@@ -190,11 +208,16 @@ impl<'a> Call<'a> {
             Ok((head.status, self.collect(body).await?))
         };
         let (status, body) = self.by(deadline, whole).await?;
-        if !Subject::of(&self.path).is_answered_by(&self.method, &body) {
+        if !RequestInfo::of(&self.path).is_answered_by(&self.method, &body) {
             return Err(reply::not_what_was_asked_for(status));
         }
         serde_json::from_slice(&body)
             .map_err(|_| Fault::unanswered(format!("{} sent a reply that cannot be read", self.server())))
+    }
+
+    /// Like [`Self::send`], for a caller that needs nothing from the reply.
+    pub(super) async fn execute(self) -> Result<(), Fault> {
+        self.send::<IgnoredAny>().await.map(drop)
     }
 
     /// Gives the body of a successful reply to `read`, which checks it. The deadline covers both.
@@ -261,14 +284,14 @@ impl<'a> Call<'a> {
     }
 
     async fn fault(&self, response: Response<Body>) -> Fault {
-        let (subject, (head, body)) = (Subject::of(&self.path), response.into_parts());
+        let (request, (head, body)) = (RequestInfo::of(&self.path), response.into_parts());
         let fault = match self.collect(body).await {
-            Ok(body) => subject.fault(&self.method, head.status, &body),
+            Ok(body) => request.fault(&self.method, head.status, &body),
             Err(fault) => return fault,
         };
         // For a resource that it does not serve, the API server's own 404 looks like a gateway's.
         if let (FaultKind::Intercepted(404), Some(group_version), Some(resource)) =
-            (fault.kind, subject.group_version, subject.resource)
+            (fault.kind, request.group_version, request.resource)
             && Box::pin(self.cluster.serves(group_version, resource)).await == Ok(false)
         {
             return Fault::answered(404, format!("{} does not serve {resource} (HTTP 404)", self.server()));
@@ -278,7 +301,7 @@ impl<'a> Call<'a> {
 
     /// What a 429 for this call holds back. No admission webhook judges the read of one object.
     fn reach(&self) -> Reach {
-        if self.method == Method::GET && Subject::of(&self.path).name.is_some() {
+        if self.method == Method::GET && RequestInfo::of(&self.path).name.is_some() {
             return Reach::Server;
         }
         let path = self.path.split('?').next().unwrap_or_default();
@@ -288,7 +311,7 @@ impl<'a> Call<'a> {
     /// The Lease is renewed during any hold on the server, or one 429 would end the leader.
     fn is_within(&self, reach: &Reach) -> bool {
         match reach {
-            Reach::Server => Subject::of(&self.path).resource != Some("leases"),
+            Reach::Server => RequestInfo::of(&self.path).resource != Some("leases"),
             Reach::Call(_) => *reach == self.reach(),
         }
     }
@@ -318,9 +341,9 @@ impl<'a> Call<'a> {
     }
 
     fn unreachable(&self, error: &(dyn Error + 'static)) -> Fault {
-        let way_out = kubeconfig::way_out(error).filter(|_| self.cluster.route.is_some());
-        let way_out = way_out.map(|advice| format!("; {advice}")).unwrap_or_default();
-        let message = printable(&format!("cannot reach {}: {}{way_out}", self.server(), root_cause(error)));
+        let hint = kubeconfig::hint_for(error).filter(|_| self.cluster.route.is_some());
+        let hint = hint.map(|hint| format!("; {hint}")).unwrap_or_default();
+        let message = printable(&format!("cannot reach {}: {}{hint}", self.server(), root_cause(error)));
         let kind = certificate_error(error).map_or(FaultKind::Unanswered, |_| FaultKind::Untrusted);
         Fault { status: None, kind, message }
     }

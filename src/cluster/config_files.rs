@@ -20,7 +20,7 @@ pub(super) fn parse_documents(bytes: &[u8]) -> Result<Vec<Value>, BoxError> {
     Ok(serde_saphyr::from_bytes_multiple_with_options::<Value, _>(bytes, options)?)
 }
 
-/// Each in DER.
+/// The certificates of a PEM text, each in DER.
 pub(super) fn certificates_in(text: &[u8]) -> Result<Vec<Vec<u8>>, pem::PemError> {
     let blocks = pem::parse_many(text)?.into_iter();
     Ok(blocks.filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect())

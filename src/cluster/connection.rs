@@ -15,7 +15,7 @@ use super::{
     Cluster,
     errors::printable,
     kubeconfig::{self, Kubeconfig},
-    settings::{with_our_settings, without_credentials},
+    settings::{anonymous_client, with_our_settings},
 };
 use crate::text;
 
@@ -182,14 +182,10 @@ async fn open_context(files: &Kubeconfig, context: &str, prefix: &str) -> Result
         ConnectError::new(&format!("there is no context {context:?}"), Some(advice))
     })?;
     let own = kubeconfig::log_in(config.clone()).await.map_err(in_context)?;
-    Ok(Cluster::new(config.clone(), own, anonymous(config)?).reached_by(route))
+    Ok(Cluster::new(config.clone(), own, anonymous_client(config)?).reached_by(route))
 }
 
 fn in_pod() -> Result<Cluster, BoxError> {
     let config = with_our_settings(Config::incluster()?);
-    Ok(Cluster::new(config.clone(), Client::try_from(config.clone())?, anonymous(config)?))
-}
-
-fn anonymous(config: Config) -> Result<Client, kube::Error> {
-    without_credentials(config).try_into()
+    Ok(Cluster::new(config.clone(), Client::try_from(config.clone())?, anonymous_client(config)?))
 }

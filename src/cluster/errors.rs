@@ -26,8 +26,8 @@ pub(super) fn certificate_error<'a>(error: &'a (dyn Error + 'static)) -> Option<
     })
 }
 
-/// How a closed connection shows is a race. It gets one wording, or each status that quotes it would be
-/// written again and again.
+/// The error for a closed connection depends on a race. All such errors get one wording, or each status that
+/// quotes one would be written again and again.
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     let mut kinds = causes(error).filter_map(|cause| cause.downcast_ref().map(io::Error::kind));

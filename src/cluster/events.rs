@@ -7,7 +7,6 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use kube::{Resource, api::ObjectMeta};
-use serde::de::IgnoredAny;
 
 use super::Cluster;
 use crate::{
@@ -51,6 +50,6 @@ impl Cluster {
             ..Event::default()
         };
         let path = format!("/apis/events.k8s.io/v1/namespaces/{}/events", key.namespace);
-        self.post(path, &event).send::<IgnoredAny>().await.map(drop)
+        self.post(path, &event).execute().await
     }
 }

@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Cluster, PublicEndpoint, access::Access, endpoints::EndpointSource, pod_lists::PodLists};
+use super::{Cluster, PublicEndpoint, access::AccessCache, endpoints::EndpointSource, pod_lists::PodLists};
 use crate::{delivery::Endpoints, fault::Fault, rbac::rights::Need};
 
 pub struct Home {
     pub cluster: Cluster,
     pub(super) pod_lists: PodLists,
-    access: Access,
+    access: AccessCache,
     endpoints: EndpointSource,
 }
 
@@ -17,7 +17,7 @@ impl Home {
         Self {
             cluster,
             pod_lists: PodLists::default(),
-            access: Access::default(),
+            access: AccessCache::default(),
             endpoints: EndpointSource::new(public, check_interval),
         }
     }

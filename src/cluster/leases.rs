@@ -27,7 +27,7 @@ impl Lease {
         self.0.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
     }
 
-    /// By its holder's word.
+    /// By the holder's clock.
     pub fn renewed_at(&self) -> Option<Time> {
         Time::from_timestamp_micros(self.0.spec.as_ref()?.renew_time.as_ref()?.0.as_microsecond())
     }

@@ -10,7 +10,7 @@ use super::{
     Cluster, Collection,
     client::path,
     lists::Listing,
-    secrets::stored,
+    secrets::{SECRETS, stored},
     watch::{COLLECTED_PAGE_SIZE, Query},
 };
 use crate::{
@@ -20,7 +20,6 @@ use crate::{
     legacy::{LegacyAccount, LegacySecret, Occupant, PullSecret, Tombstone},
 };
 
-const SECRETS: Query<'_> = Query { root: "/api/v1", resource: "secrets", labels: None, fields: None };
 const LEGACY: Query<'_> = Query { fields: Some("type=kubernetes.io/service-account-token"), ..SECRETS };
 const PULL_SECRETS: Query<'_> = Query { fields: Some("type=kubernetes.io/dockercfg"), ..SECRETS };
 const ACCOUNTS: Query<'_> = Query { resource: "serviceaccounts", ..SECRETS };

@@ -5,7 +5,12 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Secret;
 
-use super::{Cluster, lists::Listing, secrets::stored, watch::Query};
+use super::{
+    Cluster,
+    lists::Listing,
+    secrets::{SECRETS, stored},
+    watch::Query,
+};
 use crate::{
     api::names::{ObjectKey, ROLE_LABEL},
     delivery::{Hidden, StoredSecret},
@@ -24,7 +29,7 @@ impl Cluster {
         labels: &str,
         namespaces: &BTreeSet<&str>,
     ) -> Listing<(ObjectKey, StoredSecret)> {
-        let query = Query { root: "/api/v1", resource: "secrets", labels: Some(labels), fields: None };
+        let query = Query { labels: Some(labels), ..SECRETS };
         self.list_in(query, namespaces).await.flat_map(|mut secret: Secret| {
             let key = ObjectKey::new(secret.metadata.namespace.take()?, secret.metadata.name.take()?);
             let mut secret = stored(secret);

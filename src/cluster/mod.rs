@@ -13,7 +13,6 @@ mod events;
 mod home;
 mod issuer;
 mod kubeconfig;
-mod kuberc;
 mod leases;
 mod legacy;
 mod lists;

@@ -4,10 +4,15 @@
 use std::fmt;
 
 use http::Method;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Cluster, reply::resource_of, secrets::stored, watch::Query};
+use super::{
+    Cluster,
+    reply::resource_of,
+    secrets::{SECRETS, stored},
+    watch::Query,
+};
 use crate::{
     api::names::ObjectKey,
     delivery::StoredSecret,
@@ -79,7 +84,7 @@ impl Cluster {
             PatchOperation::Replace { path: "/metadata/resourceVersion", value: version },
             PatchOperation::Add { path: "/status", value: status },
         );
-        self.call(Method::PATCH, path + "/status").body("application/json-patch+json", &patch).send().await
+        self.json_patch(path + "/status", &patch).send().await
     }
 
     pub async fn read_object<T: DeserializeOwned>(&self, object: &ObjectRef) -> Found<T> {
@@ -105,7 +110,7 @@ impl Cluster {
         labels: Option<&str>,
         keep: impl Fn(&str) -> bool,
     ) -> Result<Vec<(ObjectKey, StoredSecret)>, Fault> {
-        let query = Query { root: "/api/v1", resource: "secrets", labels, fields: None };
+        let query = Query { labels, ..SECRETS };
         let mut secrets = Vec::new();
         for key in self.list_names(query, namespace).await? {
             if keep(&key.name) {
@@ -132,19 +137,19 @@ impl Cluster {
     }
 
     pub async fn patch_object(&self, object: &ObjectRef, patch: &Value) -> Result<(), Fault> {
-        self.merge_patch(format!("{}?{WRITE}", object.path()), patch).send::<IgnoredAny>().await.map(drop)
+        self.merge_patch(format!("{}?{WRITE}", object.path()), patch).execute().await
     }
 
     pub async fn patch_object_status(&self, object: &ObjectRef, status: &Value) -> Result<(), Fault> {
         let path = format!("{}/status?{WRITE}", object.path());
-        self.merge_patch(path, &json!({"status": status})).send::<IgnoredAny>().await.map(drop)
+        self.merge_patch(path, &json!({"status": status})).execute().await
     }
 
     /// Returns whether it was there.
     pub async fn delete_object(&self, object: &ObjectRef) -> Result<bool, Fault> {
-        match self.call(Method::DELETE, object.path()).send::<IgnoredAny>().await {
+        match self.call(Method::DELETE, object.path()).execute().await {
             Err(fault) if fault.is_not_found() => Ok(false),
-            result => result.map(|_| true),
+            result => result.map(|()| true),
         }
     }
 }

@@ -1,15 +1,14 @@
 //! The operator's writes to a RemoteCluster or a ClusterSource. Each change of an existing object is
 //! conditional on its resourceVersion or its UID.
 
-use http::Method;
-use kube::{
-    api::{DeleteParams, Preconditions},
-    core::ObjectMeta,
-};
+use kube::core::ObjectMeta;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Cluster, rotations::ROOT};
+use super::{
+    Cluster,
+    rotations::{API_VERSION, ROOT, WRITE},
+};
 use crate::{
     api::{
         ClusterSourceStatus, RemoteCluster, RemoteClusterStatus,
@@ -19,9 +18,6 @@ use crate::{
     hub::source::Source,
     json::PatchOperation,
 };
-
-/// An older CRD would silently drop a field.
-const WRITE: &str = "fieldManager=tokenrotor&fieldValidation=Strict";
 
 impl Cluster {
     pub async fn write_cluster_status(
@@ -52,7 +48,7 @@ impl Cluster {
     }
 
     pub async fn create_cluster(&self, cluster: &RemoteCluster) -> Result<(), Fault> {
-        self.post(format!("{ROOT}/remoteclusters?{WRITE}"), cluster).send::<IgnoredAny>().await.map(drop)
+        self.post(format!("{ROOT}/remoteclusters?{WRITE}"), cluster).execute().await
     }
 
     /// Stores its labels, annotations and spec.
@@ -64,27 +60,21 @@ impl Cluster {
             PatchOperation::Add { path: "/metadata/annotations", value: &metadata.annotations },
             PatchOperation::Replace { path: "/spec", value: spec },
         );
-        let call = self.call(Method::PATCH, format!("{}?{WRITE}", path(metadata)));
-        call.body("application/json-patch+json", &patch).send().await
+        self.json_patch(format!("{}?{WRITE}", path(metadata)), &patch).send().await
     }
 
     /// Deletes it, and then marks it as forgotten. The mark alone would let later deletions leave live tokens.
     pub async fn forget_cluster(&self, cluster: &ObjectMeta) -> Result<(), Fault> {
-        let preconditions = Preconditions { resource_version: cluster.resource_version.clone(), uid: None };
-        let options = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
-        self.call(Method::DELETE, path(cluster))
-            .body("application/json", &options)
-            .send::<IgnoredAny>()
-            .await?;
+        self.delete_if(path(cluster), None, cluster.resource_version.as_deref()).execute().await?;
         let mark = json!({"metadata": {"uid": cluster.uid, "annotations": {FORCE_REMOVAL: FORGOTTEN}}});
-        match self.merge_patch(path(cluster), &mark).send::<IgnoredAny>().await {
+        match self.merge_patch(path(cluster), &mark).execute().await {
             Err(fault) if !fault.is_not_found() => Err(fault),
             _ => Ok(()),
         }
     }
 
     pub async fn has_source_crd(&self) -> Result<bool, Fault> {
-        self.serves(super::API_VERSION, "clustersources").await
+        self.serves(API_VERSION, "clustersources").await
     }
 
     pub async fn write_source_status(

@@ -9,9 +9,9 @@ use serde::Deserialize;
 use super::errors::printable;
 use crate::fault::Fault;
 
-/// What a call is about, read from its path.
+/// What a call is about, read from its path as the API server reads it.
 #[derive(Debug, Default)]
-pub(super) struct Subject<'a> {
+pub(super) struct RequestInfo<'a> {
     /// `<group>/<version>`, which the core group does not have.
     pub group_version: Option<&'a str>,
     namespace: Option<&'a str>,
@@ -50,7 +50,7 @@ pub(super) fn not_what_was_asked_for(code: StatusCode) -> Fault {
     Fault::intercepted(code.as_u16(), "a reply that does not hold what was asked for")
 }
 
-impl<'a> Subject<'a> {
+impl<'a> RequestInfo<'a> {
     pub fn of(path: &'a str) -> Self {
         let path = path.split_once('?').map_or(path, |(path, _)| path);
         let in_a_group = || {
@@ -168,7 +168,7 @@ mod tests {
             (Method::POST, &token, json!({"kind": "TokenRequest"})),
         ] {
             let counts =
-                |body: &Value| Subject::of(path).is_answered_by(&method, body.to_string().as_bytes());
+                |body: &Value| RequestInfo::of(path).is_answered_by(&method, body.to_string().as_bytes());
             assert!(counts(&right), "{method} {path}");
             for wrong in [
                 json!({"message": "maintenance"}),
@@ -188,7 +188,7 @@ mod tests {
     fn a_refusal_must_be_a_status_with_its_reason_about_that_object() {
         let status = |method: Method, code, body: &Value| {
             let code = StatusCode::from_u16(code).unwrap();
-            Subject::of(ACCOUNT).fault(&method, code, body.to_string().as_bytes()).status
+            RequestInfo::of(ACCOUNT).fault(&method, code, body.to_string().as_bytes()).status
         };
         for (code, reason) in [(403, "Forbidden"), (404, "NotFound"), (409, "Conflict"), (422, "Invalid")] {
             assert_eq!(status(Method::GET, code, &failure(code, reason, "deployer")), Some(code));

@@ -28,11 +28,11 @@ impl Cluster {
 
     async fn list_both<T: DeserializeOwned + Send + 'static>(
         &self,
-        one: &str,
-        other: &str,
+        namespaced: &str,
+        cluster_scoped: &str,
     ) -> Result<Vec<T>, Fault> {
-        let mut items = self.list(query(one), None).await?;
-        items.extend(self.list(query(other), None).await?);
+        let mut items = self.list(query(namespaced), None).await?;
+        items.extend(self.list(query(cluster_scoped), None).await?);
         Ok(items)
     }
 }

@@ -1,12 +1,12 @@
 //! The TokenRotation itself. The operator's writes are conditional, so that a paused one cannot put
 //! back an old status.
 
-use http::Method;
-use kube::api::{DeleteParams, Preconditions};
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Cluster, client, watch::Query, watch::Versioned};
+use super::{
+    Cluster, client,
+    watch::{Query, Versioned},
+};
 use crate::{
     api::{TokenRotationStatus, names::ObjectKey},
     fault::{Fault, Found},
@@ -15,6 +15,9 @@ use crate::{
 
 pub const API_VERSION: &str = "tokenrotor.dev/v1alpha1";
 pub(super) const ROOT: &str = "/apis/tokenrotor.dev/v1alpha1";
+/// Strict, since an older CRD would silently drop a field. Without `spec.remote.name`, for one, a rotation's markers
+/// would get other names.
+pub(super) const WRITE: &str = "fieldManager=tokenrotor&fieldValidation=Strict";
 
 pub fn missing_crd(kind: &str) -> String {
     format!("the {kind} CRD is not installed")
@@ -43,22 +46,17 @@ impl Cluster {
 
     /// A person's change, which needs no precondition.
     pub async fn patch_rotation(&self, key: &ObjectKey, patch: &Value) -> Result<(), Fault> {
-        self.merge_patch(path(key) + "?fieldManager=tokenrotor-cli", patch)
-            .send::<IgnoredAny>()
-            .await
-            .map(drop)
+        self.merge_patch(path(key) + "?fieldManager=tokenrotor-cli", patch).execute().await
     }
 
     /// A rotation that has taken the name since stays.
     pub async fn delete_rotation_by_uid(&self, rotation: &Rotation) -> Result<(), Fault> {
-        let preconditions = Preconditions { uid: Some(rotation.uid.clone()), resource_version: None };
-        let options = DeleteParams::default().preconditions(preconditions);
-        let call = self.call(Method::DELETE, path(rotation.key())).body("application/json", &options);
-        call.send::<IgnoredAny>().await.map(drop)
+        self.delete_if(path(rotation.key()), Some(&rotation.uid), None).execute().await
     }
 
     /// Returns the new resourceVersion.
     pub async fn set_finalizers(&self, rotation: &Rotation, finalizers: &[String]) -> Result<String, Fault> {
+        // A `Rotation` keeps each run of other controllers' finalizers as one string.
         let finalizers: Vec<&str> = finalizers.iter().flat_map(|joined| joined.split(' ')).collect();
         let patch = json!({"metadata": {"resourceVersion": rotation.version, "finalizers": finalizers}});
         self.merge_patch(path(rotation.key()), &patch).send().await.map(Versioned::version)
@@ -76,6 +74,6 @@ impl Cluster {
     }
 }
 
-fn path(key: &ObjectKey) -> String {
+pub(super) fn path(key: &ObjectKey) -> String {
     client::path(ROOT, "tokenrotations", key)
 }

@@ -8,7 +8,7 @@ use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1 as me
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Cluster, client};
+use super::{Cluster, client, watch::Query};
 use crate::{
     api::names::{LEGACY_TOKEN_TYPE, ObjectKey, shorten},
     delivery::{Hidden, OwnerReference, SecretPatch, StoredSecret},
@@ -16,6 +16,8 @@ use crate::{
     time::Time,
 };
 
+pub(super) const SECRETS: Query<'_> =
+    Query { root: "/api/v1", resource: "secrets", labels: None, fields: None };
 const MAX_UID: usize = 128;
 
 impl Cluster {
@@ -35,8 +37,7 @@ impl Cluster {
         let Some(version) = version else {
             // Unlike a POST, an apply can be limited by name in RBAC. No Secret has the resourceVersion 1,
             // which makes it create-only.
-            let mut body = Body::new(patch, "1");
-            (body.kind, body.metadata.name) = (Some(OPAQUE_SECRET), Some(key.name.as_str()));
+            let body = Body::new(patch, "1").creating(key);
             let create = self.call(Method::PATCH, path).body("application/apply-patch+yaml", &body);
             return create.send().await.map(stored);
         };
@@ -50,8 +51,7 @@ impl Cluster {
 
     /// For a name that no Role could list. Unlike [`Self::write_secret`], it needs no right to patch.
     pub async fn create_secret(&self, key: &ObjectKey, patch: &SecretPatch) -> Result<StoredSecret, Fault> {
-        let mut body = Body::new(patch, "");
-        (body.kind, body.metadata.name) = (Some(OPAQUE_SECRET), Some(key.name.as_str()));
+        let body = Body::new(patch, "").creating(key);
         self.post(format!("/api/v1/namespaces/{}/secrets", key.namespace), &body).send().await.map(stored)
     }
 
@@ -72,10 +72,7 @@ impl Cluster {
             Secret(Box<Secret>),
             Status {},
         }
-        let preconditions =
-            meta::Preconditions { uid: Some(uid.to_owned()), resource_version: version.map(str::to_owned) };
-        let options = meta::DeleteOptions { preconditions: Some(preconditions), ..Default::default() };
-        match self.call(Method::DELETE, path(key)).body("application/json", &options).send().await {
+        match self.delete_if(path(key), Some(uid), version).send().await {
             Ok(Deleted::Secret(secret)) => {
                 Ok(Some(stored(*secret)).filter(|secret| secret.held_by.is_some()))
             }
@@ -140,6 +137,11 @@ impl<'a> Body<'a> {
             data: patch.data.iter().map(|(key, value)| (&**key, value.as_ref().map(encode))).collect(),
             immutable: patch.immutable,
         }
+    }
+
+    fn creating(mut self, key: &'a ObjectKey) -> Self {
+        (self.kind, self.metadata.name) = (Some(OPAQUE_SECRET), Some(key.name.as_str()));
+        self
     }
 }
 

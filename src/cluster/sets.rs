@@ -1,13 +1,10 @@
 //! A TokenRotationSet, and its writes to its rotations. Each write is conditional.
 
-use http::Method;
-use kube::api::{DeleteParams, Preconditions};
-use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{
     Cluster, client,
-    rotations::{API_VERSION, ROOT},
+    rotations::{API_VERSION, ROOT, WRITE, path as rotation_path},
 };
 use crate::{
     api::{TokenRotation, TokenRotationSetStatus, TokenRotationSpec, names::ObjectKey},
@@ -15,9 +12,6 @@ use crate::{
     hub::set::Set,
     json::PatchOperation,
 };
-
-/// An older CRD would silently drop `spec.remote.name`, and the markers would get other names.
-const WRITE: &str = "fieldManager=tokenrotor&fieldValidation=Strict";
 
 impl Cluster {
     pub async fn has_set_crd(&self) -> Result<bool, Fault> {
@@ -39,7 +33,7 @@ impl Cluster {
 
     pub async fn create_rotation(&self, namespace: &str, rotation: &TokenRotation) -> Result<(), Fault> {
         let path = format!("{ROOT}/namespaces/{namespace}/tokenrotations?{WRITE}");
-        self.post(path, rotation).send::<IgnoredAny>().await.map(drop)
+        self.post(path, rotation).execute().await
     }
 
     pub async fn replace_rotation_spec(
@@ -52,8 +46,7 @@ impl Cluster {
             PatchOperation::Replace { path: "/metadata/resourceVersion", value: version },
             PatchOperation::Replace { path: "/spec", value: spec },
         );
-        let call = self.call(Method::PATCH, format!("{}?{WRITE}", rotation_path(key)));
-        call.body("application/json-patch+json", &patch).send::<IgnoredAny>().await.map(drop)
+        self.json_patch(format!("{}?{WRITE}", rotation_path(key)), &patch).execute().await
     }
 
     pub async fn label_rotation(
@@ -63,17 +56,11 @@ impl Cluster {
         labels: &impl serde::Serialize,
     ) -> Result<(), Fault> {
         let patch = json!({"metadata": {"resourceVersion": version, "labels": labels}});
-        self.merge_patch(format!("{}?{WRITE}", rotation_path(key)), &patch)
-            .send::<IgnoredAny>()
-            .await
-            .map(drop)
+        self.merge_patch(format!("{}?{WRITE}", rotation_path(key)), &patch).execute().await
     }
 
     pub async fn delete_unchanged_rotation(&self, key: &ObjectKey, version: &str) -> Result<(), Fault> {
-        let preconditions = Some(Preconditions { resource_version: Some(version.to_owned()), uid: None });
-        let options = DeleteParams { preconditions, ..DeleteParams::default() };
-        let call = self.call(Method::DELETE, rotation_path(key)).body("application/json", &options);
-        match call.send::<IgnoredAny>().await {
+        match self.delete_if(rotation_path(key), None, Some(version)).execute().await {
             Err(fault) if !fault.is_not_found() => Err(fault),
             _ => Ok(()),
         }
@@ -82,8 +69,4 @@ impl Cluster {
 
 fn set_path(key: &ObjectKey) -> String {
     client::path(ROOT, "tokenrotationsets", key)
-}
-
-fn rotation_path(key: &ObjectKey) -> String {
-    client::path(ROOT, "tokenrotations", key)
 }

@@ -1,7 +1,7 @@
 //! What every client's configuration gets.
 
 use http::{HeaderValue, header};
-use kube::{Config, config::AuthInfo};
+use kube::{Client, Config, config::AuthInfo};
 
 pub(super) const USER_AGENT: &str = concat!("tokenrotor/", env!("CARGO_PKG_VERSION"));
 
@@ -14,4 +14,8 @@ pub(super) fn with_our_settings(mut config: Config) -> Config {
 pub(super) fn without_credentials(mut config: Config) -> Config {
     config.auth_info = AuthInfo::default();
     config
+}
+
+pub(super) fn anonymous_client(config: Config) -> Result<Client, kube::Error> {
+    without_credentials(config).try_into()
 }

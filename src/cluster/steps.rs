@@ -16,7 +16,7 @@ pub struct StepRunner<'a> {
     pub home: &'a Home,
     pub issuer: &'a Issuer,
     pub rotation: &'a Rotation,
-    /// The one that the reconcile goes by.
+    /// The clock that the reconcile goes by.
     pub clock: Clock,
 }
 

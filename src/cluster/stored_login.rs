@@ -2,7 +2,7 @@
 //! file or proxy of the caller's comes into it.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kube::{Client, Config};
+use kube::Config;
 use tower::BoxError;
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
     config_files::certificates_in,
     errors::printable,
     kubeconfig,
-    settings::{with_our_settings, without_credentials},
+    settings::{anonymous_client, with_our_settings},
 };
 use crate::delivery::login::{StoredCredential, StoredLogin};
 
@@ -38,5 +38,5 @@ async fn connect(StoredLogin { server, credential }: &StoredLogin) -> Result<Clu
         }
     }
     let own = kubeconfig::log_in(config.clone()).await?;
-    Ok(Cluster::new(config.clone(), own, Client::try_from(without_credentials(config))?))
+    Ok(Cluster::new(config.clone(), own, anonymous_client(config)?))
 }

@@ -75,7 +75,7 @@ impl Read for Chunks {
 
 struct Page<T> {
     items: Items<T>,
-    /// A gateway's login page is not.
+    /// The reply began as a JSON object, which a gateway's login page does not.
     is_an_object: bool,
 }
 

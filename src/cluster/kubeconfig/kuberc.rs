@@ -10,8 +10,10 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::config_files::{MAX_BYTES, parse_documents};
-use crate::text;
+use crate::{
+    cluster::config_files::{MAX_BYTES, parse_documents},
+    text,
+};
 
 #[derive(Debug, PartialEq)]
 enum Policy {
