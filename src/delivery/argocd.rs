@@ -11,7 +11,7 @@ pub(super) const CONFIG: &str = "config";
 pub(super) const NAME: &str = "name";
 pub(super) const SERVER: &str = "server";
 
-/// Whether it is such a Secret.
+/// Whether the Secret registers the cluster that Argo CD runs in.
 pub fn restrains_argocd(secret: &StoredSecret) -> bool {
     formats::has_label(Format::ArgoCD, secret)
         && secret.text(SERVER).is_some_and(|url| Address::of(url).is_in_cluster())
@@ -24,8 +24,8 @@ pub(super) fn would_overwrite(target: &Target, secret: &StoredSecret) -> bool {
         && restrains_argocd(secret)
 }
 
-/// Removes the operator's entries, except those that Argo CD reads. If `config` is all the operator's, it gets
-/// a token that is rejected.
+/// Removes the operator's entries, except those that Argo CD reads. If the operator wrote all of `config`,
+/// `config` gets a token that the API server rejects.
 pub(super) fn removal(secret: &StoredSecret, last: &Receipt, is_own_config: bool) -> SecretPatch {
     let mut patch = last.removal();
     patch.data.retain(|key, _| ![CONFIG, NAME, SERVER].contains(&key.as_str()));

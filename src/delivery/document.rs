@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value};
 
-use super::{Address, Hidden, Server, StoredSecret};
+use super::{Address, Hidden, Server, StoredSecret, argocd};
 use crate::{
     api::{Format, names::shorten, rules::MAX_SERVER_LENGTH},
     json::items,
@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 256 * 1024;
 const MAX_NODES: usize = 16 * 1024;
 const MAX_DEPTH: usize = 32;
 const MAX_ENTRIES: usize = 256;
-/// How many places are tried for a value that stands in the text more than once.
+/// If a value occurs in the text more than once, this many occurrences are tried for its replacement.
 const MAX_PLACES: usize = 8;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -58,7 +58,7 @@ pub enum OtherCredential {
 impl OtherCredential {
     const ALL: [Self; 4] = [Self::ClientCertificate, Self::Password, Self::Plugin, Self::TokenFile];
 
-    /// In both kinds of document.
+    /// The settings that hold this credential, in both kinds of document.
     fn fields(self) -> &'static [&'static str] {
         match self {
             Self::ClientCertificate => &[
@@ -86,12 +86,12 @@ pub enum Flaw {
     RepeatedName,
 }
 
-/// It holds credentials, and so cannot be printed.
+/// A parsed document. It holds credentials, so it has no `Debug`.
 pub struct Document {
     pub kind: Kind,
     text: String,
     tree: Value,
-    /// The current context's is first.
+    /// The current context's connection comes first.
     pub connections: Vec<Connection>,
 }
 
@@ -99,9 +99,9 @@ pub struct Document {
 #[derive(Clone)]
 pub struct Connection {
     pub address: Address,
-    /// A JSON pointer. Absent if the kubeconfig has no user for this cluster.
+    /// The JSON pointer to the user's settings. Absent if the kubeconfig has no user for this cluster.
     pub user: Option<String>,
-    /// A JSON pointer.
+    /// The JSON pointer to the TLS settings.
     tls: String,
     url: String,
 }
@@ -132,7 +132,7 @@ impl Document {
         }
         let text = String::from_utf8(value.expose().to_vec()).map_err(|_| Flaw::NotUtf8)?;
         match kind {
-            Kind::ArgoCD => Self::of_argocd(text, secret.text("server").unwrap_or_default()),
+            Kind::ArgoCD => Self::of_argocd(text, secret.text(argocd::SERVER).unwrap_or_default()),
             Kind::Kubeconfig => Self::of_kubeconfig(text),
         }
     }
@@ -180,7 +180,7 @@ impl Document {
         self.tree["current-context"].as_str()
     }
 
-    /// That of a kubeconfig's current context, or without one its only connection.
+    /// The connection of a kubeconfig's current context. With no current context, its only connection.
     pub fn current_connection(&self) -> Option<&Connection> {
         let first = self.connections.first()?;
         let Some(current) = self.current_context().filter(|name| !name.is_empty()) else {
@@ -212,19 +212,14 @@ impl Document {
     pub fn server(&self, connection: &Connection) -> Server {
         let setting = |name| self.setting(&connection.tls, name).and_then(Value::as_str);
         let decode = |ca: &str| {
-            let pem = BASE64_STANDARD.decode(ca.split_whitespace().collect::<String>());
-            pem.map_or_else(|_| ca.to_owned(), |pem| String::from_utf8_lossy(&pem).into_owned())
+            decode_base64(ca).map_or_else(|| ca.to_owned(), |pem| String::from_utf8_lossy(&pem).into_owned())
         };
         let Fields { ca, tls_name, .. } = self.kind.fields();
-        let proxy = match self.kind {
-            Kind::ArgoCD => self.setting("", "proxyUrl").and_then(Value::as_str),
-            Kind::Kubeconfig => setting("proxy-url"),
-        };
         Server {
             url: connection.url.clone(),
             ca: setting(ca).map(decode),
             tls_name: setting(tls_name).map(str::to_owned),
-            proxy_url: proxy.and_then(ProxyUrl::for_targets),
+            proxy_url: self.proxy(connection).and_then(Value::as_str).and_then(ProxyUrl::for_targets),
         }
     }
 
@@ -246,10 +241,7 @@ impl Document {
     }
 
     pub fn has_proxy(&self, connection: &Connection) -> bool {
-        match self.kind {
-            Kind::ArgoCD => self.setting("", "proxyUrl").is_some(),
-            Kind::Kubeconfig => self.setting(&connection.tls, "proxy-url").is_some(),
-        }
+        self.proxy(connection).is_some()
     }
 
     pub fn other_credentials(&self, connection: &Connection) -> Vec<OtherCredential> {
@@ -290,7 +282,15 @@ impl Document {
         })
     }
 
-    /// Argo CD keeps a client certificate among its TLS settings.
+    fn proxy(&self, connection: &Connection) -> Option<&Value> {
+        match self.kind {
+            Kind::ArgoCD => self.setting("", "proxyUrl"),
+            Kind::Kubeconfig => self.setting(&connection.tls, "proxy-url"),
+        }
+    }
+
+    /// The pointers to the objects that may hold a credential. Argo CD keeps a client certificate among its TLS
+    /// settings.
     fn login_objects<'a>(&self, connection: &'a Connection) -> impl Iterator<Item = &'a String> {
         connection.user.iter().chain((self.kind == Kind::ArgoCD).then_some(&connection.tls))
     }
@@ -308,6 +308,11 @@ impl Connection {
         let url = shorten(url, MAX_SERVER_LENGTH);
         Self { address: Address::of(&url), user, tls, url }
     }
+}
+
+/// Decodes a CA, a certificate or a key, which may be wrapped over several lines.
+pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
 }
 
 fn parse(kind: Kind, text: &str) -> Option<Value> {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 pub use super::server::{IN_CLUSTER_URL, Route};
 use super::{
-    Hidden, Server, StoredSecret,
+    Hidden, Server, StoredSecret, argocd,
     document::{Connection, Document, Kind},
     receipt::{Fingerprint, Receipt},
 };
@@ -47,7 +47,7 @@ pub fn main_key(target: &Target) -> &str {
         Format::Token => "token",
         Format::Kubeconfig => "kubeconfig",
         Format::Flux => "value",
-        Format::ArgoCD => "config",
+        Format::ArgoCD => argocd::CONFIG,
         Format::JenkinsText => "text",
         Format::JenkinsFile => "data",
     })
@@ -79,7 +79,7 @@ pub fn server_in(target: &Target, secret: &StoredSecret) -> Option<Server> {
     Some(document.server(connection)).filter(|server| !server.url.is_empty())
 }
 
-/// `cluster` is the name for a kubeconfig's cluster and context.
+/// All of the format's keys, with their values. `cluster` is the name for a kubeconfig's cluster and context.
 pub fn data(
     target: &Target,
     token: &Token,
@@ -97,7 +97,7 @@ pub fn data(
             entries.push(("namespace", token.claims().kubernetes.namespace.clone()));
             entries.extend(server.ca.clone().map(|ca| ("ca.crt", ca)));
         }
-        Format::ArgoCD => entries.push(("server", server.url.clone())),
+        Format::ArgoCD => entries.push((argocd::SERVER, server.url.clone())),
         Format::JenkinsFile => entries.push(("filename", "kubeconfig".to_owned())),
         Format::Kubeconfig | Format::Flux | Format::JenkinsText => {}
     }

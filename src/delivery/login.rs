@@ -1,11 +1,10 @@
-//! A way into a cluster that someone has stored in a Secret. It holds only what is written there: no program to
-//! run, no file to read, and no server or proxy but its own.
-
-use base64::{Engine, prelude::BASE64_STANDARD};
+//! A server and a credential that someone has stored in a Secret. Only what is written in the Secret is used: no
+//! program is run, no file is read, and no other server or proxy is contacted.
 
 use super::{
     Address, Hidden, Server, StoredSecret,
-    document::{Document, Kind, OtherCredential},
+    argocd::CONFIG,
+    document::{Document, Kind, OtherCredential, decode_base64},
     receipt::WITHDRAWN,
 };
 use crate::{token::Token, url::is_plain_https};
@@ -59,7 +58,7 @@ pub enum NoLogin {
 impl StoredLogin {
     /// From one of Argo CD's cluster Secrets.
     pub fn of_argocd(secret: &StoredSecret) -> Result<Self, NoLogin> {
-        let document = Document::read(Kind::ArgoCD, secret, "config").map_err(|_| NoLogin::Unreadable)?;
+        let document = Document::read(Kind::ArgoCD, secret, CONFIG).map_err(|_| NoLogin::Unreadable)?;
         Self::of(&document.ok_or(NoLogin::NoCredential)?)
     }
 
@@ -82,9 +81,7 @@ impl StoredLogin {
             _ if others.contains(&OtherCredential::Plugin) => return Err(NoLogin::Plugin),
             // The API server looks at a certificate before a token.
             ([OtherCredential::ClientCertificate], _) => {
-                let decode = |data: Option<&str>| {
-                    BASE64_STANDARD.decode(data?.split_whitespace().collect::<String>()).ok().map(Hidden::new)
-                };
+                let decode = |data: Option<&str>| decode_base64(data?).map(Hidden::new);
                 let [chain, key] = document.client_certificate(connection).map(decode);
                 let (chain, key) = chain.zip(key).ok_or(NoLogin::BrokenCertificate)?;
                 StoredCredential::Certificate { chain, key }

@@ -20,7 +20,7 @@ pub struct Receipt {
     pub handover: u64,
     /// When the data or the handover last changed.
     pub written_at: DateTime<Utc>,
-    /// Those whose whole value is the operator's.
+    /// The keys whose whole value is the operator's.
     pub(super) keys: BTreeSet<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) labels: BTreeSet<String>,
@@ -99,7 +99,7 @@ impl Receipt {
         tokens.find(|token| Fingerprint::of(token.expose()) == placed.token)
     }
 
-    /// The key with that token, and its value with [`WITHDRAWN`] in the token's place.
+    /// The key that holds the placed token, and its value with [`WITHDRAWN`] in the token's place.
     pub(super) fn withdrawal(&self, secret: &StoredSecret) -> Option<(String, Hidden)> {
         let (key, token) = (&self.credential.as_ref()?.key, self.placed_token(secret)?);
         let text = String::from_utf8_lossy(secret.data.get(key)?.expose());

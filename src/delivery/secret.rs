@@ -39,7 +39,7 @@ pub struct StoredSecret {
     pub is_opaque: bool,
     pub is_legacy_token: bool,
     pub is_immutable: bool,
-    /// Deleted, and kept in being by these finalizers.
+    /// Present if the Secret is being deleted: the finalizers that hold it.
     pub held_by: Option<Vec<String>>,
     pub owners: Vec<OwnerReference>,
     pub labels: BTreeMap<String, String>,
@@ -87,7 +87,7 @@ pub struct Owner {
     pub is_referenced: bool,
     /// The `<hub>/<namespace>/<name>` on its markers in a remote cluster.
     pub name_on_remote: Option<String>,
-    /// For each Secret that is created for it.
+    /// The labels for each Secret that is created for the rotation.
     pub labels: BTreeMap<String, String>,
 }
 
@@ -117,7 +117,7 @@ impl Owner {
         owners.iter().any(|owner| self.is(owner))
     }
 
-    /// These owners with this rotation among them, in place of any earlier one. Nothing if it is there.
+    /// `owners` with this rotation in place of any earlier rotation. `None` if no change is needed.
     fn added_to(&self, owners: &[OwnerReference]) -> Option<Vec<OwnerReference>> {
         if !self.is_referenced || self.is_among(owners) {
             return None;

@@ -33,9 +33,9 @@ pub struct Route {
 pub struct Endpoints {
     pub public: Server,
     pub in_cluster: Server,
-    /// The one that the operator itself uses.
+    /// The server that the operator itself uses.
     pub direct: Server,
-    /// Present if `cluster-info` was needed for `public`, and did not serve.
+    /// Present if `cluster-info` was needed for `public`, and could not be used.
     pub fallback: Option<Fallback>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use chrono::{DateTime, SecondsFormat, SubsecRound, Utc};
+use chrono::SubsecRound;
 use serde_json::json;
 
 use super::{
@@ -23,6 +23,7 @@ use crate::{
         Format, Target, annotation,
         names::{ObjectKey, ROLE_LABEL},
     },
+    time::{Time, stamp},
     token::Token,
 };
 
@@ -33,7 +34,7 @@ pub struct Delivery<'a> {
     pub owner: &'a Owner,
     pub token: &'a Token,
     pub revision: i64,
-    pub expires_at: DateTime<Utc>,
+    pub expires_at: Time,
     pub handover: u64,
     pub endpoints: &'a Endpoints,
     /// The RemoteCluster that the token is from.
@@ -51,13 +52,13 @@ struct Content {
 }
 
 impl Delivery<'_> {
-    /// The write that brings a target up to date, if it is not and may be.
+    /// The write that brings a target up to date. `None` if the target is up to date, or has an obstacle.
     pub fn patch(
         &self,
         target: &Target,
         ownership: Ownership,
         secret: Option<&StoredSecret>,
-        now: DateTime<Utc>,
+        now: Time,
     ) -> Option<SecretPatch> {
         let blank = StoredSecret::default();
         let secret = secret.unwrap_or(&blank);
@@ -103,8 +104,7 @@ impl Delivery<'_> {
         patch.data.extend(setting(content.theirs).chain(setting(content.own)));
         patch.labels.extend(marks.labels.into_iter().chain(setting(labels)));
         patch.annotations.extend(setting(annotations).chain(marks.annotations));
-        let changes_data = patch.changes_data(secret);
-        if changes_data || last.handover != self.handover {
+        if patch.changes_data(secret) || last.handover != self.handover {
             receipt.written_at = now.trunc_subsecs(3);
         }
         // If the receipt has no address yet, add it only along with a write that is due anyway.
@@ -113,23 +113,25 @@ impl Delivery<'_> {
         }
         patch.annotations.extend(setting([
             (annotation::REVISION.to_owned(), self.revision.to_string()),
-            (annotation::EXPIRES_AT.to_owned(), self.expires_at.to_rfc3339_opts(SecondsFormat::Secs, true)),
+            (annotation::EXPIRES_AT.to_owned(), stamp(self.expires_at)),
             (RECEIPT.to_owned(), json!(receipt).to_string()),
         ]));
-        // An acknowledgement is for what the target held then. A rollback must not find an old one, and a copy with
-        // another address or CA does not work.
-        let has_another_server = || {
-            changes_data
-                && formats::server_in(target, secret)
-                    != formats::server_in(target, &patch.applied_to(secret.clone()))
-        };
-        if secret.annotation(annotation::ACKNOWLEDGED).is_some()
-            && (annotated_revision(secret, annotation::REVISION) != Some(self.revision)
-                || has_another_server())
-        {
+        if self.outdates_acknowledgement(target, secret, &patch) {
             patch.annotations.insert(annotation::ACKNOWLEDGED.to_owned(), None);
         }
         patch.changes(secret).then_some(patch)
+    }
+
+    /// An acknowledgement holds for one revision and one server. A rollback must not find an old acknowledgement,
+    /// and a consumer's copy with another address or CA does not work.
+    fn outdates_acknowledgement(&self, target: &Target, secret: &StoredSecret, patch: &SecretPatch) -> bool {
+        let changes_server = || {
+            patch.changes_data(secret)
+                && formats::server_in(target, secret)
+                    != formats::server_in(target, &patch.applied_to(secret.clone()))
+        };
+        secret.annotation(annotation::ACKNOWLEDGED).is_some()
+            && (annotated_revision(secret, annotation::REVISION) != Some(self.revision) || changes_server())
     }
 
     fn remote_address(&self, target: &Target) -> Option<RemoteAddress> {
@@ -156,7 +158,7 @@ impl Delivery<'_> {
             placement: existing::whole(target, self.token, &server),
             ..Content::default()
         };
-        self.name_argocds_cluster(target, secret, last, true, &mut content);
+        self.name_argocd_cluster(target, secret, last, true, &mut content);
         content
     }
 
@@ -195,15 +197,16 @@ impl Delivery<'_> {
                 content.theirs.insert(key, value);
             }
         }
-        self.name_argocds_cluster(target, secret, last, edit.is_own_document, &mut content);
+        self.name_argocd_cluster(target, secret, last, edit.is_own_document, &mut content);
         let entries = if edit.is_own_document { &mut content.own } else { &mut content.theirs };
         let (value, placement) = edit.apply(self.token);
         entries.insert(placement.key.clone(), value);
         Content { placement: Some(placement), ..content }
     }
 
-    /// Applications may name their cluster, so a name never changes, even if the operator chose it.
-    fn name_argocds_cluster(
+    /// Argo CD's Applications may refer to a cluster by name, so a name never changes, even if the operator
+    /// chose it.
+    fn name_argocd_cluster(
         &self,
         target: &Target,
         secret: &StoredSecret,
@@ -231,7 +234,7 @@ fn setting<V>(entries: impl IntoIterator<Item = (String, V)>) -> impl Iterator<I
     entries.into_iter().map(|(key, value)| (key, Some(value)))
 }
 
-/// Whether it has neither a consent nor a receipt. An owner who withdraws the consent leaves the receipt.
+/// Whether the Secret has neither a consent nor a receipt. An owner who withdraws the consent leaves the receipt.
 pub fn has_no_marks(secret: &StoredSecret) -> bool {
     [annotation::ACCEPT_FROM, RECEIPT].iter().all(|key| secret.annotation(key).is_none())
 }
@@ -314,7 +317,7 @@ mod tests {
             owner: &owner(),
             token: &Token::with_claims(&json!({"sub": "s"})),
             revision: 1,
-            expires_at: DateTime::UNIX_EPOCH,
+            expires_at: Time::UNIX_EPOCH,
             handover,
             endpoints: &Endpoints {
                 public: Server { url: URL.into(), ..Server::default() },
@@ -322,7 +325,7 @@ mod tests {
             },
             cluster: None,
         };
-        delivery.patch(target, ownership, Some(secret), DateTime::UNIX_EPOCH)
+        delivery.patch(target, ownership, Some(secret), Time::UNIX_EPOCH)
     }
 
     fn delivered(target: &Target, ownership: Ownership, secret: StoredSecret) -> StoredSecret {

@@ -7,7 +7,7 @@ mod servers;
 mod tests;
 
 pub use self::obstacle::Obstacle;
-use self::servers::KnownServers;
+use self::servers::{KnownServers, WantedCa};
 pub use super::document::{Flaw, OtherCredential};
 use super::{
     Address, Endpoints, Hidden, Server, StoredSecret,
@@ -26,14 +26,15 @@ pub struct Edit {
     pub key: String,
     document: Document,
     login: Connection,
-    /// Those that have to change.
+    /// The connections whose CA has to change, each with its new CA.
     cas: Vec<(Connection, Option<String>)>,
     servers: Servers,
     /// Only Argo CD's `server` is the owner's, and its `config` is all the operator's.
     pub(super) is_own_document: bool,
 }
 
-/// Nothing if the Secret has no such content of its owner's, and so gets the format's keys whole.
+/// Plans the edit of the owner's document. `None` if the Secret has no such document or server, and so gets the
+/// format's keys whole.
 pub fn plan(target: &Target, secret: &StoredSecret, endpoints: &Endpoints) -> Result<Option<Edit>, Obstacle> {
     let last = Receipt::of(secret).unwrap_or_default();
     if let Some(obstacle) = obstacle_in_own(target, secret).or_else(|| other_format(target, secret, &last)) {
@@ -82,32 +83,37 @@ pub fn plan(target: &Target, secret: &StoredSecret, endpoints: &Endpoints) -> Re
     let (mut cas, mut servers) = (Vec::new(), Servers::new());
     for connection in chosen {
         let stored = document.server(connection).ca;
-        let followed =
-            known.ca_for(connection, stored.as_deref()).filter(|_| document.takes_a_ca(connection));
-        let fingerprint = followed.map(Fingerprint::of_ca);
-        if let Some(ca) = followed.filter(|_| fingerprint != Some(Fingerprint::of_ca(stored.as_deref()))) {
-            cas.push((connection.clone(), ca.map(str::to_owned)));
-        }
         let noted = servers.entry(connection.address.clone()).or_default();
-        *noted = noted.take().or(fingerprint);
+        if let WantedCa::Following(ca) = known.ca_for(connection, stored.as_deref())
+            && document.takes_a_ca(connection)
+        {
+            let fingerprint = Fingerprint::of_ca(ca);
+            if fingerprint != Fingerprint::of_ca(stored.as_deref()) {
+                cas.push((connection.clone(), ca.map(str::to_owned)));
+            }
+            noted.get_or_insert(fingerprint);
+        }
     }
     Ok(Some(Edit { key, login: login.clone(), document, cas, servers, is_own_document }))
 }
 
-/// The one obstacle that holds for a Secret of the operator's own too.
+/// The only obstacle that also applies to a Secret that the operator owns.
 pub fn obstacle_in_own(target: &Target, secret: &StoredSecret) -> Option<Obstacle> {
     argocd::would_overwrite(target, secret)
         .then(|| Obstacle::OtherFormat { key: formats::main_key(target).to_owned(), format: Format::ArgoCD })
 }
 
-/// The target's key may hold a document of the owner's that its format cannot edit, and would write over.
+/// The obstacle if the target's key holds a document of the owner's that the target's format cannot edit, and
+/// would write over.
 fn other_format(target: &Target, secret: &StoredSecret, last: &Receipt) -> Option<Obstacle> {
     let key = Some(formats::main_key(target)).filter(|key| !last.keys.contains(*key))?;
     let holds = |kind| matches!(Document::read(kind, secret, key), Ok(Some(_)));
-    let is_argocds = key == CONFIG && secret.text(SERVER).is_some();
+    let is_argocd_config = key == CONFIG && secret.text(SERVER).is_some();
     let format = match Kind::of(target.format) {
         None | Some(Kind::ArgoCD) if holds(Kind::Kubeconfig) => Format::Kubeconfig,
-        None | Some(Kind::Kubeconfig) if is_argocds && holds(Kind::ArgoCD) && !holds(Kind::Kubeconfig) => {
+        None | Some(Kind::Kubeconfig)
+            if is_argocd_config && holds(Kind::ArgoCD) && !holds(Kind::Kubeconfig) =>
+        {
             Format::ArgoCD
         }
         _ => return None,
@@ -131,7 +137,7 @@ impl Edit {
         &self.login.address
     }
 
-    /// What is removed, since a client would use it in place of the token.
+    /// The credentials that the edit removes, since a client would use them in place of the token.
     pub fn other_credentials(&self) -> Vec<OtherCredential> {
         self.document.other_credentials(&self.login)
     }
@@ -147,7 +153,8 @@ impl Edit {
     }
 }
 
-/// The note for a document that is written whole, by which a later change of its owner's is recognised.
+/// The receipt's entry for a document that is written whole. It shows later whether the owner has changed the
+/// document.
 pub(super) fn whole(target: &Target, token: &Token, server: &Server) -> Option<Placement> {
     Kind::of(target.format).map(|_| Placement {
         key: formats::main_key(target).to_owned(),
@@ -156,6 +163,7 @@ pub(super) fn whole(target: &Target, token: &Token, server: &Server) -> Option<P
     })
 }
 
+/// One server, whose CA follows the cluster's.
 fn following(server: &Server) -> Servers {
     [(Address::of(&server.url), Some(Fingerprint::of_ca(server.ca.as_deref())))].into()
 }

@@ -16,21 +16,21 @@ pub enum Obstacle {
         flaw: Flaw,
     },
     SeveralKeys(Vec<String>),
-    /// The target's format would write over what is there for this one.
+    /// The key holds a document of this format, which the target's format would write over.
     OtherFormat {
         key: String,
         format: Format,
     },
-    /// None of its servers is the cluster's, or confirmed.
+    /// None of the document's servers is the cluster's, or confirmed.
     UnknownServer(BTreeSet<Address>),
     NoUser(Address),
     SeveralUsers(Address),
-    /// The server's user also logs in at this other one.
+    /// The user that would get the token also logs in at this unknown server.
     SharedUser(Address),
 }
 
 impl Obstacle {
-    /// The server whose confirmation would remove it, if there is no other to choose.
+    /// The server whose confirmation would remove the obstacle, if the document has only one server.
     pub fn server_to_confirm(&self) -> Option<&Address> {
         match self {
             Self::UnknownServer(servers) if servers.len() == 1 => servers.first(),

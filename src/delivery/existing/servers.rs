@@ -9,7 +9,7 @@ use crate::delivery::{
 
 pub struct KnownServers<'a> {
     pub endpoints: &'a Endpoints,
-    /// The one that a Secret of the operator's own would get.
+    /// The server that a Secret of the operator's own would get.
     pub default: Server,
     pub confirmed: Option<Address>,
     pub last: &'a Receipt,
@@ -19,15 +19,23 @@ pub struct KnownServers<'a> {
     pub is_new: bool,
 }
 
+/// Which CA a connection is to have.
+pub enum WantedCa<'a> {
+    /// The Secret's owner chose the stored CA, so it stays.
+    Owners,
+    /// The operator keeps the CA equal to the cluster's, which is `None` if the server is publicly trusted.
+    Following(Option<&'a str>),
+}
+
 impl KnownServers<'_> {
-    /// The connections that get the token, and the first of them. They all have one user.
+    /// The connection whose user gets the token, and all the connections of that user.
     pub fn choose<'d>(
         &self,
         document: &'d Document,
     ) -> Result<(&'d Connection, Vec<&'d Connection>), Obstacle> {
         let all = || document.connections.iter();
         let is_confirmed = |it: &&Connection| self.confirmed.as_ref() == Some(&it.address);
-        let is_known = |it: &&Connection| is_confirmed(it) || self.is_the_clusters(&it.address);
+        let is_known = |it: &&Connection| is_confirmed(it) || self.leads_to_the_cluster(&it.address);
         let mut chosen = Vec::from_iter(all().filter(is_confirmed));
         if chosen.is_empty() {
             chosen.extend(all().filter(is_known));
@@ -48,8 +56,8 @@ impl KnownServers<'_> {
         }
     }
 
-    /// While the public address cannot be read, one that has had a token before is taken for it.
-    fn is_the_clusters(&self, address: &Address) -> bool {
+    /// While the public address cannot be read, an address that has had a token before counts as the cluster's.
+    fn leads_to_the_cluster(&self, address: &Address) -> bool {
         let has_had_a_token = match &self.last.credential {
             Some(placed) => placed.servers.contains_key(address),
             None => self.was_ours,
@@ -57,13 +65,12 @@ impl KnownServers<'_> {
         self.endpoints.at(address).is_some() || (self.endpoints.is_in_doubt() && has_had_a_token)
     }
 
-    /// The CA that a connection is to have, or nothing if the one that it has is its owner's choice.
-    pub fn ca_for<'s>(&'s self, connection: &Connection, stored: Option<&'s str>) -> Option<Option<&'s str>> {
+    pub fn ca_for<'s>(&'s self, connection: &Connection, stored: Option<&'s str>) -> WantedCa<'s> {
         let (address, fingerprint) = (&connection.address, Fingerprint::of_ca(stored));
         let server = self.endpoints.at(address);
         // A gateway that has no CA is publicly trusted, whatever the cluster is.
         if server.is_none() && stored.is_none() {
-            return None;
+            return WantedCa::Owners;
         }
         let wanted = server.unwrap_or(&self.default).ca.as_deref();
         let was_following = match &self.last.credential {
@@ -71,8 +78,9 @@ impl KnownServers<'_> {
             None => self.was_ours || (self.is_new && stored.is_none()),
         };
         if was_following && self.endpoints.is_in_doubt() && !address.is_in_cluster() {
-            return Some(stored);
+            return WantedCa::Following(stored);
         }
-        (was_following || fingerprint == Fingerprint::of_ca(wanted)).then_some(wanted)
+        let follows = was_following || fingerprint == Fingerprint::of_ca(wanted);
+        if follows { WantedCa::Following(wanted) } else { WantedCa::Owners }
     }
 }
