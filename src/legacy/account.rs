@@ -26,7 +26,7 @@ pub struct LegacyAccount {
     pub key: ObjectKey,
     pub uid: Option<String>,
     pub is_deleted: bool,
-    /// Kubernetes takes the Secrets that an account lists for generated ones.
+    /// Kubernetes treats a Secret as generated if its account lists it.
     pub(super) listed_secrets: Vec<String>,
     /// The Secret from which Rancher takes this account's token.
     pub rancher_secret: Option<ObjectKey>,
@@ -61,7 +61,8 @@ impl LegacyAccount {
     }
 }
 
-/// By the token and not by its Secret's name: with a new account or signing key, that name gets another token.
+/// The key is made from the token, not from its Secret's name: with a new account or signing key, that name gets
+/// another token.
 fn record_key(token: &Token) -> String {
     let digest = Sha256::digest(token.expose()).iter().take(16).fold(0, |sum, &it| sum << 8 | u128::from(it));
     format!("{RETIRED}{digest:032x}")

@@ -3,6 +3,8 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
+const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+
 /// The label or annotation by which each tool marks its objects, and whose value names the source. The first
 /// match counts: Flux and Argo CD also install Helm charts, and all three install the others.
 const MARKS: [(&str, &str); 10] = [
@@ -10,7 +12,7 @@ const MARKS: [(&str, &str); 10] = [
     ("helm.toolkit.fluxcd.io/name", "Flux"),
     ("argocd.argoproj.io/tracking-id", "Argo CD"),
     ("argocd.argoproj.io/instance", "Argo CD"),
-    ("meta.helm.sh/release-name", "Helm"),
+    (HELM_RELEASE, "Helm"),
     ("linkerd.io/extension", "Linkerd"),
     ("linkerd.io/created-by", "Linkerd"),
     ("cattle.io/service-account.name", "Rancher"),
@@ -27,7 +29,7 @@ const ARGOCD_MANAGER: &str = "the account that `argocd cluster add` makes";
 pub struct Creator {
     /// A tool's name, or an owner's kind.
     pub tool: String,
-    /// What shows it.
+    /// The label, annotation, owner or name that points to the tool.
     pub sign: String,
     /// It makes a deleted Secret again without being asked to.
     #[serde(skip)]
@@ -47,7 +49,7 @@ impl Creator {
         })
     }
 
-    /// That command makes the Secret once, and nothing makes it again.
+    /// `argocd cluster add` makes the Secret once, and nothing makes it again.
     pub fn is_argocd_cluster_add(&self) -> bool {
         self.sign == ARGOCD_MANAGER
     }
@@ -76,13 +78,12 @@ impl Creator {
     }
 }
 
-/// Whether Helm made it, also as Flux's tool.
+/// Whether Helm made the Secret, by itself or for Flux.
 pub(super) fn is_helms(secret: &Secret, creator: Option<&Creator>) -> bool {
-    secret.annotations().contains_key("meta.helm.sh/release-name")
-        || creator.is_some_and(|it| it.tool == "Helm")
+    secret.annotations().contains_key(HELM_RELEASE) || creator.is_some_and(|it| it.tool == "Helm")
 }
 
-/// Whether it is for Linkerd's service mirror, whichever tool has installed that.
+/// Whether the Secret is for Linkerd's service mirror, whichever tool installed Linkerd.
 pub(super) fn is_linkerds(secret: &Secret, account: &str) -> bool {
     account.starts_with("linkerd-service-mirror-remote-access")
         || secret.labels().keys().chain(secret.annotations().keys()).any(|key| key.starts_with("linkerd.io/"))

@@ -47,14 +47,15 @@ pub struct Inherited {
 impl Inherited {
     pub(super) fn of(secret: &Secret) -> Self {
         let [labels, annotations] = [secret.labels(), secret.annotations()].map(|entries| {
-            let kept = entries.iter().filter(|(key, value)| !is_a_tools(key) && !token::may_be_in(value));
+            let kept =
+                entries.iter().filter(|(key, value)| !belongs_to_a_tool(key) && !token::may_be_in(value));
             kept.map(|(key, value)| (key.clone(), value.clone())).collect()
         });
         Self { labels, annotations }
     }
 }
 
-fn is_a_tools(key: &str) -> bool {
+fn belongs_to_a_tool(key: &str) -> bool {
     let Some((domain, _)) = key.split_once('/') else { return false };
     let is_under =
         |tool: &&str| domain.strip_suffix(tool).is_some_and(|it| it.is_empty() || it.ends_with('.'));

@@ -13,15 +13,17 @@ mod retirement;
 mod secret;
 mod tombstone;
 
-pub use account::LegacyAccount;
-pub use creator::Creator;
 use k8s_openapi::api::core::v1::Secret;
-pub use next_step::{NextStep, recent_use};
-pub use platform::{Platform, PullSecret, RANCHER_USERS_NAMESPACE};
-pub use retirement::TOKEN_LOST;
-pub use secret::{LastUse, LegacySecret};
-pub use tombstone::{Remains, Retirement, Tombstone};
 
+pub use self::{
+    account::LegacyAccount,
+    creator::Creator,
+    next_step::{NextStep, recent_use},
+    platform::{Platform, PullSecret, RANCHER_USERS_NAMESPACE},
+    retirement::{Remains, Retirement, TOKEN_LOST},
+    secret::{LastUse, LegacySecret},
+    tombstone::Tombstone,
+};
 use crate::api::names::LEGACY_TOKEN_TYPE;
 
 /// What stands under a Secret's name.

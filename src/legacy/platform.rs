@@ -13,7 +13,8 @@ use crate::api::names::ObjectKey;
 
 /// On a ServiceAccount: the `<namespace>/<name>` of the Secret that Rancher reads, whatever its type.
 pub(super) const RANCHER_SECRET_REF: &str = "rancher.io/service-account.secret-ref";
-/// It has an account for each of Rancher's users. Older versions put no label on their Secrets.
+/// This namespace has an account for each of Rancher's users. Older versions of Rancher put no label on the
+/// Secrets there.
 pub const RANCHER_USERS_NAMESPACE: &str = "cattle-impersonation-system";
 const RANCHER_ACCOUNT: &str = "cattle.io/service-account.name";
 const CREATED_BY: &str = "kubernetes.io/created-by";
@@ -38,7 +39,7 @@ pub struct PullSecret {
 }
 
 impl Platform {
-    /// The platform, and what shows it.
+    /// The platform that made the Secret, and the sign that points to it.
     pub(super) fn of(secret: &Secret) -> Option<(Self, String)> {
         if secret.annotations().get(CREATED_BY).is_some_and(|it| it == OPENSHIFT_CONTROLLER) {
             return Some((Self::OpenShift, format!("{CREATED_BY}={OPENSHIFT_CONTROLLER}")));

@@ -1,21 +1,65 @@
-//! What a proof leaves on a tombstone, and how that reads.
+//! The record of a legacy token's retirement and of its proof, and how that record is described.
 
 use chrono::SubsecRound;
+use serde::{Deserialize, Serialize};
 
-use super::{Remains, Retirement};
-use crate::api::{Outcome, RetiredToken};
+use crate::{
+    api::{Outcome, RetiredToken},
+    time::Time,
+};
 
-/// What a retirement without a token to probe says of its proof.
+/// Why a retirement has no proof, if its token is no longer known.
 pub const TOKEN_LOST: &str = "the token is not at hand to be probed";
 
+/// What is known of a retired token.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Retirement {
+    /// Absent if the Secret was gone already.
+    pub service_account: Option<String>,
+    pub outcome: Outcome,
+    #[serde(default)]
+    pub remains: Remains,
+    /// When the tombstone was made, or else when the Secret was deleted or disabled.
+    pub retired_at: Time,
+    pub last_accepted_at: Option<Time>,
+    pub rejected_at: Option<Time>,
+    pub probes: Option<i32>,
+}
+
+/// What a retirement leaves under the Secret's name.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+pub enum Remains {
+    #[default]
+    Tombstone,
+    Nothing,
+    DisabledSecret,
+}
+
 impl Retirement {
+    pub fn begin(service_account: Option<String>, now: Time) -> Self {
+        Self {
+            service_account,
+            outcome: Outcome::Revoking,
+            remains: Remains::Tombstone,
+            retired_at: now,
+            last_accepted_at: None,
+            rejected_at: None,
+            probes: None,
+        }
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.outcome == Outcome::Revoked && self.rejected_at.is_some()
+    }
+
     pub fn take_proof(&mut self, RetiredToken { outcome, evidence, .. }: RetiredToken) {
         (self.outcome, self.probes) = (outcome, evidence.probes);
         self.last_accepted_at = evidence.last_accepted_at.map(|time| time.trunc_subsecs(0));
         self.rejected_at = evidence.rejected_at.map(|time| time.trunc_subsecs(0));
     }
 
-    /// Whether the run that began it has not recorded an outcome.
+    /// Whether the run that began the retirement has not recorded an outcome.
     pub fn is_unfinished(&self) -> bool {
         self.outcome == Outcome::Revoking
     }
@@ -58,7 +102,6 @@ impl Retirement {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::Time;
 
     #[test]
     fn only_a_rejection_is_called_a_proof() {

@@ -39,7 +39,7 @@ pub struct LegacySecret {
     /// Its name is from an annotation, and may be any text.
     pub account: ObjectKey,
     pub created_at: Time,
-    /// Finalizers keep it. The API server refuses its token meanwhile.
+    /// The Secret is being deleted, and finalizers hold it. The API server refuses its token meanwhile.
     pub is_deleted: bool,
     pub last_used: Option<NaiveDate>,
     pub is_disabled: bool,
@@ -67,7 +67,7 @@ struct AccountSays {
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum LastUse {
     NotSince(NaiveDate),
-    /// None is recorded, and it is not known since when uses are. Or the Secret holds a copy.
+    /// No use is recorded and the start of the tracking is not known, or the Secret holds a copy.
     Unknown,
     On(NaiveDate),
 }
@@ -186,7 +186,7 @@ impl LegacySecret {
         self.patch(json!({INVALID_SINCE: null, LAST_USED: self.last_used}), Value::Null)
     }
 
-    /// It fails if a use was recorded since the Secret was read.
+    /// The patch fails if a use was recorded since the Secret was read.
     fn patch(&self, labels: Value, used_before: Value) -> Value {
         let annotations = json!({USED_BEFORE: used_before});
         json!({"metadata": {"resourceVersion": self.version, "labels": labels, "annotations": annotations}})

@@ -4,15 +4,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{LegacySecret, inherited::Inherited};
+use super::{LegacySecret, Retirement, inherited::Inherited};
 use crate::{
-    api::{
-        Outcome,
-        names::{ObjectKey, TOMBSTONE_LABEL},
-    },
+    api::names::{ObjectKey, TOMBSTONE_LABEL},
     time::Time,
 };
 
@@ -20,7 +16,8 @@ use crate::{
 const RECORD: &str = "tokenrotor.dev/retirement";
 const DESCRIPTION: &str = "Keeps a retired legacy token dead. If this Secret is deleted, making the old one \
                            again brings the same token back.";
-/// Helm knows its objects by name, and Argo CD may by the label `app.kubernetes.io/instance`, which is inherited.
+/// Annotations that keep tools from pruning the tombstone. Helm knows its objects by name, and Argo CD may know
+/// them by the label `app.kubernetes.io/instance`, which the tombstone inherits.
 const KEEP: [(&str, &str); 4] = [
     ("helm.sh/resource-policy", "keep"),
     ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
@@ -33,49 +30,6 @@ pub struct Tombstone {
     pub key: ObjectKey,
     pub uid: String,
     pub retirement: Retirement,
-}
-
-/// What is known of a retired token.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Retirement {
-    /// Absent if the Secret was gone already.
-    pub service_account: Option<String>,
-    pub outcome: Outcome,
-    #[serde(default)]
-    pub remains: Remains,
-    /// When the tombstone was made, or else when the Secret was deleted or disabled.
-    pub retired_at: Time,
-    pub last_accepted_at: Option<Time>,
-    pub rejected_at: Option<Time>,
-    pub probes: Option<i32>,
-}
-
-/// What a retirement leaves under the Secret's name.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
-pub enum Remains {
-    #[default]
-    Tombstone,
-    Nothing,
-    DisabledSecret,
-}
-
-impl Retirement {
-    pub fn begin(service_account: Option<String>, now: Time) -> Self {
-        Self {
-            service_account,
-            outcome: Outcome::Revoking,
-            remains: Remains::Tombstone,
-            retired_at: now,
-            last_accepted_at: None,
-            rejected_at: None,
-            probes: None,
-        }
-    }
-
-    pub fn is_proven(&self) -> bool {
-        self.outcome == Outcome::Revoked && self.rejected_at.is_some()
-    }
 }
 
 impl Tombstone {
@@ -116,9 +70,9 @@ impl Tombstone {
         let holds_the_name = secret.immutable == Some(true)
             && secret.data.as_ref().is_none_or(|data| data.is_empty())
             && secret.metadata.deletion_timestamp.is_none();
+        let record = secret.annotations().get(RECORD).filter(|_| holds_the_name)?;
         Some(Self {
-            retirement: serde_json::from_str(secret.annotations().get(RECORD).filter(|_| holds_the_name)?)
-                .ok()?,
+            retirement: serde_json::from_str(record).ok()?,
             key: ObjectKey::new(secret.namespace()?, secret.name_any()),
             uid: secret.uid()?,
         })
@@ -133,6 +87,7 @@ impl Tombstone {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::legacy::Remains;
 
     #[test]
     fn a_tombstone_of_the_first_release_is_read() {
