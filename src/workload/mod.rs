@@ -1,4 +1,4 @@
-//! Pods and their controllers, cut down to what matters for a Secret that they use. Pure.
+//! Pods and their controllers, cut down to what matters for a Secret that they use. No I/O.
 //!
 //! A [`Workload`] of any kind has the [`Reference`]s in its Pod's spec. A [`Pod`] also knows when each of its
 //! containers took the Secret, and a [`Rollout`] whether the Pods' controller can be restarted. Each is made

@@ -24,7 +24,7 @@ pub struct Pod {
     pub workload: WorkloadName,
     /// In whole seconds, by the API server's clock.
     pub created_at: Time,
-    /// When the operator had last restarted its workload, as the Pod was made.
+    /// The operator's last restart of the workload before the Pod was made.
     pub restarted_at: Option<Time>,
     pub uses: Vec<Use>,
 }
@@ -70,7 +70,7 @@ impl From<Value> for Pod {
 }
 
 impl Pod {
-    /// By a clock that is ahead of the API server's by `lead`.
+    /// The Pod with its times converted to a clock that is ahead of the API server's by `lead`.
     pub fn shifted(mut self, lead: TimeDelta) -> Self {
         let starts = self.uses.iter_mut().flat_map(|it| &mut it.start);
         let times = starts.flat_map(|start| [&mut start.earliest, &mut start.latest]);
@@ -81,14 +81,15 @@ impl Pod {
     }
 }
 
-/// By the containers' names.
+/// The last start of each container, by the container's name.
 fn starts(pod: &Value, created_at: Time) -> BTreeMap<&str, Start> {
     let status = &pod["status"];
     let scheduled =
         items(&status["conditions"]).find(|it| it["type"] == "PodScheduled" && it["status"] == "True");
     let scheduled_at =
         scheduled.and_then(|it| time(&it["lastTransitionTime"])).unwrap_or(created_at).max(created_at);
-    // The node's clock may be wrong, but not about the time since it took the Pod, which was after its scheduling.
+    // The node's clock may be wrong, but it measures the time since the node took the Pod correctly, and the node
+    // took the Pod after it was scheduled.
     let taken_at = time(&status["startTime"]).unwrap_or(scheduled_at);
     let start = |container: &Value, starts_again: bool| {
         let (running, terminated) = (&container["state"]["running"], &container["state"]["terminated"]);

@@ -17,8 +17,8 @@ use crate::{
 /// Where each kind has its Pod's spec.
 const POD_SPECS: [&str; 3] = ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec"];
 
-/// A volume's files times its mounts. Beyond this, each of its Secrets counts as taken whole, so that one
-/// Pod cannot make millions of references.
+/// The limit on a volume's files times its mounts. Beyond it, each of the volume's Secrets counts as taken whole,
+/// so that one Pod cannot make millions of references.
 const MAX_MOUNTED_FILES: usize = 256;
 const MAX_KEY_LENGTH: usize = 253;
 
@@ -92,7 +92,7 @@ impl From<Value> for Workload {
     }
 }
 
-/// The admission policy takes only this very value, so no other counts here.
+/// The admission policy accepts only the exact value `true`, so no other value counts here.
 pub(super) fn consents(object: &Value) -> bool {
     object["metadata"]["annotations"][annotation::RESTART] == "true"
 }
@@ -108,7 +108,8 @@ pub(super) fn references(object: &Value) -> Vec<Reference> {
         for (index, container) in items(&spec[list]).enumerate() {
             references.extend(in_environment(container, &format!("{at}/{list}/{index}")));
             for mount in items(&container["volumeMounts"]) {
-                mounts.entry(text(&mount["name"])).or_default().push((text(&container["name"]), mount));
+                let of_volume = mounts.entry(text(&mount["name"])).or_default();
+                of_volume.push(Mount { container: text(&container["name"]), spec: mount });
             }
         }
     }
@@ -119,8 +120,21 @@ pub(super) fn references(object: &Value) -> Vec<Reference> {
     references
 }
 
-/// A container's name, and one of its `volumeMounts`.
-type Mount<'a> = (&'a str, &'a Value);
+/// One of a container's `volumeMounts`.
+struct Mount<'a> {
+    container: &'a str,
+    spec: &'a Value,
+}
+
+/// One Secret of a volume. A projected volume may have several.
+struct Source<'a> {
+    spec: &'a Value,
+    name: &'a Value,
+    /// The JSON pointer to the Secret's name.
+    field: String,
+    /// How a mount without a subPath takes the Secret.
+    via: Via,
+}
 
 impl Reference {
     /// Nothing unless `name` can be a Secret's.
@@ -156,45 +170,49 @@ fn in_environment<'a>(container: &'a Value, at: &'a str) -> impl Iterator<Item =
     }))
 }
 
+/// `at` is the JSON pointer to the volume.
+fn sources<'a>(volume: &'a Value, at: &str) -> Vec<Source<'a>> {
+    let projected = items(&volume["projected"]["sources"]).enumerate().map(|(index, source)| Source {
+        spec: &source["secret"],
+        name: &source["secret"]["name"],
+        field: format!("{at}/projected/sources/{index}/secret/name"),
+        via: Via::Projection,
+    });
+    let plain = Source {
+        spec: &volume["secret"],
+        name: &volume["secret"]["secretName"],
+        field: format!("{at}/secret/secretName"),
+        via: Via::Mount,
+    };
+    projected.chain([plain]).filter(|source| source.spec.is_object()).collect()
+}
+
 fn in_volume(volume: &Value, mounts: &[Mount<'_>], at: &str) -> Vec<Reference> {
-    let projected = items(&volume["projected"]["sources"]).enumerate();
-    let sources = projected
-        .map(|(index, source)| {
-            (&source["secret"], format!("{at}/projected/sources/{index}"), "name", Via::Projection)
-        })
-        .chain([(&volume["secret"], at.to_owned(), "secretName", Via::Mount)]);
-    let sources = Vec::from_iter(sources.filter(|(source, ..)| source.is_object()));
-    let files: usize = sources.iter().map(|(source, ..)| items(&source["items"]).len().max(1)).sum();
+    let sources = sources(volume, at);
+    let files: usize = sources.iter().map(|source| items(&source.spec["items"]).len().max(1)).sum();
     let by_sub_path =
-        mounts.iter().find(|(_, mount)| !mount["subPath"].is_null() || !mount["subPathExpr"].is_null());
+        mounts.iter().find(|mount| !mount.spec["subPath"].is_null() || !mount.spec["subPathExpr"].is_null());
 
     let mut references = Vec::new();
-    for (source, at, name, whole) in sources {
+    for source in sources {
         let mut add = |key, via, container| {
-            references.extend(Reference::new(
-                &source[name],
-                format!("{at}/secret/{name}"),
-                key,
-                via,
-                container,
-            ));
+            references.extend(Reference::new(source.name, source.field.clone(), key, via, container));
         };
         if files.saturating_mul(mounts.len()) > MAX_MOUNTED_FILES {
-            add(
-                None,
-                by_sub_path.map_or(whole, |_| Via::SubPath),
-                by_sub_path.or(mounts.first()).map(|(name, _)| *name),
-            );
+            let container = by_sub_path.or(mounts.first()).map(|mount| mount.container);
+            add(None, by_sub_path.map_or(source.via, |_| Via::SubPath), container);
             continue;
         }
-        let taken = mounts.iter().flat_map(|(container, mount)| {
-            mounted_keys(source, mount, whole).into_iter().map(|(key, via)| (key, via, Some(*container)))
-        });
-        let mut taken = taken.peekable();
-        if taken.peek().is_none() {
-            add(None, whole, None);
+        let mut is_mounted = false;
+        for mount in mounts {
+            for (key, via) in mounted_keys(source.spec, mount.spec, source.via) {
+                is_mounted = true;
+                add(key, via, Some(mount.container));
+            }
         }
-        taken.for_each(|(key, via, container)| add(key, via, container));
+        if !is_mounted {
+            add(None, source.via, None);
+        }
     }
     references
 }

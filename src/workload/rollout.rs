@@ -21,7 +21,7 @@ use crate::{
 pub struct Rollout {
     pub version: String,
     pub consents: bool,
-    /// Those that its Pod template names.
+    /// The Secrets that its Pod template names.
     pub secrets: BTreeSet<String>,
     /// When the operator last restarted it.
     pub restarted_at: Option<Time>,
