@@ -19,7 +19,12 @@ const MAX_LENGTH: usize = 16 * 1024;
 /// A ServiceAccount token. It has no `Display` and no `Serialize`: [`Token::expose`] is the only
 /// way to its bytes.
 #[derive(Clone)]
-pub struct Token(Arc<(SecretString, Claims)>);
+pub struct Token(Arc<Parsed>);
+
+struct Parsed {
+    text: SecretString,
+    claims: Claims,
+}
 
 /// Why a text is not a token. It never quotes the text.
 #[derive(Debug, Eq, PartialEq, thiserror::Error)]
@@ -39,27 +44,27 @@ impl Token {
             return Err(NotAToken::TooLong);
         }
         let parts: Vec<&str> = text.split('.').collect();
-        let ([_, payload, _], true) = (parts.as_slice(), text.bytes().all(is_token_byte)) else {
+        let ([_, payload, _], true) = (parts.as_slice(), text.bytes().all(is_jwt_byte)) else {
             return Err(NotAToken::Shape);
         };
         let json = BASE64_URL_SAFE_NO_PAD.decode(payload).map_err(|_| NotAToken::Shape)?;
         let claims = serde_json::from_slice(&json).map_err(|_| NotAToken::Claims)?;
-        Ok(Self(Arc::new((text.into(), claims))))
+        Ok(Self(Arc::new(Parsed { text: text.into(), claims })))
     }
 
     /// Every token in a document, whatever its format.
     pub fn find_all(document: &[u8]) -> impl Iterator<Item = Self> {
         document
-            .split(|&byte| !is_token_byte(byte))
+            .split(|&byte| !is_jwt_byte(byte))
             .filter_map(|word| Self::parse(str::from_utf8(word).ok()?).ok())
     }
 
     pub fn expose(&self) -> &str {
-        self.0.0.expose_secret()
+        self.0.text.expose_secret()
     }
 
     pub fn claims(&self) -> &Claims {
-        &self.0.1
+        &self.0.claims
     }
 
     pub fn issued_at(&self) -> Option<DateTime<Utc>> {
@@ -77,7 +82,7 @@ fn time(seconds: i64) -> Option<DateTime<Utc>> {
     DateTime::from_timestamp(seconds, 0).filter(|_| (0..YEAR_9000).contains(&seconds))
 }
 
-fn is_token_byte(byte: u8) -> bool {
+fn is_jwt_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')
 }
 

@@ -9,7 +9,7 @@ use super::{Caller, error::Cause};
 /// parse, so the handler cannot read another value than the one checked here.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Question {
+pub(super) struct ReviewRequest {
     pub uid: String,
     kind: GroupVersionKind,
     resource: GroupVersionResource,
@@ -25,16 +25,16 @@ struct ObjectType {
     kind: String,
 }
 
-impl Question {
+impl ReviewRequest {
     pub fn from_review(body: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
         struct Review {
-            request: Question,
+            request: ReviewRequest,
         }
         serde_json::from_slice(body).ok().map(|review: Review| review.request)
     }
 
-    pub fn is_open_to(&self, caller: &Caller) -> Result<(), Cause> {
+    pub fn is_within_scope_of(&self, caller: &Caller) -> Result<(), Cause> {
         if caller.confined_to().is_none() {
             return Ok(());
         }

@@ -14,7 +14,7 @@ use kube::core::{Status, admission::AdmissionResponse};
 use serde_json::json;
 use tower::{BoxError, Layer, Service};
 
-use super::{ErrorKind, Verifier, admission::Question, error::Cause};
+use super::{ErrorKind, Verifier, admission::ReviewRequest, error::Cause};
 
 /// The review of an update holds two objects, each up to kube-apiserver's limit of 3 MiB. With 1 MiB for
 /// the rest, this is also controller-runtime's limit.
@@ -53,8 +53,8 @@ impl VerifyLayer {
         // Before the body, so that an unauthenticated caller cannot make us buffer or parse one.
         let caller = self.verifier.authenticate(token).await.map_err(Refusal::Token)?;
         let body = read(body, self.body_limit).await?;
-        let question = Question::from_review(&body).ok_or(Refusal::NotAReview)?;
-        question.is_open_to(&caller).map_err(|cause| Refusal::Denied { uid: question.uid, cause })?;
+        let review = ReviewRequest::from_review(&body).ok_or(Refusal::NotAReview)?;
+        review.is_within_scope_of(&caller).map_err(|cause| Refusal::Denied { uid: review.uid, cause })?;
         // Removed, so that the handler cannot log the token.
         head.headers.remove(header::AUTHORIZATION);
         head.extensions.insert(caller);

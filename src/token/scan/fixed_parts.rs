@@ -21,7 +21,7 @@ const CLAIMS: [&str; 6] = [
     r#"count/secret.name""#,
     "count/service-acc",
 ];
-/// A fixed part this close behind another is taken for the same token's.
+/// Two fixed parts that are this close together count as parts of one token.
 const TOKEN_BYTES: usize = 2048;
 
 static STARTS: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("{START}|{ENCODED_STARTS}")));

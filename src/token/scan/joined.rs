@@ -1,4 +1,4 @@
-//! A text without all that may stand in the middle of a token.
+//! A text without the white space, colour codes and margins that may interrupt a token.
 
 use std::{ops::Range, sync::LazyLock};
 
@@ -21,7 +21,8 @@ pub struct Joined {
     source_length: usize,
 }
 
-/// Where a word begins. A passage is far shorter than 4 GiB.
+/// Where a word begins: its position in the joined text, and its offset in the source.
+/// A passage is far shorter than 4 GiB.
 struct Word {
     position: u32,
     offset: u32,

@@ -25,7 +25,7 @@ pub struct Jwt {
     pub is_cut: bool,
 }
 
-/// Those that begin in `range`.
+/// The JWTs that begin in `range`.
 pub fn find_all(joined: &Joined, range: Range<usize>) -> Vec<Jwt> {
     let text = &joined.text;
     let read = |claims: regex::bytes::Match| {

@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 
 use super::{alphabets::is_token_byte, pattern};
 
-/// Too short to hide a token.
+/// The longest margin. It is too short to hide a token.
 const MAX_BYTES: usize = 200;
 
 /// GitLab adds the stream to its timestamp, and a `+` where it has broken a line.

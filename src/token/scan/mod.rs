@@ -34,7 +34,7 @@ use self::{joined::Joined, jwt::Jwt, passages::Passage};
 use super::Token;
 use crate::unpack::{self, Embedded, NotRead, Unread};
 
-/// A Secret in a Helm release, as kubectl prints it, is under three.
+/// A Secret in a Helm release, as kubectl prints it, is under three layers.
 const MAX_BASE64_LAYERS: usize = 6;
 const BROKEN: &str = "it holds a token that is cut or broken up";
 
@@ -116,7 +116,7 @@ impl Scan {
         let mut joined = Joined::of(&transcript.text);
         let (start, end) = (joined.position_of(passage.start), joined.position_of(passage.end));
         let (jwts, mut settled) = (jwt::find_all(&joined, start..end), start);
-        // One that is cut may overlap the next, so all are taken before any is blanked.
+        // A JWT that is cut may overlap the next, so all are taken before any is blanked.
         for jwt in &jwts {
             self.add(&joined, jwt, origin)?;
         }
@@ -139,7 +139,7 @@ impl Scan {
     fn search_base64(&mut self, joined: &Joined, range: Range<usize>, origin: Origin) -> ControlFlow<()> {
         for (start, mut bytes) in runs::decoded(&joined.text, range) {
             let packed = unpack::find_start(&bytes).map(|at| (at, bytes.split_off(at)));
-            // This makes ASCII of UTF-16.
+            // Without its zeros, UTF-16 reads as ASCII.
             bytes.retain(|byte| *byte != 0);
             let has_text = runs::has_text(&bytes);
             if !has_text && packed.is_none() {
@@ -169,7 +169,7 @@ impl Scan {
         if let Some(Unread { cause, .. }) = not_read.first.first() {
             self.note(origin, 0, &format!("it holds packed data in base64, and {cause}"));
         }
-        if self.has_too_many() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        self.break_if_too_many()
     }
 
     fn add(&mut self, joined: &Joined, jwt: &Jwt, origin: Origin) -> ControlFlow<()> {
@@ -189,6 +189,10 @@ impl Scan {
             Some(found) => found.is_whole |= jwt.is_whole,
             None => self.found.push(Found { token, cut_at: jwt.is_cut.then(place), is_whole: jwt.is_whole }),
         }
+        self.break_if_too_many()
+    }
+
+    fn break_if_too_many(&self) -> ControlFlow<()> {
         if self.has_too_many() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
