@@ -156,7 +156,8 @@ impl Event<'_> {
         self.object_ref.as_ref().filter(|object| is_mint && &*object.subresource == "token")
     }
 
-    /// Whether a policy that leaves reads out would have left it out. Such a policy may keep watches and sessions.
+    /// Whether an audit policy that omits reads would omit this event.
+    /// Such a policy may keep watches and sessions.
     pub(super) fn is_plain_read(&self) -> bool {
         matches!(&*self.verb, "get" | "list") && !self.is_write()
     }

@@ -34,7 +34,8 @@ pub trait Log {
     }
 }
 
-/// Only an envelope is searched further, since anyone's words can stand inside the others.
+/// What a JSON object is to a log. Only an envelope is searched further, since the other kinds can hold anyone's
+/// words.
 #[derive(Debug, PartialEq)]
 pub enum Object {
     Record,
@@ -44,6 +45,7 @@ pub enum Object {
     Envelope,
 }
 
+/// What text outside any JSON value is to a log.
 #[derive(Debug, PartialEq)]
 pub enum Text {
     /// A record may follow on the line.

@@ -14,7 +14,7 @@ use super::{
     split::{Splitter, first_value},
 };
 
-/// Of objects, arrays and strings. Loki's answer with Docker's lines in it has ten levels.
+/// The deepest nesting of objects, arrays and strings. Loki's answer with Docker's lines in it has ten levels.
 pub const MAX_DEPTH: usize = 32;
 
 pub struct Search<'a, L> {
@@ -43,7 +43,7 @@ impl<'a, L: Log> Search<'a, L> {
         self.reading.unread.add(line, flaw);
     }
 
-    /// Says what the log made of the object.
+    /// Offers an object to the log, counts it if the log takes it, and returns the verdict.
     pub fn offer(&mut self, object: &str) -> Object {
         let taken = self.log.take(object);
         match taken {

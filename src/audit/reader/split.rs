@@ -37,7 +37,7 @@ struct Open {
     depth: usize,
     /// How many bytes are left until their JSON stops being valid, if it is known to.
     damage_in: Option<usize>,
-    /// The depth of the one that has turned out to be a record. Nothing inside it is taken for another.
+    /// The depth of the value that has turned out to be a record. Nothing inside it counts as another record.
     record_depth: Option<usize>,
 }
 

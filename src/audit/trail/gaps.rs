@@ -1,8 +1,8 @@
 //! What the revisions of one rotation show to be missing from the log.
 //!
 //! Revisions do not always count up by one. A rotation that is deleted and made again counts from 1. After a restore
-//! of etcd the count goes back to the snapshot's, and the tokens that were issued since vanish without a retirement.
-//! A token that a ledger finds in a slot may get a revision that was never issued.
+//! of etcd the numbering goes back to the snapshot's, and the tokens that were issued since vanish without a
+//! retirement. A token that a ledger finds in a slot may get a revision that was never issued.
 
 use std::collections::BTreeSet;
 
@@ -38,48 +38,54 @@ pub enum Missing {
     Retirement,
 }
 
-type Token<'a> = (&'a TokenId, &'a Life);
+type LoggedToken<'a> = (&'a TokenId, &'a Life);
 
 /// The tokens of one rotation, in the order of their issue.
 pub(super) struct Sequence<'a> {
-    tokens: Vec<Token<'a>>,
+    tokens: Vec<LoggedToken<'a>>,
     other_revisions: Option<&'a BTreeSet<u32>>,
-    /// For each token that a restore brought back: when it was issued, and when it was revoked again.
-    revivals: Vec<(Time, Time)>,
+    revivals: Vec<Revival>,
     log_ends_at: Option<Time>,
-    count: Count,
+    numbering: Numbering,
 }
 
-/// How far the count has got since it last began at 1.
+/// A token that a restore of etcd brought back.
+struct Revival {
+    issued_at: Time,
+    revoked_again_at: Time,
+}
+
+/// How far the numbering of revisions has got since it last began at 1.
 #[derive(Default)]
-struct Count {
+struct Numbering {
     /// The index of the token with which it begins again.
     ends_at: usize,
-    /// Each revision that the log has of this count.
+    /// Each revision that the log has of this numbering.
     known: BTreeSet<u32>,
     highest: u32,
 }
 
 impl<'a> Sequence<'a> {
     pub fn new(
-        mut tokens: Vec<Token<'a>>,
+        mut tokens: Vec<LoggedToken<'a>>,
         other_revisions: Option<&'a BTreeSet<u32>>,
         log_ends_at: Option<Time>,
     ) -> Self {
         tokens.sort_by_key(|(id, life)| (id.issued_at, life.revision));
-        let revival = |(id, life): &Token<'_>| {
+        let revival = |(id, life): &LoggedToken<'_>| {
             let end = life.end.as_ref().filter(|_| life.was_revived)?;
-            Some((id.issued_at, end.retirement.marker_deleted_at.unwrap_or(end.logged_at)))
+            let revoked_again_at = end.retirement.marker_deleted_at.unwrap_or(end.logged_at);
+            Some(Revival { issued_at: id.issued_at, revoked_again_at })
         };
         let revivals = tokens.iter().filter_map(revival).collect();
-        Self { tokens, other_revisions, revivals, log_ends_at, count: Count::default() }
+        Self { tokens, other_revisions, revivals, log_ends_at, numbering: Numbering::default() }
     }
 
-    /// Each with what is missing of it, and between it and the one before it in the log.
+    /// Each token with its gaps: its own missing records, and the revisions between it and the token before it.
     pub fn tokens(mut self) -> impl Iterator<Item = (TokenLife<'a>, Vec<Gap<'a>>)> {
         (0..self.tokens.len()).map(move |index| {
-            if index == self.count.ends_at {
-                self.count = self.count_from(index);
+            if index == self.numbering.ends_at {
+                self.numbering = self.numbering_from(index);
             }
             let (id, life) = self.tokens[index];
             let mut token = TokenLife::new(id, life, self.fate(index));
@@ -96,7 +102,7 @@ impl<'a> Sequence<'a> {
             let mut gaps = Vec::new();
             if was_issued((id, life)) {
                 let after = index.checked_sub(1).map(|earlier| self.tokens[earlier].0.issued_at);
-                let skipped = self.count.advance_to(revision).into_iter();
+                let skipped = self.numbering.advance_to(revision).into_iter();
                 gaps.extend(skipped.map(|revisions| gap(revisions, Missing::Tokens, after, issued_at)));
                 gaps.extend(
                     life.check
@@ -121,8 +127,8 @@ impl<'a> Sequence<'a> {
         })
     }
 
-    /// The count begins again at revision 1, or at a lower revision after the rotation's deletion.
-    fn count_from(&self, start: usize) -> Count {
+    /// The numbering begins again at revision 1, or at a lower revision after the rotation's deletion.
+    fn numbering_from(&self, start: usize) -> Numbering {
         let (mut known, mut was_deleted, mut last_end) = (BTreeSet::new(), false, None);
         let mut ends_at = start;
         for &(id, life) in &self.tokens[start..] {
@@ -138,20 +144,20 @@ impl<'a> Sequence<'a> {
             ends_at += 1;
         }
         known.extend(self.other_revisions.into_iter().flatten());
-        Count { ends_at, known, highest: 0 }
+        Numbering { ends_at, known, highest: 0 }
     }
 
-    fn successors(&self, index: usize) -> impl Iterator<Item = Token<'a>> {
+    fn successors(&self, index: usize) -> impl Iterator<Item = LoggedToken<'a>> {
         self.tokens[index + 1..].iter().copied().filter(|token| was_issued(*token))
     }
 
     /// There are two slots, so a token is gone once a second one has come after it.
     fn fate(&self, index: usize) -> Fate<'a> {
         let life = self.tokens[index].1;
-        let replaces_it = |(next, _): &Token<'_>| {
+        let replaces_it = |(next, _): &LoggedToken<'_>| {
             life.rolled_back_at.is_none_or(|at| next.issued_at.timestamp() >= at.timestamp())
         };
-        // If a revived token is replaced at once, it was current in the snapshot, which so has no later one.
+        // If a revived token is replaced at once, it was current in the snapshot, so the snapshot has no later token.
         let is_replaced_at = |at: Time| {
             self.successors(index)
                 .next()
@@ -170,13 +176,13 @@ impl<'a> Sequence<'a> {
         }
     }
 
-    /// The count went back behind it while it had a slot, or an older token came back after its issue.
+    /// Whether, while the token had a slot, the numbering went back behind it or an older token came back.
     fn was_lost_in_a_restore(&self, index: usize) -> bool {
         let life = self.tokens[index].1;
-        let mut in_its_count = self.tokens[index + 1..self.count.ends_at].iter().take(2);
+        let mut numbered_after_it = self.tokens[index + 1..self.numbering.ends_at].iter().take(2);
         // One successor may have come before the restore, and one with the revocation that follows it.
         let had_a_slot_at = |at| self.successors(index).nth(2).is_none_or(|(third, _)| at < third.issued_at);
-        in_its_count.any(|(_, next)| next.revision <= life.revision)
+        numbered_after_it.any(|(_, next)| next.revision <= life.revision)
             || self.revivals_since_issue(index).any(had_a_slot_at)
     }
 
@@ -185,12 +191,12 @@ impl<'a> Sequence<'a> {
         let issued_at = self.tokens[index].0.issued_at;
         self.revivals
             .iter()
-            .filter(move |&&(older, at)| older < issued_at && issued_at < at)
-            .map(|&(_, at)| at)
+            .filter(move |revival| revival.issued_at < issued_at && issued_at < revival.revoked_again_at)
+            .map(|revival| revival.revoked_again_at)
     }
 }
 
-impl Count {
+impl Numbering {
     /// Returns the first and the last of each run of revisions that it skips and the log lacks.
     fn advance_to(&mut self, revision: u32) -> Vec<(u32, u32)> {
         let mut skipped = Vec::new();
@@ -204,9 +210,9 @@ impl Count {
     }
 }
 
-/// Whether its revision is one that was issued. If a ledger knows only a token's marker, it gives the token the next
-/// free revision.
-fn was_issued((id, life): Token<'_>) -> bool {
+/// Whether the token got its revision when it was issued. If a ledger knows only a token's marker, it gives the token
+/// the next free revision.
+fn was_issued((id, life): LoggedToken<'_>) -> bool {
     let was_found = life.end.as_ref().is_some_and(|end| {
         matches!(end.retirement.cause, Cause::Revived | Cause::Adopted | Cause::UnknownMarker)
     });

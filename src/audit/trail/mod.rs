@@ -63,7 +63,7 @@ struct Life {
     service_account: Option<Word>,
     service_account_namespace: Option<Word>,
     expires_at: Time,
-    /// Absent if the record of its issue is.
+    /// Absent if the log lacks the record of the token's issue.
     check: Option<Word>,
     rolled_back_at: Option<Time>,
     end: Option<End>,
@@ -178,7 +178,7 @@ impl Life {
     fn ended(&mut self, end: End) {
         self.was_still_accepted |= end.retirement.outcome == Outcome::StillAccepted;
         self.was_revived |= end.retirement.cause == Cause::Revived;
-        if self.end.as_ref().is_none_or(|known| known.age() < end.age()) {
+        if self.end.as_ref().is_none_or(|known| known.recency() < end.recency()) {
             self.end = Some(end);
         }
     }
@@ -186,7 +186,7 @@ impl Life {
 
 impl End {
     /// Orders a token's records. The evidence has the API server's time, which every replica shares.
-    fn age(&self) -> (Option<Time>, Time) {
+    fn recency(&self) -> (Option<Time>, Time) {
         let Retirement { marker_deleted_at, last_accepted_at, rejected_at, .. } = self.retirement;
         (marker_deleted_at.max(last_accepted_at).max(rejected_at), self.logged_at)
     }

@@ -75,7 +75,7 @@ impl Trail {
 }
 
 impl<'a> PeriodRecord<'a> {
-    /// Those that were alive at some time in the period, by rotation.
+    /// The tokens that were alive at some time in the period, by rotation.
     pub fn tokens(self) -> impl Iterator<Item = TokenLife<'a>> {
         self.all_tokens().map(|(token, _)| token).filter(move |token| {
             let dead_at = token.rejected_at.filter(|_| token.is_proven()).unwrap_or(token.expires_at);
@@ -95,7 +95,7 @@ impl<'a> PeriodRecord<'a> {
         requests
     }
 
-    /// Each with its gaps in the period.
+    /// Every token, each with its gaps in the period.
     fn all_tokens(self) -> impl Iterator<Item = (TokenLife<'a>, Vec<Gap<'a>>)> {
         self.trail.sequences().flat_map(Sequence::tokens).map(move |(mut token, mut gaps)| {
             gaps.retain(|gap| self.period.overlaps(gap.after, gap.before));

@@ -20,27 +20,24 @@ const ROUNDING: TimeDelta = TimeDelta::seconds(1);
 /// A remote cluster's name, or none for the cluster of the rotations.
 type ClusterName<'a> = Option<&'a str>;
 
-pub struct Evidence<'a> {
+/// Which clusters, times and requests the log is known to cover.
+pub struct Coverage<'a> {
     tally: &'a Tally,
     unread: &'a Unread,
-    /// Of the ServiceAccounts in the cluster of the rotations.
+    /// The UIDs of the ServiceAccounts in the cluster of the rotations.
     uids: &'a BTreeMap<&'a ObjectKey, String>,
     known_clusters: BTreeSet<ClusterName<'a>>,
     /// The clusters in which a token was issued while the log was being written.
     issuing_clusters: BTreeSet<ClusterName<'a>>,
 }
 
-/// The clusters that the log is known to be of, since it has a trace of one of their tokens.
+/// The clusters that the log is known to come from, since it has a trace of one of their tokens.
 pub fn known_clusters<'a>(tokens: &[Entry<'a>], tally: &Tally) -> BTreeSet<ClusterName<'a>> {
-    let is_traced = |entry: &&Entry<'_>| usage(entry, tally).is_some_and(Usage::is_in_the_log);
+    let is_traced = |entry: &&Entry<'_>| entry.usage_in(tally).is_some_and(Usage::is_in_the_log);
     tokens.iter().filter(|entry| entry.origin.is_some()).filter(is_traced).map(Entry::cluster).collect()
 }
 
-fn usage<'a>(entry: &Entry<'_>, tally: &'a Tally) -> Option<&'a Usage> {
-    tally.of_token(entry.credential_id.as_ref()?)
-}
-
-impl<'a> Evidence<'a> {
+impl<'a> Coverage<'a> {
     pub fn new(
         tokens: &[Entry<'a>],
         tally: &'a Tally,
@@ -61,7 +58,7 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn doubts(&self, entry: &Entry<'_>) -> Vec<String> {
-        let Some(usage) = usage(entry, self.tally) else {
+        let Some(usage) = entry.usage_in(self.tally) else {
             return vec!["it has no credential ID, so no log can show its use".to_owned()];
         };
         let origin = entry.origin.as_ref();

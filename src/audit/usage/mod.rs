@@ -9,7 +9,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::{
-    doubts::Evidence,
+    doubts::Coverage,
     report::{Entry, Unattributed, UsageReport},
     tally::Tally,
 };
@@ -37,7 +37,7 @@ impl Log for UsageSearch<'_> {
 }
 
 impl<'a> UsageSearch<'a> {
-    /// It looks for every token in the status of `rotations`, and for `credential_ids`.
+    /// A search for every token in the status of `rotations`, and for `credential_ids`.
     pub fn new(rotations: &'a [Rotation], credential_ids: Vec<String>) -> Self {
         let mut tokens: Vec<Entry<'_>> = rotations.iter().flat_map(Entry::all_of).collect();
         for id in credential_ids {
@@ -65,13 +65,13 @@ impl<'a> UsageSearch<'a> {
             .collect()
     }
 
-    /// `uids` has those of [`Self::accounts_to_compare`], as far as they could be read.
+    /// `uids` has the UIDs of [`Self::accounts_to_compare`], as far as they could be read.
     pub fn finish(self, unread: Unread, uids: &BTreeMap<&ObjectKey, String>) -> UsageReport<'a> {
         let Self { tally, mut tokens, accounts } = self;
-        let evidence = Evidence::new(&tokens, &tally, &unread, uids);
+        let coverage = Coverage::new(&tokens, &tally, &unread, uids);
         for entry in &mut tokens {
-            let usage = entry.credential_id.as_ref().and_then(|id| tally.of_token(id));
-            entry.conclude(usage.cloned().unwrap_or_default(), evidence.doubts(entry));
+            let usage = entry.usage_in(&tally).cloned().unwrap_or_default();
+            entry.conclude(usage, coverage.doubts(entry));
         }
 
         let mut warnings: Vec<String> = unread.warnings().collect();
@@ -85,7 +85,7 @@ impl<'a> UsageSearch<'a> {
         for key in accounts {
             let Some(account) = tally.of_account(&username(key)) else { continue };
             for (secret, usage) in &account.legacy_tokens {
-                tokens.push(Entry::legacy(key.sibling(secret), usage, evidence.doubts_of_any_token()));
+                tokens.push(Entry::legacy(key.sibling(secret), usage, coverage.doubts_of_any_token()));
             }
             if account.with_other_tokens > 0 {
                 warnings.push(format!(

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::tally::Usage;
+use super::tally::{Tally, Usage};
 use crate::{
     api::{Cause, Outcome, TokenStatus, names::ObjectKey},
     audit::{Span, reader::Unread},
@@ -60,7 +60,7 @@ pub struct Entry<'a> {
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize)]
 pub enum Verdict {
     Used,
-    /// The log has no use of it, and would have had one.
+    /// The log shows no use of the token, and would have shown any.
     NotSeen,
     #[default]
     CannotTell,
@@ -140,6 +140,11 @@ impl<'a> Entry<'a> {
             usage: usage.clone(),
             ..Self::default()
         }
+    }
+
+    /// Absent if the token has no credential ID.
+    pub(super) fn usage_in<'t>(&self, tally: &'t Tally) -> Option<&'t Usage> {
+        tally.of_token(self.credential_id.as_ref()?)
     }
 
     pub(super) fn conclude(&mut self, usage: Usage, doubts: Vec<String>) {

@@ -12,7 +12,7 @@ use crate::{
     time::Time,
 };
 
-/// A request is known again if fewer than this many others of the tokens came between its stages.
+/// The stages of a request count as one request if fewer than this many other counted requests came between them.
 const REMEMBERED_REQUESTS: usize = 400_000;
 const HOUR: i64 = 3600;
 
@@ -25,11 +25,11 @@ pub struct Tally {
     hours: BTreeSet<i64>,
     pub span: Span,
     pub events: u64,
-    /// It has a `get` or a `list` by some ServiceAccount, so its policy does not leave those out.
+    /// The log has a `get` or a `list` by some ServiceAccount, so its policy does not leave those out.
     pub has_reads: bool,
-    /// It names the credential ID in some request of a ServiceAccount.
+    /// The log names the credential ID in some request of a ServiceAccount.
     pub has_credential_ids: bool,
-    /// It has a request of some ServiceAccount, and does not say with which token.
+    /// The log has a request of some ServiceAccount, and does not say with which token.
     pub has_unattributed: bool,
     pub own_reviews: u64,
 }
@@ -42,7 +42,7 @@ pub struct Account {
     pub with_other_tokens: u64,
     /// The log does not say which token these came with.
     pub unattributed: Usage,
-    /// Those that the log has for its name.
+    /// The UIDs that the log has for the account's name.
     pub uids: BTreeSet<String>,
 }
 
@@ -95,13 +95,13 @@ pub struct Call {
 #[serde(rename_all = "camelCase")]
 pub struct Count {
     pub requests: u64,
-    /// Those that were answered with an error.
+    /// The requests that were answered with an error.
     pub failed: u64,
     pub first_seen: Option<Time>,
     pub last_seen: Option<Time>,
 }
 
-/// What an event is the first to tell of its request.
+/// A request may be logged at several stages. This says what no earlier event has reported of it.
 #[derive(Clone, Copy)]
 struct News {
     is_request: bool,
