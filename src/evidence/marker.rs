@@ -142,7 +142,7 @@ impl SlotState {
             Err(fault) => return Self::Unread(fault),
         };
         // After a crash before the commit, nothing has the new marker's UID, and its annotation must do.
-        let (is_annotated, is_anothers) = match &owner.name_on_remote {
+        let (is_annotated, belongs_to_another) = match &owner.name_on_remote {
             None => (owner.owns(&secret), is_owned_by(&secret, "ServiceAccount")),
             Some(name) => {
                 let signature = secret.annotation(HUB_ROTATION);
@@ -152,7 +152,7 @@ impl SlotState {
             }
         };
         let is_ours = is_known(&secret.uid) || (is_empty(&secret) && is_annotated);
-        let has_the_shape = is_empty(&secret) && secret.is_immutable && !is_anothers;
+        let has_the_shape = is_empty(&secret) && secret.is_immutable && !belongs_to_another;
         let note = Box::new(Note::of(&secret));
         let StoredSecret { uid, held_by, .. } = secret;
         match held_by {
@@ -238,7 +238,7 @@ impl Slots {
     }
 
     /// For a remote rotation: a marker that is not pending is unknown, unless the ledger names it.
-    pub fn tell_unknown(&mut self, is_named: impl Fn(&Marker) -> bool) {
+    pub fn classify_unknown(&mut self, is_named: impl Fn(&Marker) -> bool) {
         for slot in Slot::BOTH {
             let (SlotState::Marked { uid, note } | SlotState::Unknown { uid, note }) = self[slot].clone()
             else {
@@ -250,7 +250,7 @@ impl Slots {
         }
     }
 
-    /// Whether this marker is known to stand.
+    /// Whether this marker is known to exist.
     pub fn have(&self, marker: &Marker) -> bool {
         matches!(&self[marker.slot], SlotState::Marked { uid, .. } if marker.has_uid(uid))
     }

@@ -19,6 +19,8 @@ const ISSUED: &str = "tokenrotor.dev/issued";
 const AFTER_REVOKE: &str = "tokenrotor.dev/after-revoke";
 /// The ids of all `revoke` requests that the ledger remembered then, as JSON.
 const SEEN_REVOKES: &str = "tokenrotor.dev/seen-revokes";
+/// A token is minted within this many seconds of its marker's creation.
+const MINTED_WITHIN_SECONDS: i64 = 30;
 
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Note {
@@ -74,7 +76,7 @@ impl Note {
 
     /// For a marker without a seal: whether it was made just before a token with this time of issue.
     pub fn was_made_for(&self, issued_at: Time) -> bool {
-        (0..=30).contains(&(issued_at - self.created_at).num_seconds())
+        (0..=MINTED_WITHIN_SECONDS).contains(&(issued_at - self.created_at).num_seconds())
     }
 
     /// Whether the seal names another token than this one.

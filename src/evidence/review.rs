@@ -150,8 +150,11 @@ impl Review {
 
     /// Fails if only a gateway has spoken of the token, which is no answer: there may be one later.
     pub fn take(&mut self, question: Question, answer: Answer) -> Result<(), Fault> {
-        *(if question == Question::Direct { &mut self.direct } else { &mut self.token_review }) =
-            Some(answer);
+        if question == Question::Direct {
+            self.direct = Some(answer);
+        } else {
+            self.token_review = Some(answer);
+        }
         match (&self.direct, self.next_question()) {
             (Some(Answer::Intercepted(fault)), None) if self.verdict() == Verdict::Unjudged => {
                 Err(fault.clone())

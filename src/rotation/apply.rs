@@ -11,7 +11,7 @@ use super::{
     step::{Reply, Step},
 };
 use crate::{
-    api::names::ObjectKey,
+    api::{Slot, names::ObjectKey},
     delivery::StoredSecret,
     evidence::{Review, SlotState, Verdict},
     fault::Fault,
@@ -29,7 +29,7 @@ pub fn apply_result(
     result: Result<Reply, Fault>,
     now: Time,
 ) -> Result<(), Stale> {
-    // After a reply that refuses it, or a gateway's, the deletion did not happen.
+    // A write did not land if the API server or a gateway refused it.
     let may_have_landed = |fault: &Fault| fault.reply_status().is_none_or(|status| status >= 500);
     if matches!(step, Step::DeleteMarker(_)) && state.rotation.is_deleted && state.markers().len() == 1 {
         state.runtime.may_be_locked_out |= result.as_ref().err().is_none_or(may_have_landed);
@@ -96,16 +96,14 @@ fn apply_reply(state: &mut State, step: &Step, reply: Reply, now: Time) -> Resul
         Reply::LedgerKept(ledger) => (state.ledger, state.stored.is_up_to_date) = (*ledger, false),
         Reply::LedgerDeleted { .. } => state.stored.secret = LedgerSecret::Absent,
         Reply::MarkerCreated { slot, secret } => {
-            state.slots[slot] = SlotState::new(Ok(Some(secret)), &state.rotation.owner, |_| true);
+            marker_changed(state, slot, Some(secret));
             state.candidate = state.slots[slot].marker(slot).map(Candidate::Marked);
             state.stored.is_fenced = false;
         }
-        Reply::MarkerSealed { slot, secret } => {
-            state.slots[slot] = SlotState::new(Ok(Some(secret)), &state.rotation.owner, |_| true);
-        }
+        Reply::MarkerSealed { slot, secret } => marker_changed(state, slot, Some(secret)),
         Reply::RightAnswered(is_allowed) => state.lacks_rights = Some(is_allowed == Some(false)),
         Reply::MarkerDeleted { marker, held } => {
-            state.slots[marker.slot] = SlotState::new(Ok(held), &state.rotation.owner, |_| true);
+            marker_changed(state, marker.slot, held);
             state.candidate = None;
         }
         Reply::Minted { request, token } => {
@@ -127,10 +125,16 @@ fn apply_reply(state: &mut State, step: &Step, reply: Reply, now: Time) -> Resul
         }
         Reply::Probed { revision, review } => probed(state, revision, review, now),
         Reply::TargetWritten { key, secret } => target_written(state, &key, secret),
-        Reply::TargetDeleted { key, held, .. } => with_target(state, &key, |target| target.set(Ok(held))),
+        Reply::TargetDeleted { key, held, .. } => {
+            if let Some(target) = target_mut(state, &key) {
+                target.set(Ok(held));
+            }
+        }
         Reply::Nudged { target, nudge, push_secret } => {
             state.runtime.nudges.count(&target, &nudge);
-            with_target(state, &target, |target| target.confirmation.nudged(push_secret, nudge));
+            if let Some(target) = target_mut(state, &target) {
+                target.confirmation.nudged(push_secret, nudge);
+            }
         }
         Reply::Pods(reply) => {
             let Step::Pods(step) = step else { return Err(Stale) };
@@ -152,12 +156,15 @@ fn ledger_written(state: &mut State, ledger: Ledger, secret: StoredSecret) -> Re
     if was_lost && has_a_stray && !state.is_revoking() { Err(Stale) } else { Ok(()) }
 }
 
+/// `secret` is what this reconcile's write has left in the slot, so it is known to be a marker.
+fn marker_changed(state: &mut State, slot: Slot, secret: Option<StoredSecret>) {
+    state.slots[slot] = SlotState::new(Ok(secret), &state.rotation.owner, |_| true);
+}
+
 fn target_written(state: &mut State, key: &ObjectKey, secret: StoredSecret) {
-    let mut warning = None;
-    with_target(state, key, |target| {
-        warning = target.address_change(&secret);
-        target.set(Ok(Some(secret)));
-    });
+    let Some(target) = target_mut(state, key) else { return };
+    let warning = target.address_change(&secret);
+    target.set(Ok(Some(secret)));
     state.warnings.extend(warning);
 }
 
@@ -199,11 +206,15 @@ fn apply_fault(state: &mut State, step: &Step, fault: &Fault, now: Time) -> Resu
         Step::WriteLedger { .. } if state.candidate.is_some() => {
             advance_issue(state, Err(problem.clone()), now);
             // A commit that may have landed is not undone. The next reconcile reads what happened.
-            state.candidate.take_if(|_| !fault.is_refusal());
+            if !fault.is_refusal() {
+                state.candidate = None;
+            }
         }
         Step::DeleteMarker(_) => state.candidate = None,
         Step::Probe { revision, .. } => {
-            state.runtime.proofs.get_mut(*revision).into_iter().for_each(|proof| proof.probe_was_lost())
+            if let Some(proof) = state.runtime.proofs.get_mut(*revision) {
+                proof.probe_was_lost();
+            }
         }
         _ => {}
     }
@@ -217,8 +228,7 @@ fn advance_issue(state: &mut State, next: Result<Candidate, Problem>, now: Time)
     match next {
         Ok(candidate) => state.candidate = Some(candidate),
         Err(problem) => {
-            state.candidate =
-                state.candidate.as_ref().and_then(Candidate::marker).cloned().map(Candidate::Abandoned);
+            state.abandon_candidate();
             back_off(state, Task::Issue, problem, false, now);
         }
     }
@@ -231,6 +241,6 @@ fn back_off(state: &mut State, task: Task, problem: Problem, is_refusal: bool, n
     state.runtime.backoffs.failed(task, problem, is_refusal, version, remaining_life, now);
 }
 
-fn with_target(state: &mut State, key: &ObjectKey, change: impl FnOnce(&mut TargetView)) {
-    state.target_views.iter_mut().find(|target| target.key == *key).map(change);
+fn target_mut<'a>(state: &'a mut State, key: &ObjectKey) -> Option<&'a mut TargetView> {
+    state.target_views.iter_mut().find(|target| target.key == *key)
 }

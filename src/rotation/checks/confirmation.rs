@@ -76,9 +76,15 @@ pub struct Nudge {
     pub is_second: bool,
 }
 
-/// For each target: the time of its last write, and how often its PushSecret was nudged for that write.
+/// For each target, how often its PushSecret was nudged for the last write.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
-pub struct Nudges(BTreeMap<ObjectKey, (Time, u32)>);
+pub struct Nudges(BTreeMap<ObjectKey, NudgeCount>);
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+struct NudgeCount {
+    written_at: Time,
+    count: u32,
+}
 
 impl Confirmation {
     pub fn new(target: &ObjectKey, spec: Option<&Target>, push_secret: Found<PushSecret>) -> Self {
@@ -198,11 +204,11 @@ impl Awaited {
 impl Nudges {
     pub fn count(&mut self, target: &ObjectKey, nudge: &Nudge) {
         let count = self.for_write(target, nudge.written_at) + u32::from(!nudge.is_second);
-        self.0.insert(target.clone(), (nudge.written_at, count));
+        self.0.insert(target.clone(), NudgeCount { written_at: nudge.written_at, count });
     }
 
     fn for_write(&self, target: &ObjectKey, written_at: Time) -> u32 {
-        self.0.get(target).filter(|(write, _)| *write == written_at).map_or(0, |(_, count)| *count)
+        self.0.get(target).filter(|it| it.written_at == written_at).map_or(0, |it| it.count)
     }
 }
 

@@ -75,13 +75,13 @@ pub struct Target<'a> {
 }
 
 impl Write {
-    /// One whose reply has just come.
+    /// A write whose reply has just come.
     pub fn just_landed(created_the_target: bool, now: Time) -> Self {
         // A restart is dated in milliseconds.
         Self { at: now.trunc_subsecs(3), landed_by: now, created_the_target, seen_at_first: None }
     }
 
-    /// One that is known only from the target's receipt.
+    /// A write that is known only from the target's receipt.
     pub fn sent_at(at: Time, now: Time) -> Self {
         let at = at.min(now);
         Self { at, landed_by: now.min(at + LONGEST_WRITE), created_the_target: false, seen_at_first: None }

@@ -97,7 +97,9 @@ impl Preflight {
 
     fn rights_problem(&self, rotation: &Rotation, spec: &ValidSpec) -> Option<Problem> {
         let lacking: Vec<&(Right, Purpose)> = self.lacking(spec).collect();
-        lacking.first()?;
+        if lacking.is_empty() {
+            return None;
+        }
         let ObjectKey { namespace, name } = rotation.key();
         let at_issuer = rights::at_issuer(rotation.names()?, spec);
         let (remote, local): (Vec<_>, Vec<_>) =
@@ -120,7 +122,8 @@ impl Preflight {
         Some(problem)
     }
 
-    /// Rights that only some targets lack stop no mint: the others must not be left to expire.
+    /// If the rights for only some targets are missing, a token is still minted, so that the other targets' tokens
+    /// do not expire.
     pub fn allows_minting(&self, rotation: &Rotation, spec: &ValidSpec) -> bool {
         let lacks = |wanted: &Purpose| self.lacking(spec).any(|(_, purpose)| purpose == wanted);
         rotation.refused_by_the_hub().is_none()

@@ -11,6 +11,9 @@ use crate::{
     time::{Time, parse_stamp},
 };
 
+/// How many ids are kept beside the last request of a kind.
+const MAX_EARLIER: usize = REMEMBERED_REQUESTS - 1;
+
 impl Ledger {
     pub fn request(&self, kind: RequestKind) -> Option<&RequestStatus> {
         self.requests.get(&kind.to_string()).map(|log| &log.last)
@@ -31,7 +34,7 @@ impl Ledger {
         log.into_iter().flat_map(|log| [&log.last.id].into_iter().chain(&log.earlier))
     }
 
-    pub fn has_seen(&self, kind: RequestKind, id: &String) -> bool {
+    pub fn has_seen(&self, kind: RequestKind, id: &str) -> bool {
         self.request_ids(kind).any(|seen| seen == id)
     }
 
@@ -41,13 +44,13 @@ impl Ledger {
     }
 
     /// Enters a request as pending, unless it was seen before.
-    pub fn enter_request(&mut self, kind: RequestKind, id: &String, requester: Option<Box<Requester>>) {
+    pub fn enter_request(&mut self, kind: RequestKind, id: &str, requester: Option<Box<Requester>>) {
         if !self.has_seen(kind, id) {
             let (result, message) = (RequestResult::Pending, String::new());
             self.push(
                 kind,
                 RequestStatus {
-                    id: id.clone(),
+                    id: id.to_owned(),
                     result,
                     message,
                     cluster_id: None,
@@ -79,18 +82,16 @@ impl Ledger {
                 continue;
             };
             // Of a request that is followed by another, only the id is kept.
-            let mut earlier =
-                request.earlier.iter().take(REMEMBERED_REQUESTS - 1).filter(validation::is_short);
-            if !self.has_seen(kind, &request.id)
-                && (!request.is_pending() || earlier.clone().next().is_some())
-            {
+            let earlier: Vec<&String> =
+                request.earlier.iter().take(MAX_EARLIER).filter(validation::is_short).collect();
+            if !self.has_seen(kind, &request.id) && (!request.is_pending() || !earlier.is_empty()) {
                 self.push(kind, RequestStatus { earlier: Vec::new(), ..request.clone() });
             } else if !request.is_pending() && self.request(kind).is_some_and(|last| last.id == request.id) {
                 self.answer(kind, request.result, &request.message);
             }
             let Some(log) = self.requests.get_mut(&kind.to_string()) else { continue };
-            while let Some(id) = earlier.next().filter(|_| log.earlier.len() < REMEMBERED_REQUESTS - 1) {
-                if *id != log.last.id && !log.earlier.contains(id) {
+            for id in earlier {
+                if log.earlier.len() < MAX_EARLIER && *id != log.last.id && !log.earlier.contains(id) {
                     log.earlier.push(id.clone());
                 }
             }
@@ -101,7 +102,7 @@ impl Ledger {
         let log = match self.requests.remove(&kind.to_string()) {
             Some(mut log) => {
                 log.earlier.insert(0, std::mem::replace(&mut log.last, request).id);
-                log.earlier.truncate(REMEMBERED_REQUESTS - 1);
+                log.earlier.truncate(MAX_EARLIER);
                 log
             }
             None => RequestLog { last: request, earlier: Vec::new(), unknown: Map::new() },

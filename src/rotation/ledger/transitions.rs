@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Map;
-
 use chrono::TimeDelta;
+use serde_json::Map;
 
 use super::schema::{
     Check, FORMAT, HISTORY_LENGTH, Issued, Ledger, MAX_RETIRED, MAX_TARGETS, OpenProof, Origin, Outgoing,
@@ -29,6 +28,14 @@ impl Ledger {
     /// The current token, then the previous one.
     pub fn in_use(&self) -> impl Iterator<Item = &Issued> {
         self.current.iter().chain(self.previous.iter().map(|previous| &previous.issued))
+    }
+
+    pub fn has_tokens_in_use(&self) -> bool {
+        self.in_use().next().is_some()
+    }
+
+    pub fn has_open_proofs(&self) -> bool {
+        self.open_proofs().next().is_some()
     }
 
     /// The retired tokens, newest first.

@@ -15,6 +15,8 @@ use crate::{
 };
 
 const MAX_TEXT: usize = 1024;
+/// For the id and the message of a request together.
+const MAX_REQUEST_TEXT: usize = 4096;
 const MAX_COUNT: u64 = 1 << 53;
 /// A parsed JSON value can take a hundred times its text, so they are counted before parsing.
 const MAX_VALUES: usize = 4096;
@@ -72,7 +74,7 @@ impl Ledger {
         let counts = [self.writes, self.handover, self.last_revision.cast_unsigned()];
         let in_history = self.retired.iter().map(|retired| retired.record.revision);
         let mut revisions = self.in_use().map(|issued| issued.revision).chain(in_history);
-        let is_outgoing = |previous: &Outgoing| {
+        let is_valid_outgoing = |previous: &Outgoing| {
             previous.grace_ends_at.is_none_or(is_time)
                 && is_short(&previous.cause)
                 && is_short_requester(previous.requester.as_deref())
@@ -87,7 +89,7 @@ impl Ledger {
             && self.targets.len() <= MAX_TARGETS
             && self.targets.iter().all(ObjectKey::is_valid)
             && self.in_use().all(Issued::is_within_limits)
-            && self.previous.as_ref().is_none_or(is_outgoing)
+            && self.previous.as_ref().is_none_or(is_valid_outgoing)
             && self.retired.iter().all(Retired::is_within_limits)
             && self
                 .requests
@@ -116,7 +118,7 @@ pub(super) fn is_short(text: &impl ToString) -> bool {
 }
 
 pub(super) fn is_short_request(request: &RequestStatus) -> bool {
-    request.id.len() + request.message.len() <= 4096
+    request.id.len() + request.message.len() <= MAX_REQUEST_TEXT
         && request.cluster_id.iter().all(is_short)
         && is_short_requester(request.requester.as_deref())
 }

@@ -1,17 +1,17 @@
 //! Asking for a confirmation. An acknowledgement only has to be awaited, but a PushSecret needs a nudge.
 
 use crate::{
-    evidence::Slots,
     rotation::{
         checks::confirmation::Awaited,
-        state::{TargetProgress, Targets},
+        state::{State, TargetProgress},
         step::Step,
     },
     time::Time,
 };
 
-pub fn nudge(targets: Targets<'_>, slots: &Slots, now: Time) -> Option<Step> {
-    targets.ledger.deliverable(slots, now)?;
+pub fn nudge(state: &State, now: Time) -> Option<Step> {
+    state.ledger.deliverable(&state.slots, now)?;
+    let targets = state.targets();
     targets.listed().find_map(|target| match targets.confirmation(target) {
         TargetProgress::Awaiting(Awaited::Nudge { push_secret, version, nudge }) => {
             Some(Step::Nudge { target: target.key.clone(), push_secret, version, nudge })

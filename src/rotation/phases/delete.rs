@@ -20,7 +20,7 @@ pub fn retire_tokens(rotation: &Rotation, ledger: &mut Ledger) {
     }
 }
 
-/// The markers that may be deleted now. The hub's own credential needs one of them, so that goes only as the
+/// The markers that may be deleted now. The marker of the hub's own credential is deleted only as the
 /// last step of the rotation's deletion, or once the credential has expired.
 pub fn spare_the_credential(mut markers: Vec<Marker>, targets: Targets<'_>, now: Time) -> Vec<Marker> {
     let is_in_use = |marker: &Marker| {
@@ -42,9 +42,15 @@ pub fn spare_the_credential(mut markers: Vec<Marker>, targets: Targets<'_>, now:
 /// Once the hub has revoked its own credential, it cannot probe on that cluster. So drop the tokens from the
 /// open proofs: a proof without a token only waits until the token should be dead.
 pub fn forgo_probes(rotation: &Rotation, ledger: &mut Ledger) {
-    for retired in ledger.retired.iter_mut().filter(|_| rotation.is_deleted && rotation.renews_credential()) {
-        let is_deleted = retired.record.evidence.marker_deleted_at.is_some();
-        retired.proof.iter_mut().filter(|_| is_deleted).for_each(|open| open.token = None);
+    if !(rotation.is_deleted && rotation.renews_credential()) {
+        return;
+    }
+    for Retired { record, proof, .. } in &mut ledger.retired {
+        if let Some(open) = proof
+            && record.evidence.marker_deleted_at.is_some()
+        {
+            open.token = None;
+        }
     }
 }
 
@@ -62,7 +68,9 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
     }
     // Each token that is given up gets its record.
     let close_proofs = || {
-        ledger.open_proofs().next()?;
+        if !ledger.has_open_proofs() {
+            return None;
+        }
         let mut closed = ledger.clone();
         for Retired { record, proof, .. } in &mut closed.retired {
             if proof.take().is_some() && record.outcome == Outcome::Revoking {
@@ -100,10 +108,10 @@ fn must_retry(rotation: &Rotation, slots: &Slots, targets: &[TargetView], backof
 /// A deletion waits until the markers are deleted, or their tokens have expired.
 fn would_leave_a_token_alive(state: &State, now: Time) -> bool {
     let State { rotation, ledger, slots, runtime, .. } = state;
-    // The rights go for good in a namespace that is being deleted, and a wait would keep it from ending.
+    // In a namespace that is being deleted, the operator loses its rights for good. To wait would block that deletion.
     let is_left_to_the_garbage_collector =
         !rotation.is_remote() && !rotation.orphans_its_secrets && state.lacks_rights == Some(true);
-    // That is how the deletion of its own last marker looks, if the reply was lost.
+    // If the hub has deleted its credential's last marker and lost the reply, it sees only that it is unauthorized.
     let has_locked_itself_out = rotation.renews_credential()
         && runtime.may_be_locked_out
         && rotation.cut_off_by().is_some_and(|problem| problem.reason == Reason::Unauthorized);

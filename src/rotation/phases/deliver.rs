@@ -20,7 +20,7 @@ use crate::{
     time::Time,
 };
 
-/// Only a token that nothing speaks against is written, and only while its ServiceAccount consents.
+/// Writes the current token to the next target, unless the token may be dead or its ServiceAccount does not consent.
 pub fn next(state: &State, now: Time) -> Option<Step> {
     let (State { rotation, ledger, slots, runtime, .. }, targets) = (state, state.targets());
     let (checks, owner) = (state.preflight.as_ref()?, &rotation.owner);
@@ -46,11 +46,11 @@ pub fn next(state: &State, now: Time) -> Option<Step> {
         endpoints: &checks.endpoints,
         cluster: rotation.named_remote().map(|remote| &*remote.cluster),
     };
-    // The hub's credential may just have been mended, and must not be overwritten with a dead one.
+    // Someone may just have repaired the hub's credential. It is not overwritten while our token cannot be probed.
     let may_be_dead = rotation.renews_credential() && !runtime.backoffs.allow(&Task::Probe(current.revision));
     let is_to_be_written = |target: &&TargetView| {
         ledger.targets.contains(&target.key)
-            && !(may_be_dead && target.has_a_strange_token(ledger))
+            && !(may_be_dead && target.has_an_unknown_token(ledger))
             && !may_be_fetched_by_a_thief(state, target, now)
     };
     targets.not_backing_off().filter(is_to_be_written).find_map(|target| {
@@ -91,7 +91,7 @@ pub fn track_targets(targets: Targets<'_>, ledger: &mut Ledger) {
 /// A Secret in another namespace is never created, so only those beside the rotation need remembering.
 fn remember_consenting(targets: Targets<'_>, ledger: &mut Ledger) {
     let Rotation { owner, spec: Ok(_), status, .. } = targets.rotation else { return };
-    // This outlasts a lost ledger.
+    // If the ledger was lost, the status still reports the deletion.
     let was_reported_deleted = |key: &ObjectKey| {
         let report = Some(refusals::deleted(key, owner).to_string());
         status.targets.iter().any(|target| target.message == report)
@@ -106,12 +106,12 @@ fn remember_consenting(targets: Targets<'_>, ledger: &mut Ledger) {
 }
 
 /// Lets go of a target that the spec no longer lists.
-pub fn release_dropped(targets: Targets<'_>, writer: &LedgerWriter<'_>) -> Option<Step> {
-    let rotation = targets.rotation;
+pub fn release_dropped(state: &State) -> Option<Step> {
+    let (rotation, targets) = (&state.rotation, state.targets());
     let knows_the_spec = rotation.spec.is_ok()
         && !rotation.is_deleted
-        && matches!(writer.stored.secret, LedgerSecret::Own { .. })
-        && !writer.rotation_may_be_outdated();
+        && matches!(state.stored.secret, LedgerSecret::Own { .. })
+        && !LedgerWriter::new(state).rotation_may_be_outdated();
     let mut dropped = targets.not_backing_off().filter(|target| knows_the_spec && target.spec.is_none());
     dropped.find_map(|target| release(target, &rotation.owner))
 }

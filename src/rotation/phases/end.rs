@@ -16,11 +16,11 @@ use crate::{
 pub fn confirm(state: &State) -> Option<Step> {
     let State { rotation, ledger, stored, runtime, .. } = state;
     let is_due = is_due(state) && !stored.is_rotation_confirmed && runtime.backoffs.allow(&Task::Finalizer);
-    (is_due && (ledger.in_use().next().is_some() || release_target(state).is_some()))
+    (is_due && (ledger.has_tokens_in_use() || release_target(state).is_some()))
         .then(|| Step::SetFinalizers(rotation.finalizers.clone()))
 }
 
-/// It does not wait until the ledger can be written.
+/// The tokens are retired even if the ledger cannot be written.
 pub fn retire_tokens(state: &State, ledger: &mut Ledger) {
     if is_due(state) {
         ledger.retire_at_the_end(state.signature(Act::Grant).as_ref().map(|signature| &signature.requester));
@@ -32,8 +32,8 @@ pub fn retire_tokens(state: &State, ledger: &mut Ledger) {
 /// Until the ledger is stored, a target may have the only copy of a token that awaits its proof.
 pub fn release_target(state: &State) -> Option<Step> {
     let State { rotation, ledger, stored, .. } = state;
-    let is_needed = !stored.is_up_to_date && ledger.open_proofs().next().is_some();
-    if !is_due(state) || ledger.in_use().next().is_some() || is_needed {
+    let is_needed = !stored.is_up_to_date && ledger.has_open_proofs();
+    if !is_due(state) || ledger.has_tokens_in_use() || is_needed {
         return None;
     }
     state.targets().not_backing_off().find_map(|target| deliver::release(target, &rotation.owner))

@@ -44,14 +44,14 @@ pub fn advance(rotation: &Rotation, targets: Targets<'_>, delay: TimeDelta, ledg
 fn end(rotation: &Rotation, ledger: &Ledger, is_released: bool, delay: TimeDelta, now: Time) -> Option<Time> {
     let previous = ledger.previous.as_ref()?;
     let (Ok(spec), Some(current)) = (&rotation.spec, &ledger.current) else { return previous.grace_ends_at };
-    // After a restore the current token is often overdue, which must not cost an adopted one its grace.
+    // After a restore the current token is often overdue. An adopted token still gets its grace period.
     let next_rotation_at = match previous.cause {
         Cause::Adopted => Some(schedule::delivery_limit(&previous.issued, Some(current))),
         _ => schedule::next_rotation_at(rotation, ledger, now),
     };
     let grace =
         Grace { spec, previous: &previous.issued, current, next_rotation_at, rotation_uid: &rotation.uid };
-    // To move the end later must not cut off a holder who was promised the old end.
+    // If `endsAt` was moved later, the holder of what was to be the last token keeps it for as long as was promised.
     let was_promised = previous.issued.was_the_last && previous.cause == Cause::Scheduled;
     let first_end = || if was_promised { grace.latest_end(now) } else { grace.end(now) };
     let end = previous.grace_ends_at.or_else(|| is_released.then(first_end))?;

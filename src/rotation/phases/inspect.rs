@@ -10,7 +10,7 @@ use crate::{
     rotation::{ledger::Ledger, spec::Rotation},
 };
 
-/// It stays pending while a slot cannot be read, or has a marker that is about to be deleted.
+/// The request stays pending while a slot cannot be read, or has a marker that is about to be deleted.
 pub fn serve(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger) {
     let Some(names) = rotation.names() else { return };
     for (slot, state) in slots.iter() {

@@ -12,32 +12,38 @@ use crate::{
         checks::preflight::Preflight,
         ledger::{Issued, Ledger},
         problem::{Problem, Reason},
+        schedule,
         spec::Rotation,
-        state::{Candidate, LedgerSecret, Targets, Task},
+        state::{Candidate, LedgerSecret, State, Task},
         step::{MintRequest, Step},
     },
     time::Time,
     token::{BoundObject, Token},
 };
 
-/// The first step towards a token that is due, if nothing stands in its way.
-pub fn begin(
-    writer: &LedgerWriter<'_>,
-    slots: &Slots,
-    targets: Targets<'_>,
-    checks: Option<&Preflight>,
-    is_in_doubt: bool,
-    now: Time,
-) -> Option<Step> {
-    let &LedgerWriter { rotation, ledger, stored, backoffs } = writer;
-    let (spec, checks) = (rotation.spec.as_ref().ok()?, checks?);
+/// Why a new token is due.
+fn due(state: &State, now: Time) -> Option<Cause> {
+    doubt(state).or_else(|| schedule::due(&state.rotation, &state.ledger, state.checks(), now))
+}
+
+/// Why the current token may be dead. It is replaced like any other token, so it keeps working if it is alive.
+fn doubt(state: &State) -> Option<Cause> {
+    state.doubt_of_current().filter(|_| state.can_mint()).map(|doubt| doubt.cause)
+}
+
+/// The first step towards a new token, if one is due and nothing stands in its way.
+pub fn begin(state: &State, now: Time) -> Option<Step> {
+    due(state, now)?;
+    let State { rotation, ledger, stored, slots, runtime, .. } = state;
+    let (writer, targets, backoffs) = (LedgerWriter::new(state), state.targets(), &runtime.backoffs);
+    let (spec, checks) = (rotation.spec.as_ref().ok()?, state.checks()?);
     let has_somewhere_to_go = targets.listed().any(|target| targets.ownership(target).is_ok());
     let is_allowed = backoffs.allow(&Task::Issue)
         && writer.can_write()
         && !ledger.is_pending(RequestKind::Revoke)
         && !ledger.is_pending(RequestKind::Rollback)
         && checks.allows_minting(rotation, spec)
-        && slots_are_usable(slots, ledger, is_in_doubt)
+        && slots_are_usable(state)
         && (has_somewhere_to_go || ledger.current.is_some());
     if !is_allowed {
         return None;
@@ -71,8 +77,8 @@ pub fn begin(
     }
 }
 
-/// If a token's marker seems to be gone, its slot goes first. The creation then fails if the marker is there
-/// after all, and no good token is replaced.
+/// If a token's marker seems to be gone, the new marker takes the same slot. The creation then fails if the old
+/// marker is there after all, so no working token is replaced.
 fn free_slot(slots: &Slots, ledger: &Ledger) -> Option<Slot> {
     let in_use = ledger.in_use().filter_map(|issued| Some(issued.marker.as_ref()?.slot));
     in_use.chain(Slot::BOTH).find(|&slot| slots[slot] == SlotState::Free)
@@ -80,47 +86,45 @@ fn free_slot(slots: &Slots, ledger: &Ledger) -> Option<Slot> {
 
 /// If someone else's Secret takes a slot, a new token could not be rotated, so none is issued. The
 /// exception is a replacement for consumers whose token has just died.
-fn slots_are_usable(slots: &Slots, ledger: &Ledger, is_in_doubt: bool) -> bool {
-    let is_replacement = is_in_doubt || (ledger.current.is_none() && ledger.last_revision > 0);
+fn slots_are_usable(state: &State) -> bool {
+    let State { ledger, slots, .. } = state;
+    let is_replacement = doubt(state).is_some() || (ledger.current.is_none() && ledger.last_revision > 0);
     slots.iter().all(|(_, slot)| match slot {
         SlotState::Foreign | SlotState::Unclaimed { .. } => is_replacement,
         slot => !matches!(slot, SlotState::Unread(_)),
     })
 }
 
-/// The next step of an issue that has begun. `cause` is why the token is due.
-pub fn advance(
-    candidate: Option<&Candidate>,
-    writer: &LedgerWriter<'_>,
-    slots: &Slots,
-    targets: Targets<'_>,
-    checks: Option<&Preflight>,
-    cause: Option<Cause>,
-    now: Time,
-) -> Option<Step> {
-    match candidate? {
-        Candidate::Marked(marker) => mint(writer.rotation, checks?, Some(marker), now),
+/// The next step of an issue that has begun.
+pub fn advance(state: &State, now: Time) -> Option<Step> {
+    match state.candidate.as_ref()? {
+        Candidate::Marked(marker) => mint(&state.rotation, state.checks()?, Some(marker), now),
         Candidate::Minted(issued) => issued.credential(Control::None).map(Step::Check),
-        Candidate::Checked(issued) => {
-            let mut ledger = writer.ledger.clone();
-            let message = format!("revision {} was issued", issued.revision);
-            // The new marker's creation has shown that an old one in the same slot was really gone.
-            let had_its_slot = |old: &Issued| {
-                old.marker.as_ref().is_some_and(|it| slots.have_lost(it) && slots[it.slot] != SlotState::Free)
-            };
-            if ledger.previous.as_ref().is_some_and(|previous| had_its_slot(&previous.issued)) {
-                ledger.retire_previous(Some(Cause::MarkerDeleted));
-            }
-            if ledger.current.as_ref().is_some_and(had_its_slot) {
-                ledger.retire_current(Cause::MarkerDeleted);
-            }
-            ledger.hand_over(issued.clone(), cause.unwrap_or(Cause::Scheduled));
-            ledger.answer(RequestKind::Rotate, RequestResult::Done, message);
-            deliver::track_targets(targets, &mut ledger);
-            Some(writer.write(ledger))
-        }
+        Candidate::Checked(issued) => Some(commit(state, issued, now)),
         Candidate::Abandoned(marker) => Some(Step::DeleteMarker(marker.clone())),
     }
+}
+
+fn commit(state: &State, issued: &Issued, now: Time) -> Step {
+    let (mut ledger, slots) = (state.ledger.clone(), &state.slots);
+    // The new marker's creation has shown that an old one in the same slot was really gone.
+    let had_its_slot = |old: &Issued| {
+        old.marker.as_ref().is_some_and(|it| slots.have_lost(it) && slots[it.slot] != SlotState::Free)
+    };
+    if ledger.previous.as_ref().is_some_and(|previous| had_its_slot(&previous.issued)) {
+        ledger.retire_previous(Some(Cause::MarkerDeleted));
+    }
+    if ledger.current.as_ref().is_some_and(had_its_slot) {
+        ledger.retire_current(Cause::MarkerDeleted);
+    }
+    ledger.hand_over(issued.clone(), due(state, now).unwrap_or(Cause::Scheduled));
+    ledger.answer(
+        RequestKind::Rotate,
+        RequestResult::Done,
+        format!("revision {} was issued", issued.revision),
+    );
+    deliver::track_targets(state.targets(), &mut ledger);
+    LedgerWriter::new(state).write(ledger)
 }
 
 fn mint(rotation: &Rotation, checks: &Preflight, marker: Option<&Marker>, now: Time) -> Option<Step> {

@@ -11,9 +11,8 @@ use crate::{
     rotation::{
         checks::pods::{self, CLOCK_TOLERANCE, Holding, Issues, PodList},
         ledger::Ledger,
-        report,
-        schedule::{self, delivery_limit},
-        state::{OldWorkload, PodGate, PodWait, RestartState, State, Task},
+        report, schedule,
+        state::{OldWorkload, PodGate, PodWait, RestartState, Restarted, State, Task},
         step::{PodReply, PodStep, Step},
     },
     time::Time,
@@ -83,7 +82,10 @@ pub fn apply(state: &mut State, step: &PodStep, result: Result<PodReply, &Fault>
         }
         (PodStep::Restart { namespace, workload, restart, .. }, Ok(PodReply::Read { rollout, .. })) => {
             let obstacle = rollout.and_then(|rollout| rollout.obstacle);
-            state.restarts.push((format!("{workload} in {namespace}"), restart.revision));
+            state.restarts.push(Restarted {
+                workload: format!("{workload} in {namespace}"),
+                revision: restart.revision,
+            });
             update(state, namespace, workload, |_, _, _| RestartState::Begun { at: restart.at, obstacle });
         }
         (
@@ -197,9 +199,7 @@ fn decide(
         let quiet_at = last_delivery_at.map_or(write.at, |at| at.max(write.at)) + QUIET_FOR;
         until = until.max(quiet_at.min(write.at + LONGEST_WAIT_FOR_QUIET));
     }
-    if let (Some(last), Some(latest), false) =
-        (last_restart, latest_restart(ledger, write.at), is_for_an_address)
-    {
+    if !is_for_an_address && let Some((last, latest)) = last_restart.zip(latest_restart(ledger, write.at)) {
         until = until.max(latest.min(last + RESTART_INTERVAL));
     }
     if now < until {
@@ -213,9 +213,9 @@ fn decide(
 /// person asked for the new token, or if the Pods' token may not work any more.
 fn latest_restart(ledger: &Ledger, written_at: Time) -> Option<Time> {
     let previous = ledger.previous.as_ref()?;
-    let limit = delivery_limit(&previous.issued, ledger.current.as_ref());
+    let end = schedule::end_of_previous(previous, ledger.current.as_ref());
     let can_wait = matches!(previous.cause, Cause::Scheduled | Cause::SpecChanged | Cause::Recovered);
-    can_wait.then(|| written_at + (previous.grace_ends_at.unwrap_or(limit) - written_at) / 2)
+    can_wait.then(|| written_at + (end - written_at) / 2)
 }
 
 fn close_finished(State { runtime, target_views, .. }: &mut State) {

@@ -1,21 +1,22 @@
 //! What comes before any change: the checks, and the rotation's finalizer.
 
 use crate::rotation::{
-    checks::preflight::Preflight,
     spec::Rotation,
-    state::{Backoffs, StoredLedger, Task},
+    state::{Backoffs, State, Task},
     step::Step,
 };
 
-pub fn next(rotation: &Rotation, done: Option<&Preflight>, backoffs: &Backoffs) -> Option<Step> {
-    let is_due = done.is_none() && !rotation.is_deleted && backoffs.allow(&Task::Preflight);
+/// A rotation that has ended or is deleted mints nothing, and so runs no preflight.
+pub fn next(State { rotation, preflight, has_ended, runtime, .. }: &State) -> Option<Step> {
+    let is_due =
+        preflight.is_none() && !has_ended && !rotation.is_deleted && runtime.backoffs.allow(&Task::Preflight);
     let spec = rotation.spec.as_ref().ok().filter(|_| is_due)?;
     Some(Step::Preflight { spec: Box::new(spec.clone()), is_for_a_mint: false })
 }
 
 /// A rotation that has a ledger may have tokens, which its deletion must revoke.
-pub fn restore_finalizer(rotation: &Rotation, stored: &StoredLedger, backoffs: &Backoffs) -> Option<Step> {
-    add_finalizer(rotation, backoffs)
+pub fn restore_finalizer(State { rotation, stored, runtime, .. }: &State) -> Option<Step> {
+    add_finalizer(rotation, &runtime.backoffs)
         .filter(|_| stored.secret.is_intact() && rotation.why_it_has_no_slots().is_none())
 }
 

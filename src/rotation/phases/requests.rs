@@ -3,13 +3,13 @@
 
 use crate::{
     api::{RequestKind, RequestResult},
-    rotation::{ledger::Ledger, spec::Rotation},
+    rotation::{ledger::Ledger, spec::Rotation, state::Settings},
 };
 
-pub fn enter(rotation: &Rotation, checks_requesters: bool, ledger: &mut Ledger) {
+pub fn enter(rotation: &Rotation, settings: &Settings, ledger: &mut Ledger) {
     for (&kind, id) in &rotation.requests {
         let mut requester = rotation.requesters.get(&kind).cloned();
-        requester.iter_mut().for_each(|requester| requester.verified &= checks_requesters);
+        requester.iter_mut().for_each(|requester| requester.verified &= settings.checks_requesters);
         ledger.enter_request(kind, id, requester);
     }
     if rotation.is_suspended() {

@@ -1,6 +1,5 @@
 //! The `revoke` request, and the deletion of a retired token's marker.
 
-use super::save::LedgerWriter;
 use crate::{
     api::{
         Binding, Cause,
@@ -13,7 +12,7 @@ use crate::{
     rbac::rights,
     rotation::{
         ledger::Ledger,
-        spec::{Rotation, remote::ARE_ELSEWHERE},
+        spec::remote::ARE_ELSEWHERE,
         state::{State, Task},
         step::Step,
     },
@@ -22,10 +21,11 @@ use crate::{
 
 /// Retires both tokens, and answers once no marker is left. Nothing is minted while the request is
 /// pending, so it cannot kill the replacement.
-pub fn serve(rotation: &Rotation, slots: &Slots, is_blind: bool, ledger: &mut Ledger, now: Time) {
+pub fn serve(state: &State, ledger: &mut Ledger, now: Time) {
+    let State { rotation, slots, .. } = state;
     if let Some(problem) = rotation.why_it_has_no_slots()
         && ledger.is_pending(Revoke)
-        && ledger.in_use().next().is_none()
+        && !ledger.has_tokens_in_use()
         && ledger.unrevoked_until().is_none()
     {
         return ledger.answer(Revoke, Refused, format!("it has no token: {}", problem.cause));
@@ -43,7 +43,10 @@ pub fn serve(rotation: &Rotation, slots: &Slots, is_blind: bool, ledger: &mut Le
         return ledger.answer(Revoke, Refused, why_it_cannot(ledger));
     }
     ledger.retire_all(Cause::RevokeRequested);
-    if is_blind && ledger.has_every_revision() && ledger.unrevoked_until().is_none_or(|time| time <= now) {
+    if state.is_blind()
+        && ledger.has_every_revision()
+        && ledger.unrevoked_until().is_none_or(|time| time <= now)
+    {
         let message = format!(
             "every token is dead, and the markers cannot be looked at: the namespace {} on the remote is probably deleted",
             names.namespace
@@ -53,8 +56,8 @@ pub fn serve(rotation: &Rotation, slots: &Slots, is_blind: bool, ledger: &mut Le
     if !slots.are_cleared() {
         return;
     }
-    let position_of_foreign = ledger.history().position(|record| record.cause == Cause::ClusterChanged);
-    match position_of_foreign {
+    let last_cluster_change = ledger.history().position(|record| record.cause == Cause::ClusterChanged);
+    match last_cluster_change {
         None => ledger.answer(Revoke, Done, what_was_done(names, slots)),
         Some(0) => ledger.answer(Revoke, Refused, format!("the tokens {ARE_ELSEWHERE}")),
         Some(_) => ledger.answer(
@@ -88,13 +91,13 @@ pub fn why_it_cannot(ledger: &Ledger) -> String {
     }
 }
 
-pub fn delete_marker(writer: &LedgerWriter<'_>, markers: &[Marker], is_revoking: bool) -> Option<Step> {
-    let &LedgerWriter { rotation, ledger, stored, backoffs } = writer;
+pub fn delete_marker(state: &State, markers: &[Marker]) -> Option<Step> {
+    let (State { rotation, ledger, stored, .. }, backoffs) = (state, &state.runtime.backoffs);
     // A `revoke` deletes every marker once a ledger write has fenced other operators. If the ledger is lost
     // it does not wait: either marker may have the leaked token, and no commit can succeed without a
     // ledger.
     let all_must_go =
-        rotation.is_deleted || (is_revoking && (stored.is_fenced || !stored.secret.is_intact()));
+        rotation.is_deleted || (state.is_revoking() && (stored.is_fenced || !stored.secret.is_intact()));
     let is_due = |marker: &&Marker| {
         (all_must_go || ledger.is_marked_for_deletion(marker)) && backoffs.allow(&Task::Revoke(marker.slot))
     };

@@ -12,7 +12,7 @@ use crate::{
     rotation::{
         ledger::{Issued, Ledger},
         spec::Rotation,
-        state::{Backoffs, Reviews, Task},
+        state::{Backoffs, Reviews, State, Task},
         step::Step,
     },
     time::{Time, stamp},
@@ -30,12 +30,13 @@ pub fn is_about_to_happen(ledger: &Ledger, backoffs: &Backoffs) -> bool {
 }
 
 /// A server's cache can accept a token whose marker is gone, so the repair phase looks at the marker too.
-pub fn probe(ledger: &Ledger, reviews: &Reviews, backoffs: &Backoffs) -> Option<Step> {
-    let issued = awaiting_probe(ledger, backoffs).filter(|issued| !reviews.contains_key(&issued.revision))?;
+pub fn probe(State { ledger, reviews, runtime, .. }: &State) -> Option<Step> {
+    let issued =
+        awaiting_probe(ledger, &runtime.backoffs).filter(|issued| !reviews.contains_key(&issued.revision))?;
     Some(Step::Probe { revision: issued.revision, credential: issued.credential(Control::SigningKeys)? })
 }
 
-/// It waits while the previous token's marker seems to be gone, until that is certain or proves wrong.
+/// If the previous token's marker seems to be gone, the request stays pending until that is certain or proves wrong.
 pub fn serve(rotation: &Rotation, reviews: &Reviews, slots: &Slots, ledger: &mut Ledger, now: Time) {
     let may_be_dead = ledger.previous.as_ref().is_some_and(|it| it.issued.has_lost_its_marker(slots));
     if !ledger.is_pending(Rollback) || may_be_dead {

@@ -2,21 +2,28 @@
 
 use std::{collections::BTreeSet, mem};
 
-use crate::rotation::{
-    ledger::Ledger,
-    spec::Rotation,
-    state::{Backoffs, LedgerSecret, StoredLedger, Task},
-    step::Step,
+use crate::{
+    evidence::Marker,
+    rotation::{
+        ledger::Ledger,
+        spec::Rotation,
+        state::{Backoffs, LedgerSecret, State, StoredLedger, Task},
+        step::Step,
+    },
 };
 
 pub struct LedgerWriter<'a> {
-    pub rotation: &'a Rotation,
-    pub ledger: &'a Ledger,
-    pub stored: &'a StoredLedger,
-    pub backoffs: &'a Backoffs,
+    rotation: &'a Rotation,
+    ledger: &'a Ledger,
+    stored: &'a StoredLedger,
+    backoffs: &'a Backoffs,
 }
 
-impl LedgerWriter<'_> {
+impl<'a> LedgerWriter<'a> {
+    pub fn new(State { rotation, ledger, stored, runtime, .. }: &'a State) -> Self {
+        Self { rotation, ledger, stored, backoffs: &runtime.backoffs }
+    }
+
     pub fn can_write(&self) -> bool {
         matches!(self.stored.secret, LedgerSecret::Absent | LedgerSecret::Own { .. })
             && self.backoffs.allow(&Task::Ledger)
@@ -45,14 +52,14 @@ impl LedgerWriter<'_> {
     }
 
     /// Stores `next` if it differs from what is stored, or keeps it in memory if it cannot be stored.
-    pub fn update_ledger(&self, mut next: Ledger, has_markers: bool) -> Option<Step> {
+    pub fn update_ledger(&self, mut next: Ledger, markers: &[Marker]) -> Option<Step> {
         if self.can_write() && self.rotation.spec.is_ok() {
             next.generation = self.rotation.generation;
         }
         let is_changed = next != *self.ledger;
         // A rotation that fails its preflight creates nothing, so its answers live in the status alone.
         let is_worth_storing =
-            self.stored.secret != LedgerSecret::Absent || next.in_use().next().is_some() || has_markers;
+            self.stored.secret != LedgerSecret::Absent || next.has_tokens_in_use() || !markers.is_empty();
         if self.can_write() && is_worth_storing {
             (is_changed || !self.stored.is_up_to_date).then(|| self.write(next))
         } else {

@@ -9,21 +9,23 @@ use crate::{
     evidence::{LEEWAY, Slots},
     rotation::{
         ledger::{Issued, Ledger, Outgoing},
-        schedule::Schedule,
+        schedule,
         spec::{Rotation, ValidSpec},
+        state::State,
     },
     time::Time,
 };
 
 /// For a `revoke`, and for the rotation's end or deletion, which spare no token.
-pub fn retire_all(rotation: &Rotation, slots: &Slots, has_ended: bool, ledger: &mut Ledger, now: Time) {
-    let cause = match rotation.is_deleted {
-        true => Cause::RotationDeleted,
-        false if ledger.is_pending(RequestKind::Revoke) && !rotation.renews_credential() => {
-            Cause::RevokeRequested
-        }
-        false if has_ended => Cause::Ended,
-        false => return,
+pub fn retire_all(State { rotation, slots, has_ended, .. }: &State, ledger: &mut Ledger, now: Time) {
+    let cause = if rotation.is_deleted {
+        Cause::RotationDeleted
+    } else if ledger.is_pending(RequestKind::Revoke) && !rotation.renews_credential() {
+        Cause::RevokeRequested
+    } else if *has_ended {
+        Cause::Ended
+    } else {
+        return;
     };
     for issued in tokens(rotation, slots, ledger, now) {
         ledger.retire(issued, cause.clone());
@@ -34,7 +36,7 @@ pub fn retire_all(rotation: &Rotation, slots: &Slots, has_ended: bool, ledger: &
 /// period begins once the targets hold a token of this ledger. An older one makes room for that token.
 pub fn adopt(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time) {
     let are_all_adopted = slots.unknown().all(|(_, note)| note.is_adopted);
-    // It waits until the tokens that lost their markers are out of the way.
+    // The adoption waits until each token that has lost its marker is retired.
     if !are_all_adopted || ledger.in_use().any(|issued| issued.has_lost_its_marker(slots)) {
         return;
     }
@@ -50,7 +52,7 @@ pub fn adopt(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time)
         ledger.retire_previous(None);
         // A token of our own that cannot last through the grace period gives its slot to a new one.
         let grace_end = now + grace(rotation);
-        if last_moment(ledger, slots).is_some_and(|at| at < grace_end.min(issued.expires_at)) {
+        if own_deadline(ledger, slots).is_some_and(|at| at < grace_end.min(issued.expires_at)) {
             ledger.retire_current(Cause::Adopted);
         }
         let why = "it was asked before the token was adopted: ask again with a new id";
@@ -64,11 +66,12 @@ pub fn adopt(rotation: &Rotation, slots: &Slots, ledger: &mut Ledger, now: Time)
 
 /// Retires a token that has expired. If the rotation needs a slot before its own token expires, the token that is
 /// less likely to be in use gives way.
-pub fn retire_spent(rotation: &Rotation, slots: &Slots, can_mint: bool, ledger: &mut Ledger, now: Time) {
-    let mut is_slot_needed = can_mint
-        && slots.unknown().next().is_some()
+pub fn retire_spent(state: &State, ledger: &mut Ledger, now: Time) {
+    let State { rotation, slots, .. } = state;
+    let mut is_slot_needed = slots.unknown().next().is_some()
         && slots.free().next().is_none()
-        && last_moment(ledger, slots).is_some_and(|at| at <= now);
+        && own_deadline(ledger, slots).is_some_and(|at| at <= now)
+        && state.can_mint();
     let has_expired = ledger.current.as_ref().is_some_and(|current| current.expires_at <= now);
     if is_slot_needed && (has_expired || !have_consumers_had_time(rotation, now)) {
         ledger.retire_current(Cause::Scheduled);
@@ -96,9 +99,9 @@ fn grace(rotation: &Rotation) -> TimeDelta {
 }
 
 /// When the rotation's own token has used 90% of its life.
-fn last_moment(ledger: &Ledger, slots: &Slots) -> Option<Time> {
+fn own_deadline(ledger: &Ledger, slots: &Slots) -> Option<Time> {
     let current = ledger.current.as_ref().filter(|it| it.marker.as_ref().is_some_and(|it| slots.have(it)))?;
-    Some(Schedule::of(current, None, "").last)
+    Some(schedule::replacement_deadline(current))
 }
 
 /// The unknown tokens that the ledger has not taken in, oldest first. Each gets a revision of its own.

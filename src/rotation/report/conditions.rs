@@ -22,10 +22,14 @@ use crate::{
 };
 
 /// A condition without its type and times.
-struct Verdict(ConditionStatus, String, String);
+struct Verdict {
+    status: ConditionStatus,
+    reason: String,
+    message: String,
+}
 
 fn verdict(status: ConditionStatus, reason: impl ToString, message: impl Into<String>) -> Verdict {
-    Verdict(status, reason.to_string(), message.into())
+    Verdict { status, reason: reason.to_string(), message: message.into() }
 }
 
 fn caused_by(status: ConditionStatus, problem: &Problem) -> Verdict {
@@ -70,7 +74,7 @@ pub fn all(state: &State, problems: &[Problem], now: Time) -> Vec<Condition> {
         ),
     ];
     let condition = |(kind, verdict): (&str, Option<Verdict>)| {
-        let Verdict(status, reason, message) = verdict?;
+        let Verdict { status, reason, message } = verdict?;
         let unchanged = rotation.status.condition(kind).filter(|before| before.status == status);
         Some(Condition {
             kind: kind.to_owned(),
@@ -194,20 +198,19 @@ fn ended(end: Time, State { ledger, settings, .. }: &State, problems: &[Problem]
 }
 
 fn deleting(rotation: &Rotation, ledger: &Ledger, problems: &[Problem]) -> String {
-    match (rotation.named_remote(), problems.first(), ledger.unrevoked_until()) {
-        (Some(remote), Some(problem), Some(until)) => format!(
-            "the deletion waits until the tokens are revoked, or have expired at {}: {problem}. \
-             If the cluster is gone for good, run `tokenrotor cluster remove {} --force`",
-            stamp(until),
-            remote.cluster,
+    let (Some(problem), Some(until)) = (problems.first(), ledger.unrevoked_until()) else {
+        return "the tokens are being revoked".to_owned();
+    };
+    let wait = format!(
+        "the deletion waits until the tokens are revoked, or have expired at {}: {problem}",
+        stamp(until)
+    );
+    match rotation.named_remote() {
+        Some(remote) => format!(
+            "{wait}. If the cluster is gone for good, run `tokenrotor cluster remove {} --force`",
+            remote.cluster
         ),
-        (None, Some(problem), Some(until)) => {
-            format!(
-                "the deletion waits until the tokens are revoked, or have expired at {}: {problem}",
-                stamp(until)
-            )
-        }
-        _ => "the tokens are being revoked".to_owned(),
+        None => wait,
     }
 }
 
@@ -239,8 +242,7 @@ pub fn wait_for_slot(rotation: &Rotation, ledger: &Ledger) -> String {
     match &ledger.previous {
         _ if rotation.is_suspended() => "but the rotation is suspended".to_owned(),
         Some(previous) if previous.issued.marker.is_some() => {
-            let limit = schedule::delivery_limit(&previous.issued, ledger.current.as_ref());
-            let until = stamp(previous.grace_ends_at.unwrap_or(limit));
+            let until = stamp(schedule::end_of_previous(previous, ledger.current.as_ref()));
             format!("but both slots are taken until {until}: `tokenrotor finalize` frees one now")
         }
         _ => "and is next in line".to_owned(),

@@ -10,12 +10,11 @@ use crate::{
         TokenRotationStatus, TokenStatus,
     },
     evidence,
-    rotation::problem::WarningReason,
     rotation::{
         ledger::{Check, Issued},
-        problem::{Reason, StateReason, Warning},
+        problem::{Reason, StateReason, Warning, WarningReason},
         spec::{Act, RemoteRef, Rotation},
-        state::{Announced, State, problems},
+        state::{Announced, Restarted, State, problems},
     },
     time::stamp,
 };
@@ -164,7 +163,9 @@ pub fn take_events(
     let announced = &mut runtime.announced;
     let mut events: Vec<_> = warnings.drain(..).map(RotationEvent::Warning).collect();
     events.extend(
-        restarts.drain(..).map(|(workload, revision)| RotationEvent::Restarted { workload, revision }),
+        restarts
+            .drain(..)
+            .map(|Restarted { workload, revision }| RotationEvent::Restarted { workload, revision }),
     );
     let retired = ledger.history().rev().filter(|record| is_news(record, announced));
     events.extend(retired.map(|record| RotationEvent::Retired(in_whole_seconds(record))));

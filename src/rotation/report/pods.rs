@@ -7,7 +7,7 @@ use crate::{
     rotation::{
         checks::pods::Holding,
         problem::{Warning, WarningReason},
-        schedule::delivery_limit,
+        schedule::end_of_previous,
         state::{OldWorkload, PodGate, PodWait, RestartState, Targets},
     },
     text::some_of,
@@ -111,7 +111,6 @@ fn stuck(targets: Targets<'_>, target: &ObjectKey, workload: &OldWorkload, now: 
 /// What becomes of the previous token, if there is one.
 fn fate(Targets { ledger, .. }: Targets<'_>) -> Option<String> {
     let previous = ledger.previous.as_ref()?;
-    let end =
-        previous.grace_ends_at.unwrap_or_else(|| delivery_limit(&previous.issued, ledger.current.as_ref()));
+    let end = end_of_previous(previous, ledger.current.as_ref());
     Some(format!("; revision {} works until {} at the latest", previous.issued.revision, stamp(end)))
 }

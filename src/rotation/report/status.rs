@@ -42,7 +42,7 @@ pub fn status(state: &State, now: Time) -> TokenRotationStatus {
             ..previous.issued.status(previous.grace_ends_at)
         }),
         targets: match rotation.spec {
-            _ if state.has_ended && ledger.in_use().next().is_none() => Vec::new(),
+            _ if state.has_ended && !ledger.has_tokens_in_use() => Vec::new(),
             Ok(_) => targets.listed().map(|target| target_status(target, targets)).collect(),
             Err(_) => rotation.status.targets.clone(),
         },

@@ -5,10 +5,9 @@ use chrono::TimeDelta;
 use crate::{
     api::{Binding, Duration, Endpoint, names::ObjectKey},
     delivery::{Endpoints, StoredSecret, existing, formats},
-    rotation::problem::WarningReason,
     rotation::{
         ledger::Issued,
-        problem::Warning,
+        problem::{Warning, WarningReason},
         schedule::{self, Schedule},
         spec::{DEFAULT_LIFETIME, Rotation, ValidSpec},
     },

@@ -15,7 +15,7 @@ pub use self::{
     next_reconcile::{is_check_due, next_reconcile, poll_pause},
     replacement::Replacement,
 };
-use super::ledger::Issued;
+use super::ledger::{Issued, Outgoing};
 use crate::{
     api::{Duration, names::stable_hash},
     time::Time,
@@ -75,9 +75,19 @@ pub fn interval(lifetime: TimeDelta, rotate_every: Option<Duration>) -> TimeDelt
     TimeDelta::seconds(wanted.min(usable_life(lifetime)).num_seconds())
 }
 
+/// When a token must be replaced, whatever its interval, or it may expire in use.
+pub fn replacement_deadline(issued: &Issued) -> Time {
+    Schedule::of(issued, None, "").last
+}
+
+/// When the previous token is to be revoked: at its published end, or else at the [`delivery_limit`].
+pub fn end_of_previous(previous: &Outgoing, current: Option<&Issued>) -> Time {
+    previous.grace_ends_at.unwrap_or_else(|| delivery_limit(&previous.issued, current))
+}
+
 /// When the wait for delivery ends and the previous token is revoked regardless, because holding its
 /// slot any longer would let the current one expire too.
 pub fn delivery_limit(previous: &Issued, current: Option<&Issued>) -> Time {
-    let last = current.map(|current| Schedule::of(current, None, "").last);
+    let last = current.map(replacement_deadline);
     last.map_or(previous.expires_at, |last| last.min(previous.expires_at)).trunc_subsecs(0)
 }

@@ -77,14 +77,13 @@ fn deadlines(
 /// The times of calls to come. These stay due if a slow reconcile has overrun them.
 fn retries(state: &State, now: Time) -> impl Iterator<Item = Time> {
     let State { ledger, runtime, .. } = state;
-    let pod_calls =
-        state.targets().pod_waits().filter_map(move |(target, wait)| match wait.has_calls_left() {
-            true => Some(now),
-            false => runtime
-                .backoffs
-                .allow(&Task::Pods(target.key.namespace.clone()))
-                .then(|| wait.next_list_at.unwrap_or(now)),
-        });
+    let pod_calls = state.targets().pod_waits().filter_map(move |(target, wait)| {
+        if wait.has_calls_left() {
+            return Some(now);
+        }
+        let may_list = runtime.backoffs.allow(&Task::Pods(target.key.namespace.clone()));
+        may_list.then(|| wait.next_list_at.unwrap_or(now))
+    });
     (runtime.proofs.coming_probes(ledger, &runtime.backoffs).map(|probe| probe.at))
         .chain(runtime.backoffs.iter().map(|(_, backoff)| backoff.retry_at))
         .chain(runtime.waiting_since.map(|since| now + poll_pause(since, now)))

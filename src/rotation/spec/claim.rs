@@ -53,7 +53,7 @@ impl Rotation {
         Some(Reason::RemoteNameTaken.because(cause).with_hint(hint))
     }
 
-    /// For the copy that the operator works with.
+    /// Present if the operator has found that another rotation has the name: see [`Self::unavailable_because`].
     pub fn why_it_has_no_slots(&self) -> Option<&Problem> {
         let Issuer::Unavailable { problem, .. } = &self.issuer else { return None };
         problem.as_deref().filter(|problem| problem.reason == Reason::RemoteNameTaken)

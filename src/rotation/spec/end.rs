@@ -39,7 +39,7 @@ impl Rotation {
         self.asked_end.filter(|_| !self.renews_credential() && !self.status.feeds_hub)
     }
 
-    /// It stops no work, or the hub would be locked out after all.
+    /// This problem is only reported. If it stopped the rotation, the hub would be locked out after all.
     pub fn why_it_cannot_end(&self) -> Option<Problem> {
         self.asked_end.filter(|_| self.renews_credential()).map(|_| {
             Reason::InvalidSpec

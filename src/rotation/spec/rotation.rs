@@ -92,7 +92,7 @@ impl From<Stored> for Rotation {
         let (issuer, asked_end) = (Issuer::parse(&key, spec), end::parse(spec));
         let spec = ValidSpec::parse(&key, spec);
         let labels = spec.as_ref().map(|spec| spec.secret_labels.clone()).unwrap_or_default();
-        // One that cannot be used is rebuilt from the ledger.
+        // A status that cannot be used is rebuilt from the ledger.
         let status = status.and_then(|status| parse_status(status.get())).unwrap_or_default();
         Self {
             version: metadata.resource_version,

@@ -94,7 +94,7 @@ impl Rotation {
                 let is_prolonged =
                     new.is_none() && self.status.ends_at.is_some_and(|before| !is_within(before));
                 signature.requester.verified &=
-                    signed.is_empty() || parse_stamp(signed).is_some_and(is_within) && !is_prolonged;
+                    signed.is_empty() || (parse_stamp(signed).is_some_and(is_within) && !is_prolonged);
             }
             // An annotation that is left from an earlier suspension says nothing of this one.
             Act::Suspend => {

@@ -28,9 +28,16 @@ pub struct Doubt {
 /// The signs that earlier reconciles saw, and that none has seen contradicted.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Doubts {
-    /// By revision, with the time of the first read.
-    read: Vec<(i64, Cause, Time)>,
+    first_reads: Vec<FirstRead>,
     rejections: Option<Rejections>,
+}
+
+/// When a reconcile first read a sign that the token of `revision` is dead.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+struct FirstRead {
+    revision: i64,
+    cause: Cause,
+    at: Time,
 }
 
 /// The 401s in a row that the current token got.
@@ -43,15 +50,24 @@ struct Rejections {
     certain_since: Option<Time>,
 }
 
-/// What the reads of one reconcile show, and whether that is more than an absence.
-fn sign(issued: &Issued, slots: &Slots, checks: Option<&Preflight>) -> Option<(Cause, bool)> {
+/// What the reads of one reconcile show of a token's marker or ServiceAccount.
+struct Sign {
+    cause: Cause,
+    /// The object is not merely missing: a deleted or a different object was found under its name.
+    is_replaced: bool,
+}
+
+fn sign(issued: &Issued, slots: &Slots, checks: Option<&Preflight>) -> Option<Sign> {
     if let Some(marker) = issued.marker.as_ref().filter(|marker| slots.have_lost(marker)) {
-        return Some((Cause::MarkerDeleted, slots[marker.slot] != SlotState::Free));
+        return Some(Sign {
+            cause: Cause::MarkerDeleted,
+            is_replaced: slots[marker.slot] != SlotState::Free,
+        });
     }
     let account = checks?.account.as_ref().ok()?;
     let bound_to = issued.token.as_ref()?.claims().kubernetes.serviceaccount.as_ref()?;
     let is_gone = account.as_ref().is_none_or(|account| account.uid.as_ref() != Some(&bound_to.uid));
-    is_gone.then_some((Cause::ServiceAccountDeleted, account.is_some()))
+    is_gone.then_some(Sign { cause: Cause::ServiceAccountDeleted, is_replaced: account.is_some() })
 }
 
 impl Doubts {
@@ -63,7 +79,7 @@ impl Doubts {
         checks: Option<&Preflight>,
         read_at: Time,
     ) -> Option<Doubt> {
-        let Some((cause, is_replaced)) = sign(issued, slots, checks) else {
+        let Some(Sign { cause, is_replaced }) = sign(issued, slots, checks) else {
             return self.by_rejections(issued);
         };
         let is_repeated =
@@ -104,22 +120,22 @@ impl Doubts {
     /// Ends a reconcile: keeps the signs that it saw, and forgets the others.
     pub fn keep(&mut self, ledger: &Ledger, slots: &Slots, checks: Option<&Preflight>, now: Time) {
         let seen = ledger.in_use().filter_map(|issued| {
-            let (cause, _) = sign(issued, slots, checks)?;
-            let first_at = self.first_read(issued.revision, &cause).unwrap_or(now);
-            Some((issued.revision, cause, first_at))
+            let Sign { cause, .. } = sign(issued, slots, checks)?;
+            let at = self.first_read(issued.revision, &cause).unwrap_or(now);
+            Some(FirstRead { revision: issued.revision, cause, at })
         });
-        self.read = seen.collect();
+        self.first_reads = seen.collect();
         let is_current = |revision| ledger.current.as_ref().is_some_and(|it| it.revision == revision);
         self.rejections.take_if(|rejections| !is_current(rejections.revision));
     }
 
     /// Whether the next reconcile must read from the API server, and not from a cache.
     pub fn need_fresh_reads(&self) -> bool {
-        !self.read.is_empty()
+        !self.first_reads.is_empty()
     }
 
     pub fn second_reads(&self) -> impl Iterator<Item = Time> {
-        self.read.iter().map(|(.., first_at)| *first_at + SECOND_READ)
+        self.first_reads.iter().map(|read| read.at + SECOND_READ)
     }
 
     /// When to ask about a rejected token again: less often as time goes by.
@@ -134,7 +150,7 @@ impl Doubts {
             self.rejections.iter_mut().flat_map(|Rejections { first_at, last_at, certain_since, .. }| {
                 [first_at, last_at].into_iter().chain(certain_since)
             });
-        self.read.iter_mut().map(|(.., first_at)| first_at).chain(rejected).for_each(|time| *time += jump);
+        self.first_reads.iter_mut().map(|read| &mut read.at).chain(rejected).for_each(|time| *time += jump);
     }
 
     fn rejections_of(&self, issued: &Issued) -> Option<&Rejections> {
@@ -142,6 +158,9 @@ impl Doubts {
     }
 
     fn first_read(&self, revision: i64, cause: &Cause) -> Option<Time> {
-        self.read.iter().find(|(known, why, _)| (*known, why) == (revision, cause)).map(|(.., at)| *at)
+        self.first_reads
+            .iter()
+            .find(|read| read.revision == revision && read.cause == *cause)
+            .map(|read| read.at)
     }
 }

@@ -17,10 +17,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::TimeDelta;
 
+use self::runtime::UnsavedLedger;
 pub use self::{
     backoff::{Backoffs, Task},
     doubts::Doubt,
-    pods::{OldWorkload, PodGate, PodWait, RestartState},
+    pods::{OldWorkload, PodGate, PodWait, RestartState, Restarted},
     proofs::Proofs,
     reads::SecretReads,
     runtime::{Announced, RuntimeState},
@@ -28,7 +29,7 @@ pub use self::{
     targets::{TargetProgress, TargetView, Targets},
 };
 use super::{
-    checks::{pods::Write, preflight},
+    checks::{pods::Write, preflight::Preflight},
     ledger::{Issued, LastLedger, Ledger, RecoverySources},
     problem::Warning,
     spec::{Act, Rotation},
@@ -68,7 +69,7 @@ pub enum Candidate {
 }
 
 impl Candidate {
-    pub fn marker(&self) -> Option<&Marker> {
+    fn marker(&self) -> Option<&Marker> {
         match self {
             Self::Marked(marker) | Self::Abandoned(marker) => Some(marker),
             Self::Minted(issued) | Self::Checked(issued) => issued.marker.as_ref(),
@@ -88,22 +89,22 @@ pub struct State {
     pub(super) ledger: Ledger,
     pub(super) stored: StoredLedger,
     pub(super) slots: Slots,
-    pub(super) preflight: Option<preflight::Preflight>,
+    pub(super) preflight: Option<Preflight>,
     /// Whether the API server itself has said that the operator lacks its rights on the markers. Absent until
     /// it is asked, which happens only after a refusal: a gateway can send one too.
     pub(super) lacks_rights: Option<bool>,
     pub(super) candidate: Option<Candidate>,
     pub(super) reviews: Reviews,
-    /// Those that are yet to be announced.
+    /// The warnings that are yet to be announced.
     pub(super) warnings: Vec<Warning>,
-    /// Each restarted workload that is yet to be announced, with the revision that it was restarted for.
-    pub(super) restarts: Vec<(String, i64)>,
+    /// The restarts that are yet to be announced.
+    pub(super) restarts: Vec<Restarted>,
     pub(super) workload_calls: u32,
     pub(super) runtime: RuntimeState,
 }
 
 impl State {
-    /// Fails, to be tried again soon, if a passing fault hides the ledger, or a marker that is needed to
+    /// Fails, to be tried again soon, if a transient fault hides the ledger, or a marker that is needed to
     /// rebuild it.
     pub fn new(
         rotation: Arc<Rotation>,
@@ -117,7 +118,7 @@ impl State {
         let origin = rotation.origin();
         let is_cut_off = origin.is_err();
         if let Err(problem) = &origin {
-            reads.markers = [(); 2].map(|()| Err(Fault::unanswered(problem.to_string())));
+            reads.markers = std::array::from_fn(|_| Err(Fault::unanswered(problem.to_string())));
         }
         runtime.begin(&rotation, &reads.targets, now);
         let mut warnings = Vec::new();
@@ -127,21 +128,16 @@ impl State {
         // requests.
         settings.checks_requesters &=
             stored.as_ref().is_some_and(|ledger| ledger.rotation_uid == rotation.uid);
-        wait_out_passing_faults(&rotation, &reads, stored.is_none() && !is_cut_off, runtime, now)?;
+        wait_out_transient_faults(&rotation, &reads, stored.is_none() && !is_cut_off, runtime, now)?;
         let SecretReads { targets, markers, .. } = reads;
         let mut runtime = runtime.clone();
 
         // Once the rotation is deleted nothing more is stored, and the garbage collector may take the ledger.
         let unsaved =
-            runtime.unsaved.take().filter(|(base, _)| rotation.is_deleted || *base == secret.version());
-        let known = unsaved.map(|(_, ledger)| *ledger).or_else(|| stored.clone());
+            runtime.unsaved.take().filter(|it| rotation.is_deleted || it.stored_version == secret.version());
+        let known = unsaved.map(|unsaved| *unsaved.ledger).or_else(|| stored.clone());
         let mut slots = Slots::new(markers, &rotation.owner, |uid| {
-            let named = known.iter().flat_map(Ledger::markers).chain(&runtime.last_ledger.markers);
-            let carried = targets.iter().flat_map(|target| &target.carried).filter_map(marker_uid);
-            let retired =
-                known.iter().flat_map(Ledger::history).filter_map(|record| record.marker_uid.as_deref());
-            let mut uids = named.filter_map(Marker::known_uid).chain(carried).chain(retired);
-            memory.has_revoked(uid) || uids.any(|known| known == uid)
+            memory.has_revoked(uid) || is_known_marker(uid, known.as_ref(), &runtime.last_ledger, &targets)
         });
         let names_a_marker = known.iter().flat_map(Ledger::markers).any(|marker| !slots.have_lost(marker));
         let was_lost = known.is_none();
@@ -158,8 +154,8 @@ impl State {
             rotation.is_remote().then(|| ledger.describe(marker, note, rotation.lifetime(), now))
         };
         warnings.extend(ledger.retire_revived(&slots, memory, describe));
-        tell_unknown(&rotation, &ledger, &mut slots);
-        // A ledger that names one of the markers knows better which requests came before it.
+        classify_unknown(&rotation, &ledger, &mut slots);
+        // If the ledger names one of the markers, its own log of requests is believed, and not the markers' notes.
         if !names_a_marker {
             replay::answer_old_revoke(&rotation, &slots, was_lost, &mut ledger);
         }
@@ -200,6 +196,17 @@ impl State {
         self.ledger.memory()
     }
 
+    /// This reconcile's preflight. Once the rotation has ended there is none, so nothing is minted.
+    pub(super) fn checks(&self) -> Option<&Preflight> {
+        self.preflight.as_ref().filter(|_| !self.has_ended)
+    }
+
+    /// Whether the spec and the preflight allow a new token.
+    pub(super) fn can_mint(&self) -> bool {
+        let (Ok(spec), Some(checks)) = (&self.rotation.spec, self.checks()) else { return false };
+        !spec.suspend && checks.allows_minting(&self.rotation, spec)
+    }
+
     /// Why a token in use may be dead.
     pub(super) fn doubt(&self, issued: &Issued) -> Option<Doubt> {
         self.runtime.doubts.about(issued, &self.slots, self.preflight.as_ref(), self.started_at)
@@ -221,7 +228,7 @@ impl State {
 
     /// Brings the slots and the proofs in line with a ledger that has changed.
     pub(super) fn follow_ledger(&mut self, now: Time) {
-        tell_unknown(&self.rotation, &self.ledger, &mut self.slots);
+        classify_unknown(&self.rotation, &self.ledger, &mut self.slots);
         let (is_blind, cache_ttl) = (self.is_blind(), self.settings.auth_cache_ttl);
         self.runtime.proofs.track(&self.ledger, &self.slots, is_blind, cache_ttl, now);
     }
@@ -230,9 +237,14 @@ impl State {
     pub(super) fn follow_time(&mut self, now: Time) {
         if !self.has_ended && self.rotation.has_ended(now) {
             (self.has_ended, self.stored.is_rotation_confirmed) = (true, false);
-            self.candidate =
-                self.candidate.as_ref().and_then(Candidate::marker).cloned().map(Candidate::Abandoned);
+            self.abandon_candidate();
         }
+    }
+
+    /// Gives up the new token. If it has a marker, the next step deletes that marker.
+    pub(super) fn abandon_candidate(&mut self) {
+        self.candidate =
+            self.candidate.as_ref().and_then(Candidate::marker).cloned().map(Candidate::Abandoned);
     }
 
     /// Whether it has ended, and has no token left to revoke or to prove dead.
@@ -241,8 +253,8 @@ impl State {
         self.has_ended
             && !rotation.is_deleted
             && !ledger.is_pending(RequestKind::Revoke)
-            && ledger.in_use().next().is_none()
-            && ledger.open_proofs().next().is_none()
+            && !ledger.has_tokens_in_use()
+            && !ledger.has_open_proofs()
     }
 
     pub(super) fn signature(&self, act: Act) -> Option<Box<Signature>> {
@@ -280,20 +292,30 @@ impl State {
         runtime.backoffs.forget_ended();
         if !stored.is_provisional {
             runtime.last_ledger = LastLedger::of(&ledger);
-            runtime.unsaved = (!stored.is_up_to_date).then(|| (stored.secret.version(), Box::new(ledger)));
+            runtime.unsaved = (!stored.is_up_to_date)
+                .then(|| UnsavedLedger { stored_version: stored.secret.version(), ledger: Box::new(ledger) });
         }
         runtime
     }
 }
 
+/// Whether a ledger, or a token in a target, names a marker with this UID.
+fn is_known_marker(uid: &str, ledger: Option<&Ledger>, last: &LastLedger, targets: &[TargetView]) -> bool {
+    let named = ledger.into_iter().flat_map(Ledger::markers).chain(&last.markers);
+    let carried = targets.iter().flat_map(|target| &target.carried).filter_map(marker_uid);
+    let retired =
+        ledger.into_iter().flat_map(Ledger::history).filter_map(|record| record.marker_uid.as_deref());
+    named.filter_map(Marker::known_uid).chain(carried).chain(retired).any(|known| known == uid)
+}
+
 /// A local marker is in the same etcd as its ledger, so it is never from a later state than that.
-fn tell_unknown(rotation: &Rotation, ledger: &Ledger, slots: &mut Slots) {
+fn classify_unknown(rotation: &Rotation, ledger: &Ledger, slots: &mut Slots) {
     if rotation.is_remote() {
-        slots.tell_unknown(|marker| ledger.markers().any(|named| named == marker));
+        slots.classify_unknown(|marker| ledger.markers().any(|named| named == marker));
     }
 }
 
-fn wait_out_passing_faults(
+fn wait_out_transient_faults(
     rotation: &Rotation,
     reads: &SecretReads,
     needs_markers: bool,

@@ -40,8 +40,12 @@ pub struct Content {
     adopted: Option<i64>,
 }
 
-/// The revision, and the mark of the rollback that brought it back.
-type TokenInUse = (i64, Option<Time>);
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+struct TokenInUse {
+    revision: i64,
+    /// Tells a token that a rollback has brought back from its first time as the current token.
+    restored_until: Option<Time>,
+}
 
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum PodGate {
@@ -95,6 +99,13 @@ pub enum RestartState {
     Failed(String),
 }
 
+/// A workload that was restarted for the token of `revision`.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Restarted {
+    pub workload: String,
+    pub revision: i64,
+}
+
 impl Content {
     pub fn of(ledger: &Ledger, server: Option<&Server>, written_at: Time) -> Option<Self> {
         let mut hasher = DefaultHasher::new();
@@ -110,7 +121,10 @@ impl Content {
 }
 
 fn token_in_use(ledger: &Ledger) -> Option<TokenInUse> {
-    ledger.current.as_ref().map(|current| (current.revision, current.restored_until))
+    ledger
+        .current
+        .as_ref()
+        .map(|current| TokenInUse { revision: current.revision, restored_until: current.restored_until })
 }
 
 impl PodWaits {

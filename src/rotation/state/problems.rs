@@ -33,8 +33,8 @@ pub fn found_by_reading(state: &State) -> Vec<Problem> {
         .collect()
 }
 
-pub fn of_the_preflight(State { preflight, rotation, has_ended, .. }: &State) -> Option<Problem> {
-    preflight.as_ref().filter(|_| !has_ended)?.problem(rotation, rotation.spec.as_ref().ok()?)
+pub fn of_the_preflight(state: &State) -> Option<Problem> {
+    state.checks()?.problem(&state.rotation, state.rotation.spec.as_ref().ok()?)
 }
 
 fn of_the_ledger(State { stored, rotation, .. }: &State) -> Option<Problem> {
@@ -63,9 +63,8 @@ fn of_a_slot(rotation: &Rotation, slot: Slot, state: &SlotState) -> Option<Probl
         SlotState::Unknown { .. } => {
             let cluster = &rotation.named_remote()?.cluster;
             let cause = format!(
-                "the marker {} on {cluster} was not made by this ledger, and consumers may be using its token, \
-                 so it is left alone",
-                key
+                "the marker {key} on {cluster} was not made by this ledger, and consumers may be using its token, \
+                 so it is left alone"
             );
             Some(Reason::UnknownMarker.because(cause).with_hint(format!(
                 "if this hub was restored or rebuilt, run `tokenrotor cluster adopt {cluster}`; if a copy of \
@@ -76,15 +75,14 @@ fn of_a_slot(rotation: &Rotation, slot: Slot, state: &SlotState) -> Option<Probl
         SlotState::Held { finalizers, .. } => Some(
             Reason::MarkerHeld
                 .because(format!(
-                    "the marker {} was deleted but is held by the finalizer {}, so its slot cannot be used",
-                    key,
+                    "the marker {key} was deleted but is held by the finalizer {}, so its slot cannot be used",
                     finalizers.join(", ")
                 ))
                 .with_hint("have the finalizer's owner remove it"),
         ),
         SlotState::Unclaimed { .. } => Some(
             Reason::SecretNameTaken
-                .because(format!("Secret {} looks like a marker, but nothing ties it to this rotation", key))
+                .because(format!("Secret {key} looks like a marker, but nothing ties it to this rotation"))
                 .with_hint("delete it, or `tokenrotor revoke`, which kills any token that is bound to it"),
         ),
         SlotState::Foreign => Some(name_taken(&key)),

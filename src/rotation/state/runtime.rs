@@ -35,14 +35,27 @@ pub struct RuntimeState {
     /// Since when something is awaited that no watch may report.
     pub(in crate::rotation) waiting_since: Option<Time>,
     pub(super) last_ledger: LastLedger,
-    /// A ledger that is ahead of the stored one, and the stored one's version.
-    pub(super) unsaved: Option<(Option<String>, Box<Ledger>)>,
+    pub(super) unsaved: Option<UnsavedLedger>,
     pub(super) failed_ledger_reads: u32,
     /// What the rotation asked for in the last reconcile. A change ends every backoff.
-    asked: (i64, bool, BTreeMap<RequestKind, String>),
+    intent: Intent,
     clock_offset: Option<TimeDelta>,
     /// How far the time has jumped since the previous token's wait began.
     grace_jump: TimeDelta,
+}
+
+/// A ledger that is ahead of the stored one.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub(super) struct UnsavedLedger {
+    pub stored_version: Option<String>,
+    pub ledger: Box<Ledger>,
+}
+
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+struct Intent {
+    generation: i64,
+    is_deleted: bool,
+    requests: BTreeMap<RequestKind, String>,
 }
 
 /// The review of the current token, once in each check interval.
@@ -84,7 +97,7 @@ impl RuntimeState {
             last_ledger: LastLedger::default(),
             unsaved: None,
             failed_ledger_reads: 0,
-            asked: asked_by(rotation),
+            intent: Intent::of(rotation),
             clock_offset: None,
             grace_jump: TimeDelta::zero(),
         }
@@ -121,9 +134,9 @@ impl RuntimeState {
     }
 
     pub(super) fn begin(&mut self, rotation: &Rotation, targets: &[TargetView], now: Time) {
-        let asked = asked_by(rotation);
-        if self.asked != asked {
-            (self.asked, self.nudges, self.waiting_since) = (asked, Nudges::default(), None);
+        let intent = Intent::of(rotation);
+        if self.intent != intent {
+            (self.intent, self.nudges, self.waiting_since) = (intent, Nudges::default(), None);
             self.backoffs.forget(|_| true);
         }
         self.backoffs.begin(rotation.cut_off_by().is_some(), now);
@@ -151,8 +164,14 @@ impl RuntimeState {
     }
 }
 
-fn asked_by(rotation: &Rotation) -> (i64, bool, BTreeMap<RequestKind, String>) {
-    (rotation.generation, rotation.is_deleted, rotation.requests.clone())
+impl Intent {
+    fn of(rotation: &Rotation) -> Self {
+        Self {
+            generation: rotation.generation,
+            is_deleted: rotation.is_deleted,
+            requests: rotation.requests.clone(),
+        }
+    }
 }
 
 impl Announced {

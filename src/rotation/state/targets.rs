@@ -82,7 +82,7 @@ impl TargetView {
         self.secret().map(|secret| secret.version.clone())
     }
 
-    /// Whether a passing fault hides it.
+    /// Whether a transient fault hides it.
     pub fn is_unread(&self) -> bool {
         self.found.as_ref().is_err_and(|fault| !fault.is_refusal())
     }
@@ -117,7 +117,7 @@ impl TargetView {
                 if problem.reason == Reason::TargetNoConsent
                     && target::has_no_marks(secret)
                     && !self.carried.is_empty()
-                    && !self.has_a_strange_token(ledger) =>
+                    && !self.has_an_unknown_token(ledger) =>
             {
                 let held = ledger.in_use().find(|issued| self.carries(issued)).map(|issued| issued.revision);
                 Err(refusals::lost_annotations(&self.key, owner, held, obstacle().as_ref()))
@@ -136,7 +136,7 @@ impl TargetView {
     }
 
     /// Whether someone has put a token in it that the ledger does not know.
-    pub fn has_a_strange_token(&self, ledger: &Ledger) -> bool {
+    pub fn has_an_unknown_token(&self, ledger: &Ledger) -> bool {
         let is_known = |token: &Token| {
             ledger.in_use().any(|issued| issued.is(token))
                 || ledger.history().any(|record| record.credential_id == token.claims().credential_id())
@@ -148,10 +148,13 @@ impl TargetView {
     pub fn address_change(&self, written: &StoredSecret) -> Option<Warning> {
         let server = |secret| target::delivered_server(self.spec.as_ref()?, secret);
         let (before, after) = (server(self.secret()?)?, server(written)?);
-        let change = match () {
-            () if before == after || self.carried.is_empty() => return None,
-            () if before.url == after.url => "another CA or TLS name".to_owned(),
-            () => format!("the address {:?}, in place of {:?}", after.url, names::shorten(&before.url, 256)),
+        if before == after || self.carried.is_empty() {
+            return None;
+        }
+        let change = if before.url == after.url {
+            "another CA or TLS name".to_owned()
+        } else {
+            format!("the address {:?}, in place of {:?}", after.url, names::shorten(&before.url, 256))
         };
         Some(Warning::new(WarningReason::AddressChanged, format!("Secret {} was given {change}", self.key)))
     }
@@ -175,7 +178,7 @@ pub struct Targets<'a> {
 }
 
 impl<'a> Targets<'a> {
-    /// Those in the spec.
+    /// The targets in the spec.
     pub fn listed(self) -> impl Iterator<Item = &'a TargetView> {
         self.all.iter().filter(|target| target.spec.is_some())
     }
@@ -240,8 +243,8 @@ impl<'a> Targets<'a> {
         self.content(target).and(self.pod_gate(target)?.wait())
     }
 
-    /// What a target holds for its Pods. The operator reads the hub's credential
-    /// itself, and a deleted rotation leaves nothing for a Pod to follow.
+    /// What a target holds for its Pods. Absent for the hub's credential, which only the operator reads, and
+    /// for a deleted rotation, which leaves nothing for a Pod to follow.
     pub(super) fn content(self, target: &TargetView) -> Option<Content> {
         let Self { rotation, ledger, .. } = self;
         target
