@@ -6,7 +6,10 @@ use super::{
     witness::{Violation, require},
     world::World,
 };
-use crate::api::{Condition, names::ADOPTED_AT};
+use crate::{
+    api::{Condition, names::ADOPTED_AT},
+    rotation::Reason,
+};
 
 impl World {
     pub(super) fn restore(&mut self, etcd: Etcd) {
@@ -41,7 +44,7 @@ impl World {
     /// What `cluster adopt` does, once the rotation asks for it. Returns whether there was anything to adopt.
     pub fn adopt(&mut self) -> bool {
         let stalled = self.server.rotation.as_ref().and_then(|it| it.status.condition(Condition::STALLED));
-        if stalled.is_none_or(|stalled| stalled.reason != "UnknownMarker") {
+        if stalled.is_none_or(|stalled| stalled.reason != Reason::UnknownMarker) {
             return false;
         }
         let is_new =

@@ -51,6 +51,10 @@ fn key(name: &str) -> ObjectKey {
     ObjectKey::parse(name).unwrap_or_else(|| ObjectKey::new("ci", name))
 }
 
+fn is_slot(key: &ObjectKey) -> bool {
+    key.name.contains("-slot-")
+}
+
 const TARGET: &str = "deployer-token";
 const LEDGER: &str = "deployer-ledger";
 const SLOT_A: &str = "deployer-slot-a";

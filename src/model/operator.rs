@@ -193,7 +193,8 @@ impl Operator {
                 reading.reads.apply_result(result.clone(), &mut self.cache);
                 return self.read_on(reading, now);
             }
-            return (self.next, self.phase) = (Call::Read(read), Phase::Reading(Box::new(reading)));
+            (self.next, self.phase) = (Call::Read(read), Phase::Reading(Box::new(reading)));
+            return;
         }
         let runtime = self.runtime.get_or_insert_with(|| RuntimeState::new(&reading.rotation, now));
         runtime.follow_clock(self.clock_offset);

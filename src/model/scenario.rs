@@ -46,16 +46,16 @@ impl Scenario {
 
     /// Revision 1 is delivered.
     pub fn issued(fields: Value) -> Self {
-        let mut lab = Self::new(fields);
-        lab.run(0).take_writes();
-        lab
+        let mut scenario = Self::new(fields);
+        scenario.run(0).take_writes();
+        scenario
     }
 
     /// Revision 2 was just delivered, and revision 1 is the previous token.
     pub fn rotated(fields: Value) -> Self {
-        let mut lab = Self::issued(fields);
-        lab.ask(RequestKind::Rotate).run(0).take_writes();
-        lab
+        let mut scenario = Self::issued(fields);
+        scenario.ask(RequestKind::Rotate).run(0).take_writes();
+        scenario
     }
 
     /// For a change, which the operator's watch reports.

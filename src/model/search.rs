@@ -72,7 +72,7 @@ impl Search<'_> {
             if !course.insert(state) || course.len() > MAX_COURSE {
                 return Err("P8: it never comes to rest".into());
             }
-            if self.seen.get(&state).is_some_and(|&spent| spent >= budget) {
+            if self.seen.get(&state).is_some_and(|&left| left >= budget) {
                 break;
             }
             self.seen.insert(state, budget);

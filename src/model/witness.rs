@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Call, Server, server::Answer};
+use super::{Call, Server, is_slot, server::Answer};
 use crate::{
     api::{
         Cause, Condition, Outcome, RequestKind, RequestResult, RequestStatus, TokenRotationStatus,
@@ -104,7 +104,9 @@ impl Witness {
             (life.may_die, life.must_die_for, life.was_revoked_unasked) = (true, None, false);
             (life.published_end, life.has_old_record) = (None, life.was_called_deleted);
         }
-        survivor.into_iter().for_each(|id| self.tokens[id].awaits_adoption = true);
+        if let Some(id) = survivor {
+            self.tokens[id].awaits_adoption = true;
+        }
     }
 
     /// With no token in use, the operator's own credential is the control. A gateway that lets that one through
@@ -345,7 +347,7 @@ impl Witness {
             !(0..server.tokens.len()).any(is_left),
             "P3: a token lives that is neither current nor previous",
         )?;
-        let markers = server.secrets().filter(|(key, _)| key.name.contains("-slot-")).count();
+        let markers = server.secrets().filter(|(key, _)| is_slot(key)).count();
         require(
             markers == usize::from(current.is_some_and(|id| server.has_marker(id))),
             "P3: a marker is left over",

@@ -10,7 +10,7 @@ use crate::{
     api::{Condition, ConditionStatus, Outcome, RequestKind, TargetState, TokenRotationSpec},
     controller::cache::WatchReport,
     fault::Fault,
-    rotation::Reply,
+    rotation::{Reason, Reply},
 };
 
 #[derive(Clone, Hash)]
@@ -189,7 +189,7 @@ impl World {
             status.condition(Condition::READY).is_some_and(|ready| ready.status == ConditionStatus::True);
         (if rotation.ends_at().is_some() { rotation.is_over() } else { is_ready })
             && status.condition(Condition::RECONCILING).is_none()
-            && status.condition(Condition::STALLED).is_none_or(|it| it.reason != "UnknownMarker")
+            && status.condition(Condition::STALLED).is_none_or(|it| it.reason != Reason::UnknownMarker)
             && !self.operator().has_doubts()
             && status.previous.is_none()
             && status.targets.iter().all(|target| target.state != TargetState::AwaitingPods)

@@ -1,7 +1,7 @@
 //! Restores of etcd. A remote's markers share the hub's store, and are told apart by their names.
 
 use super::{Server, start};
-use crate::{api::names::ObjectKey, rotation::Rotation};
+use crate::{api::names::ObjectKey, model::is_slot, rotation::Rotation};
 
 /// Whose etcd is restored.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,8 +15,7 @@ impl Server {
     /// Only the versions do not go back, since they also make the UIDs unique.
     pub fn restore(&mut self, backup: &Self, etcd: Etcd) {
         let has_the_markers = etcd == Etcd::Remote || self.remote.is_none();
-        let is_in_it =
-            |key: &&ObjectKey| if key.name.contains("-slot-") { has_the_markers } else { etcd == Etcd::Hub };
+        let is_in_it = |key: &&ObjectKey| if is_slot(key) { has_the_markers } else { etcd == Etcd::Hub };
         let keys: Vec<ObjectKey> = self.secrets.keys().filter(is_in_it).cloned().collect();
         for key in &keys {
             match backup.secret(key) {
@@ -45,7 +44,7 @@ impl Server {
     /// Takes over what another hub has done on the remote.
     pub fn take_remote_from(&mut self, other: &Self) {
         self.tokens = other.tokens.clone();
-        let markers = other.secrets.iter().filter(|(key, _)| key.name.contains("-slot-"));
+        let markers = other.secrets.iter().filter(|(key, _)| is_slot(key));
         self.secrets
             .edit(|secrets| secrets.extend(markers.map(|(key, stored)| (key.clone(), stored.clone()))));
     }

@@ -10,7 +10,7 @@ use crate::{
     api::names::ObjectKey,
     delivery::{SecretPatch, StoredSecret},
     fault::Fault,
-    model::{Fence, shared::Shared},
+    model::{Fence, is_slot, shared::Shared},
 };
 
 impl Server {
@@ -39,8 +39,7 @@ impl Server {
     /// Creates the Secret if need be. A write that changes nothing keeps the resourceVersion.
     pub fn edit_secret(&mut self, key: &ObjectKey, change: impl FnOnce(&mut StoredSecret)) {
         // Only a remote marker's age matters, and any other would make states differ for nothing.
-        let created_at =
-            if self.remote.is_some() && key.name.contains("-slot-") { self.now } else { Default::default() };
+        let created_at = if self.remote.is_some() && is_slot(key) { self.now } else { Default::default() };
         self.secrets.edit(|secrets| {
             let (version, stored) = secrets.entry(key.clone()).or_default();
             let blank = || StoredSecret {
