@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use crate::{
-    api::Slot,
     api::{
         RequestKind::{Finalize, Revoke, Rotate},
         RequestResult::{Done, Pending},
+        Slot,
     },
     model::{
         CallKind,

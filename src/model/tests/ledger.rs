@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 
 use super::mutation::{absurd_value, mutate};
 use crate::{
-    api::RequestKind::{Finalize, Revoke, Rotate},
-    api::names::RotationNames,
+    api::{
+        RequestKind::{Finalize, Revoke, Rotate},
+        names::RotationNames,
+    },
     delivery::{Hidden, StoredSecret},
     model::{
         rotation_key,

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use crate::{
     api::RequestKind::*,
-    model::server::Etcd,
     model::{
         Event::{self, *},
         Fence, LEDGER, SLOT_A, TARGET, World,
         scenario::{Scenario, assert_contains},
         search::search,
+        server::Etcd,
     },
     workload::Via,
 };

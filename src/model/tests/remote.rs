@@ -202,10 +202,10 @@ fn the_status_keeps_naming_the_hubs_credential_while_its_remote_cluster_is_not_k
 
 #[test]
 fn a_remote_target_without_a_key_for_the_address_has_it_in_its_receipt() {
-    let lab = Scenario::issued(json!({"remote": {"cluster": "prod"}}));
-    let receipt = crate::delivery::target::Receipt::of(lab.secret(TARGET).unwrap()).unwrap();
+    let scenario = Scenario::issued(json!({"remote": {"cluster": "prod"}}));
+    let receipt = crate::delivery::target::Receipt::of(scenario.secret(TARGET).unwrap()).unwrap();
     assert_eq!(
         receipt.address.unwrap().url,
-        lab.world.server.remote.as_ref().unwrap().link().endpoints.public.url
+        scenario.world.server.remote.as_ref().unwrap().link().endpoints.public.url
     );
 }

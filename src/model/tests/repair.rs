@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use crate::{
-    api::Slot,
     api::{
         RequestKind::{Revoke, Rollback, Rotate},
         RequestResult::Done,
+        Slot,
     },
     model::{
         CallKind, Event, LEDGER, SLOT_A, SLOT_B, TARGET, key,
@@ -203,7 +203,7 @@ fn a_deletion_waits_out_the_leeway_of_a_held_marker() {
 }
 
 #[test]
-fn a_deletion_waits_out_a_passing_fault() {
+fn a_deletion_waits_out_a_transient_fault() {
     for call in [
         CallKind::DeleteMarker(Slot::A),
         CallKind::DeleteTarget(TARGET),

@@ -201,9 +201,9 @@ fn an_id_among_the_last_32_replays_nothing() {
 
 #[test]
 fn a_target_that_a_machine_fetches_gets_no_token_while_a_revoked_one_could_read_it() {
-    let mut lab =
+    let mut scenario =
         Scenario::issued(json!({"secrets": [{"name": TARGET, "awaitAck": true}, {"name": "plain"}]}));
-    lab.ask(Revoke).run(11);
-    assert_eq!((lab.delivered(), lab.token_in("plain")), (Some(1), Some(2)));
-    assert_eq!((lab.run(1).delivered(), lab.accepted()), (Some(2), vec![2]));
+    scenario.ask(Revoke).run(11);
+    assert_eq!((scenario.delivered(), scenario.token_in("plain")), (Some(1), Some(2)));
+    assert_eq!((scenario.run(1).delivered(), scenario.accepted()), (Some(2), vec![2]));
 }

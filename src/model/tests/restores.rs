@@ -5,8 +5,8 @@ use serde_json::json;
 use super::remote::{remote, renewal};
 use crate::{
     api::{
-        Condition, RequestKind,
-        RequestKind::{Finalize, Inspect, Revoke, Rotate},
+        Condition,
+        RequestKind::{self, Finalize, Inspect, Revoke, Rotate},
         RequestResult::{Done, Refused},
         Slot,
         names::{ADOPTED_AT, HUB_ROTATION},

@@ -120,9 +120,9 @@ fn grace_starts_once_the_push_secret_has_pushed() {
 fn only_a_token_whose_wait_reached_its_limit_is_recorded_as_such() {
     for await_ack in [false, true] {
         let secrets = json!([{"name": "deployer-token", "awaitAck": await_ack}]);
-        let mut lab = Scenario::issued(json!({"lifetime": "1h", "secrets": secrets}));
-        lab.ask(Rotate).run(57 * 60);
-        let first = lab.status().history.last().unwrap();
+        let mut scenario = Scenario::issued(json!({"lifetime": "1h", "secrets": secrets}));
+        scenario.ask(Rotate).run(57 * 60);
+        let first = scenario.status().history.last().unwrap();
         assert_eq!((first.revision, first.evidence.wait_timed_out_at.is_some()), (1, await_ack));
     }
 }
