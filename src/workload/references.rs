@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::name::WorkloadName;
+use super::{name::WorkloadName, rollout::Restart};
 use crate::{
     api::{
         annotation,
@@ -30,6 +30,8 @@ pub struct Workload {
     pub controller: Option<WorkloadName>,
     /// It has the annotation [`annotation::RESTART`].
     pub consents: bool,
+    /// For a Pod, the operator's restart that made it.
+    pub restart: Option<Box<Restart>>,
     /// Empty for a Job that has ended.
     pub references: Vec<Reference>,
 }
@@ -87,6 +89,7 @@ impl From<Value> for Workload {
             key: ObjectKey::new(text(&metadata["namespace"]), text(&metadata["name"])),
             controller: WorkloadName::controller_of(&object),
             consents: consents(&object),
+            restart: Restart::of(metadata).map(Box::new),
             references: if has_ended { Vec::new() } else { references(&object) },
         }
     }

@@ -77,6 +77,18 @@ fn obstacle(object: &Value) -> Option<Obstacle> {
 }
 
 impl Restart {
+    /// The restart that made a Pod with this `metadata`.
+    pub(super) fn of(metadata: &Value) -> Option<Self> {
+        let value = metadata["annotations"][annotation::RESTARTED_FOR].as_str()?;
+        let (rotation, revision) = value.split_once(' ')?.1.split_once(" revision ")?;
+        let (namespace, name) = rotation.split_once('/')?;
+        Some(Self {
+            at: Self::time_in(metadata)?,
+            rotation: ObjectKey::new(namespace, name),
+            revision: revision.parse().ok()?,
+        })
+    }
+
     /// `metadata` is that of a Pod or of a Pod template.
     pub(super) fn time_in(metadata: &Value) -> Option<Time> {
         let value = metadata["annotations"][annotation::RESTARTED_FOR].as_str()?;

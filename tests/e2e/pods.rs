@@ -201,3 +201,24 @@ fn one_rollout_serves_the_targets_of_every_rotation_that_were_written_before_it(
     assert_eq!(web.restarts(), 1);
     drop(operator);
 }
+
+#[test]
+fn revoke_does_not_ask_to_restart_a_pod_that_the_operator_has_made_for_the_new_token() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    lab.apply(json!({})).ready_at(1);
+    let web = deploy(&lab, &[TARGET]);
+    web.consent();
+    let name_of = |path: String| path.rsplit('/').next().unwrap().to_owned();
+    let old = name_of(web.run_pod());
+
+    let (report, new) = std::thread::scope(|scope| {
+        let revoke = scope.spawn(|| lab.cli("revoke deployer", "").ok());
+        await_restarts(&web, 1);
+        let new = name_of(web.run_pod());
+        (revoke.join().unwrap(), new)
+    });
+    assert_says(&report, &format!("by env in Pod {old}: only a restart"));
+    assert!(!report.contains(&new), "{report}");
+    assert_says(lab.cli("revoke deployer --direct", "").ok(), &new);
+}

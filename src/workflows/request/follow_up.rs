@@ -14,7 +14,7 @@ use crate::{
     rotation::{Rotation, ValidSpec},
     text::some_of,
     workflows::{legacy::LegacyTokens, remote::CallersRemote},
-    workload::{Via, Workload, WorkloadKind},
+    workload::{Restart, Via, Workload, WorkloadKind},
 };
 
 pub const OPEN_WATCHES: &str = "watches and exec sessions that were opened with a revoked token go on: \
@@ -49,7 +49,7 @@ pub async fn add_follow_up(
         let dead: Vec<i64> = result.proof.iter().map(|record| record.revision).collect();
         result.details.extend(on_targets(rotation, &dead));
         result.follow_up.targets.clone_from(&rotation.status.targets);
-        pods.add_to(result, targets_of(rotation));
+        pods.add_to(result, rotation, &dead);
         let legacy = if rotation.is_remote() {
             remote_legacy.as_ref().filter(|_| is_reached(rotation))
         } else {
@@ -145,29 +145,46 @@ fn on_coming_confirmations(rotation: &Rotation) -> impl Iterator<Item = Detail> 
 }
 
 struct Pods {
-    /// The Pods' names, by the Secret that they take and how.
+    /// By the Secret that they take, and how.
     by_secret: BTreeMap<ObjectKey, BTreeMap<Via, BTreeSet<String>>>,
+    /// The operator's restart that made a Pod, by the Pod's key.
+    restarts: BTreeMap<ObjectKey, Box<Restart>>,
     unlisted: BTreeMap<String, Fault>,
 }
 
 impl Pods {
     fn new(pods: Vec<Workload>, unlisted: BTreeMap<String, Fault>) -> Self {
         let mut by_secret: BTreeMap<_, BTreeMap<_, BTreeSet<_>>> = BTreeMap::new();
-        for Workload { key, references, .. } in pods {
+        let mut restarts = BTreeMap::new();
+        for Workload { key, references, restart, .. } in pods {
             for taken in references.into_iter().filter(|reference| reference.container.is_some()) {
                 let ways = by_secret.entry(key.sibling(taken.secret)).or_default();
                 ways.entry(taken.via).or_default().insert(key.name.clone());
             }
+            restarts.extend(restart.map(|restart| (key, restart)));
         }
-        Self { by_secret, unlisted }
+        Self { by_secret, restarts, unlisted }
+    }
+
+    /// Whether the operator made the Pod to give it the token that is now current, and in the target.
+    fn is_restarted(&self, pod: &ObjectKey, target: &ObjectKey, rotation: &Rotation, dead: &[i64]) -> bool {
+        let status = &rotation.status;
+        self.restarts.get(pod).zip(status.current.as_ref()).is_some_and(|(restart, current)| {
+            let revision = current.revision;
+            (&restart.rotation, restart.revision) == (rotation.key(), revision)
+                && current.issued_at <= restart.at
+                && !dead.contains(&revision)
+                && status.targets.iter().any(|it| key_of(it) == *target && it.revision == Some(revision))
+        })
     }
 
     fn add_to(
         &self,
         RotationResult { details, follow_up, .. }: &mut RotationResult,
-        targets: Vec<ObjectKey>,
+        rotation: &Rotation,
+        dead: &[i64],
     ) {
-        for target in targets {
+        for target in targets_of(rotation) {
             if let Some(fault) = self.unlisted.get(&target.namespace)
                 && follow_up.pods_unknown_in.insert(target.namespace.clone())
             {
@@ -178,14 +195,20 @@ impl Pods {
                 )));
             }
             for (&via, pods) in self.by_secret.get(&target).into_iter().flatten() {
+                let is_old =
+                    |name: &&String| !self.is_restarted(&target.sibling(*name), &target, rotation, dead);
+                let pods = Vec::from_iter(pods.iter().filter(is_old));
+                if pods.is_empty() {
+                    continue;
+                }
                 let refresh = how_it_refreshes(via);
                 let noun = if pods.len() == 1 { "Pod" } else { "Pods" };
                 details.push(Detail::Warning(format!(
                     "Secret {target} is taken by {via} in {noun} {}: {refresh}",
-                    some_of(pods)
+                    some_of(&pods)
                 )));
                 let pod = |name| Pod { key: target.sibling(name), secret: target.name.clone(), via };
-                follow_up.pods.extend(pods.iter().map(pod));
+                follow_up.pods.extend(pods.into_iter().map(pod));
             }
         }
     }
