@@ -230,8 +230,13 @@ fn mounted_keys<'a>(source: &'a Value, mount: &'a Value, whole: Via) -> Vec<(Opt
     if matches!(sub_path, "" | ".") {
         return vec![(None, whole)];
     }
+    // The kubelet keeps the files in the directory `..data`, and links each into the volume's root.
+    if sub_path == "..data" {
+        return vec![(None, Via::SubPath)];
+    }
+    let sub_path = sub_path.strip_prefix("..data/").unwrap_or(sub_path);
     if items(&source["items"]).len() == 0 {
-        return vec![(sub_path.strip_prefix("..data/").or(Some(sub_path)), Via::SubPath)];
+        return vec![(Some(sub_path), Via::SubPath)];
     }
     let is_mounted = |item: &&'a Value| std::path::Path::new(tidy(&item["path"])).starts_with(sub_path);
     items(&source["items"]).filter(is_mounted).map(|item| (item["key"].as_str(), Via::SubPath)).collect()
@@ -263,6 +268,8 @@ mod tests {
             (json!({"subPath": "./token"}), json!([]), (Some("token"), Via::SubPath, Some("app"))),
             (json!({"subPath": "auth/"}), items.clone(), (Some("token"), Via::SubPath, Some("app"))),
             (json!({"subPath": "ca"}), items.clone(), (Some("ca.crt"), Via::SubPath, Some("app"))),
+            (json!({"subPath": "..data"}), json!(null), (None, Via::SubPath, Some("app"))),
+            (json!({"subPath": "..data/auth"}), items.clone(), (Some("token"), Via::SubPath, Some("app"))),
             (json!({"subPath": "other"}), items.clone(), (None, Via::Mount, None)),
             (json!({"subPathExpr": "$(FILE)"}), items, (None, Via::SubPath, Some("app"))),
         ] {
