@@ -381,7 +381,8 @@ impl Reconcile<'_> {
             }
             _ => is_sound && !has_markers,
         };
-        let is_urgent = rotation.is_urgent() && !is_revocation_served;
+        let has_failed_to_end = !is_sound && rotation.is_due_to_end(clock.now());
+        let is_urgent = has_failed_to_end || (rotation.is_urgent() && !is_revocation_served);
         let is_cut_off = rotation.cut_off_by().is_some();
         let is_deletion_deferred = rotation.is_deletion_deferred();
         let priority = match result {

@@ -225,7 +225,7 @@ impl Tracker {
         state.store.unlisted(scope).iter().for_each(|key| self.forget(state, key));
         // An end that came while no operator ran has no timer.
         for (key, rotation) in state.store.within(scope) {
-            if rotation.has_ended(now) && !rotation.reports_its_end() {
+            if rotation.is_due_to_end(now) {
                 self.wake(state, key, Priority::Revocation);
             }
         }

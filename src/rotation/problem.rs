@@ -166,6 +166,9 @@ pub struct Warning {
 }
 
 impl Warning {
+    /// Stands between the warnings in the message of the condition `Warning`.
+    pub const SEPARATOR: &str = "; also, ";
+
     pub fn new(reason: WarningReason, cause: impl Into<String>) -> Self {
         Self { reason, cause: cause.into(), hint: None }
     }

@@ -1,7 +1,7 @@
 //! `binding: Webhook`. These tests are the same for a real 1.37 and for the stand-in.
 
 use serde_json::{Value, json};
-use testbed::{Action, Api, ControlPlane, Identity, Proxy, path};
+use testbed::{Action, Api, ControlPlane, Identity, Proxy, eventually, path};
 
 use crate::{
     lab::*,
@@ -120,6 +120,21 @@ fn a_recreated_configuration_or_a_changed_address_gets_a_new_token() {
     assert_eq!(retired(&rotation.ready_at(3), 1)["cause"], "WebhookChanged");
     assert_eq!(claims(&lab.token())["aud"], json!([format!("{URL}/")]));
     assert_eq!(lab.admin.get(&configuration), Some(changed));
+}
+
+#[test]
+fn at_its_end_the_token_leaves_its_target_and_is_not_called_dead() {
+    let lab = Lab::new();
+    let server = WebhookServer::start(lab.plane);
+    create_configuration(&lab, VALIDATING, &[json!({"url": URL})]);
+    let _operator = lab.start_operator_at(server.url(), &[]);
+    let rotation = apply(&lab, &manifest(&lab, VALIDATING, "apps"));
+    rotation.ready_at(1);
+
+    rotation.change(json!({"endsAt": "2020-01-31T17:00:00Z"}));
+    assert_eq!(rotation.outcome(1, "ValidUntilExpiry")["cause"], "Ended");
+    assert_message(&rotation.reports("Ready", "Ending"), "but a token may work until");
+    eventually("the target to go", || lab.secret(TARGET).is_none().then_some(()));
 }
 
 #[test]

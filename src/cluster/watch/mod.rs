@@ -202,13 +202,14 @@ impl Cluster {
 
     async fn start_watch<T>(
         &self,
-        Collection { request, labels, is_metadata_only, .. }: &Collection,
+        Collection { request, labels, fields, is_metadata_only, .. }: &Collection,
         version: &str,
         params: WatchParams,
         period: Duration,
     ) -> Result<Watch<T>, Fault> {
         let params = WatchParams {
             label_selector: labels.clone(),
+            field_selector: fields.clone(),
             timeout: period.as_secs().try_into().ok(),
             ..params
         };

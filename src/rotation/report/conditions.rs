@@ -373,5 +373,5 @@ fn warning(targets: Targets<'_>, checks: &Preflight, is_outdated: bool, now: Tim
     }
     all.extend(pods::not_checked_in_grace(targets));
     let messages: Vec<String> = all.iter().map(ToString::to_string).collect();
-    Some(verdict(True, all.first()?.reason, messages.join("; ")))
+    Some(verdict(True, all.first()?.reason, messages.join(Warning::SEPARATOR)))
 }

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{Condition, ConditionStatus, Outcome},
     cluster::Cluster,
-    rotation::{Rotation, StateReason, WarningReason},
+    rotation::{Rotation, StateReason, Warning, WarningReason},
     time::{Time, relative},
 };
 
@@ -110,7 +110,11 @@ pub fn problems(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
     for condition in &status.conditions {
         let reason = &condition.reason;
         let grade = match (condition.kind.as_str(), condition.status) {
-            (Condition::WARNING, ConditionStatus::True) => Grade::Warning,
+            (Condition::WARNING, ConditionStatus::True) => {
+                let warnings = condition.message.split(Warning::SEPARATOR);
+                problems.extend(warnings.map(|warning| (Grade::Warning, warning.to_owned())));
+                continue;
+            }
             _ if *reason == StateReason::NoToken || *reason == StateReason::Expired => continue,
             _ if *reason == StateReason::Ended => continue,
             _ if *reason == StateReason::Ending => Grade::Warning,
