@@ -36,6 +36,10 @@ impl Duration {
 
 #[cfg(feature = "operator")]
 impl Duration {
+    pub(crate) fn to_std(self) -> std::time::Duration {
+        std::time::Duration::from_secs(self.0.into())
+    }
+
     pub(crate) fn saturating_from(time: TimeDelta) -> Self {
         Self(time.num_seconds().max(0).try_into().unwrap_or(u32::MAX))
     }

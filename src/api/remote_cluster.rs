@@ -185,6 +185,10 @@ impl RemoteCluster {
         let status = self.status.as_ref().filter(|it| it.observed_generation == self.metadata.generation)?;
         status.condition(Condition::READY)
     }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.ready().is_some_and(|ready| ready.status == super::ConditionStatus::True)
+    }
 }
 
 #[cfg(feature = "operator")]

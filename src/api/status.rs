@@ -79,6 +79,14 @@ impl TokenRotationStatus {
     }
 }
 
+#[cfg(feature = "operator")]
+impl TokenRotationStatus {
+    /// The current token, and then the previous token.
+    pub(crate) fn in_use(&self) -> impl Iterator<Item = &TokenStatus> {
+        self.current.iter().chain(&self.previous)
+    }
+}
+
 /// One aspect of a rotation's state.
 #[derive(Clone, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,16 +1,13 @@
 //! Access reviews, and a cache of the answers about the operator's own rights.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::{
     LocalSubjectAccessReview, ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
     SubjectAccessReview, SubjectAccessReviewSpec,
 };
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -204,7 +201,7 @@ impl AccessCache {
     }
 
     fn entry(&self, right: &Right) -> Answer {
-        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut answers = self.answers.lock();
         // Drop the lapsed answers whenever the map would otherwise grow.
         if answers.len() == answers.capacity() {
             let is_fresh = |answer: Option<(bool, Instant)>| {

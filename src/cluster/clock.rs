@@ -6,12 +6,12 @@
 
 use std::{
     ops::Range,
-    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
 use chrono::{DateTime, Datelike, TimeDelta, Utc};
 use http::{HeaderMap, header};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::time::Time;
 
@@ -130,7 +130,7 @@ impl ServerClock {
     }
 
     fn estimate(&self) -> MutexGuard<'_, Estimate> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 
@@ -142,7 +142,7 @@ mod tests {
     /// reply's error from its second.
     fn correction(skew: impl Fn(i64) -> i64) -> i64 {
         let ServerClock(estimate) = ServerClock::default();
-        let mut estimate = estimate.into_inner().unwrap();
+        let mut estimate = estimate.into_inner();
         let true_clock = estimate.clock;
         for second in 0..300 {
             let at = true_clock.started.0 + Duration::from_secs(second);

@@ -132,7 +132,7 @@ impl Cluster {
 
     /// The server in `cluster-info` if that exists, or why it is of no use.
     async fn published_server(&self) -> Result<Result<Option<Server>, String>, Fault> {
-        // A passing fault must not count as absence, or the targets would flap between two addresses.
+        // A transient fault must not count as absence, or the targets would flap between two addresses.
         let info: Option<ConfigMap> =
             match self.get("/api/v1/namespaces/kube-public/configmaps/cluster-info").await {
                 Err(fault) if fault.is_forbidden() => return Ok(Err(fault.message)),

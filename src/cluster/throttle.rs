@@ -1,12 +1,9 @@
 //! Keeps to the `Retry-After` of a 429 that was too long for its own call to wait out.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use http::{HeaderMap, header};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 /// A `revoke` may be waiting, so no reply holds calls back for longer.
@@ -45,6 +42,6 @@ impl Throttle {
     }
 
     fn holds(&self) -> MutexGuard<'_, BTreeMap<Reach, Instant>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

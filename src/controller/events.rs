@@ -1,13 +1,10 @@
 //! Sends Events in the background, so that no token waits for one. Tenants take turns with one call each,
 //! so a tenant that floods or is slow delays and loses only its own.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
 use super::{fair_queue::FairQueue, tenant::Tenant, tracker::Tracker};
@@ -46,7 +43,7 @@ struct State {
 
 impl Events {
     pub fn send(&self, rotation: &Rotation, event: RotationEvent, happened_at: Time) {
-        let backlog = &mut self.state().backlog;
+        let backlog = &mut self.state.lock().backlog;
         backlog.push(&Tenant::of(rotation), Event { owner: rotation.owner.clone(), event, happened_at });
         if backlog.len() > BACKLOG
             && let Some(dropped) = backlog.shed()
@@ -58,14 +55,14 @@ impl Events {
 
     /// Lets [`publish`] end once the backlog is sent.
     pub fn close(&self) {
-        self.state().is_closed = true;
+        self.state.lock().is_closed = true;
         self.changed.notify_one();
     }
 
     /// A tenant's Events are held back while its rotations wait for a worker, unless the backlog is half
     /// full.
     fn take(&self, has_backlog: impl Fn(&Tenant) -> bool) -> Option<(Tenant, Event)> {
-        let State { backlog, sending, is_closed } = &mut *self.state();
+        let State { backlog, sending, is_closed } = &mut *self.state.lock();
         if sending.len() >= CONCURRENCY {
             return None;
         }
@@ -75,10 +72,6 @@ impl Events {
         sending.insert(tenant.clone());
         Some((tenant, event))
     }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 pub async fn publish(events: &Events, tracker: &Tracker, home: &Cluster, instance: &str) {
@@ -86,7 +79,7 @@ pub async fn publish(events: &Events, tracker: &Tracker, home: &Cluster, instanc
         if let Err(fault) = home.publish(&owner, &event, happened_at, instance).await {
             tracing::warn!(rotation = %owner.key, %fault, "cannot create an Event");
         }
-        events.state().sending.remove(&tenant);
+        events.state.lock().sending.remove(&tenant);
     };
     let mut calls = FuturesUnordered::new();
     loop {
@@ -94,7 +87,7 @@ pub async fn publish(events: &Events, tracker: &Tracker, home: &Cluster, instanc
             std::iter::from_fn(|| events.take(|tenant| tracker.scheduler.has_backlog(tenant))).map(send),
         );
         let (is_empty, is_closed) = {
-            let state = events.state();
+            let state = events.state.lock();
             (state.backlog.is_empty(), state.is_closed)
         };
         if is_closed && is_empty && calls.is_empty() {
@@ -132,7 +125,7 @@ mod tests {
         send(&events, "early", 1);
         send(&events, "flood", 2 * BACKLOG);
         send(&events, "late", 1);
-        assert_eq!(events.state().backlog.len(), BACKLOG);
+        assert_eq!(events.state.lock().backlog.len(), BACKLOG);
         assert_eq!(taken(&events, ""), ["early", "flood", "late"]);
     }
 

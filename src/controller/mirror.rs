@@ -1,14 +1,10 @@
 //! Follows a collection other than the rotations. An operator without the kind's CRD, or without the rights on it,
 //! goes on without that collection.
 
-use std::{
-    collections::BTreeMap,
-    convert::Infallible,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -96,7 +92,7 @@ impl<T> Mirror<T> {
 
     /// Nothing until the first list has ended.
     pub fn listed(&self) -> MutexGuard<'_, Option<Listed<T>>> {
-        self.listed.lock().unwrap_or_else(PoisonError::into_inner)
+        self.listed.lock()
     }
 
     pub fn take(&self, news: News<T>) {

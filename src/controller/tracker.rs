@@ -7,9 +7,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use tokio::{sync::SetOnce, time::Instant};
 
 use super::{
@@ -122,28 +123,28 @@ impl Tracker {
     }
 
     pub fn snapshot(&self) -> Vec<Arc<Rotation>> {
-        self.state().store.within(&None).map(|(_, rotation)| rotation.clone()).collect()
+        self.state.lock().store.within(&None).map(|(_, rotation)| rotation.clone()).collect()
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<Rotation>> {
-        self.state().store.get(key).map(|(_, rotation)| rotation.clone())
+        self.state.lock().store.get(key).map(|(_, rotation)| rotation.clone())
     }
 
     pub fn begin_list(&self, scope: &Scope) {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         state.store.begin_list(scope);
         state.lists_under_way.insert(scope.clone());
     }
 
     /// The number of the scope's last list. Nothing before its first, or during another.
     pub fn last_list(&self, scope: &Scope) -> Option<u64> {
-        let state = self.state();
+        let state = self.state.lock();
         state.lists.get(scope).copied().filter(|_| !state.lists_under_way.contains(scope))
     }
 
     /// Nothing while they are being listed.
     pub fn rotations_in(&self, namespace: &str) -> Option<Vec<Arc<Rotation>>> {
-        let (state, scope) = (self.state(), Some(namespace.to_owned()));
+        let (state, scope) = (self.state.lock(), Some(namespace.to_owned()));
         let all = || state.store.within(&scope).map(|(_, rotation)| rotation.clone()).collect();
         (!state.is_listing(namespace)).then(all)
     }
@@ -152,7 +153,7 @@ impl Tracker {
     /// namespace, so no other can decide otherwise.
     pub fn claim_name(&self, rotation: &Rotation) -> Option<Problem> {
         let aliases = self.remotes.aliases_of(&rotation.named_remote()?.cluster);
-        let State { store, tracked, .. } = &mut *self.state();
+        let State { store, tracked, .. } = &mut *self.state.lock();
         let keys = aliases.iter().flat_map(|cluster| store.rotations_of(cluster));
         let others = keys.filter_map(|key| Some(&**store.get(key)?.1));
         let problem =
@@ -163,7 +164,7 @@ impl Tracker {
 
     /// Takes in a copy from a list or a watch. Returns whether its resourceVersion went back.
     pub fn put(&self, mut rotation: Rotation) -> bool {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         // The garbage collector takes its finalizer `orphan` off at once, so only one copy shows it.
         let known = state.store.get(rotation.key()).filter(|(_, known)| known.owner == rotation.owner);
         rotation.orphans_its_secrets |=
@@ -201,25 +202,26 @@ impl Tracker {
     /// Takes in a rotation that a watch reports as added or changed.
     pub fn changed(&self, rotation: Rotation) {
         let key = rotation.key().clone();
-        let is_known = self.state().store.get(&key).is_some_and(|(_, known)| known.owner == rotation.owner);
+        let is_known =
+            self.state.lock().store.get(&key).is_some_and(|(_, known)| known.owner == rotation.owner);
         self.put(rotation);
         if !is_known {
-            self.wake(&self.state(), &key, Priority::Normal);
+            self.wake(&self.state.lock(), &key, Priority::Normal);
         }
     }
 
     pub fn remove(&self, key: &ObjectKey) {
-        self.forget(&mut self.state(), key);
+        self.forget(&mut self.state.lock(), key);
     }
 
     /// Call this before the finalizer is removed, since the watch may then be faster than the reconcile.
     pub fn release(&self, key: &ObjectKey) {
-        self.state().tracked.get_mut(key).into_iter().for_each(|tracked| tracked.is_released = true);
+        self.state.lock().tracked.get_mut(key).into_iter().for_each(|tracked| tracked.is_released = true);
     }
 
     /// Forgets the rotations that the list did not show, wakes the others, and returns their number.
     pub fn end_list(&self, scope: &Scope, now: Time) -> usize {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         state.lists_under_way.remove(scope);
         *state.lists.entry(scope.clone()).or_default() += 1;
         state.store.unlisted(scope).iter().for_each(|key| self.forget(state, key));
@@ -234,7 +236,7 @@ impl Tracker {
 
     /// Anything may have happened before a watch began, so the rotations that depend on it are woken.
     pub fn watch_began(&self, kind: Dependency, scope: &Scope) {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         state.live_watches.insert((kind, scope.clone()));
         self.disturb_all(state, scope, |rotation| {
             kind != Dependency::WebhookConfiguration
@@ -243,12 +245,12 @@ impl Tracker {
     }
 
     pub fn watch_ended(&self, kind: Dependency, scope: &Scope) {
-        self.state().live_watches.remove(&(kind, scope.clone()));
+        self.state.lock().live_watches.remove(&(kind, scope.clone()));
     }
 
     /// For a change of a RemoteCluster, or of its reach.
     pub fn cluster_changed(&self, cluster: &str) {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         for key in state.store.rotations_of(cluster).cloned().collect::<Vec<_>>() {
             state.tracked.entry(key.clone()).or_default().follows_outage = true;
             self.wake(state, &key, Priority::Normal);
@@ -257,11 +259,11 @@ impl Tracker {
 
     /// The RemoteClusters were listed, or cannot be.
     pub fn clusters_listed(&self) {
-        self.disturb_all(&mut self.state(), &None, |rotation| rotation.is_remote());
+        self.disturb_all(&mut self.state.lock(), &None, |rotation| rotation.is_remote());
     }
 
     pub fn rotations_of(&self, cluster: &str) -> Vec<Arc<Rotation>> {
-        let store = &self.state().store;
+        let store = &self.state.lock().store;
         store.rotations_of(cluster).filter_map(|key| Some(store.get(key)?.1.clone())).collect()
     }
 
@@ -272,7 +274,7 @@ impl Tracker {
     }
 
     pub fn has_remote_rotations(&self) -> bool {
-        self.state().store.within(&None).any(|(_, rotation)| rotation.is_remote())
+        self.state.lock().store.within(&None).any(|(_, rotation)| rotation.is_remote())
     }
 
     /// `change` tells an echo from someone else's write. The operator writes only Secrets.
@@ -280,7 +282,7 @@ impl Tracker {
         if kind == Dependency::Secret {
             self.remotes.secret_changed(object);
         }
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         for key in state.store.dependents(kind, object).cloned().collect::<Vec<_>>() {
             let Some(tracked) = state.tracked.get_mut(&key) else { continue };
             match &mut tracked.running {
@@ -299,7 +301,7 @@ impl Tracker {
     pub async fn next_job(&self) -> (Job, Carryover) {
         loop {
             let (key, priority) = self.scheduler.next().await;
-            match self.state().start(&key, priority) {
+            match self.state.lock().start(&key, priority) {
                 Some(started) => return started,
                 None => self.scheduler.finish(&key, None),
             }
@@ -308,7 +310,7 @@ impl Tracker {
 
     pub fn finish(&self, job: &Job, reconciled: Reconciled) {
         let Reconciled { rotation, carryover, writes, is_revocation_served, next, ends_at } = reconciled;
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         // Otherwise the rotation was deleted meanwhile, and perhaps created again.
         if let Some(tracked) = state.tracked.get_mut(&job.key)
             && let Some(running) = tracked.running.take()
@@ -382,10 +384,6 @@ impl Tracker {
         let Some(tenant) = self.remotes.tenant_of(rotation) else { return };
         let is_urgent = rotation.is_urgent() && !tracked.is_revocation_served;
         self.scheduler.wake(tenant, key, if is_urgent { Priority::Revocation } else { priority });
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -106,11 +106,11 @@ impl HubAccount {
         Namespace { metadata, ..Namespace::default() }
     }
 
-    /// The account, consenting to its credential rotation and to those that the stored one consents to. `renewal` is
-    /// what that rotation is known as on the remote.
-    pub fn object(&self, renewal: &ObjectKey, stored: Option<&ServiceAccount>) -> ServiceAccount {
+    /// The account, consenting to its credential rotation and to those that the stored one consents to.
+    /// `credential_rotation` is that rotation's name on the remote.
+    pub fn object(&self, credential_rotation: &ObjectKey, stored: Option<&ServiceAccount>) -> ServiceAccount {
         let list = stored.map_or("", consent::of);
-        let entry = RotationNames::remote(renewal, self.name(), HUBS_NAMESPACE, None).consent();
+        let entry = RotationNames::remote(credential_rotation, self.name(), HUBS_NAMESPACE, None).consent();
         let list = consent::with(list, &entry).unwrap_or_else(|| list.to_owned());
         let mut account = consent::account(&self.key, list);
         account.metadata.annotations.get_or_insert_default().insert(HUB_ID.to_owned(), self.hub_id.clone());

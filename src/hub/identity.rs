@@ -38,7 +38,7 @@ pub fn id_at<'a>(route: &CallersRoute, clusters: &'a [RemoteCluster]) -> Option<
     };
     let is_there = |cluster: &&RemoteCluster| {
         let spec = &cluster.spec;
-        cluster.ready().is_some_and(|ready| ready.status == ConditionStatus::True)
+        cluster.is_ready()
             && (is_callers(&spec.server, spec.certificate_authority.as_deref())
                 || spec.public.iter().any(|it| is_callers(&it.server, it.certificate_authority.as_deref())))
     };

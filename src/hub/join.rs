@@ -55,14 +55,15 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn renewal(&self) -> ObjectKey {
+    pub fn credential_rotation(&self) -> ObjectKey {
         ObjectKey::new(&self.credential_namespace, names::credential_rotation(&self.name))
     }
 
     /// The Secret with the hub's credential.
     pub fn secret(&self, stored: Option<&RemoteCluster>) -> ObjectKey {
-        let renewal = self.renewal();
-        renewal.sibling(stored.map_or(&renewal.name, |stored| &stored.spec.credential_secret_name))
+        let credential_rotation = self.credential_rotation();
+        credential_rotation
+            .sibling(stored.map_or(&credential_rotation.name, |stored| &stored.spec.credential_secret_name))
     }
 }
 
@@ -74,7 +75,7 @@ pub struct Facts {
     pub other_clusters: Vec<RemoteCluster>,
     pub has_credential_namespace: bool,
     pub stored_secret: Option<StoredSecret>,
-    pub stored_renewal: Option<StoredSpec>,
+    pub stored_rotation: Option<StoredSpec>,
 
     pub remote: ReachedRemote,
     pub route: CallersRoute,
@@ -111,26 +112,26 @@ pub struct Plan {
     /// The RemoteCluster records the ID of another cluster.
     pub has_changed: bool,
     pub secret: ObjectKey,
-    pub renewal: ObjectKey,
-    pub renewal_spec: TokenRotationSpec,
-    pub is_renewal_stored: bool,
+    pub credential_rotation: ObjectKey,
+    pub rotation_spec: TokenRotationSpec,
+    pub is_rotation_stored: bool,
     /// The stored credential rotation lacks some of its `secretLabels`.
     pub has_new_labels: bool,
 }
 
 pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
     let (stored, account) = (facts.stored.as_ref(), &facts.account);
-    let (renewal, secret) = (request.renewal(), request.secret(stored));
-    let name_on_remote = has_fixed_name(facts, &renewal).then_some(HUB_CREDENTIAL);
-    let stored_labels = facts.stored_renewal.iter().flat_map(|stored| stored.secret_labels.clone());
-    let renewal_spec = TokenRotationSpec {
+    let (credential_rotation, secret) = (request.credential_rotation(), request.secret(stored));
+    let name_on_remote = has_fixed_name(facts, &credential_rotation).then_some(HUB_CREDENTIAL);
+    let stored_labels = facts.stored_rotation.iter().flat_map(|stored| stored.secret_labels.clone());
+    let rotation_spec = TokenRotationSpec {
         secret_labels: stored_labels.chain(request.secret_labels.clone()).collect(),
-        ..renewal_spec(&request.name, account, &secret, name_on_remote)
+        ..rotation_spec(&request.name, account, &secret, name_on_remote)
     };
     check_cluster(request, facts)?;
     check_account(request, facts)?;
     check_prerequisites(request, facts)?;
-    check_names(facts, &renewal, &renewal_spec, &secret)?;
+    check_names(facts, &credential_rotation, &rotation_spec, &secret)?;
 
     let known = stored.map(|stored| &stored.spec);
     // An address at which the operator has never met this cluster may be the mistake that is being corrected.
@@ -153,28 +154,30 @@ pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
         name: request.name.clone(),
         mode: request.mode,
         account: account.clone(),
-        service_account: account
-            .object(&renewal.sibling(name_on_remote.unwrap_or(&renewal.name)), kept_account),
+        service_account: account.object(
+            &credential_rotation.sibling(name_on_remote.unwrap_or(&credential_rotation.name)),
+            kept_account,
+        ),
         is_account_stored: facts.stored_account.is_some(),
         is_hub_id_recorded: facts.stored_account.iter().all(|it| it.annotations().contains_key(HUB_ID)),
         cluster: RemoteCluster::new(&request.name, spec),
         has_changed: facts.remote.must_be(stored, Purpose::Join).is_err(),
         secret,
-        renewal,
+        credential_rotation,
         has_new_labels: facts
-            .stored_renewal
+            .stored_rotation
             .as_ref()
-            .is_some_and(|stored| stored.secret_labels != renewal_spec.secret_labels),
-        renewal_spec,
-        is_renewal_stored: facts.stored_renewal.is_some(),
+            .is_some_and(|stored| stored.secret_labels != rotation_spec.secret_labels),
+        rotation_spec,
+        is_rotation_stored: facts.stored_rotation.is_some(),
     })
 }
 
 /// A source gives the credential rotation the same name on every remote. A later `cluster add` keeps that name,
 /// and so the markers, also if this hub has lost the rotation.
-fn has_fixed_name(facts: &Facts, renewal: &ObjectKey) -> bool {
-    let entry = Grant::for_credential(&facts.account, &renewal.namespace).consent(&facts.account);
-    match &facts.stored_renewal {
+fn has_fixed_name(facts: &Facts, credential_rotation: &ObjectKey) -> bool {
+    let entry = Grant::for_credential(&facts.account, &credential_rotation.namespace).consent(&facts.account);
+    match &facts.stored_rotation {
         Some(stored) => stored.remote.iter().any(|remote| remote.name.as_deref() == Some(HUB_CREDENTIAL)),
         None => {
             facts.is_for_a_source
@@ -184,7 +187,7 @@ fn has_fixed_name(facts: &Facts, renewal: &ObjectKey) -> bool {
 }
 
 /// The operator replaces its token sooner where the remote grants less than three days.
-fn renewal_spec(
+fn rotation_spec(
     cluster: &str,
     account: &HubAccount,
     secret: &ObjectKey,
@@ -248,18 +251,22 @@ fn check_prerequisites(request: &Request, facts: &Facts) -> Result<(), Refusal> 
 /// Refuses if the credential rotation's name or its Secret is someone else's.
 fn check_names(
     facts: &Facts,
-    renewal: &ObjectKey,
+    credential_rotation: &ObjectKey,
     spec: &TokenRotationSpec,
     secret: &ObjectKey,
 ) -> Result<(), Refusal> {
-    let (hub, rotation, secret) = (facts.hub.clone(), renewal.clone(), secret.clone());
+    let (hub, rotation, secret) = (facts.hub.clone(), credential_rotation.clone(), secret.clone());
     if names::is_reserved(&secret.name) {
         return Err(Refusal::ReservedSecret { secret });
     }
-    if facts.stored_secret.as_ref().is_some_and(|stored| stored.creator().as_ref() != Some(renewal)) {
+    if facts
+        .stored_secret
+        .as_ref()
+        .is_some_and(|stored| stored.creator().as_ref() != Some(credential_rotation))
+    {
         return Err(Refusal::SecretTaken { secret, hub });
     }
-    match &facts.stored_renewal {
+    match &facts.stored_rotation {
         Some(it) if it.remote != spec.remote || it.service_account_name != spec.service_account_name => {
             Err(Refusal::RotationTaken { rotation, hub })
         }
@@ -300,7 +307,7 @@ mod tests {
             other_clusters: vec![cluster("staging", Some("staging-id")), cluster("new", None)],
             has_credential_namespace: true,
             stored_secret: None,
-            stored_renewal: None,
+            stored_rotation: None,
             remote: ReachedRemote { label: "the remote".into(), id: "remote-id".into() },
             route: CallersRoute { server, ..CallersRoute::default() },
             account: HubAccount::new(Some("ops"), "hub-id".into()),
@@ -313,7 +320,7 @@ mod tests {
         plan(&request, &facts)
     }
 
-    fn renewal(cluster: &str, suspend: bool) -> Option<StoredSpec> {
+    fn credential_rotation(cluster: &str, suspend: bool) -> Option<StoredSpec> {
         let remote = Remote { cluster: cluster.into(), namespace: Some(HUBS_NAMESPACE.into()), name: None };
         Some(StoredSpec {
             service_account_name: "ops".into(),
@@ -349,9 +356,9 @@ mod tests {
                 (r.name, f.stored) = ("a-ledger".into(), None)
             }),
             (ALL, "was not made by this command", |_, f| f.stored_secret = Some(StoredSecret::default())),
-            (ALL, "is for something else", |_, f| f.stored_renewal = renewal("staging", false)),
+            (ALL, "is for something else", |_, f| f.stored_rotation = credential_rotation("staging", false)),
             (ALL, "tokenrotor resume -n system cluster-prod", |_, f| {
-                f.stored_renewal = renewal("prod", true)
+                f.stored_rotation = credential_rotation("prod", true)
             }),
             (ALL, "no plain https address", |_, f| {
                 (f.stored, f.route.server.url) = (None, "http://a".into())

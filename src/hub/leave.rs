@@ -27,7 +27,7 @@ pub struct Request {
 
 impl Request {
     /// The credential rotation that a join makes.
-    pub fn renewal(&self) -> ObjectKey {
+    pub fn credential_rotation(&self) -> ObjectKey {
         ObjectKey::new(&self.credential_namespace, names::credential_rotation(&self.name))
     }
 }
@@ -54,7 +54,7 @@ pub struct RotationFacts {
 pub struct Plan {
     /// These go first, since their revocation needs the credential.
     pub consumers: Vec<ObjectKey>,
-    pub renewal: Vec<ObjectKey>,
+    pub credential_rotations: Vec<ObjectKey>,
     pub on_remote: OnRemote,
 }
 
@@ -88,12 +88,13 @@ pub fn plan(request: &Request, facts: &Facts) -> Result<Plan, Refusal> {
     if facts.stored.is_none() && !has_account {
         return Err(Refusal::NoSuchCluster { hub: facts.hub.clone(), name });
     }
-    let mut plan = Plan { consumers: Vec::new(), renewal: Vec::new(), on_remote };
+    let mut plan = Plan { consumers: Vec::new(), credential_rotations: Vec::new(), on_remote };
     for RotationFacts { key, feeds_hub } in &facts.rotations {
-        let renews_credential = *feeds_hub || *key == request.renewal();
-        if renews_credential { &mut plan.renewal } else { &mut plan.consumers }.push(key.clone());
+        let renews_credential = *feeds_hub || *key == request.credential_rotation();
+        if renews_credential { &mut plan.credential_rotations } else { &mut plan.consumers }
+            .push(key.clone());
     }
-    match plan.renewal.first().cloned().zip(sharing_credential(facts)) {
+    match plan.credential_rotations.first().cloned().zip(sharing_credential(facts)) {
         Some((rotation, other)) => Err(Refusal::CredentialShared { name, other: other.to_owned(), rotation }),
         None => Ok(plan),
     }
@@ -156,7 +157,10 @@ mod tests {
     fn the_rotations_that_renew_the_credential_go_last() {
         let plan = plan_after(|_| ()).unwrap();
         assert_eq!(plan.consumers, [ObjectKey::new("ci", "app")]);
-        assert_eq!(plan.renewal, ["cluster-prod", "by-hand"].map(|name| ObjectKey::new("system", name)));
+        assert_eq!(
+            plan.credential_rotations,
+            ["cluster-prod", "by-hand"].map(|name| ObjectKey::new("system", name))
+        );
     }
 
     #[test]

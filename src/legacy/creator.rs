@@ -79,12 +79,12 @@ impl Creator {
 }
 
 /// Whether Helm made the Secret, by itself or for Flux.
-pub(super) fn is_helms(secret: &Secret, creator: Option<&Creator>) -> bool {
+pub(super) fn is_in_helm_release(secret: &Secret, creator: Option<&Creator>) -> bool {
     secret.annotations().contains_key(HELM_RELEASE) || creator.is_some_and(|it| it.tool == "Helm")
 }
 
 /// Whether the Secret is for Linkerd's service mirror, whichever tool installed Linkerd.
-pub(super) fn is_linkerds(secret: &Secret, account: &str) -> bool {
+pub(super) fn is_for_linkerd(secret: &Secret, account: &str) -> bool {
     account.starts_with("linkerd-service-mirror-remote-access")
         || secret.labels().keys().chain(secret.annotations().keys()).any(|key| key.starts_with("linkerd.io/"))
 }

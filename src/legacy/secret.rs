@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     Creator, LegacyAccount, Platform,
-    creator::{is_helms, is_linkerds},
+    creator::{is_for_linkerd, is_in_helm_release},
     inherited::Inherited,
     platform::RANCHER_SECRET_REF,
 };
@@ -49,8 +49,8 @@ pub struct LegacySecret {
     was_disabled_by_us: bool,
     pub creator: Option<Creator>,
     pub platform: Option<Platform>,
-    pub is_helms: bool,
-    pub is_linkerds: bool,
+    pub is_in_helm_release: bool,
+    pub is_for_linkerd: bool,
     pub(super) inherited: Inherited,
     /// Absent until [`Self::consult`] has been called.
     account_says: Option<AccountSays>,
@@ -97,8 +97,8 @@ impl From<Secret> for LegacySecret {
             is_deleted: secret.metadata.deletion_timestamp.is_some(),
             last_used: labelled.max(used_before),
             platform: platform.map(|(platform, _)| platform),
-            is_helms: is_helms(&secret, creator.as_ref()),
-            is_linkerds: is_linkerds(&secret, &account.name),
+            is_in_helm_release: is_in_helm_release(&secret, creator.as_ref()),
+            is_for_linkerd: is_for_linkerd(&secret, &account.name),
             inherited: Inherited::of(&secret),
             account_says: None,
             token: token.and_then(|text| Token::parse(text.trim()).ok()),

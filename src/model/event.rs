@@ -143,7 +143,7 @@ impl World {
         match (call, call.step()) {
             // A `Status` that says NotFound for a marker that is to be deleted is taken for its deletion.
             (Call::Read(Read::Marker(slot, _)), _) => {
-                let mut in_use = rotation.status.current.iter().chain(&rotation.status.previous);
+                let mut in_use = rotation.status.in_use();
                 let is_at_rest = !rotation.is_urgent() && rotation.status.previous.is_none();
                 return (is_at_rest && in_use.any(|token| token.slot == Some(*slot)))
                     .then_some(Answer::Secret(None));

@@ -117,7 +117,7 @@ impl<'a> Prover<'a> {
         Self {
             cache_ttl: recorded
                 .fold(limits.cache_ttl.unwrap_or(DEFAULT_AUTH_CACHE_TTL).into(), TimeDelta::max),
-            timeout: Duration::from_secs(limits.timeout.as_secs().into()),
+            timeout: limits.timeout.to_std(),
             clock: cluster.clock(Duration::ZERO).await,
             calls: Semaphore::new(CONCURRENCY),
             cluster,

@@ -47,9 +47,8 @@ impl Readiness {
     }
 
     pub fn of_rotation(rotation: &Rotation) -> Self {
-        let is_up_to_date = rotation.status.observed_generation == Some(rotation.generation);
         let what = format!("TokenRotation {}", rotation.key());
-        Self::of_conditions(&what, &rotation.status.conditions, is_up_to_date)
+        Self::of_conditions(&what, &rotation.status.conditions, rotation.is_observed())
     }
 
     pub fn stuck_if(self, is_stuck: bool) -> Self {

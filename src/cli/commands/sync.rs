@@ -1,6 +1,6 @@
 //! `tokenrotor sync`
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use clap::{
     ArgGroup,
@@ -141,7 +141,7 @@ async fn follow(mut follower: Follower, interval: api::Duration) -> Result<(), E
             .filter(|result| is_news(result, &last))
             .for_each(|result| output::prompt(line(result)));
         last = results;
-        tokio::time::sleep(Duration::from_secs(interval.as_secs().into())).await;
+        tokio::time::sleep(interval.to_std()).await;
     }
 }
 

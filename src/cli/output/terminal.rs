@@ -1,6 +1,6 @@
 //! Shows a workflow's progress to a person.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{spinner::Spinner, stdio};
 use crate::workflows::{Grade, Progress};
@@ -33,7 +33,7 @@ impl Progress for Terminal {
 }
 
 fn spinner() -> MutexGuard<'static, Option<Spinner>> {
-    SPINNER.lock().unwrap_or_else(PoisonError::into_inner)
+    SPINNER.lock()
 }
 
 fn above_spinner(write: impl FnOnce()) {

@@ -6,8 +6,9 @@ mod dial;
 mod identity;
 mod transport;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::time::timeout;
 use tower::ServiceExt;
 
@@ -50,7 +51,7 @@ impl RemoteServer {
         let in_use = Arc::<Mutex<Option<Login>>>::default();
         let (login, nobody) = (in_use.clone(), anonymous.clone());
         let own = Sender::Remote(Arc::new(move || {
-            lock(&login).as_ref().map_or(&nobody, |login| &login.transport).clone()
+            login.lock().as_ref().map_or(&nobody, |login| &login.transport).clone()
         }));
         let cluster = Cluster::new(kube::Config::new(uri), own, anonymous.clone());
         Ok(Self { issuer: Issuer::new(cluster), anonymous, proxy, in_use })
@@ -63,7 +64,7 @@ impl RemoteServer {
     }
 
     pub fn in_use(&self) -> Option<Login> {
-        lock(&self.in_use).clone()
+        self.in_use.lock().clone()
     }
 
     pub fn login(&self, credential: HubCredential) -> Result<Login, Fault> {
@@ -82,17 +83,13 @@ impl RemoteServer {
 
     /// Puts `login` to use, unless someone has replaced `before` meanwhile: that one is newer.
     pub fn replace(&self, before: Option<&Login>, login: Login) {
-        let mut in_use = lock(&self.in_use);
+        let mut in_use = self.in_use.lock();
         if in_use.as_ref().map(|login| &login.credential) == before.map(|login| &login.credential) {
             *in_use = Some(login);
         }
     }
 
     pub fn put_to_use(&self, login: Login) {
-        *lock(&self.in_use) = Some(login);
+        *self.in_use.lock() = Some(login);
     }
-}
-
-fn lock(in_use: &Mutex<Option<Login>>) -> MutexGuard<'_, Option<Login>> {
-    in_use.lock().unwrap_or_else(PoisonError::into_inner)
 }

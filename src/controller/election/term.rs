@@ -1,12 +1,8 @@
 //! The time for which this replica may work.
 
-use std::{
-    future::poll_fn,
-    pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    task::Poll,
-};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::rules::{self, TERM};
@@ -22,21 +18,21 @@ impl Term {
     }
 
     pub(super) fn ends_at(&self) -> Instant {
-        *self.lock()
+        *self.ends_at.lock()
     }
 
     pub(super) fn is_over(&self) -> bool {
-        let ends_at = self.lock();
+        let ends_at = self.ends_at.lock();
         *ends_at <= Instant::now()
     }
 
     pub(super) fn extend(&self, renewal_sent_at: Instant) {
-        let mut ends_at = self.lock();
+        let mut ends_at = self.ends_at.lock();
         *ends_at = rules::extended(*ends_at, renewal_sent_at, Instant::now());
     }
 
     pub fn end(&self) {
-        *self.lock() = Instant::now();
+        *self.ends_at.lock() = Instant::now();
     }
 
     /// Runs `work` until the term is over, and then freezes it wherever it is.
@@ -45,10 +41,6 @@ impl Term {
     pub async fn confine<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|context| if self.is_over() { Poll::Pending } else { work.as_mut().poll(context) }).await
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Instant> {
-        self.ends_at.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -143,9 +143,9 @@ const CLUSTER_GAUGES: [ClusterGauge; 3] = [
     ClusterGauge {
         name: "remote_cluster_credential_next_rotation_timestamp_seconds",
         help: "When the credential rotation is to replace the credential that the hub uses.",
-        value: |seen, renewal| {
-            let is_in_use = renewal?.current.as_ref()?.expires_at == seen.locked_out_at?;
-            Some(renewal?.next_rotation_at.filter(|_| is_in_use)?.timestamp())
+        value: |seen, credential_rotation| {
+            let is_in_use = credential_rotation?.current.as_ref()?.expires_at == seen.locked_out_at?;
+            Some(credential_rotation?.next_rotation_at.filter(|_| is_in_use)?.timestamp())
         },
     },
 ];
@@ -219,7 +219,7 @@ impl Collector for State {
             gauge.encode_family(&labels_of(rotation.key()))?.encode_gauge(&1_i64)?;
         }
 
-        let renewal: HashMap<&String, &TokenRotationStatus> = rotations
+        let credential_rotation: HashMap<&String, &TokenRotationStatus> = rotations
             .iter()
             .filter(|rotation| rotation.status.feeds_hub)
             .filter_map(|rotation| Some((&rotation.named_remote()?.cluster, &rotation.status)))
@@ -227,8 +227,8 @@ impl Collector for State {
         for ClusterGauge { name, help, value } in CLUSTER_GAUGES {
             let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for remote in &remotes {
-                let renewal = renewal.get(&remote.name).copied();
-                if let Some(value) = remote.observation().and_then(|seen| value(&seen, renewal)) {
+                let credential_rotation = credential_rotation.get(&remote.name).copied();
+                if let Some(value) = remote.observation().and_then(|seen| value(&seen, credential_rotation)) {
                     gauge.encode_family(&[("cluster", &remote.name)])?.encode_gauge(&value)?;
                 }
             }
@@ -261,7 +261,7 @@ fn holds(rotation: &Rotation, kind: &str) -> bool {
 /// Whether the rotation has ended, and a marker still keeps a token alive that does not expire with it.
 fn outlives_its_end(rotation: &Rotation) -> bool {
     let status = &rotation.status;
-    let in_use = status.current.iter().chain(&status.previous).map(|token| token.expires_at);
+    let in_use = status.in_use().map(|token| token.expires_at);
     let unrevoked = status.history.iter().filter(|it| is_open(it) && it.evidence.marker_deleted_at.is_none());
     let mut expiries = in_use.chain(unrevoked.map(|record| record.expires_at));
     rotation.reports_its_end() && !rotation.is_over() && expiries.any(|expiry| rotation.ends_before(expiry))

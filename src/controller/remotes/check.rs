@@ -53,8 +53,8 @@ pub async fn check(context: &Context, remote: &Remote) -> ClusterHealth {
     };
     let object = &object;
     let secret = ObjectKey::new(&context.remotes.credential_namespace, &object.spec.credential_secret_name);
-    let renewal = context.remotes.credential_rotation(&remote.name);
-    Check { context, remote, name: &remote.name, object, server, secret, renewal }.run().await
+    let credential_rotation = context.remotes.credential_rotation(&remote.name);
+    Check { context, remote, name: &remote.name, object, server, secret, credential_rotation }.run().await
 }
 
 /// One call, and none at home, for a cluster that did not answer last time. Nothing if it answers now.
@@ -70,7 +70,7 @@ struct Check<'a> {
     object: &'a RemoteCluster,
     server: &'a RemoteServer,
     secret: ObjectKey,
-    renewal: ObjectKey,
+    credential_rotation: ObjectKey,
 }
 
 impl Check<'_> {
@@ -127,7 +127,8 @@ impl Check<'_> {
     /// RemoteCluster may read that Secret, but perhaps no ledger.
     async fn read_ledger(&self) -> Option<HubCredential> {
         let Context { home, remotes, .. } = self.context;
-        let secret = remotes.at_home(home.cluster.read_secret(&self.renewal.ledger())).await.ok()??;
+        let secret =
+            remotes.at_home(home.cluster.read_secret(&self.credential_rotation.ledger())).await.ok()??;
         let ledger = Ledger::read(&secret).ok().filter(|ledger| ledger.targets.contains(&self.secret))?;
         HubCredential::bearer(ledger.current?.token?.expose().as_bytes())
             .filter(|it| self.remote.may_be_shown(it))

@@ -48,7 +48,9 @@ impl Countdown {
     /// A count from before a change of the spec may be that of another address.
     pub fn resume(object: &ClusterObject) -> Self {
         let status = object.status().filter(|it| it.observed_generation == object.metadata().generation);
-        Self(Absence::resumed(status.and_then(|it| it.unreachable_for).map(to_std).unwrap_or_default()))
+        Self(Absence::resumed(
+            status.and_then(|it| it.unreachable_for).map(api::Duration::to_std).unwrap_or_default(),
+        ))
     }
 
     /// Takes in the cluster's latest check.
@@ -74,7 +76,11 @@ impl Countdown {
         } else if object.is_deleted() && limit.is_some_and(|limit| self.0.has_lasted(limit)) {
             return Some(Write::Forgotten);
         }
-        let saved = object.status().and_then(|status| status.unreachable_for).map(to_std).unwrap_or_default();
+        let saved = object
+            .status()
+            .and_then(|status| status.unreachable_for)
+            .map(api::Duration::to_std)
+            .unwrap_or_default();
         let limit = limit.unwrap_or_default();
         let (counted, step) = (self.0.counted().min(limit), (limit / SAVES).max(Duration::from_secs(1)));
         let seconds = u32::try_from(counted.as_secs()).unwrap_or(u32::MAX);
@@ -100,11 +106,7 @@ async fn look_closer(remote: &Remote) -> Finding {
 /// source deletes the second kind, once a read has shown that the Secret is still gone.
 fn forget_after(object: &ClusterObject) -> Option<Duration> {
     let counts = object.is_deleted() || object.annotation(SECRET_GONE).is_some();
-    object.spec()?.forget_after.filter(|_| counts).map(to_std)
-}
-
-fn to_std(duration: api::Duration) -> Duration {
-    Duration::from_secs(duration.as_secs().into())
+    object.spec()?.forget_after.filter(|_| counts).map(api::Duration::to_std)
 }
 
 /// Deletes this operator's rotations of a forgotten cluster. The credential rotation waits for the others by

@@ -10,13 +10,13 @@ use crate::{api::RemoteCluster, rotation::Problem};
 impl Remotes {
     /// Nothing until it is known whether they can be listed.
     pub fn listed(&self) -> Option<Result<Vec<Arc<RemoteCluster>>, Problem>> {
-        let registry = self.registry();
+        let registry = self.registry.lock();
         Some(registry.listing.clone()?.map(|()| objects(registry.clusters.values()).collect()))
     }
 
     /// This name, and those of the other RemoteClusters that lead to the same markers.
     pub fn aliases_of(&self, cluster: &str) -> Vec<String> {
-        let registry = self.registry();
+        let registry = self.registry.lock();
         let own = objects(registry.clusters.get(cluster)).find(|own| own.recorded_id().is_some());
         let Some(own) = own else { return vec![cluster.to_owned()] };
         let is_alias = |other: &Arc<RemoteCluster>| {

@@ -20,9 +20,10 @@ mod watch;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
 pub use self::{
@@ -111,7 +112,7 @@ impl Remotes {
     }
 
     pub fn look_up(&self, cluster: &str) -> Lookup {
-        let registry = self.registry();
+        let registry = self.registry.lock();
         match (&registry.listing, registry.clusters.get(cluster)) {
             (_, Some(remote)) => {
                 remote.observation().map_or(Lookup::Pending, |seen| Lookup::Found(remote.clone(), seen))
@@ -123,7 +124,7 @@ impl Remotes {
     }
 
     pub fn all(&self) -> Vec<Arc<Remote>> {
-        self.registry().clusters.values().cloned().collect()
+        self.registry.lock().clusters.values().cloned().collect()
     }
 
     /// The tenant whose workers a rotation runs on, or nothing until its cluster's first check. A namespace
@@ -145,7 +146,7 @@ impl Remotes {
 
     /// Tells whether a rotation of this cluster needs the cluster to stay.
     pub fn is_needed_by(&self, cluster: &str) -> impl Fn(&Rotation) -> bool {
-        let remote = self.registry().clusters.get(cluster).cloned();
+        let remote = self.registry.lock().clusters.get(cluster).cloned();
         move |rotation| {
             let namespace = &rotation.key().namespace;
             rotation
@@ -170,7 +171,7 @@ impl Remotes {
 
     /// Has the cluster checked now.
     pub fn recheck(&self, cluster: &str) {
-        self.registry().clusters.get(cluster).inspect(|remote| remote.recheck());
+        self.registry.lock().clusters.get(cluster).inspect(|remote| remote.recheck());
     }
 
     /// Has the clusters checked whose credential is in this Secret.
@@ -201,9 +202,5 @@ impl Remotes {
     async fn at_home<T>(&self, call: impl Future<Output = T>) -> T {
         let _turn = self.home_calls.acquire().await;
         call.await
-    }
-
-    fn registry(&self) -> MutexGuard<'_, Registry> {
-        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,10 +1,8 @@
 //! One RemoteCluster at one address: its latest copy, the way to it, and what its monitor last saw.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 
 use super::object::{ClusterObject, Received};
@@ -69,7 +67,7 @@ impl Remote {
     }
 
     pub fn object(&self) -> ClusterObject {
-        self.state().object.clone()
+        self.state.lock().object.clone()
     }
 
     /// The way to the cluster and the copy to go by, or why the cluster cannot be called.
@@ -81,19 +79,19 @@ impl Remote {
     }
 
     pub(super) fn last_check(&self) -> Witness {
-        self.state().last_check
+        self.state.lock().last_check
     }
 
     pub(super) fn checked(&self, finding: Finding, started_at: Instant) {
-        self.state().last_check = Some((finding, started_at));
+        self.state.lock().last_check = Some((finding, started_at));
     }
 
     pub fn away_since(&self) -> Option<Instant> {
-        self.state().away_since
+        self.state.lock().away_since
     }
 
     pub fn observation(&self) -> Option<Observation> {
-        self.state().observation.clone()
+        self.state.lock().observation.clone()
     }
 
     pub fn recheck(&self) {
@@ -125,7 +123,7 @@ impl Remote {
         }
         let version =
             |cluster: &ClusterObject| cluster.metadata().resource_version.as_ref()?.parse::<u64>().ok();
-        let known = &mut self.state().object;
+        let known = &mut self.state.lock().object;
         if !is_listed && version(known) > version(&object) {
             return false;
         }
@@ -136,7 +134,7 @@ impl Remote {
 
     /// Returns whether the reach has changed.
     pub(super) fn observe(&self, observation: Option<Observation>) -> bool {
-        let State { observation: known, away_since, .. } = &mut *self.state();
+        let State { observation: known, away_since, .. } = &mut *self.state.lock();
         let is_away = observation.as_ref().is_some_and(|seen| seen.problem.is_some());
         *away_since = is_away.then(|| away_since.unwrap_or_else(Instant::now));
         let is_news =
@@ -155,11 +153,11 @@ impl Remote {
 
     /// A rotation has found a marker back or gone, so the next check has the others looked at too.
     pub fn suspect_restore(&self) {
-        self.state().is_restore_suspected = true;
+        self.state.lock().is_restore_suspected = true;
     }
 
     pub(super) fn take_suspicion(&self) -> bool {
-        std::mem::take(&mut self.state().is_restore_suspected)
+        std::mem::take(&mut self.state.lock().is_restore_suspected)
     }
 
     pub(super) fn use_credential(&self, secret: &StoredSecret) {
@@ -170,10 +168,6 @@ impl Remote {
         {
             server.put_to_use(login);
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -58,7 +58,7 @@ impl ClusterWatch<'_> {
             sleep(RETRY).await;
             let Some(problem) = refusal(&fault) else { continue };
             refusals = refusals.saturating_add(1);
-            let listing = remotes.registry().listing.clone();
+            let listing = remotes.registry.lock().listing.clone();
             match listing {
                 Some(Ok(())) if refusals < REFUSALS_BELIEVED => continue,
                 Some(Err(known)) if known == problem => {}
@@ -122,7 +122,7 @@ impl ClusterWatch<'_> {
 
     fn end_list(&self, names: &BTreeSet<String>, listing: Result<(), Problem>) {
         let Context { remotes, tracker, .. } = self.context;
-        let before = remotes.registry().listing.replace(listing.clone());
+        let before = remotes.registry.lock().listing.replace(listing.clone());
         remotes
             .all()
             .iter()
@@ -135,7 +135,7 @@ impl ClusterWatch<'_> {
 
     fn put(&self, cluster: Received, is_listed: bool) {
         let Context { remotes, tracker, .. } = self.context;
-        let known = remotes.registry().clusters.get(cluster.object.name()).cloned();
+        let known = remotes.registry.lock().clusters.get(cluster.object.name()).cloned();
         if let Some(remote) = known.filter(|remote| remote.serves(&cluster)) {
             let finalizers = remote.object().metadata().finalizers.clone();
             let has_other_finalizers = finalizers != cluster.object.metadata().finalizers;
@@ -147,13 +147,13 @@ impl ClusterWatch<'_> {
             return remote.recheck();
         }
         let remote = Arc::new(Remote::new(cluster));
-        let replaced = remotes.registry().clusters.insert(remote.name.clone(), remote.clone());
+        let replaced = remotes.registry.lock().clusters.insert(remote.name.clone(), remote.clone());
         replaced.inspect(|replaced| _ = replaced.ended.set(()));
         _ = self.started.send(remote);
     }
 
     fn remove(&self, name: &str) {
-        let removed = self.context.remotes.registry().clusters.remove(name);
+        let removed = self.context.remotes.registry.lock().clusters.remove(name);
         removed.inspect(|removed| _ = removed.ended.set(()));
         self.context.tracker.cluster_changed(name);
     }

@@ -15,10 +15,10 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use super::fair_queue::{FairQueue, Ticket};
@@ -140,7 +140,7 @@ impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
 
     /// A key that is asleep may change its tenant.
     pub fn wake(&self, tenant: T, key: &K, priority: Priority) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         match state.entries.get_mut(key) {
             Some(entry @ Entry { place: Place::Asleep, .. }) => entry.tenant = tenant,
             Some(_) => {}
@@ -158,7 +158,7 @@ impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
     pub async fn next(&self) -> (K, Priority) {
         loop {
             let look_again_at = {
-                let (mut state, now) = (self.state(), Instant::now());
+                let (mut state, now) = (self.state.lock(), Instant::now());
                 if let Some(started) = state.start_next(now) {
                     return started;
                 }
@@ -174,7 +174,7 @@ impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
 
     /// Frees the key's worker. Without a timer, the key is forgotten unless it was woken meanwhile.
     pub fn finish(&self, key: &K, timers: impl IntoIterator<Item = Timer>) {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         let Some(entry) = state.entries.get_mut(key) else { return };
         let Place::Running { started_as, woken_as } = entry.place else { return };
         (entry.place, entry.timers) = (Place::Asleep, timers.into_iter().collect());
@@ -191,7 +191,7 @@ impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
 
     /// Lets others use a running key's worker.
     pub fn park(&self, key: &K) -> Option<Parked<'_, T, K>> {
-        let state = &mut *self.state();
+        let state = &mut *self.state.lock();
         let Some(Entry { tenant, place: Place::Running { started_as, .. }, .. }) = state.entries.get(key)
         else {
             return None;
@@ -206,7 +206,7 @@ impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
 
     /// Moves a running revocation to a worker of the other pool, if a replacement may start right now.
     pub fn try_continue_as_replacement(&self, key: &K) -> bool {
-        let (state, now) = (&mut *self.state(), Instant::now());
+        let (state, now) = (&mut *self.state.lock(), Instant::now());
         let Some(Entry { tenant, place: Place::Running { started_as, woken_as }, .. }) =
             state.entries.get(key)
         else {
@@ -224,23 +224,19 @@ impl<T: Party, K: Clone + Ord> Scheduler<T, K> {
 
     /// Whether the replacements of this key's tenant should give way to revocations.
     pub fn is_in_mass_revocation(&self, key: &K) -> bool {
-        let state = self.state();
+        let state = self.state.lock();
         state.entries.get(key).is_some_and(|entry| state.is_in_mass_revocation(&entry.tenant))
     }
 
     /// Whether more than routine work of the tenant waits for a worker.
     pub fn has_backlog(&self, tenant: &T) -> bool {
-        self.state().queues[..Priority::Routine as usize].iter().any(|queue| queue.len_of(tenant) > 0)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State<T, K>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().queues[..Priority::Routine as usize].iter().any(|queue| queue.len_of(tenant) > 0)
     }
 }
 
 impl<T: Party, K: Clone + Ord> Drop for Parked<'_, T, K> {
     fn drop(&mut self) {
-        let pool = &mut self.scheduler.state().pools[self.pool];
+        let pool = &mut self.scheduler.state.lock().pools[self.pool];
         pool.parking.give_back(&self.tenant);
         self.tenant.groups().iter().for_each(|group| pool.parked_by_group.give_back(group));
         pool.workers.take(&self.tenant);

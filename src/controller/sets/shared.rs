@@ -1,10 +1,8 @@
 //! What the sets' watches and passes share: the latest copy of each set, and the turns to make a call.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -67,6 +65,6 @@ impl Sets {
     }
 
     pub fn known(&self) -> MutexGuard<'_, BTreeMap<ObjectKey, Arc<Set>>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock()
     }
 }

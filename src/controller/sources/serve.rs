@@ -184,7 +184,7 @@ impl View {
                 cluster: seen.cluster.as_deref().filter(|cluster| spec.made(cluster)),
                 obstacle: agenda.obstacle(name),
                 is_pending: agenda.is_pending(name, now),
-                renewal_fault: context
+                credential_rotation_fault: context
                     .tracker
                     .get(&context.remotes.credential_rotation(name))
                     .and_then(|it| stalled(&it)),

@@ -1,10 +1,10 @@
 //! What the visits of all sources share: their turns, and the clusters that are being worked on.
 
-use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::lock;
 use crate::{
     api::{RemoteCluster, RemoteClusterStatus},
     cluster::Cluster,
@@ -53,10 +53,10 @@ impl<'a> Visits<'a> {
         let _turn = self.turns.acquire().await;
         let hub_id = remotes.hub_id(&home.cluster).await;
         let hub_id = hub_id.map_err(|fault| Obstacle::of_call("read the hub's own kube-system", &fault))?;
-        if lock(&self.under_way).contains_key(name) {
+        if self.under_way.lock().contains_key(name) {
             return Err(Reason::JoinFailed.because("another source has a cluster of this name"));
         }
-        lock(&self.under_way).insert(name.to_owned(), None);
+        self.under_way.lock().insert(name.to_owned(), None);
         let visit = Visit {
             source,
             name,
@@ -68,7 +68,7 @@ impl<'a> Visits<'a> {
         };
         // Boxed, so that a visit which waits for its turn takes no room.
         let result = Box::pin(visit.run()).await;
-        lock(&self.under_way).remove(name);
+        self.under_way.lock().remove(name);
         result
     }
 }
@@ -94,7 +94,7 @@ impl Fleet for Visits<'_> {
 
     fn reserve(&self, name: &str, hub: &str, id: &str) -> Result<(), String> {
         let wanted = Some(Reservation { hub: hub.to_owned(), cluster_id: id.to_owned() });
-        let mut under_way = lock(&self.under_way);
+        let mut under_way = self.under_way.lock();
         if let Some((other, _)) = under_way.iter().find(|(other, its)| *other != name && **its == wanted) {
             return Err(other.clone());
         }

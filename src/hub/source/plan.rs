@@ -9,7 +9,7 @@ use super::{
     record::Record,
 };
 use crate::api::{
-    ConditionStatus, RemoteCluster,
+    RemoteCluster,
     names::{FORCE_REMOVAL, SOURCE_KIND, SOURCE_RECORD},
 };
 
@@ -221,7 +221,7 @@ impl<'a> Planner<'a> {
     }
 
     fn is_ready(&self) -> bool {
-        self.cluster.ready().is_some_and(|ready| ready.status == ConditionStatus::True)
+        self.cluster.is_ready()
     }
 
     /// A deleted cluster loses its credential as the last step of its removal.

@@ -22,7 +22,7 @@ pub struct Member<'a> {
     /// The operator is working on it, or about to. That may well mend what its conditions say.
     pub is_pending: bool,
     /// The condition `Stalled` of the rotation that renews the hub's credential.
-    pub renewal_fault: Option<Condition>,
+    pub credential_rotation_fault: Option<Condition>,
     /// The condition `Stalled` of a granted set's rotation that lacks a consent or a right.
     pub grant_fault: Option<Condition>,
 }
@@ -75,8 +75,7 @@ pub fn status(
 impl Member<'_> {
     fn is_ready(&self, source: &ValidSource) -> bool {
         self.cluster.is_some_and(|cluster| {
-            cluster.ready().is_some_and(|ready| ready.status == ConditionStatus::True)
-                && Record::of(cluster).is_some_and(|record| record.is_settled(&source.grants))
+            cluster.is_ready() && Record::of(cluster).is_some_and(|record| record.is_settled(&source.grants))
         })
     }
 
@@ -91,7 +90,7 @@ impl Member<'_> {
             let is_a_right = fault.reason == Reason::MissingPermission.to_string();
             let reason = if is_a_right { Reason::MissingPermission } else { Reason::ConsentWithdrawn };
             (!self.is_pending, reason.to_string(), &fault.message)
-        } else if let Some(fault) = &self.renewal_fault {
+        } else if let Some(fault) = &self.credential_rotation_fault {
             (!self.is_pending, fault.reason.clone(), &fault.message)
         } else {
             return;

@@ -56,7 +56,7 @@ pub fn tokens_in_targets(
     let mut found: Vec<Issued> = Vec::new();
     for (secret, tokens) in targets {
         for issued in tokens.iter().filter_map(|token| expected.record(0, token.clone())) {
-            let named = status.current.iter().chain(&status.previous).find(|named| issued.is_named_by(named));
+            let named = status.in_use().find(|named| issued.is_named_by(named));
             let revision = named
                 .map(|named| named.revision)
                 .or_else(|| annotated_revision(secret, annotation::REVISION));
@@ -94,7 +94,7 @@ impl RecoverySources<'_> {
             Some(marker) if slots.have(marker) => !ledger.markers().any(|known| known == marker),
             _ => was_lost && !ledger.history().any(|record| record.revision == issued.revision),
         });
-        for named in status.current.iter().chain(&status.previous).filter(|_| was_lost) {
+        for named in status.in_use().filter(|_| was_lost) {
             if !found.iter().any(|issued| issued.is_named_by(named)) {
                 found.extend(self.only_named(named));
             }
@@ -118,7 +118,7 @@ impl RecoverySources<'_> {
 
     /// A revision is never used twice, or an old acknowledgement would count for a new token.
     fn last_revision(&self) -> i64 {
-        let in_use = self.status.current.iter().chain(&self.status.previous).map(|token| token.revision);
+        let in_use = self.status.in_use().map(|token| token.revision);
         let in_history = self.status.history.iter().map(|record| record.revision);
         let on_targets = self.targets.iter().flat_map(|(secret, _)| {
             [annotation::REVISION, annotation::ACKNOWLEDGED].map(|key| annotated_revision(secret, key))

@@ -13,7 +13,7 @@ use crate::{
     rotation::{
         checks::preflight::Preflight,
         ledger::{Check, Ledger, Outgoing},
-        problem::{Problem, Reason, StateReason, WarningReason},
+        problem::{Problem, Reason, StateReason, Warning, WarningReason},
         schedule,
         spec::Rotation,
         state::{Backoffs, State, TargetProgress, TargetView, Targets, Task, problems},

@@ -234,8 +234,7 @@ pub fn on_deletion(state: &State) -> Option<RotationEvent> {
 
 /// The record of each token that a status leaves without an outcome.
 pub fn abandoned(status: &TokenRotationStatus) -> impl Iterator<Item = RetiredToken> {
-    let in_use =
-        status.current.iter().chain(&status.previous).map(|token| unproven(token, Cause::RotationDeleted));
+    let in_use = status.in_use().map(|token| unproven(token, Cause::RotationDeleted));
     let open = status.history.iter().filter(|record| record.outcome == Outcome::Revoking);
     in_use.chain(open.map(|record| RetiredToken { outcome: Outcome::Unconfirmed, ..record.clone() }))
 }

@@ -245,9 +245,13 @@ impl Rotation {
     /// What is worth remembering of its status.
     pub fn memory(&self) -> Memory {
         let status = &self.status;
-        let in_use =
-            status.current.iter().chain(&status.previous).map(|token| (token.revision, token.expires_at));
+        let in_use = status.in_use().map(|token| (token.revision, token.expires_at));
         Memory::of(&self.uid, in_use, status.history.iter())
+    }
+
+    /// Whether its status is of its present spec.
+    pub fn is_observed(&self) -> bool {
+        self.status.observed_generation == Some(self.generation)
     }
 
     /// Whether its status gives no reason to look at it soon.
@@ -257,7 +261,7 @@ impl Rotation {
         let is_answered = |(kind, id): (&RequestKind, &String)| {
             self.status.requests.get(*kind).is_some_and(|last| last.has_seen(id))
         };
-        self.status.observed_generation == Some(self.generation)
+        self.is_observed()
             && (is_true(Condition::READY) == Some(true) || self.is_over())
             && is_true(Condition::PREVIOUS_REVOKED) != Some(false)
             && self.requests.iter().all(is_answered)

@@ -179,7 +179,7 @@ impl Announced {
     fn by(status: &TokenRotationStatus) -> Self {
         let outcomes: BTreeMap<_, _> =
             status.history.iter().map(|record| (record.revision, record.outcome.clone())).collect();
-        let in_use = status.current.iter().chain(&status.previous).map(|token| token.revision);
+        let in_use = status.in_use().map(|token| token.revision);
         let floor = outcomes.keys().copied().chain(in_use).min().unwrap_or(0);
         Self { current: status.current.as_ref().map(|current| current.revision), outcomes, floor }
     }

@@ -45,8 +45,7 @@ impl Create<'_> {
         if grant.period.is_some() {
             let is_seen = move || async move {
                 let rotation = self.session.get(name).await?.rotation;
-                let is_seen = rotation.status.observed_generation == Some(rotation.generation);
-                Ok(if is_seen { Readiness::Done } else { Readiness::of_rotation(&rotation) })
+                Ok(if rotation.is_observed() { Readiness::Done } else { Readiness::of_rotation(&rotation) })
             };
             let waited = waiter.until(is_seen).await;
             waited

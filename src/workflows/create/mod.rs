@@ -246,11 +246,11 @@ async fn read_cluster(
 ) -> Result<ClusterFacts, Error> {
     let stored = clusters::find(hub, name).await?;
     let needs_entry = |cluster: &RemoteCluster| !hub::may_use(&cluster.spec.namespaces, None, namespace);
-    let renewal = rotation_ref(&ObjectKey::new(namespace, names::credential_rotation(name)));
+    let credential_rotation = rotation_ref(&ObjectKey::new(namespace, names::credential_rotation(name)));
     Ok(ClusterFacts {
         hub: hub.to_string(),
         is_credential_namespace: stored.as_ref().is_some_and(needs_entry)
-            && hub.read::<IgnoredAny>(&renewal).await?.is_some(),
+            && hub.read::<IgnoredAny>(&credential_rotation).await?.is_some(),
         // The caller may lack the right to read the ID, which is of use only if one is recorded.
         remote: match remote.filter(|_| stored.as_ref().and_then(RemoteCluster::recorded_id).is_some()) {
             Some(remote) => Some(clusters::identify_for_setup(remote, stored.as_slice()).await?),

@@ -17,7 +17,7 @@ use crate::{
 pub async fn admit(hub: ClusterHandle<'_>, request: &Request) -> Result<Option<Principal>, Error> {
     let Some(cluster) = hub.read(&clusters::cluster_ref(&request.name)).await? else { return Ok(None) };
     let key = request.secret(Some(&cluster));
-    let is_hand_made = |stored: &StoredSecret| stored.creator() != Some(request.renewal());
+    let is_hand_made = |stored: &StoredSecret| stored.creator() != Some(request.credential_rotation());
     let Some(credential) = hub.read_secret(&key).await?.filter(is_hand_made) else { return Ok(None) };
     let holder = holder_of(&cluster, &credential).await.map_err(|error| {
         error.context(format!(

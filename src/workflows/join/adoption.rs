@@ -102,8 +102,7 @@ impl Strays {
                 let ledger = read_ledger(hub, key).await?.unwrap_or_default();
                 let stalled = rotation.status.condition(Condition::STALLED);
                 let revisions = ledger.in_use().map(|issued| issued.revision);
-                let published =
-                    rotation.status.current.iter().chain(&rotation.status.previous).map(|it| it.revision);
+                let published = rotation.status.in_use().map(|it| it.revision);
                 let readiness = if !has_marker(&ledger, uid) || !revisions.eq(published) {
                     let cause = stalled.map(|stalled| format!(": {}", stalled.message)).unwrap_or_default();
                     Readiness::Waiting(format!(
@@ -129,12 +128,15 @@ fn has_marker(ledger: &Ledger, uid: &str) -> bool {
 
 impl Join<'_> {
     pub(super) async fn find_strays(&self) -> Result<Strays, Error> {
-        let (account, renewal) = (&self.plan.account, &self.renewal.manifest);
+        let (account, credential_rotation) = (&self.plan.account, &self.credential_rotation.manifest);
         let found = markers::list(self.remote, account).await?.markers;
         let rotations = rotations_of(self.hub, &self.plan.name).await?;
         let mut slots: Slots =
             rotations.iter().flat_map(|it| markers::slots_of(account, &it.rotation)).collect();
-        slots.extend(Slot::BOTH.map(|slot| (renewal.names().marker(slot), renewal.key.clone())));
+        slots.extend(
+            Slot::BOTH
+                .map(|slot| (credential_rotation.names().marker(slot), credential_rotation.key.clone())),
+        );
         Strays::among(found, &slots, account, self.hub).await
     }
 

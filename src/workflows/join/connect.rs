@@ -49,8 +49,9 @@ impl Join<'_> {
         // same write keeps the old credential from going to the new address.
         self.apply_cluster().await?;
         if self.plan.has_new_labels {
-            let patch = json!({"spec": {"secretLabels": self.plan.renewal_spec.secret_labels}});
-            let patched = self.hub.cluster.patch_object(&rotation_ref(&self.plan.renewal), &patch).await;
+            let patch = json!({"spec": {"secretLabels": self.plan.rotation_spec.secret_labels}});
+            let patched =
+                self.hub.cluster.patch_object(&rotation_ref(&self.plan.credential_rotation), &patch).await;
             patched.map_err(self.hub.cannot("set the credential rotation's secretLabels"))?;
         }
         if let StartingToken::First(first) = &start {
@@ -95,8 +96,8 @@ impl Join<'_> {
     /// Mints a first token unless the hub's credential works, and tries the token at the hub's address.
     pub(super) async fn starting_token(&self) -> Result<StartingToken, Error> {
         let (remote, account, labels) =
-            (self.remote, &self.plan.account, &self.plan.renewal_spec.secret_labels);
-        let start = match self.stored_token().await?.filter(|_| self.plan.is_renewal_stored) {
+            (self.remote, &self.plan.account, &self.plan.rotation_spec.secret_labels);
+        let start = match self.stored_token().await?.filter(|_| self.plan.is_rotation_stored) {
             Some(stored) if credential::works(remote, account, stored.clone()).await? => {
                 StartingToken::Stored(stored)
             }
@@ -108,10 +109,11 @@ impl Join<'_> {
 
     /// Gives the operator a first token, and has the credential rotation replace it.
     pub(super) async fn hand_over(&self, first: &Token) -> Result<(), Error> {
-        credential::store(self.hub, &self.plan.secret, &self.renewal.manifest.owner(), first).await?;
-        match self.plan.is_renewal_stored {
-            true => self.request(RequestKind::Rotate, &self.plan.renewal).await,
-            false => self.hub.apply(&self.renewal.object).await.map(drop),
+        credential::store(self.hub, &self.plan.secret, &self.credential_rotation.manifest.owner(), first)
+            .await?;
+        match self.plan.is_rotation_stored {
+            true => self.request(RequestKind::Rotate, &self.plan.credential_rotation).await,
+            false => self.hub.apply(&self.credential_rotation.object).await.map(drop),
         }
     }
 
@@ -125,7 +127,7 @@ impl Join<'_> {
                 .warn(&format!("{error}; the operator finds the deleted markers at its next check"));
         };
         for listed in rotations_of(self.hub, &self.plan.name).await.map_err(warn).unwrap_or_default() {
-            if *listed.rotation.key() != self.plan.renewal {
+            if *listed.rotation.key() != self.plan.credential_rotation {
                 self.request(RequestKind::Revoke, listed.rotation.key()).await.unwrap_or_else(warn);
             }
         }
@@ -135,8 +137,9 @@ impl Join<'_> {
     /// except for the hub's present account on this remote.
     pub(super) async fn former_accounts(&self) -> Result<Option<String>, Error> {
         let own = self.plan.account.read(self.remote).await?.and_then(|account| account.metadata.uid);
-        let in_ledger =
-            read_ledger(self.hub, &self.plan.renewal).await?.and_then(|ledger| ledger.current?.token);
+        let in_ledger = read_ledger(self.hub, &self.plan.credential_rotation)
+            .await?
+            .and_then(|ledger| ledger.current?.token);
         let tokens = self.stored_token().await?.into_iter().chain(in_ledger);
         let uids =
             tokens.filter_map(|token| Some(token.claims().kubernetes.serviceaccount.as_ref()?.uid.clone()));
@@ -160,10 +163,13 @@ impl Join<'_> {
     }
 
     pub(super) async fn readiness(&self, start: &StartingToken) -> Result<Readiness, Error> {
-        let (name, renewal) = (cluster_ref(&self.plan.name), rotation_ref(&self.plan.renewal));
+        let (name, credential_rotation) =
+            (cluster_ref(&self.plan.name), rotation_ref(&self.plan.credential_rotation));
         let cluster: Option<RemoteCluster> = self.hub.read(&name).await?;
-        let (Some(cluster), Some(rotation)) = (cluster, self.hub.read::<Rotation>(&renewal).await?) else {
-            return Ok(Readiness::Stuck(format!("{name} or {renewal} was deleted meanwhile")));
+        let (Some(cluster), Some(rotation)) =
+            (cluster, self.hub.read::<Rotation>(&credential_rotation).await?)
+        else {
+            return Ok(Readiness::Stuck(format!("{name} or {credential_rotation} was deleted meanwhile")));
         };
         let status = cluster.status.unwrap_or_default();
         let is_up_to_date = status.observed_generation == cluster.metadata.generation;

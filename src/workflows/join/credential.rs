@@ -80,11 +80,11 @@ pub async fn mint(
 pub async fn store(
     hub: ClusterHandle<'_>,
     key: &ObjectKey,
-    renewal: &Owner,
+    credential_rotation: &Owner,
     token: &Token,
 ) -> Result<(), Error> {
-    let mut patch = SecretPatch::for_role(SecretRole::Target).labelled_for(renewal);
-    patch.annotations.insert(annotation::ROTATION.to_owned(), Some(renewal.key.to_string()));
+    let mut patch = SecretPatch::for_role(SecretRole::Target).labelled_for(credential_rotation);
+    patch.annotations.insert(annotation::ROTATION.to_owned(), Some(credential_rotation.key.to_string()));
     patch.data.insert(KEY.to_owned(), Some(Hidden::new(token.expose())));
     let write = || async {
         let version = hub.cluster.read_secret(key).await?.map(|secret| secret.version);

@@ -10,7 +10,7 @@ use tokio::try_join;
 use super::{
     connect::StartingToken,
     credential,
-    prepare::{Join, read_renewal},
+    prepare::{Join, read_credential_rotation},
 };
 use crate::{
     api::{RemoteCluster, names::FORMER_ACCOUNTS},
@@ -64,11 +64,11 @@ impl<'a> Join<'a> {
             secret_labels: Default::default(),
             address: Overrides::default(),
         };
-        let (secret, renewal) = (request.secret(stored), request.renewal());
+        let (secret, credential_rotation) = (request.secret(stored), request.credential_rotation());
         let has_policies = async { Ok(is_provisioned || policy::is_supported(remote).await?) };
-        let (stored_secret, stored_renewal, stored_account, has_admission_policies) = try_join!(
+        let (stored_secret, stored_rotation, stored_account, has_admission_policies) = try_join!(
             hub.read_secret(&secret),
-            read_renewal(hub, &renewal),
+            read_credential_rotation(hub, &credential_rotation),
             account.read(remote),
             has_policies
         )?;
@@ -85,7 +85,7 @@ impl<'a> Join<'a> {
             other_clusters: aliases,
             has_credential_namespace: true,
             stored_secret,
-            stored_renewal,
+            stored_rotation,
             remote: ReachedRemote { id: id.to_owned(), label: remote.to_string() },
             route,
             account: account.clone(),
@@ -95,8 +95,12 @@ impl<'a> Join<'a> {
             is_for_a_source: true,
         };
         let plan = plan(&request, &facts).map_err(|refusal| explain(name, &refusal))?;
-        let renewal = NewRotation::of_spec(plan.renewal.clone(), &plan.renewal_spec, Some(account.name()))?;
-        Ok(Self { plan, hub, remote, waiter, renewal, grant_on_hub: Vec::new() })
+        let credential_rotation = NewRotation::of_spec(
+            plan.credential_rotation.clone(),
+            &plan.rotation_spec,
+            Some(account.name()),
+        )?;
+        Ok(Self { plan, hub, remote, waiter, credential_rotation, grant_on_hub: Vec::new() })
     }
 
     /// `new` is the RemoteCluster to create, unless the cluster has one. A run that is cut short is repeated if the

@@ -27,7 +27,7 @@ pub struct Join<'a> {
     pub(super) hub: ClusterHandle<'a>,
     pub(super) remote: ClusterHandle<'a>,
     pub(super) waiter: Waiter<'a>,
-    pub(super) renewal: NewRotation,
+    pub(super) credential_rotation: NewRotation,
     pub(super) grant_on_hub: Vec<Value>,
 }
 
@@ -41,18 +41,24 @@ impl<'a> Join<'a> {
         waiter: Waiter<'a>,
     ) -> Result<Self, Error> {
         let plan = plan(request, &gather(request, hub, remote).await?)?;
-        let renewal =
-            NewRotation::of_spec(plan.renewal.clone(), &plan.renewal_spec, Some(plan.account.name()))?;
-        let grant_on_hub = renewal.grant_at_home(hub, operator).await?;
-        Ok(Self { plan, hub, remote, waiter, renewal, grant_on_hub })
+        let credential_rotation = NewRotation::of_spec(
+            plan.credential_rotation.clone(),
+            &plan.rotation_spec,
+            Some(plan.account.name()),
+        )?;
+        let grant_on_hub = credential_rotation.grant_at_home(hub, operator).await?;
+        Ok(Self { plan, hub, remote, waiter, credential_rotation, grant_on_hub })
     }
 
     /// All that a run applies, except for the first token.
     pub fn manifests(&self) -> Result<Manifests, Error> {
         Ok(Manifests {
             on_remote: [self.identity().to_vec(), policy::objects()?, self.grants_on_remote()].concat(),
-            at_home: [&self.grant_on_hub[..], &[json!(self.plan.cluster), self.renewal.object.clone()]]
-                .concat(),
+            at_home: [
+                &self.grant_on_hub[..],
+                &[json!(self.plan.cluster), self.credential_rotation.object.clone()],
+            ]
+            .concat(),
         })
     }
 
@@ -61,7 +67,7 @@ impl<'a> Join<'a> {
     }
 
     pub(super) fn grants_on_remote(&self) -> Vec<Value> {
-        [self.plan.account.grant().to_vec(), grants::on_remote(&self.renewal.manifest)].concat()
+        [self.plan.account.grant().to_vec(), grants::on_remote(&self.credential_rotation.manifest)].concat()
     }
 }
 
@@ -72,7 +78,7 @@ pub(super) async fn read_ledger(
     Ok(hub.read_secret(&rotation.ledger()).await?.and_then(|secret| Ledger::read(&secret).ok()))
 }
 
-pub(super) async fn read_renewal(
+pub(super) async fn read_credential_rotation(
     hub: ClusterHandle<'_>,
     key: &ObjectKey,
 ) -> Result<Option<StoredSpec>, Error> {
@@ -95,7 +101,7 @@ async fn gather(
         hub: hub.to_string(),
         has_credential_namespace: hub.read::<IgnoredAny>(&namespace).await?.is_some(),
         stored_secret: hub.read_secret(&request.secret(stored.as_ref())).await?,
-        stored_renewal: read_renewal(hub, &request.renewal()).await?,
+        stored_rotation: read_credential_rotation(hub, &request.credential_rotation()).await?,
         remote: clusters::identify(remote).await?,
         route: route_of(remote.cluster).await?,
         stored_account: account.read(remote).await?,

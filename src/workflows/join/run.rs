@@ -92,7 +92,7 @@ impl Join<'_> {
             server: plan.cluster.spec.server.clone(),
             namespaces: plan.cluster.spec.namespaces.clone(),
             hub_account: plan.account.key.clone(),
-            credential_rotation: plan.renewal.clone(),
+            credential_rotation: plan.credential_rotation.clone(),
             rotations_with_unknown_markers: strays.rotations(),
             markers_without_rotation: strays.without_rotation(),
         })

@@ -118,7 +118,7 @@ impl<'a> Leave<'a> {
     }
 
     pub fn rotations(&self) -> Vec<ObjectKey> {
-        [&self.plan.consumers[..], &self.plan.renewal].concat()
+        [&self.plan.consumers[..], &self.plan.credential_rotations].concat()
     }
 
     /// See [`Removed::markers_to_delete`].
@@ -167,7 +167,7 @@ impl<'a> Leave<'a> {
     }
 
     async fn remove_from_hub(&self, stored: &RemoteCluster) -> Result<(), Error> {
-        let (hub, renewal) = (self.hub, self.request.renewal());
+        let (hub, credential_rotation) = (self.hub, self.request.credential_rotation());
         // A set would make its rotation again, so delete the RemoteCluster first. Its finalizer keeps it until the
         // rotations are gone.
         let is_held = stored.metadata.finalizers.iter().flatten().any(|it| it == CLUSTER_FINALIZER);
@@ -175,11 +175,15 @@ impl<'a> Leave<'a> {
             hub.delete(&cluster_ref(&self.request.name)).await?;
         }
         self.delete_rotations(&self.plan.consumers).await?;
-        self.delete_rotations(&self.plan.renewal).await?;
+        self.delete_rotations(&self.plan.credential_rotations).await?;
 
         // The operator deletes the credential with its rotation, but a failed join may have made none.
-        let secret = renewal.sibling(&stored.spec.credential_secret_name);
-        if hub.read_secret(&secret).await?.is_some_and(|credential| credential.creator() == Some(renewal)) {
+        let secret = credential_rotation.sibling(&stored.spec.credential_secret_name);
+        if hub
+            .read_secret(&secret)
+            .await?
+            .is_some_and(|credential| credential.creator() == Some(credential_rotation))
+        {
             hub.delete(&ObjectRef::core("Secret", &secret)).await?;
         }
         let cluster = &cluster_ref(&self.request.name);

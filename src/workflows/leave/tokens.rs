@@ -84,8 +84,7 @@ impl Ending {
 
     fn see(&mut self, rotation: &Rotation) {
         let status = &rotation.status;
-        let in_use =
-            status.current.iter().chain(&status.previous).map(|it| unproven(it, Cause::RotationDeleted));
+        let in_use = status.in_use().map(|it| unproven(it, Cause::RotationDeleted));
         let records = in_use.chain(status.history.iter().rev().cloned());
         self.records.extend(records.filter(|it| !self.settled.contains(it)).map(|it| (it.revision, it)));
         self.is_released = rotation.is_released();

@@ -136,7 +136,7 @@ impl<'a> Batch<'a> {
     ) -> Vec<RotationResult> {
         let revokes = self.open.iter().filter(|(_, request)| request.kind == RequestKind::Revoke);
         let revokes: BTreeSet<ObjectKey> = revokes.map(|(key, _)| key.clone()).collect();
-        let deadline = Instant::now() + Duration::from_secs(timeout.as_secs().into());
+        let deadline = Instant::now() + timeout.to_std();
         let last_seen = self.poll(deadline, fetch).await;
         let revoked =
             self.results.iter_mut().filter(|(key, result)| revokes.contains(key) && result.has_revoked());

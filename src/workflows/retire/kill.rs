@@ -107,7 +107,7 @@ async fn bury(prover: &Prover<'_>, secret: &LegacySecret, is_disabled: bool) -> 
         Ok(tombstone) => tombstone.into(),
         Err(cause) => settle(prover, secret, &cause).await?,
     };
-    if killed.retirement.remains == Remains::Tombstone && secret.is_helms {
+    if killed.retirement.remains == Remains::Tombstone && secret.is_in_helm_release {
         killed.warnings.push(caveats::HELM.to_owned());
     }
     Ok(killed)

@@ -108,7 +108,7 @@ async fn limit(cluster: &Cluster, secret: &LegacySecret) -> Option<String> {
         Some(fault) => {
             Some(format!("it can be killed, but may come back, since its tombstone is refused: {fault}"))
         }
-        None => secret.is_helms.then(|| caveats::HELM.to_owned()),
+        None => secret.is_in_helm_release.then(|| caveats::HELM.to_owned()),
     }
 }
 

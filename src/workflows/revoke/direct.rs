@@ -96,7 +96,7 @@ fn sort_out_local<'a>(
 fn has_markers(rotation: &Rotation) -> bool {
     let status = &rotation.status;
     rotation.spec.as_ref().map_or(true, |spec| spec.binding == Binding::Marker)
-        && status.current.iter().chain(&status.previous).all(|token| token.slot.is_some())
+        && status.in_use().all(|token| token.slot.is_some())
 }
 
 async fn delete_markers<'a>(

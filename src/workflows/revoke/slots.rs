@@ -56,7 +56,7 @@ impl<'a> SlotDeletions<'a> {
     ) -> Self {
         let listed = |slot| labelled.get(&names.marker(slot));
         let status = &rotation.status;
-        let mut in_use = status.current.iter().chain(&status.previous).filter_map(|token| token.slot);
+        let mut in_use = status.in_use().filter_map(|token| token.slot);
         let is_as_expected = in_use.all(|slot| listed(slot).is_some())
             && Slot::BOTH.into_iter().any(|slot| listed(slot).is_some());
         let read = async |slot| {

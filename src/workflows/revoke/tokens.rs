@@ -38,8 +38,9 @@ pub async fn find(cluster: &Cluster, rotation: &Rotation, markers: &[Marker]) ->
     }
 
     // The rest are known only from the status, and cannot be probed.
-    search
-        .add_in_use(in_status(rotation).map(|named| Issued::without_token(named, marker_without_uid(named))));
+    search.add_in_use(
+        rotation.status.in_use().map(|named| Issued::without_token(named, marker_without_uid(named))),
+    );
     open_in_history(rotation).for_each(|record| search.add(record.clone(), None, None));
     search.found.sort_by_key(|token| std::cmp::Reverse(token.record.revision));
     search.found
@@ -55,8 +56,11 @@ impl Search<'_> {
     fn add_in_use(&mut self, tokens: impl IntoIterator<Item = Issued>) {
         let mut ledger = Ledger::default();
         for issued in tokens {
-            let is_named =
-                in_status(self.rotation).any(|named| names(named, issued.revision, &issued.credential_id));
+            let is_named = self
+                .rotation
+                .status
+                .in_use()
+                .any(|named| names(named, issued.revision, &issued.credential_id));
             if is_named || issued.marker.as_ref().is_some_and(|marker| self.markers.contains(marker)) {
                 ledger.retire(issued, Cause::RevokeRequested);
             }
@@ -81,13 +85,9 @@ impl Search<'_> {
         let is_found = |named| {
             self.found.iter().any(|token| names(named, token.record.revision, &token.record.credential_id))
         };
-        in_status(self.rotation).all(is_found)
+        self.rotation.status.in_use().all(is_found)
             && self.markers.iter().all(|marker| self.found.iter().any(|token| token.is_bound_to(marker)))
     }
-}
-
-fn in_status(rotation: &Rotation) -> impl Iterator<Item = &TokenStatus> {
-    rotation.status.current.iter().chain(&rotation.status.previous)
 }
 
 fn open_in_history(rotation: &Rotation) -> impl Iterator<Item = &RetiredToken> {

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::secret::{self, secrets_of};
 use crate::{
     api::{
-        ConditionStatus, RemoteCluster,
+        RemoteCluster,
         names::{self, ADOPTED_AT, ObjectKey, SOURCE_KIND},
     },
     cluster::{API_VERSION, ObjectRef},
@@ -161,13 +161,13 @@ impl<'a> Adoption<'a> {
 
     /// The slots of the cluster's rotations, and of the rotations that the source and its sets are yet to make.
     fn slots(&self, source: &ValidSource, account: &HubAccount, name: &str) -> Slots {
-        let renewal = ObjectKey::new(self.credential_namespace, names::credential_rotation(name));
+        let credential_rotation = ObjectKey::new(self.credential_namespace, names::credential_rotation(name));
         let credential = Grant::for_credential(account, self.credential_namespace);
         let coming = source
             .grants
             .iter()
             .map(|grant| (grant, grant.set.rotation_for(name)))
-            .chain([(&credential, renewal)]);
+            .chain([(&credential, credential_rotation)]);
         let mut slots: Slots = coming
             .flat_map(|(grant, rotation)| grant.markers(account).map(|it| (it, rotation.clone())))
             .collect();
@@ -246,8 +246,7 @@ impl<'a> Adoption<'a> {
     async fn readiness(&self, source: &ValidSource, name: &str) -> Result<Readiness, Error> {
         let cluster: Option<RemoteCluster> = self.hub.read(&cluster_ref(name)).await?;
         let has_joined = |cluster: &RemoteCluster| {
-            cluster.ready().is_some_and(|ready| ready.status == ConditionStatus::True)
-                && Record::of(cluster).is_some_and(|record| !record.is_joining)
+            cluster.is_ready() && Record::of(cluster).is_some_and(|record| !record.is_joining)
         };
         if cluster.as_ref().is_some_and(has_joined) {
             return Ok(Readiness::Done);

@@ -25,7 +25,7 @@ use crate::{
 
 /// What a running operator may take to report a rotation's end.
 const TIME_TO_END: TimeDelta = TimeDelta::seconds(5);
-const SPEC_NOT_SEEN: &str = "the operator has not seen this spec yet: is it running?";
+pub const SPEC_NOT_SEEN: &str = "the operator has not seen this spec yet: is it running?";
 
 /// What the caller sees now, with its own rights.
 #[derive(Default)]
@@ -86,10 +86,8 @@ impl LiveCheck {
 
 /// The condition Ready, if it is of the present spec.
 pub fn readiness(rotation: &Rotation) -> ConditionStatus {
-    let is_up_to_date = rotation.status.observed_generation == Some(rotation.generation);
-    let status =
-        rotation.status.condition(Condition::READY).filter(|_| is_up_to_date).map(|ready| ready.status);
-    status.unwrap_or(ConditionStatus::Unknown)
+    let ready = rotation.status.condition(Condition::READY).filter(|_| rotation.is_observed());
+    ready.map_or(ConditionStatus::Unknown, |ready| ready.status)
 }
 
 /// What is wrong, the worst first. The operator's messages carry their own fixes.
@@ -103,7 +101,7 @@ pub fn problems(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
             format!("revision {} expired {}", current.revision, relative(current.expires_at, now)),
         ));
     }
-    if status.observed_generation != Some(rotation.generation) {
+    if !rotation.is_observed() {
         problems.push((Grade::Warning, SPEC_NOT_SEEN.to_owned()));
     }
     problems.extend(missed_end(rotation, now).map(|message| (Grade::Failed, message)));
@@ -148,7 +146,7 @@ pub fn problems(rotation: &Rotation, now: Time) -> Vec<(Grade, String)> {
 /// An end that the operator does not know of, or has not carried out.
 fn missed_end(rotation: &Rotation, now: Time) -> Option<String> {
     let (status, end) = (&rotation.status, rotation.ends_at().filter(|_| !rotation.is_deleted)?);
-    if status.ends_at.is_none() && status.observed_generation == Some(rotation.generation) {
+    if status.ends_at.is_none() && rotation.is_observed() {
         return Some(
             "the operator does not know spec.endsAt, so the rotation never ends: upgrade it".to_owned(),
         );
@@ -213,6 +211,6 @@ pub fn upcoming(rotation: &Rotation) -> Vec<(Time, String)> {
 /// The oldest revision in the history, if there were retired ones before it.
 pub fn oldest_if_cut(Rotation { status, .. }: &Rotation) -> Option<i64> {
     let oldest = status.history.iter().map(|record| record.revision).min()?;
-    let older_in_use = status.current.iter().chain(&status.previous).filter(|token| token.revision < oldest);
+    let older_in_use = status.in_use().filter(|token| token.revision < oldest);
     (oldest > 1 + older_in_use.count() as i64).then_some(oldest)
 }

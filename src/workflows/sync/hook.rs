@@ -84,7 +84,7 @@ impl Hook {
             child.wait().await
         };
         let supervised = async {
-            let status = timeout(Duration::from_secs(self.timeout.as_secs().into()), finished).await;
+            let status = timeout(self.timeout.to_std(), finished).await;
             // Waiting closes the guard's standard input first.
             guard.wait().await?;
             status.ok().transpose()

@@ -13,7 +13,7 @@ use crate::{
     },
     hub::source::Source,
     time::Time,
-    workflows::{ClusterHandle, Error, clusters, source},
+    workflows::{ClusterHandle, Error, clusters, source, status::SPEC_NOT_SEEN},
 };
 
 #[derive(Debug, clap::Args)]
@@ -103,9 +103,7 @@ fn trouble(cluster: &RemoteCluster, now: Time) -> Option<(Grade, String)> {
             ),
         ),
         (Some(_), None) => return None,
-        (None, None) => {
-            (Grade::Warning, "the operator has not seen this spec yet: is it running?".to_owned())
-        }
+        (None, None) => (Grade::Warning, SPEC_NOT_SEEN.to_owned()),
     };
     let counted = cluster.status.as_ref().and_then(|status| status.unreachable_for);
     if let Some((limit, counted)) = cluster.spec.forget_after.zip(counted) {

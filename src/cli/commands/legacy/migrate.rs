@@ -72,7 +72,7 @@ pub async fn run(
             (None, _) => (ClusterHandle::local(&session.cluster, &Terminal), globals.connection.clone()),
         };
     let secret = migrate::read_secret(handle, &key).await?;
-    if secret.is_linkerds {
+    if secret.is_for_linkerd {
         handle.progress.warn(caveats::LINKERD);
     }
     let chosen = options.secret.as_ref().map(|name| session.key(name));

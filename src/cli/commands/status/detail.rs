@@ -75,7 +75,7 @@ pub fn render(rotation: &Rotation, seen: &LiveCheck, now: Time) -> Styled {
             status.requests.get(kind)?.requester.as_ref()?
         )))
     });
-    let credential_ids = status.current.iter().chain(&status.previous).filter_map(|token| {
+    let credential_ids = status.in_use().filter_map(|token| {
         Some(vec![format!("rev {}", token.revision).into(), token.credential_id.as_ref()?.into()])
     });
     let sections: [(_, Styled); _] = [

@@ -93,7 +93,7 @@ mod tests {
     use crate::{
         api::Condition,
         cli::samples::{now, rotation},
-        rotation::Rotation,
+        rotation::{Rotation, Warning},
     };
 
     fn screen(rotations: &[&Rotation]) -> String {
@@ -126,6 +126,14 @@ mod tests {
             [cut_off("a", "no route to host"), cut_off("b", "timed out"), on("prod", "d"), rotation("e")];
         let [a, b, d, e] = others.each_ref();
         insta::assert_snapshot!(screen(&[a, b, &expired, d, e]));
+    }
+
+    #[test]
+    fn each_warning_has_a_line_so_that_its_command_can_be_copied() {
+        let message = ["restart them: kubectl annotate", "no address"].join(Warning::SEPARATOR);
+        let warned = with(rotation("deployer"), Condition::WARNING, "True", "PodsNeedRestart", &message);
+        let shown = detail::render(&warned, &LiveCheck::default(), now()).unstyled().to_string();
+        assert!(shown.contains("  ! restart them: kubectl annotate\n  ! no address\n"), "{shown}");
     }
 
     #[test]
