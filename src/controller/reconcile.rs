@@ -381,8 +381,8 @@ impl Reconcile<'_> {
             }
             _ => is_sound && !has_markers,
         };
-        let has_failed_to_end = !is_sound && rotation.is_due_to_end(clock.now());
-        let is_urgent = has_failed_to_end || (rotation.is_urgent() && !is_revocation_served);
+        let is_ending = has_markers && rotation.has_ended(clock.now()) && !rotation.is_over();
+        let is_urgent = is_ending || (rotation.is_urgent() && !is_revocation_served);
         let is_cut_off = rotation.cut_off_by().is_some();
         let is_deletion_deferred = rotation.is_deletion_deferred();
         let priority = match result {
@@ -408,6 +408,7 @@ impl Reconcile<'_> {
             carryover,
             writes,
             is_revocation_served,
+            is_ending,
             next,
             ends_at: self.ends_at,
         }

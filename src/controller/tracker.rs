@@ -59,6 +59,8 @@ pub struct Reconciled {
     pub writes: Vec<SecretChange>,
     /// No marker is left that a `revoke` or a deletion asks to have deleted.
     pub is_revocation_served: bool,
+    /// The rotation's end has come, and a marker may be left.
+    pub is_ending: bool,
     pub next: Timer,
     /// The rotation's end, if that was still to come when the reconcile began.
     pub ends_at: Option<Instant>,
@@ -101,6 +103,8 @@ struct Tracked {
     /// No marker is left for the last `revoke` or the deletion to delete. The status cannot always tell: it
     /// names only the last request, and a GitOps tool may have restored an earlier request.
     is_revocation_served: bool,
+    /// Its end has come, and a marker may be left.
+    is_ending: bool,
     /// The operator has let the deleted rotation go, with a record for each token.
     is_released: bool,
     /// A reconcile was told that it has its name on the remote cluster.
@@ -227,8 +231,8 @@ impl Tracker {
         state.store.unlisted(scope).iter().for_each(|key| self.forget(state, key));
         // An end that came while no operator ran has no timer.
         for (key, rotation) in state.store.within(scope) {
-            if rotation.is_due_to_end(now) {
-                self.wake(state, key, Priority::Revocation);
+            if rotation.has_ended(now) && !rotation.reports_its_end() {
+                state.tracked.entry(key.clone()).or_default().is_ending = true;
             }
         }
         self.disturb_all(state, scope, |_| true)
@@ -309,13 +313,14 @@ impl Tracker {
     }
 
     pub fn finish(&self, job: &Job, reconciled: Reconciled) {
-        let Reconciled { rotation, carryover, writes, is_revocation_served, next, ends_at } = reconciled;
+        let Reconciled { rotation, carryover, writes, is_revocation_served, is_ending, next, ends_at } =
+            reconciled;
         let state = &mut *self.state.lock();
         // Otherwise the rotation was deleted meanwhile, and perhaps created again.
         if let Some(tracked) = state.tracked.get_mut(&job.key)
             && let Some(running) = tracked.running.take()
         {
-            tracked.carryover = carryover;
+            (tracked.carryover, tracked.is_ending) = (carryover, is_ending);
             tracked.is_revocation_served =
                 is_revocation_served && !running.preempted.initialized() && !running.is_relisted;
             tracked.own_writes.extend(writes);
@@ -382,7 +387,7 @@ impl Tracker {
             return;
         }
         let Some(tenant) = self.remotes.tenant_of(rotation) else { return };
-        let is_urgent = rotation.is_urgent() && !tracked.is_revocation_served;
+        let is_urgent = tracked.is_ending || (rotation.is_urgent() && !tracked.is_revocation_served);
         self.scheduler.wake(tenant, key, if is_urgent { Priority::Revocation } else { priority });
     }
 }
@@ -463,6 +468,7 @@ mod tests {
             carryover: Carryover { failures: 7, ..Carryover::default() },
             writes: Vec::new(),
             is_revocation_served: true,
+            is_ending: false,
             next: (Instant::now() + Duration::from_secs(600), Priority::Normal),
             ends_at: None,
         }
@@ -522,6 +528,14 @@ mod tests {
     async fn a_rotation_that_reaches_its_end_starts_as_a_revocation() {
         let (tracker, job) = watching();
         tracker.finish(&job, Reconciled { ends_at: Some(Instant::now()), ..reconciled(&job) });
+        assert_eq!(start(&tracker).unwrap().priority, Priority::Revocation);
+    }
+
+    #[tokio::test]
+    async fn a_rotation_with_a_marker_past_its_end_is_a_revocation_whatever_wakes_it() {
+        let (tracker, job) = watching();
+        tracker.finish(&job, Reconciled { is_ending: true, ..reconciled(&job) });
+        tracker.wake(&tracker.state.lock(), &job.key, Priority::Normal);
         assert_eq!(start(&tracker).unwrap().priority, Priority::Revocation);
     }
 

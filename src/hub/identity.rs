@@ -3,7 +3,7 @@
 //! Another cluster has none of a rotation's markers and rejects its tokens, which would look like proof.
 
 use super::address::CallersRoute;
-use crate::api::{ConditionStatus, RemoteCluster};
+use crate::api::RemoteCluster;
 
 /// Why a cluster cannot be taken for the recorded one.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -48,6 +48,7 @@ pub fn id_at<'a>(route: &CallersRoute, clusters: &'a [RemoteCluster]) -> Option<
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::ConditionStatus;
     use crate::{api::PublicServer, hub::testing::cluster};
 
     #[test]

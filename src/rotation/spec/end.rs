@@ -63,11 +63,6 @@ impl Rotation {
         self.ends_at().is_some_and(|end| end <= now) || self.reports_its_end()
     }
 
-    /// Whether its end has come, and its status does not say so yet.
-    pub fn is_due_to_end(&self, now: Time) -> bool {
-        self.has_ended(now) && !self.reports_its_end()
-    }
-
     /// Whether the status says that the present `endsAt` has come.
     pub fn reports_its_end(&self) -> bool {
         self.reports(StateReason::Ending) || self.is_over()

@@ -166,15 +166,18 @@ impl Pods {
         Self { by_secret, restarts, unlisted }
     }
 
-    /// Whether the operator made the Pod to give it the token that is now current, and in the target.
-    fn is_restarted(&self, pod: &ObjectKey, target: &ObjectKey, rotation: &Rotation, dead: &[i64]) -> bool {
-        let status = &rotation.status;
-        self.restarts.get(pod).zip(status.current.as_ref()).is_some_and(|(restart, current)| {
-            let revision = current.revision;
-            (&restart.rotation, restart.revision) == (rotation.key(), revision)
+    /// Whether the operator made the Pod to give it the token that is now current. If the Pod takes several of
+    /// the targets, one of them may have got that token only after the restart.
+    fn is_restarted(&self, pod: &ObjectKey, rotation: &Rotation, dead: &[i64]) -> bool {
+        let is_taken = |target: &ObjectKey| {
+            let mut ways = self.by_secret.get(target).into_iter().flat_map(BTreeMap::values);
+            target.namespace == pod.namespace && ways.any(|pods| pods.contains(&pod.name))
+        };
+        self.restarts.get(pod).zip(rotation.status.current.as_ref()).is_some_and(|(restart, current)| {
+            (&restart.rotation, restart.revision) == (rotation.key(), current.revision)
                 && current.issued_at <= restart.at
-                && !dead.contains(&revision)
-                && status.targets.iter().any(|it| key_of(it) == *target && it.revision == Some(revision))
+                && !dead.contains(&current.revision)
+                && targets_of(rotation).into_iter().filter(is_taken).count() == 1
         })
     }
 
@@ -195,8 +198,7 @@ impl Pods {
                 )));
             }
             for (&via, pods) in self.by_secret.get(&target).into_iter().flatten() {
-                let is_old =
-                    |name: &&String| !self.is_restarted(&target.sibling(*name), &target, rotation, dead);
+                let is_old = |name: &&String| !self.is_restarted(&target.sibling(*name), rotation, dead);
                 let pods = Vec::from_iter(pods.iter().filter(is_old));
                 if pods.is_empty() {
                     continue;
