@@ -115,16 +115,18 @@ impl Bench<'_> {
         let is_for_a_victim = |call: &Call| {
             [&first, &last].iter().any(|Member { namespace, name }| {
                 call.uri.contains(&format!("/{namespace}/"))
-                    && (call.uri.contains(&format!("/{name}")) || call.uri.ends_with("/events"))
+                    && (call.uri.contains(&format!("/{name}")) || call.path().ends_with("/events"))
             })
         };
         let reads = count(&calls, |call| call.verb == "get" && !call.is_shared()) / total as f64;
-        let writes = count(&calls, |call| call.is_write() && !is_for_a_victim(call));
+        let writes = Vec::from_iter(calls.iter().filter(|call| call.is_write() && !is_for_a_victim(call)));
+        let first_writes: String =
+            writes.iter().take(5).map(|call| format!("; {} {}", call.verb, call.path())).collect();
         self.report.add(
             "Writes and mints at that restart",
-            writes,
+            writes.len() as f64,
             AtMost(0.0),
-            format!("{reads:.1} reads per rotation"),
+            format!("{reads:.1} reads per rotation{first_writes}"),
         );
         assert_eq!(operator.scrape().matches("tokenrotor_rotation_ready{").count(), total);
         let detail = format!("beside {} Secrets of 100 kB", scaled(5000));
