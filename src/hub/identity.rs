@@ -48,8 +48,10 @@ pub fn id_at<'a>(route: &CallersRoute, clusters: &'a [RemoteCluster]) -> Option<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::ConditionStatus;
-    use crate::{api::PublicServer, hub::testing::cluster};
+    use crate::{
+        api::{ConditionStatus, PublicServer},
+        hub::testing::cluster,
+    };
 
     #[test]
     fn the_recorded_id_stands_for_the_callers_only_at_the_same_address_and_ca_of_a_ready_cluster() {

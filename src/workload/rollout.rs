@@ -81,10 +81,9 @@ impl Restart {
     pub(super) fn of(metadata: &Value) -> Option<Self> {
         let value = metadata["annotations"][annotation::RESTARTED_FOR].as_str()?;
         let (rotation, revision) = value.split_once(' ')?.1.split_once(" revision ")?;
-        let (namespace, name) = rotation.split_once('/')?;
         Some(Self {
             at: Self::time_in(metadata)?,
-            rotation: ObjectKey::new(namespace, name),
+            rotation: ObjectKey::parse(rotation)?,
             revision: revision.parse().ok()?,
         })
     }

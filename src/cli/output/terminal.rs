@@ -1,6 +1,6 @@
 //! Shows a workflow's progress to a person.
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::{spinner::Spinner, stdio};
 use crate::workflows::{Grade, Progress};
@@ -26,18 +26,14 @@ impl Progress for Terminal {
 
     fn waiting(&self, what: Option<&str>) {
         match what {
-            Some(what) => spinner().get_or_insert_with(Spinner::start).show(what),
-            None => *spinner() = None,
+            Some(what) => SPINNER.lock().get_or_insert_with(Spinner::start).show(what),
+            None => *SPINNER.lock() = None,
         }
     }
 }
 
-fn spinner() -> MutexGuard<'static, Option<Spinner>> {
-    SPINNER.lock()
-}
-
 fn above_spinner(write: impl FnOnce()) {
-    match &*spinner() {
+    match &*SPINNER.lock() {
         Some(spinner) => spinner.0.suspend(write),
         None => write(),
     }

@@ -219,7 +219,7 @@ impl Collector for State {
             gauge.encode_family(&labels_of(rotation.key()))?.encode_gauge(&1_i64)?;
         }
 
-        let credential_rotation: HashMap<&String, &TokenRotationStatus> = rotations
+        let credential_rotations: HashMap<&String, &TokenRotationStatus> = rotations
             .iter()
             .filter(|rotation| rotation.status.feeds_hub)
             .filter_map(|rotation| Some((&rotation.named_remote()?.cluster, &rotation.status)))
@@ -227,7 +227,7 @@ impl Collector for State {
         for ClusterGauge { name, help, value } in CLUSTER_GAUGES {
             let mut gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for remote in &remotes {
-                let credential_rotation = credential_rotation.get(&remote.name).copied();
+                let credential_rotation = credential_rotations.get(&remote.name).copied();
                 if let Some(value) = remote.observation().and_then(|seen| value(&seen, credential_rotation)) {
                     gauge.encode_family(&[("cluster", &remote.name)])?.encode_gauge(&value)?;
                 }

@@ -180,7 +180,7 @@ impl<'a> Planner<'a> {
 
     pub(super) fn can_work_on_grants(&self, record: &Record, lead: &Lead<'_>) -> bool {
         let done = self.facts.done;
-        let is_reached = is_an_administrators(lead) || self.is_ready() || done.join == Some(Ok(()));
+        let is_reached = is_an_administrators(lead) || self.cluster.is_ready() || done.join == Some(Ok(()));
         record.has_open_grants() && done.grants.is_none() && is_reached && !matches!(done.join, Some(Err(_)))
     }
 
@@ -199,14 +199,14 @@ impl<'a> Planner<'a> {
                  the Secret was deleted and made again, once the old one no longer answers"
             ))),
             // A short-lived kubeconfig is enough to join, so it is no fault that one has expired since.
-            Lead::Nowhere(obstacle) if obstacle.reason == Reason::KubeconfigRefused && self.is_ready() => None,
+            Lead::Nowhere(obstacle) if obstacle.reason == Reason::KubeconfigRefused && self.cluster.is_ready() => None,
             Lead::Nowhere(obstacle) => Some((*obstacle).clone()),
         };
         let of_the_join = match &done.join {
             Some(Ok(())) if self.is_locked_out() => {
                 Some(Reason::JoinFailed.because("the hub has a new credential, but the cluster is not ready"))
             }
-            None if self.record.is_joining && self.is_ready() => Some(Reason::JoinFailed.because(format!(
+            None if self.record.is_joining && self.cluster.is_ready() => Some(Reason::JoinFailed.because(format!(
                 "a join was cut short, and its first token may work for up to an hour: to end the join, put a working \
                  kubeconfig in Secret {secret}"
             ))),
@@ -218,10 +218,6 @@ impl<'a> Planner<'a> {
     /// The status may be lost, or not be written yet.
     pub(super) fn cluster_id(&self) -> &str {
         self.cluster.recorded_id().unwrap_or(&self.record.cluster_id)
-    }
-
-    fn is_ready(&self) -> bool {
-        self.cluster.is_ready()
     }
 
     /// A deleted cluster loses its credential as the last step of its removal.
