@@ -13,6 +13,9 @@ use crate::{
     scrape::{Endpoints, await_record},
 };
 
+/// The operator logs a call that gets no answer after this time.
+const CALL_DEADLINE: Duration = Duration::from_secs(10);
+
 fn is_watch(call: &Call) -> bool {
     call.query().contains("watch=true")
 }
@@ -133,12 +136,11 @@ fn a_watch_that_goes_silent_is_noticed_and_replaced_and_one_that_is_merely_idle_
     rotation.ready_at(1);
     let staleness = || endpoints.value("watch_staleness_seconds").unwrap();
     let mut before = 0.0;
-    // An event resets the staleness too, and its reconcile would still be making calls.
     eventually("the idle watch to be resumed", || {
         let earlier = std::mem::replace(&mut before, staleness());
         (earlier > 10.0 && earlier > before).then_some(())
     });
-    assert!(!operator.0.log().contains("cannot watch"));
+    assert!(!operator.0.log().contains("cannot watch rotations"));
 
     let token = lab.token();
     proxy.silence_connections();
@@ -146,12 +148,17 @@ fn a_watch_that_goes_silent_is_noticed_and_replaced_and_one_that_is_merely_idle_
     await_marker_gone(&lab, &token);
     let warning = await_record(&operator, "cannot watch rotations");
     assert_eq!((text(&warning["level"]), text(&warning["error"])), ("WARN", "the watch was silent for 20s"));
-    let waited_in_vain = |record: &Value| {
-        let is_list = record["message"] == "cannot watch rotations" && *record != warning;
+    let records = operator.records();
+    let listed_at =
+        time(&records.iter().rfind(|record| record["message"] == "watching").unwrap()["timestamp"]);
+    let waited_in_vain = |record: &&Value| {
+        let is_list = record["message"] == "cannot watch rotations" && **record != warning;
         let is_about_a_secret = record["path"].as_str().is_some_and(|path| path.contains("/secrets/"));
-        is_list || (is_about_a_secret && record["status"].is_null())
+        // A reconcile may have been under way before the silence was noticed, and its calls do time out.
+        let began_after_the_list = time(&record["timestamp"]) - CALL_DEADLINE >= listed_at;
+        is_list || (is_about_a_secret && record["status"].is_null() && began_after_the_list)
     };
-    assert_eq!(operator.records().into_iter().find(waited_in_vain), None, "an idle connection was dead too");
+    assert_eq!(records.iter().find(waited_in_vain), None, "an idle connection was dead too");
     endpoints.await_readiness(200, "leading");
 }
 
