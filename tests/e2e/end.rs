@@ -23,6 +23,7 @@ fn access_for_a_while_ends_through_a_crash_and_a_suspension_and_leaves_a_clean_r
 
     lab.cli("suspend deployer --reason holiday", "").ok();
     rotation.until("the signature", |status| status["suspendedBy"]["reason"] == "holiday");
+    assert_says(lab.cli("suspend deployer --reason again", "").ok(), "it was suspended already");
     assert_says(lab.cli("status deployer --check", "").ok(), "admin (unverified): holiday");
     eventually("its record", || first.0.log().contains(r#""reason":"holiday""#).then_some(()));
     let mut log = first.0.log();

@@ -202,23 +202,37 @@ fn one_rollout_serves_the_targets_of_every_rotation_that_were_written_before_it(
     drop(operator);
 }
 
+/// Revokes while a Deployment takes these targets. Returns what `revoke` said, and the names of the Deployment's
+/// Pods from before and after the operator's restart.
+fn revoke_beside_a_rollout(lab: &Lab, targets: &[&str]) -> (String, [String; 2]) {
+    let secrets: Value = targets.iter().map(|name| json!({"name": name})).collect();
+    lab.apply(json!({"secrets": secrets})).ready_at(1);
+    let web = deploy(lab, targets);
+    web.consent();
+    let name_of = |path: String| path.rsplit('/').next().unwrap().to_owned();
+    let old = name_of(web.run_pod());
+    std::thread::scope(|scope| {
+        let revoke = scope.spawn(|| lab.cli("revoke deployer", "").ok());
+        eventually("the restart", || (web.restarts() > 0).then_some(()));
+        let new = name_of(web.run_pod());
+        (revoke.join().unwrap(), [old, new])
+    })
+}
+
 #[test]
 fn revoke_does_not_ask_to_restart_a_pod_that_the_operator_has_made_for_the_new_token() {
     let lab = Lab::new();
     let _operator = lab.start_operator();
-    lab.apply(json!({})).ready_at(1);
-    let web = deploy(&lab, &[TARGET]);
-    web.consent();
-    let name_of = |path: String| path.rsplit('/').next().unwrap().to_owned();
-    let old = name_of(web.run_pod());
-
-    let (report, new) = std::thread::scope(|scope| {
-        let revoke = scope.spawn(|| lab.cli("revoke deployer", "").ok());
-        await_restarts(&web, 1);
-        let new = name_of(web.run_pod());
-        (revoke.join().unwrap(), new)
-    });
+    let (report, [old, new]) = revoke_beside_a_rollout(&lab, &[TARGET]);
     assert_says(&report, &format!("by env in Pod {old}: only a restart"));
     assert!(!report.contains(&new), "{report}");
     assert_says(lab.cli("revoke deployer --direct", "").ok(), &new);
+}
+
+#[test]
+fn revoke_names_a_restarted_pod_of_two_targets_since_one_may_have_been_written_after_the_restart() {
+    let lab = Lab::new();
+    let _operator = lab.start_operator();
+    let (report, pods) = revoke_beside_a_rollout(&lab, &[TARGET, "second"]);
+    pods.iter().for_each(|pod| assert_says(&report, pod));
 }
