@@ -166,8 +166,12 @@ impl<'a> RotationNames<'a> {
     }
 }
 
-/// The name of the rotation that keeps the hub's credential for a cluster fresh.
-pub fn credential_rotation(cluster: &str) -> String {
+/// The rotation that keeps the hub's credential for a cluster fresh.
+pub fn credential_rotation(credential_namespace: &str, cluster: &str) -> ObjectKey {
+    ObjectKey::new(credential_namespace, credential_rotation_name(cluster))
+}
+
+pub fn credential_rotation_name(cluster: &str) -> String {
     shorten(&format!("cluster-{cluster}"), MAX_NAME_LENGTH)
 }
 

@@ -56,7 +56,7 @@ pub struct Request {
 
 impl Request {
     pub fn credential_rotation(&self) -> ObjectKey {
-        ObjectKey::new(&self.credential_namespace, names::credential_rotation(&self.name))
+        names::credential_rotation(&self.credential_namespace, &self.name)
     }
 
     /// The Secret with the hub's credential.

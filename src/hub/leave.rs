@@ -28,7 +28,7 @@ pub struct Request {
 impl Request {
     /// The credential rotation that a join makes.
     pub fn credential_rotation(&self) -> ObjectKey {
-        ObjectKey::new(&self.credential_namespace, names::credential_rotation(&self.name))
+        names::credential_rotation(&self.credential_namespace, &self.name)
     }
 }
 

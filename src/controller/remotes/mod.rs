@@ -88,7 +88,7 @@ impl Remotes {
     }
 
     pub fn credential_rotation(&self, cluster: &str) -> ObjectKey {
-        ObjectKey::new(&self.credential_namespace, credential_rotation(cluster))
+        credential_rotation(&self.credential_namespace, cluster)
     }
 
     /// Whether other operators may serve other namespaces.

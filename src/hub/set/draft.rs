@@ -93,7 +93,8 @@ impl Draft {
         let (credential, mut targets) =
             (&self.cluster.spec.credential_secret_name, spec.secrets.iter().flatten());
         if key.namespace == credential_namespace
-            && (key.name == names::credential_rotation(&name) || targets.any(|it| it.name == *credential))
+            && (key.name == names::credential_rotation_name(&name)
+                || targets.any(|it| it.name == *credential))
         {
             return Err(Reason::NameTaken.because(format!(
                 "TokenRotation {key} would take the place of the hub's own credential for {name}: give the set and \

@@ -22,7 +22,7 @@ impl Rotation {
         let key = self.key();
         let mut targets = self.spec.iter().flat_map(|spec| &spec.targets);
         let renews_credential = key.namespace == link.credential.namespace
-            && (key.name == names::credential_rotation(&named.cluster)
+            && (key.name == names::credential_rotation_name(&named.cluster)
                 || targets.any(|(target, _)| *target == link.credential));
 
         let is_deleted = self.is_deleted || self.is_deletion_deferred();

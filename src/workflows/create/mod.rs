@@ -246,7 +246,7 @@ async fn read_cluster(
 ) -> Result<ClusterFacts, Error> {
     let stored = clusters::find(hub, name).await?;
     let needs_entry = |cluster: &RemoteCluster| !hub::may_use(&cluster.spec.namespaces, None, namespace);
-    let credential_rotation = rotation_ref(&ObjectKey::new(namespace, names::credential_rotation(name)));
+    let credential_rotation = rotation_ref(&names::credential_rotation(namespace, name));
     Ok(ClusterFacts {
         hub: hub.to_string(),
         is_credential_namespace: stored.as_ref().is_some_and(needs_entry)

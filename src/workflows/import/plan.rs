@@ -231,7 +231,7 @@ impl Planner<'_> {
                 Error::failed(cause).with_hint(format!("if it is that cluster, {}", by_hand(key, &other)))
             );
         }
-        let is_taken = names::is_reserved(&names::credential_rotation(name))
+        let is_taken = names::is_reserved(&names::credential_rotation_name(name))
             || stored.iter().any(|it| it.name_any() == name)
             || planned.iter().any(|it| it.name == name);
         Ok(if is_taken { naming::distinguished(name, &remote.id) } else { name.to_owned() })

@@ -161,7 +161,7 @@ impl<'a> Adoption<'a> {
 
     /// The slots of the cluster's rotations, and of the rotations that the source and its sets are yet to make.
     fn slots(&self, source: &ValidSource, account: &HubAccount, name: &str) -> Slots {
-        let credential_rotation = ObjectKey::new(self.credential_namespace, names::credential_rotation(name));
+        let credential_rotation = names::credential_rotation(self.credential_namespace, name);
         let credential = Grant::for_credential(account, self.credential_namespace);
         let coming = source
             .grants
