@@ -50,6 +50,11 @@ fn the_image_is_small_runs_as_non_root_and_rotates_with_a_pods_identity() {
     ] {
         fs::write(identity.join(name), content).unwrap();
     }
+    // An `emptyDir` is open to every user.
+    let state = plane.file("state");
+    fs::create_dir(&state).unwrap();
+    fs::set_permissions(&state, fs::Permissions::from_mode(0o777)).unwrap();
+    let mount_path = text(&installation.container()["volumeMounts"][0]["mountPath"]).to_owned();
     let name = buildah(&["from", "--pull-never", &image]).trim().to_owned();
     let port = plane.server.url.rsplit(':').next().unwrap();
     let mut command = Command::new("buildah");
@@ -63,6 +68,7 @@ fn the_image_is_small_runs_as_non_root_and_rotates_with_a_pods_identity() {
         ])
         .arg(format!("--env=KUBERNETES_SERVICE_PORT={port}"))
         .arg(format!("--volume={}:/var/run/secrets/kubernetes.io/serviceaccount:ro", identity.display()))
+        .arg(format!("--volume={}:{mount_path}", state.display()))
         .args([&name, "--"])
         .args(items(&config["Entrypoint"]).iter().map(text))
         .args(installation.arguments());

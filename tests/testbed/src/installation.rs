@@ -132,7 +132,16 @@ impl Installation {
         let kubeconfig = plane.write_kubeconfig(&unique("pod"), &plane.server.url, Identity::Token(&token));
         let enter_namespace = ["config", "set-context", "--current", "--namespace", self.namespace];
         run(plane.kubectl_command().env("KUBECONFIG", &kubeconfig).args(enter_namespace), "").ok();
-        program.args(self.arguments()).env("KUBECONFIG", kubeconfig).env("RUST_LOG", "trace");
+        // A new Pod has a new `emptyDir`.
+        let state = plane.file(&unique("state"));
+        let in_that_directory = |argument: String| match argument.starts_with("--state-dir=") {
+            true => format!("--state-dir={}", state.display()),
+            false => argument,
+        };
+        program
+            .args(self.arguments().into_iter().map(in_that_directory))
+            .env("KUBECONFIG", kubeconfig)
+            .env("RUST_LOG", "trace");
         Operator(Process::start(&mut program, &plane.file(&unique("operator.log"))))
     }
 
