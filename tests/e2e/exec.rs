@@ -5,7 +5,7 @@ use std::{
     os::unix::{fs::PermissionsExt, process::ExitStatusExt},
     path::{Path, PathBuf},
     process::Command,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
 };
 
 use serde_json::{Value, json};
@@ -85,6 +85,8 @@ fn await_log(process: &Process, expected: &str) {
 
 #[test]
 fn twenty_at_once_each_end_with_their_commands_status_and_a_dead_token() {
+    // If the tests run under `nohup`, the jobs would inherit its ignored SIGHUP. A caught signal is not inherited.
+    signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::default()).unwrap();
     let lab = Lab::without_rights(&BARE);
     let caller = least(&lab, &BARE.server.url);
     let script = |index| format!("{LINGER}; exit {index}");
@@ -119,6 +121,22 @@ fn twenty_at_once_each_end_with_their_commands_status_and_a_dead_token() {
         assert_no_token(&log);
     }
     assert!(lab.secret_names().is_empty());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn under_nohup_a_hangup_ends_neither_exec_nor_its_command() {
+    let lab = Lab::without_rights(&BARE);
+    let mut job = Job::new(&lab, &least(&lab, &BARE.server.url), "", LINGER);
+    let plain = std::mem::replace(&mut job.command, Command::new("nohup"));
+    job.command.envs(plain.get_envs().map(|(name, value)| (name, value.unwrap())));
+    job.command.arg(plain.get_program()).args(plain.get_args());
+    let (mut process, token) = (job.start(), job.token());
+
+    process.signal("HUP");
+    process.signal("TERM");
+    assert_eq!(process.wait().code(), Some(143), "{}", process.log());
+    assert!(!lab.accepts(&token));
 }
 
 #[test]
