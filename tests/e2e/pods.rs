@@ -213,7 +213,7 @@ fn revoke_beside_a_rollout(lab: &Lab, targets: &[&str]) -> (String, [String; 2])
     let old = name_of(web.run_pod());
     std::thread::scope(|scope| {
         let revoke = scope.spawn(|| lab.cli("revoke deployer", "").ok());
-        eventually("the restart", || (web.restarts() > 0).then_some(()));
+        await_restarts(&web, 1);
         let new = name_of(web.run_pod());
         (revoke.join().unwrap(), [old, new])
     })

@@ -140,7 +140,7 @@ fn a_watch_that_goes_silent_is_noticed_and_replaced_and_one_that_is_merely_idle_
         let earlier = std::mem::replace(&mut before, staleness());
         (earlier > 10.0 && earlier > before).then_some(())
     });
-    assert!(!operator.0.log().contains("cannot watch rotations"));
+    assert!(!operator.0.log().contains("cannot watch"));
 
     let token = lab.token();
     proxy.silence_connections();
